@@ -1,0 +1,1 @@
+"""One module a clinical question, and the contract that they share."""

@@ -1,0 +1,1 @@
+"""Networks, training and bundles. Knows arrays and tables; never DICOM, FHIR or sockets."""
