@@ -1,0 +1,48 @@
+"""A training run's state on disk, so that an interrupted run goes on where it stopped."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+
+class Checkpoint:
+    def __init__(self, path: Path, run: str) -> None:
+        """`run` names the data and settings: the state of any other run is not resumed."""
+        self._path = path
+        self._run = run
+
+    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, step: int) -> None:
+        tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
+        for parameter, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{parameter}/{name}": value for name, value in state.items()}
+        partial = self._path.with_suffix(".partial")
+        save_file(
+            {name: value.contiguous() for name, value in tensors.items()},
+            partial,
+            metadata={"run": self._run, "step": str(step)},
+        )
+        partial.replace(self._path)
+
+    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+        """Returns the number of steps already taken."""
+        if not self._path.exists():
+            return 0
+        with safe_open(self._path, "pt") as file:
+            metadata = file.metadata()
+        if metadata["run"] != self._run:
+            return 0
+        weights: dict[str, torch.Tensor] = {}
+        moments: dict[int, dict[str, Any]] = {}
+        for key, value in load_file(self._path).items():
+            owner, *name = key.split("/")
+            if owner == "network":
+                weights[name[0]] = value
+            else:
+                moments.setdefault(int(name[0]), {})[name[1]] = value
+        network.load_state_dict(weights)
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        return int(metadata["step"])

@@ -1,0 +1,52 @@
+"""What the locator found."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from models.grid import Array, Grid
+
+STRUCTURES = ("larynx", "mandible")
+
+
+@dataclass(frozen=True)
+class Structure:
+    probability: Grid
+    """Zero away from the structure; the structure is where it passes one half."""
+
+    @cached_property
+    def voxels(self) -> Array:
+        """The patient position of each of its voxels."""
+        return self.probability.position(np.argwhere(self.probability.values > 0.5))
+
+    @property
+    def centre(self) -> Array:
+        return self.voxels.mean(0)
+
+    @property
+    def low(self) -> Array:
+        return self.voxels.min(0) - self.probability.spacing / 2
+
+    @property
+    def high(self) -> Array:
+        return self.voxels.max(0) + self.probability.spacing / 2
+
+    @property
+    def volume_ml(self) -> float:
+        return len(self.voxels) * self.probability.voxel_ml
+
+    @property
+    def confidence(self) -> float:
+        values = self.probability.values
+        return float(values[values > 0.5].mean())
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    whole: dict[str, Structure]
+    missing: dict[str, str]
+    """For each structure that is not whole, why: words that follow its name."""
+
+    def describe_missing(self) -> str:
+        return "; ".join(f"{name} {reason}" for name, reason in self.missing.items())

@@ -1,0 +1,76 @@
+"""What a real larynx and mandible measure: the network alone will see one in any tube of air."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from models.grid import Array
+from models.locator.anatomy import STRUCTURES, Structure
+
+Vector = tuple[float, float, float]
+
+POSE_MARGIN_MM = 30.0
+"""Planning scans are taken in one pose; a diagnostic scan's neck may be flexed or turned."""
+
+
+class SizeLimits(BaseModel):
+    volume_ml: tuple[float, float]
+    smallest_mm: Vector
+    largest_mm: Vector
+
+    @classmethod
+    def around(cls, examples: list[Structure]) -> Self:
+        volumes = [example.volume_ml for example in examples]
+        extents = np.array([example.high - example.low for example in examples])
+        return cls(
+            volume_ml=(round(0.6 * np.percentile(volumes, 5), 1), round(1.6 * max(volumes), 1)),
+            smallest_mm=_vector(0.7 * np.percentile(extents, 5, axis=0)),
+            largest_mm=_vector(1.5 * extents.max(0)),
+        )
+
+    def admit(self, structure: Structure) -> bool:
+        least, most = self.volume_ml
+        extent = structure.high - structure.low
+        return least <= structure.volume_ml <= most and _within(
+            extent, self.smallest_mm, self.largest_mm
+        )
+
+
+class Limits(BaseModel):
+    size: dict[str, SizeLimits]
+    larynx_from_mandible_mm: tuple[Vector, Vector]
+    confidence: float = 0.8
+
+    @classmethod
+    def around(cls, patients: list[dict[str, Structure]]) -> Self:
+        both = [patient for patient in patients if len(patient) == len(STRUCTURES)]
+        offsets = np.array([p["larynx"].centre - p["mandible"].centre for p in both])
+        return cls(
+            size={
+                name: SizeLimits.around([patient[name] for patient in patients if name in patient])
+                for name in STRUCTURES
+            },
+            larynx_from_mandible_mm=(
+                _vector(offsets.min(0) - POSE_MARGIN_MM),
+                _vector(offsets.max(0) + POSE_MARGIN_MM),
+            ),
+        )
+
+    def admit(self, name: str, structure: Structure) -> bool:
+        return structure.confidence >= self.confidence and self.size[name].admit(structure)
+
+    def admit_pair(self, larynx: Structure, mandible: Structure) -> bool:
+        return _within(larynx.centre - mandible.centre, *self.larynx_from_mandible_mm)
+
+    def expected_mandible(self, larynx: Structure) -> Array:
+        return larynx.centre - np.mean(self.larynx_from_mandible_mm, axis=0)
+
+
+def _within(value: Array, low: Vector, high: Vector) -> bool:
+    return bool(((value >= low) & (value <= high)).all())
+
+
+def _vector(values: Array) -> Vector:
+    x, y, z = (round(float(value), 1) for value in values)
+    return x, y, z
