@@ -1,0 +1,1 @@
+"""What every handler takes and gives. Imports no torch."""

@@ -1,0 +1,63 @@
+"""Whom a model is meant for. A contradicted criterion stops it; an unknown one is printed."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from handlers.contract.case import Case
+from handlers.contract.finding import NotAssessedError
+from handlers.contract.sites import Site
+
+NO_INDICATION = "no head-and-neck cancer is stated for this study"
+
+
+@dataclass(frozen=True)
+class Criterion:
+    holds: Callable[[Case], bool | None]
+    if_contradicted: str
+    if_unknown: str
+
+
+def _is_adult(case: Case) -> bool | None:
+    return None if case.age_years is None else case.age_years >= 18
+
+
+def _is_untreated(case: Case) -> bool | None:
+    treated = any(cancer.treated for cancer in case.record.cancers) or any(
+        stage.pathologic or stage.after_treatment for stage in case.record_at_scan.stages
+    )
+    # Silence in a record does not show that there was no treatment.
+    return False if treated else None
+
+
+ADULT = Criterion(_is_adult, "the patient is under 18", "Assumes an adult: the age is not known.")
+UNTREATED = Criterion(
+    _is_untreated,
+    "the record shows that the cancer has been treated",
+    "Assumes that the cancer has not yet been treated.",
+)
+
+
+def indicated_site(case: Case, sites: Collection[Site]) -> Site:
+    stated = list(dict.fromkeys(indication.site for indication in case.indications))
+    if len(stated) > 1 and Site.OTHER in stated:  # a vague code often stands beside the exact one
+        stated.remove(Site.OTHER)
+    if not stated:
+        raise NotAssessedError(NO_INDICATION)
+    if len(stated) > 1:
+        raise NotAssessedError(f"more than one tumour site is stated ({', '.join(stated)})")
+    if stated[0] not in sites:
+        raise NotAssessedError(
+            f"the cancer is of {stated[0].in_a_sentence}, and the model is for: {', '.join(sites)}"
+        )
+    return stated[0]
+
+
+def assumptions(case: Case, site: Site, criteria: Iterable[Criterion]) -> list[str]:
+    assumed = [f"Assumes known cancer of {site.in_a_sentence}; does not detect or exclude cancer."]
+    for criterion in criteria:
+        holds = criterion.holds(case)
+        if holds is None:
+            assumed.append(criterion.if_unknown)
+        elif not holds:
+            raise NotAssessedError(criterion.if_contradicted)
+    return assumed
