@@ -1,0 +1,1 @@
+"""Keys, the encrypted spool and the ledger."""

@@ -1,0 +1,103 @@
+"""Which study is analysed next, and what came of it. A job's id is its study's UID."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from node.storage.schema import AssociationLease, Instance, Outcome, Segment, Study
+from node.storage.spool import Location
+from node.storage.store import Store
+
+LEASE_SECONDS = 3600
+MAX_ATTEMPTS = 3
+RETRY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    study_uid: str
+    arrivals: int
+    analysed_input: str | None
+    locations: list[Location]
+    digests: list[str]
+    called_ae_titles: list[str]
+    """In the order in which each was first used."""
+
+
+def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
+    now = time.time()
+    sending = select(AssociationLease.study_uid).where(AssociationLease.until > now)
+    settled = (
+        select(Study)
+        .where(Study.needs_work, Study.last_arrival_at <= now - quiet_seconds)
+        .where(Study.retry_at <= now, Study.job_lease_until <= now, Study.uid.not_in(sending))
+        .order_by(Study.last_arrival_at)
+        .limit(1)
+    )
+    with store.ledger.writing() as session:
+        study = session.scalar(settled)
+        if study is None:
+            return None
+        if study.attempts >= MAX_ATTEMPTS:
+            _give_up(study, "the node stopped each time that it analysed this study")
+            return None
+        study.attempts += 1
+        study.job_lease_until = now + LEASE_SECONDS
+        return study.uid
+
+
+def release_all(store: Store) -> None:
+    """For a node that has just started, and so knows that no job is running."""
+    with store.ledger.writing() as session:
+        session.execute(update(Study).where(Study.needs_work).values(job_lease_until=0))
+
+
+def read_job(store: Store, study_uid: str) -> Job:
+    with store.ledger.reading() as session:
+        study = session.get_one(Study, study_uid)
+        instances = session.scalars(
+            select(Instance).filter_by(study_uid=study_uid).order_by(Instance.sop_instance_uid)
+        ).all()
+        titles = session.scalars(
+            select(Segment.called_ae_title)
+            .filter_by(study_uid=study_uid)
+            .order_by(Segment.opened_at)
+        )
+        return Job(
+            study_uid=study_uid,
+            arrivals=study.arrivals,
+            analysed_input=study.analysed_input,
+            locations=[
+                Location(each.segment, each.start_byte, each.end_byte) for each in instances
+            ],
+            digests=[each.digest for each in instances],
+            called_ae_titles=list(dict.fromkeys(titles)),
+        )
+
+
+def conclude(session: Session, job: Job) -> Study | None:
+    """The study to write the outcome on, or None if more arrived meanwhile and it must wait."""
+    study = session.get_one(Study, job.study_uid)
+    study.job_lease_until = study.attempts = 0
+    if study.arrivals != job.arrivals:
+        return None
+    study.needs_work = False
+    return study
+
+
+def record_failure(store: Store, study_uid: str, cause: str) -> None:
+    with store.ledger.writing() as session:
+        study = session.get_one(Study, study_uid)
+        study.job_lease_until = 0
+        study.retry_at = time.time() + RETRY_SECONDS * study.attempts
+        if study.attempts >= MAX_ATTEMPTS:
+            _give_up(study, cause)
+
+
+def _give_up(study: Study, cause: str) -> None:
+    study.needs_work = False
+    study.analysed_input = None
+    study.outcome = Outcome.FAILED
+    study.reason = f"{cause}; send the study again to retry"

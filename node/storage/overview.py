@@ -1,0 +1,58 @@
+"""Every study's state, as `hyoid status` shows it."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+
+from node.storage.schema import Instance, Outcome, ResultSet, SetState, Study
+from node.storage.store import Store
+
+
+@dataclass(frozen=True)
+class StudyStatus:
+    study_uid: str
+    state: str
+    instances: int
+    reason: str
+    last_arrival_at: float
+
+
+def study_statuses(store: Store) -> list[StudyStatus]:
+    """Newest first."""
+    counted = select(Study, func.count(Instance.sop_instance_uid)).outerjoin(Instance)
+    with store.ledger.reading() as session:
+        waiting = defaultdict(list)
+        for result_set in session.scalars(select(ResultSet).filter_by(state=SetState.PENDING)):
+            waiting[result_set.study_uid].append(result_set)
+        rows = session.execute(counted.group_by(Study.uid).order_by(Study.last_arrival_at.desc()))
+        statuses = []
+        for study, instances in rows:
+            state, reason = _state_of(study, waiting[study.uid])
+            statuses.append(StudyStatus(study.uid, state, instances, reason, study.last_arrival_at))
+        return statuses
+
+
+def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
+    if study.needs_work:
+        if study.job_lease_until > time.time():
+            return "analysing", ""
+        if study.attempts:
+            return "analysing", f"attempt {study.attempts} failed and will be repeated; see the log"
+        return "receiving", "waiting until nothing more arrives"
+    if study.outcome != Outcome.REPORTED:
+        return str(study.outcome), study.reason
+    if waiting:
+        return "sending", "; ".join(
+            f"waiting for {each.destination}" + (f": {each.last_error}" if each.last_error else "")
+            for each in waiting
+        )
+    return "delivered", study.reason
+
+
+def stored_results(store: Store, study_uid: str) -> bytes:
+    """The JSON of a study's latest assessment."""
+    with store.ledger.reading() as session:
+        sealed = session.get_one(Study, study_uid).sealed_results
+    return store.key.unseal(sealed or b"", f"results of {study_uid}")

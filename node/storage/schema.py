@@ -1,0 +1,120 @@
+"""The ledger's tables. A change here needs a migration. Times are Unix seconds."""
+
+from enum import StrEnum
+
+from sqlalchemy import BigInteger, Double, ForeignKey, LargeBinary, String, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class Base(DeclarativeBase):
+    type_annotation_map = {str: String(64), float: Double, bytes: LargeBinary}  # noqa: RUF012
+
+
+class Outcome(StrEnum):
+    REPORTED = "reported"
+    HELD = "held"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+class SetState(StrEnum):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    CANCELLED = "cancelled"
+
+
+class Setting(Base):
+    __tablename__ = "settings"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+class Study(Base):
+    __tablename__ = "studies"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    last_arrival_at: Mapped[float]
+    arrivals: Mapped[int] = mapped_column(default=0)
+    """Counts every instance received, so that a job can tell that more came while it ran."""
+    needs_work: Mapped[bool] = mapped_column(default=True, index=True)
+    attempts: Mapped[int] = mapped_column(default=0)
+    retry_at: Mapped[float] = mapped_column(default=0)
+    job_lease_until: Mapped[float] = mapped_column(default=0)
+    analysed_input: Mapped[str | None]
+    outcome: Mapped[str | None]
+    reason: Mapped[str] = mapped_column(Text, default="")
+    sealed_results: Mapped[bytes | None] = mapped_column(deferred=True)
+
+
+class AssociationLease(Base):
+    __tablename__ = "association_leases"
+
+    association: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), primary_key=True)
+    until: Mapped[float]
+
+
+class Segment(Base):
+    __tablename__ = "segments"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    called_ae_title: Mapped[str]
+    calling_ae_title: Mapped[str]
+    opened_at: Mapped[float]
+    indexed_bytes: Mapped[int] = mapped_column(BigInteger)
+
+
+class Instance(Base):
+    __tablename__ = "instances"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), primary_key=True)
+    sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str]
+    received_at: Mapped[float]
+    segment: Mapped[str] = mapped_column(ForeignKey("segments.name"))
+    start_byte: Mapped[int] = mapped_column(BigInteger)
+    end_byte: Mapped[int] = mapped_column(BigInteger)
+
+
+class ResultSet(Base):
+    __tablename__ = "result_sets"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    destination: Mapped[str]
+    content_digest: Mapped[str]
+    approved_models: Mapped[str | None] = mapped_column(Text)
+    """The hashes of its models, if it was made for a clinical destination."""
+    report_series_uid: Mapped[str]
+    report_instance_uid: Mapped[str]
+    created_at: Mapped[float]
+    state: Mapped[str] = mapped_column(default=SetState.PENDING, index=True)
+    attempts: Mapped[int] = mapped_column(default=0)
+    retry_at: Mapped[float] = mapped_column(default=0)
+    last_error: Mapped[str] = mapped_column(Text, default="")
+
+
+class ResultInstance(Base):
+    __tablename__ = "result_instances"
+
+    sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
+    result_set_id: Mapped[int] = mapped_column(ForeignKey("result_sets.id"), index=True)
+    position: Mapped[int]
+    sealed_file: Mapped[bytes] = mapped_column(deferred=True)
+    stored_at: Mapped[float | None]
+
+
+class InstalledModel(Base):
+    __tablename__ = "models"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    task: Mapped[str]
+    state: Mapped[str]
+    installed_at: Mapped[float]
+    approved_by: Mapped[str | None] = mapped_column(Text)
+    approved_at: Mapped[float | None]
+    approved_with_locator: Mapped[str | None]
+    signature: Mapped[str]

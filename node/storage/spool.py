@@ -1,0 +1,113 @@
+"""Received instances, encrypted, in append-only segments that describe themselves.
+
+A segment is MAGIC and then records. A record is its length (4 bytes, big-endian) and a sealed
+block, which holds one line of JSON and then the DICOM file.
+"""
+
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from models.errors import HyoidError
+from node.storage.durable import sync_folder
+from node.storage.keys import SealError, SiteKey
+
+MAGIC = b"HYOID SPOOL 1\n"
+LENGTH_BYTES = 4
+
+
+class Entry(BaseModel):
+    study_uid: str
+    sop_instance_uid: str
+    called_ae_title: str
+    calling_ae_title: str
+    received_at: float
+    digest: str
+
+
+@dataclass(frozen=True)
+class Location:
+    segment: str
+    start: int
+    end: int
+
+
+class SegmentWriter:
+    def __init__(self, folder: Path, key: SiteKey) -> None:
+        self.name = uuid.uuid4().hex
+        self._path = folder / self.name
+        self._key = key
+        self._end = len(MAGIC)
+        self._path.touch(mode=0o600, exist_ok=False)
+        self._path.write_bytes(MAGIC)
+        sync_folder(folder)
+
+    def append(self, entry: Entry, dicom_file: bytes) -> Location:
+        """When this returns, the record is on disk. After a failure, the next one replaces it."""
+        start = self._end
+        plain = entry.model_dump_json().encode() + b"\n" + dicom_file
+        sealed = self._key.seal(plain, _context(self.name, start))
+        with self._path.open("r+b") as file:
+            file.seek(start)
+            file.write(len(sealed).to_bytes(LENGTH_BYTES))
+            file.write(sealed)
+            file.truncate()
+            os.fsync(file.fileno())
+        self._end = start + LENGTH_BYTES + len(sealed)
+        return Location(self.name, start, self._end)
+
+
+class Spool:
+    def __init__(self, folder: Path, key: SiteKey) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._folder = folder
+        self._key = key
+
+    def new_segment(self) -> SegmentWriter:
+        return SegmentWriter(self._folder, self._key)
+
+    def segment_sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self._folder.iterdir() if path.is_file()}
+
+    def read(self, location: Location) -> bytes:
+        return self._open(location)[1]
+
+    def records(self, segment: str, start: int = 0) -> Iterator[tuple[Entry | None, Location]]:
+        """With None for a damaged record. A torn end was never acknowledged, and is passed over."""
+        path = self._folder / segment
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                return
+            start = max(start, len(MAGIC))
+            while start + LENGTH_BYTES <= size:
+                file.seek(start)
+                length = int.from_bytes(file.read(LENGTH_BYTES))
+                location = Location(segment, start, start + LENGTH_BYTES + length)
+                if not length or location.end > size:
+                    return
+                try:
+                    entry = self._open(location)[0]
+                except SealError:
+                    entry = None
+                yield entry, location
+                start = location.end
+
+    def _open(self, location: Location) -> tuple[Entry, bytes]:
+        try:
+            with (self._folder / location.segment).open("rb") as file:
+                file.seek(location.start + LENGTH_BYTES)
+                sealed = file.read(location.end - location.start - LENGTH_BYTES)
+        except FileNotFoundError:
+            raise HyoidError(f"spool segment {location.segment} is gone") from None
+        plain = self._key.unseal(sealed, _context(location.segment, location.start))
+        entry, _, dicom_file = plain.partition(b"\n")
+        return Entry.model_validate_json(entry), dicom_file
+
+
+def _context(segment: str, start: int) -> str:
+    return f"spool segment {segment} at byte {start}"
