@@ -1,0 +1,1 @@
+"""The clinical record, read over FHIR R4."""
