@@ -1,0 +1,97 @@
+"""The pipeline on files, with no network."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from handlers.contract.case import Indication
+from handlers.contract.sites import Site
+from models.errors import HyoidError
+from models.shipped import shipped_bundle
+from node.assessment import Assessment, ModelState
+from node.config import Config
+from node.dicom.folders import open_studies
+from node.nifti import is_nifti, read_nifti
+from node.pipeline.assess import Assessor
+from node.pipeline.loading import ModelSet, load_model
+from node.pipeline.records import record_reader
+from node.registry import LOCATOR, SHIPPED_LOCATOR, Registry, describe, open_bundle
+from node.report.result_set import encode, pages_of, to_dicom
+from node.report.results_json import study_entry
+from node.storage.store import Store
+
+RESULTS = "results.json"
+
+
+def make_assessor(
+    config: Config | None, bundles: Sequence[str], fhir_bundle: Path | None, site: Site | None
+) -> Assessor:
+    """The site's models, if there is a config, and those named, which run as shadow."""
+    given = [open_bundle(each) for each in bundles]
+    reader = record_reader(config.fhir if config else None, fhir_bundle)
+    store = Store.open(config.node) if config else None
+    if store:
+        registry = Registry(store)
+        models = {info.sha256: (info, registry.bundle(info)) for info in registry.running()}
+    else:
+        models = {SHIPPED_LOCATOR.sha256: (SHIPPED_LOCATOR, shipped_bundle(LOCATOR))}
+    for bundle in given:
+        models[bundle.sha256] = describe(bundle, ModelState.SHADOW), bundle
+    key = store.key if store else None
+    loaded = [(info, load_model(bundle, key)) for info, bundle in models.values()]
+    stated = (Indication(site, "the command line"),) if site else ()
+    return Assessor(ModelSet.of(loaded), reader, stated)
+
+
+def analyze(source: Path, out: Path, assessor: Assessor) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = []
+    for assessment in _assessments(source, assessor):
+        if not entries:
+            clear_earlier_results(out)
+        written = [] if assessment.held or assessment.skipped else _write(assessment, out)
+        entries.append(study_entry(assessment) | {"files": written})
+        write_results(out, entries)
+    return entries
+
+
+def write_results(out: Path, entries: list[dict[str, Any]]) -> None:
+    (out / RESULTS).write_text(json.dumps({"studies": entries}, indent=2) + "\n", "utf-8")
+
+
+def clear_earlier_results(out: Path) -> None:
+    """Only those that results.json lists: an old heatmap must not pass for this study's."""
+    out.mkdir(parents=True, exist_ok=True)
+    if not (out / RESULTS).exists():
+        return
+    try:
+        studies = json.loads((out / RESULTS).read_bytes())["studies"]
+        listed = [out / name for study in studies for name in study["files"]]
+    except (ValueError, KeyError, TypeError):
+        raise HyoidError(f"{out / RESULTS} is not Hyoid's. Choose another --out.") from None
+    for path in listed:
+        if path.suffix in (".dcm", ".png") and path.resolve().parent == out.resolve():
+            path.unlink(missing_ok=True)
+
+
+def _assessments(source: Path, assessor: Assessor) -> Iterator[Assessment]:
+    if is_nifti(source):
+        yield assessor.volume(read_nifti(source))
+        return
+    with open_studies(source) as studies:
+        for study_uid, files in studies.items():
+            yield assessor.study(study_uid, files)
+
+
+def _write(assessment: Assessment, out: Path) -> list[str]:
+    prefix = f"{assessment.study_uid}-" if assessment.study_uid else ""
+    pages = pages_of(assessment)
+    written = [f"{prefix}{page.name}.png" for page in pages]
+    for page, name in zip(pages, written, strict=True):
+        page.image.save(out / name)
+    if assessment.study_uid:
+        names = [f"{prefix}{name}.dcm" for name in ("report", *(page.name for page in pages))]
+        for dataset, name in zip(to_dicom(assessment, pages), names, strict=True):
+            (out / name).write_bytes(encode(dataset))
+        written += names
+    return written

@@ -1,0 +1,74 @@
+"""Turns bundles into models that are ready to run, and keeps them warm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import ValidationError
+
+from handlers.catalogue import HANDLERS
+from handlers.contract.handler import Handler
+from models.bundle import Bundle
+from models.errors import HyoidError
+from models.locator.locator import Locator
+from node.assessment import ModelInfo
+from node.registry import LOCATOR, Registry
+from node.storage.keys import SealError, SiteKey
+
+BUNDLE_CONTEXT = "the bundle's record model"
+
+
+@dataclass(frozen=True)
+class ModelSet:
+    locator_info: ModelInfo
+    locator: Locator
+    handlers: Sequence[tuple[ModelInfo, Handler]]
+
+    @classmethod
+    def of(cls, loaded: Sequence[tuple[ModelInfo, Locator | Handler]]) -> Self:
+        """The last locator is the one used."""
+        *_, (info, locator) = ((i, model) for i, model in loaded if isinstance(model, Locator))
+        return cls(
+            info, locator, [(i, model) for i, model in loaded if not isinstance(model, Locator)]
+        )
+
+    @property
+    def infos(self) -> list[ModelInfo]:
+        return [self.locator_info, *(info for info, _ in self.handlers)]
+
+
+def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | Handler:
+    name, task = bundle.manifest.name, bundle.manifest.task
+
+    def unseal(sealed: bytes) -> bytes:
+        if key is None:
+            raise HyoidError(
+                f"The model {name} holds patients' notes and is encrypted. "
+                "Give the --config that it was trained with."
+            )
+        return key.unseal(sealed, BUNDLE_CONTEXT)
+
+    if task != LOCATOR and task not in HANDLERS:
+        raise HyoidError(f"The model {name} is for {task!r}, which this Hyoid does not know.")
+    try:
+        return Locator.load(bundle) if task == LOCATOR else HANDLERS[task].load(bundle, unseal)
+    except SealError as error:
+        raise HyoidError(f"The model {name} cannot be opened: {error}.") from error
+    except (ValidationError, KeyError, RuntimeError) as error:
+        raise HyoidError(f"The model {name} is damaged ({type(error).__name__}).") from error
+
+
+def warm_models(registry: Registry, key: SiteKey) -> Callable[[], ModelSet]:
+    """Each call follows the registry, so installing or approving needs no restart."""
+    warm: dict[str, Locator | Handler] = {}
+
+    def current() -> ModelSet:
+        nonlocal warm
+        running = registry.running()
+        warm = {
+            info.sha256: warm.get(info.sha256) or load_model(registry.bundle(info), key)
+            for info in running
+        }
+        return ModelSet.of([(info, warm[info.sha256]) for info in running])
+
+    return current

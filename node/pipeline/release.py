@@ -1,0 +1,28 @@
+"""What each destination may see."""
+
+from datetime import timedelta
+
+from handlers.contract.criteria import NO_INDICATION
+from node.assessment import Assessment
+from node.config import Destination
+
+RECENT_DAYS = 7
+
+
+class WithheldError(Exception):
+    """Its message is the reason."""
+
+
+def released_to(destination: Destination, assessment: Assessment) -> Assessment:
+    if destination.research:
+        return assessment
+    approved = assessment.approved_only()
+    if not approved.answers:
+        raise WithheldError("no model is approved")
+    if not assessment.indications:
+        raise WithheldError(NO_INDICATION)
+    if assessment.scanned_at is None:
+        raise WithheldError("the study has no date")
+    if assessment.assessed_at.date() - assessment.scanned_at.date() > timedelta(RECENT_DAYS):
+        raise WithheldError(f"the study is over {RECENT_DAYS} days old")
+    return approved

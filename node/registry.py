@@ -1,0 +1,172 @@
+"""The models that a site has, and the state of each. Imports no torch."""
+
+import hmac
+import json
+import shutil
+import time
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from models.bundle import Bundle
+from models.errors import HyoidError
+from models.shipped import SHIPPED_SHA256, shipped_bundle
+from node.assessment import ModelInfo, ModelState
+from node.storage.schema import InstalledModel
+from node.storage.store import Store
+
+LOCATOR = "locator"
+SHIPPED_LOCATOR = ModelInfo(LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, "shipped")
+
+
+def open_bundle(name_or_path: str | Path) -> Bundle:
+    """The only way in for a bundle that a user names."""
+    if str(name_or_path) in SHIPPED_SHA256 and not Path(name_or_path).exists():
+        return shipped_bundle(str(name_or_path))
+    bundle = Bundle.read(Path(name_or_path))
+    if bundle.manifest.demo:
+        raise HyoidError(
+            f"{name_or_path} is a demo model, trained on phantoms: it runs only inside "
+            "`hyoid demo`. Train a model on real patients with `hyoid train`."
+        )
+    return bundle
+
+
+def describe(bundle: Bundle, state: ModelState) -> ModelInfo:
+    return ModelInfo(bundle.manifest.name, bundle.manifest.task, bundle.sha256, state)
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def models(self) -> list[ModelInfo]:
+        """The locator in use comes first."""
+        with self._store.ledger.reading() as session:
+            rows = self._rows(session)
+            locator = _locator_among(rows)
+            others = [_info(row, locator) for row in rows if row.sha256 != locator.sha256]
+        if any(each.state == ModelState.APPROVED for each in others):
+            note = "signed off with each approved model"
+            locator = ModelInfo(locator.name, LOCATOR, locator.sha256, ModelState.APPROVED, note)
+        return [locator, *others]
+
+    def running(self) -> list[ModelInfo]:
+        return [each for each in self.models() if each.state != ModelState.RETIRED]
+
+    def bundle(self, model: ModelInfo) -> Bundle:
+        if model.sha256 == SHIPPED_LOCATOR.sha256:
+            return shipped_bundle(LOCATOR)
+        bundle = open_bundle(self._folder(model.sha256))
+        if bundle.sha256 != model.sha256:
+            raise HyoidError(f"The model {model.name} was changed after it was installed.")
+        return bundle
+
+    def install(self, bundle: Bundle) -> ModelInfo:
+        """As shadow, in place of any shadow version of the same name, or of any other locator."""
+        manifest = bundle.manifest
+        folder = self._folder(bundle.sha256)
+        shutil.rmtree(folder, ignore_errors=True)  # installing again mends a damaged copy
+        bundle.write(folder)
+        with self._store.ledger.writing() as session:
+            for row in self._rows(session):
+                replaced = row.name == manifest.name or row.task == manifest.task == LOCATOR
+                if replaced and row.state == ModelState.SHADOW:
+                    self._set_state(row, ModelState.RETIRED)
+            row = session.get(InstalledModel, bundle.sha256) or InstalledModel(
+                sha256=bundle.sha256,
+                name=manifest.name,
+                task=manifest.task,
+                installed_at=time.time(),
+            )
+            if row.state != ModelState.APPROVED:
+                self._set_state(row, ModelState.SHADOW)
+            session.add(row)
+        return next(each for each in self.models() if each.sha256 == bundle.sha256)
+
+    def approve(self, name: str, person: str) -> ModelInfo:
+        """In place of any approved version of the same name."""
+        if not person.strip():
+            raise HyoidError("Name the person who signs this model off, with --by.")
+        chosen = self._find(name)
+        if chosen.task == LOCATOR:
+            raise HyoidError("The locator is not approved alone, but with each model that uses it.")
+        self.bundle(chosen)
+        with self._store.ledger.writing() as session:
+            rows = self._rows(session)
+            for row in rows:
+                if row.sha256 == chosen.sha256:
+                    row.approved_by, row.approved_at = person.strip(), time.time()
+                    row.approved_with_locator = _locator_among(rows).sha256
+                    self._set_state(row, ModelState.APPROVED)
+                elif row.name == chosen.name and row.state == ModelState.APPROVED:
+                    self._set_state(row, ModelState.RETIRED)
+        return self._find(chosen.sha256)
+
+    def retire(self, name: str) -> ModelInfo:
+        chosen = self._find(name)
+        with self._store.ledger.writing() as session:
+            row = session.get(InstalledModel, chosen.sha256)
+            if row is None:
+                raise HyoidError("The shipped locator cannot be retired: every study needs one.")
+            self._set_state(row, ModelState.RETIRED)
+        return chosen
+
+    def _find(self, name: str) -> ModelInfo:
+        """By the name of a running model, or by the version of any."""
+        found = [each for each in self.running() if each.name == name] or [
+            each for each in self.models() if len(name) >= 8 and each.sha256.startswith(name)
+        ]
+        if not found:
+            raise HyoidError(f"No model in use is named {name!r}. See `hyoid models list`.")
+        if len(found) > 1:
+            versions = " or ".join(f"{each.version} ({each.state})" for each in found)
+            raise HyoidError(f"{name} has several versions. Give one of them: {versions}.")
+        return found[0]
+
+    def _rows(self, session: Session) -> Sequence[InstalledModel]:
+        rows = session.scalars(select(InstalledModel).order_by(InstalledModel.installed_at)).all()
+        for row in rows:
+            if not hmac.compare_digest(row.signature, self._signature(row)):
+                raise HyoidError(
+                    f"The ledger's entry for the model {row.name} does not bear this site's "
+                    "signature. Restore the ledger from your backup."
+                )
+        return rows
+
+    def _set_state(self, row: InstalledModel, state: ModelState) -> None:
+        row.state = state
+        row.signature = self._signature(row)
+
+    def _signature(self, row: InstalledModel) -> str:
+        signed = (
+            row.sha256,
+            row.name,
+            row.task,
+            row.state,
+            row.approved_by,
+            row.approved_with_locator,
+        )
+        return self._store.key.digest(json.dumps(signed).encode(), "model")
+
+    def _folder(self, sha256: str) -> Path:
+        return self._store.folder / "models" / sha256
+
+
+def _locator_among(rows: Sequence[InstalledModel]) -> ModelInfo:
+    own = [row for row in rows if row.task == LOCATOR and row.state != ModelState.RETIRED]
+    if not own:
+        return SHIPPED_LOCATOR
+    return ModelInfo(own[-1].name, LOCATOR, own[-1].sha256, ModelState.SHADOW)
+
+
+def _info(row: InstalledModel, locator: ModelInfo) -> ModelInfo:
+    state, note = ModelState(row.state), ""
+    if state == ModelState.APPROVED:
+        note = f"by {row.approved_by} on {date.fromtimestamp(row.approved_at or 0)}"
+        if row.approved_with_locator != locator.sha256:
+            state, note = ModelState.SHADOW, "approved with another locator: approve it again"
+    return ModelInfo(row.name, row.task, row.sha256, state, note)

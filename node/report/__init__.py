@@ -1,0 +1,1 @@
+"""What the radiologist sees: the SR, the summary page and the heatmaps."""

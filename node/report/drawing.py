@@ -1,0 +1,76 @@
+"""What the summary page and the heatmaps are drawn with."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from handlers.contract.volume import SourceImage
+from models.grid import Array
+from node.assessment import ModelState
+from node.report.wording import STAMPS
+
+BLACK = "#000000"
+PANEL = "#161b22"
+RULE = "#39414b"
+TEXT = "#f0f3f6"
+QUIET = "#aab4bf"
+ACCENT = "#6cb6ff"
+WARNING = "#ffc247"
+STAMP_COLOURS = {
+    ModelState.DEMO: "#e5a8ff",
+    ModelState.SHADOW: WARNING,
+    ModelState.APPROVED: "#c9d1d9",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    """One picture, and what its DICOM form must say about it."""
+
+    name: str
+    series: str
+    image: Image.Image
+    sources: tuple[SourceImage, ...]
+    is_axial: bool = False
+
+
+@cache
+def font(size: int, bold: bool = False) -> ImageFont.FreeTypeFont:
+    """matplotlib's own copy, so that every machine draws the same page."""
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
+
+
+def wrapped(text: str, face: ImageFont.FreeTypeFont, width: float) -> list[str]:
+    lines = [""]
+    for word in text.split():
+        longer = f"{lines[-1]} {word}".strip()
+        if face.getlength(longer) <= width or not lines[-1]:
+            lines[-1] = longer
+        else:
+            lines.append(word)
+    return [shortened(line, face, width) for line in lines]
+
+
+def shortened(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
+    while len(text) > 1 and face.getlength(text) > width:
+        text = text[:-2] + "…"
+    return text
+
+
+def stamp(draw: ImageDraw.ImageDraw, state: ModelState, width: int, height: int) -> None:
+    draw.rectangle((0, 0, width, height), STAMP_COLOURS[state])
+    draw.text((width / 2, height / 2), STAMPS[state], BLACK, font(round(height * 0.56), True), "mm")
+
+
+def greyscale(hu: Array, level: float, width: float) -> Array:
+    """RGB from 0 to 1."""
+    return np.clip((hu - level) / width + 0.5, 0, 1)[..., None].repeat(3, -1)
+
+
+def to_image(rgb: Array) -> Image.Image:
+    return Image.fromarray(np.rint(rgb * 255).astype(np.uint8))

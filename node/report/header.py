@@ -1,0 +1,83 @@
+"""The patient and study attributes that file a result with its images."""
+
+import copy
+import uuid
+from importlib.metadata import version
+
+import highdicom as hd
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+
+from handlers.contract.volume import SourceImage
+from node.assessment import Assessment
+from node.dicom import reading
+from node.dicom.identity import date_in, time_in
+from node.report import wording
+
+FIRST_SERIES_NUMBER = 9001
+
+ALWAYS = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
+WHEN_PRESENT = ("IssuerOfPatientID", "StudyDescription")
+ISSUER_SEQUENCES = ("IssuerOfPatientIDQualifiersSequence", "IssuerOfAccessionNumberSequence")
+
+
+def filing_attributes(source: Dataset) -> Dataset:
+    """Identifiers exactly as they came. A date, time or sex that is not valid is left empty."""
+    filing = Dataset()
+    filing.SpecificCharacterSet = "ISO_IR 192"
+    filing.StudyInstanceUID = reading.text(source, "StudyInstanceUID")
+    for keyword in (*ALWAYS, *WHEN_PRESENT):
+        if (found := reading.text(source, keyword)) or keyword in ALWAYS:
+            setattr(filing, keyword, found)
+    for keyword in ISSUER_SEQUENCES:
+        if items := copy.deepcopy(reading.value(source, keyword)):
+            for item in items:
+                item.decode()
+            setattr(filing, keyword, items)
+    for keyword in ("PatientBirthDate", "StudyDate"):
+        day = date_in(source, keyword)
+        setattr(filing, keyword, day.isoformat().replace("-", "") if day else "")
+    started = time_in(source, "StudyTime")
+    filing.StudyTime = reading.text(source, "StudyTime").replace(":", "") if started else ""
+    sex = reading.text(source, "PatientSex").upper()
+    filing.PatientSex = sex if sex in ("M", "F", "O") else ""
+    return filing
+
+
+def file_with_study(result: Dataset, assessment: Assessment, series: str) -> None:
+    """highdicom is given no patient, as it refuses values that real archives hold."""
+    assert assessment.located is not None and assessment.located.header is not None
+    result.update(filing_attributes(assessment.located.header))
+    description = f"{wording.SERIES_PREFIXES[assessment.state]} {series}"
+    result.SeriesDescription = within_64_bytes(description)
+    result.SeriesDate = result.ContentDate = f"{assessment.assessed_at:%Y%m%d}"
+    result.SeriesTime = result.ContentTime = f"{assessment.assessed_at:%H%M%S}"
+    result.ManufacturerModelName = reading.MANUFACTURER
+    result.SoftwareVersions = version("hyoid")
+    result.ContributingEquipmentSequence = [
+        hd.ContributingEquipment(
+            manufacturer=reading.MANUFACTURER,
+            purpose_of_reference=codes.DCM.ProcessingEquipment,
+            manufacturer_model_name=model.name,
+            software_versions=model.version,
+            contribution_description=f"{model.task} model, {model.state}",
+        )
+        for model in assessment.models
+    ]
+
+
+def reference_to(source: SourceImage) -> Dataset:
+    reference = Dataset()
+    reference.ReferencedSOPClassUID = source.sop_class_uid
+    reference.ReferencedSOPInstanceUID = source.sop_instance_uid
+    if source.frame is not None:
+        reference.ReferencedFrameNumber = source.frame
+    return reference
+
+
+def new_uid() -> str:
+    return hd.UID.from_uuid(str(uuid.uuid4()))
+
+
+def within_64_bytes(text: str) -> str:
+    return text.replace("\\", "/").encode()[:64].decode(errors="ignore").strip()

@@ -1,0 +1,56 @@
+"""A whole set of results: the SR, the summary and the heatmaps."""
+
+import io
+import json
+
+from pydicom import Dataset
+
+from node.assessment import Assessment
+from node.report.capture import secondary_captures
+from node.report.drawing import Page
+from node.report.header import filing_attributes
+from node.report.heatmap import heatmap_pages
+from node.report.results_json import study_entry
+from node.report.structured_report import structured_report
+from node.report.summary import summary_page
+from node.report.wording import Predecessor
+from node.storage.outbox import ResultFile
+
+
+def pages_of(assessment: Assessment, replaces: Predecessor | None = None) -> list[Page]:
+    assert assessment.located is not None
+    pages = [summary_page(assessment, replaces)]
+    for number, (_, finding) in enumerate(assessment.findings, 1):
+        pages += heatmap_pages(assessment.located, finding, assessment.state, number)
+    return pages
+
+
+def to_dicom(
+    assessment: Assessment, pages: list[Page], replaces: Predecessor | None = None
+) -> list[Dataset]:
+    """The report, and then each page."""
+    return [structured_report(assessment, replaces), *secondary_captures(assessment, pages)]
+
+
+def render_dicom(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:
+    return [
+        ResultFile(dataset.SeriesInstanceUID, dataset.SOPInstanceUID, encode(dataset))
+        for dataset in to_dicom(assessment, pages_of(assessment, replaces), replaces)
+    ]
+
+
+def encode(dataset: Dataset) -> bytes:
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def content_of(assessment: Assessment) -> bytes:
+    """Equal for two assessments that would tell the same patient's radiologist the same thing."""
+    located = assessment.located
+    assert located is not None and located.header is not None
+    entry = study_entry(assessment)
+    for finding in entry["findings"]:  # the last digits vary with the hardware
+        finding["probabilities"] = {k: round(p, 2) for k, p in finding["probabilities"].items()}
+    images = [source.sop_instance_uid for source in located.volume.sources]
+    return json.dumps([entry, images, filing_attributes(located.header).to_json_dict()]).encode()

@@ -1,0 +1,128 @@
+"""The one-page summary."""
+
+from dataclasses import dataclass
+
+from PIL import Image, ImageDraw
+
+from handlers.contract.finding import Finding
+from node.assessment import Answer, Assessment
+from node.report import wording
+from node.report.drawing import (
+    ACCENT,
+    BLACK,
+    PANEL,
+    QUIET,
+    RULE,
+    TEXT,
+    WARNING,
+    Page,
+    font,
+    shortened,
+    stamp,
+    wrapped,
+)
+from node.report.sagittal import COLOURS, sagittal_view
+
+WIDTH, MARGIN = 1280, 36
+VIEW_WIDTH, VIEW_HEIGHT = 420, 480
+TALLEST = 8000
+MOST_BARS = 5
+
+
+@dataclass
+class Column:
+    """Writes downwards."""
+
+    draw: ImageDraw.ImageDraw
+    left: int
+    width: int
+    y: int
+
+    def write(self, text: str, size: int, colour: str = TEXT, bold: bool = False) -> None:
+        face = font(size, bold)
+        for line in wrapped(text, face, self.width):
+            self.draw.text((self.left, self.y), line, colour, face)
+            self.y += round(size * 1.32)
+
+    def rule(self) -> None:
+        self.draw.line((self.left, self.y + 16, self.left + self.width, self.y + 16), RULE, 2)
+        self.y += 34
+
+
+def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -> Page:
+    located = assessment.located
+    assert located is not None
+    image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
+    draw = ImageDraw.Draw(image)
+    stamp(draw, assessment.state, WIDTH, 52)
+    page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, 74)
+    assessed = f"Assessed {wording.moment(assessment.assessed_at)}"
+    draw.text((WIDTH - MARGIN, page.y + 10), assessed, QUIET, font(22), "ra")
+    page.write("Hyoid: head and neck CT", 32, bold=True)
+    if replaces:
+        page.write(replaces.notice, 24, WARNING, True)
+    page.rule()
+
+    answers = Column(draw, MARGIN, page.width - VIEW_WIDTH - MARGIN, page.y)
+    for place, answer in enumerate(assessment.answers):
+        if place:
+            answers.rule()
+        _answer(answers, answer, name_model=len(assessment.answers) > 1)
+
+    anatomy = Column(draw, WIDTH - MARGIN - VIEW_WIDTH, VIEW_WIDTH, page.y + VIEW_HEIGHT + 10)
+    image.paste(sagittal_view(located, VIEW_WIDTH, VIEW_HEIGHT), (anatomy.left, page.y))
+    for name, line in wording.anatomy_lines(assessment).items():
+        colour = COLOURS[name] if name in located.anatomy.whole else QUIET
+        anatomy.write(f"{name.capitalize()}: {line}", 22, colour)
+    anatomy.write("Outlines are projected on this plane.", 20, QUIET)
+
+    page.y = max(answers.y, anatomy.y)
+    page.rule()
+    for heading, line in wording.provenance(assessment).items():
+        draw.text((MARGIN, page.y), heading, QUIET, font(22))
+        value = Column(draw, MARGIN + 140, page.width - 140, page.y)
+        value.write(line, 22)
+        page.y = value.y + 4
+    return Page(
+        "summary", "summary", image.crop((0, 0, WIDTH, page.y + 24)), located.volume.sources
+    )
+
+
+def _answer(column: Column, answer: Answer, name_model: bool) -> None:
+    model = f" ({answer.model.name}, {answer.model.state})" if name_model and answer.model else ""
+    column.write(answer.question.wording + model, 26, QUIET)
+    finding = answer.finding
+    if finding is None:
+        column.write(wording.answer_line(answer), 32, bold=True)
+        return
+    column.write(wording.answer_line(answer), 44, bold=True)
+    column.y += 8
+    _bars(column, finding)
+    if documented := wording.documented_line(finding):
+        colour = WARNING if finding.disagrees else TEXT
+        column.write(f"Documented {documented}", 24, colour, bold=finding.disagrees)
+        column.y += 10
+    column.write(finding.inputs, 22)
+    column.y += 10
+    for sentence in (*finding.assumptions, finding.performance):
+        column.write(sentence, 22, QUIET)
+        column.y += 4
+
+
+def _bars(column: Column, finding: Finding) -> None:
+    draw, face, probabilities = column.draw, font(22), finding.probabilities
+    likeliest = sorted(probabilities, key=probabilities.__getitem__)[-MOST_BARS:]
+    indent = min(max(map(face.getlength, likeliest)), 220) + 18
+    left, length = column.left + indent, column.width - indent - 100
+    for label in filter(likeliest.__contains__, probabilities):
+        y, chosen = column.y, label == finding.label
+        colour = TEXT if chosen else QUIET
+        draw.text((column.left, y + 11), shortened(label, face, 220), colour, face, "lm")
+        draw.rectangle((left, y, left + length, y + 22), PANEL)
+        end = left + length * probabilities[label]
+        draw.rectangle((left, y, end, y + 22), ACCENT if chosen else "#5b6672")
+        draw.text(
+            (left + length + 84, y + 11), wording.percent(probabilities[label]), colour, face, "rm"
+        )
+        column.y += 32
+    column.y += 12
