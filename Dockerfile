@@ -1,0 +1,27 @@
+# CPU:  docker build -t hyoid .
+# CUDA: docker build -t hyoid --build-arg TORCH_INDEX=https://pypi.org/simple .   (run with --gpus all)
+FROM python:3.11-slim-bookworm AS build
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+ENV PATH=/opt/hyoid/bin:$PATH
+RUN python -m venv /opt/hyoid
+# Versions are bounded in pyproject.toml.
+# hadolint ignore=DL3013
+RUN /opt/hyoid/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY handlers handlers
+COPY models models
+COPY node node
+RUN /opt/hyoid/bin/pip install --no-cache-dir .
+
+FROM python:3.11-slim-bookworm
+RUN useradd --uid 10001 --create-home hyoid && install -d -o hyoid -m 700 /node
+COPY --from=build /opt/hyoid /opt/hyoid
+ENV PATH=/opt/hyoid/bin:$PATH
+USER 10001
+WORKDIR /node
+VOLUME /node
+EXPOSE 11112
+HEALTHCHECK --interval=30s --timeout=15s --start-period=90s CMD ["hyoid", "health"]
+ENTRYPOINT ["hyoid"]
+CMD ["serve"]

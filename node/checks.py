@@ -1,0 +1,121 @@
+"""What `hyoid check` tests. Each fault says how to mend it."""
+
+import shutil
+import socket
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from models.device import best_device
+from models.errors import HyoidError
+from node.assessment import ModelInfo
+from node.config import Config, Destination, FhirSection
+from node.dicom.sender import check_destination
+from node.fhir.client import FhirServer
+from node.fhir.record import matching_patients
+from node.fhir.source import UnavailableError
+from node.pipeline.heartbeat import is_beating
+from node.pipeline.loading import load_model
+from node.registry import Registry
+from node.storage.store import Store
+
+LEAST_FREE_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    subject: str
+    passed: bool
+    detail: str
+
+
+def run_checks(config: Config, store: Store) -> Iterator[CheckResult]:
+    checks: list[tuple[str, Callable[[], str]]] = [
+        ("listener", partial(_listener, config)),
+        ("routes", partial(_routes, config)),
+        *((f"destination {d.name}", partial(_destination, config, d)) for d in config.destinations),
+        ("FHIR", partial(_fhir, config.fhir)),
+        *((f"model {m.name}", partial(_model, store, m)) for m in Registry(store).running()),
+        ("disk", partial(_disk, store)),
+        ("device", _device),
+    ]
+    for subject, test in checks:
+        try:
+            yield CheckResult(subject, True, test())
+        except HyoidError as fault:
+            yield CheckResult(subject, False, str(fault))
+
+
+def _listener(config: Config) -> str:
+    node = config.node
+    where = f"{' and '.join(config.called_ae_titles)} at {node.host}:{node.port}"
+    if is_beating(node.data_dir):
+        return f"running as {where}"
+    try:
+        family = socket.AF_INET6 if ":" in node.host else socket.AF_INET
+        socket.create_server((node.host, node.port), family=family).close()
+    except OSError as error:
+        raise HyoidError(f"{error.strerror}; change node.host or node.port") from error
+    return f"can listen as {where}"
+
+
+def _routes(config: Config) -> str:
+    if not config.sources:
+        raise HyoidError("nobody may send; add the PACS under [[sources]]")
+    if not config.destinations:
+        raise HyoidError("results have nowhere to go; add the PACS under [[destinations]]")
+    remote = [host for source in config.sources for host in source.host if not _is_loopback(host)]
+    if remote and _is_loopback(config.node.host):
+        raise HyoidError(
+            f"{remote[0]} may send, but the node listens on this machine alone; "
+            'set node.host to its network address, or to "0.0.0.0"'
+        )
+    return f"accepts {', '.join(source.ae_title for source in config.sources)}"
+
+
+def _is_loopback(host: str) -> bool:
+    return host.startswith(("127.", "::1")) or host == "localhost"
+
+
+def _destination(config: Config, destination: Destination) -> str:
+    check_destination(config.node.ae_title, destination)
+    kind = "research" if destination.research else "clinical"
+    return f"answers, and accepts reports and images ({kind})"
+
+
+def _fhir(settings: FhirSection | None) -> str:
+    if settings is None:
+        return "not set up: results rest on the images alone"
+    try:
+        with closing(FhirServer(settings)) as server:
+            matching_patients(server, f"hyoid-check-{uuid.uuid4().hex}", settings.identifier_system)
+    except UnavailableError as error:
+        raise HyoidError(f"{error}; check fhir.base_url, and that this node may read it") from error
+    return "answers a patient search"
+
+
+def _model(store: Store, model: ModelInfo) -> str:
+    load_model(Registry(store).bundle(model), store.key)
+    return f"{model.version} loads ({', '.join(filter(None, (model.state, model.note)))})"
+
+
+def _disk(store: Store) -> str:
+    try:
+        tempfile.TemporaryFile(dir=store.folder).close()
+    except OSError as error:
+        raise HyoidError(f"{store.folder}: {error.strerror}; let this user write there") from error
+    free = shutil.disk_usage(store.folder).free
+    if free < LEAST_FREE_BYTES:
+        raise HyoidError(f"only {free >> 20} MiB is free in {store.folder}; make room")
+    return f"{free / 2**30:.0f} GiB free in {store.folder}"
+
+
+def _device() -> str:
+    if best_device().type == "cuda":
+        return f"CUDA, {torch.cuda.get_device_name()}"
+    return f"CPU, {torch.get_num_threads()} threads"

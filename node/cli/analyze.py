@@ -1,0 +1,66 @@
+"""hyoid analyze"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from models.errors import HyoidError
+
+
+def analyze(
+    source: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A DICOM folder or zip, or a NIfTI file.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    config: Annotated[
+        Path | None, typer.Option(help="Use this node's models, key and FHIR server.")
+    ] = None,
+    fhir_bundle: Annotated[
+        Path | None, typer.Option(help="Read the record from this saved FHIR Bundle (JSON).")
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="BUNDLE", help="Also run this model, as shadow.")
+    ] = None,
+    site: Annotated[
+        str | None, typer.Option(help="States a known cancer of this site, such as larynx.")
+    ] = None,
+) -> None:
+    """Run the pipeline on files. Nothing is sent to an archive."""
+    from handlers.contract.sites import Site
+    from node.config import load_config
+
+    if not source.exists():
+        raise HyoidError(f"{source} does not exist.")
+    settings = load_config(config) if config else None
+    stated_site = None if site is None else Site.parse(site)
+
+    from node.pipeline import analyze as pipeline
+
+    assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
+    for entry in pipeline.analyze(source, out, assessor):
+        print_entry(entry)
+    print(f"Results are in {out}")
+
+
+def print_entry(entry: dict[str, Any]) -> None:
+    from node.report.wording import percent
+
+    print(f"Study {entry['study_uid']}" if entry["study_uid"] else "Volume")
+    if entry["reason"]:
+        print(f"  {entry['state']}: {entry['reason']}")
+        return
+    print(f"  {entry['stamp']}")
+    for name, found in entry["anatomy"].items():
+        line = (
+            f"located, about {found['volume_ml']:.0f} mL"
+            if found
+            else entry["anatomy_missing"][name]
+        )
+        print(f"  {name}: {line}")
+    print(f"  record: {entry['record']['detail'] or entry['record']['status']}")
+    for finding in entry["findings"]:
+        probability = percent(finding["probabilities"][finding["label"]])
+        print(f"  {finding['question']}: {finding['label']} (probability {probability})")
+    for each in entry["not_assessed"]:
+        print(f"  {each['handler']}: not assessed: {each['reason']}")

@@ -1,0 +1,34 @@
+"""hyoid init"""
+
+import shlex
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from node.cli.options import DEFAULT_CONFIG, held_notice
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's folder.")]) -> None:
+    """Set up a node: its settings, its key and an empty ledger. Overwrites nothing."""
+    from node.config import load_config
+    from node.storage.store import Store, create_key_if_new
+
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / DEFAULT_CONFIG
+    if path.exists():
+        print(f"Kept the settings in {path}")
+    else:
+        path.write_bytes(files("node").joinpath("example.toml").read_bytes())
+        print(f"Wrote {path}")
+    config = load_config(path)
+    if create_key_if_new(config.node):
+        print(f"Made a key in {config.node.keys_dir}. Back it up: the data are lost without it.")
+    store = Store.open(config.node)
+    print(f"The ledger is in {store.folder}")
+    if notice := held_notice(config, store):
+        print(f"\n{notice}")
+    print("\nNext, put your PACS's AE title, host and port in the settings, and run:")
+    for command in ("check", "serve"):
+        print(f"  hyoid {command} --config {shlex.quote(str(path))}")

@@ -1,0 +1,60 @@
+"""The `hyoid` command. Commands import what is slow to load only when they run."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from models.errors import HyoidError
+from node.cli import analyze, check, demo, init, models, serve, status, train
+
+app = typer.Typer(
+    help="A DICOM node for head-and-neck cancer. Not a cleared medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    init.init,
+    check.check,
+    serve.serve,
+    status.status,
+    status.health,
+    analyze.analyze,
+    train.evaluate,
+):
+    app.command()(command)
+app.add_typer(train.app, name="train")
+app.add_typer(models.app, name="models")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("hyoid"))
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
+    ] = False,
+) -> None:
+    from node.logs import configure_logging
+
+    configure_logging(logging.WARNING)
+
+
+def run() -> None:
+    try:
+        app()
+    except HyoidError as error:
+        sys.exit(f"hyoid: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"hyoid: {error.filename}: {error.strerror}")

@@ -1,0 +1,45 @@
+"""What several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from node.config import Config
+    from node.storage.store import Store
+
+DEFAULT_CONFIG = Path("hyoid.toml")
+
+ConfigOption = Annotated[Path, typer.Option("--config", help="The node's hyoid.toml.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def open_node(path: Path) -> "tuple[Config, Store]":
+    from node.config import load_config
+    from node.storage.store import Store
+
+    config = load_config(path)
+    return config, Store.open(config.node)
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    """Never wraps or shortens a cell, so that a UID can be copied and a line searched for."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+
+
+def held_notice(config: "Config", store: "Store") -> str | None:
+    from node.assessment import ModelState
+    from node.registry import Registry
+
+    clinical = [each.name for each in config.destinations if not each.research]
+    if not clinical or any(m.state == ModelState.APPROVED for m in Registry(store).models()):
+        return None
+    return (
+        f"No model is approved, so results are held from: {', '.join(clinical)}. Only a "
+        "destination with research = true gets them until you run `hyoid models approve`."
+    )

@@ -1,0 +1,62 @@
+"""hyoid status and hyoid health"""
+
+import json
+from datetime import datetime
+
+from models.errors import HyoidError
+from node.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    held_notice,
+    open_node,
+    print_table,
+)
+from node.pipeline.heartbeat import is_beating
+
+
+def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """List the studies received, newest first, with each one's state and the reason for it."""
+    from node.storage.overview import study_statuses
+
+    settings, store = open_node(config)
+    studies, notice = study_statuses(store), held_notice(settings, store)
+    running = is_beating(store.folder)
+    if as_json:
+        entries = [
+            {
+                "study_uid": s.study_uid,
+                "state": s.state,
+                "instances": s.instances,
+                "reason": s.reason,
+            }
+            for s in studies
+        ]
+        print(json.dumps({"studies": entries, "running": running, "notice": notice}, indent=2))
+        return
+    print("The node is running." if running else "The node is not running.")
+    if notice:
+        print(notice)
+    if not studies:
+        print("No study has been received.")
+        return
+    print()
+    print_table(
+        ["received", "study", "state", "instances", "reason"],
+        [
+            [
+                f"{datetime.fromtimestamp(each.last_arrival_at):%Y-%m-%d %H:%M}",
+                *(each.study_uid, each.state, str(each.instances), each.reason),
+            ]
+            for each in studies
+        ],
+    )
+
+
+def health(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Exit with 0 if the node is running, and with 1 if not."""
+    from node.config import load_config
+
+    if not is_beating(load_config(config).node.data_dir):
+        raise HyoidError("The node is not running.")
+    print("The node is running.")

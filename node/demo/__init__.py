@@ -1,0 +1,1 @@
+"""Phantoms and stand-in peers that show the whole loop on one machine."""

@@ -1,0 +1,90 @@
+"""A stand-in archive and FHIR server, on this machine's loopback address alone."""
+
+import json
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from pydicom import Dataset
+from pynetdicom import AE, evt
+from pynetdicom.events import Event
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from models.errors import HyoidError
+from node.dicom.sender import RESULT_CLASSES, send_without_delay
+from node.fhir.source import Json
+
+LOOPBACK = "127.0.0.1"
+ARCHIVE_AE_TITLE = "PACS"
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def stand_in_archive(port: int) -> Iterator[list[bytes]]:
+    """Gives the list that the files it is sent are added to."""
+    received: list[bytes] = []
+
+    def store(event: Event) -> int:
+        received.append(event.encoded_dataset())
+        return 0
+
+    entity = AE(ARCHIVE_AE_TITLE)
+    entity.maximum_pdu_size = 2**20
+    for sop_class in (Verification, *RESULT_CLASSES):
+        entity.add_supported_context(sop_class)
+    entity.start_server((LOOPBACK, port), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    try:
+        yield received
+    finally:
+        entity.shutdown()
+
+
+def route(images: list[Dataset], port: int, called_ae_title: str) -> None:
+    """Sends a study to the node, as the archive would."""
+    entity = AE(ARCHIVE_AE_TITLE)
+    for kind in {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}:
+        entity.add_requested_context(*kind)
+    association = entity.associate(
+        LOOPBACK,
+        port,
+        ae_title=called_ae_title,
+        evt_handlers=[(evt.EVT_CONN_OPEN, send_without_delay)],
+    )
+    try:
+        for image in images:
+            if not association.is_established or association.send_c_store(image).get("Status") != 0:
+                raise HyoidError("The node did not accept the study.")
+    finally:
+        association.release()
+
+
+@contextmanager
+def stand_in_fhir_server(resources: list[Json]) -> Iterator[str]:
+    """Gives its base URL. It answers every search with all that it has of that kind."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            kind = urlsplit(self.path).path.rsplit("/", 1)[-1]
+            entries = [{"resource": each} for each in resources if each["resourceType"] == kind]
+            bundle = {"resourceType": "Bundle", "type": "searchset", "entry": entries}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/fhir+json")
+            self.end_headers()
+            self.wfile.write(json.dumps(bundle).encode())
+
+        def log_message(self, *_: object) -> None:
+            """The default would print the patient's identifier."""
+
+    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}/fhir"
+        finally:
+            server.shutdown()

@@ -1,0 +1,136 @@
+"""A synthetic head and neck with a lesion of known size and side.
+
+The larynx is at the origin; x runs to the patient's left, y to the back and z to the head.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from handlers.contract.volume import Volume
+from models.grid import AIR_HU, Array, Grid
+from node.demo.canvas import Canvas
+
+FAT, MUSCLE, BRAIN, LESION, THYROID, VESSEL = -90, 50, 32, 120, 180, 220
+CARTILAGE, MARROW, BONE, TOOTH = 260, 380, 900, 1700
+
+DIAMETERS_MM = {"T1": (16, 19), "T2": (26, 33), "T3": (42, 47)}
+"""Oropharyngeal T category goes by size, with steps at 2 and 4 cm."""
+
+
+@dataclass(frozen=True)
+class Lesion:
+    t_category: str
+    side: str
+    centre: Array
+    diameter_mm: float
+
+    def describe(self) -> str:
+        return f"{self.diameter_mm:.0f} mm on the {self.side}, which is {self.t_category}"
+
+
+@dataclass(frozen=True)
+class Phantom:
+    ct: Grid
+    lesion: Lesion
+
+    def volume(self) -> Volume:
+        hu, (dx, dy, dz) = self.ct.values, self.ct.spacing
+        return Volume(
+            origins=self.ct.origin + np.arange(len(hu))[:, None] * (0, 0, dz),
+            row_step=np.array([0, dy, 0]),
+            column_step=np.array([dx, 0, 0]),
+            slice_shape=(hu.shape[1], hu.shape[2]),
+            thickness_mm=dz,
+            decode=lambda k: hu[k].astype(np.float32),
+        )
+
+
+def make_phantom(seed: int, t_category: str, side: str, pixel_mm: float = 1.5) -> Phantom:
+    rng = np.random.default_rng(seed)
+    spacing = np.array([pixel_mm, pixel_mm, 3.0])
+    origin = np.array([-114.0, -108.0, -78.0]) + rng.uniform(-4, 4, 3)
+    shape = (np.array([228, 228, 234]) / spacing).astype(int)[::-1]
+    grid = Grid(np.full(shape, AIR_HU, np.float32), origin, spacing)
+    body = Canvas(grid, scale := rng.uniform(0.94, 1.04))
+
+    diameter = rng.uniform(*DIAMETERS_MM[t_category])
+    beside_airway = (11 + 0.42 * diameter) * (1 if side == "left" else -1)
+    centre = np.array([beside_airway, rng.uniform(-6, 3), rng.uniform(52, 68)]) * scale
+    _soft_tissue(body)
+    _vessels(body)
+    Canvas(grid, 1.0).ellipsoid(tuple(centre), (diameter / 2,) * 3, LESION + rng.uniform(-8, 8))
+    _skull(body)
+    _jaws(body)
+    _spine(body)
+    _throat(body)
+
+    noise = rng.standard_normal(grid.values.shape, np.float32) * rng.uniform(5, 10)
+    hu = np.rint(grid.values + noise).clip(-1024).astype(np.int16)
+    return Phantom(grid.with_values(hu), Lesion(t_category, side, centre, diameter))
+
+
+def _soft_tissue(body: Canvas) -> None:
+    for inset, hu in ((0, MUSCLE), (2, FAT), (7, MUSCLE)):  # skin, fat, and what lies beneath
+        for centre, radii in (
+            ((0, 33, 10), (60, 60, 170)),
+            ((0, 45, -105), (190, 80, 72)),
+            ((0, 12, 150), (78, 98, 95)),
+            ((0, -18, 78), (70, 68, 62)),
+        ):
+            body.ellipsoid(centre, np.subtract(radii, inset).tolist(), hu)
+    body.ellipsoid((0, -76, 116), (14, 16, 24), MUSCLE)
+    body.pair([(34, 38, -60), (30, 26, 0), (30, 24, 60), (27, 14, 100)], 14, FAT)
+    body.pair([(18, 8, -60), (42, 18, 0), (47, 42, 90)], 9, MUSCLE)
+    body.pair([(20, 68, -50), (19, 68, 70)], 15, FAT)
+    body.pair([(20, 68, -50), (19, 68, 70)], 12.5, MUSCLE)
+    body.pair([(58, 52, -98), (66, 52, -140)], 32, -850)
+
+
+def _vessels(body: Canvas) -> None:
+    body.pair([(22, 22, -90), (25, 22, 20), (27, 28, 110)], 3.5, VESSEL)
+    body.pair([(33, 20, -90), (36, 27, 20), (37, 33, 110)], 5.5, VESSEL - 30)
+
+
+def _skull(body: Canvas) -> None:
+    body.ellipsoid((0, 18, 172), (68, 86, 62), BONE)
+    body.ellipsoid((0, 18, 173), (62, 80, 56), BRAIN)
+    body.pair([(12, 14, 122), (52, 32, 122), (55, 36, 106)], 8, 600)
+    body.pair([(44, -50, 122), (60, -26, 126), (60, 4, 127)], 4, BONE)
+    body.pair([(25, -42, 112), (25, -42, 122)], 17, 600)
+    body.pair([(25, -42, 112), (25, -42, 122)], 14.5, AIR_HU)
+    body.pair([(5, -78, 104), (5, 0, 104)], 3, AIR_HU, height=24)
+
+
+def _jaws(body: Canvas) -> None:
+    arch = [(0, -64, 38), (15, -59, 38), (29, -39, 43), (39, -16, 49), (45, 5, 56)]
+    body.pair(arch, 5.5, BONE + 200, height=15)
+    body.pair(arch, 2.5, MARROW + 100, height=15)
+    body.pair([(41, -18, 62), (47, 6, 62)], 3.8, BONE + 100, height=38)
+    body.pair([(47, 5, 98), (50, 10, 117)], 5.5, BONE)
+    body.pair([(43, -17, 98), (45, -19, 112)], 3, BONE)
+    teeth = [(0, -66), (14, -61), (23, -46), (28, -26)]
+    body.pair([(x, y, 63 - (-66 - y) / 6) for x, y in teeth], 3.5, TOOTH, height=14)
+    body.pair([(x, y, 86 - (-66 - y) / 8) for x, y in teeth], 5, 700, height=6)
+    body.ellipsoid((0, -38, 96), (24, 28, 3), 700)
+
+
+def _spine(body: Canvas) -> None:
+    for z in range(-86, 100, 18):
+        y = 34 + 0.002 * (z - 15) ** 2 * (z < 15)
+        ring = [(10, y + 4, z), (18, y + 12, z), (13, y + 21, z), (0, y + 27, z)]
+        body.pair(ring, 3.8, 600, height=5)
+        body.tube([(0, y + 27, z), (0, y + 40, z - 5)], 3.5, 520, height=3)
+        body.ellipsoid((0, y, z + 2), (13, 9.5, 9.5), 650)
+        body.ellipsoid((0, y, z + 2), (10.5, 7, 7.5), MARROW)
+
+
+def _throat(body: Canvas) -> None:
+    body.pair([(0, -17, -8), (17, 2, -6), (21, 14, -4)], 2, CARTILAGE, height=20)
+    body.tube([(0, 3, -20), (0, 4, -16)], 12.5, CARTILAGE)
+    body.pair([(0, -17, 30), (13, -11, 31), (20, 12, 36)], 3, 550, height=2)
+    body.pair([(16, 6, -44), (18, 10, -26)], 7, THYROID)
+    body.tube([(0, 24, -110), (0, 7, -40), (0, 2, -19)], 8.5, AIR_HU)
+    body.ellipsoid((0, -2, -3), (4, 11, 16), AIR_HU)
+    body.tube([(0, 0, 12), (0, 6, 30), (0, 10, 60), (0, 10, 106)], 8, AIR_HU)
+    body.pair([(13, 11, 10), (9, 11, 36), (4, 11, 60)], 4.5, AIR_HU)

@@ -1,0 +1,1 @@
+"""Reads cohort tables and files, prepares them as serving does, and hands arrays to models."""

@@ -1,0 +1,127 @@
+"""Cohort tables in CSV or XLSX, as people save them."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import openpyxl
+
+from models.errors import HyoidError
+
+T = TypeVar("T")
+
+MAX_BYTES = 200 * 2**20
+TITLE_ROWS = 20
+FAULTS_SHOWN = 15
+UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "?"}
+
+
+@dataclass(frozen=True)
+class Row:
+    table: Path
+    number: int
+    cells: dict[str, str]
+
+    def optional(self, column: str) -> str | None:
+        cell = self.cells.get(column, "")
+        return None if cell.lower() in UNKNOWN else cell
+
+    def required(self, column: str) -> str:
+        if (cell := self.optional(column)) is None:
+            raise HyoidError(f"{column} is empty")
+        return cell
+
+    def path(self, column: str) -> Path:
+        """Relative to the table, with either kind of slash."""
+        path = self.table.parent / self.required(column).replace("\\", "/")
+        if not path.exists():
+            raise HyoidError(f"{column}: {path} does not exist")
+        return path
+
+
+def read_table(path: Path, required: Sequence[str]) -> list[Row]:
+    for lines in _readings(path):
+        for place, line in enumerate(lines[:TITLE_ROWS]):
+            if "patient_id" in (header := _as_header(line)):
+                _check_header(path, header, required)
+                return _rows(path, header, lines[place + 1 :], first_number=place + 2)
+    raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
+
+
+def parse_rows(rows: Iterable[Row], parse: Callable[[Row], T]) -> list[T]:
+    """Names every bad row at once, so that a table is mended in one go."""
+    parsed, faults = [], []
+    for row in rows:
+        try:
+            parsed.append(parse(row))
+        except HyoidError as fault:
+            faults.append(f"\n  row {row.number}: {fault}")
+    if faults:
+        more = f"\n  and {len(faults) - FAULTS_SHOWN} more" * (len(faults) > FAULTS_SHOWN)
+        raise HyoidError(f"{row.table} needs correcting:{''.join(faults[:FAULTS_SHOWN])}{more}")
+    return parsed
+
+
+def _as_header(line: list[str]) -> list[str]:
+    return [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in line]
+
+
+def _check_header(path: Path, header: list[str], required: Sequence[str]) -> None:
+    if missing := [column for column in required if column not in header]:
+        raise HyoidError(f"{path} lacks the column {', '.join(missing)}.")
+    if repeated := [column for column in header if column and header.count(column) > 1]:
+        raise HyoidError(f"{path} has the column {repeated[0]} twice.")
+
+
+def _rows(path: Path, header: list[str], lines: list[list[str]], first_number: int) -> list[Row]:
+    rows = []
+    for number, line in enumerate(lines, first_number):
+        cells = [cell.strip() for cell in line]
+        if any(cells[len(header) :]):
+            raise HyoidError(
+                f"{path}: row {number} has more cells than the header. "
+                "Put quotes round text that holds the separator."
+            )
+        if any(cells):
+            rows.append(Row(path, number, dict(zip(header, cells, strict=False))))
+    if not rows:
+        raise HyoidError(f"{path} has a header and no rows.")
+    return rows
+
+
+def _readings(path: Path) -> Iterator[list[list[str]]]:
+    """Each sheet of a workbook, or the text under whichever separator gives a header."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise HyoidError(f"{path} is over {MAX_BYTES >> 20} MiB, which is the limit.")
+        if path.suffix.lower() == ".xlsx":
+            workbook = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), True, data_only=True)
+            for sheet in workbook.worksheets:
+                yield [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
+        else:
+            yield from _csv_readings(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise HyoidError(f"{path}: {error.strerror or error}") from error
+    except UnicodeDecodeError as error:
+        raise HyoidError(f"{path} is not UTF-8 text: save it as CSV UTF-8, or as XLSX.") from error
+    except csv.Error as error:
+        raise HyoidError(
+            f"{path} has a quote that is not closed or not doubled: {error}"
+        ) from error
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise HyoidError(f"{path} cannot be read as a table: {error}") from error
+
+
+def _csv_readings(text: str) -> Iterator[list[list[str]]]:
+    for separator in ",;\t|":
+        read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        opening = islice(read(io.StringIO(text)), TITLE_ROWS)
+        if any("patient_id" in _as_header(line) for line in opening):
+            yield list(read(io.StringIO(text), strict=True))
