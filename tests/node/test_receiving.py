@@ -1,0 +1,167 @@
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from driving import studies, wait_for
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, JPEGBaseline8Bit
+from pynetdicom import AE
+from samples import changed, tiny_scan
+
+from models.errors import HyoidError
+from node.config import Source
+from node.dicom.listener import admits
+from node.dicom.reading import parse
+from node.storage import jobs
+from node.storage.inbox import catch_up
+from node.storage.schema import Base
+from node.storage.store import Store
+
+
+def associate(
+    node, calling="PACS", called="HYOID", source="127.0.0.1", syntaxes=ExplicitVRLittleEndian
+):
+    entity = AE(calling)
+    entity.add_requested_context(CTImageStorage, syntaxes)
+    entity.add_requested_context("1.2.840.10008.1.1")
+    port = node.config.node.port
+    return entity.associate("127.0.0.1", port, ae_title=called, bind_address=(source, 0))
+
+
+@pytest.mark.parametrize(
+    "stranger", [{"calling": "OTHER"}, {"source": "127.0.0.2"}, {"called": "ELSEWHERE"}]
+)
+def test_an_unknown_sender_is_refused(node, stranger):
+    assert associate(node, **stranger).is_rejected
+    known = associate(node)
+    assert known.send_c_echo().Status == 0
+    known.release()
+
+
+def test_sources_may_be_lists_ranges_and_names():
+    source = Source(ae_title="PACS", host=["10.1.2.0/24", "localhost"])
+    assert admits(source, "PACS", "10.1.2.200")
+    assert admits(source, "PACS", "::ffff:10.1.2.200")
+    assert admits(source, "PACS", "127.0.0.1")
+    assert not admits(source, "PACS", "10.1.3.1")
+    assert not admits(source, "pacs", "10.1.2.200")
+
+
+def test_a_sender_is_never_asked_to_compress_with_loss(node):
+    association = associate(node, syntaxes=[JPEGBaseline8Bit, ExplicitVRLittleEndian])
+    assert association.accepted_contexts[0].transfer_syntax == [ExplicitVRLittleEndian]
+    association.release()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_bad_instance_fails_alone(node):
+    bad, good = tiny_scan(2)
+    bad.StudyInstanceUID = "1.2/../3"
+    association = associate(node)
+    assert [association.send_c_store(each).Status for each in (bad, good)] == [0xC000, 0]
+    association.release()
+    assert node.status()["instances"] == 1
+
+
+def test_an_instance_that_cannot_be_synced_is_not_acknowledged(node, monkeypatch):
+    first, second, third = tiny_scan(3)
+    association = associate(node)
+    assert association.send_c_store(first).Status == 0
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full)
+        assert association.send_c_store(second).Status == 0xA700
+    assert association.send_c_store(third).Status == 0
+    association.release()
+    assert spooled_uids(node.store, first) == {first.SOPInstanceUID, third.SOPInstanceUID}
+
+
+def test_a_study_waits_for_its_association_and_its_quiet_period(node):
+    images = tiny_scan(2)
+    association = associate(node)
+    association.send_c_store(images[0])
+    assert jobs.claim_settled_study(node.store, 0) is None
+    association.release()
+    wait_for(lambda: not node.open_associations())
+    assert jobs.claim_settled_study(node.store, 600) is None
+    assert jobs.claim_settled_study(node.store, 0) == images[0].StudyInstanceUID
+    assert jobs.claim_settled_study(node.store, 0) is None
+
+
+def test_a_resend_takes_no_more_room(node):
+    images = tiny_scan()
+    node.send(images)
+    sizes = node.store.spool.segment_sizes()
+    node.send(images)
+    assert node.store.spool.segment_sizes() == sizes
+    assert node.status()["instances"] == len(images)
+
+
+def spooled(store, image):
+    job = jobs.read_job(store, image.StudyInstanceUID)
+    return [parse(store.spool.read(location)) for location in job.locations]
+
+
+def spooled_uids(store, image):
+    return {each.SOPInstanceUID for each in spooled(store, image)}
+
+
+def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tmp_path):
+    images = tiny_scan()
+    node.send(images)
+    node.send(changed(images, PatientID="CORRECTED"))
+    for segment in (node.store.folder / "spool").iterdir():
+        with segment.open("ab") as file:
+            file.write(b"\0\0\x10\0 a record that was being written")
+    (tmp_path / "new").mkdir()
+    (node.store.folder / "spool").rename(tmp_path / "new/spool")
+
+    store = Store.open(node.config.node.model_copy(update={"data_dir": tmp_path / "new"}))
+    catch_up(store)
+    assert [each.PatientID for each in spooled(store, images[0])] == ["CORRECTED"] * len(images)
+
+
+def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch):
+    monkeypatch.setattr(jobs, "RETRY_SECONDS", 0)
+    images = tiny_scan()
+    node.send(images)
+    (segment,) = (node.store.folder / "spool").iterdir()
+    content = bytearray(segment.read_bytes())
+    content[-50] ^= 1
+    segment.write_bytes(content)
+    while node.worker.work_once():
+        pass
+    assert node.status()["state"] == "failed"
+    assert "is damaged" in node.status()["reason"]
+    assert node.process(images)["state"] == "skipped"
+
+
+def test_a_study_that_keeps_killing_the_worker_is_set_aside(node):
+    node.send(tiny_scan())
+    for _ in range(jobs.MAX_ATTEMPTS):
+        assert jobs.claim_settled_study(node.store, 0)
+        jobs.release_all(node.store)
+    assert jobs.claim_settled_study(node.store, 0) is None
+    assert studies(node.config_path)[0]["state"] == "failed"
+
+
+def test_the_migrations_make_the_schema_that_the_code_uses(node):
+    with node.store.ledger.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_ledger_from_a_newer_release_is_left_alone(node):
+    with sqlite3.connect(node.store.folder / "ledger.sqlite") as connection:
+        connection.execute("UPDATE alembic_version SET version_num = '999'")
+    with pytest.raises(HyoidError, match="newer Hyoid"):
+        Store.open(node.config.node)
+
+
+def test_the_listeners_process_does_not_import_torch():
+    code = "import sys, node.cli.main, node.pipeline.listening; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

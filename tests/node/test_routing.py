@@ -1,0 +1,239 @@
+"""Which results go where, and how often."""
+
+from datetime import date, timedelta
+
+import pytest
+from driving import analyze, hyoid
+from samples import changed, phantom, report_text, save_nifti
+from stepped_node import SteppedNode
+
+from models.errors import HyoidError
+from node.demo.peers import free_port, stand_in_fhir_server
+from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
+from node.demo.scanner import scan
+from node.registry import open_bundle
+from node.storage.schema import InstalledModel
+
+INDICATED = "HYOID_OROPHARYNX"
+
+
+@pytest.fixture
+def images():
+    return scan(phantom().ct)
+
+
+@pytest.fixture
+def approved(node, staging_bundle):
+    hyoid("models", "install", staging_bundle, "--config", node.config_path)
+    hyoid("models", "approve", "throat", "--by", "the test", "--config", node.config_path)
+    return node
+
+
+def fhir_node(folder, url, bundle):
+    node = SteppedNode(
+        folder, f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
+    )
+    node.registry.install(open_bundle(bundle))
+    node.start_archives()
+    return node
+
+
+def has_finding(report):
+    return "Assumes known cancer" in report_text(report)
+
+
+def test_an_unapproved_models_result_reaches_research_alone(node, staging_bundle, images):
+    node.start_archives()
+    node.registry.install(open_bundle(staging_bundle))
+    status = node.process(images, INDICATED)
+    (report,) = node.reports("research")
+    assert has_finding(report)
+    assert "Research use, not for diagnosis" in report_text(report)
+    assert node.received("clinical") == []
+    assert "not sent to clinical: no model is approved" in status["reason"]
+
+    node.registry.approve("throat", "the test")
+    assert not node.worker.work_once()
+    node.deliver()
+    assert node.received("clinical") == []
+
+
+def test_a_clinical_destination_gets_the_approved_model_and_no_trace_of_a_shadow(
+    approved, phantom_cohort, images, tmp_path
+):
+    hyoid(
+        "train", "staging", "--cohort", phantom_cohort, "--out", tmp_path / "trial", "--epochs", 1
+    )
+    approved.registry.install(open_bundle(tmp_path / "trial"))
+    approved.start_archives()
+    assert approved.process(images, INDICATED)["state"] == "delivered"
+    assert has_finding(*approved.reports("clinical"))
+    for name, sees_shadow in (("clinical", False), ("research", True)):
+        for result in approved.received(name):
+            assert ("trial" in str(result)) == sees_shadow
+            assert ("research" in result.SeriesDescription) == sees_shadow
+    series = {name: {r.SeriesNumber for r in approved.received(name)} for name in approved.ports}
+    assert len(series["research"]) == len(series["clinical"]) + 1
+
+
+@pytest.mark.parametrize(
+    ("called", "study_date", "reason"),
+    [
+        ("HYOID", f"{date.today():%Y%m%d}", "no head-and-neck cancer is stated"),
+        (INDICATED, f"{date.today() - timedelta(8):%Y%m%d}", "the study is over 7 days old"),
+        (INDICATED, "", "the study has no date"),
+    ],
+)
+def test_the_clinical_archive_stays_quiet(approved, images, called, study_date, reason):
+    approved.start_archives()
+    status = approved.process(changed(images, StudyDate=study_date), called)
+    assert approved.received("clinical") == []
+    assert f"not sent to clinical: {reason}" in status["reason"]
+    assert has_finding(*approved.reports("research")) == (called == INDICATED)
+
+
+def test_a_waiting_result_is_withheld_once_its_model_is_retired(approved, images):
+    assert approved.process(images, INDICATED)["state"] == "sending"
+    hyoid("models", "retire", "throat", "--config", approved.config_path)
+    approved.start_archives()
+    approved.deliver()
+    assert approved.received("clinical") == []
+    assert "not from a model that is approved now" in approved.status()["reason"]
+
+
+def test_a_waiting_research_result_is_withheld_once_its_destination_is_clinical(node, images):
+    node.process(images)
+    node.config.destinations[0].research = False
+    node.start_archives()
+    node.deliver()
+    assert node.received("research") == []
+    assert node.status()["state"] == "held"
+
+
+def test_an_approval_lapses_with_its_locator_and_cannot_be_forged(approved, monkeypatch):
+    locator, model = approved.registry.models()
+    assert model.state == "approved"
+    monkeypatch.setattr(
+        "node.registry.SHIPPED_LOCATOR", type(locator)("locator", "locator", "0" * 64, "shadow")
+    )
+    assert approved.registry.models()[1].state == "shadow"
+    with approved.store.ledger.writing() as session:
+        session.get_one(InstalledModel, model.sha256).approved_with_locator = "0" * 64
+    with pytest.raises(HyoidError, match="signature"):
+        approved.registry.models()
+
+
+def test_a_demo_model_loads_nowhere_else(node, demo_bundle, tmp_path):
+    demo_bundle.write(tmp_path / "demo")
+    neck = save_nifti(phantom().ct, tmp_path / "neck.nii")
+    for attempt in (
+        lambda: hyoid("models", "install", tmp_path / "demo", "--config", node.config_path),
+        lambda: analyze(
+            neck, tmp_path / "out", "--model", tmp_path / "demo", "--site", "oropharynx"
+        ),
+        lambda: hyoid("evaluate", tmp_path / "demo", "--cohort", "any.csv"),
+    ):
+        with pytest.raises(HyoidError, match="is a demo model"):
+            attempt()
+
+
+def test_one_dead_destination_holds_up_no_other_and_gets_its_results_later(approved, images):
+    approved.start_archives("research")
+    status = approved.process(images, INDICATED)
+    assert len(approved.reports("research")) == 1
+    assert status["state"] == "sending"
+    assert "waiting for clinical: no DICOM service answers" in status["reason"]
+    approved.start_archives("clinical")
+    approved.deliver()
+    assert [len(approved.reports(name)) for name in approved.ports] == [1, 1]
+    assert approved.status()["state"] == "delivered"
+
+
+def test_the_study_again_with_our_results_in_it_is_not_analysed_again(node, images, monkeypatch):
+    node.start_archives()
+    node.process(images)
+    results = node.received("research")
+    monkeypatch.delattr("node.pipeline.worker.Assessor")
+    status = node.process([*images, *results])
+    assert (status["state"], status["instances"]) == ("delivered", len(images))
+    assert len(node.received("research")) == len(results)
+
+
+def test_a_late_series_gives_a_new_result_only_if_it_is_better(node, images):
+    def late(**attributes):
+        return changed(
+            scan(phantom().ct), StudyInstanceUID=images[0].StudyInstanceUID, **attributes
+        )
+
+    node.start_archives()
+    node.process(changed(images, ContrastBolusAgent=""))
+    node.process(late(ConvolutionKernel="BONE"))
+    assert len(node.reports("research")) == 1
+    node.process(late(SeriesNumber=7))
+    first, second = node.reports("research")
+    earlier = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
+    assert earlier.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
+    assert "Replaces the result of" in report_text(second)
+    assert "series 7" in report_text(second)
+
+
+def test_nothing_goes_out_under_an_identity_that_was_corrected(node, images):
+    node.process(images)
+    node.start_archives()
+    node.send(changed(images[:5], PatientID="RIGHT"))
+    node.deliver()
+    assert node.received("research") == []
+
+    status = node.process(images[:5])
+    assert (status["state"], node.received("research")) == ("held", [])
+    assert "disagree about the patient's ID" in status["reason"]
+
+    node.process(changed(images, PatientID="RIGHT"))
+    assert {each.PatientID for each in node.received("research")} == {"RIGHT"}
+
+
+def test_what_arrives_during_an_analysis_is_not_missed(node, images, monkeypatch):
+    def correct_meanwhile(assessment):
+        monkeypatch.undo()
+        node.send(changed(images, PatientID="RIGHT"))
+        return {}
+
+    node.start_archives()
+    monkeypatch.setattr("node.pipeline.worker.study_entry", correct_meanwhile)
+    assert node.process(images)["state"] == "receiving"
+    assert node.worker.work_once()
+    node.deliver()
+    assert {each.PatientID for each in node.received("research")} == {"RIGHT"}
+
+
+def test_with_fhir_down_an_indicated_study_gets_an_image_only_result(
+    tmp_path, staging_bundle, images
+):
+    with fhir_node(tmp_path, f"http://127.0.0.1:{free_port()}", staging_bundle) as node:
+        node.process(images)
+        node.process(images, INDICATED)
+        node.process(images, INDICATED)
+        unindicated, indicated = node.reports("research")
+    assert not has_finding(unindicated)
+    assert "not assessed: no head-and-neck cancer is stated" in report_text(unindicated)
+    assert "Image only: the record could not be read" in report_text(indicated)
+
+
+def test_with_no_matching_patient_the_result_says_so(tmp_path, staging_bundle, images):
+    with stand_in_fhir_server([]) as url, fhir_node(tmp_path, url, staging_bundle) as node:
+        node.process(images, INDICATED)
+        assert "Image only: no matching patient" in report_text(*node.reports("research"))
+
+
+def test_the_record_indicates_and_a_contradicting_one_holds(tmp_path, staging_bundle, images):
+    resources = fhir_resources(phantom().lesion, 0)
+    resources[0]["gender"] = "female"
+    with stand_in_fhir_server(resources) as url, fhir_node(tmp_path, url, staging_bundle) as node:
+        status = node.process(images)
+        assert (status["state"], node.received("research")) == ("held", [])
+        resources[0]["gender"] = "male"
+        node.process(images)
+        text = report_text(*node.reports("research"))
+    assert "oropharynx, from the record (ICD-10 C10.9)" in text
+    assert "cT2 (AJCC 8" in text
+    assert "DISAGREES" in text  # this model knows only T1 and T3

@@ -1,0 +1,79 @@
+"""Runs Hyoid as its users do."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from node.cli.main import app
+
+HYOID = Path(sys.executable).with_name("hyoid")
+
+
+def hyoid(*arguments):
+    """In this process, which saves importing torch again. A HyoidError comes through."""
+    return CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
+
+
+def analyze(source, out, *options):
+    hyoid("analyze", source, "--out", out, *options)
+    return json.loads((out / "results.json").read_text())["studies"]
+
+
+def studies(config):
+    return json.loads(hyoid("status", "--config", config, "--json").stdout)["studies"]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result
+
+
+@contextmanager
+def serving(config):
+    log = config.with_name("serve.log")
+    with log.open("w") as output:
+        process = subprocess.Popen([HYOID, "serve", "--config", config], stderr=output)
+    try:
+        wait_for(lambda: "ready" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield process
+    finally:
+        process.terminate()
+        process.wait(120)
+
+
+def write_config(folder, port, destinations=(), extra="", quiet_seconds=0):
+    """`destinations` holds (name, port, research)."""
+    text = f"""
+[node]
+port = {port}
+quiet_seconds = {quiet_seconds}
+
+[[sources]]
+ae_title = "PACS"
+host = "127.0.0.1"
+
+[[indications]]
+called_ae_title = "HYOID_OROPHARYNX"
+site = "oropharynx"
+"""
+    for name, their_port, research in destinations:
+        text += f"""
+[[destinations]]
+name = "{name}"
+ae_title = "PACS"
+host = "127.0.0.1"
+port = {their_port}
+research = {str(research).lower()}
+"""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "hyoid.toml").write_text(text + extra)
+    return folder / "hyoid.toml"

@@ -1,0 +1,24 @@
+"""Real data and real peers. Without them a test skips; in CI it fails."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+def lacking(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must have {what}")
+    pytest.skip(f"needs {what}")
+
+
+def program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or lacking(name)
+
+
+def data(relative):
+    root = os.environ.get("HYOID_TEST_DATA")
+    if not root or not Path(root, relative).exists():
+        lacking(f"{relative} in HYOID_TEST_DATA")
+    return Path(root, relative).resolve()

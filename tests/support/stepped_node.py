@@ -1,0 +1,67 @@
+"""A node whose steps a test takes one at a time, with stand-in archives on real sockets."""
+
+from contextlib import ExitStack
+
+from driving import hyoid, studies, wait_for, write_config
+
+from node.config import load_config
+from node.demo import peers
+from node.dicom.listener import Listener
+from node.dicom.reading import parse
+from node.pipeline.courier import deliver_once
+from node.pipeline.loading import warm_models
+from node.pipeline.worker import Worker
+from node.registry import Registry
+from node.storage import outbox
+from node.storage.schema import AssociationLease
+from node.storage.store import Store
+
+
+class SteppedNode(ExitStack):
+    def __init__(self, folder, extra=""):
+        super().__init__()
+        self.ports = {"research": peers.free_port(), "clinical": peers.free_port()}
+        destinations = [(name, port, name == "research") for name, port in self.ports.items()]
+        self.config_path = write_config(folder, peers.free_port(), destinations, extra)
+        hyoid("init", folder)
+        self.config = load_config(self.config_path)
+        self.store = Store.open(self.config.node)
+        self.registry = Registry(self.store)
+        self.worker = Worker(self.config, self.store, warm_models(self.registry, self.store.key))
+        self._received = {}
+        listener = Listener(self.config, self.store)
+        listener.start()
+        self.callback(listener.stop)
+
+    def start_archives(self, *names):
+        for name in names or self.ports:
+            self._received[name] = self.enter_context(peers.stand_in_archive(self.ports[name]))
+
+    def send(self, images, called="HYOID"):
+        peers.route(images, self.config.node.port, called)
+        wait_for(lambda: not self.open_associations())
+
+    def open_associations(self):
+        with self.store.ledger.reading() as session:
+            return session.query(AssociationLease).count()
+
+    def deliver(self):
+        outbox.retry_now(self.store)
+        for destination in self.config.destinations:
+            deliver_once(self.store, "HYOID", destination)
+
+    def process(self, images, called="HYOID"):
+        self.send(images, called)
+        assert self.worker.work_once()
+        self.deliver()
+        return self.status()
+
+    def status(self):
+        (study,) = studies(self.config_path)
+        return study
+
+    def received(self, name):
+        return [parse(content) for content in self._received[name]]
+
+    def reports(self, name):
+        return [each for each in self.received(name) if each.Modality == "SR"]
