@@ -2,11 +2,8 @@
 # CUDA: docker build -t hyoid --build-arg TORCH_INDEX=https://pypi.org/simple .   (run with --gpus all)
 FROM python:3.11-slim-bookworm AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-ENV PATH=/opt/hyoid/bin:$PATH
-RUN python -m venv /opt/hyoid
-# Versions are bounded in pyproject.toml.
-# hadolint ignore=DL3013
-RUN /opt/hyoid/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision
+RUN python -m venv /opt/hyoid \
+    && /opt/hyoid/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY handlers handlers

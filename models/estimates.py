@@ -16,7 +16,7 @@ class Estimate(BaseModel):
     n: int
 
     def describe(self, form: str = ".2f") -> str:
-        return f"{self.value:{form}} (95% CI {self.low:{form}} to {self.high:{form}}, n = {self.n})"
+        return f"{self.value:{form}} (95% CI {self.low:{form}} to {self.high:{form}}, n={self.n})"
 
 
 def proportion(outcomes: Sequence[bool]) -> Estimate:

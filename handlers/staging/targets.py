@@ -17,7 +17,7 @@ class Target:
 
     def class_of(self, label: str) -> str | None:
         if self.part is None:
-            return " ".join(label.lower().split())
+            return " ".join(label.split())
         value = tnm.parse(self.part, label)
         return None if value in (None, "TX") else tnm.main_division(str(value))
 

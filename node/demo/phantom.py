@@ -26,7 +26,7 @@ class Lesion:
     diameter_mm: float
 
     def describe(self) -> str:
-        return f"{self.diameter_mm:.0f} mm on the {self.side}, which is {self.t_category}"
+        return f"{self.diameter_mm:.0f} mm, {self.side}-sided: {self.t_category}"
 
 
 @dataclass(frozen=True)

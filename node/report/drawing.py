@@ -62,9 +62,10 @@ def shortened(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
     return text
 
 
-def stamp(draw: ImageDraw.ImageDraw, state: ModelState, width: int, height: int) -> None:
-    draw.rectangle((0, 0, width, height), STAMP_COLOURS[state])
-    draw.text((width / 2, height / 2), STAMPS[state], BLACK, font(round(height * 0.56), True), "mm")
+def stamp(draw: ImageDraw.ImageDraw, state: ModelState, top: int, width: int, height: int) -> None:
+    draw.rectangle((0, top, width, top + height), STAMP_COLOURS[state])
+    face = font(round(height * 0.56), True)
+    draw.text((width / 2, top + height / 2), STAMPS[state], BLACK, face, "mm")
 
 
 def greyscale(hu: Array, level: float, width: float) -> Array:

@@ -25,7 +25,7 @@ from node.report.drawing import (
 
 SIZE = 800
 CT_SIZE = 608
-CT_LEFT, CT_TOP = (SIZE - CT_SIZE) // 2, 100
+CT_LEFT, CT_TOP = (SIZE - CT_SIZE) // 2, 66
 MOST_SLICES = 5
 WEAKEST_SLICE = 0.2
 
@@ -41,18 +41,18 @@ def heatmap_pages(located: Located, finding: Finding, state: ModelState, number:
         image = Image.new("RGB", (SIZE, SIZE), BLACK)
         image.paste(_overlay(volume, attention, k), (CT_LEFT, CT_TOP))
         draw = ImageDraw.Draw(image)
-        stamp(draw, state, SIZE, 42)
+        stamp(draw, state, 0, SIZE, 40)
         probability = wording.percent(finding.probabilities[finding.label])
         title = f"{finding.question.wording}: {finding.label} ({probability})"
         face = font(28, True)
-        draw.text((SIZE / 2, 71), shortened(title, face, SIZE - 32), TEXT, face, "mm")
+        draw.text((SIZE / 2, 702), shortened(title, face, SIZE - 32), TEXT, face, "mm")
         _markers(draw)
         _colour_bar(image, draw)
         level, width = attention.window
-        place = _place(located, attention.centres[k])
+        place = place_of(located, attention.centres[k])
         footer = f"{place}  ·  W {width:.0f} L {level:.0f}  ·  {rank} of {len(slices)}"
-        draw.text((SIZE / 2, 732), footer, QUIET, font(22), "mm")
-        draw.text((SIZE / 2, 772), wording.ATTENTION, WARNING, font(26, True), "mm")
+        draw.text((SIZE / 2, 738), footer, QUIET, font(22), "mm")
+        draw.text((SIZE / 2, 774), wording.ATTENTION, WARNING, font(26, True), "mm")
         sources = (volume.source_of(attention.centres[k])[0],) if volume.sources else ()
         series = f"heatmap {number}, {finding.question.wording}"
         pages.append(Page(f"heatmap-{number}-{rank}", series, image, sources, is_axial=True))
@@ -81,7 +81,7 @@ def _blend(ct: Array, heat: Array) -> Array:
 
 
 def _markers(draw: ImageDraw.ImageDraw) -> None:
-    inset, middle = 22, CT_SIZE / 2
+    inset, middle = 26, CT_SIZE / 2
     for letter, x, y in (
         ("A", middle, inset),
         ("P", middle, CT_SIZE - inset),
@@ -100,12 +100,13 @@ def _colour_bar(image: Image.Image, draw: ImageDraw.ImageDraw) -> None:
     draw.text((left + width / 2, top + height + 18), "none", QUIET, font(21), "mm")
 
 
-def _place(located: Located, centre: Array) -> str:
-    volume = located.volume
+def place_of(located: Located, centre: Array) -> str:
+    """How to find a slice among the source images."""
+    volume, height = located.volume, f"z = {centre[2]:.0f} mm"
     if located.header is None:
-        return f"slice at z = {centre[2]:.0f} mm"
+        return f"Slice at {height}"
     source = volume.source_of(centre)[0]
-    place = f"z = {centre[2]:.0f} mm"
+    place = height
     if source.frame is not None:
         place = f"frame {source.frame}"
     elif source.instance_number is not None:

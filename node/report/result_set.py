@@ -50,7 +50,10 @@ def content_of(assessment: Assessment) -> bytes:
     located = assessment.located
     assert located is not None and located.header is not None
     entry = study_entry(assessment)
-    for finding in entry["findings"]:  # the last digits vary with the hardware
+    # How an outage is worded, and the last digits of a probability, vary from run to run.
+    del entry["record"]["detail"]
+    for finding in entry["findings"]:
+        del finding["inputs"]
         finding["probabilities"] = {k: round(p, 2) for k, p in finding["probabilities"].items()}
     images = [source.sop_instance_uid for source in located.volume.sources]
     return json.dumps([entry, images, filing_attributes(located.header).to_json_dict()]).encode()

@@ -9,6 +9,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import Comprehensive3DSRStorage
 
 from handlers.contract.finding import Finding
+from models.locator.anatomy import STRUCTURES
 from node.assessment import Answer, Assessment, Located, ModelInfo
 from node.dicom.reading import MANUFACTURER, text
 from node.report import wording
@@ -22,7 +23,7 @@ from node.report.codes import (
     scheme_declaration,
 )
 from node.report.header import FIRST_SERIES_NUMBER, file_with_study, new_uid
-from node.report.heatmap import key_slices
+from node.report.heatmap import key_slices, place_of
 
 OBSERVER_UID = "2.25.174718897344605450106009309165669065951"
 """Hyoid as an observer, on any machine."""
@@ -105,27 +106,19 @@ def _finding_items(finding: Finding, name: Code, located: Located) -> Iterator[h
         yield _text(private("Assumption"), assumption)
     yield _text(private("Performance"), finding.performance)
     if attention := finding.attention:
-        sources = [located.volume.source_of(attention.centres[k])[0] for k in key_slices(attention)]
-        yield _text(
-            codes.DCM.GradientWeightedClassActivation,
-            f"See the AI heatmap series. {wording.ATTENTION}.",
-        )
-        for source in sources:
-            yield hd.sr.SourceImageForMeasurementGroup(
-                source.sop_class_uid,
-                source.sop_instance_uid,
-                [source.frame] if source.frame else None,
-            )
+        strongest = place_of(located, attention.centres[key_slices(attention)[0]]).lower()
+        pointer = f"Strongest at {strongest}; see the AI heatmap series. {wording.ATTENTION}."
+        yield _text(codes.DCM.GradientWeightedClassActivation, pointer)
 
 
 def _anatomy_groups(assessment: Assessment, located: Located) -> Iterator[Group]:
-    for name, line in wording.anatomy_lines(assessment).items():
+    for name in STRUCTURES:
         group = _group(name.capitalize(), assessment.locator, STRUCTURE_CODES[name])
         items = group[0].ContentSequence
+        items.append(_text(private("Anatomy"), located.anatomy.missing.get(name, "located")))
         if structure := located.anatomy.whole.get(name):
             volume = round(structure.volume_ml)
             items.append(hd.sr.NumContentItem(codes.SCT.Volume, volume, MILLILITRE, None, CONTAINS))
-        items.append(_text(private("Anatomy"), line))
         yield group
 
 

@@ -25,6 +25,8 @@ from node.report.sagittal import COLOURS, sagittal_view
 
 WIDTH, MARGIN = 1280, 36
 VIEW_WIDTH, VIEW_HEIGHT = 420, 480
+VIEWER_OVERLAY = 80
+"""Left empty at the top, where viewers write their own text."""
 TALLEST = 8000
 MOST_BARS = 5
 
@@ -54,14 +56,15 @@ def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -
     assert located is not None
     image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
     draw = ImageDraw.Draw(image)
-    stamp(draw, assessment.state, WIDTH, 52)
-    page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, 74)
+    page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, VIEWER_OVERLAY)
     assessed = f"Assessed {wording.moment(assessment.assessed_at)}"
     draw.text((WIDTH - MARGIN, page.y + 10), assessed, QUIET, font(22), "ra")
     page.write("Hyoid: head and neck CT", 32, bold=True)
+    stamp(draw, assessment.state, page.y + 14, WIDTH, 48)
+    page.y += 86
     if replaces:
         page.write(replaces.notice, 24, WARNING, True)
-    page.rule()
+        page.rule()
 
     answers = Column(draw, MARGIN, page.width - VIEW_WIDTH - MARGIN, page.y)
     for place, answer in enumerate(assessment.answers):
@@ -84,7 +87,10 @@ def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -
         value.write(line, 22)
         page.y = value.y + 4
     return Page(
-        "summary", "summary", image.crop((0, 0, WIDTH, page.y + 24)), located.volume.sources
+        "summary",
+        "summary",
+        image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY // 2)),
+        located.volume.sources,
     )
 
 

@@ -1,7 +1,8 @@
 """A staging cohort table, checked row by row."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handlers.contract.sites import Site
@@ -58,7 +59,15 @@ def read_staging_cohort(table: Path, target_name: str | None) -> StagingCohort:
                 )
         return patient
 
-    return StagingCohort(target, parse_rows(rows, parse))
+    return StagingCohort(target, _one_spelling(parse_rows(rows, parse)))
+
+
+def _one_spelling(patients: list[Patient]) -> list[Patient]:
+    """`Left` and `left` are one class, under its commonest spelling."""
+    spellings: dict[str, str] = {}
+    for label, _ in Counter(sorted((each.label for each in patients), reverse=True)).most_common():
+        spellings.setdefault(label.casefold(), label)
+    return [replace(each, label=spellings[each.label.casefold()]) for each in patients]
 
 
 def _patient(row: Row, target: Target) -> Patient:

@@ -138,7 +138,7 @@ def side_model(tmp_path):
 
 def shows(summary, structure):
     colour = list(bytes.fromhex(COLOURS[structure][1:]))
-    view = summary.pixel_array[150:630, -456:]
+    view = summary.pixel_array[166:640, -456:]
     return (view == colour).all(-1).sum() > 300
 
 

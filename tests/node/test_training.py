@@ -52,6 +52,11 @@ def test_a_workbook_reads_as_the_clean_table(folder):
     assert read(folder, name="cohort.xlsx") == read(folder, CLEAN)
 
 
+def test_labels_that_differ_only_in_case_are_one_class(folder):
+    patients = read(folder, "patient_id,path,label\n1,a/1.nii,LEFT\n2,a/2.nii,Left\n3,a/3.nii,Left")
+    assert {label for _, _, label, _ in patients} == {"Left"}
+
+
 def test_every_bad_row_is_named_with_its_cause(folder):
     with pytest.raises(HyoidError) as raised:
         read(
