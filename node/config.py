@@ -15,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    StrictBool,
     ValidationError,
     model_validator,
 )
@@ -57,7 +58,7 @@ Hosts = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     Field(min_length=1),
 ]
-Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class Section(BaseModel):
@@ -83,8 +84,8 @@ class Destination(Section):
     ae_title: AeTitle
     host: Host
     port: Port
-    research: bool = False
-    prognosis: bool = False
+    research: StrictBool = False
+    prognosis: StrictBool = False
 
 
 class IndicationRoute(Section):
@@ -161,6 +162,10 @@ def _explain(fault: Mapping[str, Any]) -> str:
             known = _keys_beside(place)
             if close := difflib.get_close_matches(place[-1].lower(), known, 1):
                 return f"{key}: is not a setting; did you mean {close[0]}?"
+            if homes := [
+                name for name in Config.model_fields if place[-1] in _keys_beside((name, ""))
+            ]:
+                return f"{key}: belongs under the heading of {' or '.join(homes)}"
             return f"{key}: is not a setting; those allowed here are {', '.join(known)}"
         case "list_type" if len(place) == 1:
             return f"{key}: write the heading with double brackets, [[{key}]]"

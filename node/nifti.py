@@ -6,10 +6,12 @@ from pathlib import Path
 import nibabel
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
+from nibabel.orientations import OrientationError
 from nibabel.spatialimages import HeaderDataError
 
 from handlers.contract.volume import Volume
 from models.errors import HyoidError
+from models.grid import AIR_HU
 from node.limits import MAX_SIDE, MAX_SLICES, require_human_size
 
 
@@ -24,8 +26,15 @@ def read_nifti(path: Path) -> Volume:
             raise HyoidError(f"{path} is not a NIfTI file.")
         _require_one_placed_volume(image, path)
         image = nibabel.as_closest_canonical(image.slicer[..., 0] if image.ndim == 4 else image)
-        values = image.get_fdata(dtype=np.float32)
-    except (OSError, EOFError, zlib.error, ImageFileError, HeaderDataError) as error:
+        values = np.nan_to_num(image.get_fdata(dtype=np.float32), nan=AIR_HU)
+    except (
+        OSError,
+        EOFError,
+        zlib.error,
+        ImageFileError,
+        HeaderDataError,
+        OrientationError,
+    ) as error:
         raise HyoidError(f"{path} cannot be read as NIfTI: {error}") from error
     to_lps = np.diag([-1.0, -1.0, 1.0]) @ image.affine[:3]
     volume = Volume(

@@ -121,7 +121,10 @@ class Registry:
             each for each in self.models() if len(name) >= 8 and each.sha256.startswith(name)
         ]
         if not found:
-            raise HyoidError(f"No model in use is named {name!r}. See `hyoid models list`.")
+            raise HyoidError(
+                f"No model in use is named {name!r}. See `hyoid models list`; "
+                "a retired one goes by its version."
+            )
         if len(found) > 1:
             versions = " or ".join(f"{each.version} ({each.state})" for each in found)
             raise HyoidError(f"{name} has several versions. Give one of them: {versions}.")

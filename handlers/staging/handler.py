@@ -48,6 +48,16 @@ class StagingEvaluation(BaseModel):
     record: Estimate | None = None
     fused: Estimate | None = None
 
+    def beats_guessing(self, accuracy: Estimate) -> bool:
+        return accuracy.low > self.majority.value
+
+    def describe(self, accuracy: Estimate) -> str:
+        doubt = "" if self.beats_guessing(accuracy) else ", NOT shown to beat guessing"
+        return (
+            f"Accuracy on held-out {self.data}: {accuracy.describe('.0%')}{doubt}; the commonest "
+            f"class scores {self.majority.value:.0%}. Probabilities are not calibrated."
+        )
+
 
 class Staging:
     def __init__(
@@ -106,10 +116,7 @@ class Staging:
             probabilities=dict(zip(settings.classes, map(float, probabilities), strict=True)),
             inputs=inputs,
             assumptions=tuple(filter(None, [*assumed, target.caveat])),
-            performance=(
-                f"Accuracy on held-out {self._evaluation.data}: {accuracy.describe('.0%')}. "
-                "Probabilities are not calibrated."
-            ),
+            performance=self._evaluation.describe(accuracy),
             attention=attention if maps.any() else None,
             documented=documented,
             comparison=comparison,

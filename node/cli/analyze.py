@@ -32,6 +32,8 @@ def analyze(
 
     if not source.exists():
         raise HyoidError(f"{source} does not exist.")
+    if out.exists() and not out.is_dir():
+        raise HyoidError(f"{out} is a file. Give --out a folder.")
     settings = load_config(config) if config else None
     stated_site = None if site is None else Site.parse(site)
 

@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
-from node.cli import analyze, check, demo, init, models, serve, status, train
+from node.cli import analyze, check, demo, forget, init, models, serve, status, train
 
 app = typer.Typer(
     help="A DICOM node for head-and-neck cancer. Not a cleared medical device.",
     no_args_is_help=True,
+    context_settings={"max_content_width": 120, "terminal_width": 100},
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -24,6 +25,7 @@ for command in (
     serve.serve,
     status.status,
     status.health,
+    forget.forget,
     analyze.analyze,
     train.evaluate,
 ):

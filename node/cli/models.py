@@ -59,7 +59,11 @@ def approve(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Let a model's results reach clinical destinations. Read its model card first."""
-    model = _registry(config).approve(name, by)
+    from models.bundle import CARD
+
+    registry = _registry(config)
+    model = registry.approve(name, by)
+    print(registry.bundle(model).contents[CARD].decode())
     print(f"{model.name} {model.version} is approved {model.note}, for studies sent from now on.")
 
 

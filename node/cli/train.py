@@ -16,7 +16,9 @@ app = typer.Typer(help="Train a model from a cohort table.", no_args_is_help=Tru
 
 Cohort = Annotated[Path, typer.Option(metavar="TABLE", help="A cohort table, CSV or XLSX.")]
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder; it names the model.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Decides the split and the start.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=999_999, metavar="N", help="Decides the split and the start.")
+]
 Credit = Annotated[str, typer.Option(help="Where the data came from, for the model card.")]
 
 
@@ -27,7 +29,9 @@ def locator(
     test: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Unseen patients to score it on.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Fewer is faster, and worse.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Training steps; 7000.")
+    ] = None,
     seed: Seed = 0,
     credit: Credit = "",
 ) -> None:
@@ -56,7 +60,9 @@ def staging(
     backbone: Annotated[
         str | None, typer.Option(help="A pretrained timm CNN, in place of the small network.")
     ] = None,
-    epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the patients.")] = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Passes over the patients; 30.")
+    ] = None,
     seed: Seed = 0,
     credit: Credit = "",
 ) -> None:

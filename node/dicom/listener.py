@@ -118,8 +118,9 @@ class Listener:
             return CANNOT_UNDERSTAND
         if reading.is_own_result(header):
             return SUCCESS
+        patient = reading.text(header, "PatientID")
         try:
-            self._intake(event.assoc).add(study_uid, sop_instance_uid, content)
+            self._intake(event.assoc).add(study_uid, sop_instance_uid, patient, content)
         except (OSError, SQLAlchemyError) as error:
             log.error("could not store an instance of study %s: %s", study_uid, error)
             return OUT_OF_RESOURCES

@@ -45,9 +45,10 @@ def storing(own_ae_title: str, destination: Destination) -> Iterator[Callable[[b
         _require_result_classes(association)
 
         def store(dicom_file: bytes) -> None:
-            if not association.is_established:
-                raise SendError("it closed the connection")
-            status = association.send_c_store(reading.parse(dicom_file)).get("Status")
+            try:
+                status = association.send_c_store(reading.parse(dicom_file)).get("Status")
+            except RuntimeError as error:
+                raise SendError("it closed the connection") from error
             if status is None:
                 raise SendError("it did not answer a C-STORE")
             if status not in STORED:

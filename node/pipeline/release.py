@@ -2,9 +2,12 @@
 
 from datetime import timedelta
 
+from pydicom import Dataset
+
 from handlers.contract.criteria import NO_INDICATION
 from node.assessment import Assessment
 from node.config import Destination
+from node.dicom.reading import text
 
 RECENT_DAYS = 7
 
@@ -23,6 +26,11 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
         raise WithheldError(NO_INDICATION)
     if assessment.scanned_at is None:
         raise WithheldError("the study has no date")
-    if assessment.assessed_at.date() - assessment.scanned_at.date() > timedelta(RECENT_DAYS):
+    age = assessment.assessed_at.date() - assessment.scanned_at.date()
+    if age > timedelta(RECENT_DAYS):
         raise WithheldError(f"the study is over {RECENT_DAYS} days old")
+    if age < -timedelta(1):  # a day's grace, for time zones
+        raise WithheldError("the study's date is in the future")
+    if not (located := assessment.located) or not text(located.header or Dataset(), "PatientID"):
+        raise WithheldError("the images carry no patient ID")
     return approved

@@ -26,6 +26,8 @@ from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+IF_HELD = "correct it and send the study again, after `hyoid forget` if images were removed"
+
 
 class Worker:
     def __init__(self, config: Config, store: Store, models: Callable[[], ModelSet]) -> None:
@@ -66,7 +68,7 @@ class Worker:
         assessment = Assessor(models, reader, stated, record_only_with_anatomy=True).study(
             study_uid, files
         )
-        releases, withheld = self._releases(study_uid, assessment)
+        releases, withheld = self._releases(job, assessment)
         outcome, reason = _outcome(assessment, releases, withheld)
         results = json.dumps(study_entry(assessment)).encode()
         # While the record is unread or in doubt, sending the study again must look again.
@@ -76,13 +78,15 @@ class Worker:
             if (study := jobs.conclude(session, job)) is None:
                 return
             study.outcome, study.reason = outcome, reason
+            if not assessment.held:
+                study.patient_digest = job.patient_digest
             study.analysed_input = input_digest if is_final else None
             study.sealed_results = store.key.seal(results, f"results of {study_uid}")
             outbox.cancel_pending(session, study_uid, {r.destination: r.digest for r in releases})
             for each in releases:
                 if each.files:
-                    outbox.commit_set(session, store.key, study_uid, each)
-        log.info("study %s %s", study_uid, outcome)
+                    outbox.commit_set(session, store.key, study, each)
+        log.info("study %s %s: %s", study_uid, outcome, reason)
 
     def _stated_indication(self, job: jobs.Job) -> tuple[Indication, ...]:
         """The latest counts, so that a study sent to the wrong title can be put right."""
@@ -100,7 +104,7 @@ class Worker:
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
 
-    def _releases(self, study_uid: str, assessment: Assessment) -> tuple[list[Release], list[str]]:
+    def _releases(self, job: jobs.Job, assessment: Assessment) -> tuple[list[Release], list[str]]:
         releases, withheld = [], []
         for destination in (
             [] if assessment.held or assessment.skipped else self._config.destinations
@@ -110,21 +114,22 @@ class Worker:
             except WithheldError as reason:
                 withheld.append(f"not sent to {destination.name}: {reason}")
             else:
-                releases.append(self._release(study_uid, destination, view))
+                releases.append(self._release(job, destination, view))
         return releases, withheld
 
-    def _release(self, study_uid: str, destination: Destination, view: Assessment) -> Release:
+    def _release(self, job: jobs.Job, destination: Destination, view: Assessment) -> Release:
         approved = None if destination.research else " ".join(m.sha256 for m in view.models)
         digest = self._store.key.digest(content_of(view) + str(approved).encode(), "result set")
         with self._store.ledger.reading() as session:
-            current = outbox.current_set(session, study_uid, destination.name)
-            earlier = outbox.last_in_archive(session, study_uid, destination.name)
+            current = outbox.current_set(session, job.study_uid, destination.name)
+            earlier = outbox.last_in_archive(session, job.study_uid, destination.name)
         if current and current.content_digest == digest:
             return Release(destination.name, digest, approved, [])
         replaces = None
         if earlier:
             uids = earlier.report_series_uid, earlier.report_instance_uid
-            replaces = wording.Predecessor(*uids, earlier.created_at)
+            misfiled = earlier.patient_digest != job.patient_digest
+            replaces = wording.Predecessor(*uids, earlier.created_at, misfiled)
         return Release(destination.name, digest, approved, render_dicom(view, replaces))
 
 
@@ -132,10 +137,10 @@ def _outcome(
     assessment: Assessment, releases: list[Release], withheld: list[str]
 ) -> tuple[Outcome, str]:
     if assessment.held:
-        return Outcome.HELD, f"{assessment.held}; correct it, and send the study again"
+        return Outcome.HELD, f"{assessment.held}; {IF_HELD}"
     if assessment.skipped:
         return Outcome.SKIPPED, assessment.skipped
     notes = wording.status_notes(assessment)
     if releases:
-        return Outcome.REPORTED, "; ".join([*notes, *withheld])
+        return Outcome.REPORTED, "; ".join([*withheld, *notes])
     return Outcome.HELD, "; ".join([*(withheld or ["no destination is set up"]), *notes])

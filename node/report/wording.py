@@ -25,10 +25,12 @@ class Predecessor:
     series_uid: str
     sop_instance_uid: str
     created_at: float
+    misfiled: bool
 
     @property
     def notice(self) -> str:
-        return f"Replaces the result of {moment(datetime.fromtimestamp(self.created_at))}"
+        notice = f"Replaces the result of {moment(datetime.fromtimestamp(self.created_at))}"
+        return notice + ", which was filed under another patient ID" * self.misfiled
 
 
 def moment(when: datetime) -> str:

@@ -26,9 +26,9 @@ class Intake:
         self._calling = calling_ae_title
         self._called = called_ae_title
         self._id = uuid.uuid4().hex
-        self._segments: dict[str, SegmentWriter] = {}
+        self._segments: dict[tuple[str, str], SegmentWriter] = {}
 
-    def add(self, study_uid: str, sop_instance_uid: str, dicom_file: bytes) -> None:
+    def add(self, study_uid: str, sop_instance_uid: str, patient: str, dicom_file: bytes) -> None:
         """When this returns, the instance is encrypted and on disk."""
         entry = Entry(
             study_uid=study_uid,
@@ -37,16 +37,19 @@ class Intake:
             calling_ae_title=self._calling,
             received_at=time.time(),
             digest=self._store.key.digest(dicom_file, "instance"),
+            patient_digest=self._store.key.digest(patient.encode(), "patient"),
         )
         location = None
         if not self._already_holds(entry):
-            if study_uid not in self._segments:
-                self._segments[study_uid] = self._store.spool.new_segment()
-            location = self._segments[study_uid].append(entry, dicom_file)
+            if (study_uid, patient) not in self._segments:
+                self._segments[study_uid, patient] = self._store.spool.new_segment()
+            location = self._segments[study_uid, patient].append(entry, dicom_file)
         with self._store.ledger.writing() as session:
             _note_arrival(session, entry)
             if location:
                 _index(session, entry, location)
+            called_now = update(Segment).values(called_at=entry.received_at)
+            session.execute(called_now.filter_by(**_route_of(entry)))
             until = entry.received_at + LEASE_SECONDS
             renewal = update(AssociationLease).filter_by(association=self._id).values(until=until)
             session.execute(renewal)
@@ -61,9 +64,7 @@ class Intake:
 
     def _already_holds(self, entry: Entry) -> bool:
         """A failed study is taken afresh, as our copy may be what is wrong."""
-        by_this_route = select(Segment).filter_by(
-            study_uid=entry.study_uid, called_ae_title=self._called
-        )
+        by_this_route = select(Segment).filter_by(**_route_of(entry))
         with self._store.ledger.reading() as session:
             held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
             return (
@@ -93,6 +94,10 @@ def catch_up(store: Store) -> None:
                     _index(session, entry, location)
 
 
+def _route_of(entry: Entry) -> dict[str, str]:
+    return entry.model_dump(include={"study_uid", "called_ae_title", "patient_digest"})
+
+
 def _note_arrival(session: Session, entry: Entry) -> None:
     study = session.get(Study, entry.study_uid)
     if study is None:
@@ -115,7 +120,8 @@ def _index(session: Session, entry: Entry, location: Location) -> None:
                 study_uid=entry.study_uid,
                 called_ae_title=entry.called_ae_title,
                 calling_ae_title=entry.calling_ae_title,
-                opened_at=entry.received_at,
+                patient_digest=entry.patient_digest,
+                called_at=entry.received_at,
                 indexed_bytes=location.end,
             )
         )

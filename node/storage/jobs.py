@@ -3,9 +3,11 @@
 import time
 from dataclasses import dataclass
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
+from models.errors import HyoidError
+from node.storage.outbox import cancel_pending
 from node.storage.schema import AssociationLease, Instance, Outcome, Segment, Study
 from node.storage.spool import Location
 from node.storage.store import Store
@@ -23,7 +25,9 @@ class Job:
     locations: list[Location]
     digests: list[str]
     called_ae_titles: list[str]
-    """In the order in which each was first used."""
+    """Latest last. What was stated for one patient does not follow the images to another."""
+    patient_digest: str
+    """That of the newest instance."""
 
 
 def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
@@ -60,10 +64,12 @@ def read_job(store: Store, study_uid: str) -> Job:
         instances = session.scalars(
             select(Instance).filter_by(study_uid=study_uid).order_by(Instance.sop_instance_uid)
         ).all()
+        newest = max(instances, key=lambda instance: instance.received_at)
+        patient = session.get_one(Segment, newest.segment).patient_digest
         titles = session.scalars(
             select(Segment.called_ae_title)
-            .filter_by(study_uid=study_uid)
-            .order_by(Segment.opened_at)
+            .filter_by(study_uid=study_uid, patient_digest=patient)
+            .order_by(Segment.called_at)
         )
         return Job(
             study_uid=study_uid,
@@ -73,7 +79,8 @@ def read_job(store: Store, study_uid: str) -> Job:
                 Location(each.segment, each.start_byte, each.end_byte) for each in instances
             ],
             digests=[each.digest for each in instances],
-            called_ae_titles=list(dict.fromkeys(titles)),
+            called_ae_titles=list(titles),
+            patient_digest=patient,
         )
 
 
@@ -94,6 +101,24 @@ def record_failure(store: Store, study_uid: str, cause: str) -> None:
         study.retry_at = time.time() + RETRY_SECONDS * study.attempts
         if study.attempts >= MAX_ATTEMPTS:
             _give_up(study, cause)
+
+
+def forget(store: Store, study_uid: str) -> None:
+    """Drops the images and how they were sent. What was delivered stays on record."""
+    with store.ledger.writing() as session:
+        study = session.get(Study, study_uid)
+        if study is None:
+            raise HyoidError(f"No study has the UID {study_uid}. See `hyoid status`.")
+        if study.needs_work:
+            raise HyoidError("That study is still being received or analysed. Try again later.")
+        segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
+        session.execute(delete(Instance).filter_by(study_uid=study_uid))
+        session.execute(delete(Segment).filter_by(study_uid=study_uid))
+        cancel_pending(session, study_uid, except_digests={})
+        study.analysed_input, study.outcome = None, Outcome.SKIPPED
+        study.reason = "its images were forgotten; send the study again"
+    for segment in segments:
+        store.spool.remove(segment)
 
 
 def _give_up(study: Study, cause: str) -> None:

@@ -15,6 +15,10 @@ from node.storage.store import Store
 FIRST_RETRY_SECONDS = 2
 LONGEST_RETRY_SECONDS = 300
 
+IN_ARCHIVE = ResultSet.id.in_(
+    select(ResultInstance.result_set_id).where(ResultInstance.stored_at.is_not(None))
+)
+
 
 @dataclass(frozen=True)
 class ResultFile:
@@ -40,8 +44,7 @@ def current_set(session: Session, study_uid: str, destination: str) -> ResultSet
 
 def last_in_archive(session: Session, study_uid: str, destination: str) -> ResultSet | None:
     """The latest set of which the destination has stored anything."""
-    stored = select(ResultInstance.result_set_id).where(ResultInstance.stored_at.is_not(None))
-    return session.scalar(_sets_for(study_uid, destination).where(ResultSet.id.in_(stored)))
+    return session.scalar(_sets_for(study_uid, destination).where(IN_ARCHIVE))
 
 
 def cancel_pending(session: Session, study_uid: str, except_digests: dict[str, str]) -> None:
@@ -51,10 +54,11 @@ def cancel_pending(session: Session, study_uid: str, except_digests: dict[str, s
             result_set.state = SetState.CANCELLED
 
 
-def commit_set(session: Session, key: SiteKey, study_uid: str, release: Release) -> None:
+def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -> None:
     files = release.files
     result_set = ResultSet(
-        study_uid=study_uid,
+        study_uid=study.uid,
+        patient_digest=study.patient_digest,
         destination=release.destination,
         content_digest=release.digest,
         approved_models=release.approved_models,

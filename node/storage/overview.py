@@ -3,9 +3,11 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import func, select
 
+from node.storage.outbox import IN_ARCHIVE
 from node.storage.schema import Instance, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
 
@@ -26,12 +28,28 @@ def study_statuses(store: Store) -> list[StudyStatus]:
         waiting = defaultdict(list)
         for result_set in session.scalars(select(ResultSet).filter_by(state=SetState.PENDING)):
             waiting[result_set.study_uid].append(result_set)
+        stored = defaultdict(list)
+        for result_set in session.scalars(select(ResultSet).where(IN_ARCHIVE)):
+            stored[result_set.study_uid].append(result_set)
         rows = session.execute(counted.group_by(Study.uid).order_by(Study.last_arrival_at.desc()))
         statuses = []
         for study, instances in rows:
             state, reason = _state_of(study, waiting[study.uid])
+            reason = "; ".join(filter(None, [*_left_in_archives(study, stored[study.uid]), reason]))
             statuses.append(StudyStatus(study.uid, state, instances, reason, study.last_arrival_at))
         return statuses
+
+
+def _left_in_archives(study: Study, stored: list[ResultSet]) -> list[str]:
+    """Hyoid cannot take a result back, so someone must be told when one no longer holds."""
+    warnings = []
+    for each in stored:
+        sent = f"the results of {datetime.fromtimestamp(each.created_at):%Y-%m-%d %H:%M}"
+        if each.patient_digest != study.patient_digest:
+            warnings.append(f"MISFILED: {sent} went to {each.destination} under another patient ID")
+        elif study.outcome != Outcome.REPORTED:
+            warnings.append(f"{sent} went to {each.destination}, and may no longer hold")
+    return list(dict.fromkeys(warnings))
 
 
 def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:

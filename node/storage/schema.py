@@ -42,6 +42,7 @@ class Study(Base):
     retry_at: Mapped[float] = mapped_column(default=0)
     job_lease_until: Mapped[float] = mapped_column(default=0)
     analysed_input: Mapped[str | None]
+    patient_digest: Mapped[str | None]
     outcome: Mapped[str | None]
     reason: Mapped[str] = mapped_column(Text, default="")
     sealed_results: Mapped[bytes | None] = mapped_column(deferred=True)
@@ -62,7 +63,9 @@ class Segment(Base):
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     called_ae_title: Mapped[str]
     calling_ae_title: Mapped[str]
-    opened_at: Mapped[float]
+    patient_digest: Mapped[str]
+    called_at: Mapped[float]
+    """When the study last came by this title for this patient, even if nothing was new."""
     indexed_bytes: Mapped[int] = mapped_column(BigInteger)
 
 
@@ -85,6 +88,7 @@ class ResultSet(Base):
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     destination: Mapped[str]
     content_digest: Mapped[str]
+    patient_digest: Mapped[str]
     approved_models: Mapped[str | None] = mapped_column(Text)
     """The hashes of its models, if it was made for a clinical destination."""
     report_series_uid: Mapped[str]

@@ -27,6 +27,8 @@ class Entry(BaseModel):
     calling_ae_title: str
     received_at: float
     digest: str
+    patient_digest: str
+    """A keyed hash of the patient's ID."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ class Spool:
 
     def segment_sizes(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self._folder.iterdir() if path.is_file()}
+
+    def remove(self, segment: str) -> None:
+        (self._folder / segment).unlink(missing_ok=True)
 
     def read(self, location: Location) -> bytes:
         return self._open(location)[1]

@@ -36,6 +36,8 @@ def test_the_commented_parts_of_the_example_work(tmp_path):
         ("quiet_seconds", "quiet_second", "node.quiet_second: .* did you mean quiet_seconds"),
         ("research =", "reserch =", r"destinations\[1\].reserch: .* did you mean research"),
         ("port = 4242", "port = 70000", r"destinations\[1\].port: .* 65535"),
+        ("# base_url", "base_url", "under the heading of fhir"),
+        ("research = false", 'research = "no"', "research: should be a valid boolean"),
         ("port = 4242", "", r"destinations\[1\].port: is missing"),
         ('"HYOID"', '"HYOID_IS_FAR_TOO_LONG"', "node.ae_title: must be 1 to 16"),
         ("[[sources]]", "[sources]", r"double brackets, \[\[sources\]\]"),

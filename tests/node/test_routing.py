@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 import pytest
 from driving import analyze, hyoid
-from samples import changed, phantom, report_text, save_nifti
+from samples import changed, phantom, report_text, save_nifti, tiny_scan
 from stepped_node import SteppedNode
 
 from models.errors import HyoidError
@@ -82,6 +82,7 @@ def test_a_clinical_destination_gets_the_approved_model_and_no_trace_of_a_shadow
         ("HYOID", f"{date.today():%Y%m%d}", "no head-and-neck cancer is stated"),
         (INDICATED, f"{date.today() - timedelta(8):%Y%m%d}", "the study is over 7 days old"),
         (INDICATED, "", "the study has no date"),
+        (INDICATED, f"{date.today() + timedelta(9):%Y%m%d}", "the study's date is in the future"),
     ],
 )
 def test_the_clinical_archive_stays_quiet(approved, images, called, study_date, reason):
@@ -190,6 +191,47 @@ def test_nothing_goes_out_under_an_identity_that_was_corrected(node, images):
 
     node.process(changed(images, PatientID="RIGHT"))
     assert {each.PatientID for each in node.received("research")} == {"RIGHT"}
+
+
+def test_a_study_with_no_patient_id_reaches_no_clinical_archive(approved, images):
+    approved.start_archives()
+    status = approved.process(changed(images, PatientID=""), INDICATED)
+    assert (approved.received("clinical"), "no patient ID" in status["reason"]) == ([], True)
+
+
+def test_a_study_moved_to_another_patient_is_flagged_and_loses_its_indication(approved, images):
+    approved.start_archives()
+    approved.process(images, INDICATED)
+    status = approved.process(changed(images, PatientID="RIGHT"))
+    assert "went to clinical under another patient ID" in status["reason"]
+    _, second = approved.reports("research")
+    assert "filed under another patient ID" in report_text(second)
+    assert not has_finding(second)
+    assert len(approved.reports("clinical")) == 1
+
+
+def test_the_latest_indication_counts_even_if_it_was_used_before(tmp_path, staging_bundle, images):
+    route = '[[indications]]\ncalled_ae_title = "HYOID_ORAL"\nsite = "oral cavity"'
+    with SteppedNode(tmp_path, route) as node:
+        node.registry.install(open_bundle(staging_bundle))
+        node.start_archives()
+        for title in (INDICATED, "HYOID_ORAL", INDICATED, "HYOID"):
+            node.process(images, title)
+        assert [has_finding(each) for each in node.reports("research")] == [True, False, True]
+
+
+def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images):
+    approved.start_archives()
+    approved.process(images, INDICATED)
+    uid = images[0].StudyInstanceUID
+    status = approved.process(tiny_scan(1, StudyInstanceUID=uid, PatientID="STRAY"))
+    assert status["state"] == "held"
+    assert "went to clinical, and may no longer hold" in status["reason"]
+
+    hyoid("forget", uid, "--config", approved.config_path)
+    assert approved.store.spool.segment_sizes() == {}
+    assert approved.process(images)["instances"] == len(images)
+    assert [has_finding(each) for each in approved.reports("research")] == [True, False]
 
 
 def test_what_arrives_during_an_analysis_is_not_missed(node, images, monkeypatch):

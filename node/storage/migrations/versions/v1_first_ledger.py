@@ -31,6 +31,7 @@ def upgrade() -> None:
         _required("retry_at", sa.Double),
         _required("job_lease_until", sa.Double),
         sa.Column("analysed_input", NAME),
+        sa.Column("patient_digest", NAME),
         sa.Column("outcome", NAME),
         _required("reason", sa.Text),
         sa.Column("sealed_results", sa.LargeBinary),
@@ -47,7 +48,8 @@ def upgrade() -> None:
         _study_uid(index=True),
         _required("called_ae_title", NAME),
         _required("calling_ae_title", NAME),
-        _required("opened_at", sa.Double),
+        _required("patient_digest", NAME),
+        _required("called_at", sa.Double),
         _required("indexed_bytes", sa.BigInteger),
     )
     op.create_table(
@@ -66,6 +68,7 @@ def upgrade() -> None:
         _study_uid(index=True),
         _required("destination", NAME),
         _required("content_digest", NAME),
+        _required("patient_digest", NAME),
         sa.Column("approved_models", sa.Text),
         _required("report_series_uid", NAME),
         _required("report_instance_uid", NAME),
