@@ -1,0 +1,63 @@
+"""What earlier releases stored still opens. tests/stored is synthetic, and is never regenerated."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from handlers.contract.case import Case, Indication
+from handlers.contract.record import ClinicalRecord, Note, RecordStatus
+from handlers.contract.sites import Site
+from handlers.contract.volume import Volume
+from models.grid import Grid
+from models.locator.anatomy import Anatomy, Structure
+from node.config import NodeSection
+from node.dicom.reading import parse
+from node.pipeline.loading import load_model
+from node.registry import Registry
+from node.storage import jobs, outbox
+from node.storage.inbox import catch_up
+from node.storage.overview import study_statuses
+from node.storage.store import Store
+
+
+@pytest.fixture
+def store(tmp_path):
+    shutil.copytree(Path(__file__).with_name("stored") / "0.1.0", tmp_path / "node")
+    return Store.open(NodeSection(data_dir=tmp_path / "node/data", keys_dir=tmp_path / "node/keys"))
+
+
+def fixed_case():
+    def cube(corner):
+        return Structure(Grid(np.ones((9, 9, 9)), np.array(corner, float), np.full(3, 4.0)))
+
+    z, y, x = np.indices((60, 100, 100))
+    hu = (80 + 150 * np.sin(x / 7) * np.cos(y / 5 + z / 9)).astype(np.float32)
+    origins = np.array([(0, 0, 3.0 * k) for k in range(60)])
+    volume = Volume(
+        origins, np.array([0, 2, 0]), np.array([2, 0, 0]), (100, 100), 3, hu.__getitem__
+    )
+    anatomy = Anatomy({"larynx": cube((84, 90, 30)), "mandible": cube((84, 60, 120))}, {})
+    then = datetime(2026, 1, 1, tzinfo=UTC)
+    record = ClinicalRecord(RecordStatus.MATCHED, notes=(Note(text="stridor", available_at=then),))
+    return Case(volume, anatomy, (Indication(Site.LARYNX, "the test"),), record, then)
+
+
+def test_the_spool_ledger_and_outbox_open(store):
+    catch_up(store)
+    (study,) = study_statuses(store)
+    assert (study.state, study.instances) == ("sending", 2)
+    job = jobs.read_job(store, study.study_uid)
+    assert [parse(store.spool.read(at)).PatientID for at in job.locations] == ["PHANTOM-1"] * 2
+    waiting = outbox.next_due(store, "archive")
+    assert next(outbox.unsent_files(store, waiting.id)) == ("1.2.3", b"a result")
+
+
+def test_an_installed_bundle_gives_the_answer_that_it_gave(store):
+    registry = Registry(store)
+    _, model = registry.models()
+    finding = load_model(registry.bundle(model), store.key).assess(fixed_case())
+    assert "1 note" in finding.inputs
+    assert finding.probabilities["T1"] == pytest.approx(0.52126, abs=1e-4)
