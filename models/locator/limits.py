@@ -40,7 +40,9 @@ class SizeLimits(BaseModel):
 class Limits(BaseModel):
     size: dict[str, SizeLimits]
     larynx_from_mandible_mm: tuple[Vector, Vector]
-    confidence: float = 0.8
+    confidence: float = 0.75
+    lone_larynx_confidence: float = 0.85
+    lone_larynx_ml: float = 10.0
 
     @classmethod
     def around(cls, patients: list[dict[str, Structure]]) -> Self:
@@ -62,6 +64,11 @@ class Limits(BaseModel):
 
     def admit_pair(self, larynx: Structure, mandible: Structure) -> bool:
         return _within(larynx.centre - mandible.centre, *self.larynx_from_mandible_mm)
+
+    def admit_alone(self, larynx: Structure) -> bool:
+        """With no whole mandible to vouch for it, it must be unmistakable."""
+        is_sure = larynx.confidence >= self.lone_larynx_confidence
+        return is_sure and larynx.volume_ml >= self.lone_larynx_ml
 
     def expected_mandible(self, larynx: Structure) -> Array:
         return larynx.centre - np.mean(self.larynx_from_mandible_mm, axis=0)

@@ -80,8 +80,9 @@ class Locator:
         limits = self.settings.limits
         if "mandible" in whole:
             return limits.admit_pair(whole["larynx"], whole["mandible"])
-        expected = limits.expected_mandible(whole["larynx"])
-        return missing["mandible"] == CUT_OFF or bool(np.isnan(ct.sample(expected[None], np.nan)))
+        (expected,) = ct.sample(limits.expected_mandible(whole["larynx"])[None], np.nan)
+        out_of_view = missing["mandible"] == CUT_OFF or bool(np.isnan(expected))
+        return out_of_view and limits.admit_alone(whole["larynx"])
 
     def _probabilities(self, hu: Array) -> Array:
         result = np.empty((len(STRUCTURES), *hu.shape), np.float32)

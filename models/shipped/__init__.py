@@ -6,7 +6,7 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 
 SHIPPED_SHA256 = {
-    "locator": "68b4469c79373574d58c3060a82ef1c8471b9aa2fee585e3ef58286f7b7452fb",
+    "locator": "5c835ae90a20577825616cc81bfda48a150e222af429b809dcd23c982e895d70",
 }
 
 
