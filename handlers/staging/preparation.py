@@ -17,6 +17,7 @@ BELOW_LARYNX_MM = 20.0
 LEAST_BELOW_LARYNX_MM = 10.0
 """Any less, and a larynx that the scan cuts short could pass for a small whole one."""
 THICKEST_SLICE_MM = 5.0
+SMALLEST_LARYNX_ML = 3.0
 
 _CATEGORY = r"[TNM]\s?[-:=]?\s?(?:[0-4X]|is)[a-d]?"
 _NUMBER = r"(?:IV|I{1,3}|[0-4]|one|two|three|four)\s?[ABC]?"
@@ -51,6 +52,8 @@ def cut_slices(volume: Volume, anatomy: Anatomy, plan: SlicePlan) -> Slices:
     if anatomy.missing:
         raise NotAssessedError(anatomy.describe_missing())
     larynx, mandible = anatomy.whole["larynx"], anatomy.whole["mandible"]
+    if larynx.volume_ml < SMALLEST_LARYNX_ML:
+        raise NotAssessedError("only a trace of the larynx was found")
     x, y, _ = (2 * larynx.centre + mandible.centre) / 3
     top = np.array([x, y, mandible.high[2]])
     below_larynx = _scanned_below(volume, np.array([x, y, larynx.low[2]]))

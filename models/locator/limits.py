@@ -21,10 +21,11 @@ class SizeLimits(BaseModel):
 
     @classmethod
     def around(cls, examples: list[Structure]) -> Self:
+        """Generous below: a toothless mandible is thin, and is found thinner still."""
         volumes = [example.volume_ml for example in examples]
         extents = np.array([example.high - example.low for example in examples])
         return cls(
-            volume_ml=(round(0.6 * np.percentile(volumes, 5), 1), round(1.6 * max(volumes), 1)),
+            volume_ml=(round(0.4 * np.percentile(volumes, 5), 1), round(1.6 * max(volumes), 1)),
             smallest_mm=_vector(0.7 * np.percentile(extents, 5, axis=0)),
             largest_mm=_vector(1.5 * extents.max(0)),
         )
@@ -43,6 +44,9 @@ class Limits(BaseModel):
     confidence: float = 0.75
     lone_larynx_confidence: float = 0.85
     lone_larynx_ml: float = 10.0
+    faint_larynx_confidence: float = 0.6
+    faint_larynx_ml: float = 0.5
+    faint_larynx_clearance_mm: float = 20.0
 
     @classmethod
     def around(cls, patients: list[dict[str, Structure]]) -> Self:
@@ -69,6 +73,11 @@ class Limits(BaseModel):
         """With no whole mandible to vouch for it, it must be unmistakable."""
         is_sure = larynx.confidence >= self.lone_larynx_confidence
         return is_sure and larynx.volume_ml >= self.lone_larynx_ml
+
+    def admit_faint(self, larynx: Structure) -> bool:
+        """For one that a whole mandible vouches for: some contours hold only the larynx's top."""
+        is_sure = larynx.confidence >= self.faint_larynx_confidence
+        return is_sure and self.faint_larynx_ml <= larynx.volume_ml <= self.lone_larynx_ml
 
     def expected_mandible(self, larynx: Structure) -> Array:
         return larynx.centre - np.mean(self.larynx_from_mandible_mm, axis=0)

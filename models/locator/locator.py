@@ -44,23 +44,21 @@ class Locator:
 
     def locate(self, ct: Grid) -> Anatomy:
         """`ct` has the recipe's spacing, and NaN wherever the scan does not reach."""
-        limits = self.settings.limits
         candidates = dict(self.candidates(ct))
-        whole, missing = {}, {}
-        for name in STRUCTURES:
-            structure = candidates.get(name)
-            if structure is None or structure.volume_ml < limits.size[name].volume_ml[0]:
-                missing[name] = NOT_FOUND
-            elif _touches_edge(structure, ct):
-                missing[name] = CUT_OFF if structure.confidence >= limits.confidence else NOT_FOUND
-            elif limits.admit(name, structure):
-                whole[name] = structure
+        larynx, mandible = candidates.get("larynx"), candidates.get("mandible")
+        faults = {name: self._fault(name, candidates.get(name), ct) for name in STRUCTURES}
+        if larynx and faults["larynx"] != CUT_OFF:
+            is_plausible = faults["larynx"] is None
+            if mandible and faults["mandible"] is None:
+                is_plausible = is_plausible or self._is_faint_larynx(larynx, ct)
+                is_there = is_plausible and self.settings.limits.admit_pair(larynx, mandible)
             else:
-                missing[name] = NOT_FOUND
-        if "larynx" in whole and not self._is_in_a_neck(whole, missing, ct):
-            del whole["larynx"]
-            missing = {"larynx": NOT_FOUND} | missing
-        return Anatomy(whole, missing)
+                is_there = is_plausible and self._stands_alone(larynx, mandible, ct)
+            faults["larynx"] = None if is_there else NOT_FOUND
+        return Anatomy(
+            whole={name: candidates[name] for name, fault in faults.items() if fault is None},
+            missing={name: fault for name, fault in faults.items() if fault},
+        )
 
     def candidates(self, ct: Grid) -> Iterator[tuple[str, Structure]]:
         """The network's best guess at each structure, plausible or not."""
@@ -75,14 +73,26 @@ class Locator:
             if structure := _largest_part(body.with_values(probability)):
                 yield name, structure
 
-    def _is_in_a_neck(self, whole: dict[str, Structure], missing: dict[str, str], ct: Grid) -> bool:
-        """A larynx has a mandible above it, unless the scan stops short of one."""
+    def _fault(self, name: str, structure: Structure | None, ct: Grid) -> str | None:
         limits = self.settings.limits
-        if "mandible" in whole:
-            return limits.admit_pair(whole["larynx"], whole["mandible"])
-        (expected,) = ct.sample(limits.expected_mandible(whole["larynx"])[None], np.nan)
-        out_of_view = missing["mandible"] == CUT_OFF or bool(np.isnan(expected))
-        return out_of_view and limits.admit_alone(whole["larynx"])
+        if structure is None or structure.volume_ml < limits.size[name].volume_ml[0]:
+            return NOT_FOUND
+        if _touches_edge(structure, ct):
+            return CUT_OFF if structure.confidence >= limits.confidence else NOT_FOUND
+        return None if limits.admit(name, structure) else NOT_FOUND
+
+    def _is_faint_larynx(self, larynx: Structure, ct: Grid) -> bool:
+        """Near the end of a head scan, the same faint trace is a larynx that was not scanned."""
+        limits = self.settings.limits
+        below = np.array([[*larynx.centre[:2], larynx.low[2] - limits.faint_larynx_clearance_mm]])
+        return limits.admit_faint(larynx) and not np.isnan(ct.sample(below, np.nan)).any()
+
+    def _stands_alone(self, larynx: Structure, mandible: Structure | None, ct: Grid) -> bool:
+        """A larynx has part of a mandible above it, unless the scan stops short of one."""
+        limits = self.settings.limits
+        (expected,) = ct.sample(limits.expected_mandible(larynx)[None], np.nan)
+        has_part = mandible is not None and mandible.confidence >= limits.confidence
+        return (has_part or bool(np.isnan(expected))) and limits.admit_alone(larynx)
 
     def _probabilities(self, hu: Array) -> Array:
         result = np.empty((len(STRUCTURES), *hu.shape), np.float32)

@@ -127,7 +127,15 @@ def _contoured(row: Row) -> Contoured:
 
 def _mask_on(ct: Grid, contour: Volume) -> Array:
     binary = replace(contour, decode=lambda k: (contour.decode(k) > 0).astype(np.float32))
-    return binary.sample(ct.positions(), outside=0) > 0.5
+    mask = np.zeros(ct.values.shape, bool)
+    drawn = [k for k in range(len(contour.origins)) if binary.decode(k).any()]
+    if drawn:  # most slices of a mask are empty, and sampling them is most of the cost
+        low, high = replace(contour, origins=contour.origins[drawn]).bounds
+        first, last = ct.index(np.array([low, high]))[:, 0]
+        margin = np.diff(contour.heights).max() / ct.spacing[2] + 1
+        slab = slice(max(0, int(first - margin)), max(0, int(last + margin) + 1))
+        mask[slab] = binary.sample(ct.positions()[slab], outside=0) > 0.5
+    return mask
 
 
 def _at_own_spacing(volume: Volume) -> Grid:

@@ -16,6 +16,7 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
 from models.locator.fitting import LocatorRecipe, fit_network
+from models.shipped import shipped_bundle
 from node.dicom.folders import open_studies
 from node.dicom.series_choice import rank_series
 from node.training.locator import read_contoured
@@ -23,14 +24,27 @@ from node.training.locator import read_contoured
 write_table = runpy.run_path(Path(__file__).parents[2] / "scripts/openkbp_tables.py")["write_table"]
 
 
-def test_it_meets_its_targets_on_the_validation_split(tmp_path):
+def test_on_the_validation_split_it_scores_what_its_card_says_and_beats_the_baseline(tmp_path):
     write_table(needs.data("openkbp/validation"), tmp_path / "validation.csv")
     printed = hyoid("evaluate", "locator", "--cohort", tmp_path / "validation.csv", "--json").stdout
-    larynx, mandible = (json.loads(printed)[name] for name in ("larynx", "mandible"))
-    assert larynx["median_dice"]["value"] >= 0.70
+    scores = json.loads(printed)
+    for name, stated in shipped_bundle("locator").manifest.evaluation["test"].items():
+        for figure, estimate in stated.items():
+            assert scores[name][figure]["value"] == pytest.approx(estimate["value"], rel=0.02)
+
+    # The baseline is a plain 0.5 M-parameter U-Net, trained for ten minutes.
+    larynx, mandible = scores["larynx"], scores["mandible"]
+    assert larynx["median_dice"]["value"] > 0.61
+    assert larynx["median_centre_error_mm"]["value"] < 6.9
+    assert larynx["centre_within_15_mm"]["value"] > 0.89
     assert mandible["median_dice"]["value"] >= 0.85
-    assert larynx["centre_within_15_mm"]["value"] >= 0.95
-    assert larynx["median_centre_error_mm"]["value"] <= 4.5
+    assert mandible["median_centre_error_mm"]["value"] < 3.2
+
+
+def test_a_thin_toothless_mandible_is_found(tmp_path):
+    (study,) = analyze(needs.data("openkbp/train/pt_21/ct.nii.gz"), tmp_path)
+    assert study["anatomy"]["mandible"]["volume_ml"] < 30
+    assert study["anatomy"]["larynx"]
 
 
 def test_it_refuses_to_be_scored_on_scans_that_it_learnt_from(tmp_path):
