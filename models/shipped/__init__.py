@@ -6,7 +6,7 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 
 SHIPPED_SHA256 = {
-    "locator": "5c835ae90a20577825616cc81bfda48a150e222af429b809dcd23c982e895d70",
+    "locator": "b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",
 }
 
 
