@@ -26,7 +26,7 @@ from node.report.sagittal import COLOURS, sagittal_view
 WIDTH, MARGIN = 1280, 36
 VIEW_WIDTH, VIEW_HEIGHT = 420, 480
 VIEWER_OVERLAY = 80
-"""Left empty at the top, where viewers write their own text."""
+"""Left empty at the top and bottom, where viewers write their own text."""
 TALLEST = 8000
 MOST_BARS = 5
 
@@ -89,7 +89,7 @@ def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -
     return Page(
         "summary",
         "summary",
-        image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY // 2)),
+        image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY)),
         located.volume.sources,
     )
 
