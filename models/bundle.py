@@ -45,10 +45,6 @@ class Bundle:
     def sha256(self) -> str:
         return _sha256(self.contents[MANIFEST])
 
-    @property
-    def version(self) -> str:
-        return self.sha256[:12]
-
     @classmethod
     def assemble(cls, manifest: Manifest, files: Mapping[str, bytes]) -> Self:
         hashes = {name: _sha256(content) for name, content in files.items()}

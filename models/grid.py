@@ -10,6 +10,7 @@ from scipy import ndimage
 Array = NDArray[Any]
 
 AIR_HU = -1000.0
+HU_RANGE = (-1024, 3071)
 
 
 @dataclass(frozen=True)

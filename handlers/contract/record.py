@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from handlers.contract.sites import Site
 
@@ -77,3 +77,6 @@ class ClinicalRecord:
             key=lambda s: (s.pathologic, s.available_at.timestamp() if s.available_at else 0),
             default=None,
         )
+
+    def documented_stages(self) -> list[DocumentedStage]:
+        return [stage for part in get_args(StagePart) if (stage := self.documented(part))]

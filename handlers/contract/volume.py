@@ -69,7 +69,7 @@ class Volume:
     def index(self, positions: Array) -> Array:
         """Fractional (slice, row, column) indices of patient positions of any shape (..., 3)."""
         slices = _extrapolate(positions @ self.normal, self.heights, np.arange(len(self.heights)))
-        to_pixels = np.linalg.pinv(np.stack([self.row_step, self.column_step]))
+        to_pixels = self._to_pixels
         shifts = [np.interp(slices, np.arange(len(s)), s) for s in (self.origins @ to_pixels).T]
         return np.concatenate([slices[..., None], positions @ to_pixels - np.stack(shifts, -1)], -1)
 
@@ -87,8 +87,7 @@ class Volume:
     def source_of(self, position: Array) -> tuple[SourceImage, int, int]:
         """The source image nearest to a patient position, and the row and column in it."""
         nearest = self.nearest_slice(position)
-        to_pixels = np.linalg.pinv(np.stack([self.row_step, self.column_step]))
-        row, column = np.rint((position - self.origins[nearest]) @ to_pixels)
+        row, column = np.rint((position - self.origins[nearest]) @ self._to_pixels)
         return self.sources[nearest], int(row), int(column)
 
     def sample(self, positions: Array, outside: float = AIR_HU) -> Array:
@@ -178,6 +177,10 @@ class Volume:
 
     def _spanning(self, bottom: Array, top: Array) -> Array:
         return (self.heights[1:] > bottom @ self.normal) & (self.heights[:-1] < top @ self.normal)
+
+    @cached_property
+    def _to_pixels(self) -> Array:
+        return np.linalg.pinv(np.stack([self.row_step, self.column_step]))
 
     @property
     def _last_index(self) -> Array:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from handlers.contract.finding import NotAssessedError
 from handlers.contract.sites import Site
 from handlers.contract.volume import Volume, axial_plane
-from models.grid import Array
+from models.grid import HU_RANGE, Array
 from models.locator.anatomy import Anatomy
 from models.neighbours import RecordRow
 
@@ -63,7 +63,7 @@ def cut_slices(volume: Volume, anatomy: Anatomy, plan: SlicePlan) -> Slices:
     centres = np.array([volume.on_nearest_slice(at) for at in np.linspace(top, bottom, plan.count)])
     source = volume.averaged_to(plan.field_mm / plan.pixels)
     hu = [source.sample(axial_plane(centre, plan.field_mm, plan.pixels)) for centre in centres]
-    return Slices(np.rint(np.clip(hu, -1024, 3071)).astype(np.int16), centres, below_larynx)
+    return Slices(np.rint(np.clip(hu, *HU_RANGE)).astype(np.int16), centres, below_larynx)
 
 
 def record_row(

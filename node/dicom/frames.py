@@ -13,13 +13,12 @@ from pydicom.uid import (
 )
 
 from handlers.contract.volume import SourceImage
-from models.grid import AIR_HU, Array
+from models.grid import AIR_HU, HU_RANGE, Array
 from node.dicom import reading
 from node.dicom.reading import DicomFile, number, numbers, text
 from node.limits import MAX_SIDE
 
 MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
-HU_RANGE = (-1024, 3071)
 
 
 @dataclass(frozen=True, eq=False)

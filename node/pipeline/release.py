@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-from pydicom import Dataset
-
 from handlers.contract.criteria import NO_INDICATION
 from node.assessment import Assessment
 from node.config import Destination
@@ -31,6 +29,7 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
         raise WithheldError(f"the study is over {RECENT_DAYS} days old")
     if age < -timedelta(1):  # a day's grace, for time zones
         raise WithheldError("the study's date is in the future")
-    if not (located := assessment.located) or not text(located.header or Dataset(), "PatientID"):
+    assert assessment.located is not None and assessment.located.header is not None
+    if not text(assessment.located.header, "PatientID"):
         raise WithheldError("the images carry no patient ID")
     return approved

@@ -21,6 +21,7 @@ from node.report.result_set import content_of, render_dicom
 from node.report.results_json import study_entry
 from node.storage import jobs, outbox
 from node.storage.outbox import Release
+from node.storage.overview import results_context
 from node.storage.schema import Outcome
 from node.storage.store import Store
 
@@ -81,7 +82,7 @@ class Worker:
             if not assessment.held:
                 study.patient_digest = job.patient_digest
             study.analysed_input = input_digest if is_final else None
-            study.sealed_results = store.key.seal(results, f"results of {study_uid}")
+            study.sealed_results = store.key.seal(results, results_context(study_uid))
             outbox.cancel_pending(session, study_uid, {r.destination: r.digest for r in releases})
             for each in releases:
                 if each.files:
@@ -105,10 +106,10 @@ class Worker:
         return self._store.key.digest(json.dumps(parts).encode(), "input")
 
     def _releases(self, job: jobs.Job, assessment: Assessment) -> tuple[list[Release], list[str]]:
+        if assessment.held or assessment.skipped:
+            return [], []
         releases, withheld = [], []
-        for destination in (
-            [] if assessment.held or assessment.skipped else self._config.destinations
-        ):
+        for destination in self._config.destinations:
             try:
                 view = released_to(destination, assessment)
             except WithheldError as reason:

@@ -50,11 +50,10 @@ def _model(model: ModelInfo) -> dict[str, str]:
 
 
 def _record(record: ClinicalRecord) -> dict[str, Any]:
-    documented = (record.documented(part) for part in ("t", "n", "m", "stage"))
     return {
         "status": record.status,
         "detail": record.detail,
-        "documented": {stage.part: stage.value for stage in documented if stage},
+        "documented": {stage.part: stage.value for stage in record.documented_stages()},
     }
 
 

@@ -88,8 +88,7 @@ def record_line(assessment: Assessment) -> str:
         return record.detail
     earlier = len(record.as_of(assessment.scanned_at).notes)
     parts = [f"patient matched; {earlier} note{'s' * (earlier != 1)} from before the scan"]
-    stages = [stage for part in ("t", "n", "m", "stage") if (stage := record.documented(part))]
-    if stages:
+    if stages := record.documented_stages():
         parts.append("documented " + " ".join(map(_short, stages)))
     return "; ".join(parts)
 

@@ -69,8 +69,12 @@ def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
     return "delivered", study.reason
 
 
+def results_context(study_uid: str) -> str:
+    return f"results of {study_uid}"
+
+
 def stored_results(store: Store, study_uid: str) -> bytes:
     """The JSON of a study's latest assessment."""
     with store.ledger.reading() as session:
         sealed = session.get_one(Study, study_uid).sealed_results
-    return store.key.unseal(sealed or b"", f"results of {study_uid}")
+    return store.key.unseal(sealed or b"", results_context(study_uid))
