@@ -23,7 +23,8 @@ PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 
 class Manifest(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """Of its settings and files. A locator's have had only the first."""
     name: PlainName
     task: str
     trained_on: date

@@ -1,10 +1,12 @@
 """A training run's state on disk, so that an interrupted run goes on where it stopped."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -15,26 +17,30 @@ class Checkpoint:
         self._path = path
         self._run = run
 
-    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, step: int) -> None:
+    def save(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, progress: Mapping[str, Any]
+    ) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
         for parameter, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{parameter}/{name}": value for name, value in state.items()}
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         partial = self._path.with_suffix(".partial")
         save_file(
             {name: value.contiguous() for name, value in tensors.items()},
             partial,
-            metadata={"run": self._run, "step": str(step)},
+            metadata={"run": self._run, "progress": json.dumps(progress)},
         )
         partial.replace(self._path)
 
-    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:
-        """Returns the number of steps already taken."""
-        if not self._path.exists():
-            return 0
-        with safe_open(self._path, "pt") as file:
-            metadata = file.metadata()
-        if metadata["run"] != self._run:
-            return 0
+    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> dict[str, Any]:
+        """Returns the progress that was saved, which is empty if there is nothing to resume."""
+        try:
+            with safe_open(self._path, "pt") as file:
+                metadata = file.metadata()
+        except (FileNotFoundError, SafetensorError):  # a power cut can leave half a file
+            return {}
+        if metadata["run"] != self._run or "progress" not in metadata:
+            return {}
         weights: dict[str, torch.Tensor] = {}
         moments: dict[int, dict[str, Any]] = {}
         for key, value in load_file(self._path).items():
@@ -45,4 +51,4 @@ class Checkpoint:
                 moments.setdefault(int(name[0]), {})[name[1]] = value
         network.load_state_dict(weights)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
-        return int(metadata["step"])
+        return dict(json.loads(metadata["progress"]))

@@ -9,9 +9,9 @@ from pydicom import Dataset
 
 from handlers.contract.case import Indication
 from handlers.contract.finding import Finding, Question
+from handlers.contract.images import Endoscopy, Modality, Scan
 from handlers.contract.record import ClinicalRecord
-from handlers.contract.volume import Volume
-from models.locator.anatomy import Anatomy
+from handlers.contract.volume import SourceImage
 
 NO_MODEL = "no model"
 
@@ -46,14 +46,27 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Located:
-    """The series that serves every handler."""
+class Exam:
+    """The images that serve every handler: one CT series, or an endoscopy's photographs."""
 
-    volume: Volume
-    anatomy: Anatomy
+    images: Scan | Endoscopy
     description: str
     header: Dataset | None = None
-    """Of one of its images; None for NIfTI."""
+    """Of one of them; None where they did not come from DICOM."""
+
+    @property
+    def modality(self) -> Modality:
+        return Modality.CT if self.scan else Modality.ENDOSCOPY
+
+    @property
+    def scan(self) -> Scan | None:
+        return self.images if isinstance(self.images, Scan) else None
+
+    @property
+    def sources(self) -> tuple[SourceImage, ...]:
+        if isinstance(self.images, Scan):
+            return self.images.volume.sources
+        return tuple(photo.source for photo in self.images.photos if photo.source)
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,7 @@ class Assessment:
     locator: ModelInfo
     record: ClinicalRecord
     answers: tuple[Answer, ...]
-    located: Located | None = None
+    exam: Exam | None = None
     indications: tuple[Indication, ...] = ()
     scanned_at: datetime | None = None
     held: str = ""
@@ -72,17 +85,30 @@ class Assessment:
     """Why there is nothing to report."""
 
     @property
+    def examined(self) -> Exam:
+        """For an assessment that is being reported, which always has one."""
+        assert self.exam is not None
+        return self.exam
+
+    @property
+    def header(self) -> Dataset:
+        """For an assessment that is being written as DICOM, which always came from it."""
+        assert self.examined.header is not None
+        return self.examined.header
+
+    @property
     def findings(self) -> list[tuple[ModelInfo, Finding]]:
         return [(each.model, each.finding) for each in self.answers if each.model and each.finding]
 
     @property
     def models(self) -> list[ModelInfo]:
-        return [*(each.model for each in self.answers if each.model), self.locator]
+        answering = [each.model for each in self.answers if each.model]
+        return answering if self.exam and not self.exam.scan else [*answering, self.locator]
 
     @property
     def state(self) -> ModelState:
         """That of its least trusted content."""
-        states = {model.state for model in self.models}
+        states = {model.state for model in self.models} or {ModelState.SHADOW}
         order = (ModelState.DEMO, ModelState.SHADOW)
         return next((state for state in order if state in states), ModelState.APPROVED)
 

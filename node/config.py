@@ -90,7 +90,14 @@ class Destination(Section):
 
 class IndicationRoute(Section):
     called_ae_title: AeTitle
-    site: Annotated[Site, BeforeValidator(_site)]
+    site: Annotated[Site | None, BeforeValidator(_site)] = None
+    nasal_endoscopy: StrictBool = False
+
+    @model_validator(mode="after")
+    def _states_something(self) -> Self:
+        if self.site is None and not self.nasal_endoscopy:
+            raise ValueError("add a site, or nasal_endoscopy = true")
+        return self
 
 
 class FhirSection(Section):

@@ -6,6 +6,7 @@ from models.errors import HyoidError
 MAX_SIDE = 2048
 MAX_SLICES = 10_000
 MAX_EXTENT_MM = (1200, 1200, 2500)
+MAX_PHOTO_PIXELS = 64_000_000
 MAX_FILE_BYTES = 2**31 - 2**20
 """Just under what AES-GCM seals in one call."""
 

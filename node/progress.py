@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the count done so far."""
     console = Console(stderr=True)
     columns = (

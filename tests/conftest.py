@@ -1,14 +1,19 @@
+import os
 import tarfile
+from pathlib import Path
 
 import needs
 import pytest
 from driving import hyoid
-from samples import phantom, save_nifti
+from samples import nose_table, phantom, save_nifti
 from stepped_node import SteppedNode
 
+from handlers.contract.images import Scan
+from handlers.locating import locate
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from node.demo.model import train_demo_model
+from node.demo.training import train_demo_models
+from node.pipeline.loading import load_model
 from node.storage.keys import SiteKey
 
 
@@ -35,9 +40,44 @@ def key():
     return SiteKey(bytes(range(32)))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        # The weights that timm downloads stay where they are.
+        hub = os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache") / Path("huggingface")
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(hub)))
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield folder
+
+
 @pytest.fixture(scope="session")
-def demo_bundle(locator, key):
-    return train_demo_model(locator, key)
+def demo_bundles(locator, key):
+    return train_demo_models(locator, key)
+
+
+@pytest.fixture(scope="session")
+def demo_handlers(demo_bundles, key):
+    return {task: load_model(bundle, key) for task, bundle in demo_bundles.items()}
+
+
+@pytest.fixture(scope="session")
+def neck(locator):
+    volume = phantom().volume()
+    return Scan(volume, locate(volume, locator))
+
+
+@pytest.fixture(scope="session")
+def nose_cohort(tmp_path_factory):
+    """Two photographs of each of 30 patients, from three sites."""
+    return nose_table(tmp_path_factory.mktemp("noses"), range(30))
+
+
+@pytest.fixture(scope="session")
+def nose_bundle(nose_cohort):
+    out = nose_cohort.with_name("nose")
+    hyoid("train", "endoscopy", "--cohort", nose_cohort, "--out", out, "--backbone", "small")
+    return out
 
 
 @pytest.fixture(scope="session")

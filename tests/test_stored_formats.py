@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from handlers.contract.case import Case, Indication
+from handlers.contract.images import Scan
 from handlers.contract.record import ClinicalRecord, Note, RecordStatus
 from handlers.contract.sites import Site
 from handlers.contract.volume import Volume
@@ -42,7 +43,7 @@ def fixed_case():
     anatomy = Anatomy({"larynx": cube((84, 90, 30)), "mandible": cube((84, 60, 120))}, {})
     then = datetime(2026, 1, 1, tzinfo=UTC)
     record = ClinicalRecord(RecordStatus.MATCHED, notes=(Note(text="stridor", available_at=then),))
-    return Case(volume, anatomy, (Indication(Site.LARYNX, "the test"),), record, then)
+    return Case(Scan(volume, anatomy), (Indication(Site.LARYNX, "the test"),), record, then)
 
 
 def test_the_spool_ledger_and_outbox_open(store):

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from handlers.contract.record import ClinicalRecord
+from handlers.contract.finding import NotAssessedError
+from handlers.contract.images import Endoscopy, Scan
+from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.contract.sites import Site
-from handlers.contract.volume import Volume
-from models.locator.anatomy import Anatomy
+
+NOT_READ = ClinicalRecord(RecordStatus.NONE, "the record was not read")
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,9 @@ class Indication:
 
 @dataclass(frozen=True)
 class Case:
-    volume: Volume
-    anatomy: Anatomy
-    indications: tuple[Indication, ...]
-    record: ClinicalRecord
+    images: Scan | Endoscopy
+    indications: tuple[Indication, ...] = ()
+    record: ClinicalRecord = NOT_READ
     """As of today. A model's input comes from `record_at_scan` alone."""
     scanned_at: datetime | None = None
     age_years: float | None = None
@@ -29,3 +30,15 @@ class Case:
     @property
     def record_at_scan(self) -> ClinicalRecord:
         return self.record.as_of(self.scanned_at)
+
+    @property
+    def scan(self) -> Scan:
+        if not isinstance(self.images, Scan):
+            raise NotAssessedError("the images are not a CT")
+        return self.images
+
+    @property
+    def endoscopy(self) -> Endoscopy:
+        if not isinstance(self.images, Endoscopy):
+            raise NotAssessedError("the images are not endoscopic")
+        return self.images

@@ -7,6 +7,7 @@ from handlers.contract.case import Case
 from handlers.contract.finding import NotAssessedError
 from handlers.contract.sites import Site
 
+ADULT_YEARS = 18
 NO_INDICATION = "no head-and-neck cancer is stated for this study"
 
 
@@ -18,7 +19,7 @@ class Criterion:
 
 
 def _is_adult(case: Case) -> bool | None:
-    return None if case.age_years is None else case.age_years >= 18
+    return None if case.age_years is None else case.age_years >= ADULT_YEARS
 
 
 def _is_untreated(case: Case) -> bool | None:
@@ -34,6 +35,11 @@ UNTREATED = Criterion(
     _is_untreated,
     "the record shows that the cancer has been treated",
     "Assumes that the cancer has not yet been treated.",
+)
+CONTRAST = Criterion(
+    lambda case: case.scan.has_contrast,
+    "the scan was made without contrast",
+    "Assumes a contrast-enhanced scan: the images do not say.",
 )
 
 
@@ -52,8 +58,12 @@ def indicated_site(case: Case, sites: Collection[Site]) -> Site:
     return stated[0]
 
 
-def assumptions(case: Case, site: Site, criteria: Iterable[Criterion]) -> list[str]:
-    assumed = [f"Assumes known cancer of {site.in_a_sentence}; does not detect or exclude cancer."]
+def known_cancer(site: Site) -> str:
+    return f"Assumes known cancer of {site.in_a_sentence}; does not detect or exclude cancer."
+
+
+def assumptions(case: Case, criteria: Iterable[Criterion]) -> list[str]:
+    assumed = []
     for criterion in criteria:
         holds = criterion.holds(case)
         if holds is None:

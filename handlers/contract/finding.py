@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from handlers.contract.images import Photo, Plane
 from handlers.contract.record import DocumentedStage
 from handlers.contract.sites import Site
-from handlers.contract.volume import axial_plane
 from models.grid import Array
 
 
@@ -19,40 +19,62 @@ class Question:
 
 @dataclass(frozen=True)
 class Attention:
-    """Grad-CAM on axial slices, from superior to inferior; rows run back, columns to the left."""
+    """Grad-CAM on each view that the model was given."""
 
     maps: Array
-    """(slices, rows, columns), scaled so that the peak over all slices is 1."""
-    centres: Array
-    """The patient position of the middle of each slice."""
-    field_mm: float
+    """(views, rows, columns), scaled so that the peak over all views is 1."""
+    places: tuple[Plane, ...] | tuple[Photo, ...]
     window: tuple[float, float]
-    """The level and width at which the CT is best shown beneath it."""
+    """The level and width at which a CT is best shown beneath it."""
 
     @property
-    def peak(self) -> Array:
-        """The patient position of the strongest attention."""
+    def peak(self) -> Array | None:
+        """The patient position of the strongest attention. A photograph has none."""
         k, row, column = np.unravel_index(self.maps.argmax(), self.maps.shape)
-        return axial_plane(self.centres[k], self.field_mm, self.maps.shape[-1])[row, column]
+        if isinstance(place := self.places[k], Plane):
+            return np.asarray(place.positions(self.maps.shape[-1])[row, column])
+        return None
 
 
 @dataclass(frozen=True)
 class Finding:
     question: Question
-    site: Site
+    site: Site | None
     label: str
+    """The class that the model leans to, even where the answer is indeterminate."""
+    possible: tuple[str, ...]
+    """The classes that cannot be ruled out. The label is one of them."""
     probabilities: dict[str, float]
     inputs: str
     """What the answer rests on, in words."""
     assumptions: tuple[str, ...]
     performance: str
     """How the model did on patients that it had not seen."""
+    remarks: tuple[str, ...] = ()
+    """How to read this answer."""
     attention: Attention | None = None
     documented: DocumentedStage | None = None
     comparison: str = ""
     """Empty when nothing is documented."""
     disagrees: bool = False
 
+    @property
+    def is_indeterminate(self) -> bool:
+        return len(self.possible) > 1
+
+    @property
+    def answer(self) -> str:
+        if not self.is_indeterminate:
+            return self.label
+        return f"indeterminate: {', '.join(self.possible[:-1])} or {self.possible[-1]}"
+
 
 class NotAssessedError(Exception):
     """Its message is the reason, as the report prints it after "not assessed:"."""
+
+
+def percent(probability: float) -> str:
+    """Never 0 or 100: no model is that sure."""
+    return (
+        "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
+    )

@@ -30,6 +30,8 @@ class Cancer(RecordItem):
     code: str
     treated: bool = False
     """In remission, resolved or recurrent."""
+    is_buccal: bool | None = None
+    """None where the code does not say which part of the mouth."""
 
 
 @dataclass(frozen=True, kw_only=True)

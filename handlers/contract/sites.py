@@ -16,6 +16,8 @@ class Site(StrEnum):
     @classmethod
     def parse(cls, text: str) -> "Site":
         words = " ".join(text.lower().replace("_", " ").replace("-", " ").split())
+        if words == "buccal mucosa":
+            return cls.ORAL_CAVITY
         if words not in list(cls):
             raise HyoidError(f"{text!r} is not a tumour site: use one of {', '.join(cls)}")
         return cls(words)

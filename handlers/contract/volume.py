@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ EDGE = 0.5 + 1e-3
 
 @dataclass(frozen=True)
 class SourceImage:
+    series_uid: str
     sop_class_uid: str
     sop_instance_uid: str
     instance_number: int | None
@@ -160,6 +161,19 @@ class Volume:
             sources=tuple(self.sources[k] for k in kept) if self.sources else (),
         )
 
+    def thickened_to(self, thickness_mm: float) -> Self:
+        """With each slice the mean of a slab, as a scanner's thicker slices are."""
+        reach, decoded = np.gradient(self.heights) / 2, lru_cache(32)(self.decode)
+
+        def decode(k: int) -> Array:
+            low, high = self.heights[k] + np.array([-0.5, 0.5]) * thickness_mm
+            shares = np.minimum(self.heights + reach, high) - np.maximum(self.heights - reach, low)
+            within = np.flatnonzero(shares > 0)
+            mean = np.average([decoded(int(j)) for j in within], 0, shares[within])
+            return np.asarray(mean, np.float32)
+
+        return replace(self, decode=decode)
+
     def gaps_between(self, bottom: Array, top: Array) -> Array:
         """The distances between the slices that span two positions."""
         return np.diff(self.heights)[self._spanning(bottom, top)]
@@ -188,13 +202,6 @@ class Volume:
 
     def _holds(self, index: Array) -> Array:
         return np.asarray(((index >= -EDGE) & (index <= self._last_index + EDGE)).all(-1))
-
-
-def axial_plane(centre: Array, field_mm: float, pixels: int) -> Array:
-    """Positions of a square image as radiologists view it: anterior up, the left on the right."""
-    offsets = ((np.arange(pixels) + 0.5) / pixels - 0.5) * field_mm
-    x, y = np.meshgrid(offsets, offsets)
-    return centre + np.stack([x, y, np.zeros_like(x)], -1)
 
 
 def upward_normal(row_step: Array, column_step: Array) -> Array:

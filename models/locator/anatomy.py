@@ -48,5 +48,10 @@ class Anatomy:
     missing: dict[str, str]
     """For each structure that is not whole, why: words that follow its name."""
 
+    @property
+    def midline(self) -> float:
+        """Its x, for anatomy in which something is whole."""
+        return float(np.mean([each.centre[0] for each in self.whole.values()]))
+
     def describe_missing(self) -> str:
         return "; ".join(f"{name} {reason}" for name, reason in self.missing.items())

@@ -44,7 +44,7 @@ def fit_network(
     checkpoint = Checkpoint(checkpoint_path, _name_of_run(scans, recipe))
     sampler = CropSampler(scans, recipe.spacing_mm)
 
-    for step in range(checkpoint.restore(network, optimiser), recipe.steps):
+    for step in range(checkpoint.restore(network, optimiser).get("step", 0), recipe.steps):
         progress = step / recipe.steps
         warm_up = min(1.0, (step + 1) / 100)
         decay = (1 + math.cos(math.pi * progress)) / 2
@@ -62,7 +62,7 @@ def fit_network(
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         if (step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == recipe.steps:
-            checkpoint.save(network, optimiser, step + 1)
+            checkpoint.save(network, optimiser, {"step": step + 1})
         on_step(step + 1)
     return network.eval()
 

@@ -10,7 +10,7 @@ from models.errors import HyoidError
 
 def analyze(
     source: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A DICOM folder or zip, or a NIfTI file.")
+        Path, typer.Argument(metavar="INPUT", help="A DICOM folder or zip; NIfTI; or JPEG or PNG.")
     ],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     config: Annotated[
@@ -46,23 +46,22 @@ def analyze(
 
 
 def print_entry(entry: dict[str, Any]) -> None:
-    from node.report.wording import percent
+    from handlers.contract.finding import percent
 
-    print(f"Study {entry['study_uid']}" if entry["study_uid"] else "Volume")
+    print(f"Study {entry['study_uid']}" if entry["study_uid"] else entry.get("photo", "Volume"))
     if entry["reason"]:
         print(f"  {entry['state']}: {entry['reason']}")
         return
     print(f"  {entry['stamp']}")
-    for name, found in entry["anatomy"].items():
-        line = (
-            f"located, about {found['volume_ml']:.0f} mL"
-            if found
-            else entry["anatomy_missing"][name]
-        )
-        print(f"  {name}: {line}")
+    for name, found in entry["anatomy"].items() if entry["modality"] == "CT" else ():
+        located = found and f"located, about {found['volume_ml']:.0f} mL"
+        print(f"  {name}: {located or entry['anatomy_missing'][name]}")
     print(f"  record: {entry['record']['detail'] or entry['record']['status']}")
     for finding in entry["findings"]:
         probability = percent(finding["probabilities"][finding["label"]])
-        print(f"  {finding['question']}: {finding['label']} (probability {probability})")
+        leaning = f"leans to {finding['label']}, " * finding["indeterminate"]
+        print(f"  {finding['question']}: {finding['answer']} ({leaning}probability {probability})")
+        for remark in finding["remarks"]:
+            print(f"    {remark}")
     for each in entry["not_assessed"]:
         print(f"  {each['handler']}: not assessed: {each['reason']}")

@@ -12,10 +12,14 @@ def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("hyoid-demo"),
 ) -> None:
     """Show the whole loop on this machine, with phantoms. Needs no network."""
-    print("Hyoid demo: train on phantoms, then send an unseen one through a real node.", flush=True)
+    print(
+        "Hyoid demo: train four models on phantoms, then send each an unseen one over DICOM.",
+        flush=True,
+    )
     from node.demo.run import run_demo
 
     outcome = run_demo(out)
-    print_entry(outcome.entry)
-    print(f"  The phantom's true lesion: {outcome.truth}")
+    for shown in outcome.shown:
+        print_entry(shown.entry)
+        print(f"  The truth about this phantom: {shown.unseen.truth}")
     print(f"Open {outcome.page.resolve().as_uri()}")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
-from node.cli import analyze, check, demo, forget, init, models, serve, status, train
+from node.cli import analyze, check, demo, evaluate, forget, init, models, serve, status, train
 
 app = typer.Typer(
     help="A DICOM node for head-and-neck cancer. Not a cleared medical device.",
@@ -27,7 +27,7 @@ for command in (
     status.health,
     forget.forget,
     analyze.analyze,
-    train.evaluate,
+    evaluate.evaluate,
 ):
     app.command()(command)
 app.add_typer(train.app, name="train")

@@ -1,20 +1,27 @@
-"""hyoid train and hyoid evaluate"""
+"""hyoid train"""
 
-import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from models.errors import HyoidError
-from node.cli.options import JsonOption, open_node
+from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_workshop, require_ids
 
 if TYPE_CHECKING:
     from models.bundle import Bundle
 
 app = typer.Typer(help="Train a model from a cohort table.", no_args_is_help=True)
 
-Cohort = Annotated[Path, typer.Option(metavar="TABLE", help="A cohort table, CSV or XLSX.")]
+PURPOSES = {
+    "staging": "Learn stage group, T category or another label from CTs, notes or both.",
+    "cartilage": "Learn thyroid cartilage invasion from CTs of laryngeal cancer.",
+    "resectability": "Learn upfront against borderline resectability of buccal cancer.",
+    "endoscopy": "Learn up to seven conditions from nasal endoscopy.",
+}
+RESUMES = "An interrupted run resumes when repeated."
+
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder; it names the model.")]
 Seed = Annotated[
     int, typer.Option(min=0, max=999_999, metavar="N", help="Decides the split and the start.")
@@ -47,73 +54,129 @@ def locator(
     _show(train_locator(cohort, out, recipe, test, credit), out)
 
 
-@app.command()
-def staging(
-    cohort: Cohort,
-    out: Out,
-    config: Annotated[
-        Path | None, typer.Option(help="The node whose key encrypts a model trained on notes.")
-    ] = None,
-    target: Annotated[
-        str | None, typer.Option(help='"stage group", "T category", or a name for another label.')
-    ] = None,
-    backbone: Annotated[
-        str | None, typer.Option(help="A pretrained timm CNN, in place of the small network.")
-    ] = None,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Passes over the patients; 30.")
-    ] = None,
-    seed: Seed = 0,
-    credit: Credit = "",
-) -> None:
-    """Learn stage group, T category or any other label from CTs and, if given, notes."""
-    from models.bundle import require_free
+def _classifier_command(task_name: str) -> Callable[..., None]:
+    def command(
+        cohort: Cohort,
+        out: Out,
+        config: KeyConfig = None,
+        report: Annotated[
+            Path | None, typer.Option(metavar="DIR", help="For the evaluation; BUNDLE-evaluation.")
+        ] = None,
+        preset: Annotated[
+            Literal["default", "paper"], typer.Option(help="Hyoid's recipe, or the paper's.")
+        ] = "default",
+        backbone: Annotated[
+            list[str] | None,
+            typer.Option(
+                metavar="NAME", help="A pretrained timm model. Repeat it for an ensemble."
+            ),
+        ] = None,
+        weights: Annotated[
+            Path | None,
+            typer.Option(metavar="DIR", help="Holds NAME.safetensors, to download nothing."),
+        ] = None,
+        split: Annotated[
+            Literal["patient", "site", "date"], typer.Option(help="How the test is chosen.")
+        ] = "patient",
+        folds: Annotated[
+            int | None, typer.Option(min=2, max=20, metavar="N", help="Cross-validate, in N folds.")
+        ] = None,
+        epochs: Annotated[
+            int | None, typer.Option(min=1, metavar="N", help="The most passes over the patients.")
+        ] = None,
+        patience: Annotated[
+            int | None, typer.Option(min=1, metavar="N", help="Stop after N epochs with no gain.")
+        ] = None,
+        batch: Annotated[
+            int | None, typer.Option(min=1, metavar="N", help="Lower it if memory runs out.")
+        ] = None,
+        learning_rate: Annotated[float | None, _share(1e-8, 1, "In place of the preset's.")] = None,
+        coverage: Annotated[
+            float, _share(0.5, 0.999, "The share of answers that must hold the truth.")
+        ] = 0.9,
+        sensitivity: Annotated[
+            float | None, _share(0.5, 1, "Sets the threshold of a two-class question.")
+        ] = None,
+        target: Annotated[
+            str | None,
+            typer.Option(
+                help='"stage group", "T category", or a name for another label.',
+                hidden=task_name != "staging",
+            ),
+        ] = None,
+        fusion: Annotated[
+            Literal["mean", "vote"],
+            typer.Option(help="How images and notes are joined.", hidden=task_name != "staging"),
+        ] = "mean",
+        record_model: Annotated[
+            Literal["knn", "logistic"] | None,
+            typer.Option(
+                help="In place of the better on validation.", hidden=task_name != "staging"
+            ),
+        ] = None,
+        without_patient_ids: WithoutIds = False,
+        cache: Cache = None,
+        seed: Seed = 0,
+        credit: Credit = "",
+    ) -> None:
+        from models.bundle import CARD, require_free
 
-    require_free(out)
-    store = open_node(config)[1] if config else None
+        require_free(out)
+        if folds and split == "date":
+            raise HyoidError(
+                "A split by date has one test, the latest patients: leave out --folds."
+            )
+        if task_name != "staging" and (target or record_model or fusion != "mean"):
+            raise HyoidError("--target, --fusion and --record-model are for staging alone.")
+        require_ids(task_name, without_patient_ids)
+        workshop = open_workshop(config, cache)
 
-    from models.locator.locator import Locator
-    from models.shipped import shipped_bundle
-    from models.slices.fitting import SliceRecipe
-    from node.registry import LOCATOR, Registry
-    from node.training.staging import train_staging
+        from handlers.catalogue import TASKS
+        from node.training.choices import Choices
+        from node.training.classifier import train
+        from node.training.report import PAGE, require_report_folder, write_report
 
-    registry = store and Registry(store)
-    in_use = registry.bundle(registry.models()[0]) if registry else shipped_bundle(LOCATOR)
-    recipe = SliceRecipe(**_given(backbone=backbone, epochs=epochs, seed=seed))
-    key = store.key if store else None
-    _show(train_staging(cohort, out, target, recipe, Locator.load(in_use), key, credit), out)
-
-
-def evaluate(
-    bundle: Annotated[
-        str, typer.Argument(help="A locator's folder, or `locator`, the shipped one.")
-    ],
-    cohort: Cohort,
-    as_json: JsonOption = False,
-) -> None:
-    """Score a locator against the contours of patients that it has not seen."""
-    from node.registry import LOCATOR, open_bundle
-
-    opened = open_bundle(bundle)
-    if opened.manifest.task != LOCATOR:
-        raise HyoidError(
-            f"Only a locator can be scored on a new table. The held-out results of {bundle} are in "
-            "its model-card.md."
+        out = out if out.name else out.resolve()
+        report = report or out.with_name(f"{out.name}-evaluation")
+        require_report_folder(report, out)
+        choices = Choices(
+            target=target,
+            preset=preset,
+            backbones=backbone or (),
+            weights=weights,
+            epochs=epochs,
+            patience=patience,
+            batch=batch,
+            learning_rate=learning_rate,
+            seed=seed,
+            split=split,
+            folds=folds,
+            coverage=coverage,
+            sensitivity=sensitivity,
+            fusion=fusion,
+            record_model=record_model,
+            patient_ids=not without_patient_ids,
+            credit=credit,
         )
+        bundle, evaluation = train(TASKS[task_name], cohort, out, choices, workshop)
+        _show(bundle, out)
+        write_report(report, bundle, evaluation, bundle.contents[CARD].decode())
+        print(f"The full evaluation is {report / PAGE}")
 
-    from models.locator.locator import Locator
-    from models.locator.scoring import score_table
-    from node.training.locator import read_contoured, require_unseen, score_locator
+    return command
 
-    model, contoured = Locator.load(opened), read_contoured(cohort)
-    require_unseen(model.settings, contoured)
-    scores = score_locator(model, contoured)
-    if as_json:
-        by_structure = {name: each.model_dump() for name, each in scores.items()}
-        print(json.dumps({"n": len(contoured), **by_structure}, indent=2))
-    else:
-        print(score_table(scores))
+
+def _share(least: float, most: float, explanation: str) -> Any:
+    def within(value: float | None) -> float | None:
+        if value is not None and not least <= value <= most:
+            raise typer.BadParameter(f"it must be from {least:g} to {most:g}")
+        return value
+
+    return typer.Option(metavar="X", callback=within, help=explanation)
+
+
+for _name, _purpose in PURPOSES.items():
+    app.command(_name, help=f"{_purpose} {RESUMES}")(_classifier_command(_name))
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -13,7 +13,11 @@ Point = Sequence[float]
 class Canvas:
     """Shapes are given in a standard neck's millimetres, and painted `scale` times as large."""
 
-    def __init__(self, grid: Grid, scale: float) -> None:
+    def __init__(
+        self, grid: Grid, scale: float, over: tuple[float, float] = (-np.inf, np.inf)
+    ) -> None:
+        """Only what is now within `over`, in HU, is painted on."""
+        self._over = over
         self._values = grid.values
         self._axes = [
             ((grid.origin[axis] + grid.spacing[axis] * np.arange(size)) / scale).astype(np.float32)
@@ -55,4 +59,5 @@ class Canvas:
 
     def _paint(self, box: tuple[slice, ...], outside_mm: Array, hu: float) -> None:
         cover = (0.5 - outside_mm / 1.5).clip(0, 1)
-        self._values[box] += cover * (hu - self._values[box])
+        now = self._values[box]
+        now += cover * ((self._over[0] < now) & (now < self._over[1])) * (hu - now)

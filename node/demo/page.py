@@ -1,6 +1,7 @@
 """The page that shows what came back."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,32 +9,38 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydicom import Dataset
 
-from handlers.staging.handler import StagingEvaluation
-from models.bundle import Bundle
-from node.demo.model import PHANTOMS
-from node.demo.phantom import Lesion
-from node.report.wording import percent
+from handlers.contract.finding import percent
+from node.demo.unseen import Unseen
 
 
-def write_page(
-    out: Path, entry: dict[str, Any], lesion: Lesion, bundle: Bundle, report: Dataset
-) -> Path:
+@dataclass(frozen=True)
+class Shown:
+    unseen: Unseen
+    entry: dict[str, Any]
+    report: Dataset
+    source: str
+    """The zip file that holds the study."""
+
+    @property
+    def finding(self) -> dict[str, Any] | None:
+        return next(iter(self.entry["findings"]), None)
+
+    @property
+    def peak_distance_mm(self) -> float | None:
+        peak, lesion = self.finding and self.finding["heatmap_peak_lps_mm"], self.unseen.lesion
+        return float(np.linalg.norm(peak - lesion.centre)) if peak and lesion else None
+
+    @property
+    def heatmaps(self) -> list[str]:
+        return [name for name in self.entry["files"] if "heatmap" in name and name.endswith("png")]
+
+
+def write_page(out: Path, shown: list[Shown]) -> Path:
     templates = Environment(
         loader=PackageLoader("node.demo"), autoescape=True, undefined=StrictUndefined
     )
-    (finding,) = entry["findings"]
-    peak = finding["heatmap_peak_lps_mm"]
     html = templates.get_template("index.html").render(
-        finding=finding,
-        probability=percent(finding["probabilities"][finding["label"]]),
-        lesion=lesion,
-        peak_distance_mm=peak and float(np.linalg.norm(peak - lesion.centre)),
-        phantoms=PHANTOMS,
-        evaluation=StagingEvaluation.model_validate(bundle.manifest.evaluation),
-        heatmaps=[
-            name for name in entry["files"] if name.startswith("heat") and name.endswith("png")
-        ],
-        report=list(_outline(report, 0)),
+        shown=shown, percent=percent, outline=_outline
     )
     (out / "index.html").write_text(html, "utf-8")
     return out / "index.html"

@@ -16,17 +16,28 @@ CARTILAGE, MARROW, BONE, TOOTH = 260, 380, 900, 1700
 
 DIAMETERS_MM = {"T1": (16, 19), "T2": (26, 33), "T3": (42, 47)}
 """Oropharyngeal T category goes by size, with steps at 2 and 4 cm."""
+PLACED = {
+    "no invasion": ((7, 4, 2), (10, 12)),
+    "invasion": ((13, -4, 2), (16, 20)),
+    "resectable upfront": ((48, -15, 72), (30, 36)),
+    "borderline": ((48, -15, 106), (30, 36)),
+}
+"""The centre of a left-sided lesion, and its least and greatest diameter.
+
+The first two lie inside the thyroid cartilage and through it; the others, below the sigmoid notch
+and above it.
+"""
 
 
 @dataclass(frozen=True)
 class Lesion:
-    t_category: str
+    label: str
     side: str
     centre: Array
     diameter_mm: float
 
     def describe(self) -> str:
-        return f"{self.diameter_mm:.0f} mm, {self.side}-sided: {self.t_category}"
+        return f"{self.diameter_mm:.0f} mm, {self.side}-sided: {self.label}"
 
 
 @dataclass(frozen=True)
@@ -46,28 +57,38 @@ class Phantom:
         )
 
 
-def make_phantom(seed: int, t_category: str, side: str, pixel_mm: float = 1.5) -> Phantom:
-    rng = np.random.default_rng(seed)
-    spacing = np.array([pixel_mm, pixel_mm, 3.0])
-    origin = np.array([-114.0, -108.0, -78.0]) + rng.uniform(-4, 4, 3)
-    shape = (np.array([228, 228, 234]) / spacing).astype(int)[::-1]
-    grid = Grid(np.full(shape, AIR_HU, np.float32), origin, spacing)
-    body = Canvas(grid, scale := rng.uniform(0.94, 1.04))
+class Neck:
+    """A healthy one, into which any lesion can be put."""
 
-    diameter = rng.uniform(*DIAMETERS_MM[t_category])
-    beside_airway = (11 + 0.42 * diameter) * (1 if side == "left" else -1)
-    centre = np.array([beside_airway, rng.uniform(-6, 3), rng.uniform(52, 68)]) * scale
-    _soft_tissue(body)
-    _vessels(body)
-    Canvas(grid, 1.0).ellipsoid(tuple(centre), (diameter / 2,) * 3, LESION + rng.uniform(-8, 8))
-    _skull(body)
-    _jaws(body)
-    _spine(body)
-    _throat(body)
+    def __init__(self, seed: int, pixel_mm: float = 1.5) -> None:
+        self._rng = rng = np.random.default_rng(seed)
+        spacing = np.array([pixel_mm, pixel_mm, 3.0])
+        origin = np.array([-114.0, -108.0, -78.0]) + rng.uniform(-4, 4, 3)
+        shape = (np.array([228, 228, 234]) / spacing).astype(int)[::-1]
+        self._grid = Grid(np.full(shape, AIR_HU, np.float32), origin, spacing)
+        self._scale = rng.uniform(0.94, 1.04)
+        body = Canvas(self._grid, self._scale)
+        for part in (_soft_tissue, _vessels, _skull, _jaws, _spine, _throat):
+            part(body)
+        # As in a scanner, finer pixels are noisier.
+        self._noise = rng.standard_normal(shape, np.float32) * rng.uniform(7.5, 15) / pixel_mm
 
-    noise = rng.standard_normal(grid.values.shape, np.float32) * rng.uniform(5, 10)
-    hu = np.rint(grid.values + noise).clip(-1024).astype(np.int16)
-    return Phantom(grid.with_values(hu), Lesion(t_category, side, centre, diameter))
+    def with_lesion(self, label: str, side: str) -> Phantom:
+        rng = self._rng
+        if label in DIAMETERS_MM:
+            diameter = rng.uniform(*DIAMETERS_MM[label])
+            place = np.array([11 + 0.42 * diameter, rng.uniform(-6, 3), rng.uniform(52, 68)])
+        else:
+            diameter = rng.uniform(*PLACED[label][1])
+            place = PLACED[label][0] + rng.uniform(-1.5, 1.5, 3)
+        centre = place * (1 if side == "left" else -1, 1, 1) * self._scale
+        grid = self._grid.with_values(self._grid.values.copy())
+        # It spares air and bone, and cartilage unless it invades.
+        grows_in = (-200, CARTILAGE + 1 if label == "invasion" else VESSEL + 1)
+        hu = LESION + rng.uniform(-8, 8)
+        Canvas(grid, 1.0, grows_in).ellipsoid(tuple(centre), (diameter / 2,) * 3, hu)
+        values = np.rint(grid.values + self._noise).clip(-1024).astype(np.int16)
+        return Phantom(grid.with_values(values), Lesion(label, side, centre, diameter))
 
 
 def _soft_tissue(body: Canvas) -> None:

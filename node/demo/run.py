@@ -7,10 +7,8 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
-from pydicom import Dataset
 
 from models.errors import HyoidError
 from models.locator.locator import Locator
@@ -18,11 +16,10 @@ from models.shipped import shipped_bundle
 from node.assessment import ModelState
 from node.config import Config, NodeSection
 from node.demo import peers
-from node.demo.model import train_demo_model
-from node.demo.page import write_page
-from node.demo.phantom import make_phantom
-from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
-from node.demo.scanner import scan
+from node.demo.page import Shown, write_page
+from node.demo.records import IDENTIFIER_SYSTEM
+from node.demo.training import train_demo_models
+from node.demo.unseen import Unseen, unseen_studies
 from node.dicom.reading import parse
 from node.pipeline.analyze import clear_earlier_results, write_results
 from node.pipeline.loading import ModelSet, load_model
@@ -34,14 +31,12 @@ from node.report.result_set import encode
 from node.storage.overview import stored_results, study_statuses
 from node.storage.store import Store, create_key_if_new
 
-UNSEEN_SEED = 1000
 PATIENCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class DemoOutcome:
-    entry: dict[str, Any]
-    truth: str
+    shown: list[Shown]
     page: Path
 
 
@@ -57,27 +52,22 @@ def run_demo(out: Path) -> DemoOutcome:
         create_key_if_new(node)
         store = Store.open(node)
         locator = Locator.load(shipped_bundle(LOCATOR))
-        bundle = train_demo_model(locator, store.key)
-        staging = describe(bundle, ModelState.DEMO), load_model(bundle, store.key)
-        models = ModelSet.of([(SHIPPED_LOCATOR, locator), staging])
+        bundles = train_demo_models(locator, store.key)
+        loaded = [
+            (describe(b, ModelState.DEMO), load_model(b, store.key)) for b in bundles.values()
+        ]
+        models = ModelSet.of([(SHIPPED_LOCATOR, locator), *loaded])
 
-        phantom = make_phantom(UNSEEN_SEED, "T2", "left", pixel_mm=0.6)
-        images = scan(phantom.ct)
-        with peers.stand_in_fhir_server(fhir_resources(phantom.lesion, UNSEEN_SEED)) as fhir_url:
-            received = _through_the_node(images, node, fhir_url, models, store)
-        entry = json.loads(stored_results(store, images[0].StudyInstanceUID))
-
-    entry["files"] = _save(received, out)
-    write_results(out, [entry])
-    with zipfile.ZipFile(out / "phantom.zip", "w") as archive:
-        for image in images:
-            archive.writestr(f"{image.InstanceNumber:03}.dcm", encode(image))
-    page = write_page(out, entry, phantom.lesion, bundle, parse(received[0]))
-    return DemoOutcome(entry, phantom.lesion.describe(), page)
+        studies = list(unseen_studies())
+        with peers.stand_in_fhir_server([r for each in studies for r in each.record]) as fhir_url:
+            received = _through_the_node(studies, node, fhir_url, models, store)
+        shown = [_saved(each, received, store, out) for each in studies]
+    write_results(out, [each.entry for each in shown])
+    return DemoOutcome(shown, write_page(out, shown))
 
 
 def _through_the_node(
-    images: list[Dataset], node: NodeSection, fhir_url: str, models: ModelSet, store: Store
+    studies: list[Unseen], node: NodeSection, fhir_url: str, models: ModelSet, store: Store
 ) -> list[bytes]:
     pacs = {"ae_title": peers.ARCHIVE_AE_TITLE, "host": peers.LOOPBACK}
     archive_port = peers.free_port()
@@ -90,39 +80,54 @@ def _through_the_node(
         }
     )
     with (
-        progress("Sending a phantom through the node", 3) as advance,
+        progress("Sending phantoms through the node", len(studies)) as advance,
         peers.stand_in_archive(archive_port) as received,
         running_node(config, models) as is_alive,
     ):
-        advance(1)
-        peers.route(images, node.port, node.ae_title)
-        advance(2)
-        _wait_for_delivery(store, is_alive)
-        advance(3)
+        for study in studies:
+            peers.route(study.images, node.port, node.ae_title)
+        _wait_for_delivery(store, is_alive, advance)
     return received
 
 
-def _wait_for_delivery(store: Store, is_alive: Callable[[], bool]) -> None:
+def _wait_for_delivery(
+    store: Store, is_alive: Callable[[], bool], advance: Callable[[float], None]
+) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while (study := study_statuses(store)[0]).state != "delivered":
-        under_way = study.state in ("receiving", "analysing", "sending")
-        if not (under_way and is_alive() and time.monotonic() < deadline):
-            raise HyoidError(f"The demo's study is {study.state}: {study.reason}")
+    while True:
+        studies = study_statuses(store)
+        waiting = [study for study in studies if study.state != "delivered"]
+        advance(len(studies) - len(waiting))
+        if not waiting:
+            return
+        for study in waiting:
+            under_way = study.state in ("receiving", "analysing", "sending")
+            if not (under_way and is_alive() and time.monotonic() < deadline):
+                raise HyoidError(f"One of the demo's studies is {study.state}: {study.reason}")
         time.sleep(0.2)
 
 
-def _save(received: list[bytes], out: Path) -> list[str]:
-    """What the archive got, and a PNG made from each picture as it got it."""
-    names = []
-    for content in received:
-        result = parse(content)
+def _saved(study: Unseen, received: list[bytes], store: Store, out: Path) -> Shown:
+    """What the archive got, a PNG made from each picture as it got it, and the study itself."""
+    study_uid = study.images[0].StudyInstanceUID
+    entry = json.loads(stored_results(store, study_uid)) | {"files": []}
+    results = [
+        (r, content) for content in received if (r := parse(content)).StudyInstanceUID == study_uid
+    ]
+    for result, content in results:
         if result.Modality == "SR":
-            name = "report"
+            name = f"{study.task}-report"
         else:
             is_summary = result.SeriesNumber == FIRST_SERIES_NUMBER
-            name = "summary" if is_summary else f"heatmap-1-{result.InstanceNumber}"
+            name = f"{study.task}-" + (
+                "summary" if is_summary else f"heatmap-{result.InstanceNumber}"
+            )
             Image.fromarray(result.pixel_array).save(out / f"{name}.png")
-            names.append(f"{name}.png")
+            entry["files"].append(f"{name}.png")
         (out / f"{name}.dcm").write_bytes(content)
-        names.append(f"{name}.dcm")
-    return names
+        entry["files"].append(f"{name}.dcm")
+    source = "phantom.zip" if study.task == "staging" else f"phantom-{study.task}.zip"
+    with zipfile.ZipFile(out / source, "w") as archive:
+        for image in study.images:
+            archive.writestr(f"{image.InstanceNumber:03}.dcm", encode(image))
+    return Shown(study, entry, results[0][0], source)

@@ -1,37 +1,26 @@
-"""A phantom as a scanner would store it."""
+"""A phantom as a scanner or an endoscope would store it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, VLEndoscopicImageStorage
 
-from models.grid import Grid
+from models.grid import Array, Grid
 from node.report.header import new_uid
 
 PATIENT_ID = "PHANTOM-1"
 BIRTH_DATE = "1960-01-01"
 
 
-def scan(ct: Grid, feet_first: bool = False) -> list[Dataset]:
+def scan(ct: Grid, feet_first: bool = False, patient_id: str = PATIENT_ID) -> list[Dataset]:
     """Feet first, the pixels are stored mirrored and the slices run the other way."""
-    study_uid, series_uid, frame_uid = new_uid(), new_uid(), new_uid()
-    now = datetime.now()
-    slices = range(len(ct.values))
-    images = []
-    for number, k in enumerate(slices if feet_first else reversed(slices), 1):
-        image = Dataset()
-        image.file_meta = FileMetaDataset()
-        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        image.SOPClassUID, image.SOPInstanceUID = CTImageStorage, new_uid()
-        image.StudyInstanceUID, image.SeriesInstanceUID = study_uid, series_uid
+    images = _series(len(ct.values), CTImageStorage, "CT neck, phantom", patient_id)
+    frame_uid, slices = new_uid(), range(len(ct.values))
+    for image, k in zip(images, slices if feet_first else reversed(slices), strict=True):
         image.FrameOfReferenceUID = frame_uid
-        image.PatientName, image.PatientID = "PHANTOM^NECK", PATIENT_ID
-        image.PatientBirthDate, image.PatientSex = BIRTH_DATE.replace("-", ""), "M"
-        image.StudyDate, image.StudyTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
-        image.AccessionNumber, image.StudyDescription = "DEMO1", "CT neck, phantom"
         image.Modality, image.ImageType = "CT", ["ORIGINAL", "PRIMARY", "AXIAL"]
-        image.SeriesNumber, image.InstanceNumber = 2, number
         image.ContrastBolusAgent = "simulated"
         image.PatientPosition = "FFS" if feet_first else "HFS"
 
@@ -46,5 +35,30 @@ def scan(ct: Grid, feet_first: bool = False) -> list[Dataset]:
         pixels = ct.values[k, :, ::-1] if feet_first else ct.values[k]
         stored = (pixels + 1024).astype(np.uint16)
         image.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
-        images.append(image)
+    return images
+
+
+def photograph(frames: Sequence[Array], patient_id: str = PATIENT_ID) -> list[Dataset]:
+    images = _series(len(frames), VLEndoscopicImageStorage, "Endoscopy, phantom", patient_id)
+    for image, rgb in zip(images, frames, strict=True):
+        image.Modality, image.ImageType = "ES", ["ORIGINAL", "PRIMARY"]
+        image.BodyPartExamined = "NASOPHARYNX"
+        image.set_pixel_data(rgb, "RGB", 8, generate_instance_uid=False)
+    return images
+
+
+def _series(count: int, sop_class: str, description: str, patient_id: str) -> list[Dataset]:
+    """The only one of a new study."""
+    study_uid, series_uid, now = new_uid(), new_uid(), datetime.now()
+    images = [Dataset() for _ in range(count)]
+    for number, image in enumerate(images, 1):
+        image.file_meta = FileMetaDataset()
+        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        image.SOPClassUID, image.SOPInstanceUID = sop_class, new_uid()
+        image.StudyInstanceUID, image.SeriesInstanceUID = study_uid, series_uid
+        image.PatientName, image.PatientID = "PHANTOM^NECK", patient_id
+        image.PatientBirthDate, image.PatientSex = BIRTH_DATE.replace("-", ""), "M"
+        image.StudyDate, image.StudyTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
+        image.AccessionNumber, image.StudyDescription = "DEMO1", description
+        image.SeriesNumber, image.InstanceNumber = 2, number
     return images

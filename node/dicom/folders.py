@@ -15,6 +15,10 @@ from node.dicom.reading import DicomFile
 from node.limits import MAX_FILE_BYTES
 
 
+class NoStudyError(HyoidError):
+    pass
+
+
 @contextmanager
 def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
     """Passes over what is not DICOM. A zip is read in place, never unpacked to disk."""
@@ -49,7 +53,9 @@ def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
                 seen.add(copy)
                 studies[study_uid].append(file)
         if not studies:
-            raise HyoidError(f"{path} holds no DICOM study. Give a DICOM folder or zip, or NIfTI.")
+            raise NoStudyError(
+                f"{path} holds no DICOM study. Give a DICOM folder or zip, NIfTI, JPEG or PNG."
+            )
         yield studies
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.pixels import pixel_array
 from pydicom.uid import (
     CTImageStorage,
     EnhancedCTImageStorage,
@@ -15,7 +14,7 @@ from pydicom.uid import (
 from handlers.contract.volume import SourceImage
 from models.grid import AIR_HU, HU_RANGE, Array
 from node.dicom import reading
-from node.dicom.reading import DicomFile, number, numbers, text
+from node.dicom.reading import DicomFile, number, numbers, source_image, text
 from node.limits import MAX_SIDE
 
 MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
@@ -35,14 +34,7 @@ class Frame:
 
     def decode(self) -> Array:
         dataset = reading.parse(self.file.read())
-        try:
-            stored = pixel_array(dataset, index=(self.source.frame or 1) - 1, raw=True)
-        except reading.PARSE_ERRORS as error:
-            syntax = getattr(dataset.file_meta.get("TransferSyntaxUID"), "name", "no syntax")
-            raise reading.UnreadableError(
-                f"the pixels of image {self.source.sop_instance_uid} cannot be decoded "
-                f"({syntax}, {type(error).__name__})"
-            ) from None
+        stored = reading.pixels(dataset, index=(self.source.frame or 1) - 1, raw=True)
         hu = stored.astype(np.float32) * self.slope + self.intercept
         if (padding := number(dataset, "PixelPaddingValue")) is not None:
             limit = number(dataset, "PixelPaddingRangeLimit")
@@ -106,15 +98,9 @@ def _frame(file: DicomFile, frame_number: int | None, attributes: Dataset) -> Fr
         or text(attributes, "RescaleType").upper() not in ("", "HU", "US")
     ):
         return None
-    instance_number = number(header, "InstanceNumber")
     return Frame(
         file=file,
-        source=SourceImage(
-            sop_class_uid=text(header, "SOPClassUID"),
-            sop_instance_uid=text(header, "SOPInstanceUID"),
-            instance_number=None if instance_number is None else int(instance_number),
-            frame=frame_number,
-        ),
+        source=source_image(header, frame_number),
         origin=origin,
         row_step=axes[1] * spacing[0],
         column_step=axes[0] * spacing[1],

@@ -15,8 +15,11 @@ import pydicom
 from pydicom import Dataset
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.multival import MultiValue
+from pydicom.pixels import pixel_array
 
+from handlers.contract.volume import SourceImage
 from models.errors import HyoidError
+from models.grid import Array
 
 MANUFACTURER = "Hyoid"
 
@@ -60,6 +63,28 @@ def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
         raise UnreadableError(f"not readable as DICOM ({type(error).__name__})") from None
     dataset.buffer = None  # or each header would keep its whole file alive
     return dataset
+
+
+def pixels(dataset: Dataset, index: int | None = None, raw: bool = False) -> Array:
+    try:
+        return pixel_array(dataset, index=index, raw=raw)
+    except PARSE_ERRORS as error:
+        syntax = getattr(dataset.file_meta.get("TransferSyntaxUID"), "name", "no syntax")
+        raise UnreadableError(
+            f"the pixels of image {text(dataset, 'SOPInstanceUID')} cannot be decoded "
+            f"({syntax}, {type(error).__name__})"
+        ) from None
+
+
+def source_image(header: Dataset, frame: int | None = None) -> SourceImage:
+    instance_number = number(header, "InstanceNumber")
+    return SourceImage(
+        series_uid=text(header, "SeriesInstanceUID"),
+        sop_class_uid=text(header, "SOPClassUID"),
+        sop_instance_uid=text(header, "SOPInstanceUID"),
+        instance_number=None if instance_number is None else int(instance_number),
+        frame=frame,
+    )
 
 
 def silence_value_warnings() -> None:

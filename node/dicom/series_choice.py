@@ -37,11 +37,13 @@ class Candidate:
         return float(np.median(np.diff(self.volume.heights)))
 
     @property
-    def has_contrast(self) -> bool:
+    def has_contrast(self) -> bool | None:
+        """Many scanners leave the agent out even when there was one."""
         header = self.stack.header
+        if reading.value(header, "ContrastBolusAgentSequence"):
+            return True
         agent = text(header, "ContrastBolusAgent").upper()
-        named = agent not in ("", "NONE", "NO", "N", "0")
-        return named or bool(reading.value(header, "ContrastBolusAgentSequence"))
+        return agent not in ("NONE", "NO", "N", "0") if agent else None
 
     @property
     def is_sharp(self) -> bool:

@@ -62,6 +62,7 @@ def diagnosis_in(condition: Any, references: frozenset[str]) -> Diagnosis:
             site=site_and_code[0],
             code=site_and_code[1],
             treated=has_code(condition.clinicalStatus, TREATED),
+            is_buccal=_is_buccal(condition.code),
             available_at=latest_moment(condition.recordedDate),
         )
     assessments = [each for stage in condition.stage or [] for each in stage.assessment or []]
@@ -76,6 +77,16 @@ def _site_of(concept: Any) -> tuple[Site, str] | None:
     for system, code in sorted(codes(concept)):
         if system == SNOMED and code in SNOMED_SITES:
             return SNOMED_SITES[code], f"SNOMED CT {code}"
+    return None
+
+
+def _is_buccal(concept: Any) -> bool | None:
+    """The cheek's mucosa, with its sulci and the retromolar area, against the rest of the mouth."""
+    for code in _icd_10_codes(concept):
+        if re.match(r"C06\.?[012]", code):
+            return True
+        if re.match(r"C0[02-5]", code):
+            return False
     return None
 
 

@@ -11,9 +11,11 @@ from models.errors import HyoidError
 from models.shipped import shipped_bundle
 from node.assessment import Assessment, ModelState
 from node.config import Config
-from node.dicom.folders import open_studies
-from node.nifti import is_nifti, read_nifti
+from node.dicom.folders import NoStudyError, open_studies
+from node.nifti import is_nifti
+from node.photos import photos_at
 from node.pipeline.assess import Assessor
+from node.pipeline.exams import exam_in_nifti, exam_in_photos
 from node.pipeline.loading import ModelSet, load_model
 from node.pipeline.records import record_reader
 from node.registry import LOCATOR, SHIPPED_LOCATOR, Registry, describe, open_bundle
@@ -46,11 +48,11 @@ def make_assessor(
 
 def analyze(source: Path, out: Path, assessor: Assessor) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
-    for assessment in _assessments(source, assessor):
+    for prefix, assessment, named in _assessments(source, out, assessor):
         if not entries:
             clear_earlier_results(out)
-        written = [] if assessment.held or assessment.skipped else _write(assessment, out)
-        entries.append(study_entry(assessment) | {"files": written})
+        written = [] if assessment.held or assessment.skipped else _write(assessment, out, prefix)
+        entries.append(study_entry(assessment) | named | {"files": written})
         write_results(out, entries)
     return entries
 
@@ -74,17 +76,31 @@ def clear_earlier_results(out: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def _assessments(source: Path, assessor: Assessor) -> Iterator[Assessment]:
+def _assessments(
+    source: Path, out: Path, assessor: Assessor
+) -> Iterator[tuple[str, Assessment, dict[str, str]]]:
+    """Each with the prefix of its files, and what tells it apart where no UID does."""
     if is_nifti(source):
-        yield assessor.volume(read_nifti(source))
+        yield "", assessor.unidentified(exam_in_nifti(source, assessor.models.locator)), {}
         return
-    with open_studies(source) as studies:
-        for study_uid, files in studies.items():
-            yield assessor.study(study_uid, files)
+    try:
+        with open_studies(source) as studies:
+            for study_uid, files in studies.items():
+                yield f"{study_uid}-", assessor.study(study_uid, files), {}
+    except NoStudyError:
+        if not (photos := photos_at(source)):
+            raise
+        if out.resolve().is_relative_to(source.resolve()):
+            raise HyoidError(
+                "--out is in the input folder, where its pictures would be read as photographs."
+            ) from None
+        # One by one: nothing says that a folder's photographs are of one patient.
+        for number, path in enumerate(photos, 1):
+            prefix = f"photo-{number}-" if len(photos) > 1 else ""
+            yield prefix, assessor.unidentified(exam_in_photos([path])), {"photo": str(path)}
 
 
-def _write(assessment: Assessment, out: Path) -> list[str]:
-    prefix = f"{assessment.study_uid}-" if assessment.study_uid else ""
+def _write(assessment: Assessment, out: Path, prefix: str) -> list[str]:
     pages = pages_of(assessment)
     written = [f"{prefix}{page.name}.png" for page in pages]
     for page, name in zip(pages, written, strict=True):

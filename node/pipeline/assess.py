@@ -4,22 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from handlers.catalogue import HANDLERS
-from handlers.contract.case import Case, Indication
+from handlers.catalogue import TASKS
+from handlers.contract.case import NOT_READ, Case, Indication
 from handlers.contract.finding import NotAssessedError
+from handlers.contract.images import Modality, Scan
 from handlers.contract.record import ClinicalRecord, RecordStatus
-from handlers.contract.volume import Volume
-from handlers.locating import locate
-from node.assessment import NO_MODEL, Answer, Assessment, Located
+from handlers.endoscopy import NOT_NASAL
+from node.assessment import NO_MODEL, Answer, Assessment, Exam
 from node.dicom.identity import Identity, age_years, disagreement, scanned_at
 from node.dicom.reading import DicomFile, UnreadableError
 from node.fhir.record import NO_PATIENT_ID
+from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
-from node.pipeline.locating import NoSeriesError, locate_best_series
 
 RecordReader = Callable[[Identity], ClinicalRecord]
-
-NOT_READ = ClinicalRecord(RecordStatus.NONE, "the record was not read")
 
 
 @dataclass(frozen=True)
@@ -28,8 +26,9 @@ class Assessor:
     read_record: RecordReader
     stated: tuple[Indication, ...]
     """The indication given with the study, by a called AE title or on the command line."""
-    record_only_with_anatomy: bool = False
-    """A node that is sent every CT has no business in the records of those with no neck."""
+    stated_nasal: bool = False
+    record_only_if_needed: bool = False
+    """A node that is sent every study has no business in the records of those that it skips."""
 
     def study(self, study_uid: str, files: Sequence[DicomFile]) -> Assessment:
         draft = self._draft(study_uid)
@@ -37,21 +36,20 @@ class Assessor:
         if field := disagreement(identities):
             return self._stopped(draft, held=f"the images disagree about the patient's {field}")
         try:
-            located = locate_best_series(files, self.models.locator)
+            exam = exam_in_study(files, self.models.locator, self.stated_nasal)
         except NoSeriesError as fault:
             return self._stopped(draft, skipped=str(fault))
 
-        header = located.header
-        assert header is not None
+        draft = replace(draft, exam=exam)
+        header = draft.header
         identity = Identity.of(header)
-        wanted = located.anatomy.whole or not self.record_only_with_anatomy
-        record = self.read_record(identity) if wanted else NOT_READ
-        draft = replace(draft, located=located, record=record, scanned_at=scanned_at(header))
+        is_needed = not (self.record_only_if_needed and self._why_skipped(exam))
+        record = self.read_record(identity) if is_needed else NOT_READ
+        draft = replace(draft, record=record, scanned_at=scanned_at(header))
         if record.status == RecordStatus.MISMATCH:
             return self._stopped(draft, held=record.detail)
         case = Case(
-            volume=located.volume,
-            anatomy=located.anatomy,
+            images=exam.images,
             indications=self._indications(record),
             record=record,
             scanned_at=draft.scanned_at,
@@ -60,11 +58,10 @@ class Assessor:
         )
         return self._answered(draft, case)
 
-    def volume(self, volume: Volume) -> Assessment:
-        anatomy = locate(volume, self.models.locator)
-        located = Located(volume, anatomy, f"a NIfTI volume of {len(volume.origins)} slices")
-        draft = replace(self._draft(None), located=located, record=NO_PATIENT_ID)
-        return self._answered(draft, Case(volume, anatomy, self.stated, NO_PATIENT_ID))
+    def unidentified(self, exam: Exam) -> Assessment:
+        """For images that did not come from DICOM."""
+        draft = replace(self._draft(None), exam=exam, record=NO_PATIENT_ID)
+        return self._answered(draft, Case(exam.images, self.stated, NO_PATIENT_ID))
 
     def _draft(self, study_uid: str | None) -> Assessment:
         now = datetime.now().astimezone()
@@ -74,31 +71,39 @@ class Assessor:
         recorded = (Indication(each.site, f"the record ({each.code})") for each in record.cancers)
         return tuple(dict.fromkeys((*self.stated, *recorded)))
 
+    def _why_skipped(self, exam: Exam) -> str:
+        if isinstance(exam.images, Scan):
+            anatomy = exam.images.anatomy
+            return "" if anatomy.whole else f"no anatomy: {anatomy.describe_missing()}"
+        if exam.images.is_nasal is False:
+            return NOT_NASAL
+        return "" if self.models.reading(exam.modality) else NO_MODEL
+
     def _answered(self, draft: Assessment, case: Case) -> Assessment:
-        draft = replace(draft, indications=case.indications)
-        if not case.anatomy.whole:
-            return self._stopped(draft, skipped=f"no anatomy: {case.anatomy.describe_missing()}")
+        draft, exam = replace(draft, indications=case.indications), draft.examined
+        if reason := self._why_skipped(exam):
+            return self._stopped(draft, skipped=reason)
         answers = []
-        for info, handler in self.models.handlers:
+        for info, handler in self.models.reading(exam.modality):
             answer = Answer(info.task, handler.question, info)
             try:
                 answers.append(replace(answer, finding=handler.assess(case)))
-            except (NotAssessedError, UnreadableError) as reason:
-                answers.append(replace(answer, not_assessed=str(reason)))
-        return replace(draft, answers=(*answers, *self._without_model(NO_MODEL)))
+            except (NotAssessedError, UnreadableError) as fault:
+                answers.append(replace(answer, not_assessed=str(fault)))
+        answers.sort(key=lambda answer: answer.finding is None)
+        return replace(draft, answers=(*answers, *self._without_model(exam.modality, NO_MODEL)))
 
     def _stopped(self, draft: Assessment, held: str = "", skipped: str = "") -> Assessment:
-        reason = held or skipped
+        reason, modality = held or skipped, draft.exam.modality if draft.exam else Modality.CT
         answers = [
             Answer(info.task, handler.question, info, not_assessed=reason)
-            for info, handler in self.models.handlers
+            for info, handler in self.models.reading(modality)
         ]
-        return replace(
-            draft, answers=(*answers, *self._without_model(reason)), held=held, skipped=skipped
-        )
+        answers += self._without_model(modality, reason)
+        return replace(draft, answers=tuple(answers), held=held, skipped=skipped)
 
-    def _without_model(self, reason: str) -> Iterator[Answer]:
+    def _without_model(self, modality: Modality, reason: str) -> Iterator[Answer]:
         installed = {info.task for info, _ in self.models.handlers}
-        for task, kind in HANDLERS.items():
-            if task not in installed:
-                yield Answer(task, kind.question, None, not_assessed=reason)
+        for task in TASKS.values():
+            if task.modality == modality and task.name not in installed:
+                yield Answer(task.name, task.question, None, not_assessed=reason)

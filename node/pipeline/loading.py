@@ -6,8 +6,11 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from handlers.catalogue import HANDLERS
+from handlers.catalogue import TASKS
+from handlers.classifying import ClassifyingHandler
 from handlers.contract.handler import Handler
+from handlers.contract.images import Modality
+from handlers.trained import Trained
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.locator.locator import Locator
@@ -32,12 +35,15 @@ class ModelSet:
             info, locator, [(i, model) for i, model in loaded if not isinstance(model, Locator)]
         )
 
+    def reading(self, modality: Modality) -> list[tuple[ModelInfo, Handler]]:
+        return [(info, handler) for info, handler in self.handlers if handler.modality == modality]
+
     @property
     def infos(self) -> list[ModelInfo]:
         return [self.locator_info, *(info for info, _ in self.handlers)]
 
 
-def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | Handler:
+def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | ClassifyingHandler:
     name, task = bundle.manifest.name, bundle.manifest.task
 
     def unseal(sealed: bytes) -> bytes:
@@ -48,10 +54,12 @@ def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | Handler:
             )
         return key.unseal(sealed, BUNDLE_CONTEXT)
 
-    if task != LOCATOR and task not in HANDLERS:
+    if task != LOCATOR and task not in TASKS:
         raise HyoidError(f"The model {name} is for {task!r}, which this Hyoid does not know.")
     try:
-        return Locator.load(bundle) if task == LOCATOR else HANDLERS[task].load(bundle, unseal)
+        if task == LOCATOR:
+            return Locator.load(bundle)
+        return ClassifyingHandler(TASKS[task], Trained.read(bundle, unseal))
     except SealError as error:
         raise HyoidError(f"The model {name} cannot be opened: {error}.") from error
     except (ValidationError, KeyError, RuntimeError) as error:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from handlers.contract.criteria import NO_INDICATION
+from handlers.contract.images import Endoscopy
 from node.assessment import Assessment
 from node.config import Destination
 from node.dicom.reading import text
@@ -20,7 +21,12 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
     approved = assessment.approved_only()
     if not approved.answers:
         raise WithheldError("no model is approved")
-    if not assessment.indications:
+    if isinstance(images := assessment.examined.images, Endoscopy):
+        if not images.is_nasal:
+            raise WithheldError(
+                "neither the images nor the AE title say that the endoscopy is nasal"
+            )
+    elif not assessment.indications:
         raise WithheldError(NO_INDICATION)
     if assessment.scanned_at is None:
         raise WithheldError("the study has no date")
@@ -29,7 +35,6 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
         raise WithheldError(f"the study is over {RECENT_DAYS} days old")
     if age < -timedelta(1):  # a day's grace, for time zones
         raise WithheldError("the study's date is in the future")
-    assert assessment.located is not None and assessment.located.header is not None
-    if not text(assessment.located.header, "PatientID"):
+    if not text(assessment.header, "PatientID"):
         raise WithheldError("the images carry no patient ID")
     return approved

@@ -9,7 +9,7 @@ from handlers.contract.case import Indication
 from handlers.contract.record import RecordStatus
 from models.errors import HyoidError
 from node.assessment import Assessment
-from node.config import Config, Destination
+from node.config import Config, Destination, IndicationRoute
 from node.dicom.reading import DicomFile
 from node.logs import without_message
 from node.pipeline.assess import Assessor
@@ -56,8 +56,8 @@ class Worker:
     def run_job(self, study_uid: str) -> None:
         store = self._store
         job, models = jobs.read_job(store, study_uid), self._models()
-        stated = self._stated_indication(job)
-        input_digest = self._input_digest(job, models, stated)
+        route = self._route(job)
+        input_digest = self._input_digest(job, models, route)
         if input_digest == job.analysed_input:
             with store.ledger.writing() as session:
                 jobs.conclude(session, job)
@@ -66,9 +66,14 @@ class Worker:
 
         files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
         reader = record_reader(self._config.fhir)
-        assessment = Assessor(models, reader, stated, record_only_with_anatomy=True).study(
-            study_uid, files
+        stated = (
+            (Indication(route.site, f"the AE title {route.called_ae_title}"),)
+            if route and route.site
+            else ()
         )
+        is_nasal = bool(route and route.nasal_endoscopy)
+        assessor = Assessor(models, reader, stated, is_nasal, record_only_if_needed=True)
+        assessment = assessor.study(study_uid, files)
         releases, withheld = self._releases(job, assessment)
         outcome, reason = _outcome(assessment, releases, withheld)
         results = json.dumps(study_entry(assessment)).encode()
@@ -89,17 +94,16 @@ class Worker:
                     outbox.commit_set(session, store.key, study, each)
         log.info("study %s %s: %s", study_uid, outcome, reason)
 
-    def _stated_indication(self, job: jobs.Job) -> tuple[Indication, ...]:
+    def _route(self, job: jobs.Job) -> IndicationRoute | None:
         """The latest counts, so that a study sent to the wrong title can be put right."""
-        sites = {route.called_ae_title: route.site for route in self._config.indications}
-        titles = [title for title in job.called_ae_titles if title in sites]
-        return tuple(Indication(sites[title], f"the AE title {title}") for title in titles[-1:])
+        routes = {route.called_ae_title: route for route in self._config.indications}
+        return next((routes[t] for t in reversed(job.called_ae_titles) if t in routes), None)
 
-    def _input_digest(self, job: jobs.Job, models: ModelSet, stated: tuple[Indication, ...]) -> str:
+    def _input_digest(self, job: jobs.Job, models: ModelSet, route: IndicationRoute | None) -> str:
         parts = (
             job.digests,
             [(info.sha256, info.state) for info in models.infos],
-            [each.site for each in stated],
+            list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
             [(each.name, each.research) for each in self._config.destinations],
             self._config.fhir and self._config.fhir.model_dump(mode="json"),
         )

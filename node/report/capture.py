@@ -8,11 +8,18 @@ import highdicom as hd
 import numpy as np
 from pydicom import Dataset
 
+from handlers.contract.images import Orientation
 from node.assessment import Assessment
-from node.dicom.reading import MANUFACTURER, text
+from node.dicom.reading import MANUFACTURER
 from node.report import wording
 from node.report.drawing import Page
 from node.report.header import FIRST_SERIES_NUMBER, file_with_study, new_uid, reference_to
+
+ROWS_AND_COLUMNS: dict[Orientation | None, list[str]] = {
+    Orientation.AXIAL: ["L", "P"],
+    Orientation.CORONAL: ["L", "F"],
+    Orientation.SAGITTAL: ["P", "F"],
+}
 
 
 def secondary_captures(assessment: Assessment, pages: list[Page]) -> Iterator[Dataset]:
@@ -39,17 +46,20 @@ def secondary_captures(assessment: Assessment, pages: list[Page]) -> Iterator[Da
 
 
 def _describe(capture: Dataset, assessment: Assessment, page: Page) -> None:
-    assert assessment.located is not None and assessment.located.header is not None
-    capture.BodyPartExamined = "NECK"
-    capture.BurnedInAnnotation = "NO"  # the attribute means identifying text, and there is none
+    capture.BodyPartExamined = "NECK" if assessment.examined.scan else "NOSE"
+    if page.has_burned_in_text is False:  # the attribute means identifying text
+        capture.BurnedInAnnotation = "NO"
     capture.ImageComments = wording.STAMPS[assessment.state]
     capture.SourceImageSequence = [reference_to(source) for source in page.sources]
-    if page.is_axial:
-        capture.DerivationDescription = f"Grad-CAM over CT. {wording.ATTENTION}."
-    else:
-        capture.PatientOrientation = ""
-    series = Dataset()
-    series.SeriesInstanceUID = text(assessment.located.header, "SeriesInstanceUID")
-    instances = {each.sop_instance_uid: replace(each, frame=None) for each in page.sources}
-    series.ReferencedInstanceSequence = [reference_to(each) for each in instances.values()]
-    capture.ReferencedSeriesSequence = [series]
+    capture.PatientOrientation = ROWS_AND_COLUMNS.get(page.orientation, "")
+    if page.derivation:
+        capture.DerivationDescription = page.derivation
+    capture.ReferencedSeriesSequence = []
+    instances = dict.fromkeys(replace(each, frame=None) for each in page.sources)
+    for series_uid in dict.fromkeys(each.series_uid for each in instances):
+        series = Dataset()
+        series.SeriesInstanceUID = series_uid
+        series.ReferencedInstanceSequence = [
+            reference_to(each) for each in instances if each.series_uid == series_uid
+        ]
+        capture.ReferencedSeriesSequence.append(series)

@@ -7,6 +7,7 @@ import highdicom as hd
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
+from handlers.contract.images import Modality
 from handlers.contract.sites import Site
 from node.report.header import within_64_bytes
 
@@ -14,7 +15,10 @@ SCHEME = "99HYOID"
 
 PERCENT = Code("%", "UCUM", "%")
 MILLILITRE = Code("ml", "UCUM", "ml")
-CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
+PROCEDURES = {
+    Modality.CT: Code("25045-6", "LN", "CT unspecified body region"),
+    Modality.ENDOSCOPY: Code("NASAL_ENDOSCOPY", SCHEME, "Nasal endoscopy"),
+}
 
 STRUCTURE_CODES = {"larynx": codes.SCT.Larynx, "mandible": codes.SCT.Mandible}
 SITE_CODES = {

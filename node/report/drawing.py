@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from handlers.contract.images import Orientation
 from handlers.contract.volume import SourceImage
 from models.grid import Array
 from node.assessment import ModelState
@@ -35,7 +36,10 @@ class Page:
     series: str
     image: Image.Image
     sources: tuple[SourceImage, ...]
-    is_axial: bool = False
+    orientation: Orientation | None = None
+    derivation: str = ""
+    has_burned_in_text: bool | None = False
+    """Text that may identify the patient. None where a source photograph does not say."""
 
 
 @cache
@@ -71,6 +75,21 @@ def stamp(draw: ImageDraw.ImageDraw, state: ModelState, top: int, width: int, he
 def greyscale(hu: Array, level: float, width: float) -> Array:
     """RGB from 0 to 1."""
     return np.clip((hu - level) / width + 0.5, 0, 1)[..., None].repeat(3, -1)
+
+
+def with_heat(rgb: Array, heat: Array, size: int, is_photo: bool = False) -> Image.Image:
+    """Both are brought to `size`, and `heat` runs from 0 to 1."""
+    beneath = to_image(rgb).resize((size, size), Image.Resampling.BILINEAR)
+    spread = Image.fromarray(heat).resize((size, size), Image.Resampling.BILINEAR)
+    return to_image(blend(np.asarray(beneath) / 255, np.asarray(spread), is_photo))
+
+
+def blend(rgb: Array, heat: Array, is_photo: bool) -> Array:
+    """Weak attention is clear, and the strongest still shows the anatomy beneath."""
+    opacity = np.interp(heat, (0.08, 0.35, 1), (0, 0.42, 0.6))[..., None]
+    # Warm colours would be lost on mucosa.
+    colours = matplotlib.colormaps["winter" if is_photo else "plasma"](heat)[..., :3]
+    return np.asarray(rgb * (1 - opacity) + colours * opacity)
 
 
 def to_image(rgb: Array) -> Image.Image:

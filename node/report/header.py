@@ -46,8 +46,7 @@ def filing_attributes(source: Dataset) -> Dataset:
 
 def file_with_study(result: Dataset, assessment: Assessment, series: str) -> None:
     """highdicom is given no patient, as it refuses values that real archives hold."""
-    assert assessment.located is not None and assessment.located.header is not None
-    result.update(filing_attributes(assessment.located.header))
+    result.update(filing_attributes(assessment.header))
     description = f"{wording.SERIES_PREFIXES[assessment.state]} {series}"
     result.SeriesDescription = within_64_bytes(description)
     result.SeriesDate = result.ContentDate = f"{assessment.assessed_at:%Y%m%d}"

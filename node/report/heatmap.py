@@ -1,13 +1,15 @@
-"""Key slices with the model's attention over the CT."""
+"""Key views with the model's attention over the CT or the photograph."""
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 from handlers.contract.finding import Attention, Finding
-from handlers.contract.volume import Volume, axial_plane
+from handlers.contract.images import Orientation, Photo, Plane
+from handlers.contract.volume import SourceImage
+from handlers.field_of_view import field_of_view
 from models.grid import Array
-from node.assessment import Located, ModelState
+from node.assessment import Exam, ModelState
 from node.dicom.series_choice import series_name
 from node.report import wording
 from node.report.drawing import (
@@ -16,100 +18,160 @@ from node.report.drawing import (
     TEXT,
     WARNING,
     Page,
+    blend,
     font,
     greyscale,
     shortened,
     stamp,
     to_image,
+    with_heat,
 )
 
 SIZE = 800
-CT_SIZE = 608
-CT_LEFT, CT_TOP = (SIZE - CT_SIZE) // 2, 66
-MOST_SLICES = 5
-WEAKEST_SLICE = 0.2
+VIEW_SIZE = 608
+VIEW_LEFT, VIEW_TOP = (SIZE - VIEW_SIZE) // 2, 66
+MOST_VIEWS = 5
+WEAKEST_VIEW = 0.2
+ILLEGIBLE_BLUR = 0.025
+"""Of the picture's width."""
+TOP_BOTTOM_LEFT_RIGHT = {
+    Orientation.AXIAL: "APRL",
+    Orientation.CORONAL: "SIRL",
+    Orientation.SAGITTAL: "SIAP",
+}
 
 
-def heatmap_pages(located: Located, finding: Finding, state: ModelState, number: int) -> list[Page]:
+def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) -> list[Page]:
     """Strongest first, so that the series opens on the evidence."""
-    attention, volume = finding.attention, located.volume
-    if attention is None:
+    if (attention := finding.attention) is None:
         return []
-    slices = key_slices(attention)
+    views = key_views(attention)
     pages = []
-    for rank, k in enumerate(slices, 1):
+    for rank, k in enumerate(views, 1):
+        place = attention.places[k]
         image = Image.new("RGB", (SIZE, SIZE), BLACK)
-        image.paste(_overlay(volume, attention, k), (CT_LEFT, CT_TOP))
         draw = ImageDraw.Draw(image)
+        if isinstance(place, Plane):
+            assert exam.scan is not None
+            level, width = attention.window
+            beneath = greyscale(exam.scan.volume.sample(place.positions(VIEW_SIZE)), level, width)
+            detail = f"W {width:.0f} L {level:.0f}"
+        else:
+            beneath = without_text(place, VIEW_SIZE)
+            detail = "blurred, as it holds text" * bool(place.has_burned_in_text)
+        is_photo = isinstance(place, Photo)
+        image.paste(
+            with_heat(beneath, attention.maps[k], VIEW_SIZE, is_photo), (VIEW_LEFT, VIEW_TOP)
+        )
         stamp(draw, state, 0, SIZE, 40)
-        probability = wording.percent(finding.probabilities[finding.label])
-        title = f"{finding.question.wording}: {finding.label} ({probability})"
-        face = font(28, True)
-        draw.text((SIZE / 2, 702), shortened(title, face, SIZE - 32), TEXT, face, "mm")
-        _markers(draw)
-        _colour_bar(image, draw)
-        level, width = attention.window
-        place = place_of(located, attention.centres[k])
-        footer = f"{place}  ·  W {width:.0f} L {level:.0f}  ·  {rank} of {len(slices)}"
-        draw.text((SIZE / 2, 738), footer, QUIET, font(22), "mm")
-        draw.text((SIZE / 2, 774), wording.ATTENTION, WARNING, font(26, True), "mm")
-        sources = (volume.source_of(attention.centres[k])[0],) if volume.sources else ()
-        series = f"heatmap {number}, {finding.question.wording}"
-        pages.append(Page(f"heatmap-{number}-{rank}", series, image, sources, is_axial=True))
+        _colour_bar(image, draw, is_photo)
+        footer = "  ·  ".join(
+            filter(None, (place_of(exam, place), detail, f"{rank} of {len(views)}"))
+        )
+        _captions(draw, finding, footer)
+        if isinstance(place, Plane):
+            _markers(draw, place.orientation)
+        pages.append(
+            Page(
+                f"heatmap-{number}-{rank}",
+                f"heatmap {number}, {finding.question.wording}",
+                image,
+                _sources(exam, place),
+                orientation=place.orientation if isinstance(place, Plane) else None,
+                derivation=f"Grad-CAM over {exam.modality}. {wording.ATTENTION}.",
+                has_burned_in_text=isinstance(place, Photo) and may_show_text(place),
+            )
+        )
     return pages
 
 
-def key_slices(attention: Attention) -> list[int]:
+def key_views(attention: Attention) -> list[int]:
     peaks = attention.maps.max((1, 2))
-    by_height: dict[float, int] = {}
-    for k in np.argsort(-peaks, kind="stable"):
-        if peaks[k] >= WEAKEST_SLICE:  # a thick slice may have been read twice
-            by_height.setdefault(round(attention.centres[k][2], 2), int(k))
-    return list(by_height.values())[:MOST_SLICES]
+    distinct: dict[object, int] = {}
+    for k in map(int, np.argsort(-peaks, kind="stable")):
+        place = attention.places[k]
+        if peaks[k] >= WEAKEST_VIEW:  # a thick slice may have been read twice
+            where = (place.orientation, *place.centre.round(2)) if isinstance(place, Plane) else k
+            distinct.setdefault(where, k)
+    return list(distinct.values())[:MOST_VIEWS]
 
 
-def _overlay(volume: Volume, attention: Attention, k: int) -> Image.Image:
-    hu = volume.sample(axial_plane(attention.centres[k], attention.field_mm, CT_SIZE))
-    heat = Image.fromarray(attention.maps[k]).resize((CT_SIZE, CT_SIZE), Image.Resampling.BILINEAR)
-    return to_image(_blend(greyscale(hu, *attention.window), np.asarray(heat)))
+def without_text(photo: Photo, pixels: int) -> Array:
+    """RGB from 0 to 1. The margins are gone; text that may lie in the picture is made illegible."""
+    field = field_of_view(photo.decode(), pixels)
+    rgb = np.zeros((pixels, pixels, 3)) if field is None else field / 255
+    blur = ILLEGIBLE_BLUR * pixels
+    return ndimage.gaussian_filter(rgb, (blur, blur, 0)) if photo.has_burned_in_text else rgb
 
 
-def _blend(ct: Array, heat: Array) -> Array:
-    """Weak attention is clear, and the strongest still shows the anatomy beneath."""
-    opacity = np.interp(heat, (0.08, 0.35, 1), (0, 0.42, 0.6))[..., None]
-    return ct * (1 - opacity) + colormaps["plasma"](heat)[..., :3] * opacity
+def may_show_text(photo: Photo) -> bool | None:
+    return None if photo.has_burned_in_text is None else False
 
 
-def _markers(draw: ImageDraw.ImageDraw) -> None:
-    inset, middle = 26, CT_SIZE / 2
-    for letter, x, y in (
-        ("A", middle, inset),
-        ("P", middle, CT_SIZE - inset),
-        ("R", -inset, middle),
-        ("L", CT_SIZE + inset, middle),
+def place_of(exam: Exam, place: Plane | Photo) -> str:
+    """How to find a view among the source images."""
+    if isinstance(place, Photo):
+        number = place.source and place.source.instance_number
+        return "The photograph" if number is None else f"Endoscopic image {number}"
+    assert exam.scan is not None
+    volume, (x, y, z) = exam.scan.volume, place.centre
+    series = series_name(exam.header).capitalize() if exam.header else "The scan"
+    if place.orientation == Orientation.CORONAL:
+        return f"{series}, coronal at y = {y:.0f} mm"
+    if place.orientation == Orientation.SAGITTAL:
+        side = "LEFT" if x > exam.scan.anatomy.midline else "RIGHT"
+        return f"{series}, sagittal on the {side}"
+    if exam.header is None:
+        return f"Slice at z = {z:.0f} mm"
+    source = volume.source_of(place.centre)[0]
+    image = f"z = {z:.0f} mm"
+    if source.frame is not None:
+        image = f"frame {source.frame}"
+    elif source.instance_number is not None:
+        image = f"image {source.instance_number}"
+    return f"{series}, {'near ' * (volume.tilt_degrees > 1)}{image}"
+
+
+def _sources(exam: Exam, place: Plane | Photo) -> tuple[SourceImage, ...]:
+    if isinstance(place, Photo):
+        return (place.source,) if place.source else ()
+    if exam.scan and exam.sources and place.orientation == Orientation.AXIAL:
+        return (exam.scan.volume.source_of(place.centre)[0],)
+    return exam.sources
+
+
+def _captions(draw: ImageDraw.ImageDraw, finding: Finding, footer: str) -> None:
+    question = finding.question.wording.removeprefix("Predicted ")
+    leaning = wording.leaning(finding)
+    title = (
+        f"Indeterminate; map for {leaning}" if finding.is_indeterminate else f"Predicted: {leaning}"
+    )
+    for text, y, face, colour in (
+        (question[0].upper() + question[1:], 53, font(19), QUIET),
+        (title, 702, font(28 if len(title) < 44 else 21, True), TEXT),
+        (footer, 738, font(22), QUIET),
+        (wording.ATTENTION, 774, font(26, True), WARNING),
     ):
-        place = (CT_LEFT + x, CT_TOP + y)
+        draw.text((SIZE / 2, y), shortened(text, face, SIZE - 16), colour, face, "mm")
+
+
+def _markers(draw: ImageDraw.ImageDraw, orientation: Orientation) -> None:
+    inset, middle = 26, VIEW_SIZE / 2
+    places = (
+        (middle, inset),
+        (middle, VIEW_SIZE - inset),
+        (-inset, middle),
+        (VIEW_SIZE + inset, middle),
+    )
+    for letter, (x, y) in zip(TOP_BOTTOM_LEFT_RIGHT[orientation], places, strict=True):
+        place = (VIEW_LEFT + x, VIEW_TOP + y)
         draw.text(place, letter, TEXT, font(32, True), "mm", stroke_width=3, stroke_fill=BLACK)
 
 
-def _colour_bar(image: Image.Image, draw: ImageDraw.ImageDraw) -> None:
-    left, top, width, height = CT_LEFT + CT_SIZE + 38, CT_TOP + 36, 20, 200
+def _colour_bar(image: Image.Image, draw: ImageDraw.ImageDraw, is_photo: bool) -> None:
+    left, top, width, height = VIEW_LEFT + VIEW_SIZE + 38, VIEW_TOP + 36, 20, 200
     heat = np.linspace(1, 0, height)[:, None].repeat(width, 1)
-    image.paste(to_image(_blend(np.full((height, width, 3), 0.5), heat)), (left, top))
+    beneath = np.broadcast_to((0.85, 0.45, 0.45) if is_photo else 0.5, (height, width, 3))
+    image.paste(to_image(blend(beneath, heat, is_photo)), (left, top))
     draw.text((left + width / 2, top - 18), "most", QUIET, font(21), "mm")
     draw.text((left + width / 2, top + height + 18), "none", QUIET, font(21), "mm")
-
-
-def place_of(located: Located, centre: Array) -> str:
-    """How to find a slice among the source images."""
-    volume, height = located.volume, f"z = {centre[2]:.0f} mm"
-    if located.header is None:
-        return f"Slice at {height}"
-    source = volume.source_of(centre)[0]
-    place = height
-    if source.frame is not None:
-        place = f"frame {source.frame}"
-    elif source.instance_number is not None:
-        place = f"image {source.instance_number}"
-    reformatted = "near " if volume.tilt_degrees > 1 else ""
-    return f"{series_name(located.header).capitalize()}, {reformatted}{place}"

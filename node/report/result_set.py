@@ -18,10 +18,9 @@ from node.storage.outbox import ResultFile
 
 
 def pages_of(assessment: Assessment, replaces: Predecessor | None = None) -> list[Page]:
-    assert assessment.located is not None
     pages = [summary_page(assessment, replaces)]
     for number, (_, finding) in enumerate(assessment.findings, 1):
-        pages += heatmap_pages(assessment.located, finding, assessment.state, number)
+        pages += heatmap_pages(assessment.examined, finding, assessment.state, number)
     return pages
 
 
@@ -47,13 +46,11 @@ def encode(dataset: Dataset) -> bytes:
 
 def content_of(assessment: Assessment) -> bytes:
     """Equal for two assessments that would tell the same patient's radiologist the same thing."""
-    located = assessment.located
-    assert located is not None and located.header is not None
     entry = study_entry(assessment)
     # How an outage is worded, and the last digits of a probability, vary from run to run.
     del entry["record"]["detail"]
     for finding in entry["findings"]:
         del finding["inputs"]
         finding["probabilities"] = {k: round(p, 2) for k, p in finding["probabilities"].items()}
-    images = [source.sop_instance_uid for source in located.volume.sources]
-    return json.dumps([entry, images, filing_attributes(located.header).to_json_dict()]).encode()
+    images = [source.sop_instance_uid for source in assessment.examined.sources]
+    return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()

@@ -11,20 +11,21 @@ from node.report import wording
 
 
 def study_entry(assessment: Assessment) -> dict[str, Any]:
-    located = assessment.located
-    header = located.header if located else None
-    whole = located.anatomy.whole if located else {}
+    exam = assessment.exam
+    header, scan = exam and exam.header, exam and exam.scan
+    whole = scan.anatomy.whole if scan else {}
     return {
         "study_uid": assessment.study_uid,
         "series_uid": text(header, "SeriesInstanceUID") if header else None,
-        "series": located and located.description,
+        "series": exam and exam.description,
+        "modality": exam and exam.modality,
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
         "reason": assessment.held or assessment.skipped,
         "stamp": wording.STAMPS[assessment.state],
         "anatomy": {
             name: _structure(whole[name]) if name in whole else None for name in STRUCTURES
         },
-        "anatomy_missing": located.anatomy.missing if located else {},
+        "anatomy_missing": scan.anatomy.missing if scan else {},
         "locator": _model(assessment.locator),
         "indications": [{"site": i.site, "stated_by": i.stated_by} for i in assessment.indications],
         "record": _record(assessment.record),
@@ -58,16 +59,20 @@ def _record(record: ClinicalRecord) -> dict[str, Any]:
 
 
 def _finding(model: ModelInfo, finding: Finding) -> dict[str, Any]:
-    attention = finding.attention
+    peak = finding.attention.peak if finding.attention else None
     return {
         "handler": model.task,
         **_model(model),
         "question": finding.question.wording,
+        "answer": finding.answer,
+        "indeterminate": finding.is_indeterminate,
+        "possible": finding.possible,
         "label": finding.label,
         "probabilities": {label: round(p, 6) for label, p in finding.probabilities.items()},
         "inputs": finding.inputs,
+        "remarks": finding.remarks,
         "assumptions": finding.assumptions,
         "documented": wording.documented_line(finding),
         "performance": finding.performance,
-        "heatmap_peak_lps_mm": attention and [round(float(mm), 1) for mm in attention.peak],
+        "heatmap_peak_lps_mm": None if peak is None else peak.round(1).tolist(),
     }

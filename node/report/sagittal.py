@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
+from handlers.contract.images import Scan
 from models.grid import Array, Grid
 from models.locator.anatomy import Structure
-from node.assessment import Located
 from node.report.drawing import BLACK, TEXT, font, greyscale, to_image
 
 COLOURS = {"larynx": "#4dd9e8", "mandible": "#ffa657"}
@@ -14,9 +14,9 @@ WINDOW = (80.0, 700.0)
 WIDTH_MM = 200.0
 
 
-def sagittal_view(located: Located, width: int, height: int) -> Image.Image:
+def sagittal_view(scan: Scan, width: int, height: int) -> Image.Image:
     """Anterior on the left. Outlines are whole silhouettes, projected onto the plane."""
-    structures = located.anatomy.whole
+    structures = scan.anatomy.whole
     low = np.min([each.low for each in structures.values()], axis=0)
     high = np.max([each.high for each in structures.values()], axis=0)
     centre = (low + high) / 2 + (0, 15, 0)
@@ -25,7 +25,7 @@ def sagittal_view(located: Located, width: int, height: int) -> Image.Image:
     down, back = np.indices((height, width)) - np.array([height, width])[:, None, None] / 2
     positions = centre + np.stack([np.zeros_like(back), back, -down], -1) * pixel_mm
 
-    image = to_image(greyscale(located.volume.thinned_to(2.0).sample(positions), *WINDOW))
+    image = to_image(greyscale(scan.volume.thinned_to(2.0).sample(positions), *WINDOW))
     for name, structure in structures.items():
         inside = _silhouette(structure, positions)
         outline = inside & ~ndimage.binary_erosion(inside, iterations=3)

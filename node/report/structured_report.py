@@ -9,21 +9,21 @@ from pydicom.sr.coding import Code
 from pydicom.uid import Comprehensive3DSRStorage
 
 from handlers.contract.finding import Finding
-from models.locator.anatomy import STRUCTURES
-from node.assessment import Answer, Assessment, Located, ModelInfo
-from node.dicom.reading import MANUFACTURER, text
+from models.locator.anatomy import STRUCTURES, Anatomy
+from node.assessment import Answer, Assessment, Exam, ModelInfo
+from node.dicom.reading import MANUFACTURER
 from node.report import wording
 from node.report.codes import (
-    CT_PROCEDURE,
     MILLILITRE,
     PERCENT,
+    PROCEDURES,
     SITE_CODES,
     STRUCTURE_CODES,
     private,
     scheme_declaration,
 )
 from node.report.header import FIRST_SERIES_NUMBER, file_with_study, new_uid
-from node.report.heatmap import key_slices, place_of
+from node.report.heatmap import key_views, place_of
 
 OBSERVER_UID = "2.25.174718897344605450106009309165669065951"
 """Hyoid as an observer, on any machine."""
@@ -34,17 +34,16 @@ Group = hd.sr.MeasurementsAndQualitativeEvaluations
 
 
 def structured_report(assessment: Assessment, replaces: wording.Predecessor | None) -> Dataset:
-    located = assessment.located
-    assert located is not None and located.header is not None
+    exam = assessment.examined
     observer = hd.sr.ObserverContext(
         codes.DCM.Device, hd.sr.DeviceObserverIdentifyingAttributes(OBSERVER_UID, MANUFACTURER)
     )
     content = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
-        procedure_reported=CT_PROCEDURE,
+        procedure_reported=PROCEDURES[exam.modality],
         imaging_measurements=[
-            *(_answer_group(answer, assessment, located) for answer in assessment.answers),
-            *_anatomy_groups(assessment, located),
+            *(_answer_group(answer, assessment) for answer in assessment.answers),
+            *(_anatomy_groups(assessment.locator, exam.scan.anatomy) if exam.scan else ()),
         ],
         # Under the general title, OHIF shows a blank page for a report with no image region.
         title=codes.DCM.OncologyMeasurementReport,
@@ -52,14 +51,15 @@ def structured_report(assessment: Assessment, replaces: wording.Predecessor | No
     content[0].ContentSequence.append(_about(assessment, replaces))
     _separate(content[0])
 
-    series_uid = text(located.header, "SeriesInstanceUID")
-    sources = {each.sop_instance_uid: each.sop_class_uid for each in located.volume.sources}
+    sources = dict.fromkeys(
+        (s.series_uid, s.sop_class_uid, s.sop_instance_uid) for s in exam.sources
+    )
     earlier = None
     if replaces:
         uids = replaces.series_uid, Comprehensive3DSRStorage, replaces.sop_instance_uid
         earlier = [_stub(assessment, *uids)]
     report = hd.sr.Comprehensive3DSR(
-        evidence=[_stub(assessment, series_uid, kind, uid) for uid, kind in sources.items()],
+        evidence=[_stub(assessment, *source) for source in sources],
         content=content[0],
         series_instance_uid=new_uid(),
         series_number=REPORT_SERIES_NUMBER,
@@ -74,31 +74,45 @@ def structured_report(assessment: Assessment, replaces: wording.Predecessor | No
     return report
 
 
-def _answer_group(answer: Answer, assessment: Assessment, located: Located) -> Group:
+def _answer_group(answer: Answer, assessment: Assessment) -> Group:
     question, finding = answer.question, answer.finding
     name = private(question.wording, question.code)
-    group = _group(question.wording, answer.model, SITE_CODES[finding.site] if finding else None)
+    group = _group(
+        question.wording,
+        answer.model,
+        SITE_CODES[finding.site] if finding and finding.site else None,
+    )
     items = group[0].ContentSequence
     items.append(_text(private("Status"), wording.STAMPS[assessment.state]))
     if finding is None:
         items.append(_text(name, wording.answer_line(answer)))
     else:
-        items.extend(_finding_items(finding, name, located))
+        items.extend(_finding_items(finding, name, assessment.examined))
     return group
 
 
-def _finding_items(finding: Finding, name: Code, located: Located) -> Iterator[hd.sr.ContentItem]:
+def _finding_items(finding: Finding, name: Code, exam: Exam) -> Iterator[hd.sr.ContentItem]:
     def probability(concept: Code, label: str) -> hd.sr.NumContentItem:
         value = round(100 * finding.probabilities[label], 1)
         return hd.sr.NumContentItem(concept, value, PERCENT, relationship_type=CONTAINS)
 
-    answer = hd.sr.CodeContentItem(name, private(finding.label), CONTAINS)
+    is_firm = not finding.is_indeterminate
+    answer = hd.sr.CodeContentItem(
+        name, private(finding.label if is_firm else "indeterminate"), CONTAINS
+    )
     answer.add_new("ObservationUID", "UI", new_uid())
     yield answer
-    yield probability(codes.DCM.Probability, finding.label)
+    if is_firm:
+        yield probability(codes.DCM.Probability, finding.label)
+    else:
+        yield _text(private("Answer"), finding.answer)
+        for label in finding.possible:
+            yield hd.sr.CodeContentItem(private("Not ruled out"), private(label), CONTAINS)
     for label in finding.probabilities:
-        if label != finding.label:
+        if label != finding.label or not is_firm:
             yield probability(private(f"Probability of {label}"), label)
+    for remark in finding.remarks:
+        yield _text(private("Remark"), remark)
     if documented := wording.documented_line(finding):
         yield _text(private("Documented"), documented)
     yield _text(private("Based on"), finding.inputs)
@@ -106,17 +120,17 @@ def _finding_items(finding: Finding, name: Code, located: Located) -> Iterator[h
         yield _text(private("Assumption"), assumption)
     yield _text(private("Performance"), finding.performance)
     if attention := finding.attention:
-        strongest = place_of(located, attention.centres[key_slices(attention)[0]]).lower()
-        pointer = f"Strongest at {strongest}; see the AI heatmap series. {wording.ATTENTION}."
+        strongest = place_of(exam, attention.places[key_views(attention)[0]])
+        pointer = f"Strongest: {strongest}. See the AI heatmap series. {wording.ATTENTION}."
         yield _text(codes.DCM.GradientWeightedClassActivation, pointer)
 
 
-def _anatomy_groups(assessment: Assessment, located: Located) -> Iterator[Group]:
+def _anatomy_groups(locator: ModelInfo, anatomy: Anatomy) -> Iterator[Group]:
     for name in STRUCTURES:
-        group = _group(name.capitalize(), assessment.locator, STRUCTURE_CODES[name])
+        group = _group(name.capitalize(), locator, STRUCTURE_CODES[name])
         items = group[0].ContentSequence
-        items.append(_text(private("Anatomy"), located.anatomy.missing.get(name, "located")))
-        if structure := located.anatomy.whole.get(name):
+        items.append(_text(private("Anatomy"), anatomy.missing.get(name, "located")))
+        if structure := anatomy.whole.get(name):
             volume = round(structure.volume_ml)
             items.append(hd.sr.NumContentItem(codes.SCT.Volume, volume, MILLILITRE, None, CONTAINS))
         yield group

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
-from handlers.contract.finding import Finding
+from handlers.contract.finding import Finding, percent
+from handlers.contract.images import Modality, Photo, Scan
 from node.assessment import Answer, Assessment
 from node.report import wording
 from node.report.drawing import (
@@ -19,8 +20,10 @@ from node.report.drawing import (
     font,
     shortened,
     stamp,
+    to_image,
     wrapped,
 )
+from node.report.heatmap import key_views, may_show_text, place_of, without_text
 from node.report.sagittal import COLOURS, sagittal_view
 
 WIDTH, MARGIN = 1280, 36
@@ -28,7 +31,9 @@ VIEW_WIDTH, VIEW_HEIGHT = 420, 480
 VIEWER_OVERLAY = 80
 """Left empty at the top and bottom, where viewers write their own text."""
 TALLEST = 8000
-MOST_BARS = 5
+MOST_BARS = 7
+LONGEST_LABEL = 320
+TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"}
 
 
 @dataclass
@@ -52,14 +57,13 @@ class Column:
 
 
 def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -> Page:
-    located = assessment.located
-    assert located is not None
+    exam = assessment.examined
     image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
     draw = ImageDraw.Draw(image)
     page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, VIEWER_OVERLAY)
     assessed = f"Assessed {wording.moment(assessment.assessed_at)}"
     draw.text((WIDTH - MARGIN, page.y + 10), assessed, QUIET, font(22), "ra")
-    page.write("Hyoid: head and neck CT", 32, bold=True)
+    page.write(f"Hyoid: {TITLES[exam.modality]}", 32, bold=True)
     stamp(draw, assessment.state, page.y + 14, WIDTH, 48)
     page.y += 86
     if replaces:
@@ -70,28 +74,46 @@ def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -
     for place, answer in enumerate(assessment.answers):
         if place:
             answers.rule()
-        _answer(answers, answer, name_model=len(assessment.answers) > 1)
+        _answer(
+            answers,
+            answer,
+            name_model=sum(a.handler == answer.handler for a in assessment.answers) > 1,
+        )
 
-    anatomy = Column(draw, WIDTH - MARGIN - VIEW_WIDTH, VIEW_WIDTH, page.y + VIEW_HEIGHT + 10)
-    image.paste(sagittal_view(located, VIEW_WIDTH, VIEW_HEIGHT), (anatomy.left, page.y))
-    for name, line in wording.anatomy_lines(assessment).items():
-        colour = COLOURS[name] if name in located.anatomy.whole else QUIET
-        anatomy.write(f"{name.capitalize()}: {line}", 22, colour)
-    anatomy.write("Outlines are projected on this plane.", 20, QUIET)
+    beside = Column(draw, WIDTH - MARGIN - VIEW_WIDTH, VIEW_WIDTH, page.y)
+    has_burned_in_text: bool | None = False
+    if exam.scan:
+        _anatomy(image, beside, exam.scan)
+    elif photo := _key_photo(assessment):
+        image.paste(to_image(without_text(photo, VIEW_WIDTH)), (beside.left, beside.y))
+        beside.y += VIEW_WIDTH + 10
+        beside.write(place_of(exam, photo), 22, QUIET)
+        has_burned_in_text = may_show_text(photo)
 
-    page.y = max(answers.y, anatomy.y)
+    page.y = max(answers.y, beside.y)
     page.rule()
     for heading, line in wording.provenance(assessment).items():
         draw.text((MARGIN, page.y), heading, QUIET, font(22))
         value = Column(draw, MARGIN + 140, page.width - 140, page.y)
         value.write(line, 22)
         page.y = value.y + 4
-    return Page(
-        "summary",
-        "summary",
-        image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY)),
-        located.volume.sources,
-    )
+    whole = image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY))
+    return Page("summary", "summary", whole, exam.sources, has_burned_in_text=has_burned_in_text)
+
+
+def _anatomy(image: Image.Image, column: Column, scan: Scan) -> None:
+    image.paste(sagittal_view(scan, VIEW_WIDTH, VIEW_HEIGHT), (column.left, column.y))
+    column.y += VIEW_HEIGHT + 10
+    for name, line in wording.anatomy_lines(scan.anatomy).items():
+        colour = COLOURS[name] if name in scan.anatomy.whole else QUIET
+        column.write(f"{name.capitalize()}: {line}", 22, colour)
+    column.write("Outlines are projected on this plane.", 20, QUIET)
+
+
+def _key_photo(assessment: Assessment) -> Photo | None:
+    maps = (finding.attention for _, finding in assessment.findings if finding.attention)
+    places = (attention.places[key_views(attention)[0]] for attention in maps)
+    return next((place for place in places if isinstance(place, Photo)), None)
 
 
 def _answer(column: Column, answer: Answer, name_model: bool) -> None:
@@ -99,11 +121,17 @@ def _answer(column: Column, answer: Answer, name_model: bool) -> None:
     column.write(answer.question.wording + model, 26, QUIET)
     finding = answer.finding
     if finding is None:
-        column.write(wording.answer_line(answer), 32, bold=True)
+        column.write(wording.answer_line(answer), 24, bold=True)
         return
-    column.write(wording.answer_line(answer), 44, bold=True)
+    line = wording.answer_line(answer)
+    column.write(
+        line, 44 if len(line) < 28 else 34, WARNING if finding.is_indeterminate else TEXT, True
+    )
     column.y += 8
     _bars(column, finding)
+    for remark in finding.remarks:
+        column.write(remark, 24)
+        column.y += 10
     if documented := wording.documented_line(finding):
         colour = WARNING if finding.disagrees else TEXT
         column.write(f"Documented {documented}", 24, colour, bold=finding.disagrees)
@@ -118,17 +146,15 @@ def _answer(column: Column, answer: Answer, name_model: bool) -> None:
 def _bars(column: Column, finding: Finding) -> None:
     draw, face, probabilities = column.draw, font(22), finding.probabilities
     likeliest = sorted(probabilities, key=probabilities.__getitem__)[-MOST_BARS:]
-    indent = min(max(map(face.getlength, likeliest)), 220) + 18
+    indent = min(max(map(face.getlength, likeliest)), LONGEST_LABEL) + 18
     left, length = column.left + indent, column.width - indent - 100
     for label in filter(likeliest.__contains__, probabilities):
-        y, chosen = column.y, label == finding.label
+        y, chosen = column.y, label in finding.possible
         colour = TEXT if chosen else QUIET
-        draw.text((column.left, y + 11), shortened(label, face, 220), colour, face, "lm")
+        draw.text((column.left, y + 11), shortened(label, face, LONGEST_LABEL), colour, face, "lm")
         draw.rectangle((left, y, left + length, y + 22), PANEL)
         end = left + length * probabilities[label]
         draw.rectangle((left, y, end, y + 22), ACCENT if chosen else "#5b6672")
-        draw.text(
-            (left + length + 84, y + 11), wording.percent(probabilities[label]), colour, face, "rm"
-        )
+        draw.text((left + length + 84, y + 11), percent(probabilities[label]), colour, face, "rm")
         column.y += 32
     column.y += 12

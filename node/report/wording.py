@@ -1,10 +1,12 @@
 """The sentences of a report. The SR and the summary page say the same things in the same words."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from handlers.contract.finding import Finding
+from handlers.contract.finding import Finding, percent
 from handlers.contract.record import DocumentedStage, RecordStatus
+from models.locator.anatomy import Anatomy
 from node.assessment import Answer, Assessment, ModelInfo, ModelState
 
 ATTENTION = "Model attention, not tumour extent"
@@ -37,18 +39,16 @@ def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M}"
 
 
-def percent(probability: float) -> str:
-    """Never 0 or 100: no model is that sure."""
-    return (
-        "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
-    )
+def leaning(finding: Finding) -> str:
+    return f"{finding.label} ({percent(finding.probabilities[finding.label])})"
 
 
 def answer_line(answer: Answer) -> str:
-    if answer.finding is None:
+    if (finding := answer.finding) is None:
         return f"not assessed: {answer.not_assessed}"
-    label = answer.finding.label
-    return f"{label} (probability {percent(answer.finding.probabilities[label])})"
+    if finding.is_indeterminate:
+        return finding.answer
+    return f"{finding.label} (probability {percent(finding.probabilities[finding.label])})"
 
 
 def documented_line(finding: Finding) -> str | None:
@@ -57,9 +57,7 @@ def documented_line(finding: Finding) -> str | None:
     return f"{_stage(finding.documented)}: {finding.comparison}"
 
 
-def anatomy_lines(assessment: Assessment) -> dict[str, str]:
-    assert assessment.located is not None
-    anatomy = assessment.located.anatomy
+def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
     found = {
         name: f"located, about {each.volume_ml:.0f} mL" for name, each in anatomy.whole.items()
     }
@@ -68,11 +66,10 @@ def anatomy_lines(assessment: Assessment) -> dict[str, str]:
 
 def provenance(assessment: Assessment) -> dict[str, str]:
     """What was used, under its heading."""
-    assert assessment.located is not None
     stated = "; ".join(f"{each.site}, from {each.stated_by}" for each in assessment.indications)
     return {
-        "Images": assessment.located.description,
-        "Indication": stated or "none stated",
+        "Images": assessment.examined.description,
+        **({"Indication": stated or "none stated"} if assessment.examined.scan else {}),
         "Record": record_line(assessment),
         "Models": "; ".join(map(model_line, assessment.models)),
     }
@@ -86,6 +83,8 @@ def record_line(assessment: Assessment) -> str:
     record = assessment.record
     if record.status != RecordStatus.MATCHED:
         return record.detail
+    if not assessment.examined.scan:
+        return "patient matched"
     earlier = len(record.as_of(assessment.scanned_at).notes)
     parts = [f"patient matched; {earlier} note{'s' * (earlier != 1)} from before the scan"]
     if stages := record.documented_stages():
@@ -95,9 +94,13 @@ def record_line(assessment: Assessment) -> str:
 
 def status_notes(assessment: Assessment) -> list[str]:
     """For an administrator: what was not done. Never a finding."""
-    located, record = assessment.located, assessment.record
-    notes = [located.anatomy.describe_missing()] if located else []
-    notes += [f"{a.handler} {answer_line(a)}" for a in assessment.answers if a.finding is None]
+    scan, record = assessment.examined.scan, assessment.record
+    notes = [scan.anatomy.describe_missing()] if scan else []
+    by_reason = defaultdict(list)
+    for answer in assessment.answers:
+        if answer.finding is None:
+            by_reason[answer_line(answer)].append(answer.handler)
+    notes += [f"{', '.join(handlers)} {reason}" for reason, handlers in by_reason.items()]
     if record.status != RecordStatus.MATCHED:
         notes.append(record.detail)
     return list(filter(None, notes))

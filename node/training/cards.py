@@ -1,20 +1,41 @@
 """Model cards: what a model is for, what it learnt from, and how well it did."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import re
 
-from handlers.staging.fitting import Fitted
-from handlers.staging.handler import StagingSettings
-from models.bundle import Manifest
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from handlers.contract.task import Target
+from handlers.trained import Trained
+from models.bundle import CARD, Bundle, Manifest
 from models.locator.anatomy import STRUCTURES
 from models.locator.crops import ContouredScan
 from models.locator.locator import LocatorSettings
 from models.locator.scoring import StructureScore, score_table
+from node.training.design import Design
+from node.training.evaluation import Evaluation
+from node.training.patients import describe_left_out
 
-_TEMPLATES = Environment(
+ANSWERS_FROM = {
+    "image": "images",
+    "record": "record",
+    "fused": "images and record",
+    "record_knn": "record, nearest neighbours (KNN)",
+    "record_logistic": "record, logistic regression",
+    "fused_mean": "both, weighted mean",
+    "fused_vote": "both, weighted vote",
+}
+
+TEMPLATES = Environment(
     loader=PackageLoader("node.training"),
+    autoescape=select_autoescape(),
     undefined=StrictUndefined,
     trim_blocks=True,
+    lstrip_blocks=True,
     keep_trailing_newline=True,
+)
+TEMPLATES.globals |= {"answers_from": ANSWERS_FROM, "describe_left_out": describe_left_out}
+TEMPLATES.filters["plain"] = lambda text: re.sub(
+    r"([\\|<>*`\[\]])", r"\\\1", " ".join(text.split())
 )
 
 
@@ -25,7 +46,7 @@ def locator_card(
     scores: dict[str, dict[str, StructureScore]],
     credit: str,
 ) -> str:
-    return _TEMPLATES.get_template("locator-card.md").render(
+    return TEMPLATES.get_template("locator-card.md").render(
         manifest=manifest,
         settings=settings,
         scans=len(scans),
@@ -35,14 +56,31 @@ def locator_card(
     )
 
 
-def staging_card(
-    manifest: Manifest, settings: StagingSettings, fitted: Fitted, left_out: list[str], credit: str
+def classifier_card(
+    manifest: Manifest,
+    trained: Trained,
+    target: Target,
+    design: Design,
+    evaluation: Evaluation,
+    credit: str,
 ) -> str:
-    return _TEMPLATES.get_template("staging-card.md").render(
+    about = TEMPLATES.get_template("classifier-card.md").render(
         manifest=manifest,
-        settings=settings,
-        fitted=fitted,
-        evaluation=fitted.evaluation,
-        left_out=left_out,
+        settings=trained.settings,
+        records=trained.classifier.records,
+        task=evaluation.task,
+        target=target,
+        design=design,
         credit=credit,
     )
+    return f"{about}\n{results_section(evaluation)}"
+
+
+def card_with(bundle: Bundle, evaluation: Evaluation) -> str:
+    """The bundle's own card is under its hash, so a later evaluation goes on a copy."""
+    return f"{bundle.contents[CARD].decode()}\n{results_section(evaluation)}"
+
+
+def results_section(evaluation: Evaluation) -> str:
+    template = TEMPLATES.get_template("results.md")
+    return template.render(evaluation=evaluation, summary=evaluation.summary)

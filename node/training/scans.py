@@ -1,29 +1,34 @@
-"""Opens the scan that a cohort row names, as serving would."""
+"""Opens the images that a cohort row names, as serving would."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from handlers.contract.volume import Volume
-from handlers.locating import locate
 from models.errors import HyoidError
 from models.locator.locator import Locator
-from node.assessment import Located
-from node.dicom.folders import open_studies
+from node.assessment import Exam
+from node.dicom.folders import NoStudyError, open_studies
 from node.dicom.reading import DicomFile
 from node.dicom.series_choice import rank_series
 from node.nifti import is_nifti, read_nifti
-from node.pipeline.locating import locate_best_series
+from node.photos import photos_at
+from node.pipeline.exams import exam_in_nifti, exam_in_photos, exam_in_study
 
 
 @contextmanager
-def located_scan(path: Path, locator: Locator) -> Iterator[Located]:
-    if is_nifti(path):
-        volume = read_nifti(path)
-        yield Located(volume, locate(volume, locator), "NIfTI")
-    else:
-        with _one_study(path) as files:
-            yield locate_best_series(files, locator)
+def open_exam(path: Path, locator: Locator) -> Iterator[Exam]:
+    with ExitStack() as stack:
+        if is_nifti(path):
+            exam = exam_in_nifti(path, locator)
+        else:
+            try:
+                exam = exam_in_study(stack.enter_context(_one_study(path)), locator)
+            except NoStudyError:
+                if not (photos := photos_at(path)):
+                    raise
+                exam = exam_in_photos(photos)
+        yield exam
 
 
 @contextmanager

@@ -47,9 +47,10 @@ class Row:
 
 
 def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    for lines in _readings(path):
+    """The header is the first row that names the first required column."""
+    for lines in _readings(path, required[0]):
         for place, line in enumerate(lines[:TITLE_ROWS]):
-            if "patient_id" in (header := _as_header(line)):
+            if required[0] in (header := _as_header(line)):
                 _check_header(path, header, required)
                 return _rows(path, header, lines[place + 1 :], first_number=place + 2)
     raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
@@ -62,11 +63,15 @@ def parse_rows(rows: Iterable[Row], parse: Callable[[Row], T]) -> list[T]:
         try:
             parsed.append(parse(row))
         except HyoidError as fault:
-            faults.append(f"\n  row {row.number}: {fault}")
+            faults.append(f"row {row.number}: {fault}")
     if faults:
-        more = f"\n  and {len(faults) - FAULTS_SHOWN} more" * (len(faults) > FAULTS_SHOWN)
-        raise HyoidError(f"{row.table} needs correcting:{''.join(faults[:FAULTS_SHOWN])}{more}")
+        raise HyoidError(f"{row.table} needs correcting:{listed(faults)}")
     return parsed
+
+
+def listed(faults: Sequence[str]) -> str:
+    more = [f"and {len(faults) - FAULTS_SHOWN} more"] * (len(faults) > FAULTS_SHOWN)
+    return "".join(f"\n  {line}" for line in (*faults[:FAULTS_SHOWN], *more))
 
 
 def _as_header(line: list[str]) -> list[str]:
@@ -96,7 +101,7 @@ def _rows(path: Path, header: list[str], lines: list[list[str]], first_number: i
     return rows
 
 
-def _readings(path: Path) -> Iterator[list[list[str]]]:
+def _readings(path: Path, landmark: str) -> Iterator[list[list[str]]]:
     """Each sheet of a workbook, or the text under whichever separator gives a header."""
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -106,7 +111,7 @@ def _readings(path: Path) -> Iterator[list[list[str]]]:
             for sheet in workbook.worksheets:
                 yield [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
         else:
-            yield from _csv_readings(path.read_text("utf-8-sig"))
+            yield from _csv_readings(path.read_text("utf-8-sig"), landmark)
     except OSError as error:
         raise HyoidError(f"{path}: {error.strerror or error}") from error
     except UnicodeDecodeError as error:
@@ -119,9 +124,9 @@ def _readings(path: Path) -> Iterator[list[list[str]]]:
         raise HyoidError(f"{path} cannot be read as a table: {error}") from error
 
 
-def _csv_readings(text: str) -> Iterator[list[list[str]]]:
+def _csv_readings(text: str, landmark: str) -> Iterator[list[list[str]]]:
     for separator in ",;\t|":
         read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
         opening = islice(read(io.StringIO(text)), TITLE_ROWS)
-        if any("patient_id" in _as_header(line) for line in opening):
+        if any(landmark in _as_header(line) for line in opening):
             yield list(read(io.StringIO(text), strict=True))

@@ -3,17 +3,17 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from samples import phantom
 
 from handlers.contract import tnm
 from handlers.contract.case import Case, Indication
 from handlers.contract.finding import NotAssessedError
+from handlers.contract.images import Scan
 from handlers.contract.record import Cancer, ClinicalRecord, DocumentedStage, Note, RecordStatus
 from handlers.contract.sites import Site
+from handlers.documented import compare
 from handlers.locating import locate
-from handlers.staging.preparation import record_row
-from handlers.staging.targets import compare, infer_target
-from node.pipeline.loading import load_model
+from handlers.notes import record_row
+from handlers.staging import target
 
 SCAN = datetime(2026, 3, 1, 12, tzinfo=UTC)
 BEFORE, AFTER = SCAN - timedelta(hours=1), SCAN + timedelta(hours=1)
@@ -28,14 +28,13 @@ def stating(*sites):
 
 
 @pytest.fixture(scope="module")
-def staging(demo_bundle, key):
-    return load_model(demo_bundle, key)
+def staging(demo_handlers):
+    return demo_handlers["staging"]
 
 
 @pytest.fixture(scope="module")
-def case(locator):
-    volume = phantom().volume()
-    return Case(volume, locate(volume, locator), stating(Site.OROPHARYNX), matched(), SCAN, 60)
+def case(neck):
+    return Case(neck, stating(Site.OROPHARYNX), matched(), SCAN, 60)
 
 
 def test_a_finding_states_its_assumptions(staging, case):
@@ -112,15 +111,15 @@ def test_whom_it_is_not_meant_for_is_not_assessed(staging, case, change, reason)
     ],
 )
 def test_a_scan_that_is_not_whole_is_not_assessed(staging, case, locator, kept, reason):
-    kept, whole = list(kept), case.volume
+    kept, whole = list(kept), case.scan.volume
     volume = replace(whole, origins=whole.origins[kept], decode=lambda k: whole.decode(kept[k]))
     with pytest.raises(NotAssessedError, match=reason):
-        staging.assess(replace(case, volume=volume, anatomy=locate(volume, locator)))
+        staging.assess(replace(case, images=Scan(volume, locate(volume, locator))))
 
 
 def test_slices_span_the_mandible_to_below_the_larynx(staging, case):
-    heights = staging.assess(case).attention.centres[:, 2]
-    whole = case.anatomy.whole
+    heights = [plane.centre[2] for plane in staging.assess(case).attention.places]
+    whole = case.scan.anatomy.whole
     assert heights[0] == pytest.approx(whole["mandible"].high[2], abs=1.6)
     assert heights[-1] == pytest.approx(whole["larynx"].low[2] - 20, abs=1.6)
     assert (np.diff(heights) < 0).all()
@@ -131,6 +130,7 @@ def test_slices_span_the_mandible_to_below_the_larynx(staging, case):
     [
         *("cT3N2bM0", "T4a N0 M0", "pT1b", "ypT2/3", "t3n1", "Stage IVA", "stage 3", "stage: iii"),
         *("AJCC 8 stage II", "UICC III-IV", "staged as IVb", "Tis", "cT3pN1cM0", "T2N0(i+)", "rT3"),
+        "cT2cN2bG2",
     ],
 )
 def test_stage_strings_are_masked(stage):
@@ -151,8 +151,10 @@ def test_tnm_spellings(part, written, value):
 
 def test_a_stage_in_another_edition_is_not_called_a_disagreement():
     documented = DocumentedStage(part="stage", value="IVA", ajcc_edition=7, available_at=None)
-    assert compare("I", 8, documented) == ("not compared: the model follows AJCC 8", False)
-    assert compare("IV", 7, documented) == ("agrees", False)
+    assert compare(("I",), 8, documented) == ("not compared: the model follows AJCC 8", False)
+    assert compare(("IV",), 7, documented) == ("agrees", False)
+    assert compare(("III", "IV"), 7, documented) == ("among those not ruled out", False)
+    assert compare(("II", "III"), 7, documented) == ("DISAGREES with the prediction", True)
 
 
 @pytest.mark.parametrize(
@@ -160,4 +162,4 @@ def test_a_stage_in_another_edition_is_not_called_a_disagreement():
     [(["I", "IVA"], "stage group"), (["cT1", "T3"], "T category"), (["0", "1"], "label")],
 )
 def test_only_a_stage_is_called_a_stage(labels, name):
-    assert infer_target(labels).name == name
+    assert target(None, labels).name == name

@@ -17,7 +17,7 @@ def ramp_volume(heights, tilt=0.0, decoded=None):
             decoded.append(k)
         return ramp(origins[k] + rows[..., None] * row_step + columns[..., None] * column_step)
 
-    sources = tuple(SourceImage("1", f"1.{k}", k) for k in range(len(heights)))
+    sources = tuple(SourceImage("2", "1", f"1.{k}", k) for k in range(len(heights)))
     return Volume(origins, row_step, column_step, (40, 50), 1.0, decode, sources)
 
 

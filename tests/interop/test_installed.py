@@ -9,7 +9,6 @@ import sysconfig
 from pathlib import Path
 
 import needs
-import pytest
 from samples import assert_conforms
 
 ROOT = Path(__file__).parents[2]
@@ -39,31 +38,51 @@ def as_git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [as_wheel, as_git_url], ids=["wheel", "git URL"])
-def test_demo_and_analyze_run_from_a_fresh_install(tmp_path, source):
-    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    python, hyoid = tmp_path / "venv/bin/python", tmp_path / "venv/bin/hyoid"
+def installed(folder, source):
+    """Gives the `hyoid` command, and the files that were installed."""
+    folder.mkdir()
+    run(sys.executable, "-m", "venv", "venv", cwd=folder)
+    python = folder / "venv/bin/python"
     # The dependencies are borrowed, which saves gigabytes. The checkout is not: a folder added
     # this way does not have its own .pth files read.
-    packages = next(tmp_path.glob("venv/lib/*/site-packages"))
-    run(python, "-m", "pip", "install", "--no-deps", source(tmp_path), cwd=tmp_path)
+    packages = next(folder.glob("venv/lib/*/site-packages"))
+    run(python, "-m", "pip", "install", "--no-deps", "--no-compile", source(folder), cwd=folder)
+    paths = (
+        path for name in ("node", "handlers", "models") for path in (packages / name).rglob("*")
+    )
+    files = {path.relative_to(packages): path.read_bytes() for path in paths if path.is_file()}
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    assert str(packages) in run(python, "-c", "import node; print(node.__file__)", cwd=tmp_path)
+    assert str(packages) in run(python, "-c", "import node; print(node.__file__)", cwd=folder)
+    return folder / "venv/bin/hyoid", files
 
-    run(hyoid, "demo", "--out", "demo", cwd=tmp_path)
+
+def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
+    from_wheel, wheel_files = installed(tmp_path / "wheel", as_wheel)
+    from_git, git_files = installed(tmp_path / "git", as_git_url)
+    assert wheel_files == git_files  # so one demo speaks for both
+
+    run(from_wheel, "demo", "--out", "demo", cwd=tmp_path)
     demo = tmp_path / "demo"
-    (study,) = json.loads((demo / "results.json").read_text())["studies"]
-    (finding,) = study["findings"]
-    assert (finding["label"], finding["model_state"]) == ("T2", "demo")
-    assert "1 note" in finding["inputs"]
+    studies = json.loads((demo / "results.json").read_text())["studies"]
+    findings = [finding for study in studies for finding in study["findings"]]
+    assert [(each["handler"], each["label"], each["model_state"]) for each in findings] == [
+        ("staging", "T2", "demo"),
+        ("cartilage", "invasion", "demo"),
+        ("resectability", "borderline", "demo"),
+        ("endoscopy", "nasopharyngeal carcinoma", "demo"),
+    ]
+    assert "1 note" in findings[0]["inputs"]
     page = (demo / "index.html").read_text()
     pictures = re.findall(r'<img src="([^"]+)"', page)
-    assert len(pictures) >= 2 and all((demo / name).exists() for name in pictures)
-    assert "In the lesion" in page
+    assert len(pictures) >= 8 and all((demo / name).exists() for name in pictures)
+    assert page.count("In the lesion") == 3
     for path in demo.glob("*.dcm"):
         assert_conforms(path)
 
-    run(hyoid, "analyze", "demo/phantom.zip", "--out", "again", cwd=tmp_path)
+    run(from_git, "analyze", "demo/phantom.zip", "--out", "again", cwd=tmp_path)
     (again,) = json.loads((tmp_path / "again/results.json").read_text())["studies"]
-    assert again["anatomy"] == study["anatomy"]
-    assert again["not_assessed"] == [{"handler": "staging", "reason": "no model"}]
+    assert again["anatomy"] == studies[0]["anatomy"]
+    assert again["not_assessed"] == [
+        {"handler": name, "reason": "no model"}
+        for name in ("staging", "cartilage", "resectability")
+    ]

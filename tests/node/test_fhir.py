@@ -27,7 +27,7 @@ ICD_10 = "http://hl7.org/fhir/sid/icd-10-cm"
 @pytest.fixture
 def resources():
     """The patient, the cancer, its T category and a note."""
-    return fhir_resources(phantom().lesion, 0)
+    return fhir_resources("T2", 0)
 
 
 def read_from(url, identity=IDENTITY):

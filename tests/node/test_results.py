@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pydicom
@@ -14,6 +15,7 @@ from samples import (
     changed,
     phantom,
     report_items,
+    report_text,
     save_dicom,
     save_nifti,
     tiny_scan,
@@ -28,15 +30,16 @@ from node.demo.scanner import scan
 from node.dicom.reading import parse
 from node.fhir.record import NO_SOURCE
 from node.pipeline.assess import Assessor
-from node.pipeline.loading import ModelSet, load_model
+from node.pipeline.loading import ModelSet
 from node.registry import SHIPPED_LOCATOR, describe
-from node.report.heatmap import CT_LEFT, CT_SIZE, CT_TOP
+from node.report.heatmap import VIEW_LEFT, VIEW_SIZE, VIEW_TOP
 from node.report.result_set import render_dicom
+from node.report.results_json import study_entry
 
 
 @pytest.fixture(scope="module")
-def assess(locator, demo_bundle, key):
-    staging = describe(demo_bundle, ModelState.DEMO), load_model(demo_bundle, key)
+def assess(locator, demo_bundles, demo_handlers):
+    staging = describe(demo_bundles["staging"], ModelState.DEMO), demo_handlers["staging"]
     models = ModelSet.of([(SHIPPED_LOCATOR, locator), staging])
     assessor = Assessor(models, lambda _: NO_SOURCE, (Indication(Site.OROPHARYNX, "the test"),))
     return lambda images: assessor.study(images[0].StudyInstanceUID, as_files(images))
@@ -60,14 +63,17 @@ def test_the_heatmap_peaks_in_the_lesion_on_the_right_side_of_the_image(
 
     # From the returned pixels alone: heat is warm where CT is grey.
     heatmap = results_of(assessment)[2]
-    ct = heatmap.pixel_array[CT_TOP : CT_TOP + CT_SIZE, CT_LEFT : CT_LEFT + CT_SIZE].astype(int)
+    ct = heatmap.pixel_array[
+        VIEW_TOP : VIEW_TOP + VIEW_SIZE, VIEW_LEFT : VIEW_LEFT + VIEW_SIZE
+    ].astype(int)
     warmth = np.minimum(ct[..., 0], ct[..., 1]) - ct[..., 2]
     row, column = np.unravel_index(warmth.argmax(), warmth.shape)
-    assert (column > CT_SIZE / 2) == (side == "left")
+    assert (column > VIEW_SIZE / 2) == (side == "left")
     source_uid = heatmap.SourceImageSequence[0].ReferencedSOPInstanceUID
     (source,) = (image for image in images if image.SOPInstanceUID == source_uid)
-    offset = (np.array([column, row]) / CT_SIZE - 0.5) * finding.attention.field_mm
-    drawn_at = [*(finding.attention.centres[0][:2] + offset), source.ImagePositionPatient[2]]
+    plane = finding.attention.places[0]
+    offset = (np.array([column, row]) / VIEW_SIZE - 0.5) * plane.field_mm
+    drawn_at = [*(plane.centre[:2] + offset), source.ImagePositionPatient[2]]
     assert np.linalg.norm(drawn_at - lesion.centre) < lesion.diameter_mm / 2
 
 
@@ -84,6 +90,20 @@ def test_the_report_is_unverified_coded_and_never_under_a_clinicians_code(assess
     for result in (report, *captures):
         assert result.SeriesDescription.startswith("AI DEMO")
         assert (result.AccessionNumber, result.SeriesNumber > 9000) == ("DEMO1", True)
+
+
+def test_an_uncertain_case_reads_as_indeterminate_and_is_coded_as_no_class(assess, tmp_path):
+    assessment = assess(scan(phantom().ct))
+    answer, *rest = assessment.answers
+    unsure = replace(answer, finding=replace(answer.finding, possible=("T2", "T3")))
+    assessment = replace(assessment, answers=(unsure, *rest))
+    report, *_ = results_of(assessment)
+    assert "indeterminate: T2 or T3" in report_text(report)
+    by_code = {item.ConceptNameCodeSequence[0].CodeValue: item for item in report_items(report)}
+    assert by_code["PRED_T"].ConceptCodeSequence[0].CodeMeaning == "indeterminate"
+    assert_conforms(next(save_dicom([report], tmp_path).iterdir()))
+    (finding,) = study_entry(assessment)["findings"]
+    assert (finding["answer"], finding["indeterminate"]) == ("indeterminate: T2 or T3", True)
 
 
 def test_no_identifier_is_drawn(assess):
@@ -154,7 +174,7 @@ def test_a_saved_bundle_indicates_and_without_one_there_is_no_stage(tmp_path, st
     assert study["findings"] == []
     assert "no head-and-neck cancer" in study["not_assessed"][0]["reason"]
 
-    entries = [{"resource": each} for each in fhir_resources(phantom().lesion, 0)]
+    entries = [{"resource": each} for each in fhir_resources("T2", 0)]
     saved = tmp_path / "record.json"
     saved.write_text(json.dumps({"resourceType": "Bundle", "entry": entries}))
     (study,) = analyze(folder, tmp_path / "out", "--model", staging_bundle, "--fhir-bundle", saved)

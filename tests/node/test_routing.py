@@ -124,8 +124,8 @@ def test_an_approval_lapses_with_its_locator_and_cannot_be_forged(approved, monk
         approved.registry.models()
 
 
-def test_a_demo_model_loads_nowhere_else(node, demo_bundle, tmp_path):
-    demo_bundle.write(tmp_path / "demo")
+def test_a_demo_model_loads_nowhere_else(node, demo_bundles, tmp_path):
+    demo_bundles["staging"].write(tmp_path / "demo")
     neck = save_nifti(phantom().ct, tmp_path / "neck.nii")
     for attempt in (
         lambda: hyoid("models", "install", tmp_path / "demo", "--config", node.config_path),
@@ -268,7 +268,7 @@ def test_with_no_matching_patient_the_result_says_so(tmp_path, staging_bundle, i
 
 
 def test_the_record_indicates_and_a_contradicting_one_holds(tmp_path, staging_bundle, images):
-    resources = fhir_resources(phantom().lesion, 0)
+    resources = fhir_resources("T2", 0)
     resources[0]["gender"] = "female"
     with stand_in_fhir_server(resources) as url, fhir_node(tmp_path, url, staging_bundle) as node:
         status = node.process(images)

@@ -16,7 +16,7 @@ from samples import as_files, changed, phantom, tiny_scan
 
 from node.demo.scanner import scan
 from node.dicom.series_choice import rank_series
-from node.pipeline.locating import locate_best_series
+from node.pipeline.exams import exam_in_study
 
 SPACING = np.array([1.0, 1.5, 2.0])
 
@@ -139,5 +139,5 @@ def test_a_lesser_series_serves_when_the_better_ones_lack_the_anatomy(locator):
     partial = changed(scan(phantom().ct)[:45], SeriesNumber=1)
     broken = changed(scan(phantom().ct), SeriesNumber=2, PixelData=b"\0\0")
     whole = changed(scan(phantom().ct), SeriesNumber=3, ContrastBolusAgent="")
-    located = locate_best_series(as_files([*partial, *broken, *whole]), locator)
-    assert located.description == "series 3: 78 slices 3 mm apart, no contrast recorded"
+    exam = exam_in_study(as_files([*partial, *broken, *whole]), locator)
+    assert exam.description == "series 3: 78 slices 3 mm apart, no contrast recorded"

@@ -21,7 +21,7 @@ def is_closed(port):
 def test_a_killed_node_loses_nothing_repeats_nothing_and_leaks_nothing(tmp_path):
     port, archive_port = peers.free_port(), peers.free_port()
     images = changed(scan(phantom().ct), AccessionNumber="ACC99112")
-    with peers.stand_in_fhir_server(fhir_resources(phantom().lesion, 0)) as url:
+    with peers.stand_in_fhir_server(fhir_resources("T2", 0)) as url:
         fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
         config = write_config(tmp_path, port, [("archive", archive_port, True)], fhir, 600)
         with serving(config) as process:

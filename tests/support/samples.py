@@ -1,22 +1,47 @@
 """Inputs that tests build, and readings of what comes back."""
 
 import subprocess
+from datetime import date, timedelta
 from functools import cache, partial
 
 import needs
 import nibabel
 import numpy as np
+from PIL import Image
 
 from models.grid import Grid
-from node.demo.phantom import make_phantom
+from node.demo.nose import make_frame
+from node.demo.phantom import Neck
 from node.demo.scanner import scan
 from node.dicom.reading import DicomFile
 from node.report.result_set import encode
 
 
 @cache
-def phantom(seed=500, t_category="T2", side="left"):
-    return make_phantom(seed, t_category, side)
+def phantom(seed=500, label="T2", side="left"):
+    return Neck(seed).with_lesion(label, side)
+
+
+def nose_table(folder, patients):
+    conditions = {
+        "NPC": "nasopharyngeal carcinoma",
+        "AR": "allergic rhinitis",
+        "RHI": "rhinosinusitis",
+    }
+    rows = ["patient_id,path,label,site_id,study_date,sex,age,reader_a"]
+    for patient in patients:
+        short = list(conditions)[patient % 3]
+        for view in range(2):
+            name = f"{patient}-{view}.{('png', 'jpg')[view]}"
+            Image.fromarray(make_frame(2 * patient + view, conditions[short]).rgb).save(
+                folder / name
+            )
+            site, day = f"<b>site {patient // 3 % 3}", date(2024, 1, 1) + timedelta(patient)
+            read = "AR" if patient % 6 == 0 else short
+            sex, age = "MF"[patient % 2], patient % 90
+            rows.append(f"mrn{patient},{name},{short},{site},{day},{sex},{age},{read}")
+    (folder / "cohort.csv").write_text("\n".join(rows))
+    return folder / "cohort.csv"
 
 
 def tiny_scan(slices=12, **attributes):

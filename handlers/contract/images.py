@@ -1,0 +1,85 @@
+"""The images that a handler is given, and the views that it takes of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from handlers.contract.volume import SourceImage, Volume
+from models.grid import Array
+from models.locator.anatomy import Anatomy
+
+
+class Modality(StrEnum):
+    CT = "CT"
+    ENDOSCOPY = "endoscopy"
+
+
+@dataclass(frozen=True)
+class Scan:
+    volume: Volume
+    anatomy: Anatomy
+    has_contrast: bool | None = None
+
+
+@dataclass(frozen=True)
+class Photo:
+    decode: Callable[[], Array]
+    """Gives (rows, columns, 3), in 8-bit RGB."""
+    source: SourceImage | None = None
+    has_burned_in_text: bool | None = None
+
+
+@dataclass(frozen=True)
+class Endoscopy:
+    photos: tuple[Photo, ...]
+    is_nasal: bool | None = None
+
+
+class Orientation(StrEnum):
+    AXIAL = "axial"
+    CORONAL = "coronal"
+    SAGITTAL = "sagittal"
+
+
+ACROSS_AND_DOWN = {
+    Orientation.AXIAL: ((1, 0, 0), (0, 1, 0)),
+    Orientation.CORONAL: ((1, 0, 0), (0, 0, -1)),
+    Orientation.SAGITTAL: ((0, 1, 0), (0, 0, -1)),
+}
+"""As radiologists view them: the patient's left on the right, and anterior up or on the left."""
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A square in the patient."""
+
+    centre: Array
+    field_mm: float
+    orientation: Orientation = Orientation.AXIAL
+
+    def positions(self, pixels: int) -> Array:
+        offsets = ((np.arange(pixels) + 0.5) / pixels - 0.5) * self.field_mm
+        across, down = ACROSS_AND_DOWN[self.orientation]
+        return self.centre + offsets[None, :, None] * across + offsets[:, None, None] * down
+
+
+class Plan(BaseModel):
+    """How many views are taken, and how large. A CT's alone have a field, and a fixed count."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pixels: int
+    count: int = 1
+    field_mm: float = 0.0
+
+
+@dataclass(frozen=True)
+class Views:
+    pixels: Array
+    """(views, rows, columns) in HU, or (views, rows, columns, 3) in RGB."""
+    places: tuple[Plane, ...] | tuple[Photo, ...]
+    remarks: tuple[str, ...] = ()
+    """What the report must say about them."""

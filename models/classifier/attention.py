@@ -1,0 +1,144 @@
+"""A network that pools a stack of slices by attention."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from models.classifier.backbones import Backbone, Pretrained, create
+from models.classifier.network import Network, Pass, each_view, summarised, weighted_entropy
+from models.classifier.recipe import SMALL, Recipe
+
+EMBEDDING = 48
+HIDDEN_RADIUS = 0.6
+"""Of half the field: about 45 mm of a neck."""
+
+
+class PlacedFeatures(Network):
+    """What is at each place in a stack, joined with where that place is."""
+
+    def __init__(self, recipe: Recipe, pixels: int, start: Pretrained | None) -> None:
+        super().__init__()
+        (name,) = recipe.backbones
+        self.backbone: nn.Module = _Small() if name == SMALL else _Timm(name, recipe, start)
+        with torch.no_grad():
+            near, wide = self.backbone.eval()(torch.zeros(1, 3, pixels, pixels))
+        self.near_channels = near.shape[1]
+        self.embed = nn.Linear(wide.shape[1], EMBEDDING)
+        self.place = nn.Linear(3, EMBEDDING, bias=False)
+
+    def look(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Features and a narrower view, (stacks, views, rows, columns, -), and a summary."""
+        maps = self.backbone(each_view(images))
+        near, wide = (each.movedim(1, -1).unflatten(0, (len(images), -1)) for each in maps)
+        features = self.embed(wide) + self.place(_places_in(wide.shape[1:4], wide.device))
+        needed = () if self.training else maps  # a summary is costly, and is never learnt from
+        summary = torch.cat(
+            [images.new_empty(len(images), 0), *(summarised(each, len(images)) for each in needed)],
+            1,
+        )
+        return features.relu(), near, summary
+
+
+class AttentionNetwork(PlacedFeatures):
+    """A logit is a plain sum of `evidence` over every place in every slice.
+
+    So Grad-CAM on that layer is each place's true share of the answer, and compares across slices.
+    """
+
+    def __init__(self, recipe: Recipe, classes: int, pixels: int, start: Pretrained | None) -> None:
+        super().__init__(recipe, pixels, start)
+        self.attend = nn.Linear(self.near_channels, 1, bias=False)
+        self.evidence = _Weighting()
+        self.classifier = nn.Linear(EMBEDDING, classes, bias=False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        features, scores, _ = self._attended(images)
+        return self._head(self.evidence(features, scores))
+
+    def loss(
+        self, images: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        features, scores, _ = self._attended(images)
+        # Attention cannot find a lesion that no feature yet responds to; max pooling can.
+        pooled = self.evidence(features, scores), F.adaptive_max_pool3d(features, 1)
+        logits = torch.cat([self._head(each) for each in pooled])
+        error = weighted_entropy(logits, classes.repeat(2), weights.repeat(2), smoothing=0.05)
+        return error + self._opinion_elsewhere(features, scores)
+
+    @torch.no_grad()
+    def read(self, images: torch.Tensor) -> Pass:
+        features, scores, summary = self._attended(images)
+        evidence = self.evidence(features, scores)
+
+        def grad_cam(class_index: int) -> torch.Tensor:
+            weights = self.classifier.weight.detach()
+            gradient = weights[class_index] - weights.mean(0)  # the head is linear
+            return torch.einsum("c,scvyx->svyx", gradient, evidence).relu()
+
+        return Pass(self._head(evidence), summary, grad_cam)
+
+    def _attended(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Features, and each place's claim to attention, as (stacks, -, views, rows, columns)."""
+        features, near, summary = self.look(images)
+        return features.movedim(-1, 1), self.attend(near).movedim(-1, 1), summary
+
+    def _head(self, evidence: torch.Tensor) -> torch.Tensor:
+        logits = self.classifier(evidence.sum((2, 3, 4)))
+        # Centred, so that the winning class always has positive evidence to show.
+        return logits - logits.mean(1, keepdim=True)
+
+    def _opinion_elsewhere(self, features: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """With the attended region hidden, what is left should favour no class.
+
+        Otherwise the mildest class becomes the default, with a heatmap on some normal structure.
+        """
+        places = _places_in(scores.shape[2:], scores.device)
+        attended = places.flatten(0, 2)[scores.flatten(1).argmax(1)]
+        hidden = (places - attended[:, None, None, None]).norm(dim=-1) < HIDDEN_RADIUS
+        rest = self.evidence(features, scores.masked_fill(hidden[:, None], -torch.inf))
+        return -self._head(rest).log_softmax(1).mean()
+
+
+def _places_in(shape: torch.Size, device: torch.device) -> torch.Tensor:
+    """Three coordinates for each place, from -1 to 1."""
+    axes = [torch.linspace(-1, 1, size, device=device) for size in shape]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
+
+
+class _Weighting(nn.Module):
+    """Attention over all places, so that a small lesion is not averaged away."""
+
+    def forward(self, features: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        return features * scores.flatten(1).softmax(1).view_as(scores)
+
+
+class _Small(nn.Module):
+    """Attention is given a narrow view, so that it falls on a lesion and not merely near one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.near = _block(3, 16, halve=True)
+        self.wide = nn.Sequential(_block(16, 24, halve=True), _block(24, 24), _block(24, 32))
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        near = self.near(images)
+        return F.avg_pool2d(near, 2), self.wide(near)
+
+
+def _block(inputs: int, outputs: int, halve: bool = False) -> nn.Module:
+    # An even kernel keeps each output centred on its inputs, so the heatmap does not shift.
+    convolution = nn.Conv2d(inputs, outputs, 4 if halve else 3, 1 + halve, 1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class _Timm(Backbone):
+    def __init__(self, name: str, recipe: Recipe, start: Pretrained | None) -> None:
+        body = create(name, start, features_only=True, out_indices=(-1,))
+        super().__init__(body, recipe.statistics)
+        self._is_levelled = recipe.level_features
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        maps = self.as_maps(super().forward(images)[0])
+        if self._is_levelled:
+            maps = F.group_norm(maps, 1)
+        return maps, maps

@@ -1,0 +1,127 @@
+"""Turns a model's scores into probabilities that mean what they say, and into an answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy import optimize, special
+
+from models.estimates import log_loss
+from models.grid import Array
+
+TEMPERATURE_SPREAD = 0.7
+"""Of a prior on its logarithm: a handful of patients, all answered rightly, would take it to 0."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    probabilities: Array
+    choice: int
+    possible: tuple[int, ...]
+    """The conformal set. It holds the choice, and more where the answer is indeterminate."""
+
+
+class Aims(BaseModel):
+    """What a calibration is asked to deliver."""
+
+    model_config = ConfigDict(frozen=True)
+
+    coverage: float = 0.9
+    positive: int | None = None
+    """The class that must not be missed. Over several frames, its highest probability counts."""
+    sensitivity: float | None = None
+
+
+class Calibration(BaseModel):
+    """With its defaults, it changes nothing."""
+
+    positive: int | None = None
+    temperature: float = 1.0
+    offsets: list[float] | None = None
+    """The log of each class's share, for a model that was trained as if the shares were equal."""
+    threshold: float | None = None
+    """The positive class is chosen from this probability up."""
+    positives_seen: int = 0
+    """How many patients the threshold rests on."""
+    least_possible: float | None = None
+    """A class with this probability cannot be ruled out."""
+    coverage: float | None = None
+    """The least share of patients whose set holds the true class."""
+
+    def by_frame(self, logits: Array) -> Array:
+        return np.asarray(special.softmax(logits / self.temperature + (self.offsets or 0), axis=1))
+
+    def probabilities(self, logits: Array) -> Array:
+        """From (frames, classes); a CT or a record is one frame."""
+        frames = self.by_frame(logits)
+        pooled = frames.mean(0)
+        if self.positive is not None and len(frames) > 1:
+            highest = frames[:, self.positive].max()
+            pooled[self.positive] = 0
+            pooled *= (1 - highest) / max(pooled.sum(), np.finfo(float).tiny)
+            pooled[self.positive] = highest
+        return pooled
+
+    def verdict(self, logits: Array) -> Verdict:
+        probabilities = self.probabilities(logits)
+        choice = int(probabilities.argmax())
+        if self.positive is not None:
+            leads_in_a_frame = self.positive in self.by_frame(logits).argmax(1)
+            if leads_in_a_frame or probabilities[self.positive] >= (1 if self.threshold is None else self.threshold):
+                choice = self.positive
+        return Verdict(probabilities, choice, tuple(sorted({choice, *self._set(probabilities)})))
+
+    def _set(self, probabilities: Array) -> list[int]:
+        if self.least_possible is None or self.coverage is None:
+            return []
+        if reached := np.flatnonzero(probabilities >= self.least_possible).tolist():
+            return reached
+        # Less sure than the calibration patients were: an empty set would read as a firm answer.
+        order = np.argsort(-probabilities, kind="stable")
+        enough = min(self.least_possible, self.coverage)
+        return order[: np.searchsorted(probabilities[order].cumsum(), enough) + 1].tolist()
+
+    @classmethod
+    def fit(
+        cls, logits: Sequence[Array], classes: Array, aims: Aims, offsets: list[float] | None = None
+    ) -> "Calibration":
+        """The temperature and the threshold, from validation patients."""
+
+        def at(log_temperature: float) -> "Calibration":
+            temperature = math.exp(log_temperature)
+            return cls(positive=aims.positive, temperature=temperature, offsets=offsets)
+
+        def cost(log_temperature: float) -> float:
+            prior = (log_temperature / TEMPERATURE_SPREAD) ** 2 / 2
+            return len(classes) * log_loss(at(log_temperature).of_each(logits), classes) + prior
+
+        fitted = at(optimize.minimize_scalar(cost, bounds=(-3, 4)).x)
+        if aims.sensitivity is not None and (is_positive := classes == aims.positive).any():
+            scores = np.sort(fitted.of_each(logits)[is_positive, aims.positive])
+            missed = len(scores) - math.ceil(aims.sensitivity * len(scores) - 1e-9)
+            fitted.threshold, fitted.positives_seen = min(0.5, float(scores[missed])), len(scores)
+        return fitted
+
+    def with_sets(self, logits: Sequence[Array], classes: Array, coverage: float) -> Self:
+        """Split conformal prediction, from patients who had no other part in the model.
+
+        n patients can promise no more than n / (n + 1).
+        """
+        if not (n := len(classes)):
+            return self
+        rank = min(n, math.ceil((n + 1) * coverage - 1e-9))
+        of_the_truth = np.sort(self.of_each(logits)[np.arange(n), classes])
+        promised = min(coverage, n / (n + 1))
+        return self.model_copy(
+            update={"least_possible": float(of_the_truth[n - rank]), "coverage": promised}
+        )
+
+    def of_each(self, logits: Sequence[Array]) -> Array:
+        return np.array([self.probabilities(each) for each in logits])
+
+
+def as_logits(probabilities: Array) -> Array:
+    return np.log(probabilities.clip(1e-12))[None]

@@ -1,0 +1,46 @@
+"""Joins the image model's and the record model's probabilities."""
+
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from models.estimates import log_loss
+from models.grid import Array
+
+UNCAST_SHARE = 0.1
+"""What a voter gives to the classes that it did not choose, so that none is left at zero."""
+
+
+class Rule(StrEnum):
+    MEAN = "mean"
+    VOTE = "vote"
+
+
+class Fusion(BaseModel):
+    rule: Rule
+    image_weight: float
+
+    def fuse(self, image: Array, record: Array) -> Array:
+        if self.rule == Rule.VOTE:
+            image, record = _ballot(image), _ballot(record)
+        joined = self.image_weight * image + (1 - self.image_weight) * record
+        return joined / joined.sum(-1, keepdims=True)
+
+    @classmethod
+    def fit(cls, rule: Rule, image: Array, record: Array, classes: Array) -> Self:
+        """On validation patients. Neither model is silenced on so little evidence."""
+        if rule == Rule.VOTE:
+            by_image, by_record = (
+                int((each.argmax(1) == classes).sum()) + 1 for each in (image, record)
+            )
+            return cls(rule=rule, image_weight=by_image / (by_image + by_record))
+        tried = (cls(rule=rule, image_weight=tenths / 10) for tenths in range(1, 10))
+        return min(tried, key=lambda each: log_loss(each.fuse(image, record), classes))
+
+
+def _ballot(probabilities: Array) -> Array:
+    """A vote for the likeliest class, as strong as the voter's confidence."""
+    is_chosen = probabilities == probabilities.max(-1, keepdims=True)
+    return probabilities * np.where(is_chosen, 1, UNCAST_SHARE)

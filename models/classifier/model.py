@@ -1,0 +1,123 @@
+"""A trained classifier: its networks, their fusion and their calibrations, as one answer."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from pydantic import BaseModel
+
+from models.classifier.calibration import Calibration, Verdict, as_logits
+from models.classifier.familiarity import Familiarity
+from models.classifier.fusion import Fusion, Rule
+from models.classifier.network import Network
+from models.classifier.reading import Reading, read_images
+from models.classifier.recipe import Recipe
+from models.classifier.records import Learner, RecordModels, RecordRow
+from models.grid import Array
+
+
+class Source(StrEnum):
+    """What an answer can come from."""
+
+    IMAGE = "image"
+    KNN = "record_knn"
+    LOGISTIC = "record_logistic"
+    MEAN = "fused_mean"
+    VOTE = "fused_vote"
+
+
+OF_LEARNER = {Learner.KNN: Source.KNN, Learner.LOGISTIC: Source.LOGISTIC}
+OF_RULE = {Rule.MEAN: Source.MEAN, Rule.VOTE: Source.VOTE}
+
+
+class Tuning(BaseModel):
+    """What the held-out patients decided."""
+
+    calibrations: dict[Source, Calibration] = {}
+    learner: Learner | None = None
+    rule: Rule | None = None
+    fusions: list[Fusion] = []
+    commonest_class: int = 0
+    epochs_run: int = 0
+    epoch_kept: int = 0
+
+
+@dataclass(frozen=True)
+class Prediction:
+    verdicts: dict[Source, Verdict]
+    source: Source | None
+    """The one that answers; None when the model abstains."""
+    reading: Reading | None = None
+    familiar: Array | None = None
+    """For each frame, whether it is like the training images. Only such frames count."""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.verdicts[self.source] if self.source else None
+
+
+@dataclass
+class Classifier:
+    tuning: Tuning
+    recipe: Recipe | None = None
+    network: Network | None = None
+    familiarity: Familiarity | None = None
+    records: RecordModels | None = None
+
+    def predict(
+        self, pixels: Array | None, record: RecordRow | None, may_abstain: bool = True
+    ) -> Prediction:
+        logits = self.record_logits(record)
+        source = OF_LEARNER[self.tuning.learner] if logits and self.tuning.learner else None
+        if self.network is None or self.recipe is None or pixels is None:
+            return Prediction(self._verdicts(logits), source)
+
+        reading = read_images(self.network, self.recipe, pixels)
+        familiar = np.asarray(np.isfinite(reading.logits).all(1))
+        if self.familiarity and may_abstain:
+            familiar &= self.familiarity.knows(reading.features)
+        if not familiar.any():
+            return Prediction({}, None, reading, familiar)
+        logits[Source.IMAGE] = reading.logits[familiar]
+        logits |= self.fused_logits(logits)
+        is_fused = source is not None and self.tuning.rule is not None
+        source = OF_RULE[self.tuning.rule] if is_fused and self.tuning.rule else Source.IMAGE
+        return Prediction(self._verdicts(logits), source, reading, familiar)
+
+    def heatmaps(self, prediction: Prediction) -> Array | None:
+        """For the chosen class. A frame is as bright as it is sure of that class."""
+        verdict, reading = prediction.verdict, prediction.reading
+        if verdict is None or reading is None or prediction.familiar is None:
+            return None
+        by_frame = self.calibration(Source.IMAGE).by_frame(reading.logits)[:, verdict.choice]
+        maps = reading.grad_cam(verdict.choice, np.where(prediction.familiar, by_frame, 0))
+        return maps if maps.any() else None
+
+    def calibration(self, source: Source) -> Calibration:
+        return self.tuning.calibrations.get(source) or Calibration()
+
+    def record_logits(self, record: RecordRow | None) -> dict[Source, Array]:
+        if self.records is None or record is None or not self.records.knows_words_of(record):
+            return {}
+        return {
+            source: as_logits(self.records.predict([record], learner)[0])
+            for learner, source in OF_LEARNER.items()
+        }
+
+    def fused_logits(self, logits: dict[Source, Array]) -> dict[Source, Array]:
+        if (pair := self.image_and_record(logits)) is None:
+            return {}
+        return {OF_RULE[each.rule]: as_logits(each.fuse(*pair)) for each in self.tuning.fusions}
+
+    def image_and_record(self, logits: dict[Source, Array]) -> tuple[Array, Array] | None:
+        """Each calibrated, so that neither outshouts the other."""
+        source = self.tuning.learner and OF_LEARNER[self.tuning.learner]
+        if not source or source not in logits or Source.IMAGE not in logits:
+            return None
+        image, record = (
+            self.calibration(s).probabilities(logits[s]) for s in (Source.IMAGE, source)
+        )
+        return image, record
+
+    def _verdicts(self, logits: dict[Source, Array]) -> dict[Source, Verdict]:
+        return {source: self.calibration(source).verdict(each) for source, each in logits.items()}

@@ -1,0 +1,73 @@
+"""How an image network is built and trained. Imports no torch."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+SMALL = "small"
+"""Hyoid's own backbone, which starts from nothing."""
+SIDES = ("left", "right")
+"""The classes of the head of that name, in order."""
+
+
+class Head(StrEnum):
+    ATTENTION = "attention"
+    SIDES = "sides"
+    PER_IMAGE = "per image"
+    COLLAGE = "collage"
+
+
+class Channels(StrEnum):
+    ENHANCEMENT = "soft tissue, enhancement and air to bone"
+    SOFT_TISSUE = "soft tissue"
+    SOFT_TISSUE_AND_BONE = "soft tissue and bone"
+    COLOUR = "colour"
+
+
+class Augmentation(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    degrees: float = 12
+    zoom: float = 0.04
+    shift: float = 0.12
+    shear: float = 0
+    mirror: bool = False
+    """Only for a label that is the same on either side."""
+    upturn: bool = False
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    head: Head = Head.ATTENTION
+    backbones: tuple[str, ...] = (SMALL,)
+    """More than one is an ensemble."""
+    channels: Channels = Channels.ENHANCEMENT
+    statistics: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """Each channel's mean and deviation, where they are not the backbone's own."""
+    level_features: bool = True
+    """Brings a pretrained backbone's features to one scale before attention."""
+    dense_units: int = 0
+    dropout: float = 0
+    augmentation: Augmentation = Augmentation()
+    probe_first: bool = False
+    """Fits the last layer alone before anything else is changed."""
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.02
+    """Decoupled, as in AdamW; at 0 the optimiser is plain Adam."""
+    schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    batch: int = 4
+    """Images for a per-image head, and else stacks."""
+    epochs: int = 30
+    patience: int = 8
+    seed: int = 0
+
+    @property
+    def pretrained(self) -> list[str]:
+        return [name for name in self.backbones if name != SMALL]
+
+    @property
+    def settling_epochs(self) -> int:
+        """A network that starts from nothing is near chance at first, and must not stop there."""
+        return 0 if self.pretrained or self.schedule != "cosine" else self.epochs * 2 // 3

@@ -1,0 +1,156 @@
+"""Trains a whole classifier on one split of a cohort. The test patients never come in here."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from models.classifier.backbones import Pretrained
+from models.classifier.calibration import Aims, Calibration
+from models.classifier.familiarity import Familiarity
+from models.classifier.fitting import Labelled, fit_network, log_shares
+from models.classifier.fusion import Fusion, Rule
+from models.classifier.model import OF_LEARNER, Classifier, Source, Tuning
+from models.classifier.patient import Patient
+from models.classifier.reading import read_images
+from models.classifier.recipe import Recipe
+from models.classifier.records import KnownPatients, Learner, RecordModels
+from models.errors import HyoidError
+from models.estimates import log_loss
+from models.grid import Array
+from models.splits import Split
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What to train."""
+
+    classes: Sequence[str]
+    recipe: Recipe | None
+    """None for a model of the record alone."""
+    aims: Aims = Aims()  # noqa: RUF009 - it is frozen
+    learner: Learner | None = None
+    """None lets the validation patients choose."""
+    rule: Rule = Rule.MEAN
+    start: Pretrained = Pretrained()  # noqa: RUF009 - it is never changed
+
+
+def train_classifier(
+    brief: Brief,
+    patients: Sequence[Patient],
+    split: Split,
+    checkpoint: Path | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Classifier:
+    def among(ids: Collection[str]) -> list[Patient]:
+        return sorted((each for each in patients if each.id in ids), key=lambda each: each.id)
+
+    parts = among(split.training), among(split.validation), among(split.calibration)
+    return _Trainer(brief, *parts).train(checkpoint, on_progress)
+
+
+class _Trainer:
+    def __init__(
+        self,
+        brief: Brief,
+        training: list[Patient],
+        validation: list[Patient],
+        calibration: list[Patient],
+    ) -> None:
+        self._brief = brief
+        self._training, self._validation, self._calibration = training, validation, calibration
+        self._held_out = validation + calibration
+        self._logits: dict[str, dict[Source, Array]] = {each.id: {} for each in self._held_out}
+        commonest = int(np.bincount(self._truth(training)).argmax())
+        self._model = Classifier(Tuning(commonest_class=commonest), brief.recipe)
+
+    def train(self, checkpoint: Path | None, on_progress: Callable[[float], None]) -> Classifier:
+        has_records = self._fit_records()
+        if self._brief.recipe is not None:
+            self._fit_images(self._brief.recipe, checkpoint, on_progress)
+            if has_records:
+                self._fit_fusions()
+        elif not has_records:
+            raise HyoidError("There are too few patients with notes to train a record model.")
+        return self._model
+
+    def _fit_images(
+        self, recipe: Recipe, checkpoint: Path | None, on_progress: Callable[[float], None]
+    ) -> None:
+        model, count = self._model, len(self._brief.classes)
+        training, validation = self._labelled(self._training), self._labelled(self._validation)
+        network, progress = fit_network(
+            recipe, count, training, validation, self._brief.start, checkpoint, on_progress
+        )
+        model.network = network
+        model.tuning.epochs_run, model.tuning.epoch_kept = progress.epoch, progress.best_epoch
+        unseen = []
+        for patient in self._held_out:
+            reading = read_images(network, recipe, patient.scans[0])
+            self._logits[patient.id][Source.IMAGE] = reading.logits
+            unseen.append(reading.features)
+        learnt = [
+            np.concatenate([read_images(network, recipe, scan).features for scan in each.scans])
+            for each in self._training
+        ]
+        model.familiarity = Familiarity.fit(learnt, unseen[: len(self._validation)])
+        self._calibrate(Source.IMAGE, log_shares(training, recipe, count))
+
+    def _fit_records(self) -> bool:
+        """Serving reads the record only where there are notes, so only such patients count."""
+        training, validation = (
+            [each for each in part if each.record and each.record.notes]
+            for part in (self._training, self._validation)
+        )
+        if not (training and validation):
+            return False
+        known = KnownPatients(
+            rows=[each.record for each in training if each.record],
+            classes=self._truth(training).tolist(),
+            class_count=len(self._brief.classes),
+        )
+        rows = [each.record for each in validation if each.record]
+        records = RecordModels.fit(known, rows, self._truth(validation))
+        if not any(map(records.knows_words_of, rows)):
+            return False
+        self._model.records = records
+        for patient in self._held_out:
+            self._logits[patient.id] |= self._model.record_logits(patient.record)
+        losses = {learner: self._calibrate(source) for learner, source in OF_LEARNER.items()}
+        self._model.tuning.learner = self._brief.learner or min(losses, key=losses.__getitem__)
+        return True
+
+    def _fit_fusions(self) -> None:
+        model = self._model
+        both = [each for each in self._validation if Source.KNN in self._logits[each.id]]
+        pairs = np.array([model.image_and_record(self._logits[each.id]) for each in both])
+        image, record = pairs.swapaxes(0, 1)
+        model.tuning.fusions = [Fusion.fit(rule, image, record, self._truth(both)) for rule in Rule]
+        model.tuning.rule = self._brief.rule
+        for logits in self._logits.values():
+            logits |= model.fused_logits(logits)
+        self._calibrate(Source.MEAN)
+        self._calibrate(Source.VOTE)
+
+    def _calibrate(self, source: Source, offsets: list[float] | None = None) -> float:
+        """Gives the log loss on the validation patients."""
+
+        def answers_of(part: list[Patient]) -> tuple[list[Array], Array]:
+            answered = [each for each in part if source in self._logits[each.id]]
+            return [self._logits[each.id][source] for each in answered], self._truth(answered)
+
+        aims, (logits, truth) = self._brief.aims, answers_of(self._validation)
+        fitted = Calibration.fit(logits, truth, aims, offsets)
+        self._model.tuning.calibrations[source] = fitted.with_sets(
+            *answers_of(self._calibration), aims.coverage
+        )
+        return log_loss(fitted.of_each(logits), truth)
+
+    def _labelled(self, part: list[Patient]) -> Labelled:
+        return [
+            (scan, int(k)) for p, k in zip(part, self._truth(part), strict=True) for scan in p.scans
+        ]
+
+    def _truth(self, part: list[Patient]) -> Array:
+        return np.array([self._brief.classes.index(each.label) for each in part], int)

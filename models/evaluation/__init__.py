@@ -1,0 +1,1 @@
+"""Judges a classifier on patients that it has not seen."""

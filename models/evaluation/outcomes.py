@@ -1,0 +1,82 @@
+"""What a model says of each unseen patient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from models.classifier.calibration import Verdict
+from models.classifier.model import OF_LEARNER, OF_RULE, Classifier, Source
+from models.classifier.patient import Patient
+from models.evaluation.disturbances import disturbed
+from models.grid import Array
+
+TISSUE_HU = -500
+
+
+@dataclass(frozen=True)
+class Outcome:
+    patient: Patient
+    truth: int
+    guess: int
+    """The commonest class among the training patients."""
+    source: Source | None
+    verdicts: dict[Source, Verdict]
+    chosen: dict[str, Source]
+    """Which source stands for "record", and which for "fused"."""
+    promised_coverage: float | None
+    if_disturbed: dict[str, int | None] = field(default_factory=dict)
+    """The class chosen; None where the model abstained."""
+    strongest: tuple[int, Array] | None = None
+    """The view with the most attention, and its map."""
+
+    @property
+    def verdict(self) -> Verdict:
+        assert self.source is not None
+        return self.verdicts[self.source]
+
+    @property
+    def is_right(self) -> bool:
+        return self.source is not None and self.verdict.choice == self.truth
+
+    @property
+    def peak_in_lesion(self) -> tuple[bool, float] | None:
+        """Whether it is, and the chance that a pixel of tissue picked blindly would be."""
+        lesion, pixels = self.patient.lesion, self.patient.pixels
+        if lesion is None or pixels is None or self.source is None:
+            return None
+        is_inside = (
+            self.strongest is not None
+            and lesion[self.strongest[0]].flat[self.strongest[1].argmax()]
+        )
+        return bool(is_inside), float(lesion[pixels > TISSUE_HU].mean())
+
+
+def outcome_of(
+    model: Classifier, classes: Sequence[str], patient: Patient, disturb: bool = True
+) -> Outcome:
+    prediction = model.predict(patient.pixels, patient.record)
+    strongest = None
+    if (maps := model.heatmaps(prediction)) is not None:
+        view = int(maps.max((1, 2)).argmax())
+        strongest = view, np.array(maps[view])
+    if_disturbed = {}
+    if disturb and patient.pixels is not None and model.network and prediction.source:
+        for name, pixels in (*disturbed(patient.pixels, patient.row), *patient.rescanned()):
+            verdict = model.predict(pixels, patient.record).verdict
+            if_disturbed[name] = verdict.choice if verdict else None
+    tuning = model.tuning
+    chosen = {"record": OF_LEARNER[tuning.learner]} if tuning.learner else {}
+    return Outcome(
+        patient=patient,
+        truth=classes.index(patient.label),
+        guess=tuning.commonest_class,
+        source=prediction.source,
+        verdicts=prediction.verdicts,
+        chosen=chosen | ({"fused": OF_RULE[tuning.rule]} if tuning.rule else {}),
+        promised_coverage=model.calibration(prediction.source).coverage
+        if prediction.source
+        else None,
+        if_disturbed=if_disturbed,
+        strongest=strongest,
+    )

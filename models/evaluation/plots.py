@@ -1,0 +1,92 @@
+"""The pictures of an evaluation, as PNG files in memory."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
+
+from models.estimates import proportion
+from models.evaluation.summary import Summary
+from models.grid import Array
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a label may hold a dollar sign
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+MOST_BINS, PATIENTS_A_BIN = 10, 15
+MOST_CURVES = 10
+
+
+def confusion_matrix(summary: Summary) -> bytes:
+    counts, places = np.array(summary.confusion), range(len(summary.classes))
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    is_wordy = max(map(len, summary.classes)) * len(places) > 40
+    with _drawing(size=6.4 if is_wordy else 4.6) as (axes, png):
+        axes.imshow(shares, "Blues", vmin=0, vmax=1)
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if is_wordy else {}
+        axes.set_xticks(places, summary.classes, **slant)
+        axes.set_yticks(places, summary.classes)
+        axes.set(xlabel="The model's answer", ylabel="The truth")
+    return png.getvalue()
+
+
+def roc_curves(summary: Summary, truth: Array, probabilities: Array) -> bytes:
+    """Readers are points, for the class that sensitivity speaks of."""
+    shown = [summary.positive] if len(summary.classes) == 2 else summary.classes[:MOST_CURVES]
+    with _drawing(size=4.6) as (axes, png):
+        axes.plot((0, 1), (0, 1), ":", color="grey")
+        for k, name in enumerate(summary.classes):
+            if name in shown and (auc := summary.by_class[name].auc):
+                false_positives, true_positives, _ = roc_curve(truth == k, probabilities[:, k])
+                axes.plot(false_positives, true_positives, label=f" {name}: {auc.value:.2f}")
+        for name, each in summary.readers.items():
+            rates = each.reader.by_class.get(summary.positive or "")
+            if rates and rates.sensitivity and rates.specificity:
+                point = 1 - rates.specificity.value, rates.sensitivity.value
+                axes.plot(*point, "D", label=f"reader {name}")
+        axes.set(xlabel="1 - specificity", ylabel="Sensitivity", aspect="equal")
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(loc="lower right", fontsize=8, frameon=False)
+    return png.getvalue()
+
+
+def calibration_plot(summary: Summary, truth: Array, probabilities: Array) -> bytes:
+    """Bins of equal size, each with Wilson's interval."""
+    if len(summary.classes) == 2 and summary.positive:
+        claimed = np.full(len(truth), summary.classes.index(summary.positive))
+        name = summary.positive
+    else:
+        claimed, name = probabilities.argmax(1), "the likeliest class"
+    stated = probabilities[np.arange(len(truth)), claimed]
+    bins = min(len(truth), max(2, min(MOST_BINS, len(truth) // PATIENTS_A_BIN)))
+    parts = np.array_split(np.argsort(stated), bins)
+    seen = [proportion((truth == claimed)[part]) for part in parts]
+    centres = [stated[part].mean() for part in parts]
+    with _drawing(size=4.6) as (axes, png):
+        axes.plot((0, 1), (0, 1), ":", color="grey")
+        axes.vlines(centres, [each.low for each in seen], [each.high for each in seen], alpha=0.4)
+        axes.plot(centres, [each.value for each in seen], "o-")
+        axes.set(
+            xlabel=f"Stated probability of {name}", ylabel="How often it was so", aspect="equal"
+        )
+    return png.getvalue()
+
+
+@contextmanager
+def _drawing(size: float) -> Iterator[tuple[Axes, io.BytesIO]]:
+    """The file is filled when the block ends."""
+    with matplotlib.rc_context(STYLE):
+        figure, png = Figure((size, size), dpi=150), io.BytesIO()
+        yield figure.subplots(), png
+        figure.savefig(png, format="png", bbox_inches="tight")

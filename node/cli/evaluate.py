@@ -1,0 +1,69 @@
+"""hyoid evaluate"""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from models.errors import HyoidError
+from node.cli.options import JsonOption
+from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_workshop, require_ids
+
+if TYPE_CHECKING:
+    from models.bundle import Bundle
+
+
+def evaluate(
+    bundle: Annotated[str, typer.Argument(help="A model's folder, or `locator`, the shipped one.")],
+    cohort: Cohort,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the report; MODEL-on-TABLE, here.")
+    ] = None,
+    config: KeyConfig = None,
+    unseen_only: Annotated[
+        bool, typer.Option("--unseen-only", help="Leave out the patients that it was trained on.")
+    ] = False,
+    without_patient_ids: WithoutIds = False,
+    cache: Cache = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model on patients that it has not seen."""
+    from node.registry import LOCATOR, open_bundle
+
+    opened = open_bundle(bundle)
+    require_ids(opened.manifest.task, without_patient_ids)
+    if opened.manifest.task == LOCATOR:
+        if out or unseen_only:
+            raise HyoidError("A locator's scores are printed: leave out --out and --unseen-only.")
+        _evaluate_locator(opened, cohort, as_json)
+        return
+    workshop = open_workshop(config, cache)
+
+    from node.training import cards, classifier, report
+
+    out = out or Path(f"{opened.manifest.name}-on-{cohort.stem}")
+    report.require_report_folder(out)
+    evaluation = classifier.evaluate(opened, cohort, workshop, unseen_only, not without_patient_ids)
+    if as_json:
+        print(json.dumps(evaluation.as_json(opened), indent=2))
+    else:
+        print(cards.results_section(evaluation))
+    report.write_report(out, opened, evaluation, cards.card_with(opened, evaluation))
+    print(f"The full evaluation is {out / report.PAGE}", file=sys.stderr if as_json else None)
+
+
+def _evaluate_locator(bundle: "Bundle", cohort: Path, as_json: bool) -> None:
+    from models.locator.locator import Locator
+    from models.locator.scoring import score_table
+    from node.training.locator import read_contoured, require_unseen, score_locator
+
+    model, contoured = Locator.load(bundle), read_contoured(cohort)
+    require_unseen(model.settings, contoured)
+    scores = score_locator(model, contoured)
+    if as_json:
+        by_structure = {name: each.model_dump() for name, each in scores.items()}
+        print(json.dumps({"n": len(contoured), **by_structure}, indent=2))
+    else:
+        print(score_table(scores))

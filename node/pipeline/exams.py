@@ -1,0 +1,85 @@
+"""Chooses the images that the handlers are given. Serving and training both come through here."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from handlers.contract.images import Endoscopy, Scan
+from handlers.locating import locate
+from models.errors import HyoidError
+from models.locator.anatomy import STRUCTURES
+from models.locator.locator import Locator
+from node.assessment import Exam
+from node.dicom import endoscopy
+from node.dicom.reading import DicomFile, UnreadableError
+from node.dicom.series_choice import rank_series, series_name
+from node.nifti import read_nifti
+from node.photos import read_photo
+
+
+class NoSeriesError(HyoidError):
+    pass
+
+
+def exam_in_study(files: Sequence[DicomFile], locator: Locator, stated_nasal: bool = False) -> Exam:
+    """Its CT or, where it has none, its endoscopy."""
+    try:
+        return _best_series(files, locator)
+    except NoSeriesError:
+        if not any(endoscopy.is_endoscopic(file.header) for file in files):
+            raise
+    return _endoscopy(files, stated_nasal)
+
+
+def exam_in_nifti(path: Path, locator: Locator) -> Exam:
+    volume = read_nifti(path)
+    description = f"a NIfTI volume of {len(volume.origins)} slices"
+    return Exam(Scan(volume, locate(volume, locator)), description)
+
+
+def exam_in_photos(paths: Sequence[Path]) -> Exam:
+    description = f"{len(paths)} photograph{'s' * (len(paths) > 1)}"
+    return Exam(Endoscopy(tuple(map(read_photo, paths))), description)
+
+
+def _best_series(files: Sequence[DicomFile], locator: Locator) -> Exam:
+    """The best by its headers in which the anatomy is whole."""
+    candidates, unusable = rank_series(files)
+    tried = []
+    for candidate in candidates:
+        try:
+            anatomy = locate(candidate.volume, locator)
+        except UnreadableError as fault:
+            unusable.append(f"{series_name(candidate.stack.header)}: {fault}")
+            continue
+        scan = Scan(candidate.volume, anatomy, candidate.has_contrast)
+        tried.append(
+            (_completeness(scan), Exam(scan, candidate.describe(), candidate.stack.header))
+        )
+        if tried[-1][0] == (len(STRUCTURES), True):
+            break
+    if not tried:
+        raise NoSeriesError(
+            f"no usable axial CT series ({'; '.join(unusable[:3]) or 'no CT slices'})"
+        )
+    return max(tried, key=lambda each: each[0])[1]
+
+
+def _completeness(scan: Scan) -> tuple[int, bool]:
+    whole = scan.anatomy.whole.values()
+    has_holes = any(scan.volume.lacks_slices_between(each.low, each.high) for each in whole)
+    return len(whole), not has_holes
+
+
+def _endoscopy(files: Sequence[DicomFile], stated_nasal: bool) -> Exam:
+    stills = endoscopy.colour_stills(files)
+    if not stills:
+        raise NoSeriesError("no endoscopic still in 8-bit colour; video is not read")
+    regions = [endoscopy.is_nasal(each.header) for each in stills]
+    # One look at the throat and nose may be filed as a series for each.
+    kept = [each for each, nasal in zip(stills, regions, strict=True) if nasal is not False]
+    is_nasal = (True in regions or stated_nasal or None) if kept else False
+    description = f"{len(kept or stills)} endoscopic image{'s' * (len(kept or stills) > 1)}"
+    if kept and len(kept) < len(stills):
+        description += f"; {len(stills) - len(kept)} more, of another region, left out"
+    photos = tuple(map(endoscopy.photo_in, kept or stills))
+    return Exam(Endoscopy(photos, is_nasal), description, (kept or stills)[0].header)

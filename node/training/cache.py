@@ -1,0 +1,51 @@
+"""Prepared images on disk, which only someone who holds the source images can read."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors.numpy import load, save
+
+from models.grid import Array
+from node.storage.keys import SealError, SiteKey
+
+CONTEXT = "prepared images"
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hyoid", "prepared")
+
+
+class CacheEntry:
+    """Its key and its name both come from the sources' bytes, so it is never stale."""
+
+    def __init__(self, folder: Path, key: SiteKey) -> None:
+        self._key = key
+        self._path = folder / key.digest(b"", "name")
+
+    @classmethod
+    def of(cls, folder: Path, sources: Iterable[Path], method: str) -> Self:
+        secret = hashlib.sha256(f"{version('hyoid')}/{method}".encode())
+        for source in sources:
+            files = sorted(source.rglob("*")) if source.is_dir() else [source]
+            for path in filter(Path.is_file, files):
+                with path.open("rb") as file:
+                    secret.update(hashlib.file_digest(file, "sha256").digest())
+        return cls(folder, SiteKey(secret.digest()))
+
+    def read(self) -> dict[str, Array] | None:
+        with suppress(FileNotFoundError, SealError):
+            return load(self._key.unseal(self._path.read_bytes(), CONTEXT))
+        return None
+
+    def write(self, arrays: Mapping[str, Array]) -> None:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        plain = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+        partial = self._path.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(self._key.seal(plain, CONTEXT))
+        partial.replace(self._path)

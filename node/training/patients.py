@@ -1,0 +1,121 @@
+"""From a cohort's rows to its patients, less those whom the node would not assess."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from handlers.contract.criteria import ADULT, ADULT_YEARS
+from handlers.contract.images import Modality
+from handlers.contract.task import Task
+from models.classifier.patient import Patient
+from models.errors import HyoidError
+from models.grid import Array
+from node.progress import each_with_progress
+from node.training.cohort import Cohort, Entry
+from node.training.preparing import Facts, Prepared, Preparer
+from node.training.table import Row, parse_rows
+
+LeftOut = dict[str, list[int]]
+"""The rows left out for each reason."""
+
+
+@dataclass(frozen=True)
+class _Visit:
+    entry: Entry
+    images: Prepared
+
+    @property
+    def age(self) -> float | None:
+        return self.images.facts.age if self.entry.record.age is None else self.entry.record.age
+
+    @property
+    def day(self) -> date | None:
+        return self.entry.study_date or self.images.facts.study_date
+
+
+def gather_patients(
+    cohort: Cohort, task: Task, sites: Collection[str], preparer: Preparer | None
+) -> tuple[list[Patient], LeftOut]:
+    """Images that serving would not assess are left out; those that cannot be read are an error."""
+    entries = {entry.row.number: entry for entry in cohort.entries}
+    visits, left_out = defaultdict(list), defaultdict(list)
+    first_with_content: dict[bytes, Entry] = {}
+
+    def visit(row: Row) -> None:
+        entry, images = entries[row.number], Prepared(Facts())
+        if preparer and entry.path:
+            images = preparer.prepared(entry.path, entry.lesion_path)
+        for content in contents_of(images.pixels):
+            first = first_with_content.setdefault(content, entry)
+            if first.patient_id != entry.patient_id:
+                raise HyoidError(f"the same image as row {first.row.number}, under another patient")
+        if reason := _why_left_out(_Visit(entry, images), task, sites):
+            left_out[reason].append(row.number)
+        else:
+            visits[entry.patient_id].append(_Visit(entry, images))
+
+    rows = [entry.row for entry in cohort.entries]
+    parse_rows(each_with_progress("Preparing the images", rows) if preparer else rows, visit)
+    return [_patient(each, task) for each in visits.values()], dict(left_out)
+
+
+def contents_of(pixels: Array | None) -> Iterator[bytes]:
+    """A hash of a CT, or of each photograph."""
+    for image in () if pixels is None else pixels if pixels.ndim == 4 else [pixels]:
+        yield hashlib.sha256(np.ascontiguousarray(image).data).digest()
+
+
+def describe_left_out(left_out: LeftOut) -> list[str]:
+    return [
+        f"{reason}: row{'s' * (len(rows) > 1)} {', '.join(map(str, rows))}"
+        for reason, rows in left_out.items()
+    ]
+
+
+def _why_left_out(visit: _Visit, task: Task, sites: Collection[str]) -> str:
+    entry = visit.entry
+    if sites and entry.record.site and entry.record.site not in sites:
+        return f"the site is {entry.record.site}, and the model is for: {', '.join(sites)}"
+    if ADULT in task.criteria and visit.age is not None and visit.age < ADULT_YEARS:
+        return ADULT.if_contradicted
+    most = task.most_days_to_surgery
+    if most and entry.surgery_date and visit.day:
+        days = (entry.surgery_date - visit.day).days
+        if not 0 <= days <= most:
+            return f"the operation was not within {most} days after the scan"
+    if entry.path is None and not entry.record.notes:
+        return "there are no notes"
+    return visit.images.facts.not_assessed
+
+
+def _patient(visits: list[_Visit], task: Task) -> Patient:
+    visits.sort(key=lambda visit: (visit.day or date.max, visit.entry.row.number))
+    first, entry = visits[0], visits[0].entry
+    scans = tuple(visit.images.pixels for visit in visits if visit.images.pixels is not None)
+    found = {
+        "sex": entry.record.sex or first.images.facts.sex,
+        "age": _age_band(first.age),
+        "scanner": first.images.facts.scanner,
+    }
+    return Patient(
+        id=entry.patient_id,
+        label=entry.label,
+        scans=(np.concatenate(scans),) if task.modality == Modality.ENDOSCOPY else scans,
+        record=entry.record,
+        row=entry.row.number,
+        site_id=entry.groups.get("site"),
+        study_date=first.day,
+        groups={kind: value for kind, value in found.items() if value} | dict(entry.groups),
+        readers=entry.readers,
+        lesion=first.images.lesion,
+        rescanned=first.images.rescanned,
+    )
+
+
+def _age_band(age: float | None) -> str | None:
+    bands = ((18, "0 to 17"), (50, "18 to 49"), (65, "50 to 64"), (np.inf, "65 and over"))
+    return None if age is None else next(name for below, name in bands if age < below)

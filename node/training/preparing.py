@@ -1,0 +1,121 @@
+"""Prepares one row's images with the handler's own preparation, through the cache."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from handlers.contract import criteria
+from handlers.contract.case import Case
+from handlers.contract.finding import NotAssessedError
+from handlers.contract.images import Plan, Plane, Views
+from handlers.contract.task import Task
+from models.bundle import Bundle
+from models.errors import HyoidError
+from models.grid import Array
+from models.locator.locator import Locator
+from node.assessment import Exam
+from node.dicom.identity import Identity, age_years, scanned_at
+from node.dicom.reading import text
+from node.nifti import read_nifti
+from node.training.cache import CacheEntry
+from node.training.scans import open_exam
+
+THICKER_MM = (3.0, 5.0)
+RESCANNED = "slices of "
+
+
+class Facts(BaseModel):
+    """What the images say of themselves."""
+
+    not_assessed: str = ""
+    age: float | None = None
+    sex: str | None = None
+    scanner: str = ""
+    study_date: date | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    facts: Facts
+    pixels: Array | None = None
+    lesion: Array | None = None
+    rescanned: Callable[[], Iterator[tuple[str, Array]]] = lambda: iter(())
+    """Read from the cache when asked for: only test patients need them."""
+
+
+class Preparer:
+    def __init__(self, task: Task, plan: Plan, locator: Bundle, cache: Path) -> None:
+        self._task, self._plan, self._cache = task, plan, cache
+        self._locator = Locator.load(locator)
+        self._method = f"{task.name}/{plan.model_dump_json()}/{locator.sha256}"
+
+    def prepared(self, path: Path, lesion_path: Path | None) -> Prepared:
+        entry = CacheEntry.of(self._cache, filter(None, (path, lesion_path)), self._method)
+        if (arrays := entry.read()) is None:
+            with open_exam(path, self._locator) as exam:
+                arrays = self._arrays(exam, lesion_path)
+            entry.write(arrays)
+
+        def rescanned() -> Iterator[tuple[str, Array]]:
+            stored = entry.read() or {}
+            return ((name, stored[name]) for name in sorted(stored) if name.startswith(RESCANNED))
+
+        facts = Facts.model_validate_json(arrays["facts"].tobytes())
+        return Prepared(facts, arrays.get("pixels"), arrays.get("lesion"), rescanned)
+
+    def _arrays(self, exam: Exam, lesion_path: Path | None) -> dict[str, Array]:
+        task, facts, case = self._task, _facts_in(exam), Case(exam.images)
+        if exam.modality != task.modality:
+            raise HyoidError(
+                f"path holds {exam.description}, and {task.name} reads {task.modality}"
+            )
+        arrays = {}
+        try:
+            criteria.assumptions(case, task.criteria)
+            views = task.prepare(case, self._plan)
+        except NotAssessedError as reason:
+            facts.not_assessed = str(reason)
+        else:
+            arrays = {"pixels": views.pixels, **self._rescanned(exam)}
+            if lesion_path and exam.scan:
+                arrays["lesion"] = _lesion_on(views, lesion_path)
+        return arrays | {"facts": np.frombuffer(facts.model_dump_json().encode(), np.uint8)}
+
+    def _rescanned(self, exam: Exam) -> dict[str, Array]:
+        if (scan := exam.scan) is None:
+            return {}
+        thicker = {
+            f"{RESCANNED}{mm:.0f} mm": replace(scan, volume=scan.volume.thickened_to(mm))
+            for mm in THICKER_MM
+            if mm > 1.25 * scan.volume.thickness_mm
+        }
+        return {
+            name: self._task.prepare(Case(each), self._plan).pixels
+            for name, each in thicker.items()
+        }
+
+
+def _facts_in(exam: Exam) -> Facts:
+    if (header := exam.header) is None:
+        return Facts()
+    moment = scanned_at(header)
+    return Facts(
+        age=age_years(header),
+        sex=Identity.of(header).sex,
+        scanner=f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}".strip(),
+        study_date=moment and moment.date(),
+    )
+
+
+def _lesion_on(views: Views, path: Path) -> Array:
+    drawn = read_nifti(path)
+    mask = replace(drawn, decode=lambda k: (drawn.decode(k) > 0).astype(np.float32))
+    planes = [each for each in views.places if isinstance(each, Plane)]
+    positions = np.stack([plane.positions(views.pixels.shape[1]) for plane in planes])
+    if not mask.covers(positions).any():
+        raise HyoidError("mask_lesion lies outside the scan")
+    return np.asarray(mask.sample(positions, outside=0) > 0.5)

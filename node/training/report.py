@@ -1,0 +1,80 @@
+"""Writes an evaluation as one HTML page that needs no other file, as JSON and as a model card."""
+
+import base64
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from handlers.contract.finding import percent
+from models.bundle import MANIFEST, Bundle
+from models.errors import HyoidError
+from models.evaluation import plots
+from node.report.drawing import greyscale, with_heat
+from node.training.cards import TEMPLATES
+from node.training.evaluation import Evaluation
+
+PAGE, FIGURES, CARD = "evaluation.html", "evaluation.json", "model-card.md"
+EXAMPLES_OF_A_KIND = 4
+EXAMPLE_PIXELS = 288
+
+
+def require_report_folder(folder: Path, bundle_folder: Path | None = None) -> None:
+    if folder.is_file():
+        raise HyoidError(f"{folder} is a file. The report needs a folder.")
+    is_inside = bundle_folder and folder.resolve().is_relative_to(bundle_folder.resolve())
+    if is_inside or (folder / MANIFEST).exists():
+        raise HyoidError(f"The report cannot go in a model's own folder, such as {folder}.")
+
+
+def write_report(folder: Path, bundle: Bundle, evaluation: Evaluation, card: str) -> None:
+    answered = [each for each in evaluation.outcomes if each.source]
+    truth = np.array([each.truth for each in answered])
+    probabilities = np.array([each.verdict.probabilities for each in answered])
+    summary = evaluation.summary
+    page = TEMPLATES.get_template("evaluation.html").render(
+        bundle=bundle,
+        evaluation=evaluation,
+        summary=summary,
+        confusion=_inline(plots.confusion_matrix(summary)),
+        roc=_inline(plots.roc_curves(summary, truth, probabilities)),
+        calibration=_inline(plots.calibration_plot(summary, truth, probabilities)),
+        examples=list(_examples(evaluation)),
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / PAGE).write_text(page, "utf-8")
+    (folder / FIGURES).write_text(json.dumps(evaluation.as_json(bundle), indent=1) + "\n", "utf-8")
+    (folder / CARD).write_text(card, "utf-8")
+
+
+def _examples(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    """The errors and then the right answers, evenly from the surest to the least sure."""
+    classes = evaluation.summary.classes
+    mapped = [each for each in evaluation.outcomes if each.strongest]
+    mapped.sort(key=lambda each: -each.verdict.probabilities[each.verdict.choice])
+    for is_right in (False, True):
+        kind = [each for each in mapped if each.is_right == is_right]
+        for place in np.linspace(0, len(kind) - 1, min(len(kind), EXAMPLES_OF_A_KIND)):
+            outcome = kind[round(place)]
+            assert outcome.strongest is not None
+            view, heat = outcome.strongest
+            pixels, verdict = outcome.patient.scans[0][view], outcome.verdict
+            rgb = pixels / 255 if pixels.ndim == 3 else greyscale(pixels, *evaluation.task.window)
+            png = io.BytesIO()
+            with_heat(rgb, heat, EXAMPLE_PIXELS, is_photo=pixels.ndim == 3).save(png, "png")
+            yield {
+                "picture": _inline(png.getvalue()),
+                "row": outcome.patient.row,
+                "is_right": is_right,
+                "truth": outcome.patient.label,
+                "answer": classes[verdict.choice],
+                "probability": percent(verdict.probabilities[verdict.choice]),
+                "is_indeterminate": len(verdict.possible) > 1,
+            }
+
+
+def _inline(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
