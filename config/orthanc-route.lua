@@ -1,4 +1,4 @@
--- Routes each CT study from Orthanc to Hyoid once it has stopped arriving.
+-- Routes each CT or endoscopy study from Orthanc to Hyoid once it has stopped arriving.
 -- Name this file under "LuaScripts", and Hyoid under "DicomModalities": see orthanc.json.
 
 -- The key in "DicomModalities". Give that entry an AE title from Hyoid's [[indications]] only if
@@ -8,15 +8,16 @@ local HYOID = 'hyoid'
 -- Hyoid's results make the study stable a second time, so it is routed again. That is safe: Hyoid
 -- sees that nothing has changed. It is also how a late series or a correction reaches Hyoid.
 function OnStableStudy(studyId, tags, metadata)
-  local ct = {}
+  local wanted = {}
   for _, series in ipairs(ParseJson(RestApiGet('/studies/' .. studyId .. '/series'))) do
-    if series['MainDicomTags']['Modality'] == 'CT' then
-      table.insert(ct, series['ID'])
+    local modality = series['MainDicomTags']['Modality']
+    if modality == 'CT' or modality == 'ES' then
+      table.insert(wanted, series['ID'])
     end
   end
-  if #ct > 0 then
+  if #wanted > 0 then
     -- As a job, so that a slow transfer does not hold up Orthanc's other scripts.
-    local request = { Resources = ct, Synchronous = false }
+    local request = { Resources = wanted, Synchronous = false }
     RestApiPost('/modalities/' .. HYOID .. '/store', DumpJson(request, true))
   end
 end

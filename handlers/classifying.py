@@ -76,7 +76,7 @@ class ClassifyingHandler:
         if self.modality == Modality.ENDOSCOPY and prediction.familiar is not None:
             used, unused = int(prediction.familiar.sum()), int((~prediction.familiar).sum())
             rest = f"; {unused} more left out, as unlike those that the model learnt from"
-            return f"{_counted(used, 'image')}{rest * bool(unused)}."
+            return f"Read from {_counted(used, 'image')}{rest * bool(unused)}."
         if prediction.source == Source.IMAGE:
             return f"Image only: {self._why_no_record(case, row)}."
         notes = f"{_counted(len(case.record_at_scan.notes), 'note')} from before the scan"

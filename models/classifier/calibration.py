@@ -70,7 +70,9 @@ class Calibration(BaseModel):
         choice = int(probabilities.argmax())
         if self.positive is not None:
             leads_in_a_frame = self.positive in self.by_frame(logits).argmax(1)
-            if leads_in_a_frame or probabilities[self.positive] >= (1 if self.threshold is None else self.threshold):
+            if leads_in_a_frame or probabilities[self.positive] >= (
+                1 if self.threshold is None else self.threshold
+            ):
                 choice = self.positive
         return Verdict(probabilities, choice, tuple(sorted({choice, *self._set(probabilities)})))
 

@@ -12,7 +12,6 @@ from models.grid import Array
 MOST_AXES = 32
 IMAGES_AN_AXIS = 10
 PARTS = 5
-MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,12 @@ class Familiarity:
         for part in range(min(PARTS, len(training))):
             rest = [each for place, each in enumerate(training) if place % PARTS != part]
             if rest:
-                held_out = np.concatenate(training[part::PARTS])
-                distances.append(cls._around(np.concatenate(rest)).distances(held_out))
-        limit = MARGIN * np.quantile(np.concatenate(distances), 0.99)
+                aside = np.concatenate(training[part::PARTS])
+                distances.append(cls._around(np.concatenate(rest)).distances(aside))
+        held_out = np.concatenate(distances)
+        usual, far = np.quantile(held_out, (0.5, 0.99))
+        # As far again beyond the farthest, and further where they are too few to show their spread.
+        limit = far + (far - usual) + 2 * far / len(held_out)
         return replace(whole, limit=np.array([limit]))
 
     def knows(self, features: Array) -> Array:

@@ -25,8 +25,13 @@ class PerImageNetwork(Network):
 
     def __init__(self, recipe: Recipe, classes: int, start: Pretrained | None) -> None:
         super().__init__()
-        self.members = [Member(name, recipe, classes, start) for name in recipe.backbones]
-        self.registered = nn.ModuleList(self.members)
+        self.ensemble = nn.ModuleList(
+            Member(name, recipe, classes, start) for name in recipe.backbones
+        )
+
+    @property
+    def members(self) -> list["Member"]:
+        return [each for each in self.ensemble if isinstance(each, Member)]
 
     def loss(
         self, images: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor

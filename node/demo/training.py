@@ -24,6 +24,8 @@ from node.training.design import design_for
 
 NECKS, FRAMES = 42, 105
 """They have the seeds below these numbers; any other seed gives an unseen phantom."""
+PIXELS_MM = (0.75, 1.5, 1.5, 1.5, 1.5)
+"""Coarse necks are quick to make, but a model that met no fine one would abstain on them."""
 CREDIT = "Synthetic necks and endoscopic frames, each with one round lesion, and synthetic notes."
 
 
@@ -66,7 +68,7 @@ def phantom_cohorts(locator: Locator) -> Mapping[str, list[Patient]]:
         cohorts[name].append(patient)
 
     for seed in each_with_progress("Making and locating phantoms", range(NECKS)):
-        neck, anatomy = Neck(seed), None
+        neck, anatomy = Neck(seed, PIXELS_MM[seed % len(PIXELS_MM)]), None
         for name in ("staging", "cartilage", "resectability"):
             volume = neck.with_lesion(label_of(name, seed), ("left", "right")[seed % 2]).volume()
             anatomy = anatomy or locate(volume, locator)  # once a neck, as it is the slow step

@@ -15,7 +15,9 @@ from node.dicom import reading
 from node.dicom.reading import DicomFile, number, text
 from node.limits import MAX_PHOTO_PIXELS
 
-_NASAL = re.compile(r"\bnas[aeo]|\bnose\b|\brhino|\bsinus|paranasal|\bsinonas|adenoid", re.IGNORECASE)
+_NASAL = re.compile(
+    r"\bnas[aeo]|\bnose\b|\brhino|\bsinus|paranasal|\bsinonas|adenoid", re.IGNORECASE
+)
 _ELSEWHERE = re.compile(
     r"colo[nr]|sigmoid|rect[aou]|gastr|stomach|duoden|o?esophag|\b(egd|ogd|ercp)\b|bronch|laryng"
     r"|larynx|cystos|bladder|ureter|hystero|laparo|arthro|otosc",

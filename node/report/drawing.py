@@ -86,7 +86,8 @@ def with_heat(rgb: Array, heat: Array, size: int, is_photo: bool = False) -> Ima
 
 def blend(rgb: Array, heat: Array, is_photo: bool) -> Array:
     """Weak attention is clear, and the strongest still shows the anatomy beneath."""
-    opacity = np.interp(heat, (0.08, 0.35, 1), (0, 0.42, 0.6))[..., None]
+    # A whole classifier's map is broad, and would tint all of a photograph.
+    opacity = np.interp(heat**3 if is_photo else heat, (0.08, 0.35, 1), (0, 0.42, 0.6))[..., None]
     # Warm colours would be lost on mucosa.
     colours = matplotlib.colormaps["winter" if is_photo else "plasma"](heat)[..., :3]
     return np.asarray(rgb * (1 - opacity) + colours * opacity)

@@ -1,7 +1,7 @@
 """`hyoid train` and `hyoid evaluate` for every task but the locator, from a table to files."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handlers.classifying import ClassifyingHandler
@@ -83,6 +83,8 @@ def train(
     except HyoidError as error:
         reasons = listed([f"left out, as {each}" for each in describe_left_out(left_out)])
         raise HyoidError(f"{error}{reasons}") from error
+    if not choices.patient_ids:
+        design = replace(design, description=design.description.replace("by patient", "by image"))
     checkpoints = out.with_name(f"{out.name}.checkpoints")
     build = Build(
         name=name_from(out),

@@ -10,7 +10,7 @@ from models.errors import HyoidError
 from models.splits import Split
 
 FEWEST_IN_A_CLASS = 3
-MOST_CLASSES = 20
+CLASSES_SHOWN = 20
 COLUMNS = {"patient": (), "site": ("site_id",), "date": ("study_date",)}
 """What each kind of split needs of every row."""
 
@@ -29,10 +29,10 @@ class Design:
 
 def require_enough(labels: Sequence[str]) -> None:
     counts = Counter(labels)
-    if not 2 <= len(counts) <= MOST_CLASSES or min(counts.values()) < FEWEST_IN_A_CLASS:
-        found = ", ".join(f"{label}: {n}" for label, n in sorted(counts.items())[:MOST_CLASSES])
+    if len(counts) < 2 or min(counts.values()) < FEWEST_IN_A_CLASS:
+        found = ", ".join(f"{label}: {n}" for label, n in sorted(counts.items())[:CLASSES_SHOWN])
         raise HyoidError(
-            f"Training needs 2 to {MOST_CLASSES} classes, each with at least {FEWEST_IN_A_CLASS} "
+            f"Training needs two or more classes, each with at least {FEWEST_IN_A_CLASS} "
             f"usable patients. There are: {found or 'none'}."
         )
 
