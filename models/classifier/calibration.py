@@ -50,6 +50,8 @@ class Calibration(BaseModel):
     """A class with this probability cannot be ruled out."""
     coverage: float | None = None
     """The least share of patients whose set holds the true class."""
+    rests_on_few: bool = False
+    """Too few patients to promise what was asked: one of them could make a toss-up read firm."""
 
     def by_frame(self, logits: Array) -> Array:
         return np.asarray(special.softmax(logits / self.temperature + (self.offsets or 0), axis=1))
@@ -79,12 +81,15 @@ class Calibration(BaseModel):
     def _set(self, probabilities: Array) -> list[int]:
         if self.least_possible is None or self.coverage is None:
             return []
-        if reached := np.flatnonzero(probabilities >= self.least_possible).tolist():
+        reached = np.flatnonzero(probabilities >= self.least_possible).tolist()
+        if reached and not self.rests_on_few:
             return reached
-        # Less sure than the calibration patients were: an empty set would read as a firm answer.
+        # An empty set would read as a firm answer, so the likeliest classes make up the share.
         order = np.argsort(-probabilities, kind="stable")
-        enough = min(self.least_possible, self.coverage)
-        return order[: np.searchsorted(probabilities[order].cumsum(), enough) + 1].tolist()
+        enough = self.coverage if self.rests_on_few else min(self.least_possible, self.coverage)
+        return (
+            reached + order[: np.searchsorted(probabilities[order].cumsum(), enough) + 1].tolist()
+        )
 
     @classmethod
     def fit(
@@ -118,7 +123,11 @@ class Calibration(BaseModel):
         of_the_truth = np.sort(self.of_each(logits)[np.arange(n), classes])
         promised = min(coverage, n / (n + 1))
         return self.model_copy(
-            update={"least_possible": float(of_the_truth[n - rank]), "coverage": promised}
+            update={
+                "least_possible": float(of_the_truth[n - rank]),
+                "coverage": promised,
+                "rests_on_few": promised < coverage,
+            }
         )
 
     def of_each(self, logits: Sequence[Array]) -> Array:

@@ -167,12 +167,12 @@ class _RowReader:
     def _class_in(self, column: str, row: Row) -> str:
         target, written = self._target, row.required(column)
         if (name := target.class_of(written)) is None:
-            hint = (
-                f"use {' / '.join(target.spellings)}"
-                if target.spellings
-                else "for another kind, give --target"
+            if target.spellings:
+                known = ", ".join(target.spellings)
+                raise HyoidError(f"{column} {written!r} is not one of the classes: {known}")
+            raise HyoidError(
+                f"{column} {written!r} is not a {target.name}; for another kind, give --target"
             )
-            raise HyoidError(f"{column} {written!r} is not a {target.name}; {hint}")
         if len(name) > LONGEST_NAME:
             raise HyoidError(f"{column} is longer than {LONGEST_NAME} characters")
         if name.casefold() not in self._classes:

@@ -37,14 +37,20 @@ def test_conformal_sets_cover_as_promised(patients, asked, promised):
             covered.append(truth in possible)
             sizes.append(len(possible))
     assert calibration.coverage == pytest.approx(promised)
-    assert promised - 0.015 < np.mean(covered) < promised + 0.06
-    assert 1 < np.mean(sizes) < 2.6
+    assert promised - 0.015 < np.mean(covered) < asked + 0.05
+    assert 1 < np.mean(sizes) < 2.7
 
 
 def test_a_case_less_sure_than_any_in_calibration_is_indeterminate():
     calibration = Calibration(least_possible=0.95, coverage=0.9)
     assert calibration.verdict(as_logits(np.array([0.02, 0.5, 0.48]))).possible == (1, 2)
     assert calibration.verdict(as_logits(np.array([0.02, 0.93, 0.05]))).possible == (1,)
+
+
+def test_a_toss_up_is_indeterminate_however_two_calibration_patients_fell():
+    barely_right = [as_logits(np.array([0.505, 0.495]))] * 2
+    calibration = Calibration().with_sets(barely_right, np.zeros(2, int), 0.9)
+    assert calibration.verdict(as_logits(np.array([0.55, 0.45]))).possible == (0, 1)
 
 
 def test_the_threshold_gives_the_stated_sensitivity():

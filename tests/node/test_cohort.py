@@ -92,6 +92,12 @@ def test_a_table_that_cannot_be_understood_is_refused(folder, text, message):
         read(folder, text)
 
 
+def test_the_answer_is_masked_from_the_notes_and_only_staging_reads_them(folder):
+    table = "patient_id,path,label,notes\n1,a/1.nii,{},Hoarse; cT3N0"
+    assert read(folder, table.format("T3"))[0][3].notes == "Hoarse;"
+    assert read(folder, table.format("yes"), task="cartilage")[0][3].notes == ""
+
+
 def test_all_of_a_rows_faults_are_named_at_once(folder):
     with pytest.raises(HyoidError, match=r"row 4: path.*; label.*; age.*; sex"):
         read(folder, CLEAN + "9,nowhere,T7,old,x")

@@ -37,6 +37,11 @@ def test_the_commented_parts_of_the_example_work(tmp_path):
         ("research =", "reserch =", r"destinations\[1\].reserch: .* did you mean research"),
         ("port = 4242", "port = 70000", r"destinations\[1\].port: .* 65535"),
         ("# base_url", "base_url", "under the heading of fhir"),
+        (
+            "# [[indications]]\n# called",
+            "[[indications]]\ncalled",
+            "add a site, or nasal_endoscopy",
+        ),
         ("research = false", 'research = "no"', "research: should be a valid boolean"),
         ("port = 4242", "", r"destinations\[1\].port: is missing"),
         ('"HYOID"', '"HYOID_IS_FAR_TOO_LONG"', "node.ae_title: must be 1 to 16"),

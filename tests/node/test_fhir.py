@@ -9,7 +9,6 @@ from urllib.parse import parse_qs, urlsplit
 
 import needs
 import pytest
-from samples import phantom
 
 from handlers.contract.sites import Site
 from node.config import FhirSection
@@ -112,6 +111,14 @@ def test_another_patients_items_are_dropped_though_the_server_sends_them(resourc
 def test_sites_from_icd_10(resources, code, site):
     resources[1]["code"] = coded(code)
     assert [cancer.site for cancer in read(resources).cancers] == ([site] if site else [])
+
+
+@pytest.mark.parametrize(
+    ("code", "is_buccal"), [("C06.0", True), ("C04.9", False), ("C06.9", None)]
+)
+def test_whether_a_mouth_cancer_is_buccal(resources, code, is_buccal):
+    resources[1]["code"] = coded(code)
+    assert read(resources).cancers[0].is_buccal is is_buccal
 
 
 @pytest.mark.parametrize("status", ["refuted", "entered-in-error", "differential"])

@@ -18,6 +18,7 @@ from models.classifier.recipe import Head
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
 from node.demo.nose import make_frame
+from node.demo.records import fhir_resources
 from node.demo.scanner import photograph, scan
 from node.training.choices import Choices
 from node.training.cohort import Demands, read_cohort
@@ -262,6 +263,16 @@ def test_real_histories_beat_the_majority_and_knn_stands_beside_logistic(tmp_pat
         neck, tmp_path / "out", "--model", tmp_path / "model", "--site", "larynx", *config
     )
     assert study["findings"] == []  # it reads notes alone, and there are none
+    resources = fhir_resources("T3", 0)
+    saved = tmp_path / "record.json"
+    saved.write_text(
+        json.dumps({"resourceType": "Bundle", "entry": [{"resource": r} for r in resources]})
+    )
+    dicom = save_dicom(scan(phantom().ct), tmp_path / "ct")
+    (study,) = analyze(
+        dicom, tmp_path / "out", "--model", tmp_path / "model", "--fhir-bundle", saved, *config
+    )
+    assert study["findings"][0]["inputs"].startswith("Record only: 1 note")
     with pytest.raises(HyoidError, match="trained on 525"):
         evaluate(tmp_path / "model", tmp_path / "hancock.csv", tmp_path / "again", *config)
 
@@ -289,8 +300,8 @@ def test_a_model_trained_on_notes_is_encrypted_with_the_nodes_key(phantom_cohort
 
     for site in ("ours", "theirs"):
         hyoid("init", tmp_path / site)
-    printed = hyoid(*train, "--config", tmp_path / "ours/hyoid.toml").stdout
-    assert "| images and record |" in printed
+    printed = hyoid(*train, "--fusion", "vote", "--config", tmp_path / "ours/hyoid.toml").stdout
+    assert "| images and record |" in printed and "Fusion: a weighted vote" in printed
     assert "does not show that the model does better" in printed
     assert not any(b"odynophagia" in path.read_bytes() for path in (tmp_path / "model").iterdir())
 
