@@ -9,11 +9,12 @@ from handlers.contract.criteria import UNTREATED, Criterion
 from handlers.contract.finding import NotAssessedError, Question
 from handlers.contract.images import Modality, Plan, Views
 from handlers.contract.task import DEFAULT, PAPER, Preset, Target, Task
-from handlers.field_of_view import field_of_view
+from handlers.field_of_view import LEAST_FIELD_PIXELS, field_of_view
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 
 MOST_PHOTOS = 200
 NOT_NASAL = "the endoscopy is not of the nose or nasopharynx"
+USABLE = f"mucosa under white light at {LEAST_FIELD_PIXELS} pixels across or more"
 CARCINOMA = "nasopharyngeal carcinoma"
 
 CONDITION = Target(
@@ -51,11 +52,9 @@ def prepare(case: Case, plan: Plan) -> Views:
     fields = [(photo, field_of_view(photo.decode(), plan.pixels)) for photo in photos]
     usable = [(photo, field) for photo, field in fields if field is not None]
     if not usable:
-        raise NotAssessedError("no image shows mucosa under white light")
+        raise NotAssessedError(f"no image shows {USABLE}")
     unusable = len(photos) - len(usable)
-    remark = (
-        f"Left out, as showing no mucosa under white light: {unusable} of {len(photos)} images."
-    )
+    remark = f"Left out, as showing no {USABLE}: {unusable} of {len(photos)} images."
     return Views(
         np.stack([field for _, field in usable]),
         tuple(photo for photo, _ in usable),

@@ -7,18 +7,22 @@ from scipy import ndimage, spatial
 from models.grid import Array
 
 SEARCH_PIXELS = 128
+LEAST_FIELD_PIXELS = 100
+"""Across. Blown up from less, a tumour loses its texture and passes for normal."""
 LEAST_FIELD_SHARE = 0.1
 LEAST_REDNESS = 0.1
 """Mucosa under white light is far redder than this; narrow-band and grey pictures are not."""
 
 
 def field_of_view(rgb: Array, pixels: int) -> Array | None:
-    """Square, and black outside the field. None for a frame with no mucosa under white light."""
+    """Square, and black outside the field. None without enough mucosa under white light."""
     frame = Image.fromarray(rgb)
     outline = _outline(np.asarray(frame.resize((SEARCH_PIXELS,) * 2, Image.Resampling.BOX), float))
     if outline is None:
         return None
     low, high = outline.min(0), outline.max(0)
+    if ((high - low) * frame.size).max() < LEAST_FIELD_PIXELS:
+        return None
     box = (*(low * frame.size), *(high * frame.size))
     inside = Image.new("1", (pixels, pixels))
     ImageDraw.Draw(inside).polygon(((outline - low) / (high - low) * pixels).ravel().tolist(), 1)

@@ -22,7 +22,7 @@ STAGE_GROUP = Target(
     "stage group",
     Question("PRED_STAGE", "Predicted stage group"),
     part="stage",
-    caveats=("M not assessed: distant spread is outside this scan.",),
+    caveats=("M not assessed: the model does not look for distant spread.",),
 )
 T_CATEGORY = Target("T category", Question("PRED_T", "Predicted T category"), part="t")
 

@@ -17,8 +17,10 @@ T = TypeVar("T")
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the count done so far."""
+def progress(
+    description: str, total: int, may_resume: bool = False
+) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the count done so far: first, what `may_resume` found."""
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description:<34}", markup=False),
@@ -27,8 +29,18 @@ def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
         TimeRemainingColumn(elapsed_when_finished=True),
     )
     with Progress(*columns, console=console, refresh_per_second=2) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda done: bar.update(task, completed=done)
+        task, is_first = bar.add_task(description, total=total), True
+
+        def advance(done: float) -> None:
+            nonlocal is_first
+            if is_first and done and may_resume:
+                bar.reset(
+                    task, completed=int(done), description=f"{description}, resumed at {done:.0f}"
+                )
+            bar.update(task, completed=done)
+            is_first = False
+
+        yield advance
 
 
 def each_with_progress(description: str, items: Sequence[T]) -> Iterator[T]:

@@ -57,7 +57,7 @@ def case_for(task, phase=0):
     """With a mandible wide enough to have two rami, or a photograph."""
     case = fixed_case(phase)
     if task == "endoscopy":
-        y, x = np.indices((90, 120))
+        y, x = np.indices((180, 240)) / 2
         waves = 40 * np.sin(x / 9 + phase) * np.cos(y / 7)
         rgb = ((200, 110, 110) + waves[..., None]) * (np.hypot(x - 60, y - 45) < 42)[..., None]
         return Case(Endoscopy((Photo(lambda: rgb.astype(np.uint8)),)))

@@ -49,7 +49,10 @@ def fit_network(
     checkpoint_path: Path | None,
     on_progress: Callable[[float], None],
 ) -> tuple[Network, Progress]:
-    """`on_progress` is given the epochs done. A resumed run ends as an unbroken one would."""
+    """`on_progress` is given the epochs done, first of all those that were resumed.
+
+    A resumed run ends as an unbroken one would.
+    """
     torch.manual_seed(recipe.seed)
     device = best_device()
     network = build_network(recipe, classes, training[0][0].shape[1], start).to(device)
@@ -61,6 +64,7 @@ def fit_network(
         checkpoint_path, _name_of_run(recipe, training, validation)
     )
     progress = Progress(**checkpoint.restore(both, optimiser)) if checkpoint else Progress()
+    on_progress(progress.epoch)
 
     def judge() -> None:
         loss = _validation_loss(network.eval(), recipe, validation, classes)

@@ -15,6 +15,8 @@ class Patient:
     scans: tuple[Array, ...] = ()
     """All are learnt from. The first is the one that is scored, as serving sees one."""
     record: RecordRow | None = None
+    marks: tuple[bytes, ...] = ()
+    """One for each image, to know it again by."""
     row: int = 0
     """In the cohort table. Reports name a patient by this alone."""
     site_id: str | None = None

@@ -60,8 +60,10 @@ def print_entry(entry: dict[str, Any]) -> None:
     for finding in entry["findings"]:
         probability = percent(finding["probabilities"][finding["label"]])
         leaning = f"leans to {finding['label']}, " * finding["indeterminate"]
-        print(f"  {finding['question']}: {finding['answer']} ({leaning}probability {probability})")
+        question = f"{finding['question']} ({finding['model']})"
+        print(f"  {question}: {finding['answer']} ({leaning}probability {probability})")
         for remark in finding["remarks"]:
             print(f"    {remark}")
     for each in entry["not_assessed"]:
-        print(f"  {each['handler']}: not assessed: {each['reason']}")
+        model = f" ({each['model']})" if "model" in each else ""
+        print(f"  {each['handler']}{model}: not assessed: {each['reason']}")

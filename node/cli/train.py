@@ -20,6 +20,7 @@ PURPOSES = {
     "resectability": "Learn upfront against borderline resectability of buccal cancer.",
     "endoscopy": "Learn up to seven conditions from nasal endoscopy.",
 }
+WITH_A_THRESHOLD = ("cartilage", "resectability")
 RESUMES = "An interrupted run resumes when repeated."
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder; it names the model.")]
@@ -95,7 +96,7 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
             float, _share(0.5, 0.999, "The share of answers that must hold the truth.")
         ] = 0.9,
         sensitivity: Annotated[
-            float | None, _share(0.5, 1, "Sets the threshold of a two-class question.")
+            float | None, _share(0.5, 1, "Sets the threshold.", task_name not in WITH_A_THRESHOLD)
         ] = None,
         target: Annotated[
             str | None,
@@ -128,6 +129,8 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
             )
         if task_name != "staging" and (target or record_model or fusion != "mean"):
             raise HyoidError("--target, --fusion and --record-model are for staging alone.")
+        if sensitivity and task_name not in WITH_A_THRESHOLD:
+            raise HyoidError(f"--sensitivity is for {' and '.join(WITH_A_THRESHOLD)} alone.")
         require_ids(task_name, without_patient_ids)
         workshop = open_workshop(config, cache)
 
@@ -158,7 +161,11 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
             patient_ids=not without_patient_ids,
             credit=credit,
         )
-        bundle, evaluation = train(TASKS[task_name], cohort, out, choices, workshop)
+        try:
+            bundle, evaluation = train(TASKS[task_name], cohort, out, choices, workshop)
+        except KeyboardInterrupt:
+            typer.echo("Stopped. Repeat the same command to go on from here.", err=True)
+            raise
         _show(bundle, out)
         write_report(report, bundle, evaluation, bundle.contents[CARD].decode())
         print(f"The full evaluation is {report / PAGE}")
@@ -166,13 +173,13 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
     return command
 
 
-def _share(least: float, most: float, explanation: str) -> Any:
+def _share(least: float, most: float, explanation: str, hidden: bool = False) -> Any:
     def within(value: float | None) -> float | None:
         if value is not None and not least <= value <= most:
             raise typer.BadParameter(f"it must be from {least:g} to {most:g}")
         return value
 
-    return typer.Option(metavar="X", callback=within, help=explanation)
+    return typer.Option(metavar="X", callback=within, help=explanation, hidden=hidden)
 
 
 for _name, _purpose in PURPOSES.items():

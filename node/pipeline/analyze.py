@@ -97,7 +97,14 @@ def _assessments(
         # One by one: nothing says that a folder's photographs are of one patient.
         for number, path in enumerate(photos, 1):
             prefix = f"photo-{number}-" if len(photos) > 1 else ""
-            yield prefix, assessor.unidentified(exam_in_photos([path])), {"photo": str(path)}
+            exam = exam_in_photos([path])
+            try:
+                assessment = assessor.unidentified(exam)
+            except HyoidError as fault:
+                if path == source:
+                    raise
+                assessment = assessor.unreadable(exam, str(fault))
+            yield prefix, assessment, {"photo": str(path)}
 
 
 def _write(assessment: Assessment, out: Path, prefix: str) -> list[str]:

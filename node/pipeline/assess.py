@@ -63,6 +63,9 @@ class Assessor:
         draft = replace(self._draft(None), exam=exam, record=NO_PATIENT_ID)
         return self._answered(draft, Case(exam.images, self.stated, NO_PATIENT_ID))
 
+    def unreadable(self, exam: Exam, reason: str) -> Assessment:
+        return self._stopped(replace(self._draft(None), exam=exam), skipped=reason)
+
     def _draft(self, study_uid: str | None) -> Assessment:
         now = datetime.now().astimezone()
         return Assessment(study_uid, now, self.models.locator_info, NOT_READ, answers=())

@@ -88,8 +88,9 @@ def blend(rgb: Array, heat: Array, is_photo: bool) -> Array:
     """Weak attention is clear, and the strongest still shows the anatomy beneath."""
     # A whole classifier's map is broad, and would tint all of a photograph.
     opacity = np.interp(heat**3 if is_photo else heat, (0.08, 0.35, 1), (0, 0.42, 0.6))[..., None]
-    # Warm colours would be lost on mucosa.
-    colours = matplotlib.colormaps["winter" if is_photo else "plasma"](heat)[..., :3]
+    # Warm colours would be lost on mucosa, so a photograph's run from blue to cyan.
+    cool = np.stack([np.zeros_like(heat), heat**2, np.ones_like(heat)], -1)
+    colours = cool if is_photo else matplotlib.colormaps["plasma"](heat)[..., :3]
     return np.asarray(rgb * (1 - opacity) + colours * opacity)
 
 

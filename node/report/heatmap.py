@@ -60,13 +60,13 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
             beneath = without_text(place, VIEW_SIZE)
             detail = "blurred, as it holds text" * bool(place.has_burned_in_text)
         is_photo = isinstance(place, Photo)
-        image.paste(
-            with_heat(beneath, attention.maps[k], VIEW_SIZE, is_photo), (VIEW_LEFT, VIEW_TOP)
-        )
+        # Photographs were read one by one, so their maps share no scale.
+        heat = attention.maps[k] / (attention.maps[k].max() if is_photo else 1)
+        image.paste(with_heat(beneath, heat, VIEW_SIZE, is_photo), (VIEW_LEFT, VIEW_TOP))
         stamp(draw, state, 0, SIZE, 40)
         _colour_bar(image, draw, is_photo)
         footer = "  ·  ".join(
-            filter(None, (place_of(exam, place), detail, f"{rank} of {len(views)}"))
+            filter(None, (place_of(exam, place), detail, f"map {rank} of {len(views)}"))
         )
         _captions(draw, finding, footer)
         if isinstance(place, Plane):
@@ -141,15 +141,16 @@ def _sources(exam: Exam, place: Plane | Photo) -> tuple[SourceImage, ...]:
 
 
 def _captions(draw: ImageDraw.ImageDraw, finding: Finding, footer: str) -> None:
-    question = finding.question.wording.removeprefix("Predicted ")
     leaning = wording.leaning(finding)
     title = (
-        f"Indeterminate; map for {leaning}" if finding.is_indeterminate else f"Predicted: {leaning}"
+        f"Indeterminate; map for {leaning}"
+        if finding.is_indeterminate
+        else f"For the study: {leaning}"
     )
     for text, y, face, colour in (
-        (question[0].upper() + question[1:], 53, font(19), QUIET),
-        (title, 702, font(28 if len(title) < 44 else 21, True), TEXT),
-        (footer, 738, font(22), QUIET),
+        (finding.question.wording, 53, font(19), QUIET),
+        (title, 702, font(28 if len(title) < 44 else 24 if len(title) < 54 else 21, True), TEXT),
+        (footer, 738, font(22 if len(footer) < 64 else 19), QUIET),
         (wording.ATTENTION, 774, font(26, True), WARNING),
     ):
         draw.text((SIZE / 2, y), shortened(text, face, SIZE - 16), colour, face, "mm")

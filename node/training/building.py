@@ -99,5 +99,5 @@ def _trained(build: Build, patients: Sequence[Patient], split: Split, title: str
     if (recipe := build.brief.recipe) is None:
         return train_classifier(build.brief, patients, split)
     checkpoint = build.checkpoints and build.checkpoints / f"{title.replace(' ', '-')}.safetensors"
-    with progress(f"Training {title}", recipe.epochs) as advance:
+    with progress(f"Training {title}", recipe.epochs, may_resume=True) as advance:
         return train_classifier(build.brief, patients, split, checkpoint, advance)

@@ -55,8 +55,6 @@ class Choices:
 
     def aims(self, task: Task, target: Target, classes: Sequence[str]) -> Aims:
         positive = classes.index(target.positive) if target.positive in classes else None
-        if self.sensitivity is not None and (positive is None or len(classes) != 2):
-            raise HyoidError("--sensitivity is for two classes, of which one must not be missed.")
         sensitivity = self.sensitivity or task.sensitivity
         return Aims(coverage=self.coverage, positive=positive, sensitivity=sensitivity)
 

@@ -115,23 +115,23 @@ def evaluate(
     demands = Demands(settings.target, settings.classes, settings.plan is not None, (), patient_ids)
     cohort = read_cohort(table, task, demands)
 
-    def rows_of(ids: set[str]) -> list[int]:
+    def rows_of(ids: set[str], sign: str) -> list[int]:
         rows = [entry.row.number for entry in cohort.entries if entry.patient_id in ids]
         if rows and not unseen_only:
             raise HyoidError(
                 f"{bundle.manifest.name} was trained on {len(ids)} of these patients, going by "
-                "their IDs, images or notes, and a score on them would flatter it. Take them out "
-                f"of the table, or give --unseen-only.{listed([f'row {row}' for row in rows])}"
+                f"{sign}, and a score on them would flatter it. Take them out of the table, or "
+                f"give --unseen-only.{listed([f'row {row}' for row in rows])}"
             )
         return rows
 
     by_id = seen.has_id([entry.patient_id for entry in cohort.entries], workshop.key)
-    seen_rows = rows_of(by_id)
+    seen_rows = rows_of(by_id, "their IDs alone")
     rest = Cohort(cohort.target, [each for each in cohort.entries if each.patient_id not in by_id])
     preparer = workshop.preparer(task, settings.plan)
     patients, left_out = gather_patients(rest, task, settings.sites, preparer)
-    by_content = seen.has_content(patients)
-    if seen_rows := sorted(seen_rows + rows_of(by_content)):
+    by_content = seen.has_content(patients, workshop.key)
+    if seen_rows := sorted(seen_rows + rows_of(by_content, "their images or notes")):
         left_out[TRAINED_ON] = seen_rows
     if not (patients := [each for each in patients if each.id not in by_content]):
         raise HyoidError(f"No patient is left to score.{listed(describe_left_out(left_out))}")

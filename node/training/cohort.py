@@ -170,9 +170,10 @@ class _RowReader:
             if target.spellings:
                 known = ", ".join(target.spellings)
                 raise HyoidError(f"{column} {written!r} is not one of the classes: {known}")
-            raise HyoidError(
-                f"{column} {written!r} is not a {target.name}; for another kind, give --target"
+            hint = "; for another kind, give --target" * (
+                column == "label" and not self._demands.classes
             )
+            raise HyoidError(f"{column} {written!r} is not a {target.name}{hint}")
         if len(name) > LONGEST_NAME:
             raise HyoidError(f"{column} is longer than {LONGEST_NAME} characters")
         if name.casefold() not in self._classes:

@@ -1,8 +1,7 @@
 """From a cohort's rows to its patients, less those whom the node would not assess."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
@@ -13,9 +12,9 @@ from handlers.contract.images import Modality
 from handlers.contract.task import Task
 from models.classifier.patient import Patient
 from models.errors import HyoidError
-from models.grid import Array
 from node.progress import each_with_progress
 from node.training.cohort import Cohort, Entry
+from node.training.likeness import ImageMarks, record_mark, telling_marks
 from node.training.preparing import Facts, Prepared, Preparer
 from node.training.table import Row, parse_rows
 
@@ -43,17 +42,27 @@ def gather_patients(
     """Images that serving would not assess are left out; those that cannot be read are an error."""
     entries = {entry.row.number: entry for entry in cohort.entries}
     visits, left_out = defaultdict(list), defaultdict(list)
-    first_with_content: dict[bytes, Entry] = {}
+    marks, owners = ImageMarks(), list[Entry]()
+    telling = set() if preparer else telling_marks(entry.record for entry in cohort.entries)
+    first_with_record: dict[str, int] = {}
 
     def visit(row: Row) -> None:
         entry, images = entries[row.number], Prepared(Facts())
         if preparer and entry.path:
             images = preparer.prepared(entry.path, entry.lesion_path)
-        for content in contents_of(images.pixels):
-            first = first_with_content.setdefault(content, entry)
-            if first.patient_id != entry.patient_id:
-                raise HyoidError(f"the same image as row {first.row.number}, under another patient")
-        if reason := _why_left_out(_Visit(entry, images), task, sites):
+        for mark in images.marks:
+            for owner in (owners[place] for place in marks.like(mark)):
+                if owner.patient_id != entry.patient_id:
+                    raise HyoidError(
+                        f"the same image as row {owner.row.number}, under another patient"
+                    )
+            marks.add(mark)
+            owners.append(entry)
+        reason = _why_left_out(_Visit(entry, images), task, sites)
+        is_telling = (record := record_mark(entry.record) or "") in telling
+        if is_telling and first_with_record.setdefault(record, row.number) != row.number:
+            reason = "the notes, age and sex are those of an earlier row, under another ID"
+        if reason:
             left_out[reason].append(row.number)
         else:
             visits[entry.patient_id].append(_Visit(entry, images))
@@ -61,12 +70,6 @@ def gather_patients(
     rows = [entry.row for entry in cohort.entries]
     parse_rows(each_with_progress("Preparing the images", rows) if preparer else rows, visit)
     return [_patient(each, task) for each in visits.values()], dict(left_out)
-
-
-def contents_of(pixels: Array | None) -> Iterator[bytes]:
-    """A hash of a CT, or of each photograph."""
-    for image in () if pixels is None else pixels if pixels.ndim == 4 else [pixels]:
-        yield hashlib.sha256(np.ascontiguousarray(image).data).digest()
 
 
 def describe_left_out(left_out: LeftOut) -> list[str]:
@@ -106,6 +109,7 @@ def _patient(visits: list[_Visit], task: Task) -> Patient:
         label=entry.label,
         scans=(np.concatenate(scans),) if task.modality == Modality.ENDOSCOPY else scans,
         record=entry.record,
+        marks=tuple(mark for visit in visits for mark in visit.images.marks),
         row=entry.row.number,
         site_id=entry.groups.get("site"),
         study_date=first.day,

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from handlers.contract import criteria
 from handlers.contract.case import Case
 from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Plan, Plane, Views
+from handlers.contract.images import Photo, Plan, Plane, Views
 from handlers.contract.task import Task
 from models.bundle import Bundle
 from models.errors import HyoidError
@@ -22,6 +22,7 @@ from node.dicom.identity import Identity, age_years, scanned_at
 from node.dicom.reading import text
 from node.nifti import read_nifti
 from node.training.cache import CacheEntry
+from node.training.likeness import photo_mark, scan_mark
 from node.training.scans import open_exam
 
 THICKER_MM = (3.0, 5.0)
@@ -42,6 +43,7 @@ class Facts(BaseModel):
 class Prepared:
     facts: Facts
     pixels: Array | None = None
+    marks: tuple[bytes, ...] = ()
     lesion: Array | None = None
     rescanned: Callable[[], Iterator[tuple[str, Array]]] = lambda: iter(())
     """Read from the cache when asked for: only test patients need them."""
@@ -65,7 +67,8 @@ class Preparer:
             return ((name, stored[name]) for name in sorted(stored) if name.startswith(RESCANNED))
 
         facts = Facts.model_validate_json(arrays["facts"].tobytes())
-        return Prepared(facts, arrays.get("pixels"), arrays.get("lesion"), rescanned)
+        marks = tuple(mark.tobytes() for mark in arrays.get("marks", ()))
+        return Prepared(facts, arrays.get("pixels"), marks, arrays.get("lesion"), rescanned)
 
     def _arrays(self, exam: Exam, lesion_path: Path | None) -> dict[str, Array]:
         task, facts, case = self._task, _facts_in(exam), Case(exam.images)
@@ -80,7 +83,7 @@ class Preparer:
         except NotAssessedError as reason:
             facts.not_assessed = str(reason)
         else:
-            arrays = {"pixels": views.pixels, **self._rescanned(exam)}
+            arrays = {"pixels": views.pixels, "marks": _marks_of(views), **self._rescanned(exam)}
             if lesion_path and exam.scan:
                 arrays["lesion"] = _lesion_on(views, lesion_path)
         return arrays | {"facts": np.frombuffer(facts.model_dump_json().encode(), np.uint8)}
@@ -109,6 +112,11 @@ def _facts_in(exam: Exam) -> Facts:
         scanner=f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}".strip(),
         study_date=moment and moment.date(),
     )
+
+
+def _marks_of(views: Views) -> Array:
+    photos = [photo_mark(each.decode()) for each in views.places if isinstance(each, Photo)]
+    return np.array([list(mark) for mark in photos or [scan_mark(views.pixels)]], np.uint8)
 
 
 def _lesion_on(views: Views, path: Path) -> Array:

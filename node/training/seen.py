@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import BaseModel
@@ -11,11 +11,9 @@ from models.bundle import Bundle
 from models.classifier.patient import Patient
 from models.errors import HyoidError
 from node.storage.keys import SiteKey
-from node.training.patients import contents_of
+from node.training.likeness import ImageMarks, record_mark, telling_marks
 
 SEEN = "seen.json"
-TELLING_NOTE_LENGTH = 200
-"""A shorter note could be anybody's."""
 
 
 class Seen(BaseModel):
@@ -23,13 +21,17 @@ class Seen(BaseModel):
     is_keyed: bool
     """With the site's key. Without one, IDs go through scrypt, which makes guessing them slow."""
     ids: list[str] = []
-    contents: list[str] = []
+    images: list[str] = []
+    records: list[str] = []
+    """Only where there are no images to know a patient by."""
 
     @classmethod
     def of(cls, patients: Sequence[Patient], key: SiteKey | None) -> Self:
         seen = cls(salt=os.urandom(16).hex(), is_keyed=key is not None)
         seen.ids = sorted(seen._disguised(each.id, key) for each in patients)
-        seen.contents = sorted({mark for each in patients for mark in seen._marks(each)})
+        seen.images = sorted(mark.hex() for each in patients for mark in each.marks)
+        records = telling_marks(each.record for each in patients if not each.scans)
+        seen.records = sorted(seen._disguised(mark, key) for mark in records)
         return seen
 
     @classmethod
@@ -52,19 +54,19 @@ class Seen(BaseModel):
         known = set(self.ids)
         return {each for each in set(patient_ids) if self._disguised(each, key) in known}
 
-    def has_content(self, patients: Sequence[Patient]) -> set[str]:
-        """The IDs of those whose images or notes it saw, under whatever ID."""
-        known = set(self.contents)
-        return {each.id for each in patients if not known.isdisjoint(self._marks(each))}
+    def has_content(self, patients: Sequence[Patient], key: SiteKey | None) -> set[str]:
+        """The IDs of those whose images or record it saw, under whatever ID."""
+        images, records = ImageMarks(map(bytes.fromhex, self.images)), set(self.records)
 
-    def _disguised(self, patient_id: str, key: SiteKey | None) -> str:
+        def is_known(patient: Patient) -> bool:
+            record = record_mark(patient.record) if records else None
+            has_record = record is not None and self._disguised(record, key) in records
+            return has_record or any(map(images.like, patient.marks))
+
+        return {each.id for each in patients if is_known(each)}
+
+    def _disguised(self, text: str, key: SiteKey | None) -> str:
         if self.is_keyed and key:
-            return key.digest(f"{self.salt}/{patient_id}".encode(), "trained patient")[:32]
+            return key.digest(f"{self.salt}/{text}".encode(), "trained patient")[:32]
         salt = bytes.fromhex(self.salt)
-        return hashlib.scrypt(patient_id.encode(), salt=salt, n=2**12, r=8, p=1, dklen=16).hex()
-
-    def _marks(self, patient: Patient) -> Iterator[str]:
-        contents = [content for scan in patient.scans for content in contents_of(scan)]
-        if patient.record and len(patient.record.notes) >= TELLING_NOTE_LENGTH and not contents:
-            contents.append(patient.record.notes.encode())
-        return (hashlib.sha256(self.salt.encode() + each).hexdigest()[:32] for each in contents)
+        return hashlib.scrypt(text.encode(), salt=salt, n=2**12, r=8, p=1, dklen=16).hex()

@@ -158,10 +158,11 @@ def test_endoscopy_takes_only_white_light_nasal_images(demo_handlers):
     handler, rgb = demo_handlers["endoscopy"], make_frame(1, "normal").rgb
     narrow_band, grey = rgb[..., [1, 0, 2]], rgb[..., [0, 0, 0]]
     red_noise = np.random.default_rng(0).integers(
-        (128, 0, 0), (256, 128, 128), (96, 96, 3), np.uint8
+        (128, 0, 0), (256, 128, 128), (128, 128, 3), np.uint8
     )
     for case, reason in (
         (endoscopy(narrow_band, grey), "no image shows mucosa under white light"),
+        (endoscopy(rgb[::4, ::4]), "100 pixels across"),
         (endoscopy(rgb, is_nasal=False), "not of the nose"),
         (endoscopy(red_noise), "unlike those"),
         (endoscopy(*[rgb] * 201), "the limit is 200"),

@@ -123,6 +123,15 @@ def test_jpeg_png_and_dicom_agree(nose_bundle, tmp_path):
     ]
 
 
+def test_one_broken_photograph_does_not_stop_a_folder(nose_bundle, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    (folder / "a.jpg").write_text("not a picture")
+    Image.fromarray(FRAME).save(folder / "b.png")
+    broken, whole = analyze(folder, tmp_path / "out", "--model", nose_bundle)
+    assert broken["state"] == "skipped" and "cannot be read" in broken["reason"]
+    assert whole["findings"][0]["label"] == CARCINOMA
+
+
 def test_a_photograph_past_the_limit_is_refused(nose_bundle, tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "vast.png")
     with pytest.raises(HyoidError, match="over 64 megapixels"):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from driving import analyze, hyoid
+from PIL import Image
 from samples import changed, nose_table, phantom, save_dicom, save_nifti
 
 from handlers.catalogue import TASKS
@@ -137,8 +138,8 @@ def test_unreadable_repeated_and_misplaced_images_are_named_before_training(
     nose_cohort, phantom_cohort, tmp_path
 ):
     (tmp_path / "broken.jpg").write_text("not a picture")
-    shutil.copy(nose_cohort.with_name("0-0.png"), tmp_path / "copy.png")
-    extra = [tmp_path / "broken.jpg", tmp_path / "copy.png", phantom_cohort.with_name("0.nii")]
+    Image.open(nose_cohort.with_name("0-0.png")).resize((512, 384)).save(tmp_path / "copy.jpg")
+    extra = [tmp_path / "broken.jpg", tmp_path / "copy.jpg", phantom_cohort.with_name("0.nii")]
     table = nose_cohort.with_name("faulty.csv")
     table.write_text(
         nose_cohort.read_text() + "".join(f"\nx{n},{p},AR" for n, p in enumerate(extra))
@@ -246,6 +247,25 @@ def test_a_cts_evaluation_tries_noise_and_thicker_slices_and_judges_heatmaps(
     assert {"noise of 30 HU", "slices of 5 mm"} <= set(found["robustness"])
     assert list(found["subgroups"]["scanner"]) == ["Acme"]
     assert 0.003 < found["heatmap_peaks"]["by_chance"]["value"] < 0.015
+
+
+def test_a_record_under_a_second_id_is_neither_learnt_twice_nor_scored(tmp_path):
+    def table(name, rows):
+        lines = [f"{i},T{n % 2 + 1},{40 + n},{note} for {n} weeks now" for i, n, note in rows]
+        (tmp_path / name).write_text("\n".join(["patient_id,label,age,notes", *lines]))
+        return tmp_path / name
+
+    hyoid("init", tmp_path / "node")
+    config = "--config", tmp_path / "node/hyoid.toml"
+    rows = [(f"a{n}", n, "Hoarse") for n in range(20)]
+    twice = table("twice.csv", [*rows, ("b3", 3, "HOARSE ")])
+    found = train("staging", twice, tmp_path / "model", "--folds", 2, *config)
+    assert (found["n"], *found["left_out"].values()) == (20, [22])
+    later = table("later.csv", [("c1", 5, "hoarse"), ("c2", 30, "Hoarse")])
+    with pytest.raises(
+        HyoidError, match=r"(?s)1 of these patients, going by their images or notes.*row 2"
+    ):
+        evaluate(tmp_path / "model", later, tmp_path / "report", *config)
 
 
 def test_real_histories_beat_the_majority_and_knn_stands_beside_logistic(tmp_path):
