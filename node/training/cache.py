@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from typing import Self
 import numpy as np
 from safetensors.numpy import load, save
 
+from models.errors import HyoidError
 from models.grid import Array
 from node.storage.keys import SealError, SiteKey
 
@@ -19,6 +21,16 @@ CONTEXT = "prepared images"
 
 def default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hyoid", "prepared")
+
+
+def require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise HyoidError(
+            f"Prepared images cannot be kept in {folder}: {error.strerror}. Give --cache a folder."
+        ) from error
 
 
 class CacheEntry:
@@ -44,7 +56,6 @@ class CacheEntry:
         return None
 
     def write(self, arrays: Mapping[str, Array]) -> None:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         plain = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
         partial = self._path.with_suffix(f".{os.getpid()}")
         partial.write_bytes(self._key.seal(plain, CONTEXT))

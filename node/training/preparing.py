@@ -21,7 +21,7 @@ from node.assessment import Exam
 from node.dicom.identity import Identity, age_years, scanned_at
 from node.dicom.reading import text
 from node.nifti import read_nifti
-from node.training.cache import CacheEntry
+from node.training.cache import CacheEntry, require_writable
 from node.training.likeness import photo_mark, scan_mark
 from node.training.scans import open_exam
 
@@ -51,6 +51,7 @@ class Prepared:
 
 class Preparer:
     def __init__(self, task: Task, plan: Plan, locator: Bundle, cache: Path) -> None:
+        require_writable(cache)
         self._task, self._plan, self._cache = task, plan, cache
         self._locator = Locator.load(locator)
         self._method = f"{task.name}/{plan.model_dump_json()}/{locator.sha256}"
