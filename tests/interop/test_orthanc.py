@@ -12,7 +12,6 @@ import needs
 import numpy as np
 import pytest
 from driving import hyoid, serving, studies, wait_for, write_config
-from PIL import Image
 from samples import assert_conforms, report_text, save_dicom
 
 from node.demo.nose import make_frame
@@ -196,12 +195,11 @@ def test_scans_without_a_whole_neck_get_no_finding(hospital, real_ct, staging_bu
 
 def test_an_endoscopy_gets_its_results_in_its_study(hospital, nose_bundle, tmp_path):
     hyoid("models", "install", nose_bundle, "--config", hospital.config)
-    real = np.asarray(Image.open(needs.data("endoscopy/NPC/NPC_01.jpg")))
-    images = photograph([real, make_frame(900, "allergic rhinitis").rgb])
+    noise = np.random.default_rng(0).integers((128, 0, 0), (256, 128, 128), (128, 128, 3), np.uint8)
+    images = photograph([noise, make_frame(900, "allergic rhinitis").rgb])
     uid = hospital.scan(save_dicom(images, tmp_path / "endoscope"))
     assert hospital.settled(uid, routings=2)["state"] == "delivered"
     summary, heatmap, report = hospital.results(uid)
-    # A model of phantoms must not pass judgement on a real nose.
     assert "Read from 1 image; 1 more left out" in report_text(report)
     assert heatmap.SourceImageSequence[0].ReferencedSOPInstanceUID == images[1].SOPInstanceUID
     assert (summary.PatientID, len(hospital.pacs.get("/studies").json())) == ("PHANTOM-1", 1)

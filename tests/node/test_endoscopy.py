@@ -1,5 +1,6 @@
 """Endoscopic images, by C-STORE and as files."""
 
+import needs
 import numpy as np
 import pytest
 from driving import analyze
@@ -10,6 +11,7 @@ from pydicom.uid import JPEGBaseline8Bit, SecondaryCaptureImageStorage, VideoEnd
 from samples import assert_conforms, changed, phantom, report_items, report_text, save_dicom
 from stepped_node import SteppedNode
 
+from handlers.classifying import UNFAMILIAR
 from handlers.endoscopy import CARCINOMA
 from models.errors import HyoidError
 from node.demo.nose import make_frame
@@ -121,6 +123,13 @@ def test_jpeg_png_and_dicom_agree(nose_bundle, tmp_path):
     assert analyze(folder / "b.jpeg", tmp_path / "out")[0]["not_assessed"] == [
         {"handler": "endoscopy", "reason": "no model"}
     ]
+
+
+def test_a_model_of_phantoms_abstains_on_nearly_every_real_nose(nose_bundle, tmp_path):
+    studies = analyze(needs.data("endoscopy"), tmp_path, "--model", nose_bundle)
+    reasons = [each["reason"] for study in studies for each in study["not_assessed"]]
+    assert len(studies) == 79
+    assert reasons.count(UNFAMILIAR) >= 0.9 * 79
 
 
 def test_one_broken_photograph_does_not_stop_a_folder(nose_bundle, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,9 @@ def lacking(what):
 
 
 def program(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or lacking(name)
+    """Never from the virtual environment, where pynetdicom has a storescu of its own."""
+    folders = [each for each in os.get_exec_path() if Path(each) != Path(sys.executable).parent]
+    return shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"])) or lacking(name)
 
 
 def data(relative):
