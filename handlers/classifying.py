@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from handlers.contract import criteria
 from handlers.contract.case import Case
-from handlers.contract.finding import Attention, Finding, NotAssessedError, Question, percent
+from handlers.contract.finding import (
+    Attention,
+    Finding,
+    NotAssessedError,
+    Question,
+    counted,
+    percent,
+)
 from handlers.contract.images import Modality
 from handlers.contract.record import RecordStatus
 from handlers.contract.task import Task
@@ -76,10 +83,10 @@ class ClassifyingHandler:
         if self.modality == Modality.ENDOSCOPY and prediction.familiar is not None:
             used, unused = int(prediction.familiar.sum()), int((~prediction.familiar).sum())
             rest = f"; {unused} more left out, as unlike those that the model learnt from"
-            return f"Read from {_counted(used, 'image')}{rest * bool(unused)}."
+            return f"Read from {counted(used, 'image')}{rest * bool(unused)}."
         if prediction.source == Source.IMAGE:
             return f"Image only: {self._why_no_record(case, row)}."
-        notes = f"{_counted(len(case.record_at_scan.notes), 'note')} from before the scan"
+        notes = f"{counted(len(case.record_at_scan.notes), 'note')} from before the scan"
         if prediction.source in OF_LEARNER.values():
             return f"Record only: {notes}. This model does not read the images."
         tuning = self._settings.tuning
@@ -104,7 +111,7 @@ class ClassifyingHandler:
             yield (
                 f"Called {positive} from a probability of {percent(calibration.threshold)}: set "
                 f"for {self._settings.sensitivity:.0%} sensitivity on "
-                f"{_counted(calibration.positives_seen, 'such patient')}."
+                f"{counted(calibration.positives_seen, 'such patient')}."
             )
 
     def _certainty(self, source: Source) -> str:
@@ -116,7 +123,3 @@ class ClassifyingHandler:
             "Its answers, counting indeterminate ones, are set to hold the truth for "
             f"{coverage:.0%} of patients."
         )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

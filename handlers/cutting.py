@@ -15,8 +15,8 @@ SMALLEST_LARYNX_ML = 3.0
 
 def whole(scan: Scan, *names: str) -> list[Structure]:
     anatomy = scan.anatomy
-    if faults := [f"{name} {anatomy.missing[name]}" for name in names if name in anatomy.missing]:
-        raise NotAssessedError("; ".join(faults))
+    if missing := anatomy.describe_missing(*names):
+        raise NotAssessedError(missing)
     if "larynx" in names and anatomy.whole["larynx"].volume_ml < SMALLEST_LARYNX_ML:
         raise NotAssessedError("only a trace of the larynx was found")
     return [anatomy.whole[name] for name in names]

@@ -1,6 +1,7 @@
 """A volume from a NIfTI file."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -47,6 +48,12 @@ def read_nifti(path: Path) -> Volume:
     )
     require_human_size(volume)
     return volume
+
+
+def read_mask(path: Path) -> Volume:
+    """1 wherever anything was drawn, and 0 elsewhere."""
+    drawn = read_nifti(path)
+    return replace(drawn, decode=lambda k: (drawn.decode(k) > 0).astype(np.float32))
 
 
 def _require_one_placed_volume(image: nibabel.Nifti1Image, path: Path) -> None:

@@ -78,3 +78,7 @@ def percent(probability: float) -> str:
     return (
         "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
     )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -64,9 +64,7 @@ class Classifier:
     familiarity: Familiarity | None = None
     records: RecordModels | None = None
 
-    def predict(
-        self, pixels: Array | None, record: RecordRow | None, may_abstain: bool = True
-    ) -> Prediction:
+    def predict(self, pixels: Array | None, record: RecordRow | None) -> Prediction:
         logits = self.record_logits(record)
         source = OF_LEARNER[self.tuning.learner] if logits and self.tuning.learner else None
         if self.network is None or self.recipe is None or pixels is None:
@@ -74,14 +72,13 @@ class Classifier:
 
         reading = read_images(self.network, self.recipe, pixels)
         familiar = np.asarray(np.isfinite(reading.logits).all(1))
-        if self.familiarity and may_abstain:
+        if self.familiarity:
             familiar &= self.familiarity.knows(reading.features)
         if not familiar.any():
             return Prediction({}, None, reading, familiar)
         logits[Source.IMAGE] = reading.logits[familiar]
         logits |= self.fused_logits(logits)
-        is_fused = source is not None and self.tuning.rule is not None
-        source = OF_RULE[self.tuning.rule] if is_fused and self.tuning.rule else Source.IMAGE
+        source = OF_RULE[self.tuning.rule] if source and self.tuning.rule else Source.IMAGE
         return Prediction(self._verdicts(logits), source, reading, familiar)
 
     def heatmaps(self, prediction: Prediction) -> Array | None:

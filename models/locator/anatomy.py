@@ -53,5 +53,7 @@ class Anatomy:
         """Its x, for anatomy in which something is whole."""
         return float(np.mean([each.centre[0] for each in self.whole.values()]))
 
-    def describe_missing(self) -> str:
-        return "; ".join(f"{name} {reason}" for name, reason in self.missing.items())
+    def describe_missing(self, *names: str) -> str:
+        """Of the structures named, or of all. Empty when they are whole."""
+        lacking = (name for name in names or self.missing if name in self.missing)
+        return "; ".join(f"{name} {self.missing[name]}" for name in lacking)

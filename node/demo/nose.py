@@ -1,7 +1,5 @@
 """A synthetic endoscopic frame, with one blob whose look stands for a condition."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
@@ -23,14 +21,7 @@ LOOKS = {
 """Its colour, and how rough it is."""
 
 
-@dataclass(frozen=True)
-class Frame:
-    rgb: Array
-    blob: Array
-    """Where the blob is, as a mask."""
-
-
-def make_frame(seed: int, condition: str) -> Frame:
+def make_frame(seed: int, condition: str) -> Array:
     rng = np.random.default_rng(seed)
     y, x = (np.indices((HEIGHT, WIDTH)) - np.array([HEIGHT, WIDTH])[:, None, None] / 2) / (
         0.47 * HEIGHT
@@ -56,4 +47,4 @@ def make_frame(seed: int, condition: str) -> Frame:
     rgb *= ((1 - 0.25 * radius**2) * (radius < 1))[..., None]
     image = Image.fromarray(rgb.clip(0, 255).astype(np.uint8))
     ImageDraw.Draw(image).text((4, 4), "PHANTOM\n1960-01-01", "white")  # as real systems do
-    return Frame(np.asarray(image), reach < 1)
+    return np.asarray(image)

@@ -75,7 +75,7 @@ def phantom_cohorts(locator: Locator) -> Mapping[str, list[Patient]]:
             add(name, seed, Scan(volume, anatomy))
     for seed in range(FRAMES):
         frame = make_frame(seed, label_of("endoscopy", seed))
-        add("endoscopy", seed, Endoscopy((Photo(frame.rgb.copy),)))
+        add("endoscopy", seed, Endoscopy((Photo(frame.copy),)))
     return cohorts
 
 

@@ -34,6 +34,6 @@ def unseen_studies() -> Iterator[Unseen]:
         phantom, patient = Neck(SEED + number, 0.75).with_lesion(label, side), f"PHANTOM-{number}"
         images, record = scan(phantom.ct, patient_id=patient), fhir_resources(label, SEED, patient)
         yield Unseen(task, images, record, phantom.lesion.describe(), phantom.lesion)
-    frames = [make_frame(SEED + k, c).rgb for k, c in enumerate(("normal", CARCINOMA, "normal"))]
+    frames = [make_frame(SEED + k, c) for k, c in enumerate(("normal", CARCINOMA, "normal"))]
     images, record = photograph(frames, "PHANTOM-4"), fhir_resources(CARCINOMA, SEED, "PHANTOM-4")
     yield Unseen("endoscopy", images, record, f"{CARCINOMA} in image 2 of 3")

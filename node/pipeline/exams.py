@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from handlers.contract.finding import counted
 from handlers.contract.images import Endoscopy, Scan
 from handlers.locating import locate
 from models.errors import HyoidError
@@ -37,7 +38,7 @@ def exam_in_nifti(path: Path, locator: Locator) -> Exam:
 
 
 def exam_in_photos(paths: Sequence[Path]) -> Exam:
-    description = f"{len(paths)} photograph{'s' * (len(paths) > 1)}"
+    description = counted(len(paths), "photograph")
     return Exam(Endoscopy(tuple(map(read_photo, paths))), description)
 
 
@@ -78,7 +79,7 @@ def _endoscopy(files: Sequence[DicomFile], stated_nasal: bool) -> Exam:
     # One look at the throat and nose may be filed as a series for each.
     kept = [each for each, nasal in zip(stills, regions, strict=True) if nasal is not False]
     is_nasal = (True in regions or stated_nasal or None) if kept else False
-    description = f"{len(kept or stills)} endoscopic image{'s' * (len(kept or stills) > 1)}"
+    description = counted(len(kept or stills), "endoscopic image")
     if kept and len(kept) < len(stills):
         description += f"; {len(stills) - len(kept)} more, of another region, left out"
     photos = tuple(map(endoscopy.photo_in, kept or stills))

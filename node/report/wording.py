@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from handlers.contract.finding import Finding, percent
+from handlers.contract.finding import Finding, counted, percent
 from handlers.contract.record import DocumentedStage, RecordStatus
 from models.locator.anatomy import Anatomy
 from node.assessment import Answer, Assessment, ModelInfo, ModelState
@@ -86,7 +86,7 @@ def record_line(assessment: Assessment) -> str:
     if not assessment.examined.scan:
         return "patient matched"
     earlier = len(record.as_of(assessment.scanned_at).notes)
-    parts = [f"patient matched; {earlier} note{'s' * (earlier != 1)} from before the scan"]
+    parts = [f"patient matched; {counted(earlier, 'note')} from before the scan"]
     if stages := record.documented_stages():
         parts.append("documented " + " ".join(map(_short, stages)))
     return "; ".join(parts)

@@ -20,7 +20,7 @@ from models.locator.locator import Locator, LocatorSettings
 from models.locator.scoring import StructureScore, agreement, scan_hash, score
 from models.splits import held_out_patients
 from models.weights import weights_of
-from node.nifti import read_nifti
+from node.nifti import read_mask
 from node.progress import each_with_progress, progress
 from node.registry import LOCATOR
 from node.training.cards import locator_card
@@ -119,22 +119,21 @@ def _contoured(row: Row) -> Contoured:
     masks = {}
     for name in STRUCTURES:
         if row.optional(f"mask_{name}"):
-            masks[name] = _mask_on(ct, read_nifti(row.path(f"mask_{name}")))
+            masks[name] = _mask_on(ct, read_mask(row.path(f"mask_{name}")))
             if not masks[name].any():
                 raise HyoidError(f"mask_{name} is empty, or lies outside the scan")
     return Contoured(row.path("path"), ContouredScan(row.required("patient_id"), ct, masks))
 
 
 def _mask_on(ct: Grid, contour: Volume) -> Array:
-    binary = replace(contour, decode=lambda k: (contour.decode(k) > 0).astype(np.float32))
     mask = np.zeros(ct.values.shape, bool)
-    drawn = [k for k in range(len(contour.origins)) if binary.decode(k).any()]
+    drawn = [k for k in range(len(contour.origins)) if contour.decode(k).any()]
     if drawn:  # most slices of a mask are empty, and sampling them is most of the cost
         low, high = replace(contour, origins=contour.origins[drawn]).bounds
         first, last = ct.index(np.array([low, high]))[:, 0]
         margin = np.diff(contour.heights).max() / ct.spacing[2] + 1
         slab = slice(max(0, int(first - margin)), max(0, int(last + margin) + 1))
-        mask[slab] = binary.sample(ct.positions()[slab], outside=0) > 0.5
+        mask[slab] = contour.sample(ct.positions()[slab], outside=0) > 0.5
     return mask
 
 

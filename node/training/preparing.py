@@ -20,7 +20,7 @@ from models.locator.locator import Locator
 from node.assessment import Exam
 from node.dicom.identity import Identity, age_years, scanned_at
 from node.dicom.reading import text
-from node.nifti import read_nifti
+from node.nifti import read_mask
 from node.training.cache import CacheEntry, require_writable
 from node.training.likeness import photo_mark, scan_mark
 from node.training.scans import open_exam
@@ -121,8 +121,7 @@ def _marks_of(views: Views) -> Array:
 
 
 def _lesion_on(views: Views, path: Path) -> Array:
-    drawn = read_nifti(path)
-    mask = replace(drawn, decode=lambda k: (drawn.decode(k) > 0).astype(np.float32))
+    mask = read_mask(path)
     planes = [each for each in views.places if isinstance(each, Plane)]
     positions = np.stack([plane.positions(views.pixels.shape[1]) for plane in planes])
     if not mask.covers(positions).any():

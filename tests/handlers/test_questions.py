@@ -138,7 +138,7 @@ def test_a_trained_model_abstains_on_noise_where_the_anatomy_was(
 
 def test_endoscopy_needs_no_cancer_and_tells_the_conditions_apart(demo_handlers):
     for seed, condition in enumerate(LOOKS, 500):
-        finding = demo_handlers["endoscopy"].assess(endoscopy(make_frame(seed, condition).rgb))
+        finding = demo_handlers["endoscopy"].assess(endoscopy(make_frame(seed, condition)))
         assert finding.label == condition
         assert "Does not exclude carcinoma." in finding.assumptions
         assert not any("known cancer" in each for each in finding.assumptions)
@@ -146,7 +146,7 @@ def test_endoscopy_needs_no_cancer_and_tells_the_conditions_apart(demo_handlers)
 
 def test_one_frame_of_carcinoma_among_many_decides(demo_handlers):
     handler = demo_handlers["endoscopy"]
-    frames = [make_frame(600 + k, CARCINOMA if k == 3 else "normal").rgb for k in range(20)]
+    frames = [make_frame(600 + k, CARCINOMA if k == 3 else "normal") for k in range(20)]
     alone, among = handler.assess(endoscopy(frames[3])), handler.assess(endoscopy(*frames))
     assert among.probabilities[CARCINOMA] == pytest.approx(alone.probabilities[CARCINOMA], abs=1e-4)
     assert among.label == CARCINOMA
@@ -155,7 +155,7 @@ def test_one_frame_of_carcinoma_among_many_decides(demo_handlers):
 
 
 def test_endoscopy_takes_only_white_light_nasal_images(demo_handlers):
-    handler, rgb = demo_handlers["endoscopy"], make_frame(1, "normal").rgb
+    handler, rgb = demo_handlers["endoscopy"], make_frame(1, "normal")
     narrow_band, grey = rgb[..., [1, 0, 2]], rgb[..., [0, 0, 0]]
     red_noise = np.random.default_rng(0).integers(
         (128, 0, 0), (256, 128, 128), (128, 128, 3), np.uint8
@@ -176,7 +176,7 @@ def test_endoscopy_takes_only_white_light_nasal_images(demo_handlers):
 
 @pytest.mark.parametrize("colour", ["white", "red"])
 def test_writing_in_the_margin_does_not_reach_the_field(colour):
-    frames = [Image.fromarray(make_frame(1, "normal").rgb) for _ in range(2)]
+    frames = [Image.fromarray(make_frame(1, "normal")) for _ in range(2)]
     ImageDraw.Draw(frames[1]).text((2, 262), "ID 4711 X", colour, font_size=18)
     clean, written = (field_of_view(np.asarray(frame), 128) for frame in frames)
     assert np.array_equal(clean, written)

@@ -196,7 +196,7 @@ def test_scans_without_a_whole_neck_get_no_finding(hospital, real_ct, staging_bu
 def test_an_endoscopy_gets_its_results_in_its_study(hospital, nose_bundle, tmp_path):
     hyoid("models", "install", nose_bundle, "--config", hospital.config)
     noise = np.random.default_rng(0).integers((128, 0, 0), (256, 128, 128), (128, 128, 3), np.uint8)
-    images = photograph([noise, make_frame(900, "allergic rhinitis").rgb])
+    images = photograph([noise, make_frame(900, "allergic rhinitis")])
     uid = hospital.scan(save_dicom(images, tmp_path / "endoscope"))
     assert hospital.settled(uid, routings=2)["state"] == "delivered"
     summary, heatmap, report = hospital.results(uid)

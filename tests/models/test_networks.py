@@ -41,7 +41,7 @@ NAMED_IN_PAPERS = [
 
 def example(task, plan, k):
     if task == "endoscopy":
-        return make_frame(k, ("normal", "rhinosinusitis")[k]).rgb[None, 32:256, 80:304], k
+        return make_frame(k, ("normal", "rhinosinusitis")[k])[None, 32:256, 80:304], k
     views = 4 if task == "resectability" else 1
     return toy_scan(np.random.default_rng(k), k, views, plan.pixels), k
 
@@ -116,7 +116,7 @@ def test_a_whole_cnns_map_equals_monais():
     recipe = Recipe(head=Head.PER_IMAGE, backbones=("resnet18",), channels=Channels.COLOUR)
     network, rgb = (
         build_network(recipe, 3, 224).eval(),
-        make_frame(0, "normal").rgb[None, :224, :224],
+        make_frame(0, "normal")[None, :224, :224],
     )
     (member,) = network.members
     for parameter in member.classifier.parameters():  # ours explains the lead over the mean logit

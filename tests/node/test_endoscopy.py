@@ -20,7 +20,7 @@ from node.dicom.endoscopy import is_nasal
 from node.registry import open_bundle
 from node.report.header import new_uid
 
-FRAME = make_frame(800, CARCINOMA).rgb
+FRAME = make_frame(800, CARCINOMA)
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def as_jpeg(image, tmp_path):
 
 
 def test_a_nasal_endoscopy_is_answered_in_its_own_study(nose_node, tmp_path):
-    clear, suspect = photograph([make_frame(801, "allergic rhinitis").rgb, FRAME])
+    clear, suspect = photograph([make_frame(801, "allergic rhinitis"), FRAME])
     images = [clear, *changed([as_jpeg(suspect, tmp_path)], SeriesInstanceUID=new_uid())]
     assert nose_node.process(images)["state"] == "delivered"
     report, summary, heatmap, *_ = results = nose_node.received("clinical")

@@ -74,7 +74,7 @@ def test_training_and_serving_give_the_network_identical_tensors(
 ):
     if task == "endoscopy":
         others = [nose_cohort.with_name(f"{n}-0.png") for n in range(1, 6)]
-        study = photograph([make_frame(900, "normal").rgb])
+        study = photograph([make_frame(900, "normal")])
     else:
         others = [phantom_cohort.with_name(f"{n}.nii") for n in range(1, 6)]
         study = scan(phantom(0, "T1").ct, feet_first=True)

@@ -33,9 +33,7 @@ def nose_table(folder, patients):
         short = list(conditions)[patient % 3]
         for view in range(2):
             name = f"{patient}-{view}.{('png', 'jpg')[view]}"
-            Image.fromarray(make_frame(2 * patient + view, conditions[short]).rgb).save(
-                folder / name
-            )
+            Image.fromarray(make_frame(2 * patient + view, conditions[short])).save(folder / name)
             site, day = f"<b>site {patient // 3 % 3}", date(2024, 1, 1) + timedelta(patient)
             read = "AR" if patient % 6 == 0 else short
             sex, age = "MF"[patient % 2], patient % 90
