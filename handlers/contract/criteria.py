@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from handlers.contract.case import Case
 from handlers.contract.finding import NotAssessedError
 from handlers.contract.sites import Site
+from handlers.contract.timing import Phase, timing_of
 
 ADULT_YEARS = 18
 NO_INDICATION = "no head-and-neck cancer is stated for this study"
@@ -23,11 +24,10 @@ def _is_adult(case: Case) -> bool | None:
 
 
 def _is_untreated(case: Case) -> bool | None:
-    treated = any(cancer.treated for cancer in case.record.cancers) or any(
-        stage.pathologic or stage.after_treatment for stage in case.record_at_scan.stages
-    )
-    # Silence in a record does not show that there was no treatment.
-    return False if treated else None
+    timing = timing_of(case.record, case.scanned_at)
+    if timing.phase == Phase.UNKNOWN or timing.rests_on_silence:
+        return None
+    return timing.phase == Phase.PRE_TREATMENT
 
 
 ADULT = Criterion(_is_adult, "the patient is under 18", "Assumes an adult: the age is not known.")

@@ -1,10 +1,12 @@
-"""What the patient's record says, and since when."""
+"""What the patient's record says, where, and since when."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from enum import StrEnum
 from typing import Literal, Self, get_args
 
+from handlers.contract.measures import Measure
 from handlers.contract.sites import Site
 
 StagePart = Literal["t", "n", "m", "stage"]
@@ -18,10 +20,42 @@ class RecordStatus(StrEnum):
     UNAVAILABLE = "unavailable"
 
 
+class Section(StrEnum):
+    CONDITIONS = "conditions"
+    ORDER = "order"
+    OBSERVATIONS = "observations"
+    PROCEDURES = "procedures"
+    MEDICATIONS = "medications"
+    NOTES = "notes"
+
+
+class Reading(StrEnum):
+    """How a section was read. From the best to the worst."""
+
+    NO_DATA = "no data"
+    READ = "read"
+    FAILED = "could not read"
+    NOT_AUTHORISED = "not authorised"
+
+
+class Therapy(StrEnum):
+    SURGERY = "surgery"
+    RADIOTHERAPY = "radiotherapy"
+    CHEMOTHERAPY = "chemotherapy"
+
+
 @dataclass(frozen=True, kw_only=True)
 class RecordItem:
     available_at: datetime | None
     """When it entered the record, which may be long after the day that it speaks of."""
+    happened_at: datetime | None = None
+    """The day that it speaks of: an onset, a specimen's collection, a treatment's start."""
+    source: str = ""
+    """The entry that it came from, such as `Observation/12`."""
+
+    @property
+    def dated(self) -> datetime | None:
+        return self.happened_at or self.available_at
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +64,17 @@ class Cancer(RecordItem):
     code: str
     treated: bool = False
     """In remission, resolved or recurrent."""
+    recurrent: bool = False
     is_buccal: bool | None = None
     """None where the code does not say which part of the mouth."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order(RecordItem):
+    """The request for this very study."""
+
+    cancers: tuple[Cancer, ...] = ()
+    is_follow_up: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +84,18 @@ class DocumentedStage(RecordItem):
     pathologic: bool = False
     ajcc_edition: int | None = None
     after_treatment: bool = False
+    from_note: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(RecordItem):
+    measure: Measure
+    value: str | float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Treatment(RecordItem):
+    therapy: Therapy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,14 +105,24 @@ class Note(RecordItem):
 
 @dataclass(frozen=True)
 class ClinicalRecord:
+    """Stages, tumour results and treatments are those of the head-and-neck cancer alone."""
+
     status: RecordStatus
     detail: str = ""
     """Why the status is what it is, in words that identify nobody."""
     birth_date: date | None = None
     sex: str | None = None
+    has_died: bool = False
+    order: Order | None = None
     cancers: tuple[Cancer, ...] = ()
+    distant_spread: tuple[RecordItem, ...] = ()
     stages: tuple[DocumentedStage, ...] = ()
+    results: tuple[Result, ...] = ()
+    treatments: tuple[Treatment, ...] = ()
     notes: tuple[Note, ...] = ()
+    sections: Mapping[Section, Reading] = field(default_factory=dict)
+    is_in_outage: bool = False
+    """Some of it could not be read, for a cause that may soon pass."""
 
     def as_of(self, moment: datetime | None) -> Self:
         """Only what is known to have been there by then."""
@@ -67,8 +132,12 @@ class ClinicalRecord:
 
         return replace(
             self,
+            order=self.order if self.order and known(self.order) else None,
             cancers=tuple(filter(known, self.cancers)),
+            distant_spread=tuple(filter(known, self.distant_spread)),
             stages=tuple(filter(known, self.stages)),
+            results=tuple(filter(known, self.results)),
+            treatments=tuple(filter(known, self.treatments)),
             notes=tuple(filter(known, self.notes)),
         )
 
@@ -76,9 +145,37 @@ class ClinicalRecord:
         """The latest pathologic value, else the latest clinical one."""
         return max(
             (stage for stage in self.stages if stage.part == part),
-            key=lambda s: (s.pathologic, s.available_at.timestamp() if s.available_at else 0),
+            key=lambda stage: (stage.pathologic, _recency(stage)),
             default=None,
         )
 
     def documented_stages(self) -> list[DocumentedStage]:
         return [stage for part in get_args(StagePart) if (stage := self.documented(part))]
+
+    def coded_stages(self, pathologic: bool) -> dict[StagePart, DocumentedStage]:
+        """The latest of each part in one classification, and nothing that was read from a note."""
+        coded = (s for s in self.stages if s.pathologic == pathologic and not s.from_note)
+        return {stage.part: stage for stage in sorted(coded, key=_recency)}
+
+    def latest(self, measure: Measure) -> Result | None:
+        theirs = (result for result in self.results if result.measure == measure)
+        return max(theirs, key=lambda r: (_seconds(r.dated), _recency(r)), default=None)
+
+    @property
+    def diagnosed_at(self) -> datetime | None:
+        days = (day for each in self.cancers for day in (each.happened_at, each.available_at))
+        return min(filter(None, days), default=None)
+
+    @property
+    def gaps(self) -> dict[Section, Reading]:
+        """The sections whose silence means nothing."""
+        faults = (Reading.FAILED, Reading.NOT_AUTHORISED)
+        return {name: reading for name, reading in self.sections.items() if reading in faults}
+
+
+def _recency(item: RecordItem) -> float:
+    return _seconds(item.available_at or item.happened_at)
+
+
+def _seconds(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else float("-inf")

@@ -1,5 +1,6 @@
 """Where a head-and-neck cancer arose."""
 
+import re
 from enum import StrEnum
 
 from models.errors import HyoidError
@@ -22,9 +23,39 @@ class Site(StrEnum):
             raise HyoidError(f"{text!r} is not a tumour site: use one of {', '.join(cls)}")
         return cls(words)
 
+    @classmethod
+    def named_in(cls, text: str) -> set["Site"]:
+        """`carcinoma of the base of tongue` names the oropharynx, and nothing else."""
+        named, rest = set(), text.lower()
+        for pattern, site in _WORDS:
+            rest, count = re.subn(pattern, " ", rest)
+            named |= {site} if count else set()
+        return named - {cls.OTHER} or named
+
     @property
     def in_a_sentence(self) -> str:
         return "another head-and-neck site" if self is Site.OTHER else f"the {self}"
 
 
 THROAT = (Site.LARYNX, Site.HYPOPHARYNX, Site.OROPHARYNX, Site.NASOPHARYNX)
+
+# In this order, so that the longer name is taken first.
+_WORDS = (
+    (r"\bhypo-?pharyn\w+|laryngopharyn\w+|p[yi]riform (sinus|fossa)|post-?cricoid", Site.HYPOPHARYNX),
+    (r"\bnaso-?pharyn\w+", Site.NASOPHARYNX),
+    (
+        r"\boro-?pharyn\w+|\btonsil\w*|base of (the )?tongue|tongue,? base|soft palate|\buvula"
+        r"|\bvallecula",
+        Site.OROPHARYNX,
+    ),
+    (r"\blaryn(x|geal)|glott(is|ic)\b|vocal (cord|fold)", Site.LARYNX),
+    (
+        r"\boral (cavity|cancer|squamous|carcinoma)|\b(tongue|mouth|buccal|retromolar|gum|lip)\b"
+        r"|\bgingiva|hard palate|alveolar ridge",
+        Site.ORAL_CAVITY,
+    ),
+    (
+        r"head (and|&) neck|nasal cavity|paranasal|sinonasal|maxillary sinus|salivary|parotid",
+        Site.OTHER,
+    ),
+)

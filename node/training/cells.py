@@ -44,7 +44,7 @@ def sex(row: Row) -> str | None:
 def ajcc_edition(row: Row) -> int | None:
     if (written := row.optional("ajcc_edition")) is None:
         return None
-    if match := re.fullmatch(r"(?:AJCC\s*)?([5-9])(?:th|[.,]0+)?", written, re.IGNORECASE):
+    if match := re.fullmatch(r"(?:AJCC\s*)?([4-9])(?:th|[.,]0+)?", written, re.IGNORECASE):
         return int(match[1])
     raise HyoidError(f"ajcc_edition {written!r} is not an edition, such as 8")
 

@@ -1,0 +1,77 @@
+"""What is measured of a patient and a tumour, and how clinicians write the answers."""
+
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+
+
+class Measure(StrEnum):
+    HISTOLOGY = "histology"
+    GRADE = "grade"
+    HPV = "hpv"
+    ECOG = "ecog"
+    SMOKING = "smoking"
+    PACK_YEARS = "pack_years"
+    MARGIN = "margin"
+    PERINEURAL_INVASION = "perineural_invasion"
+    LYMPHOVASCULAR_INVASION = "lymphovascular_invasion"
+    EXTRANODAL_EXTENSION = "extranodal_extension"
+    POSITIVE_NODES = "positive_nodes"
+    DEPTH_MM = "depth_mm"
+
+
+OF_THE_PATIENT = (Measure.ECOG, Measure.SMOKING, Measure.PACK_YEARS)
+POSITIVE, NEGATIVE = "positive", "negative"
+SQUAMOUS, NOT_CARCINOMA = "squamous cell carcinoma", "not a carcinoma"
+
+LARGEST = {Measure.PACK_YEARS: 400, Measure.POSITIVE_NODES: 150, Measure.DEPTH_MM: 150}
+
+_SUBJECT = r"(?:(?:hpv|p16|(?:\w+ )?(?:invasion|extension)|ene|pni|lvi) ?)?"
+_FOUND = {
+    NEGATIVE: rf"{_SUBJECT}(negative|neg|-|absent|not (identified|detected|present|seen))"
+    r"|no|n|none|false|0|(pn|[lv])0",
+    POSITIVE: rf"{_SUBJECT}(positive|pos|\+|present|identified|detected)"
+    r"|yes|y|true|1|(pn|[lv])1|(micro|macro)scopic|gross",
+}
+_ROMAN = ("i", "ii", "iii", "iv")
+_DIFFERENTIATED = ("well ", "moderately ", "poorly ", "un")
+SPELLINGS: Mapping[Measure, Mapping[str, str]] = {
+    Measure.HISTOLOGY: {
+        NOT_CARCINOMA: r"(?!.*carcinoma).*(lymphoma|sarcoma|melanoma|blastoma|plasmacytoma).*",
+        SQUAMOUS: r"(?!.*(adeno|non )squamous).*squamous.*carcinoma.*|scc|80[5-8]\d/3",
+        "other carcinoma": r"(?!carcinoma(,? nos)?$).*carcinoma.*",
+    },
+    Measure.GRADE: {
+        f"G{n}": rf"(g|grade )?({n}|{roman})(\W+{words}differentiated)?|{words}differentiated"
+        for n, (roman, words) in enumerate(zip(_ROMAN, _DIFFERENTIATED, strict=True), 1)
+    },
+    Measure.HPV: _FOUND,
+    Measure.ECOG: {str(n): rf"(ecog ?)?(performance status\W*|ps ?)?(grade )?{n}" for n in range(5)},
+    Measure.SMOKING: {
+        "never": r"never( smok(ed|er))?( tobacco)?|(lifelong )?non ?smoker",
+        "former": r"(former|ex)( ?smoker)?",
+        "current": r"current(.* smoker)?(?<!non smoker)(?<!reformed smoker)|smoker|smokes .*",
+    },
+    Measure.MARGIN: {
+        NEGATIVE: r"negative|neg|r0|clear|free|(margins? )?(uninvolved|not involved).*",
+        "close": r"close",
+        POSITIVE: r"positive|pos|r[12]|(margins? )?involved.*",
+    },
+    Measure.PERINEURAL_INVASION: _FOUND,
+    Measure.LYMPHOVASCULAR_INVASION: _FOUND,
+    Measure.EXTRANODAL_EXTENSION: _FOUND,
+}
+
+
+def parse(measure: Measure, text: str) -> str | float | None:
+    """`Ex-smoker` gives `former`. None for what is not an answer to this measure."""
+    plain = re.sub(r"\s\([a-z ]+\)$|(?<=\d)[.,]0+$", "", text.strip().lower())
+    if measure in LARGEST:
+        written = re.fullmatch(r"(\d+(?:[.,]\d+)?)(?P<unit> ?mm)?", plain)
+        if not written or (written["unit"] and measure != Measure.DEPTH_MM):
+            return None
+        number = float(written[1].replace(",", "."))
+        return number if number <= LARGEST[measure] else None
+    words = " ".join(re.sub(r"_|-(?=\w)", " ", plain).split())
+    spelt = (name for name, how in SPELLINGS[measure].items() if re.fullmatch(how, words))
+    return next(spelt, None)

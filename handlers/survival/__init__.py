@@ -1,0 +1,1 @@
+"""Overall survival, from the record alone."""

@@ -1,0 +1,106 @@
+"""Turns what is known of a patient into numbers, and fills in what is not."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from models.grid import Array
+
+Value = float | tuple[str, ...]
+"""A number, or every level that the value could be."""
+Row = Mapping[str, Value]
+"""What is not known is left out."""
+
+SITE, ANY_SITE = "site", "any"
+LEAST_IN_A_SITE = 10
+QUANTILES = np.linspace(0.025, 0.975, 20)
+
+
+class Input(BaseModel, frozen=True):
+    name: str
+    kind: Literal["number", "count", "ordered", "unordered"]
+    levels: tuple[str, ...] = ()
+
+    def columns(self, value: float | str) -> list[float]:
+        """An ordered level sets a column for each step up to it, so neighbours stay alike."""
+        if not isinstance(value, str):
+            return [value**0.5 if self.kind == "count" else value]
+        if self.kind == "unordered":
+            return [float(value == level) for level in self.levels]
+        return [float(self.levels.index(value) >= step) for step in range(1, len(self.levels))]
+
+
+Shares = list[tuple[float | str, float]]
+
+
+class Encoder(BaseModel):
+    inputs: tuple[Input, ...]
+    usual: dict[str, dict[str, Shares]]
+    """By input and site: the levels, or evenly spaced quantiles, and the share of each."""
+    centre: list[float] = []
+    spread: list[float] = []
+
+    @classmethod
+    def fit(cls, inputs: Sequence[Input], rows: Sequence[Row]) -> Self:
+        encoder = cls(inputs=tuple(inputs), usual={i.name: _usual(i, rows) for i in inputs})
+        table = np.array([encoder._columns(row) for row in rows])
+        is_number = [not i.levels for i in inputs for _ in encoder._expected(i, {})]
+        encoder.centre = table.mean(axis=0).tolist()
+        # Two deviations match the step of a yes or no; a rare level is not blown up to a large one.
+        encoder.spread = np.where(is_number, 2 * table.std(axis=0) + 1e-6, 1).tolist()
+        return encoder
+
+    def encode(self, rows: Sequence[Row]) -> Array:
+        """A missing value counts as the mean, among those it could be, of its site's patients."""
+        return (np.array([self._columns(row) for row in rows]) - self.centre) / self.spread
+
+    def completed(self, row: Row, random: np.random.Generator) -> Row:
+        """With each missing value drawn as its site's patients had them."""
+        filled = {}
+        for each in self.inputs:
+            values, shares = zip(*self._candidates(each, row), strict=True)
+            drawn = values[random.choice(len(values), p=np.divide(shares, sum(shares)))]
+            filled[each.name] = (drawn,) if isinstance(drawn, str) else drawn
+        return filled
+
+    def _columns(self, row: Row) -> list[float]:
+        return [column for each in self.inputs for column in self._expected(each, row)]
+
+    def _expected(self, each: Input, row: Row) -> list[float]:
+        values, shares = zip(*self._candidates(each, row), strict=True)
+        if len(values) == 1:
+            return each.columns(values[0])
+        return list(np.average([each.columns(value) for value in values], 0, shares))
+
+    def _candidates(self, each: Input, row: Row) -> Shares:
+        value = row.get(each.name)
+        if isinstance(value, float | int):
+            return [(value, 1)]
+        if value and len(value) == 1:
+            return [(value[0], 1)]
+        for site in (_site(row), ANY_SITE):
+            usual = self.usual[each.name].get(site, [])
+            if possible := [(v, share) for v, share in usual if value is None or v in value]:
+                return possible
+        return [(level, 1) for level in value or each.levels] or [(0.0, 1)]
+
+
+def _site(row: Row) -> str:
+    site = row.get(SITE)
+    return site[0] if isinstance(site, tuple) else ANY_SITE
+
+
+def _usual(each: Input, rows: Sequence[Row]) -> dict[str, Shares]:
+    usual: dict[str, Shares] = {}
+    for site in sorted({ANY_SITE, *map(_site, rows)}):
+        values = [r[each.name] for r in rows if each.name in r and site in (ANY_SITE, _site(r))]
+        exact = [v[0] for v in values if isinstance(v, tuple) and len(v) == 1]
+        if len(exact) >= LEAST_IN_A_SITE:
+            usual[site] = [(level, n / len(exact)) for level, n in sorted(Counter(exact).items())]
+        elif len(values) >= LEAST_IN_A_SITE and not each.levels:
+            quantiles = np.quantile(np.array(values), QUANTILES).round(1)
+            usual[site] = [(float(value), 1 / len(QUANTILES)) for value in quantiles]
+    return usual

@@ -1,0 +1,135 @@
+"""How well curves rank patients, and how near they come to what happened."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from lifelines import KaplanMeierFitter
+from pydantic import BaseModel
+
+from models.estimates import RESAMPLES, Estimate, mean, proportion
+from models.grid import Array
+from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE
+from models.survival.outcomes import UNKNOWN_CLASS, YEAR_ENDS, Outcomes, class_probabilities, risk
+
+COMPARISONS = ((ENSEMBLE, COX), (ENSEMBLE, STAGE_ALONE), (FUZZY, COX))
+CALIBRATED_YEARS = (2, 5)
+PATIENTS_A_GROUP, MOST_GROUPS = 40, 5
+
+
+class Score(BaseModel):
+    c_index: Estimate
+    integrated_brier: Estimate | None
+    """None unless some patients were followed for five years."""
+    accuracy: Estimate | None
+
+
+class Difference(BaseModel):
+    model: str
+    against: str
+    c_index: Estimate
+
+
+class CalibrationGroup(BaseModel):
+    years: int
+    predicted: float
+    observed: Estimate
+
+
+class Scores(BaseModel):
+    n: int
+    deaths: int
+    models: dict[str, Score]
+    differences: list[Difference]
+    majority_rate: float | None
+    brier_of_one_curve: float | None
+    """Of giving every patient the Kaplan-Meier curve of them all."""
+    calibration: list[CalibrationGroup]
+
+
+def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
+    concordances = {name: _concordances(risk(each), outcomes) for name, each in curves.items()}
+    known, n = outcomes.classes != UNKNOWN_CLASS, len(outcomes)
+    truth, is_long = outcomes.classes[known], (outcomes.months > YEAR_ENDS[-1]).any()
+    everyone = _kaplan_meier(outcomes.months, outcomes.died).predict(YEAR_ENDS).to_numpy()
+    return Scores(
+        n=n,
+        deaths=int(outcomes.died.sum()),
+        models={
+            name: Score(
+                c_index=_estimate(concordances[name], n),
+                integrated_brier=mean(brier_scores(each, outcomes)) if is_long else None,
+                accuracy=proportion(class_probabilities(each[known]).argmax(axis=1) == truth)
+                if known.any()
+                else None,
+            )
+            for name, each in curves.items()
+        },
+        differences=[
+            Difference(model=a, against=b, c_index=_estimate(concordances[a] - concordances[b], n))
+            for a, b in COMPARISONS
+            if a in curves and b in curves
+        ],
+        majority_rate=np.bincount(truth).max() / len(truth) if known.any() else None,
+        brier_of_one_curve=brier_scores(everyone, outcomes).mean() if is_long else None,
+        calibration=_calibration(curves[ENSEMBLE], outcomes),
+    )
+
+
+def c_index(curves: Array, outcomes: Outcomes) -> Estimate:
+    return _estimate(_concordances(risk(curves), outcomes), len(outcomes))
+
+
+def can_be_ranked(outcomes: Outcomes) -> bool:
+    return bool((outcomes.died & (outcomes.months < outcomes.months.max(initial=0))).any())
+
+
+def brier_scores(curves: Array, outcomes: Outcomes) -> Array:
+    """Each patient's, weighted for censoring, by the trapezium rule over years 0 to 5."""
+    still_seen = _kaplan_meier(outcomes.months, ~outcomes.died)
+    at_death = still_seen.predict(outcomes.months - 1e-6).to_numpy()[:, None]
+    at_year_end = still_seen.predict(YEAR_ENDS).to_numpy()
+    is_alive = outcomes.months[:, None] > YEAR_ENDS
+    is_dead = outcomes.died[:, None] & ~is_alive
+    yearly = is_dead * curves**2 / at_death + is_alive * (1 - curves) ** 2 / at_year_end
+    return np.asarray((yearly.sum(axis=1) - yearly[:, -1] / 2) / len(YEAR_ENDS))
+
+
+def _concordances(risks: Array, outcomes: Outcomes) -> Array:
+    """Harrell's C, and then that of each resample. Every model gets the same resamples."""
+    n, months = len(outcomes), outcomes.months
+    resamples = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), RESAMPLES)
+    weights = np.vstack([np.ones(n), resamples]).astype(np.float32)
+    pairs, right = np.zeros((2, len(weights)))
+    dead = np.flatnonzero(outcomes.died)
+    for some in np.array_split(dead, 1 + len(dead) // 500):
+        when = months[some, None]
+        outlived = ((months > when) | ((months == when) & ~outcomes.died)).astype(np.float32)
+        ranked = ((np.sign(risks[some, None] - risks) + 1) / 2).astype(np.float32)
+        pairs += ((weights @ outlived.T) * weights[:, some]).sum(axis=1)
+        right += ((weights @ (outlived * ranked).T) * weights[:, some]).sum(axis=1)
+    return np.asarray(right / np.where(pairs > 0, pairs, np.nan))
+
+
+def _estimate(values: Array, n: int) -> Estimate:
+    low, high = np.nanpercentile(values[1:], (2.5, 97.5))
+    return Estimate(value=values[0], low=low, high=high, n=n)
+
+
+def _calibration(curves: Array, outcomes: Outcomes) -> list[CalibrationGroup]:
+    groups, count = [], int(np.clip(len(outcomes) // PATIENTS_A_GROUP, 1, MOST_GROUPS))
+    for years in CALIBRATED_YEARS:
+        predicted, months = curves[:, years - 1], 12 * years
+        for group in np.array_split(np.argsort(predicted, kind="stable"), count):
+            fitted = _kaplan_meier(outcomes.months[group], outcomes.died[group])
+            alive = fitted.predict(months)
+            if outcomes.months[group].max() >= months or alive == 0:
+                low, high = fitted.confidence_interval_.asof(months)
+                seen = Estimate(value=alive, low=low, high=high, n=len(group))
+                groups.append(
+                    CalibrationGroup(years=years, predicted=predicted[group].mean(), observed=seen)
+                )
+    return groups
+
+
+def _kaplan_meier(months: Array, happened: Array) -> KaplanMeierFitter:
+    return KaplanMeierFitter().fit(months, happened)

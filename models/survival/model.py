@@ -1,0 +1,102 @@
+"""The model that is shipped: the mean of the fuzzy network and Cox regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from safetensors.torch import load
+
+from models.grid import Array
+from models.survival.cox import Cox
+from models.survival.fitting import SurvivalRecipe, fit_network, samples
+from models.survival.inputs import Encoder, Input, Row
+from models.survival.networks import FuzzyNet
+from models.survival.outcomes import Outcomes
+
+ENSEMBLE, FUZZY, COX, STAGE_ALONE = "ensemble", "fuzzy", "cox", "stage_alone"
+STAGE = Input(name="stage", kind="ordered", levels=("0", "I", "II", "III", "IVA", "IVB", "IVC"))
+DRAWS = 200
+
+
+class Fitted(BaseModel):
+    """All but the network's weights."""
+
+    recipe: SurvivalRecipe
+    encoder: Encoder
+    fuzzy_penalty: float
+    cox: Cox
+    resampled_cox: list[Cox] = []
+    """One for each member of the network, from the same sample."""
+    stage_encoder: Encoder
+    stage_cox: Cox
+
+
+@dataclass(frozen=True)
+class SurvivalModel:
+    fitted: Fitted
+    network: FuzzyNet
+
+    @classmethod
+    def fit(
+        cls,
+        inputs: Sequence[Input],
+        rows: Sequence[Row],
+        outcomes: Outcomes,
+        recipe: SurvivalRecipe,
+        with_intervals: bool = True,
+    ) -> Self:
+        encoder, by_stage = Encoder.fit(inputs, rows), Encoder.fit([STAGE], rows)
+        columns, patients = encoder.encode(rows), np.arange(len(rows))
+        network, penalty = fit_network(FuzzyNet, columns, outcomes, recipe)
+        cox = Cox.tuned(columns, outcomes, recipe.seed)
+        shown = samples(len(rows), max(recipe.members, SurvivalRecipe().members), recipe.seed)
+        resamples = [np.repeat(patients, times) for times in shown] if with_intervals else []
+        fitted = Fitted(
+            recipe=recipe,
+            encoder=encoder,
+            fuzzy_penalty=penalty,
+            cox=cox,
+            resampled_cox=[Cox.fit(columns[s], outcomes[s], cox.penalty) for s in resamples],
+            stage_encoder=by_stage,
+            stage_cox=Cox.fit(by_stage.encode(rows), outcomes, 1),
+        )
+        return cls(fitted, network)
+
+    @classmethod
+    def load(cls, fitted: Fitted, weights: bytes) -> Self:
+        """On the CPU: a patient is too little work to send to a GPU."""
+        network = FuzzyNet(fitted.recipe.members, len(fitted.encoder.centre))
+        network.load_state_dict(load(weights))
+        return cls(fitted, network.requires_grad_(False))
+
+    def curves(self, rows: Sequence[Row]) -> dict[str, Array]:
+        """Its own, those of its two halves, and those of stage alone."""
+        fitted = self.fitted
+        columns = fitted.encoder.encode(rows)
+        fuzzy, cox = self._of_members(columns).mean(axis=0), fitted.cox.curves(columns)
+        by_stage = fitted.stage_cox.curves(fitted.stage_encoder.encode(rows))
+        return {ENSEMBLE: (fuzzy + cox) / 2, FUZZY: fuzzy, COX: cox, STAGE_ALONE: by_stage}
+
+    def interval(self, row: Row) -> tuple[Array, Array]:
+        """95 %, for the chance of other cohorts of this size and for what is not known."""
+        fitted, random = self.fitted, np.random.default_rng(0)
+        drawn = fitted.encoder.encode([fitted.encoder.completed(row, random) for _ in range(DRAWS)])
+        by_cox = np.array([cox.curves(drawn) for cox in fitted.resampled_cox])
+        spread = _log_hazard((self._of_members(drawn) + by_cox) / 2).std(axis=(0, 1))
+        centre = _log_hazard(self.curves([row])[ENSEMBLE][0])
+        return np.exp(-np.exp(centre + 1.96 * spread)), np.exp(-np.exp(centre - 1.96 * spread))
+
+    def strengths(self, rows: Sequence[Row]) -> Array:
+        """(patients, rules)"""
+        columns = torch.tensor(self.fitted.encoder.encode(rows), dtype=torch.float32)
+        return self.network.strengths(columns).mean(dim=0).double().numpy()
+
+    def _of_members(self, columns: Array) -> Array:
+        return self.network.curves(torch.tensor(columns, dtype=torch.float32)).double().numpy()
+
+
+def _log_hazard(curves: Array) -> Array:
+    return np.log(-np.log(curves.clip(1e-9, 1 - 1e-9)))

@@ -1,0 +1,62 @@
+"""Nested cross-validation: all that is learnt or chosen is done afresh inside each fold."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from models.grid import Array
+from models.survival import comparators
+from models.survival.fitting import SurvivalRecipe, fit_network
+from models.survival.inputs import Input, Row
+from models.survival.model import ENSEMBLE, SurvivalModel
+from models.survival.networks import DenseNet
+from models.survival.outcomes import YEAR_ENDS, Outcomes
+
+DENSE, SVM, FOREST = "dense", "svm", "forest"
+WITHHELD = {"without_t": ("t",), "without_n": ("n",), "without_t_and_n": ("t", "n")}
+"""Today's patients are staged by a later edition, which does not always convert."""
+
+
+def out_of_fold_curves(
+    inputs: Sequence[Input],
+    rows: Sequence[Row],
+    outcomes: Outcomes,
+    folds: Array,
+    recipe: SurvivalRecipe,
+    advance: Callable[[float], None],
+) -> dict[str, Array]:
+    curves: dict[str, Array] = defaultdict(lambda: np.zeros((len(rows), len(YEAR_ENDS))))
+    for done, fold in enumerate(np.unique(folds), 1):
+        learnt, tested = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        taught, unseen = [rows[k] for k in learnt], [rows[k] for k in tested]
+        model = SurvivalModel.fit(inputs, taught, outcomes[learnt], recipe, with_intervals=False)
+        columns = model.fitted.encoder.encode(taught), model.fitted.encoder.encode(unseen)
+        found = curves_with_withheld(model, unseen) | _others(*columns, outcomes[learnt], recipe)
+        for name, each in found.items():
+            curves[name][tested] = each
+        advance(done)
+    return dict(curves)
+
+
+def curves_with_withheld(model: SurvivalModel, rows: Sequence[Row]) -> dict[str, Array]:
+    def without(names: Sequence[str]) -> Array:
+        fewer = [{k: v for k, v in row.items() if k not in names} for row in rows]
+        return model.curves(fewer)[ENSEMBLE]
+
+    return model.curves(rows) | {label: without(names) for label, names in WITHHELD.items()}
+
+
+def _others(
+    taught: Array, unseen: Array, outcomes: Outcomes, recipe: SurvivalRecipe
+) -> dict[str, Array]:
+    dense, _ = fit_network(DenseNet, taught, outcomes, recipe)
+    classifiers = {SVM: comparators.svm(), FOREST: comparators.forest(recipe.seed)}
+    return {
+        DENSE: dense.curves(torch.tensor(unseen, dtype=torch.float32)).mean(dim=0).numpy(),
+        **{
+            name: comparators.classifier_curves(each, taught, outcomes.classes, unseen)
+            for name, each in classifiers.items()
+        },
+    }

@@ -1,0 +1,115 @@
+"""A survival cohort table: one row a patient."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from handlers.contract import measures, tnm
+from handlers.contract.measures import Measure
+from handlers.contract.record import StagePart
+from handlers.contract.sites import Site
+from handlers.survival.facts import Facts
+from models.errors import HyoidError
+from models.survival.outcomes import Outcomes
+from node.training import cells
+from node.training.table import Row, listed, parse_rows, read_table
+
+COLUMNS = ("patient_id", "months", "died")
+MAX_PATIENTS = 20_000
+MAX_MONTHS = 600
+DIED = {
+    **dict.fromkeys(("1", "yes", "y", "true", "dead", "died", "deceased"), True),
+    **dict.fromkeys(("0", "no", "n", "false", "alive", "living", "censored"), False),
+}
+NOT_ASSESSED = ("x", "gx", "rx", "not tested", "not assessed", "not done", "equivocal")
+ELSEWHERE = re.compile(r"other|o?esophagus|unknown primary|skin|orbit|lacrimal gland", re.I)
+
+
+@dataclass(frozen=True)
+class Followed:
+    id: str
+    written_id: str
+    facts: Facts
+    months: float
+    died: bool
+
+
+def read_followed(table: Path) -> list[Followed]:
+    """In the order of their IDs, so that the table's own order changes nothing."""
+    rows = read_table(table, COLUMNS)
+    if len(rows) > MAX_PATIENTS:
+        raise HyoidError(f"{table} has over {MAX_PATIENTS:,} patients, which is the limit.")
+    cohort = parse_rows(rows, _followed)
+    times = Counter(each.id for each in cohort)
+    if twice := [f"row {r.number}" for r, e in zip(rows, cohort, strict=True) if times[e.id] > 1]:
+        raise HyoidError(f"{table} has a patient_id twice; keep one row a patient:{listed(twice)}")
+    return sorted(cohort, key=lambda each: each.id)
+
+
+def outcomes_of(cohort: Sequence[Followed]) -> Outcomes:
+    return Outcomes(np.array([e.months for e in cohort]), np.array([e.died for e in cohort], bool))
+
+
+def _followed(row: Row) -> Followed:
+    results = {m: _result(row, m) for m in Measure if m != Measure.HISTOLOGY}
+    facts = Facts(
+        age=cells.age(row),
+        sex=cells.sex(row),
+        site=_site(row),
+        t=_category(row, "t"),
+        n=_category(row, "n"),
+        m=_category(row, "m"),
+        stage=_category(row, "stage"),
+        edition=cells.ajcc_edition(row),
+        results={measure: value for measure, value in results.items() if value is not None},
+    )
+    return Followed(cells.patient_id(row), row.cells["patient_id"], facts, _months(row), _died(row))
+
+
+def _site(row: Row) -> Site | None:
+    written = row.optional("site") or ""
+    if len(named := Site.named_in(written)) == 1:
+        return named.pop()
+    return Site.OTHER if ELSEWHERE.fullmatch(written) else cells.site(row)
+
+
+def _category(row: Row, part: StagePart) -> str | None:
+    written = row.optional(part)
+    if written is None or written.lower() in NOT_ASSESSED:
+        return None
+    bare = re.sub(r"(?<=\d)[.,]0$| ?\((\d|m)\)$", "", written)  # (2) and (m): several tumours
+    if value := tnm.parse(part, bare) or tnm.parse(part, part + bare):
+        return value
+    example = {"t": "T4a", "n": "N2b", "m": "M0", "stage": "IVA"}[part]
+    raise HyoidError(f"{part} {written!r} is not a value such as {example}")
+
+
+def _result(row: Row, measure: Measure) -> str | float | None:
+    written = row.optional(measure)
+    if written is None or written.lower() in NOT_ASSESSED:
+        return None
+    if (value := measures.parse(measure, written)) is not None:
+        return value
+    if measure in measures.LARGEST:
+        raise HyoidError(f"{measure} {written!r} is not a number to {measures.LARGEST[measure]}")
+    raise HyoidError(f"{measure} {written!r} is not one of {', '.join(measures.SPELLINGS[measure])}")
+
+
+def _months(row: Row) -> float:
+    written = row.required("months")
+    if not re.fullmatch(r"\d+([.,]\d+)?", written):
+        raise HyoidError(f"months {written!r} is not a number")
+    if (months := float(written.replace(",", "."))) > MAX_MONTHS:
+        raise HyoidError(f"months {written!r} is over {MAX_MONTHS}: is it in days?")
+    return months
+
+
+def _died(row: Row) -> bool:
+    written = row.required("died")
+    if (died := DIED.get(re.sub(r"[.,]0$", "", written.lower()))) is None:
+        raise HyoidError(f"died {written!r} is not 1 or 0, yes or no")
+    return died
