@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint locator
+.PHONY: install demo test lint locator survival-oral survival-pretreatment
 
 install: $(INSTALLED)
 
@@ -29,3 +29,20 @@ locator: $(INSTALLED)
 	$(BIN)/python scripts/openkbp_tables.py "$(OPENKBP)" build/openkbp
 	$(BIN)/hyoid train locator --cohort build/openkbp/train.csv --test build/openkbp/validation.csv \
 		--out build/locator --credit "$$(cat scripts/openkbp-credit.txt)"
+
+# make survival-oral TCGA=path/to/tcga-hnsc.csv HANCOCK=path/to/hancock
+survival-oral: $(INSTALLED)
+	$(BIN)/python scripts/survival_tables.py tcga "$(TCGA)" build/tcga-oral.csv
+	$(BIN)/python scripts/survival_tables.py hancock "$(HANCOCK)" build/hancock-oral.csv
+	$(BIN)/hyoid train survival --cohort build/tcga-oral.csv --test build/hancock-oral.csv \
+		--out build/$@ --treatment "surgery first, and then the usual further treatment" \
+		--clock "diagnosis, which in its cohort was at or shortly before surgery" \
+		--credit "$$(cat scripts/tcga-credit.txt)"
+
+# make survival-pretreatment RADCURE=path/to/radcure.xlsx
+survival-pretreatment: $(INSTALLED)
+	$(BIN)/python scripts/survival_tables.py radcure "$(RADCURE)" build/radcure.csv
+	$(BIN)/hyoid train survival --cohort build/radcure.csv --out build/$@ \
+		--treatment "definitive radiotherapy" \
+		--clock "diagnosis, which in its cohort was about 46 days before radiotherapy" \
+		--credit "$$(cat scripts/radcure-credit.txt)"

@@ -1,6 +1,6 @@
 """All that a handler may know about a study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from handlers.contract.finding import NotAssessedError
@@ -26,6 +26,7 @@ class Case:
     scanned_at: datetime | None = None
     age_years: float | None = None
     sex: str | None = None
+    assessed_at: datetime = field(default_factory=lambda: datetime.now().astimezone())
 
     @property
     def record_at_scan(self) -> ClinicalRecord:

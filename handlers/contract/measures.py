@@ -46,7 +46,9 @@ SPELLINGS: Mapping[Measure, Mapping[str, str]] = {
         for n, (roman, words) in enumerate(zip(_ROMAN, _DIFFERENTIATED, strict=True), 1)
     },
     Measure.HPV: _FOUND,
-    Measure.ECOG: {str(n): rf"(ecog ?)?(performance status\W*|ps ?)?(grade )?{n}" for n in range(5)},
+    Measure.ECOG: {
+        str(n): rf"(ecog ?)?(performance status\W*|ps ?)?(grade )?{n}" for n in range(5)
+    },
     Measure.SMOKING: {
         "never": r"never( smok(ed|er))?( tobacco)?|(lifelong )?non ?smoker",
         "former": r"(former|ex)( ?smoker)?",

@@ -41,7 +41,10 @@ THROAT = (Site.LARYNX, Site.HYPOPHARYNX, Site.OROPHARYNX, Site.NASOPHARYNX)
 
 # In this order, so that the longer name is taken first.
 _WORDS = (
-    (r"\bhypo-?pharyn\w+|laryngopharyn\w+|p[yi]riform (sinus|fossa)|post-?cricoid", Site.HYPOPHARYNX),
+    (
+        r"\bhypo-?pharyn\w+|laryngopharyn\w+|p[yi]riform (sinus|fossa)|post-?cricoid",
+        Site.HYPOPHARYNX,
+    ),
     (r"\bnaso-?pharyn\w+", Site.NASOPHARYNX),
     (
         r"\boro-?pharyn\w+|\btonsil\w*|base of (the )?tongue|tongue,? base|soft palate|\buvula"

@@ -16,6 +16,10 @@ class Moment(StrEnum):
     BEFORE_TREATMENT = "before-treatment"
     AFTER_SURGERY = "after-surgery"
 
+    @property
+    def event(self) -> str:
+        return "surgery" if self is Moment.AFTER_SURGERY else "diagnosis"
+
 
 def _ordered(name: str, *levels: str) -> Input:
     return Input(name=name, kind="ordered", levels=levels)

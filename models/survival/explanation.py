@@ -1,5 +1,6 @@
 """Which of a patient's facts drove an estimate, found by withholding each in turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,8 @@ class Explanation:
     """How far each input moved five-year survival, against not knowing it."""
 
 
-def explain(model: SurvivalModel, row: Row) -> Explanation:
-    known = [each.name for each in model.fitted.encoder.inputs if each.name in row]
+def explain(model: SurvivalModel, row: Row, names: Sequence[str]) -> Explanation:
+    known = [name for name in names if name in row]
     rows = [row, *({k: v for k, v in row.items() if k != name} for name in known)]
     strengths, five_years = model.strengths(rows), model.curves(rows)[ENSEMBLE][:, -1]
     conclusions = model.network.rule_curves()[:, -1]

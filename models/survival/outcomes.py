@@ -8,7 +8,9 @@ import numpy as np
 from models.grid import Array
 
 YEAR_ENDS = np.arange(12, 61, 12)
-CLASSES = ("0-12", "13-24", "25-36", "37-48", "49-60", "over 60")
+CLASSES = tuple(
+    f"{span} months" for span in ("0-12", "13-24", "25-36", "37-48", "49-60", "over 60")
+)
 UNKNOWN_CLASS = -1
 
 

@@ -30,7 +30,7 @@ def out_of_fold_curves(
     curves: dict[str, Array] = defaultdict(lambda: np.zeros((len(rows), len(YEAR_ENDS))))
     for done, fold in enumerate(np.unique(folds), 1):
         learnt, tested = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        taught, unseen = [rows[k] for k in learnt], [rows[k] for k in tested]
+        taught, unseen = ([rows[k] for k in part.tolist()] for part in (learnt, tested))
         model = SurvivalModel.fit(inputs, taught, outcomes[learnt], recipe, with_intervals=False)
         columns = model.fitted.encoder.encode(taught), model.fitted.encoder.encode(unseen)
         found = curves_with_withheld(model, unseen) | _others(*columns, outcomes[learnt], recipe)

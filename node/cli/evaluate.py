@@ -13,10 +13,11 @@ from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_worksho
 
 if TYPE_CHECKING:
     from models.bundle import Bundle
+    from node.storage.keys import SiteKey
 
 
 def evaluate(
-    bundle: Annotated[str, typer.Argument(help="A model's folder, or `locator`, the shipped one.")],
+    bundle: Annotated[str, typer.Argument(help="A model's folder, or a shipped one's name.")],
     cohort: Cohort,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For the report; MODEL-on-TABLE, here.")
@@ -30,6 +31,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on patients that it has not seen."""
+    from handlers.contract.prognosis import SURVIVAL
     from node.registry import LOCATOR, open_bundle
 
     opened = open_bundle(bundle)
@@ -39,12 +41,15 @@ def evaluate(
             raise HyoidError("A locator's scores are printed: leave out --out and --unseen-only.")
         _evaluate_locator(opened, cohort, as_json)
         return
-    workshop = open_workshop(config, cache)
 
     from node.training import cards, classifier, report
 
     out = out or Path(f"{opened.manifest.name}-on-{cohort.stem}")
     report.require_report_folder(out)
+    workshop = open_workshop(config, cache)
+    if opened.manifest.task == SURVIVAL:
+        _evaluate_survival(opened, cohort, out, workshop.key, unseen_only, as_json)
+        return
     evaluation = classifier.evaluate(opened, cohort, workshop, unseen_only, not without_patient_ids)
     if as_json:
         print(json.dumps(evaluation.as_json(opened), indent=2))
@@ -52,6 +57,24 @@ def evaluate(
         print(cards.results_section(evaluation))
     report.write_report(out, opened, evaluation, cards.card_with(opened, evaluation))
     print(f"The full evaluation is {out / report.PAGE}", file=sys.stderr if as_json else None)
+
+
+def _evaluate_survival(
+    bundle: "Bundle",
+    cohort: Path,
+    out: Path,
+    key: "SiteKey | None",
+    unseen_only: bool,
+    as_json: bool,
+) -> None:
+    from node.training import survival, survival_report
+
+    evaluation = survival.evaluate(bundle, cohort, key, unseen_only)
+    print(json.dumps(evaluation.as_json(), indent=2) if as_json else evaluation.as_text())
+    survival_report.write_report(out, bundle, evaluation)
+    if seen := evaluation.seen_in_training:
+        print(f"No test: the model learnt from {seen} of these patients.", file=sys.stderr)
+    print(f"Each patient's estimate is in {out / survival_report.PREDICTIONS}", file=sys.stderr)
 
 
 def _evaluate_locator(bundle: "Bundle", cohort: Path, as_json: bool) -> None:

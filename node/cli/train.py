@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from models.errors import HyoidError
+from node.cli.options import open_node
 from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_workshop, require_ids
 
 if TYPE_CHECKING:
@@ -53,6 +54,43 @@ def locator(
 
     recipe = LocatorRecipe(**_given(steps=steps, seed=seed))
     _show(train_locator(cohort, out, recipe, test, credit), out)
+
+
+@app.command()
+def survival(
+    cohort: Cohort,
+    out: Out,
+    test: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="Other patients to score it on.")
+    ] = None,
+    moment: Annotated[
+        Literal["before-treatment", "after-surgery"] | None,
+        typer.Option(help="When it is used; after surgery if most rows have pathology."),
+    ] = None,
+    treatment: Annotated[
+        str, typer.Option(help='What the cohort was given: the report says "Assumes ...".')
+    ] = "",
+    clock: Annotated[str, typer.Option(help="Where the months start; diagnosis or surgery.")] = "",
+    preset: Annotated[
+        Literal["default", "paper"], typer.Option(help="Hyoid's recipe, or the paper's.")
+    ] = "default",
+    config: KeyConfig = None,
+    seed: Seed = 0,
+    credit: Credit = "",
+) -> None:
+    """Learn overall survival from a table of facts, and cross-validate it."""
+    from models.bundle import require_free
+
+    require_free(out)
+    key = open_node(config)[1].key if config else None
+
+    from handlers.survival.facts import Moment
+    from models.survival.fitting import PAPER, SurvivalRecipe
+    from node.training.survival import SurvivalChoices, train
+
+    recipe = (PAPER if preset == "paper" else SurvivalRecipe()).model_copy(update={"seed": seed})
+    choices = SurvivalChoices(recipe, Moment(moment) if moment else None, treatment, clock, credit)
+    _show(train(cohort, out, choices, test, key), out)
 
 
 def _classifier_command(task_name: str) -> Callable[..., None]:

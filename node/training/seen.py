@@ -27,11 +27,16 @@ class Seen(BaseModel):
 
     @classmethod
     def of(cls, patients: Sequence[Patient], key: SiteKey | None) -> Self:
-        seen = cls(salt=os.urandom(16).hex(), is_keyed=key is not None)
-        seen.ids = sorted(seen._disguised(each.id, key) for each in patients)
+        seen = cls.of_ids([each.id for each in patients], key)
         seen.images = sorted(mark.hex() for each in patients for mark in each.marks)
         records = telling_marks(each.record for each in patients if not each.scans)
         seen.records = sorted(seen._disguised(mark, key) for mark in records)
+        return seen
+
+    @classmethod
+    def of_ids(cls, patient_ids: Sequence[str], key: SiteKey | None) -> Self:
+        seen = cls(salt=os.urandom(16).hex(), is_keyed=key is not None)
+        seen.ids = sorted(seen._disguised(each, key) for each in patient_ids)
         return seen
 
     @classmethod

@@ -96,7 +96,9 @@ def _result(row: Row, measure: Measure) -> str | float | None:
         return value
     if measure in measures.LARGEST:
         raise HyoidError(f"{measure} {written!r} is not a number to {measures.LARGEST[measure]}")
-    raise HyoidError(f"{measure} {written!r} is not one of {', '.join(measures.SPELLINGS[measure])}")
+    raise HyoidError(
+        f"{measure} {written!r} is not one of {', '.join(measures.SPELLINGS[measure])}"
+    )
 
 
 def _months(row: Row) -> float:

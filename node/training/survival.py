@@ -1,0 +1,189 @@
+"""Trains a survival model from a cohort table, and scores one on another."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from handlers.contract.prognosis import SURVIVAL
+from handlers.survival.editions import OLDER
+from handlers.survival.eligibility import LEAST_OF_A_SITE, sites_served, why_unlike
+from handlers.survival.facts import FROM_SURGERY, INPUTS, Moment
+from handlers.survival.trained import FITTED, SurvivalSettings, TrainedSurvival
+from models.bundle import CARD, WEIGHTS, Bundle, Manifest, name_from
+from models.errors import HyoidError
+from models.grid import Array
+from models.splits import folds_by_patient
+from models.survival import metrics
+from models.survival.fitting import SurvivalRecipe
+from models.survival.inputs import Input, Row
+from models.survival.model import ENSEMBLE, SurvivalModel
+from models.survival.outcomes import YEAR_ENDS
+from models.survival.validation import curves_with_withheld, out_of_fold_curves
+from models.weights import weights_of
+from node.progress import progress
+from node.storage.keys import SiteKey
+from node.training import survival_report
+from node.training.seen import SEEN, Seen
+from node.training.survival_cohort import Followed, outcomes_of, read_followed
+from node.training.survival_report import SurvivalEvaluation
+
+FOLDS = 5
+LEAST_DEATHS, LEAST_FOLLOWED_FIVE_YEARS = 30, 10
+LEAST_KNOWN_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class SurvivalChoices:
+    recipe: SurvivalRecipe
+    moment: Moment | None = None
+    treatment: str = ""
+    clock: str = ""
+    credit: str = ""
+
+
+def train(
+    table: Path, out: Path, choices: SurvivalChoices, test: Path | None, key: SiteKey | None
+) -> Bundle:
+    everyone = read_followed(table)
+    if test:
+        read_followed(test)  # a fault in it must not wait for the end
+    cohort = [each for each in everyone if not each.facts.is_metastatic]
+    _require_enough(cohort)
+    settings, recipe, outcomes = settings_for(cohort, choices), choices.recipe, outcomes_of(cohort)
+    rows = [settings.row(each.facts) for each in cohort]
+    inputs = usable_inputs(settings.moment, rows)
+    with progress("Cross-validating, then training", FOLDS + 1) as advance:
+        folds = fold_numbers(cohort, recipe.seed)
+        curves = out_of_fold_curves(inputs, rows, outcomes, folds, recipe, advance)
+        model = SurvivalModel.fit(inputs, rows, outcomes, recipe)
+        advance(FOLDS + 1)
+    left_out = Counter("distant metastasis" for each in everyone if each.facts.is_metastatic)
+    split = f"nested {FOLDS}-fold cross-validation on {table.name}"
+    evaluations = {"cross_validation": _evaluation(split, cohort, curves, settings, left_out)}
+    seen = Seen.of_ids([each.id for each in cohort], key)
+    if test:
+        trained = TrainedSurvival(settings, model)
+        evaluations["test"] = _score(trained, seen, test, key, unseen_only=True)
+    settings.performance = " ".join(each.headline for each in evaluations.values())
+    manifest = Manifest(
+        format=2,
+        name=name_from(out),
+        task=SURVIVAL,
+        trained_on=date.today(),
+        settings=settings.model_dump(mode="json"),
+        evaluation={name: each.as_json() for name, each in evaluations.items()},
+    )
+    card = survival_report.card(manifest, settings, model, evaluations.values(), choices.credit)
+    files = {
+        WEIGHTS: weights_of(model.network),
+        FITTED: model.fitted.model_dump_json().encode(),
+        SEEN: seen.model_dump_json().encode(),
+        CARD: card.encode(),
+    }
+    bundle = Bundle.assemble(manifest, files)
+    bundle.write(out)
+    return bundle
+
+
+def evaluate(
+    bundle: Bundle, table: Path, key: SiteKey | None, unseen_only: bool
+) -> SurvivalEvaluation:
+    return _score(TrainedSurvival.read(bundle), Seen.read(bundle, key), table, key, unseen_only)
+
+
+def settings_for(cohort: Sequence[Followed], choices: SurvivalChoices) -> SurvivalSettings:
+    facts = [each.facts for each in cohort]
+    operated = sum(any(i.name in each.results for i in FROM_SURGERY) for each in facts)
+    inferred = Moment.AFTER_SURGERY if operated > len(facts) / 2 else Moment.BEFORE_TREATMENT
+    ages = [int(each.age) for each in facts if each.age is not None]
+    editions = Counter(max(each.edition, OLDER) for each in facts if each.edition)
+    if not ages:
+        raise HyoidError("No row has an age, without which no patient is assessed.")
+    settings = SurvivalSettings(
+        moment=choices.moment or inferred,
+        treatment=choices.treatment or "treatment like that of the model's cohort",
+        clock=choices.clock or (choices.moment or inferred).event,
+        sites=dict(Counter(each.site for each in facts if each.site).most_common()),
+        ages=(min(ages), max(ages)),
+        ajcc_edition=editions.most_common(1)[0][0] if editions else None,
+    )
+    if not sites_served(settings):
+        raise HyoidError(f"No named site has {LEAST_OF_A_SITE} patients. Fill in the site column.")
+    return settings
+
+
+def usable_inputs(moment: Moment, rows: Sequence[Row]) -> list[Input]:
+    def is_usable(each: Input) -> bool:
+        values = [row[each.name] for row in rows if each.name in row]
+        return len(values) >= LEAST_KNOWN_SHARE * len(rows) and len(set(values)) > 1
+
+    usable = list(filter(is_usable, INPUTS[moment]))
+    if not any(each.name in ("t", "n") for each in usable):
+        raise HyoidError("Too few rows have a t or an n, without which no patient is assessed.")
+    return usable
+
+
+def fold_numbers(cohort: Sequence[Followed], seed: int) -> Array:
+    folds = folds_by_patient({each.id: each.died for each in cohort}, FOLDS, seed)
+    number = {patient: k for k, fold in enumerate(folds) for patient in fold}
+    return np.array([number[each.id] for each in cohort])
+
+
+def _require_enough(cohort: Sequence[Followed]) -> None:
+    deaths = sum(each.died and each.months <= YEAR_ENDS[-1] for each in cohort)
+    followed = sum(each.months > YEAR_ENDS[-1] for each in cohort)
+    if deaths < LEAST_DEATHS or followed < LEAST_FOLLOWED_FIVE_YEARS:
+        raise HyoidError(
+            f"Training needs {LEAST_DEATHS} deaths within 60 months, and "
+            f"{LEAST_FOLLOWED_FIVE_YEARS} patients followed for longer. "
+            f"The table has {deaths} and {followed}."
+        )
+
+
+def _score(
+    trained: TrainedSurvival, seen: Seen, table: Path, key: SiteKey | None, unseen_only: bool
+) -> SurvivalEvaluation:
+    settings, everyone = trained.settings, read_followed(table)
+    known = seen.has_id([each.id for each in everyone], key)
+    cohort, left_out = [], Counter[str]()
+    for each in everyone:
+        if each.facts.site and each.facts.site not in settings.sites:
+            left_out["a site that the model did not learn"] += 1
+        elif unseen_only and each.id in known:
+            left_out["seen in training"] += 1
+        else:
+            cohort.append(each)
+    if not metrics.can_be_ranked(outcomes_of(cohort)):
+        raise HyoidError(
+            f"{table} cannot be scored: that needs a patient who died and one who outlived them."
+            + "".join(f" Left out for {reason}: {n}." for reason, n in left_out.items())
+        )
+    curves = curves_with_withheld(trained.model, [settings.row(each.facts) for each in cohort])
+    flattering = 0 if unseen_only else len(known & {each.id for each in cohort})
+    return _evaluation(f"a test on {table.name}", cohort, curves, settings, left_out, flattering)
+
+
+def _evaluation(
+    split: str,
+    cohort: list[Followed],
+    curves: dict[str, Array],
+    settings: SurvivalSettings,
+    left_out: Counter[str],
+    seen_in_training: int = 0,
+) -> SurvivalEvaluation:
+    outcomes, refusals = outcomes_of(cohort), [why_unlike(each.facts, settings) for each in cohort]
+    served = np.array([not reason for reason in refusals])
+    return SurvivalEvaluation(
+        split=split,
+        scores=metrics.score(curves, outcomes),
+        of_the_assessed=metrics.c_index(curves[ENSEMBLE][served], outcomes[served])
+        if metrics.can_be_ranked(outcomes[served])
+        else None,
+        left_out=dict(left_out),
+        seen_in_training=seen_in_training,
+        predictions=list(zip(cohort, curves[ENSEMBLE], refusals, strict=True)),
+    )

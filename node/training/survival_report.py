@@ -1,0 +1,102 @@
+"""A survival model's scores: as JSON, as a card, and as each patient's prediction."""
+
+import csv
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from handlers.survival.eligibility import sites_served
+from handlers.survival.trained import SurvivalSettings
+from handlers.survival.wording import input_name
+from models.bundle import CARD, Bundle, Manifest
+from models.estimates import Estimate
+from models.grid import Array
+from models.survival.metrics import Scores
+from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE, SurvivalModel
+from models.survival.outcomes import YEAR_ENDS
+from models.survival.validation import DENSE, FOREST, SVM
+from node.training.cards import TEMPLATES
+from node.training.report import FIGURES
+from node.training.survival_cohort import Followed
+
+PREDICTIONS = "predictions.csv"
+TITLES = {
+    ENSEMBLE: "this model",
+    FUZZY: "its fuzzy network",
+    COX: "ridge Cox",
+    DENSE: "dense network",
+    SVM: "RBF SVM",
+    FOREST: "10-tree forest",
+    STAGE_ALONE: "stage alone",
+    "without_t": "this model, T missing",
+    "without_n": "this model, N missing",
+    "without_t_and_n": "this model, T and N missing",
+}
+
+
+@dataclass(frozen=True)
+class SurvivalEvaluation:
+    split: str
+    scores: Scores
+    of_the_assessed: Estimate | None
+    """The C-index among the patients whom a node would not turn down."""
+    left_out: dict[str, int]
+    seen_in_training: int
+    predictions: list[tuple[Followed, Array, str]]
+    """Each patient, their curve, and why a node would not assess them."""
+
+    @property
+    def headline(self) -> str:
+        own, by_stage = (self.scores.models[name].c_index for name in (ENSEMBLE, STAGE_ALONE))
+        return f"C-index {own.describe()} in {self.split}; stage alone {by_stage.value:.2f}."
+
+    def as_json(self) -> dict[str, Any]:
+        own, assessed = self.scores.models[ENSEMBLE].c_index, self.of_the_assessed
+        return {
+            "split": self.split,
+            "c_index": own.value,
+            "c_index_interval": [own.low, own.high],
+            "seen_in_training": self.seen_in_training,
+            "left_out": self.left_out,
+            "c_index_of_the_assessed": assessed.model_dump() if assessed else None,
+            **self.scores.model_dump(mode="json"),
+        }
+
+    def as_text(self) -> str:
+        template = TEMPLATES.get_template("survival-results.md")
+        return template.render(evaluation=self, scores=self.scores, titles=TITLES)
+
+
+def card(
+    manifest: Manifest,
+    settings: SurvivalSettings,
+    model: SurvivalModel,
+    evaluations: Iterable[SurvivalEvaluation],
+    credit: str,
+) -> str:
+    about = TEMPLATES.get_template("survival-card.md").render(
+        manifest=manifest,
+        settings=settings,
+        fitted=model.fitted,
+        served=sites_served(settings),
+        inputs=[input_name(each.name) for each in model.fitted.encoder.inputs],
+        credit=credit,
+    )
+    return "\n".join([about, *(each.as_text() for each in evaluations)])
+
+
+def write_report(folder: Path, bundle: Bundle, evaluation: SurvivalEvaluation) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / FIGURES).write_text(json.dumps(evaluation.as_json(), indent=1) + "\n", "utf-8")
+    (folder / CARD).write_text(f"{bundle.contents[CARD].decode()}\n{evaluation.as_text()}", "utf-8")
+    with (folder / PREDICTIONS).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(
+            ["patient_id", *(f"alive_at_{m}_months" for m in YEAR_ENDS), "not_assessed"]
+        )
+        for patient, curve, refusal in evaluation.predictions:
+            # A spreadsheet would run an ID that starts like a formula.
+            guard = "'" * patient.written_id.startswith(tuple("=+-@"))
+            writer.writerow([guard + patient.written_id, *curve.round(6), refusal])
