@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint locator survival-oral survival-pretreatment
+.PHONY: install demo test lint medplum locator survival-oral survival-pretreatment
 
 install: $(INSTALLED)
 
@@ -23,6 +23,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# An independent FHIR search engine, for one test that is skipped without it.
+medplum:
+	npm install --prefix build/medplum --silent --ignore-scripts --no-audit --no-fund \
+		@medplum/core@5.2 @medplum/definitions@5.2 @medplum/fhir-router@5.2
 
 # Rebuilds the shipped locator as build/locator: make locator OPENKBP=path/to/openkbp
 locator: $(INSTALLED)

@@ -44,6 +44,7 @@ class ClassifyingHandler:
         site = criteria.indicated_site(case, settings.sites) if task.sites else None
         assumed = [criteria.known_cancer(site)] if site else []
         assumed += criteria.assumptions(case, task.criteria)
+        assumed += criteria.assumptions(case, [criteria.HAD_THE_CANCER] if site else [])
         views = task.prepare(case, settings.plan) if settings.plan else None
         notes = [note.text for note in case.record_at_scan.notes]
         row = record_row(notes, case.age_years, case.sex, site)

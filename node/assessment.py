@@ -1,5 +1,6 @@
 """What the pipeline concluded about one study: all that a report is made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -10,6 +11,7 @@ from pydicom import Dataset
 from handlers.contract.case import Indication
 from handlers.contract.finding import Finding, Question
 from handlers.contract.images import Endoscopy, Modality, Scan
+from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord
 from handlers.contract.volume import SourceImage
 
@@ -46,6 +48,15 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """A survival model's answer. It is kept apart from the others, which a patient may read."""
+
+    model: ModelInfo
+    prognosis: Prognosis | None = None
+    not_assessed: str = ""
+
+
+@dataclass(frozen=True)
 class Exam:
     """The images that serve every handler: one CT series, or an endoscopy's photographs."""
 
@@ -76,6 +87,7 @@ class Assessment:
     locator: ModelInfo
     record: ClinicalRecord
     answers: tuple[Answer, ...]
+    outlooks: tuple[Outlook, ...] = ()
     exam: Exam | None = None
     indications: tuple[Indication, ...] = ()
     scanned_at: datetime | None = None
@@ -106,12 +118,20 @@ class Assessment:
         return answering if self.exam and not self.exam.scan else [*answering, self.locator]
 
     @property
+    def prognoses(self) -> list[tuple[ModelInfo, Prognosis]]:
+        return [(each.model, each.prognosis) for each in self.outlooks if each.prognosis]
+
+    @property
     def state(self) -> ModelState:
-        """That of its least trusted content."""
-        states = {model.state for model in self.models} or {ModelState.SHADOW}
-        order = (ModelState.DEMO, ModelState.SHADOW)
-        return next((state for state in order if state in states), ModelState.APPROVED)
+        return least_trusted(self.models)
 
     def approved_only(self) -> Self:
-        approved = [a for a in self.answers if a.model and a.model.state == ModelState.APPROVED]
-        return replace(self, answers=tuple(approved))
+        answers = [a for a in self.answers if a.model and a.model.state == ModelState.APPROVED]
+        outlooks = [each for each in self.outlooks if each.model.state == ModelState.APPROVED]
+        return replace(self, answers=tuple(answers), outlooks=tuple(outlooks))
+
+
+def least_trusted(models: Sequence[ModelInfo]) -> ModelState:
+    states = {model.state for model in models} or {ModelState.SHADOW}
+    order = (ModelState.DEMO, ModelState.SHADOW)
+    return next((state for state in order if state in states), ModelState.APPROVED)

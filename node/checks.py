@@ -14,14 +14,16 @@ import torch
 from models.device import best_device
 from models.errors import HyoidError
 from node.assessment import ModelInfo
-from node.config import Config, Destination, FhirSection
+from node.config import Config, Destination
 from node.dicom.sender import check_destination
 from node.fhir.client import FhirServer
-from node.fhir.record import matching_patients
-from node.fhir.source import UnavailableError
+from node.fhir.matching import matching_patients
+from node.fhir.settings import FhirSection
+from node.fhir.source import NotAuthorisedError, UnavailableError
 from node.pipeline.heartbeat import is_beating
 from node.pipeline.loading import load_model
 from node.registry import Registry
+from node.sections import is_loopback
 from node.storage.store import Store
 
 LEAST_FREE_BYTES = 2**30
@@ -69,17 +71,13 @@ def _routes(config: Config) -> str:
         raise HyoidError("nobody may send; add the PACS under [[sources]]")
     if not config.destinations:
         raise HyoidError("results have nowhere to go; add the PACS under [[destinations]]")
-    remote = [host for source in config.sources for host in source.host if not _is_loopback(host)]
-    if remote and _is_loopback(config.node.host):
+    remote = [host for source in config.sources for host in source.host if not is_loopback(host)]
+    if remote and is_loopback(config.node.host):
         raise HyoidError(
             f"{remote[0]} may send, but the node listens on this machine alone; "
             'set node.host to its network address, or to "0.0.0.0"'
         )
     return f"accepts {', '.join(source.ae_title for source in config.sources)}"
-
-
-def _is_loopback(host: str) -> bool:
-    return host.startswith(("127.", "::1")) or host == "localhost"
 
 
 def _destination(config: Config, destination: Destination) -> str:
@@ -94,9 +92,12 @@ def _fhir(settings: FhirSection | None) -> str:
     try:
         with closing(FhirServer(settings)) as server:
             matching_patients(server, f"hyoid-check-{uuid.uuid4().hex}", settings.identifier_system)
+    except NotAuthorisedError as error:
+        raise HyoidError(f"{error}; check [fhir.login], and what the EHR has registered") from error
     except UnavailableError as error:
-        raise HyoidError(f"{error}; check fhir.base_url, and that this node may read it") from error
-    return "answers a patient search"
+        raise HyoidError(f"{error}; check the addresses and files under [fhir]") from error
+    login = f"accepts the {settings.login.method} login, and " if settings.login else ""
+    return f"{login}answers a patient search"
 
 
 def _model(store: Store, model: ModelInfo) -> str:

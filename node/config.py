@@ -10,11 +10,8 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    HttpUrl,
     StrictBool,
     ValidationError,
     model_validator,
@@ -22,6 +19,10 @@ from pydantic import (
 
 from handlers.contract.sites import Site
 from models.errors import HyoidError
+from node.fhir.settings import FhirSection
+from node.sections import Section
+
+LOGIN_KEY = "fhir-login.pem"
 
 
 def _ae_title(text: str) -> str:
@@ -61,10 +62,6 @@ Hosts = Annotated[
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
 class NodeSection(Section):
     ae_title: AeTitle = "HYOID"
     host: Host = "127.0.0.1"
@@ -100,21 +97,15 @@ class IndicationRoute(Section):
         return self
 
 
-class FhirSection(Section):
-    base_url: HttpUrl
-    identifier_system: Annotated[str, Field(min_length=1)]
-    timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
-
-
 class ConsoleSection(Section):
     port: Port = 8642
 
 
 class Config(Section):
     node: NodeSection = Field(default_factory=NodeSection)
-    sources: list[Source] = []
-    destinations: list[Destination] = []
-    indications: list[IndicationRoute] = []
+    sources: list[Source] = Field(default_factory=list)
+    destinations: list[Destination] = Field(default_factory=list)
+    indications: list[IndicationRoute] = Field(default_factory=list)
     fhir: FhirSection | None = None
     console: ConsoleSection = ConsoleSection()
 
@@ -135,7 +126,8 @@ class Config(Section):
 
 def load_config(path: Path) -> Config:
     try:
-        config = Config.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        written = tomllib.loads(path.read_text("utf-8-sig"))
+        config = Config.model_validate(written, context=path.parent)
     except OSError as error:
         raise HyoidError(
             f"{path}: {error.strerror}. Give --config the hyoid.toml that `hyoid init DIR` writes."
@@ -156,6 +148,8 @@ def load_config(path: Path) -> Config:
             f"{path}: node.keys_dir is inside node.data_dir, so a copy of the data would carry "
             "its key. Give each a folder of its own."
         )
+    if config.fhir and (login := config.fhir.login) and login.method == "smart":
+        login.private_key = login.private_key or node.keys_dir / LOGIN_KEY
     return config
 
 
@@ -174,7 +168,7 @@ def _explain(fault: Mapping[str, Any]) -> str:
             ]:
                 return f"{key}: belongs under the heading of {' or '.join(homes)}"
             return f"{key}: is not a setting; those allowed here are {', '.join(known)}"
-        case "list_type" if len(place) == 1:
+        case "list_type" if len(place) == 1 or place == ("fhir", "codes"):
             return f"{key}: write the heading with double brackets, [[{key}]]"
         case "model_type" if len(place) == 1:
             return f"{key}: write it as a section with single brackets, [{key}]"
@@ -185,8 +179,9 @@ def _explain(fault: Mapping[str, Any]) -> str:
 
 
 def _keys_beside(place: tuple[str | int, ...]) -> list[str]:
-    if len(place) == 1:
-        return list(Config.model_fields)
-    annotation: Any = Config.model_fields[str(place[0])].annotation
-    section = (get_args(annotation) or (annotation,))[0]
+    section: Any = Config
+    for name in place[:-1]:
+        if isinstance(name, str):
+            annotation = section.model_fields[name].annotation
+            section = (get_args(annotation) or (annotation,))[0]
     return list(section.model_fields)

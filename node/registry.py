@@ -11,6 +11,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from handlers.contract.prognosis import SURVIVAL
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.shipped import SHIPPED_SHA256, shipped_bundle
@@ -20,6 +21,12 @@ from node.storage.store import Store
 
 LOCATOR = "locator"
 SHIPPED_LOCATOR = ModelInfo(LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, "shipped")
+SHIPPED_SURVIVAL = tuple(
+    ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, "shipped")
+    for name, sha256 in SHIPPED_SHA256.items()
+    if name != LOCATOR
+)
+SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL)
 
 
 def open_bundle(name_or_path: str | Path) -> Bundle:
@@ -49,6 +56,7 @@ class Registry:
             rows = self._rows(session)
             locator = _locator_among(rows)
             others = [_info(row, locator) for row in rows if row.sha256 != locator.sha256]
+            others += [each for each in SHIPPED_SURVIVAL if all(r.name != each.name for r in rows)]
         if any(each.state == ModelState.APPROVED for each in others):
             note = "signed off with each approved model"
             locator = ModelInfo(locator.name, LOCATOR, locator.sha256, ModelState.APPROVED, note)
@@ -58,8 +66,8 @@ class Registry:
         return [each for each in self.models() if each.state != ModelState.RETIRED]
 
     def bundle(self, model: ModelInfo) -> Bundle:
-        if model.sha256 == SHIPPED_LOCATOR.sha256:
-            return shipped_bundle(LOCATOR)
+        if SHIPPED_SHA256.get(model.name) == model.sha256:
+            return shipped_bundle(model.name)
         bundle = open_bundle(self._folder(model.sha256))
         if bundle.sha256 != model.sha256:
             raise HyoidError(f"The model {model.name} was changed after it was installed.")
@@ -94,6 +102,7 @@ class Registry:
         chosen = self._find(name)
         if chosen.task == LOCATOR:
             raise HyoidError("The locator is not approved alone, but with each model that uses it.")
+        self._keep_if_shipped(chosen)
         self.bundle(chosen)
         with self._store.ledger.writing() as session:
             rows = self._rows(session)
@@ -108,12 +117,18 @@ class Registry:
 
     def retire(self, name: str) -> ModelInfo:
         chosen = self._find(name)
+        self._keep_if_shipped(chosen)
         with self._store.ledger.writing() as session:
             row = session.get(InstalledModel, chosen.sha256)
             if row is None:
                 raise HyoidError("The shipped locator cannot be retired: every study needs one.")
             self._set_state(row, ModelState.RETIRED)
         return chosen
+
+    def _keep_if_shipped(self, model: ModelInfo) -> None:
+        """What a site decided about a model must outlast an upgrade that ships another."""
+        if model in SHIPPED_SURVIVAL:
+            self.install(self.bundle(model))
 
     def _find(self, name: str) -> ModelInfo:
         """By the name of a running model, or by the version of any."""

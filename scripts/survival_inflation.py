@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.svm import SVC
 
 from models.estimates import Estimate, proportion
 from models.grid import Array
@@ -45,7 +46,7 @@ def predictions(taught: Array, outcomes: Outcomes, tested: Array) -> list[Array]
     by_network = network.curves(torch.tensor(tested, dtype=torch.float32)).mean(dim=0).numpy()
     return [
         class_probabilities(by_network).argmax(axis=1),
-        comparators.svm().fit(taught, outcomes.classes).predict(tested),
+        SVC(kernel="rbf").fit(taught, outcomes.classes).predict(tested),
         comparators.forest(0).fit(taught, outcomes.classes).predict(tested),
         np.full(len(tested), np.bincount(outcomes.classes).argmax()),
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 
 from handlers.contract.case import Case
 from handlers.contract.finding import NotAssessedError
@@ -9,6 +10,7 @@ from handlers.contract.sites import Site
 from handlers.contract.timing import Phase, timing_of
 
 ADULT_YEARS = 18
+LONG_BEFORE = timedelta(183)
 NO_INDICATION = "no head-and-neck cancer is stated for this study"
 
 
@@ -30,6 +32,18 @@ def _is_untreated(case: Case) -> bool | None:
     return timing.phase == Phase.PRE_TREATMENT
 
 
+def _had_the_cancer(case: Case) -> bool | None:
+    diagnosed_at = case.record.diagnosed_at
+    if not diagnosed_at or not case.scanned_at or diagnosed_at - case.scanned_at <= LONG_BEFORE:
+        return True
+    return False if all(cancer.happened_at for cancer in case.record.cancers) else None
+
+
+HAD_THE_CANCER = Criterion(
+    _had_the_cancer,
+    "the scan was made over 6 months before the cancer began",
+    "Assumes that the cancer was there: it was recorded over 6 months after the scan.",
+)
 ADULT = Criterion(_is_adult, "the patient is under 18", "Assumes an adult: the age is not known.")
 UNTREATED = Criterion(
     _is_untreated,

@@ -42,6 +42,7 @@ class Therapy(StrEnum):
     SURGERY = "surgery"
     RADIOTHERAPY = "radiotherapy"
     CHEMOTHERAPY = "chemotherapy"
+    UNSPECIFIED = "treatment"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from handlers.contract.record import ClinicalRecord, RecordStatus, Section
+from handlers.contract.record import ClinicalRecord, RecordStatus, Section, Therapy
 
 NEW_DIAGNOSIS = timedelta(90)
 
@@ -32,7 +32,8 @@ def timing_of(record: ClinicalRecord, moment: datetime | None) -> Timing:
         return Timing(Phase.POST_TREATMENT, basis)
     if record.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS}:
         return Timing(Phase.UNKNOWN, "the treatments could not all be read")
-    if starts := [each.happened_at for each in record.treatments if each.happened_at]:
+    given = [each for each in record.treatments if each.therapy != Therapy.UNSPECIFIED]
+    if starts := [each.happened_at for each in given if each.happened_at]:
         return Timing(Phase.PRE_TREATMENT, f"treatment began on {min(starts):%Y-%m-%d}")
     if moment and record.diagnosed_at and moment - record.diagnosed_at <= NEW_DIAGNOSIS:
         basis = "a new diagnosis, with no treatment in the record"

@@ -64,8 +64,8 @@ def require_first_cancer(record: ClinicalRecord) -> None:
 def clock_start(case: Case, moment: Moment) -> datetime | None:
     record = case.record
     if moment == Moment.BEFORE_TREATMENT:
-        if (timing := timing_of(record, None)).phase == Phase.POST_TREATMENT:
-            raise NotAssessedError(f"the model is for untreated cancer ({timing.basis})")
+        if timing_of(record, None).phase == Phase.POST_TREATMENT:
+            raise NotAssessedError("the model is for use before treatment, which has begun")
         return record.diagnosed_at
     operations = [each for each in record.treatments if each.therapy == Therapy.SURGERY]
     pathology = [s for part, s in record.coded_stages(True).items() if part in ("t", "n")]

@@ -44,6 +44,7 @@ class Scores(BaseModel):
     brier_of_one_curve: float | None
     """Of giving every patient the Kaplan-Meier curve of them all."""
     calibration: list[CalibrationGroup]
+    calibration_of_all: list[CalibrationGroup]
 
 
 def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
@@ -51,6 +52,7 @@ def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
     known, n = outcomes.classes != UNKNOWN_CLASS, len(outcomes)
     truth, is_long = outcomes.classes[known], (outcomes.months > YEAR_ENDS[-1]).any()
     everyone = _kaplan_meier(outcomes.months, outcomes.died).predict(YEAR_ENDS).to_numpy()
+    groups = int(np.clip(n // PATIENTS_A_GROUP, 1, MOST_GROUPS))
     return Scores(
         n=n,
         deaths=int(outcomes.died.sum()),
@@ -71,7 +73,8 @@ def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
         ],
         majority_rate=np.bincount(truth).max() / len(truth) if known.any() else None,
         brier_of_one_curve=brier_scores(everyone, outcomes).mean() if is_long else None,
-        calibration=_calibration(curves[ENSEMBLE], outcomes),
+        calibration=_calibration(curves[ENSEMBLE], outcomes, groups),
+        calibration_of_all=_calibration(curves[ENSEMBLE], outcomes, 1),
     )
 
 
@@ -115,8 +118,8 @@ def _estimate(values: Array, n: int) -> Estimate:
     return Estimate(value=values[0], low=low, high=high, n=n)
 
 
-def _calibration(curves: Array, outcomes: Outcomes) -> list[CalibrationGroup]:
-    groups, count = [], int(np.clip(len(outcomes) // PATIENTS_A_GROUP, 1, MOST_GROUPS))
+def _calibration(curves: Array, outcomes: Outcomes, count: int) -> list[CalibrationGroup]:
+    groups = []
     for years in CALIBRATED_YEARS:
         predicted, months = curves[:, years - 1], 12 * years
         for group in np.array_split(np.argsort(predicted, kind="stable"), count):

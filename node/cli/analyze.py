@@ -57,7 +57,13 @@ def print_entry(entry: dict[str, Any]) -> None:
         located = found and f"located, about {found['volume_ml']:.0f} mL"
         print(f"  {name}: {located or entry['anatomy_missing'][name]}")
     print(f"  record: {entry['record']['detail'] or entry['record']['status']}")
+    for line in entry["record"]["remarks"]:
+        print(f"    {line}")
     for finding in entry["findings"]:
+        if "survival" in finding:
+            print(f"  {finding['question']} ({finding['model']}): {finding['answer']}")
+            print(f"    {finding['assumptions'][0]}")
+            continue
         probability = percent(finding["probabilities"][finding["label"]])
         leaning = f"leans to {finding['label']}, " * finding["indeterminate"]
         question = f"{finding['question']} ({finding['model']})"

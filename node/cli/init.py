@@ -11,8 +11,9 @@ from node.cli.options import DEFAULT_CONFIG, held_notice
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's folder.")]) -> None:
-    """Set up a node: its settings, its key and an empty ledger. Overwrites nothing."""
+    """Set up a node: its settings, its keys and an empty ledger. Overwrites nothing."""
     from node.config import load_config
+    from node.fhir import signing
     from node.storage.store import Store, create_key_if_new
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -26,6 +27,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
     if create_key_if_new(config.node):
         print(f"Made a key in {config.node.keys_dir}. Back it up: the data are lost without it.")
     store = Store.open(config.node)
+    if signing.create_key_if_new(config.node.keys_dir):
+        print(f"For a SMART login, register {config.node.keys_dir / signing.JWKS} with the EHR.")
     print(f"The ledger is in {store.folder}")
     if notice := held_notice(config, store):
         print(f"\n{notice}")

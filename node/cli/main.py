@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
-from node.cli import analyze, check, demo, evaluate, forget, init, models, serve, status, train
+from node.cli import (
+    analyze,
+    check,
+    demo,
+    evaluate,
+    forget,
+    init,
+    models,
+    reassess,
+    serve,
+    status,
+    train,
+)
 
 app = typer.Typer(
     help="A DICOM node for head-and-neck cancer. Not a cleared medical device.",
@@ -25,6 +37,7 @@ for command in (
     serve.serve,
     status.status,
     status.health,
+    reassess.reassess,
     forget.forget,
     analyze.analyze,
     evaluate.evaluate,

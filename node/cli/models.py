@@ -23,10 +23,10 @@ def list_models(
     as_json: JsonOption = False,
 ) -> None:
     """Show a node's models or, with no node, those that come with Hyoid."""
-    from node.registry import SHIPPED_LOCATOR
+    from node.registry import SHIPPED
 
     config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
-    models = _registry(config).models() if config else [SHIPPED_LOCATOR]
+    models = _registry(config).models() if config else SHIPPED
     if as_json:
         print(json.dumps({"models": [asdict(each) for each in models]}, indent=2))
     else:
@@ -36,7 +36,9 @@ def list_models(
 
 @app.command()
 def install(
-    bundle: Annotated[Path, typer.Argument(help="The folder that `hyoid train` wrote.")],
+    bundle: Annotated[
+        Path, typer.Argument(help="The folder that `hyoid train` wrote, or a shipped name.")
+    ],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Add a model, as shadow: its results go to research destinations alone."""

@@ -21,6 +21,7 @@ class Identity:
     birth_date: date | None
     sex: str | None
     """`male` or `female`, or None."""
+    accession: str = ""
 
     @classmethod
     def of(cls, header: Dataset) -> Self:
@@ -30,6 +31,7 @@ class Identity:
             name=text(header, "PatientName").rstrip("^= ").casefold(),
             birth_date=date_in(header, "PatientBirthDate"),
             sex={"M": "male", "F": "female"}.get(text(header, "PatientSex").upper()),
+            accession=text(header, "AccessionNumber"),
         )
 
 

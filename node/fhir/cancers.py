@@ -1,105 +1,138 @@
 """Which of a patient's conditions are cancers, and which of those are of the head and neck."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from handlers.contract.record import Cancer
-from handlers.contract.sites import Site
-from node.fhir.resources import SNOMED, codes, has_code, latest_moment, target, words
+from handlers.contract import measures
+from handlers.contract.measures import Measure
+from handlers.contract.record import Cancer, RecordItem, Result, Therapy, Treatment
+from node.fhir.resources import (
+    Entry,
+    began,
+    has_code,
+    latest_moment,
+    profiles,
+    snomed,
+    targets,
+    wording,
+    words,
+)
+from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_buccal
+from node.fhir.vocabulary import Vocabulary
 
 FIELDS = {
-    "meta",
-    "subject",
-    "code",
-    "clinicalStatus",
-    "verificationStatus",
-    "recordedDate",
-    "stage",
+    *("meta", "extension", "subject", "code", "bodySite", "stage"),
+    *("clinicalStatus", "verificationStatus", "recordedDate", "onsetDateTime", "onsetPeriod"),
 }
+VOID = ("refuted", "entered-in-error")
+NOT_ESTABLISHED = (*VOID, "unconfirmed", "provisional", "differential")
+RECURRENT = ("recurrence", "relapse")
+TREATED = (*RECURRENT, "inactive", "remission", "resolved")
+METASTASIS = "128462008"
 
-# Longest prefix first. The base of the tongue, soft palate, uvula and lingual tonsil are
-# oropharynx, and the front of the epiglottis is larynx, wherever ICD-10 files them.
-ICD_10_SITES = (
-    (r"C101|C32", Site.LARYNX),
-    (r"C01|C024|C05[12]|C09|C10", Site.OROPHARYNX),
-    (r"C11", Site.NASOPHARYNX),
-    (r"C1[23]", Site.HYPOPHARYNX),
-    (r"C0[02-6]", Site.ORAL_CAVITY),
-    (r"C0[78]|C14|C300|C31|C760", Site.OTHER),
-)
-SNOMED_SITES = {
-    "363429002": Site.LARYNX,
-    "405822008": Site.LARYNX,
-    "363392002": Site.OROPHARYNX,
-    "423464009": Site.OROPHARYNX,
-    "363399006": Site.HYPOPHARYNX,
-    "187692001": Site.NASOPHARYNX,
-    "363505006": Site.ORAL_CAVITY,
-}
-NOT_ESTABLISHED = ("refuted", "entered-in-error", "unconfirmed", "provisional", "differential")
-TREATED = ("recurrence", "relapse", "inactive", "remission", "resolved")
-
-_ICD_10 = re.compile(r"icd-?10|icd-o-3|2\.16\.840\.1\.113883\.6\.(3|90)$", re.IGNORECASE)
 _CANCER_WORDS = re.compile(r"cancer|carcinoma|malignan|sarcoma|lymphoma|melanoma|leuk", re.I)
+_SPREAD_WORDS = re.compile(r"secondary[- ](malig|cancer|neopl)|metasta", re.IGNORECASE)
+_IN_THE_NECK = re.compile(r"neck|cervical|regional", re.IGNORECASE)
+# A history of cancer of the larynx, or of the lip, mouth or pharynx; a larynx that was removed.
+_TREATED_BEFORE = re.compile(r"Z85\.?(21|81)|Z90\.?02")
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    """A condition that a stage could belong to."""
-
-    references: frozenset[str]
-    assessments: frozenset[str]
-    head_and_neck: Cancer | None
-    is_cancer: bool
-
-
-def diagnosis_in(condition: Any, references: frozenset[str]) -> Diagnosis:
-    cancer = None
-    site_and_code = _site_of(condition.code)
-    if site_and_code and not has_code(condition.verificationStatus, NOT_ESTABLISHED):
-        cancer = Cancer(
-            site=site_and_code[0],
-            code=site_and_code[1],
-            treated=has_code(condition.clinicalStatus, TREATED),
-            is_buccal=_is_buccal(condition.code),
-            available_at=latest_moment(condition.recordedDate),
+class Diagnoses:
+    def __init__(self, conditions: Sequence[Entry], vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._all = [e for e in conditions if not has_code(e.resource.verificationStatus, VOID)]
+        read = [(entry, self._cancer_in(entry)) for entry in conditions]
+        self._ours = [
+            (entry, cancer)
+            for entry, cancer in read
+            if cancer and not has_code(entry.resource.verificationStatus, NOT_ESTABLISHED)
+        ]
+        self.cancers = tuple(cancer for _, cancer in self._ours)
+        self.speak_of_the_neck = any(cancer for _, cancer in read)
+        """Even if only to doubt or to refute a cancer there."""
+        self.has_another_cancer = any(
+            not cancer and entry in self._all and _is_primary(entry.resource)
+            for entry, cancer in read
         )
-    assessments = [each for stage in condition.stage or [] for each in stage.assessment or []]
-    return Diagnosis(references, frozenset(map(target, assessments)), cancer, _is_cancer(condition))
+
+    def is_ours(self, links: set[str]) -> bool:
+        """Whether an entry with these links to conditions is about the head-and-neck cancer."""
+        if links:
+            return any(links & entry.references for entry, _ in self._ours)
+        return not self.has_another_cancer
+
+    def citing(self, references: frozenset[str]) -> set[str]:
+        """The conditions that name this observation as the evidence for their stage."""
+        return {
+            name
+            for entry in self._all
+            for stage in entry.resource.stage or []
+            if references & targets(stage.assessment)
+            for name in entry.references
+        }
+
+    def distant_spread(self) -> Iterator[RecordItem]:
+        for entry in self._all:
+            condition = entry.resource
+            if _is_distant(condition) and not has_code(
+                condition.verificationStatus, NOT_ESTABLISHED
+            ):
+                yield RecordItem(**_dates(entry))
+
+    def histologies(self) -> Iterator[Result]:
+        for entry, _ in self._ours:
+            extensions = entry.resource.extension or []
+            coded = (e.valueCodeableConcept for e in extensions if "histology" in str(e.url))
+            spellings = [each for concept in coded for each in self._vocabulary.spellings(concept)]
+            names = (*spellings, *words(entry.resource.code))
+            if value := next(
+                filter(None, (measures.parse(Measure.HISTOLOGY, n) for n in names)), ""
+            ):
+                yield Result(measure=Measure.HISTOLOGY, value=value, **_dates(entry))
+
+    def past_treatments(self) -> Iterator[Treatment]:
+        for entry in self._all:
+            if any(map(_TREATED_BEFORE.match, icd_10_codes(entry.resource.code))):
+                dates = _dates(entry)
+                dates["happened_at"] = dates["happened_at"] or dates["available_at"]
+                yield Treatment(therapy=Therapy.UNSPECIFIED, **dates)
+
+    def _cancer_in(self, entry: Entry) -> Cancer | None:
+        condition, parts = entry.resource, entry.resource.bodySite or []
+        if not (found := cancer_site(condition.code, parts, self._vocabulary)):
+            return None
+        has_recurred = bool(re.search(r"recurren|relaps", wording(condition.code), re.IGNORECASE))
+        return Cancer(
+            site=found[0],
+            code=found[1],
+            treated=has_recurred or has_code(condition.clinicalStatus, TREATED),
+            recurrent=has_recurred or has_code(condition.clinicalStatus, RECURRENT),
+            is_buccal=is_buccal(condition.code, *parts),
+            **_dates(entry),
+        )
 
 
-def _site_of(concept: Any) -> tuple[Site, str] | None:
-    for code in _icd_10_codes(concept):
-        for pattern, site in ICD_10_SITES:
-            if re.match(pattern, code.replace(".", "")):
-                return site, f"ICD-10 {code}"
-    for system, code in sorted(codes(concept)):
-        if system == SNOMED and code in SNOMED_SITES:
-            return SNOMED_SITES[code], f"SNOMED CT {code}"
-    return None
+def _dates(entry: Entry) -> dict[str, Any]:
+    return {
+        "available_at": latest_moment(entry.resource.recordedDate),
+        "happened_at": began(entry.resource, "onset"),
+        "source": entry.name,
+    }
 
 
-def _is_buccal(concept: Any) -> bool | None:
-    """The cheek's mucosa, with its sulci and the retromolar area, against the rest of the mouth."""
-    for code in _icd_10_codes(concept):
-        if re.match(r"C06\.?[012]", code):
-            return True
-        if re.match(r"C0[02-5]", code):
-            return False
-    return None
-
-
-def _is_cancer(condition: Any) -> bool:
-    """A primary cancer: spread to nodes or organs (C77 to C79) has no stage of its own."""
-    if has_code(condition.verificationStatus, ("refuted", "entered-in-error")):
-        return False
-    if icd_10 := _icd_10_codes(condition.code):
+def _is_primary(condition: Any) -> bool:
+    """Spread to nodes or organs (C77 to C79) has no stage of its own."""
+    if icd_10 := icd_10_codes(condition.code):
         return any(re.match(r"C(?!7[789])", code) for code in icd_10)
-    profiles = (condition.meta and condition.meta.profile) or []
-    return any(map(_CANCER_WORDS.search, [*words(condition.code), *map(str, profiles)]))
+    described = f"{wording(condition.code)} {profiles(condition)}"
+    is_secondary = re.search(r"secondary|metasta\w+ .*\bto\b|family history", described, re.I)
+    return bool(_CANCER_WORDS.search(described)) and not is_secondary
 
 
-def _icd_10_codes(concept: Any) -> list[str]:
-    found = (code.upper() for system, code in codes(concept) if _ICD_10.search(system))
-    return sorted(code for code in found if re.fullmatch(r"[A-Z]\d\w\.?\w{0,4}", code))
+def _is_distant(condition: Any) -> bool:
+    if icd_10 := icd_10_codes(condition.code):
+        return any(re.match(r"C7[89]|C77\.?[1-5]|C80\.?0", code) for code in icd_10)
+    described = f"{wording(condition.code, *condition.bodySite or [])} {profiles(condition)}"
+    has_spread = METASTASIS in snomed(condition.code) or _SPREAD_WORDS.search(described)
+    return bool(has_spread) and not (_IN_THE_NECK.search(described) and "node" in described.lower())

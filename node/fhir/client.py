@@ -1,88 +1,86 @@
-"""A FHIR R4 server. Every request stays under its base URL."""
-
-import json
-import ssl
-from typing import Any
+"""A FHIR R4 server. Every request, and so every token, stays under its base URL."""
 
 import httpx
 
-from node.config import FhirSection
-from node.fhir.source import Found, Json, UnavailableError, entries_of, objects
+from node.fhir.login import Credentials
+from node.fhir.settings import FhirSection
+from node.fhir.source import (
+    Found,
+    NotAuthorisedError,
+    Searchset,
+    UnavailableError,
+    entries_of,
+    named,
+    objects,
+)
+from node.fhir.transport import Reply, Transport
 
-MAX_PAGES = 50
-MAX_REPLY_BYTES = 32 * 2**20
-
-
-class NotFoundError(UnavailableError):
-    pass
+ACCEPT = {"Accept": "application/fhir+json"}
+KEPT_BACK = ("suppressed", "forbidden", "security")
 
 
 class FhirServer:
     def __init__(self, settings: FhirSection) -> None:
+        self._settings = settings
         self._base = httpx.URL(str(settings.base_url).rstrip("/") + "/")
-        # A proxy set for reaching the internet must not be handed patients' identifiers.
-        self._http = httpx.Client(
-            headers={"Accept": "application/fhir+json"},
-            timeout=settings.timeout_seconds,
-            verify=ssl.create_default_context(),
-            trust_env=False,
-        )
+        self._transport = Transport(settings)
+        self._credentials = Credentials(settings.login, self._base, self._transport)
 
     def close(self) -> None:
-        self._http.close()
+        self._transport.close()
 
-    def search(self, kind: str, parameters: dict[str, str]) -> list[Found]:
-        found: list[Found] = []
-        url: httpx.URL | None = self._base.join(kind).copy_merge_params(parameters)
-        for _ in range(MAX_PAGES):
-            if url is None:
-                raise UnavailableError("the server sent a page link that leads elsewhere")
-            page = self._get(url)
-            entries = entries_of(page, str(self._base))
-            found += [each for each in entries if each.resource.get("resourceType") == kind]
-            following = [
-                link for link in objects(page.get("link")) if link.get("relation") == "next"
-            ]
+    def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
+        """All of its pages, or none: half of a list of treatments would pass for the whole."""
+        entries: list[Found] = []
+        url, size = self._base.join(kind).copy_merge_params(parameters), 0
+        for _ in range(self._settings.max_pages):
+            reply = self._get(url)
+            if (size := size + len(reply.body)) > self._settings.max_megabytes << 20:
+                raise UnavailableError(f"a search gave over {self._settings.max_megabytes} MiB")
+            page = reply.json()
+            entries += entries_of(page, str(self._base))
+            following = [e for e in objects(page.get("link")) if e.get("relation") == "next"]
             if not following:
-                return found
+                return _searchset(kind, entries)
             url = self._on_this_server(str(following[0].get("url")))
-        raise UnavailableError(f"the server sent more than {MAX_PAGES} pages")
+        raise UnavailableError(f"the server sent more than {self._settings.max_pages} pages")
 
-    def binary(self, url: str) -> Json | None:
-        try:
-            resource = self._get(address) if (address := self._on_this_server(url)) else None
-        except NotFoundError:
-            return None
-        return resource if isinstance(resource, dict) else None
+    def read(self, kind: str, reference: str) -> Found:
+        url = self._on_this_server(reference)
+        if not url.path.startswith(f"{self._base.path}{kind}/"):
+            raise UnavailableError(f"a link that should lead to a {kind} does not")
+        resource = self._get(url).json()
+        if not isinstance(resource, dict) or resource.get("resourceType") != kind:
+            raise UnavailableError(f"what came is not a {kind}")
+        return named(resource, str(self._base))
 
-    def _on_this_server(self, link: str) -> httpx.URL | None:
+    def _on_this_server(self, link: str) -> httpx.URL:
         try:
             url = self._base.join(link)
-        except httpx.InvalidURL:
-            return None
+        except (httpx.InvalidURL, ValueError):
+            raise UnavailableError("the server sent a link that is not a URL") from None
         same_host = (url.scheme, url.netloc) == (self._base.scheme, self._base.netloc)
-        return url if same_host and f"{url.path}/".startswith(self._base.path) else None
+        is_beneath = f"{url.path}/".startswith(self._base.path) and "/.." not in url.path
+        if not (same_host and is_beneath):
+            raise UnavailableError("the server sent a link that leads elsewhere")
+        return url
 
-    def _get(self, url: httpx.URL) -> Any:
-        """Its errors never quote the URL, which holds the patient's identifier."""
-        body = bytearray()
-        try:
-            with self._http.stream("GET", url) as reply:
-                if reply.status_code in (401, 403):
-                    raise UnavailableError(f"not authorised, HTTP {reply.status_code}")
-                if reply.status_code != 200:
-                    kind = NotFoundError if reply.status_code in (404, 410) else UnavailableError
-                    raise kind(f"the server answered HTTP {reply.status_code}")
-                for chunk in reply.iter_bytes():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise UnavailableError(f"a reply is over {MAX_REPLY_BYTES >> 20} MiB")
-            return json.loads(body)
-        except httpx.TimeoutException:
-            raise UnavailableError("the server did not answer in time") from None
-        except httpx.HTTPError as error:
-            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
-            cause = "has a certificate that is not trusted" if untrusted else "cannot be reached"
-            raise UnavailableError(f"the server {cause}") from None
-        except ValueError:
-            raise UnavailableError("the server's reply is not JSON") from None
+    def _get(self, url: httpx.URL) -> Reply:
+        reply = self._transport.exchange(url, ACCEPT | self._credentials.headers())
+        if reply.status == 401 and self._credentials.renew():
+            reply = self._transport.exchange(url, ACCEPT | self._credentials.headers())
+        if reply.status in (401, 403):
+            raise NotAuthorisedError(f"not authorised, HTTP {reply.status}")
+        if reply.status != 200:
+            raise UnavailableError(f"the server answered HTTP {reply.status}")
+        return reply
+
+
+def _searchset(kind: str, entries: list[Found]) -> Searchset:
+    outcomes = [e.resource for e in entries if e.resource.get("resourceType") == "OperationOutcome"]
+    issues = [issue for outcome in outcomes for issue in objects(outcome.get("issue"))]
+    others = [issue for issue in issues if issue.get("code") not in KEPT_BACK]
+    if any(issue.get("severity") in ("error", "fatal") for issue in others):
+        raise UnavailableError("the server says that the search failed")
+    found = [each for each in entries if each.resource.get("resourceType") == kind]
+    return Searchset(found, is_suppressed=len(others) < len(issues))

@@ -1,96 +1,86 @@
 """Matches the patient and reads their record."""
 
-import re
-from contextlib import suppress
-from datetime import date
-from typing import Any
+from dataclasses import replace
 
-from handlers.contract.record import ClinicalRecord, RecordStatus
+from handlers.contract.record import ClinicalRecord, DocumentedStage, RecordStatus, Result, Section
 from node.dicom.identity import Identity
-from node.fhir import cancers, notes, stages
-from node.fhir.resources import target, validated
-from node.fhir.source import Found, Source, UnavailableError, objects
+from node.fhir import cancers, observations
+from node.fhir.chart import Chart
+from node.fhir.matching import NoMatchError, Patient, match
+from node.fhir.notes import notes_in
+from node.fhir.orders import order_in
+from node.fhir.settings import FhirSection
+from node.fhir.source import NotAuthorisedError, OutageError, Source, UnavailableError
+from node.fhir.stated_stage import stages_in_notes
+from node.fhir.treatments import treatments_in
+from node.fhir.vocabulary import Vocabulary
 
 NO_SOURCE = ClinicalRecord(RecordStatus.NONE, "no record source is set up")
 NO_PATIENT_ID = ClinicalRecord(RecordStatus.NONE, "the images carry no patient ID to match")
 
 
 def read_record(
-    source: Source, identity: Identity, identifier_system: str | None
+    source: Source, identity: Identity, settings: FhirSection | None, diagnosis_only: bool = False
 ) -> ClinicalRecord:
-    """With no `identifier_system`, which only a saved Bundle allows, any system matches."""
+    """`diagnosis_only` is for a study that waits: it has no business in the rest."""
     if not identity.patient_id:
         return NO_PATIENT_ID
     try:
-        patients = matching_patients(source, identity.patient_id, identifier_system)
-        if not patients:
-            return ClinicalRecord(RecordStatus.NONE, "no matching patient in the record")
-        if len(patients) > 1:
-            return ClinicalRecord(
-                RecordStatus.AMBIGUOUS, "several patients in the record have this ID"
-            )
-        if differing := _contradiction(patients[0], identity):
-            detail = f"the {differing} in the record contradicts the images"
-            return ClinicalRecord(RecordStatus.MISMATCH, detail)
-        if any(
-            link.get("type") == "replaced-by" for link in objects(patients[0].resource.get("link"))
-        ):
-            return ClinicalRecord(RecordStatus.NONE, "the patient's record was merged into another")
-        return _record_of(patients[0], source)
+        patient, vocabulary = (
+            match(source, identity, settings),
+            Vocabulary(settings.codes if settings else ()),
+        )
+        return _record_of(patient, Chart(source, patient), identity, vocabulary, diagnosis_only)
+    except NoMatchError as outcome:
+        return ClinicalRecord(outcome.status, outcome.detail)
     except UnavailableError as error:
-        return ClinicalRecord(RecordStatus.UNAVAILABLE, f"the record could not be read ({error})")
+        outcome_in_words = (
+            "was not read" if isinstance(error, NotAuthorisedError) else "could not be read"
+        )
+        return ClinicalRecord(
+            RecordStatus.UNAVAILABLE,
+            f"the record {outcome_in_words} ({error})",
+            is_in_outage=isinstance(error, OutageError),
+        )
 
 
-def matching_patients(source: Source, patient_id: str, system: str | None) -> list[Found]:
-    """Checked here again: some servers ignore the filter, or letter case."""
-    token = "|".join(re.sub(r"([,|$\\])", r"\\\1", each) for each in (system or "", patient_id))
-    matches = {
-        found.references or place: found
-        for place, found in enumerate(source.search("Patient", {"identifier": token}))
-        for identifier in objects(found.resource.get("identifier"))
-        if identifier.get("value") == patient_id and system in (None, identifier.get("system"))
-    }
-    return list(matches.values())
-
-
-def _contradiction(patient: Found, identity: Identity) -> str | None:
-    born = str(patient.resource.get("birthDate") or "")
-    if identity.birth_date and not identity.birth_date.isoformat().startswith(born[:10]):
-        return "birth date"
-    if identity.sex and _sex(patient) not in (None, identity.sex):
-        return "sex"
-    return None
-
-
-def _record_of(patient: Found, source: Source) -> ClinicalRecord:
-    def theirs(kind: str, fields: set[str], **filters: str) -> list[tuple[Any, frozenset[str]]]:
-        found = source.search(kind, {"patient": str(patient.resource.get("id")), **filters})
-        return [
-            (resource, references)
-            for resource, references in validated(found, fields)
-            if target(resource.subject) in patient.references
-        ]
-
-    diagnoses = [cancers.diagnosis_in(*each) for each in theirs("Condition", cancers.FIELDS)]
-    stage_codes = ",".join("|".join(code) for code in stages.STAGE_CODES)
-    observations = theirs("Observation", stages.FIELDS, code=stage_codes)
-    documents = [document for document, _ in theirs("DocumentReference", notes.FIELDS)]
-    return ClinicalRecord(
+def _record_of(
+    patient: Patient, chart: Chart, identity: Identity, vocabulary: Vocabulary, diagnosis_only: bool
+) -> ClinicalRecord:
+    conditions = chart.entries(Section.CONDITIONS, "Condition", cancers.FIELDS)
+    diagnoses = cancers.Diagnoses(conditions, vocabulary)
+    order = order_in(chart, identity.accession, vocabulary)
+    record = ClinicalRecord(
         RecordStatus.MATCHED,
-        birth_date=_birth_date(patient),
-        sex=_sex(patient),
-        cancers=tuple(each.head_and_neck for each in diagnoses if each.head_and_neck),
-        stages=tuple(stages.stages_in(observations, diagnoses)),
-        notes=tuple(note for document in documents if (note := notes.note_in(document, source))),
+        birth_date=patient.birth_date,
+        sex=patient.sex,
+        has_died=patient.has_died,
+        order=order,
+        # What the list of problems says, even in doubt, outranks what a request form does.
+        cancers=order.cancers if order and not diagnoses.speak_of_the_neck else diagnoses.cancers,
+        distant_spread=tuple(diagnoses.distant_spread()),
     )
+    if not diagnosis_only:
+        record = _with_the_rest(record, chart, diagnoses, vocabulary)
+    return replace(record, sections=chart.readings, is_in_outage=chart.is_in_outage)
 
 
-def _sex(patient: Found) -> str | None:
-    gender = patient.resource.get("gender")
-    return gender if gender in ("male", "female") else None
-
-
-def _birth_date(patient: Found) -> date | None:
-    with suppress(ValueError):
-        return date.fromisoformat(str(patient.resource.get("birthDate")))
-    return None
+def _with_the_rest(
+    record: ClinicalRecord, chart: Chart, diagnoses: cancers.Diagnoses, vocabulary: Vocabulary
+) -> ClinicalRecord:
+    items = list(
+        observations.items_in(observations.fetch(chart, vocabulary), diagnoses, vocabulary)
+    )
+    stages = [each for each in items if isinstance(each, DocumentedStage)]
+    treatments = (*treatments_in(chart, diagnoses, vocabulary), *diagnoses.past_treatments())
+    notes = notes_in(chart)
+    if all(each.part == "stage" for each in stages):
+        sites = {cancer.site for cancer in record.cancers}
+        stages += stages_in_notes(notes, sites, diagnoses.has_another_cancer)
+    return replace(
+        record,
+        stages=tuple(stages),
+        results=(*diagnoses.histologies(), *(each for each in items if isinstance(each, Result))),
+        treatments=treatments,
+        notes=tuple(notes),
+    )

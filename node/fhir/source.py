@@ -12,6 +12,14 @@ Json = dict[str, Any]
 
 
 class UnavailableError(HyoidError):
+    """Its message never quotes a URL or a reply, which may name the patient."""
+
+
+class OutageError(UnavailableError):
+    """For a cause that may soon pass."""
+
+
+class NotAuthorisedError(UnavailableError):
     pass
 
 
@@ -22,11 +30,18 @@ class Found:
     """Every way in which another resource may point to this one."""
 
 
-class Source(Protocol):
-    def search(self, kind: str, parameters: dict[str, str]) -> list[Found]: ...
+@dataclass(frozen=True)
+class Searchset:
+    found: list[Found]
+    is_suppressed: bool = False
+    """The server says that it kept some back."""
 
-    def binary(self, url: str) -> Json | None:
-        """None for one that is not there, or is on another server."""
+
+class Source(Protocol):
+    def search(self, kind: str, parameters: dict[str, str]) -> Searchset: ...
+
+    def read(self, kind: str, reference: str) -> Found:
+        """Raises UnavailableError for one that is not there, or is on another server."""
         ...
 
 
@@ -39,14 +54,17 @@ class BundleFile:
             self._found = list(entries_of(bundle))
         except OSError as error:
             raise HyoidError(f"{path}: {error.strerror}") from error
-        except (ValueError, UnavailableError) as error:
+        except (ValueError, RecursionError, UnavailableError) as error:
             raise HyoidError(f"{path} is not a FHIR Bundle in JSON: {error}") from error
 
-    def search(self, kind: str, parameters: dict[str, str]) -> list[Found]:
-        return [each for each in self._found if each.resource.get("resourceType") == kind]
+    def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
+        return Searchset([e for e in self._found if e.resource.get("resourceType") == kind])
 
-    def binary(self, url: str) -> Json | None:
-        return next((b.resource for b in self.search("Binary", {}) if url in b.references), None)
+    def read(self, kind: str, reference: str) -> Found:
+        for each in self.search(kind, {}).found:
+            if reference in each.references:
+                return each
+        raise UnavailableError(f"the Bundle lacks a {kind} that it points to")
 
 
 def entries_of(bundle: Any, base_url: str = "") -> Iterator[Found]:
@@ -54,14 +72,21 @@ def entries_of(bundle: Any, base_url: str = "") -> Iterator[Found]:
         raise UnavailableError("what came is not a Bundle")
     for entry in objects(bundle.get("entry")):
         if isinstance(resource := entry.get("resource"), dict):
-            names = [entry.get("fullUrl")]
-            if resource.get("id"):
-                relative = f"{resource.get('resourceType')}/{resource['id']}"
-                names += [relative, base_url + relative]
-            yield Found(
-                resource, frozenset(name for name in names if name and isinstance(name, str))
-            )
+            yield named(resource, base_url, entry.get("fullUrl"))
+
+
+def named(resource: Json, base_url: str, full_url: Any = None) -> Found:
+    names = [full_url]
+    if resource.get("id"):
+        relative = f"{resource.get('resourceType')}/{resource['id']}"
+        names += [relative, base_url + relative]
+    return Found(resource, frozenset(name for name in names if name and isinstance(name, str)))
 
 
 def objects(value: Any) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def escaped(value: str) -> str:
+    """For a search, where these characters would make one value into several."""
+    return value.translate({ord(character): f"\\{character}" for character in ",|$\\"})

@@ -17,10 +17,11 @@ from node.photos import photos_at
 from node.pipeline.assess import Assessor
 from node.pipeline.exams import exam_in_nifti, exam_in_photos
 from node.pipeline.loading import ModelSet, load_model
-from node.pipeline.records import record_reader
-from node.registry import LOCATOR, SHIPPED_LOCATOR, Registry, describe, open_bundle
+from node.pipeline.records import RecordReader
+from node.registry import SHIPPED, Registry, describe, open_bundle
 from node.report.result_set import encode, pages_of, to_dicom
 from node.report.results_json import study_entry
+from node.report.survival_report import survival_report
 from node.storage.store import Store
 
 RESULTS = "results.json"
@@ -31,13 +32,13 @@ def make_assessor(
 ) -> Assessor:
     """The site's models, if there is a config, and those named, which run as shadow."""
     given = [open_bundle(each) for each in bundles]
-    reader = record_reader(config.fhir if config else None, fhir_bundle)
+    reader = RecordReader(config.fhir if config else None, fhir_bundle).persistently
     store = Store.open(config.node) if config else None
     if store:
         registry = Registry(store)
         models = {info.sha256: (info, registry.bundle(info)) for info in registry.running()}
     else:
-        models = {SHIPPED_LOCATOR.sha256: (SHIPPED_LOCATOR, shipped_bundle(LOCATOR))}
+        models = {info.sha256: (info, shipped_bundle(info.name)) for info in SHIPPED}
     for bundle in given:
         models[bundle.sha256] = describe(bundle, ModelState.SHADOW), bundle
     key = store.key if store else None
@@ -117,4 +118,7 @@ def _write(assessment: Assessment, out: Path, prefix: str) -> list[str]:
         for dataset, name in zip(to_dicom(assessment, pages), names, strict=True):
             (out / name).write_bytes(encode(dataset))
         written += names
+    if assessment.prognoses:
+        written.append(f"{prefix}survival.dcm")
+        (out / written[-1]).write_bytes(encode(survival_report(assessment, None)))
     return written

@@ -10,20 +10,18 @@ from handlers.contract.finding import NotAssessedError
 from handlers.contract.images import Modality, Scan
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.endoscopy import NOT_NASAL
-from node.assessment import NO_MODEL, Answer, Assessment, Exam
+from node.assessment import NO_MODEL, Answer, Assessment, Exam, Outlook
 from node.dicom.identity import Identity, age_years, disagreement, scanned_at
 from node.dicom.reading import DicomFile, UnreadableError
 from node.fhir.record import NO_PATIENT_ID
 from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
 
-RecordReader = Callable[[Identity], ClinicalRecord]
-
 
 @dataclass(frozen=True)
 class Assessor:
     models: ModelSet
-    read_record: RecordReader
+    read_record: Callable[[Identity], ClinicalRecord]
     stated: tuple[Indication, ...]
     """The indication given with the study, by a called AE title or on the command line."""
     stated_nasal: bool = False
@@ -55,6 +53,7 @@ class Assessor:
             scanned_at=draft.scanned_at,
             age_years=age_years(header, record.birth_date),
             sex=identity.sex or record.sex,
+            assessed_at=draft.assessed_at,
         )
         return self._answered(draft, case)
 
@@ -94,7 +93,16 @@ class Assessor:
             except (NotAssessedError, UnreadableError) as fault:
                 answers.append(replace(answer, not_assessed=str(fault)))
         answers.sort(key=lambda answer: answer.finding is None)
-        return replace(draft, answers=(*answers, *self._without_model(exam.modality, NO_MODEL)))
+        answers += self._without_model(exam.modality, NO_MODEL)
+        outlooks = tuple(self._outlooks(case)) if exam.scan else ()
+        return replace(draft, answers=tuple(answers), outlooks=outlooks)
+
+    def _outlooks(self, case: Case) -> Iterator[Outlook]:
+        for info, handler in self.models.survival:
+            try:
+                yield Outlook(info, handler.assess(case))
+            except NotAssessedError as fault:
+                yield Outlook(info, not_assessed=str(fault))
 
     def _stopped(self, draft: Assessment, held: str = "", skipped: str = "") -> Assessment:
         reason, modality = held or skipped, draft.exam.modality if draft.exam else Modality.CT

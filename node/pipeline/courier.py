@@ -22,6 +22,9 @@ def deliver_once(store: Store, own_ae_title: str, destination: Destination) -> b
         if not destination.research and not _is_still_approved(store, due.approved_models):
             outbox.withhold(store, due.id, "its results are not from a model that is approved now")
             return True
+        if due.cancer_digest and not destination.prognosis:
+            outbox.withhold(store, due.id, "it no longer takes survival estimates")
+            return True
         with sender.storing(own_ae_title, destination) as send:
             for sop_instance_uid, dicom_file in outbox.unsent_files(store, due.id):
                 send(dicom_file)

@@ -10,6 +10,9 @@ from handlers.catalogue import TASKS
 from handlers.classifying import ClassifyingHandler
 from handlers.contract.handler import Handler
 from handlers.contract.images import Modality
+from handlers.contract.prognosis import SURVIVAL
+from handlers.survival.handler import SurvivalHandler
+from handlers.survival.trained import TrainedSurvival
 from handlers.trained import Trained
 from models.bundle import Bundle
 from models.errors import HyoidError
@@ -21,18 +24,25 @@ from node.storage.keys import SealError, SiteKey
 BUNDLE_CONTEXT = "the bundle's record model"
 
 
+Model = Locator | Handler | SurvivalHandler
+
+
 @dataclass(frozen=True)
 class ModelSet:
     locator_info: ModelInfo
     locator: Locator
     handlers: Sequence[tuple[ModelInfo, Handler]]
+    survival: Sequence[tuple[ModelInfo, SurvivalHandler]]
 
     @classmethod
-    def of(cls, loaded: Sequence[tuple[ModelInfo, Locator | Handler]]) -> Self:
+    def of(cls, loaded: Sequence[tuple[ModelInfo, Model]]) -> Self:
         """The last locator is the one used."""
         *_, (info, locator) = ((i, model) for i, model in loaded if isinstance(model, Locator))
         return cls(
-            info, locator, [(i, model) for i, model in loaded if not isinstance(model, Locator)]
+            info,
+            locator,
+            [(i, model) for i, model in loaded if not isinstance(model, Locator | SurvivalHandler)],
+            [(i, model) for i, model in loaded if isinstance(model, SurvivalHandler)],
         )
 
     def reading(self, modality: Modality) -> list[tuple[ModelInfo, Handler]]:
@@ -40,10 +50,10 @@ class ModelSet:
 
     @property
     def infos(self) -> list[ModelInfo]:
-        return [self.locator_info, *(info for info, _ in self.handlers)]
+        return [self.locator_info, *(info for info, _ in (*self.handlers, *self.survival))]
 
 
-def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | ClassifyingHandler:
+def load_model(bundle: Bundle, key: SiteKey | None) -> Model:
     name, task = bundle.manifest.name, bundle.manifest.task
 
     def unseal(sealed: bytes) -> bytes:
@@ -54,11 +64,13 @@ def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | ClassifyingHand
             )
         return key.unseal(sealed, BUNDLE_CONTEXT)
 
-    if task != LOCATOR and task not in TASKS:
+    if task not in (LOCATOR, SURVIVAL, *TASKS):
         raise HyoidError(f"The model {name} is for {task!r}, which this Hyoid does not know.")
     try:
         if task == LOCATOR:
             return Locator.load(bundle)
+        if task == SURVIVAL:
+            return SurvivalHandler(TrainedSurvival.read(bundle))
         return ClassifyingHandler(TASKS[task], Trained.read(bundle, unseal))
     except SealError as error:
         raise HyoidError(f"The model {name} cannot be opened: {error}.") from error
@@ -68,7 +80,7 @@ def load_model(bundle: Bundle, key: SiteKey | None) -> Locator | ClassifyingHand
 
 def warm_models(registry: Registry, key: SiteKey) -> Callable[[], ModelSet]:
     """Each call follows the registry, so installing or approving needs no restart."""
-    warm: dict[str, Locator | Handler] = {}
+    warm: dict[str, Model] = {}
 
     def current() -> ModelSet:
         nonlocal warm

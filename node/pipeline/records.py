@@ -1,26 +1,42 @@
 """Chooses where the clinical record is read."""
 
-from contextlib import closing
+import time
 from pathlib import Path
 
 from handlers.contract.record import ClinicalRecord
-from node.config import FhirSection
 from node.dicom.identity import Identity
 from node.fhir.client import FhirServer
 from node.fhir.record import NO_SOURCE, read_record
-from node.fhir.source import BundleFile
-from node.pipeline.assess import RecordReader
+from node.fhir.settings import FhirSection
+from node.fhir.source import BundleFile, Source
+
+PAUSES_SECONDS = (1, 2, 4)
 
 
-def record_reader(fhir: FhirSection | None, saved_bundle: Path | None = None) -> RecordReader:
-    saved = BundleFile(saved_bundle) if saved_bundle else None
+class RecordReader:
+    """One serves a whole node, so that its login, and any pause that is asked of it, are kept."""
 
-    def read(identity: Identity) -> ClinicalRecord:
-        if saved:
-            return read_record(saved, identity, fhir.identifier_system if fhir else None)
-        if fhir is None:
+    def __init__(self, fhir: FhirSection | None, saved_bundle: Path | None = None) -> None:
+        self._fhir = fhir
+        self._source: Source | None = None
+        if saved_bundle:
+            self._source = BundleFile(saved_bundle)
+        elif fhir:
+            self._source = FhirServer(fhir)
+
+    def __call__(self, identity: Identity, diagnosis_only: bool = False) -> ClinicalRecord:
+        if self._source is None:
             return NO_SOURCE
-        with closing(FhirServer(fhir)) as server:
-            return read_record(server, identity, fhir.identifier_system)
+        return read_record(self._source, identity, self._fhir, diagnosis_only)
 
-    return read
+    def persistently(self, identity: Identity) -> ClinicalRecord:
+        """For a command, whose user waits: a node comes back to the study later instead."""
+        record, deadline = (
+            self(identity),
+            time.monotonic() + (self._fhir.retry_seconds if self._fhir else 0),
+        )
+        for pause in PAUSES_SECONDS:
+            if record.is_in_outage and time.monotonic() + pause < deadline:
+                time.sleep(pause)
+                record = self(identity)
+        return record

@@ -1,6 +1,7 @@
 """What each destination may see."""
 
-from datetime import timedelta
+from dataclasses import replace
+from datetime import date, timedelta
 
 from handlers.contract.criteria import NO_INDICATION
 from handlers.contract.images import Endoscopy
@@ -15,11 +16,16 @@ class WithheldError(Exception):
     """Its message is the reason."""
 
 
-def released_to(destination: Destination, assessment: Assessment) -> Assessment:
+def released_to(
+    destination: Destination, assessment: Assessment, came_on: date | None
+) -> Assessment:
+    """`came_on` is None for a study that someone asked for, which may be of any age."""
+    if not destination.prognosis:
+        assessment = replace(assessment, outlooks=())
     if destination.research:
         return assessment
     approved = assessment.approved_only()
-    if not approved.answers:
+    if not approved.answers and not approved.outlooks:
         raise WithheldError("no model is approved")
     if isinstance(images := assessment.examined.images, Endoscopy):
         if not images.is_nasal:
@@ -30,10 +36,10 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
         raise WithheldError(NO_INDICATION)
     if assessment.scanned_at is None:
         raise WithheldError("the study has no date")
-    age = assessment.assessed_at.date() - assessment.scanned_at.date()
-    if age > timedelta(RECENT_DAYS):
-        raise WithheldError(f"the study is over {RECENT_DAYS} days old")
-    if age < -timedelta(1):  # a day's grace, for time zones
+    scanned_on = assessment.scanned_at.date()
+    if came_on and came_on - scanned_on > timedelta(RECENT_DAYS):
+        raise WithheldError(f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)")
+    if scanned_on - assessment.assessed_at.date() > timedelta(1):  # a day's grace, for time zones
         raise WithheldError("the study's date is in the future")
     if not text(assessment.header, "PatientID"):
         raise WithheldError("the images carry no patient ID")

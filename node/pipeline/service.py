@@ -1,4 +1,4 @@
-"""The running node: a listener process, a worker, and a courier for each destination."""
+"""The running node: a listener process, a worker, a lookout, and a courier for each destination."""
 
 import fcntl
 import logging
@@ -15,6 +15,8 @@ from node.config import Config
 from node.logs import without_message
 from node.pipeline.courier import deliver_once
 from node.pipeline.listening import ListenerProcess
+from node.pipeline.lookout import look_once
+from node.pipeline.records import RecordReader
 from node.registry import Registry
 from node.storage import jobs, outbox
 from node.storage.store import Store
@@ -37,13 +39,15 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[C
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise HyoidError(f"Another `hyoid serve` is already using {store.folder}.") from None
+        read_record = RecordReader(config.fhir)
         jobs.release_all(store)
         outbox.retry_now(store)
         listener = ListenerProcess(config, log.getEffectiveLevel())
         stack.callback(listener.stop)
 
         steps = [
-            _worker_step(config, store, models),
+            _worker_step(config, store, models, read_record),
+            partial(look_once, store, read_record),
             *(partial(deliver_once, store, config.node.ae_title, d) for d in config.destinations),
         ]
         stopping = threading.Event()
@@ -55,14 +59,16 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[C
         yield lambda: listener.is_alive() and all(thread.is_alive() for thread in threads)
 
 
-def _worker_step(config: Config, store: Store, models: "ModelSet | None") -> Callable[[], bool]:
+def _worker_step(
+    config: Config, store: Store, models: "ModelSet | None", read_record: RecordReader
+) -> Callable[[], bool]:
     # Imported once the port is open: torch takes seconds to load.
     from node.pipeline.loading import warm_models
     from node.pipeline.worker import Worker
 
     current = (lambda: models) if models else warm_models(Registry(store), store.key)
     current()
-    return Worker(config, store, current).work_once
+    return Worker(config, store, current, read_record).work_once
 
 
 def _repeat(step: Callable[[], bool], stopping: threading.Event) -> None:

@@ -3,38 +3,48 @@
 import json
 import logging
 from collections.abc import Callable
+from datetime import date
 from functools import partial
 
 from handlers.contract.case import Indication
 from handlers.contract.record import RecordStatus
 from models.errors import HyoidError
 from node.assessment import Assessment
-from node.config import Config, Destination, IndicationRoute
+from node.config import Config, IndicationRoute
 from node.dicom.reading import DicomFile
 from node.logs import without_message
 from node.pipeline.assess import Assessor
 from node.pipeline.loading import ModelSet
-from node.pipeline.records import record_reader
+from node.pipeline.lookout import wait_after
+from node.pipeline.records import RecordReader
 from node.pipeline.release import WithheldError, released_to
+from node.pipeline.sets import sets_due
 from node.report import wording
-from node.report.result_set import content_of, render_dicom
 from node.report.results_json import study_entry
-from node.storage import jobs, outbox
+from node.storage import jobs, outbox, waiting
 from node.storage.outbox import Release
 from node.storage.overview import results_context
-from node.storage.schema import Outcome
+from node.storage.schema import Awaited, Outcome
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+IN_DOUBT = (RecordStatus.UNAVAILABLE, RecordStatus.MISMATCH)
 IF_HELD = "correct it and send the study again, after `hyoid forget` if images were removed"
 
 
 class Worker:
-    def __init__(self, config: Config, store: Store, models: Callable[[], ModelSet]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        models: Callable[[], ModelSet],
+        read_record: RecordReader,
+    ) -> None:
         self._config = config
         self._store = store
         self._models = models
+        self._read_record = read_record
 
     def work_once(self) -> bool:
         """False when no study is ready."""
@@ -60,25 +70,29 @@ class Worker:
         input_digest = self._input_digest(job, models, route)
         if input_digest == job.analysed_input:
             with store.ledger.writing() as session:
-                jobs.conclude(session, job)
+                if (study := jobs.conclude(session, job)) and job.wait:
+                    study.look_again_at = 0  # it may have been sent because the record changed
             log.info("study %s came again unchanged", study_uid)
             return
 
         files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
-        reader = record_reader(self._config.fhir)
         stated = (
             (Indication(route.site, f"the AE title {route.called_ae_title}"),)
             if route and route.site
             else ()
         )
         is_nasal = bool(route and route.nasal_endoscopy)
-        assessor = Assessor(models, reader, stated, is_nasal, record_only_if_needed=True)
+        assessor = Assessor(models, self._read_record, stated, is_nasal, record_only_if_needed=True)
         assessment = assessor.study(study_uid, files)
-        releases, withheld = self._releases(job, assessment)
+        wait = wait_after(assessment, self._config.fhir, job.wait)
+        is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
+        releases, withheld = (
+            ([], ["nothing is sent meanwhile"]) if is_held_back else self._releases(job, assessment)
+        )
         outcome, reason = _outcome(assessment, releases, withheld)
         results = json.dumps(study_entry(assessment)).encode()
         # While the record is unread or in doubt, sending the study again must look again.
-        is_final = assessment.record.status not in (RecordStatus.UNAVAILABLE, RecordStatus.MISMATCH)
+        is_final = not assessment.record.is_in_outage and assessment.record.status not in IN_DOUBT
 
         with store.ledger.writing() as session:
             if (study := jobs.conclude(session, job)) is None:
@@ -88,7 +102,9 @@ class Worker:
                 study.patient_digest = job.patient_digest
             study.analysed_input = input_digest if is_final else None
             study.sealed_results = store.key.seal(results, results_context(study_uid))
-            outbox.cancel_pending(session, study_uid, {r.destination: r.digest for r in releases})
+            study.is_requested = job.is_requested and is_held_back
+            waiting.set_wait(study, wait)
+            outbox.cancel_pending(session, study_uid, keep=releases)
             for each in releases:
                 if each.files:
                     outbox.commit_set(session, store.key, study, each)
@@ -104,7 +120,7 @@ class Worker:
             job.digests,
             [(info.sha256, info.state) for info in models.infos],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
-            [(each.name, each.research) for each in self._config.destinations],
+            [(each.name, each.research, each.prognosis) for each in self._config.destinations],
             self._config.fhir and self._config.fhir.model_dump(mode="json"),
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
@@ -112,30 +128,20 @@ class Worker:
     def _releases(self, job: jobs.Job, assessment: Assessment) -> tuple[list[Release], list[str]]:
         if assessment.held or assessment.skipped:
             return [], []
-        releases, withheld = [], []
+        came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
+        releases: list[Release] = []
+        withheld = []
         for destination in self._config.destinations:
             try:
-                view = released_to(destination, assessment)
+                view = released_to(destination, assessment, None if job.is_requested else came_on)
             except WithheldError as reason:
                 withheld.append(f"not sent to {destination.name}: {reason}")
-            else:
-                releases.append(self._release(job, destination, view))
+                continue
+            releases += sets_due(self._store, job, destination, view)
+            if view.outlooks and not view.prognoses:
+                causes = " and ".join(dict.fromkeys(each.not_assessed for each in view.outlooks))
+                withheld.append(f"no survival estimate for {destination.name}: {causes}")
         return releases, withheld
-
-    def _release(self, job: jobs.Job, destination: Destination, view: Assessment) -> Release:
-        approved = None if destination.research else " ".join(m.sha256 for m in view.models)
-        digest = self._store.key.digest(content_of(view) + str(approved).encode(), "result set")
-        with self._store.ledger.reading() as session:
-            current = outbox.current_set(session, job.study_uid, destination.name)
-            earlier = outbox.last_in_archive(session, job.study_uid, destination.name)
-        if current and current.content_digest == digest:
-            return Release(destination.name, digest, approved, [])
-        replaces = None
-        if earlier:
-            uids = earlier.report_series_uid, earlier.report_instance_uid
-            misfiled = earlier.patient_digest != job.patient_digest
-            replaces = wording.Predecessor(*uids, earlier.created_at, misfiled)
-        return Release(destination.name, digest, approved, render_dicom(view, replaces))
 
 
 def _outcome(

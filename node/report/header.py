@@ -2,6 +2,7 @@
 
 import copy
 import uuid
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import highdicom as hd
@@ -9,7 +10,7 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from handlers.contract.volume import SourceImage
-from node.assessment import Assessment
+from node.assessment import Assessment, ModelInfo, least_trusted
 from node.dicom import reading
 from node.dicom.identity import date_in, time_in
 from node.report import wording
@@ -44,10 +45,13 @@ def filing_attributes(source: Dataset) -> Dataset:
     return filing
 
 
-def file_with_study(result: Dataset, assessment: Assessment, series: str) -> None:
+def file_with_study(
+    result: Dataset, assessment: Assessment, series: str, models: Sequence[ModelInfo] = ()
+) -> None:
     """highdicom is given no patient, as it refuses values that real archives hold."""
+    models = models or assessment.models
     result.update(filing_attributes(assessment.header))
-    description = f"{wording.SERIES_PREFIXES[assessment.state]} {series}"
+    description = f"{wording.SERIES_PREFIXES[least_trusted(models)]} {series}"
     result.SeriesDescription = within_64_bytes(description)
     result.SeriesDate = result.ContentDate = f"{assessment.assessed_at:%Y%m%d}"
     result.SeriesTime = result.ContentTime = f"{assessment.assessed_at:%H%M%S}"
@@ -61,7 +65,7 @@ def file_with_study(result: Dataset, assessment: Assessment, series: str) -> Non
             software_versions=model.version,
             contribution_description=f"{model.task} model, {model.state}",
         )
-        for model in assessment.models
+        for model in models
     ]
 
 

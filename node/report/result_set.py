@@ -13,6 +13,7 @@ from node.report.heatmap import heatmap_pages
 from node.report.results_json import study_entry
 from node.report.structured_report import structured_report
 from node.report.summary import summary_page
+from node.report.survival_report import survival_report
 from node.report.wording import Predecessor
 from node.storage.outbox import ResultFile
 
@@ -32,10 +33,11 @@ def to_dicom(
 
 
 def render_dicom(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:
-    return [
-        ResultFile(dataset.SeriesInstanceUID, dataset.SOPInstanceUID, encode(dataset))
-        for dataset in to_dicom(assessment, pages_of(assessment, replaces), replaces)
-    ]
+    return list(map(_file, to_dicom(assessment, pages_of(assessment, replaces), replaces)))
+
+
+def render_prognosis(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:
+    return [_file(survival_report(assessment, replaces))]
 
 
 def encode(dataset: Dataset) -> bytes:
@@ -48,9 +50,18 @@ def content_of(assessment: Assessment) -> bytes:
     """Equal for two assessments that would tell the same patient's radiologist the same thing."""
     entry = study_entry(assessment)
     # How an outage is worded, and the last digits of a probability, vary from run to run.
-    del entry["record"]["detail"]
+    entry["record"] = [entry["record"][key] for key in ("status", "documented", "remarks")]
     for finding in entry["findings"]:
         del finding["inputs"]
         finding["probabilities"] = {k: round(p, 2) for k, p in finding["probabilities"].items()}
     images = [source.sop_instance_uid for source in assessment.examined.sources]
     return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()
+
+
+def prognosis_content(assessment: Assessment) -> bytes:
+    told = [(model.sha256, each.inputs, each.answer) for model, each in assessment.prognoses]
+    return json.dumps(told).encode()
+
+
+def _file(dataset: Dataset) -> ResultFile:
+    return ResultFile(dataset.SeriesInstanceUID, dataset.SOPInstanceUID, encode(dataset))

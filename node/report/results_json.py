@@ -1,13 +1,17 @@
 """One study's entry in results.json."""
 
+from dataclasses import asdict
 from typing import Any
 
 from handlers.contract.finding import Finding
-from handlers.contract.record import ClinicalRecord
+from handlers.contract.measures import Measure
+from handlers.contract.prognosis import QUESTION, SURVIVAL, Prognosis
+from handlers.contract.record import RecordItem
+from handlers.contract.timing import timing_of
 from models.locator.anatomy import STRUCTURES, Structure
 from node.assessment import Assessment, ModelInfo
 from node.dicom.reading import text
-from node.report import wording
+from node.report import record_wording, wording
 
 
 def study_entry(assessment: Assessment) -> dict[str, Any]:
@@ -28,15 +32,28 @@ def study_entry(assessment: Assessment) -> dict[str, Any]:
         "anatomy_missing": scan.anatomy.missing if scan else {},
         "locator": _model(assessment.locator),
         "indications": [{"site": i.site, "stated_by": i.stated_by} for i in assessment.indications],
-        "record": _record(assessment.record),
-        "findings": [_finding(model, finding) for model, finding in assessment.findings],
+        "record": _record(assessment),
+        "findings": [
+            *(_finding(model, finding) for model, finding in assessment.findings),
+            *(_prognosis(model, prognosis) for model, prognosis in assessment.prognoses),
+        ],
         "not_assessed": [
-            {"handler": answer.handler, "reason": answer.not_assessed}
-            | (_model(answer.model) if answer.model else {})
-            for answer in assessment.answers
-            if answer.finding is None
+            *(
+                _not_assessed(each.handler, each.not_assessed, each.model)
+                for each in assessment.answers
+                if each.finding is None
+            ),
+            *(
+                _not_assessed(SURVIVAL, each.not_assessed, each.model)
+                for each in assessment.outlooks
+                if each.prognosis is None
+            ),
         ],
     }
+
+
+def _not_assessed(handler: str, reason: str, model: ModelInfo | None) -> dict[str, str]:
+    return {"handler": handler, "reason": reason} | (_model(model) if model else {})
 
 
 def _structure(structure: Structure) -> dict[str, Any]:
@@ -50,11 +67,42 @@ def _model(model: ModelInfo) -> dict[str, str]:
     return {"model": model.name, "version": model.version, "model_state": model.state}
 
 
-def _record(record: ClinicalRecord) -> dict[str, Any]:
+def _record(assessment: Assessment) -> dict[str, Any]:
+    record, told = assessment.record, wording.from_the_record(assessment)
+    results = filter(None, map(record.latest, Measure))
     return {
         "status": record.status,
         "detail": record.detail,
         "documented": {stage.part: stage.value for stage in record.documented_stages()},
+        "timing": timing_of(record, assessment.scanned_at).phase,
+        "sections": dict(record.sections),
+        "remarks": [
+            *record_wording.documented(record),
+            *(f"{heading}: {line}" for heading, line in told.items()),
+            *record_wording.reading_lines(record),
+        ],
+        "items": [
+            *(_item("site", each.site, each) for each in record.cancers),
+            *(_item(each.part, each.value, each) for each in record.documented_stages()),
+            *(_item(each.measure, each.value, each) for each in results),
+            *(_item("treatment", each.therapy, each) for each in record.treatments),
+        ],
+    }
+
+
+def _item(name: str, value: str | float, item: RecordItem) -> dict[str, Any]:
+    available = item.available_at and item.available_at.isoformat(timespec="seconds")
+    return {"name": name, "value": value, "source": item.source, "available_at": available}
+
+
+def _prognosis(model: ModelInfo, prognosis: Prognosis) -> dict[str, Any]:
+    return {
+        "handler": SURVIVAL,
+        **_model(model),
+        "question": QUESTION.wording,
+        "answer": prognosis.answer,
+        "label": prognosis.label,
+        **asdict(prognosis),
     }
 
 

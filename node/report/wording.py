@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from handlers.contract.finding import Finding, counted, percent
-from handlers.contract.record import DocumentedStage, RecordStatus
+from handlers.contract.record import RecordStatus
+from handlers.contract.timing import timing_of
 from models.locator.anatomy import Anatomy
 from node.assessment import Answer, Assessment, ModelInfo, ModelState
+from node.report import record_wording
 
 ATTENTION = "Model attention, not tumour extent"
 STAMPS = {
@@ -24,6 +26,7 @@ SERIES_PREFIXES = {
 
 @dataclass(frozen=True)
 class Predecessor:
+    study_uid: str
     series_uid: str
     sop_instance_uid: str
     created_at: float
@@ -54,7 +57,7 @@ def answer_line(answer: Answer) -> str:
 def documented_line(finding: Finding) -> str | None:
     if finding.documented is None:
         return None
-    return f"{_stage(finding.documented)}: {finding.comparison}"
+    return f"{record_wording.stage_line(finding.documented)}: {finding.comparison}"
 
 
 def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
@@ -71,6 +74,7 @@ def provenance(assessment: Assessment) -> dict[str, str]:
         "Images": assessment.examined.description,
         **({"Indication": stated or "none stated"} if assessment.examined.scan else {}),
         "Record": record_line(assessment),
+        **from_the_record(assessment),
         "Models": "; ".join(map(model_line, assessment.models)),
     }
 
@@ -87,9 +91,22 @@ def record_line(assessment: Assessment) -> str:
         return "patient matched"
     earlier = len(record.as_of(assessment.scanned_at).notes)
     parts = [f"patient matched; {counted(earlier, 'note')} from before the scan"]
-    if stages := record.documented_stages():
-        parts.append("documented " + " ".join(map(_short, stages)))
-    return "; ".join(parts)
+    return "; ".join(
+        [*parts, *record_wording.documented(record), *record_wording.reading_lines(record)]
+    )
+
+
+def from_the_record(assessment: Assessment) -> dict[str, str]:
+    if assessment.record.status != RecordStatus.MATCHED or not (
+        assessment.exam and assessment.exam.scan
+    ):
+        return {}
+    timing = timing_of(assessment.record, assessment.scanned_at)
+    groups = "; ".join(record_wording.grouping_lines(assessment.record))
+    return {
+        "Timing": f"{timing.phase}: {timing.basis}",
+        **({"Documented TNM": groups} if groups else {}),
+    }
 
 
 def status_notes(assessment: Assessment) -> list[str]:
@@ -103,20 +120,5 @@ def status_notes(assessment: Assessment) -> list[str]:
     notes += [f"{', '.join(handlers)} {reason}" for reason, handlers in by_reason.items()]
     if record.status != RecordStatus.MATCHED:
         notes.append(record.detail)
+    notes += [f"{section}: {reading}" for section, reading in record.gaps.items()]
     return list(filter(None, notes))
-
-
-def _short(stage: DocumentedStage) -> str:
-    if stage.part == "stage":
-        return f"{'pathologic' if stage.pathologic else 'clinical'} stage {stage.value}"
-    return ("p" if stage.pathologic else "c") + stage.value
-
-
-def _stage(stage: DocumentedStage) -> str:
-    details = [
-        stage.after_treatment and "after treatment",
-        stage.ajcc_edition and f"AJCC {stage.ajcc_edition}",
-        stage.available_at and f"{stage.available_at:%Y-%m-%d}",
-    ]
-    known = ", ".join(each for each in details if isinstance(each, str))
-    return _short(stage) + (f" ({known})" if known else "")

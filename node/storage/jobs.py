@@ -11,6 +11,7 @@ from node.storage.outbox import cancel_pending
 from node.storage.schema import AssociationLease, Instance, Outcome, Segment, Study
 from node.storage.spool import Location
 from node.storage.store import Store
+from node.storage.waiting import Wait, set_wait, wait_of
 
 LEASE_SECONDS = 3600
 MAX_ATTEMPTS = 3
@@ -28,6 +29,8 @@ class Job:
     """Latest last. What was stated for one patient does not follow the images to another."""
     patient_digest: str
     """That of the newest instance."""
+    wait: Wait | None
+    is_requested: bool
 
 
 def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
@@ -81,6 +84,8 @@ def read_job(store: Store, study_uid: str) -> Job:
             digests=[each.digest for each in instances],
             called_ae_titles=list(titles),
             patient_digest=patient,
+            wait=wait_of(study),
+            is_requested=study.is_requested,
         )
 
 
@@ -114,7 +119,9 @@ def forget(store: Store, study_uid: str) -> None:
         segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
         session.execute(delete(Instance).filter_by(study_uid=study_uid))
         session.execute(delete(Segment).filter_by(study_uid=study_uid))
-        cancel_pending(session, study_uid, except_digests={})
+        cancel_pending(session, study_uid, keep=())
+        set_wait(study, None)
+        study.is_requested = False
         study.analysed_input, study.outcome = None, Outcome.SKIPPED
         study.reason = "its images were forgotten; send the study again"
     for segment in segments:
@@ -122,7 +129,8 @@ def forget(store: Store, study_uid: str) -> None:
 
 
 def _give_up(study: Study, cause: str) -> None:
-    study.needs_work = False
+    set_wait(study, None)
+    study.needs_work = study.is_requested = False
     study.analysed_input = None
     study.outcome = Outcome.FAILED
     study.reason = f"{cause}; send the study again to retry"

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Select, select, update
@@ -34,6 +34,7 @@ class Release:
     approved_models: str | None
     files: list[ResultFile]
     """The report first. Empty when the destination has, or is about to get, this very content."""
+    cancer_digest: str | None = None
 
 
 def current_set(session: Session, study_uid: str, destination: str) -> ResultSet | None:
@@ -42,15 +43,25 @@ def current_set(session: Session, study_uid: str, destination: str) -> ResultSet
     return latest if latest and latest.state != SetState.CANCELLED else None
 
 
-def last_in_archive(session: Session, study_uid: str, destination: str) -> ResultSet | None:
+def last_in_archive(
+    session: Session, study_uid: str, destination: str, prognosis: bool = False
+) -> ResultSet | None:
     """The latest set of which the destination has stored anything."""
-    return session.scalar(_sets_for(study_uid, destination).where(IN_ARCHIVE))
+    return session.scalar(_sets_for(study_uid, destination, prognosis).where(IN_ARCHIVE))
 
 
-def cancel_pending(session: Session, study_uid: str, except_digests: dict[str, str]) -> None:
+def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
+    """The latest, from any study, that the destination has or is about to get."""
+    sets = select(ResultSet).filter_by(cancer_digest=cancer_digest, destination=destination)
+    live = sets.where((ResultSet.state != SetState.CANCELLED) | IN_ARCHIVE)
+    return session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
+
+
+def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) -> None:
     pending = select(ResultSet).filter_by(study_uid=study_uid, state=SetState.PENDING)
+    kept = {(each.destination, each.digest) for each in keep}
     for result_set in session.scalars(pending):
-        if except_digests.get(result_set.destination) != result_set.content_digest:
+        if (result_set.destination, result_set.content_digest) not in kept:
             result_set.state = SetState.CANCELLED
 
 
@@ -62,6 +73,7 @@ def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -
         destination=release.destination,
         content_digest=release.digest,
         approved_models=release.approved_models,
+        cancer_digest=release.cancer_digest,
         report_series_uid=files[0].series_uid,
         report_instance_uid=files[0].sop_instance_uid,
         created_at=time.time(),
@@ -146,6 +158,7 @@ def _sendable() -> Select[ResultSet]:
     return select(ResultSet).join(Study).where(ResultSet.state == SetState.PENDING, settled)
 
 
-def _sets_for(study_uid: str, destination: str) -> Select[ResultSet]:
+def _sets_for(study_uid: str, destination: str, prognosis: bool = False) -> Select[ResultSet]:
     sets = select(ResultSet).filter_by(study_uid=study_uid, destination=destination)
+    sets = sets.where(ResultSet.cancer_digest.is_not(None) == prognosis)
     return sets.order_by(ResultSet.id.desc()).limit(1)

@@ -8,8 +8,14 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from node.storage.outbox import IN_ARCHIVE
-from node.storage.schema import Instance, Outcome, ResultSet, SetState, Study
+from node.storage.schema import Awaited, Instance, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
+
+AWAITED: dict[str, str] = {
+    Awaited.END_OF_OUTAGE: "the FHIR server to answer",
+    Awaited.RECORD: "the record to be readable",
+    Awaited.DIAGNOSIS: "a diagnosis",
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ def _left_in_archives(study: Study, stored: list[ResultSet]) -> list[str]:
         sent = f"the results of {datetime.fromtimestamp(each.created_at):%Y-%m-%d %H:%M}"
         if each.patient_digest != study.patient_digest:
             warnings.append(f"MISFILED: {sent} went to {each.destination} under another patient ID")
-        elif study.outcome != Outcome.REPORTED:
+        elif study.outcome != Outcome.REPORTED and study.waiting_for != Awaited.END_OF_OUTAGE:
             warnings.append(f"{sent} went to {each.destination}, and may no longer hold")
     return list(dict.fromkeys(warnings))
 
@@ -59,6 +65,12 @@ def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
         if study.attempts:
             return "analysing", f"attempt {study.attempts} failed and will be repeated; see the log"
         return "receiving", "waiting until nothing more arrives"
+    if study.waiting_for and not waiting:
+        until = datetime.fromtimestamp(study.waiting_until or 0)
+        return (
+            "waiting",
+            f"for {AWAITED[study.waiting_for]}, until {until:%Y-%m-%d %H:%M}; {study.reason}",
+        )
     if study.outcome != Outcome.REPORTED:
         return str(study.outcome), study.reason
     if waiting:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from sqlalchemy import BigInteger, Double, ForeignKey, LargeBinary, String, Text
+from sqlalchemy import BigInteger, Double, ForeignKey, LargeBinary, String, Text, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -15,6 +15,14 @@ class Outcome(StrEnum):
     HELD = "held"
     SKIPPED = "skipped"
     FAILED = "failed"
+
+
+class Awaited(StrEnum):
+    END_OF_OUTAGE = "end of outage"
+    """Nothing goes out meanwhile."""
+    RECORD = "record"
+    """What the images alone gave has gone out."""
+    DIAGNOSIS = "diagnosis"
 
 
 class SetState(StrEnum):
@@ -46,6 +54,13 @@ class Study(Base):
     outcome: Mapped[str | None]
     reason: Mapped[str] = mapped_column(Text, default="")
     sealed_results: Mapped[bytes | None] = mapped_column(deferred=True)
+    waiting_for: Mapped[str | None]
+    waiting_since: Mapped[float | None]
+    waiting_until: Mapped[float | None]
+    look_again_at: Mapped[float | None] = mapped_column(index=True)
+    first_waited_at: Mapped[float | None]
+    is_requested: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """By `hyoid reassess`."""
 
 
 class AssociationLease(Base):
@@ -91,6 +106,8 @@ class ResultSet(Base):
     patient_digest: Mapped[str]
     approved_models: Mapped[str | None] = mapped_column(Text)
     """The hashes of its models, if it was made for a clinical destination."""
+    cancer_digest: Mapped[str | None] = mapped_column(index=True)
+    """Of the patient and the site, if it is a survival report."""
     report_series_uid: Mapped[str]
     report_instance_uid: Mapped[str]
     created_at: Mapped[float]

@@ -50,7 +50,15 @@ class SurvivalEvaluation:
     @property
     def headline(self) -> str:
         own, by_stage = (self.scores.models[name].c_index for name in (ENSEMBLE, STAGE_ALONE))
-        return f"C-index {own.describe()} in {self.split}; stage alone {by_stage.value:.2f}."
+        calibration = "".join(
+            f"; {each.years}-year survival was predicted as {each.predicted:.0%}, and was "
+            f"{each.observed.value:.0%}"
+            for each in self.scores.calibration_of_all[-1:]
+        )
+        return (
+            f"In {self.split}: C-index {own.describe()}, against {by_stage.value:.2f} for stage "
+            f"alone{calibration}."
+        )
 
     def as_json(self) -> dict[str, Any]:
         own, assessed = self.scores.models[ENSEMBLE].c_index, self.of_the_assessed

@@ -10,6 +10,8 @@ from node.dicom.listener import Listener
 from node.dicom.reading import parse
 from node.pipeline.courier import deliver_once
 from node.pipeline.loading import warm_models
+from node.pipeline.lookout import look_once
+from node.pipeline.records import RecordReader
 from node.pipeline.worker import Worker
 from node.registry import Registry
 from node.storage import outbox
@@ -27,7 +29,9 @@ class SteppedNode(ExitStack):
         self.config = load_config(self.config_path)
         self.store = Store.open(self.config.node)
         self.registry = Registry(self.store)
-        self.worker = Worker(self.config, self.store, warm_models(self.registry, self.store.key))
+        self.read_record = RecordReader(self.config.fhir)
+        models = warm_models(self.registry, self.store.key)
+        self.worker = Worker(self.config, self.store, models, self.read_record)
         self._received = {}
         listener = Listener(self.config, self.store)
         listener.start()
@@ -48,7 +52,14 @@ class SteppedNode(ExitStack):
     def deliver(self):
         outbox.retry_now(self.store)
         for destination in self.config.destinations:
-            deliver_once(self.store, "HYOID", destination)
+            while deliver_once(self.store, "HYOID", destination):
+                pass
+
+    def go_on(self):
+        """All that is due without anything being sent."""
+        while look_once(self.store, self.read_record) or self.worker.work_once():
+            pass
+        self.deliver()
 
     def process(self, images, called="HYOID"):
         self.send(images, called)

@@ -1,0 +1,25 @@
+"""hyoid reassess"""
+
+from typing import Annotated
+
+import typer
+
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
+from node.pipeline.heartbeat import is_beating
+
+
+def reassess(
+    study_uids: Annotated[
+        list[str], typer.Argument(metavar="STUDY_UID...", help="As `hyoid status` shows them.")
+    ],
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Assess studies again with today's record, however old they are. Only a change is sent."""
+    from node.storage import waiting
+
+    store = open_node(config)[1]
+    waiting.request(store, study_uids)
+    if is_beating(store.folder):
+        print("Queued. `hyoid status` shows what comes of it.")
+    else:
+        print("Queued. The node is not running: it will be done when `hyoid serve` starts.")

@@ -1,0 +1,65 @@
+"""The text of an attachment: plain, HTML, C-CDA, RTF or PDF."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable
+from email.message import EmailMessage
+
+from bs4 import BeautifulSoup, UnusualUsageWarning
+from pypdf import PdfReader
+from striprtf.striprtf import rtf_to_text
+
+MOST_PAGES = 100
+BLOCKS = ("p", "br", "div", "li", "tr", "h1", "h2", "h3", "h4", "paragraph", "item", "title")
+
+logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the file
+warnings.filterwarnings("ignore", category=UnusualUsageWarning)
+
+
+def _plain(data: bytes, charset: str) -> str:
+    return data.decode(charset, "replace")
+
+
+def _marked_up(data: bytes, charset: str) -> str:
+    """Of a C-CDA document, the narrative alone: its header is names and addresses."""
+    soup = BeautifulSoup(_plain(data, charset), "html.parser")
+    body = soup.find("structuredbody") or soup
+    for coded in body.find_all("entry"):
+        coded.extract()
+    for block in body.find_all(BLOCKS):
+        block.append("\n")
+    return body.get_text(" ")
+
+
+def _rtf(data: bytes, charset: str) -> str:
+    return str(rtf_to_text(_plain(data, charset), errors="replace"))
+
+
+def _pdf(data: bytes, charset: str) -> str:
+    return "\n".join(page.extract_text() for page in PdfReader(io.BytesIO(data)).pages[:MOST_PAGES])
+
+
+READERS: dict[str, Callable[[bytes, str], str]] = {
+    "text/plain": _plain,
+    **dict.fromkeys(("text/html", "application/xhtml+xml"), _marked_up),
+    **dict.fromkeys(("text/rtf", "application/rtf"), _rtf),
+    "application/pdf": _pdf,
+    **dict.fromkeys(("text/xml", "application/xml", "application/hl7-cda+xml"), _marked_up),
+}
+"""Where a note comes in several forms, in this order."""
+
+
+def media_type(content_type: str | None) -> str:
+    return (content_type or "").partition(";")[0].strip().lower()
+
+
+def text_of(data: bytes, content_type: str) -> str:
+    """Empty for one that is damaged, or is only a picture of a page."""
+    try:
+        header = EmailMessage()
+        header["Content-Type"] = content_type
+        text = READERS[media_type(content_type)](data, header.get_content_charset("utf-8"))
+    except Exception:  # noqa: BLE001 - these parsers raise all kinds on a damaged file
+        return ""
+    return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())

@@ -1,0 +1,110 @@
+"""The Authorization header: SMART Backend Services, a bearer token, or a password."""
+
+import base64
+import re
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from node.fhir import signing
+from node.fhir.settings import Login
+from node.fhir.source import NotAuthorisedError, UnavailableError
+from node.fhir.transport import Reply, Transport
+from node.sections import is_loopback
+
+KINDS_READ = (
+    *("Patient", "Condition", "ServiceRequest", "Observation", "Procedure"),
+    *("MedicationAdministration", "MedicationRequest", "MedicationStatement"),
+    *("DocumentReference", "DiagnosticReport", "Binary"),
+)
+ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+JSON = {"Accept": "application/json"}
+USABLE_SHARE = 0.8
+"""Of a token's life, so that none runs out on the way."""
+
+
+class Credentials:
+    def __init__(self, login: Login | None, base: httpx.URL, transport: Transport) -> None:
+        self._login, self._base, self._transport = login, base, transport
+        self._token, self._usable_until = "", 0.0
+        self._lock = threading.Lock()
+
+    def headers(self) -> dict[str, str]:
+        """Files are read each time, so that a secret can be replaced with no restart."""
+        if (login := self._login) is None:
+            return {}
+        if login.token_file:
+            return _bearer(_secret(login.token_file, "token_file").strip())
+        if login.password_file:
+            pair = f"{login.user}:{_secret(login.password_file, 'password_file')}"
+            return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+        with self._lock:
+            if time.monotonic() >= self._usable_until:
+                self._log_in(login)
+            return _bearer(self._token)
+
+    def renew(self) -> bool:
+        """After a refusal: whether a new token might do better."""
+        self._usable_until = 0
+        return bool(self._token)
+
+    def _log_in(self, login: Login) -> None:
+        assert login.private_key and login.client_id
+        url, asked_at = str(login.token_url or self._discover()), time.monotonic()
+        form = {
+            "grant_type": "client_credentials",
+            "scope": " ".join(login.scopes or (f"system/{kind}.read" for kind in KINDS_READ)),
+            "client_assertion_type": ASSERTION_TYPE,
+            "client_assertion": signing.assertion(
+                login.private_key, login.key_id, login.client_id, url
+            ),
+        }
+        reply = self._transport.exchange(self._private(url), JSON, form)
+        if reply.status != 200:
+            code = re.search(rb'"error"\s*:\s*"([a-z_]{1,40})"', reply.body)
+            cause = code[1].decode() if code else f"HTTP {reply.status}"
+            raise NotAuthorisedError(f"not authorised, the login was refused: {cause}")
+        self._token, seconds = str(_field(reply, "access_token")), reply.json().get("expires_in")
+        self._usable_until = asked_at + USABLE_SHARE * (
+            int(seconds) if str(seconds).isdigit() else 60
+        )
+
+    def _discover(self) -> Any:
+        reply = self._transport.exchange(self._base.join(".well-known/smart-configuration"), JSON)
+        if reply.status != 200:
+            raise UnavailableError(
+                "the server has no SMART configuration; set fhir.login.token_url"
+            )
+        return _field(reply, "token_endpoint")
+
+    def _private(self, token_url: str) -> httpx.URL:
+        try:
+            url = httpx.URL(token_url)
+        except httpx.InvalidURL:
+            raise UnavailableError("the token endpoint is not a URL") from None
+        if url.scheme != "https" and not (is_loopback(url.host) and self._base.scheme == "http"):
+            raise UnavailableError("the token endpoint is not https")
+        return url
+
+
+def _field(reply: Reply, name: str) -> Any:
+    if not isinstance(found := reply.json(), dict) or not found.get(name):
+        raise UnavailableError(f"the login's reply has no {name}")
+    return found[name]
+
+
+def _bearer(token: str) -> dict[str, str]:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise UnavailableError("the token is empty, or is not one word of ASCII")
+    return {"Authorization": f"Bearer {token}"}
+
+
+def _secret(path: Path, key: str) -> str:
+    try:
+        return path.read_text("utf-8-sig").rstrip("\r\n")
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise UnavailableError(f"fhir.login.{key} cannot be read: {cause}") from None

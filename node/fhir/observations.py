@@ -1,0 +1,127 @@
+"""The head-and-neck cancer's stage and pathology, and the patient's fitness and smoking."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from handlers.contract import measures, tnm
+from handlers.contract.measures import OF_THE_PATIENT, Measure
+from handlers.contract.record import DocumentedStage, Result, Section, StagePart
+from node.fhir.cancers import Diagnoses
+from node.fhir.chart import Chart
+from node.fhir.resources import Entry, began, has_code, latest_moment, targets, wording
+from node.fhir.settings import STAGE_MEANINGS
+from node.fhir.source import OutageError, UnavailableError, escaped
+from node.fhir.vocabulary import NAMES_SOUGHT, Vocabulary
+
+FIELDS = {
+    *("status", "code", "subject", "focus", "extension", "hasMember", "method", "component"),
+    *("issued", "effectiveDateTime", "effectivePeriod", "bodySite"),
+    *("valueCodeableConcept", "valueString", "valueInteger", "valueBoolean", "valueQuantity"),
+}
+EDITIONS = {"444256004": 6, "443830009": 7, "897275008": 8, "C146985": 8}
+VOID = ("entered-in-error", "cancelled", "registered")
+MILLIMETRES_IN = {"mm": 1, "cm": 10}
+
+_EDITION = re.compile(r"\b([5-9])th\b|(?:AJCC|version|edition)\W*([5-9])\b", re.IGNORECASE)
+_OF_A_TUMOUR = re.compile(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$", re.IGNORECASE)
+
+
+def fetch(chart: Chart, vocabulary: Vocabulary) -> list[Entry]:
+    """By code, since some servers refuse a search for all of them; then by name, where allowed."""
+    sought = ",".join("|".join(map(escaped, code)) for code in vocabulary.questions)
+    found = chart.available(Section.OBSERVATIONS, "Observation", FIELDS, {"code": sought})
+    with suppress(UnavailableError):
+        try:
+            filters = {"code:text": NAMES_SOUGHT}
+            found += chart.entries(Section.OBSERVATIONS, "Observation", FIELDS, filters)
+        except OutageError:
+            chart.is_in_outage = True
+    return list({entry.references or id(entry): entry for entry in found}.values())
+
+
+def items_in(
+    observations: Sequence[Entry], diagnoses: Diagnoses, vocabulary: Vocabulary
+) -> Iterator[DocumentedStage | Result]:
+    groups = [each for each in observations if each.resource.hasMember]
+    for entry in observations:
+        observation = entry.resource
+        if observation.status in VOID:
+            continue
+        family = [entry, *(g for g in groups if entry.references & targets(g.resource.hasMember))]
+        links = {link for member in family for link in _conditions_of(member, diagnoses)}
+        about: dict[str, Any] = {
+            "available_at": latest_moment(observation.issued),
+            "happened_at": began(observation, "effective"),
+            "source": entry.name,
+        }
+        for part in (observation, *(observation.component or [])):
+            meaning = vocabulary.question(part.code)
+            if meaning not in OF_THE_PATIENT and not diagnoses.is_ours(links):
+                continue
+            if meaning in STAGE_MEANINGS:
+                editions = (_edition(member.resource.method) for member in family)
+                edition = next(filter(None, editions), None)
+                yield from _stage(meaning, _spellings(part, vocabulary), edition, about)
+            elif meaning in tuple(Measure) and not _may_be_screening(part, links, vocabulary):
+                yield from _result(Measure(str(meaning)), part, vocabulary, about)
+
+
+def _conditions_of(entry: Entry, diagnoses: Diagnoses) -> set[str]:
+    """Whichever way the link points."""
+    extensions = entry.resource.extension or []
+    related = [e.valueReference for e in extensions if "related-condition" in str(e.url)]
+    return targets([*(entry.resource.focus or []), *related]) | diagnoses.citing(entry.references)
+
+
+def _may_be_screening(part: Any, links: set[str], vocabulary: Vocabulary) -> bool:
+    """Most HPV tests are of the cervix."""
+    is_hpv = vocabulary.question(part.code) == Measure.HPV
+    is_tied = (
+        links or vocabulary.local_meaning(part.code) or _OF_A_TUMOUR.search(wording(part.code))
+    )
+    return is_hpv and not is_tied
+
+
+def _stage(
+    meaning: str, spellings: list[str], edition: int | None, about: dict[str, Any]
+) -> Iterator[DocumentedStage]:
+    name, pathologic = STAGE_MEANINGS[meaning]
+    part = cast(StagePart, name)
+    if value := next(filter(None, (tnm.parse(part, each) for each in spellings)), None):
+        yield DocumentedStage(
+            part=part,
+            value=value,
+            pathologic=pathologic,
+            ajcc_edition=edition,
+            after_treatment=any(re.match(r"[yr][cp]?[TNM]", each) for each in spellings),
+            **about,
+        )
+
+
+def _result(
+    measure: Measure, part: Any, vocabulary: Vocabulary, about: dict[str, Any]
+) -> Iterator[Result]:
+    spellings, quantity = _spellings(part, vocabulary), part.valueQuantity
+    if quantity and quantity.value is not None and not quantity.comparator:
+        scale = (
+            MILLIMETRES_IN.get(quantity.code or quantity.unit) if measure == Measure.DEPTH_MM else 1
+        )
+        spellings += [f"{quantity.value * scale:f}"] if scale else []
+    for spelling in spellings:
+        if (value := measures.parse(measure, spelling)) is not None:
+            yield Result(measure=measure, value=value, **about)
+            return
+
+
+def _spellings(part: Any, vocabulary: Vocabulary) -> list[str]:
+    plain = (part.valueString, part.valueInteger, part.valueBoolean)
+    coded = vocabulary.spellings(part.valueCodeableConcept)
+    return [*coded, *(str(each) for each in plain if each is not None)]
+
+
+def _edition(method: Any) -> int | None:
+    coded = (edition for code, edition in EDITIONS.items() if has_code(method, [code]))
+    written = _EDITION.search(wording(method))
+    return next(coded, int(written[1] or written[2]) if written else None)

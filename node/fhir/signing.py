@@ -1,0 +1,57 @@
+"""The key with which the node proves who it is to a SMART server."""
+
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from joserfc import jwt
+from joserfc.jwk import ECKey, RSAKey
+
+from node.config import LOGIN_KEY
+from node.fhir.source import UnavailableError
+
+JWKS = "jwks.json"
+ASSERTION_SECONDS = 240
+"""A server refuses one that lasts over five minutes, and its clock may run behind ours."""
+
+
+def create_key_if_new(folder: Path) -> bool:
+    is_new = not (folder / LOGIN_KEY).exists()
+    if is_new:
+        descriptor = os.open(folder / LOGIN_KEY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(RSAKey.generate_key(2048).as_pem(private=True))
+    if is_new or not (folder / JWKS).exists():
+        key, algorithm = _read(folder / LOGIN_KEY)
+        public = key.as_dict(private=False, kid=key.thumbprint(), alg=algorithm, use="sig")
+        (folder / JWKS).write_text(json.dumps({"keys": [public]}, indent=2) + "\n", "ascii")
+    return is_new
+
+
+def assertion(key_file: Path, key_id: str | None, client_id: str, token_url: str) -> str:
+    key, algorithm = _read(key_file)
+    header = {"alg": algorithm, "kid": key_id or key.thumbprint(), "typ": "JWT"}
+    claims = {"iss": client_id, "sub": client_id, "aud": token_url, "jti": str(uuid.uuid4())}
+    expiry = int(time.time()) + ASSERTION_SECONDS
+    return jwt.encode(header, {**claims, "exp": expiry}, key, algorithms=[algorithm])
+
+
+def _read(path: Path) -> tuple[RSAKey | ECKey, str]:
+    try:
+        pem = path.read_bytes()
+        key = load_pem_private_key(pem, None)
+    except OSError as error:
+        raise UnavailableError(
+            f"the login's key cannot be read: {error.strerror}; `hyoid init` makes one"
+        ) from error
+    except (ValueError, TypeError) as error:
+        raise UnavailableError("the login's key is not a private key in unlocked PEM") from error
+    if isinstance(key, rsa.RSAPrivateKey):
+        return RSAKey.import_key(pem), "RS384"
+    if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP384R1):
+        return ECKey.import_key(pem), "ES384"
+    raise UnavailableError("the login's key must be RSA or P-384")

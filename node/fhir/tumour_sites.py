@@ -1,0 +1,111 @@
+"""Which site a diagnosis, or a part of the body, names."""
+
+import re
+from typing import Any
+
+from handlers.contract.sites import Site
+from node.fhir.resources import SNOMED, codes, snomed, wording
+from node.fhir.vocabulary import Vocabulary
+
+# Longest prefix first. The base of the tongue, soft palate, uvula and lingual tonsil are
+# oropharynx, and the front of the epiglottis is larynx, wherever ICD-10 files them.
+ICD_10_SITES = (
+    (r"C101|C32", Site.LARYNX),
+    (r"C01|C024|C05[12]|C09|C10", Site.OROPHARYNX),
+    (r"C11", Site.NASOPHARYNX),
+    (r"C1[23]", Site.HYPOPHARYNX),
+    (r"C0[02-6]", Site.ORAL_CAVITY),
+    (r"C0[78]|C14|C300|C31|C760", Site.OTHER),
+)
+SNOMED_CANCERS = {
+    **dict.fromkeys(("363429002", "405822008", "707357005"), Site.LARYNX),
+    **dict.fromkeys(("363392002", "423464009"), Site.OROPHARYNX),
+    "363399006": Site.HYPOPHARYNX,
+    "187692001": Site.NASOPHARYNX,
+    **dict.fromkeys(("363505006", "307502000"), Site.ORAL_CAVITY),
+    "716659002": Site.OTHER,
+}
+SNOMED_PARTS = {
+    **dict.fromkeys(("4596009", "1307006", "119255006"), Site.LARYNX),
+    **dict.fromkeys(("81502006", "6217003"), Site.HYPOPHARYNX),
+    **dict.fromkeys(("31389004", "75573002", "47975008"), Site.OROPHARYNX),
+    **dict.fromkeys(("49460000", "26140008", "2048000"), Site.OROPHARYNX),
+    **dict.fromkeys(("71836000", "360955006"), Site.NASOPHARYNX),
+    **dict.fromkeys(("74262004", "123851003", "21974007", "36360002"), Site.ORAL_CAVITY),
+    **dict.fromkeys(("16811007", "85816001", "48477009"), Site.ORAL_CAVITY),
+}
+
+_ICD_10 = re.compile(r"icd-?10|icd-o|2\.16\.840\.1\.113883\.6\.(3|90|43\.1)$", re.IGNORECASE)
+_CARCINOMA = re.compile(r"cancer|carcinoma|malignant (tumou?r|neoplas)", re.IGNORECASE)
+_SOMETHING_ELSE = re.compile(
+    r"history|suspect|risk|screen|fear|secondary|metasta|skin|basal cell|in situ|precancer"
+    r"|lymphoma|sarcoma|melanoma|\bno\b",
+    re.IGNORECASE,
+)
+
+
+def cancer_site(
+    concept: Any, body_sites: list[Any], vocabulary: Vocabulary
+) -> tuple[Site, str] | None:
+    """The site, and the code that says so. Free text alone never states a cancer."""
+    if (meaning := vocabulary.local_meaning(concept)) in tuple(Site):
+        return Site(str(meaning)), "a local code"
+    coded = _by_icd_10(concept) or _by_snomed(concept, SNOMED_CANCERS)
+    if coded is None:
+        names = "; ".join(c.display or "" for c in _codings(concept) if c.system == SNOMED)
+        is_carcinoma = _CARCINOMA.search(names) or any(map(_is_carcinoma_code, codes(concept)))
+        if icd_10_codes(concept) or not is_carcinoma or _SOMETHING_ELSE.search(wording(concept)):
+            return None
+        if len(named := Site.named_in(names)) == 1:
+            coded = named.pop(), f"SNOMED CT {snomed(concept)[0] if snomed(concept) else ''}"
+        elif re.search(r" of (?!unknown)", names):  # of some other organ
+            return None
+    if coded and coded[0] != Site.OTHER:
+        return coded
+    return next(filter(None, map(body_site, body_sites)), coded)
+
+
+def body_site(concept: Any) -> tuple[Site, str] | None:
+    if coded := _by_icd_10(concept) or _by_snomed(concept, SNOMED_PARTS):
+        return coded
+    named = Site.named_in(wording(concept))
+    is_plain = len(named) == 1 and not _SOMETHING_ELSE.search(wording(concept))
+    return (named.pop(), "its body site") if is_plain else None
+
+
+def is_buccal(*concepts: Any) -> bool | None:
+    """The cheek's mucosa, with its sulci and the retromolar area, against the rest of the mouth."""
+    for concept in concepts:
+        for code in icd_10_codes(concept):
+            if re.match(r"C06\.?[012]|C0[02-5]", code):
+                return code.startswith("C06")
+        if part := re.search(
+            r"(buccal|retromolar)|tongue|floor of|\blip\b", wording(concept).lower()
+        ):
+            return bool(part[1])
+    return None
+
+
+def icd_10_codes(concept: Any) -> list[str]:
+    found = (code.upper() for system, code in codes(concept) if _ICD_10.search(system))
+    return sorted(code for code in found if re.fullmatch(r"[A-Z]\d\w\.?\w{0,4}", code))
+
+
+def _by_icd_10(concept: Any) -> tuple[Site, str] | None:
+    for pattern, site in ICD_10_SITES:
+        for code in icd_10_codes(concept):
+            if re.match(pattern, code.replace(".", "")):
+                return site, f"ICD-10 {code}"
+    return None
+
+
+def _by_snomed(concept: Any, sites: dict[str, Site]) -> tuple[Site, str] | None:
+    return next(((sites[c], f"SNOMED CT {c}") for c in snomed(concept) if c in sites), None)
+
+
+def _is_carcinoma_code(code: tuple[str, str]) -> bool:
+    return bool(_ICD_10.search(code[0]) and re.fullmatch(r"8[0-5]\d\d/3", code[1]))
+
+
+def _codings(concept: Any) -> list[Any]:
+    return (concept and concept.coding) or []

@@ -1,0 +1,69 @@
+"""The result sets that one destination is due, given those that it already has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from node.assessment import Assessment, ModelInfo
+from node.config import Destination
+from node.report import result_set
+from node.report.wording import Predecessor
+from node.storage import outbox
+from node.storage.jobs import Job
+from node.storage.outbox import Release
+from node.storage.schema import ResultSet, SetState
+from node.storage.store import Store
+
+
+def sets_due(
+    store: Store, job: Job, destination: Destination, view: Assessment
+) -> Iterator[Release]:
+    if view.answers:
+        yield _findings(store, job, destination, replace(view, outlooks=()))
+    if view.prognoses:
+        yield _prognosis(store, job, destination, view)
+
+
+def _findings(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
+    release = _empty(store, destination, result_set.content_of(view), view.models)
+    with store.ledger.reading() as session:
+        current = outbox.current_set(session, job.study_uid, destination.name)
+        earlier = outbox.last_in_archive(session, job.study_uid, destination.name)
+    if current and current.content_digest == release.digest:
+        return release
+    return replace(release, files=result_set.render_dicom(view, _predecessor(earlier, job)))
+
+
+def _prognosis(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
+    """Once for each cancer, whichever study brings it. Only a request makes a second."""
+    cancer = f"{job.patient_digest} {view.prognoses[0][1].site} {destination.research}"
+    cancer_digest = store.key.digest(cancer.encode(), "cancer")
+    content = cancer.encode() + result_set.prognosis_content(view)
+    release = _empty(store, destination, content, [model for model, _ in view.prognoses])
+    with store.ledger.reading() as session:
+        sent = outbox.prognosis_for(session, cancer_digest, destination.name)
+        misplaced = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
+    if sent and sent.state == SetState.PENDING:
+        if sent.study_uid != job.study_uid or not job.is_requested:
+            return replace(release, digest=sent.content_digest)
+        if sent.content_digest == release.digest:
+            return release
+        sent = None
+    if sent and (sent.content_digest == release.digest or not job.is_requested):
+        return release
+    files = result_set.render_prognosis(view, _predecessor(sent or misplaced, job))
+    return replace(release, files=files, cancer_digest=cancer_digest)
+
+
+def _empty(
+    store: Store, destination: Destination, content: bytes, models: Sequence[ModelInfo]
+) -> Release:
+    approved = None if destination.research else " ".join(model.sha256 for model in models)
+    digest = store.key.digest(content + str(approved).encode(), "result set")
+    return Release(destination.name, digest, approved, [])
+
+
+def _predecessor(earlier: ResultSet | None, job: Job) -> Predecessor | None:
+    if earlier is None:
+        return None
+    uids = earlier.study_uid, earlier.report_series_uid, earlier.report_instance_uid
+    return Predecessor(*uids, earlier.created_at, earlier.patient_digest != job.patient_digest)

@@ -1,0 +1,58 @@
+"""What a report says of the clinical record."""
+
+from collections.abc import Iterator
+
+from handlers.contract.grouping import Grouping, groupings
+from handlers.contract.record import ClinicalRecord, DocumentedStage, Reading
+
+
+def documented(record: ClinicalRecord) -> Iterator[str]:
+    stages = record.documented_stages()
+    if coded := [each for each in stages if not each.from_note]:
+        yield "documented " + " ".join(map(_short, coded))
+    if written := [each for each in stages if each.from_note]:
+        yield f"{' '.join(map(_short, written))} {_in_a_note(written[0])}"
+
+
+def stage_line(stage: DocumentedStage) -> str:
+    when = stage.available_at and f"{stage.available_at:%Y-%m-%d}"
+    details = [
+        stage.after_treatment and "after treatment",
+        stage.ajcc_edition and f"AJCC {stage.ajcc_edition}",
+        _in_a_note(stage) if stage.from_note else when,
+    ]
+    known = ", ".join(each for each in details if isinstance(each, str))
+    return _short(stage) + (f" ({known})" if known else "")
+
+
+def reading_lines(record: ClinicalRecord) -> list[str]:
+    """What could not be read comes before what is only empty."""
+    return [
+        f"{reading}: {', '.join(names)}"
+        for reading in (Reading.NOT_AUTHORISED, Reading.FAILED, Reading.NO_DATA)
+        if (names := [name for name, found in record.sections.items() if found == reading])
+    ]
+
+
+def grouping_lines(record: ClinicalRecord) -> list[str]:
+    return list(filter(None, map(_grouping_line, groupings(record))))
+
+
+def _grouping_line(grouping: Grouping) -> str:
+    tnm, groups = grouping.tnm, grouping.tnm.groups()
+    if not grouping.is_contradicted and not (groups and tnm.t and tnm.n):
+        return ""
+    categories = ("p" if tnm.pathologic else "c") + " ".join(filter(None, (tnm.t, tnm.n, tnm.m)))
+    edition = f"AJCC {tnm.edition or '7 or 8'}" + ", taking M0" * (tnm.m in (None, "MX"))
+    line = f"{categories} gives stage {' or '.join(groups)} ({edition})"
+    return line + f": CONTRADICTS the documented {grouping.documented}" * grouping.is_contradicted
+
+
+def _in_a_note(stage: DocumentedStage) -> str:
+    return f"stated in a note of {stage.available_at:%Y-%m-%d}"
+
+
+def _short(stage: DocumentedStage) -> str:
+    if stage.part == "stage":
+        return f"{'pathologic' if stage.pathologic else 'clinical'} stage {stage.value}"
+    return ("p" if stage.pathologic else "" if stage.from_note else "c") + stage.value

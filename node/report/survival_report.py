@@ -1,0 +1,63 @@
+"""Survival, in a structured report of its own. It is on no picture and in no other report."""
+
+from collections.abc import Iterator
+
+import highdicom as hd
+from pydicom import Dataset
+
+from handlers.contract.prognosis import QUESTION, Prognosis
+from node.assessment import Assessment, ModelInfo, least_trusted
+from node.report import record_wording, wording
+from node.report.codes import SITE_CODES, private
+from node.report.header import FIRST_SERIES_NUMBER, file_with_study
+from node.report.sr_document import Group, document, group, percentage, text
+
+SURVIVAL_SERIES_NUMBER = FIRST_SERIES_NUMBER + 100
+OF_GROUPS = "An estimate for a group of similar patients, not a forecast for this one."
+
+
+def survival_report(assessment: Assessment, replaces: wording.Predecessor | None) -> Dataset:
+    models = [model for model, _ in assessment.prognoses]
+    about = {
+        "Status": wording.STAMPS[least_trusted(models)],
+        **({"Replacement": replaces.notice} if replaces else {}),
+        "Based on": "The record alone, as it stood when assessed. The images were not used.",
+        "Record": "; ".join(["patient matched", *record_wording.reading_lines(assessment.record)]),
+        "Models": "; ".join(map(wording.model_line, models)),
+        "Assessed": wording.moment(assessment.assessed_at),
+    }
+    groups = [_group(*each) for each in assessment.prognoses]
+    report = document(assessment, groups, about, SURVIVAL_SERIES_NUMBER, replaces)
+    file_with_study(report, assessment, "survival estimate", models)
+    return report
+
+
+def _group(model: ModelInfo, prognosis: Prognosis) -> Group:
+    made = group(QUESTION.wording, model, SITE_CODES[prognosis.site])
+    made[0].ContentSequence.append(text(private("Status"), wording.STAMPS[model.state]))
+    made[0].ContentSequence.extend(_items(prognosis))
+    return made
+
+
+def _items(prognosis: Prognosis) -> Iterator[hd.sr.ContentItem]:
+    yield text(private(QUESTION.wording, QUESTION.code), prognosis.answer)
+    lines = {
+        "Remark": [OF_GROUPS],
+        "Counted from": [prognosis.clock_start],
+        "Assumption": prognosis.assumptions,
+        "Inputs": ["; ".join(prognosis.inputs)],
+        "Missing inputs": ["; ".join(prognosis.missing) or "none"],
+        "Conversion": prognosis.conversions,
+        "Fuzzy rule": prognosis.rules,
+        "Points added to 5-year survival": ["; ".join(prognosis.drivers) or "none stands out"],
+        "Performance": [prognosis.performance],
+    }
+    for heading, sentences in lines.items():
+        yield from (text(private(heading), sentence) for sentence in sentences)
+    for years, chance in prognosis.survival.items():
+        name = f"Predicted {years}-year survival"
+        yield percentage(private(name), chance.value)
+        yield percentage(private(f"{name}, lower 95% limit"), chance.low)
+        yield percentage(private(f"{name}, upper 95% limit"), chance.high)
+    for label, probability in prognosis.probabilities.items():
+        yield percentage(private(f"Probability of living {label}"), probability)

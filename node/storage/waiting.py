@@ -1,0 +1,77 @@
+"""Studies that wait for their record, and when each is looked at again."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from models.errors import HyoidError
+from node.storage.schema import Awaited, Instance, Study
+from node.storage.store import Store
+
+SOONEST_SECONDS, LATEST_SECONDS = 2, 6 * 3600
+
+
+@dataclass(frozen=True)
+class Wait:
+    awaited: Awaited
+    since: float
+    until: float
+    first_waited_at: float
+    """For anything. A result that comes late is judged recent or not as of then."""
+
+
+def wait_of(study: Study) -> Wait | None:
+    if study.waiting_for is None:
+        return None
+    times = (study.waiting_since or 0, study.waiting_until or 0, study.first_waited_at or 0)
+    return Wait(Awaited(study.waiting_for), *times)
+
+
+def set_wait(study: Study, wait: Wait | None) -> None:
+    """The longer a study has waited, the less often it is looked at; and once more at the end."""
+    study.waiting_for = study.waiting_since = study.waiting_until = None
+    study.look_again_at = study.first_waited_at = None
+    if wait:
+        now = time.time()
+        pause = min(max((now - wait.since) / 2, SOONEST_SECONDS), LATEST_SECONDS)
+        study.waiting_for, study.look_again_at = wait.awaited, min(now + pause, wait.until)
+        study.waiting_since, study.waiting_until = wait.since, wait.until
+        study.first_waited_at = wait.first_waited_at
+
+
+def next_due(store: Store) -> str | None:
+    due = select(Study.uid).where(Study.look_again_at <= time.time(), ~Study.needs_work)
+    with store.ledger.reading() as session:
+        return session.scalar(due.order_by(Study.look_again_at).limit(1))
+
+
+def after_looking(store: Store, study_uid: str, has_news: bool) -> None:
+    with store.ledger.writing() as session:
+        study = session.get_one(Study, study_uid)
+        if (wait := wait_of(study)) is None:
+            return
+        is_over = time.time() >= wait.until
+        if has_news or (is_over and wait.awaited == Awaited.END_OF_OUTAGE):
+            _queue(study)
+        elif not study.needs_work:
+            set_wait(study, None if is_over else wait)
+
+
+def request(store: Store, study_uids: Sequence[str]) -> None:
+    """All of them, or none."""
+    with store.ledger.writing() as session:
+        for uid in study_uids:
+            if (study := session.get(Study, uid)) is None:
+                raise HyoidError(f"No study has the UID {uid}. See `hyoid status`.")
+            if not session.scalar(select(select(Instance).filter_by(study_uid=uid).exists())):
+                raise HyoidError(f"The images of {uid} were forgotten. Send the study again.")
+            study.is_requested = True
+            _queue(study)
+
+
+def _queue(study: Study) -> None:
+    study.needs_work, study.analysed_input = True, None
+    study.attempts = study.retry_at = 0
+    study.arrivals += 1  # so that a job which is running now does not count as the new one
