@@ -48,7 +48,6 @@ def predictions(taught: Array, outcomes: Outcomes, tested: Array) -> list[Array]
         class_probabilities(by_network).argmax(axis=1),
         SVC(kernel="rbf").fit(taught, outcomes.classes).predict(tested),
         comparators.forest(0).fit(taught, outcomes.classes).predict(tested),
-        np.full(len(tested), np.bincount(outcomes.classes).argmax()),
     ]
 
 
@@ -66,6 +65,7 @@ def accuracies(
             taught = oversampled(taught, classes, random)
         columns = Encoder.fit(inputs, [rows[k] for k in taught.tolist()]).encode(rows)
         predicted = predictions(columns[taught], outcomes[taught], columns[tested])
+        predicted.append(np.full(len(tested), np.bincount(classes[patients]).argmax()))
         right.append(np.array(predicted) == classes[tested])
     return [proportion(each) for each in np.hstack(right)]
 

@@ -80,7 +80,7 @@ def test_the_spool_ledger_and_outbox_open(store):
 
 def test_an_installed_bundle_gives_the_answer_that_it_gave(store):
     registry = Registry(store)
-    _, model = registry.models()
+    _, model, *_ = registry.models()
     finding = load_model(registry.bundle(model), store.key).assess(fixed_case())
     assert "1 note" in finding.inputs
     assert finding.probabilities["T1"] == pytest.approx(0.52126, abs=1e-4)

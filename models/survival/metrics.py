@@ -89,7 +89,7 @@ def can_be_ranked(outcomes: Outcomes) -> bool:
 def brier_scores(curves: Array, outcomes: Outcomes) -> Array:
     """Each patient's, weighted for censoring, by the trapezium rule over years 0 to 5."""
     still_seen = _kaplan_meier(outcomes.months, ~outcomes.died)
-    at_death = still_seen.predict(outcomes.months - 1e-6).to_numpy()[:, None]
+    at_death = still_seen.predict(outcomes.months - 1e-6).fillna(1).to_numpy()[:, None]
     at_year_end = still_seen.predict(YEAR_ENDS).to_numpy()
     is_alive = outcomes.months[:, None] > YEAR_ENDS
     is_dead = outcomes.died[:, None] & ~is_alive

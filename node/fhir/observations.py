@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, cast
 
 from handlers.contract import measures, tnm
@@ -13,7 +12,7 @@ from node.fhir.chart import Chart
 from node.fhir.resources import Entry, began, has_code, latest_moment, targets, wording
 from node.fhir.settings import STAGE_MEANINGS
 from node.fhir.source import OutageError, UnavailableError, escaped
-from node.fhir.vocabulary import NAMES_SOUGHT, Vocabulary
+from node.fhir.vocabulary import NAMED, NAMES_SOUGHT, Vocabulary
 
 FIELDS = {
     *("status", "code", "subject", "focus", "extension", "hasMember", "method", "component"),
@@ -28,17 +27,25 @@ _EDITION = re.compile(r"\b([5-9])th\b|(?:AJCC|version|edition)\W*([5-9])\b", re.
 _OF_A_TUMOUR = re.compile(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$", re.IGNORECASE)
 
 
-def fetch(chart: Chart, vocabulary: Vocabulary) -> list[Entry]:
-    """By code, since some servers refuse a search for all of them; then by name, where allowed."""
+def fetch(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> list[Entry]:
+    """By code, since some servers refuse a search for all of them; then those known by name."""
     sought = ",".join("|".join(map(escaped, code)) for code in vocabulary.questions)
     found = chart.available(Section.OBSERVATIONS, "Observation", FIELDS, {"code": sought})
-    with suppress(UnavailableError):
-        try:
-            filters = {"code:text": NAMES_SOUGHT}
-            found += chart.entries(Section.OBSERVATIONS, "Observation", FIELDS, filters)
-        except OutageError:
-            chart.is_in_outage = True
+    found += _known_by_name(chart, vocabulary) if diagnoses.cancers else []
     return list({entry.references or id(entry): entry for entry in found}.values())
+
+
+def _known_by_name(chart: Chart, vocabulary: Vocabulary) -> list[Entry]:
+    """Not every server searches by name, and some find nothing rather than say so."""
+    for filters in ({"code:text": NAMES_SOUGHT}, {"category": "laboratory"}):
+        try:
+            found = chart.entries(Section.OBSERVATIONS, "Observation", FIELDS, filters)
+        except UnavailableError as error:
+            chart.is_in_outage |= isinstance(error, OutageError) and "category" in filters
+            continue
+        if any(vocabulary.question(each.resource.code) in NAMED for each in found):
+            return found
+    return []
 
 
 def items_in(

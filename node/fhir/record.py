@@ -69,7 +69,9 @@ def _with_the_rest(
     record: ClinicalRecord, chart: Chart, diagnoses: cancers.Diagnoses, vocabulary: Vocabulary
 ) -> ClinicalRecord:
     items = list(
-        observations.items_in(observations.fetch(chart, vocabulary), diagnoses, vocabulary)
+        observations.items_in(
+            observations.fetch(chart, diagnoses, vocabulary), diagnoses, vocabulary
+        )
     )
     stages = [each for each in items if isinstance(each, DocumentedStage)]
     treatments = (*treatments_in(chart, diagnoses, vocabulary), *diagnoses.past_treatments())

@@ -66,6 +66,7 @@ _DRUGS = re.compile(
     r"|pembrolizumab|nivolumab|toripalimab",
     re.IGNORECASE,
 )
+_CANCER_RELATED = re.compile(r"cancer-?related", re.IGNORECASE)
 _ON_THE_SKIN = re.compile(r"topical|cream", re.IGNORECASE)
 
 
@@ -114,7 +115,8 @@ def _meaning(procedure: Any) -> str | None:
     if _NO_TREATMENT.search(name):
         return None
     coded = (CODES[code] for code in snomed(procedure.code) if code in CODES)
-    named = (therapy for therapy, how in _WORDS.items() if re.search(how, name, re.IGNORECASE))
+    described = f"{name} {profiles(procedure)}"  # mCODE's profiles say which kind it is
+    named = (kind for kind, how in _WORDS.items() if re.search(how, described, re.IGNORECASE))
     filed = (CODES[code] for code in snomed(procedure.category) if code in CODES)
     is_a_look = re.search(r"scopy|examination|imaging|tomograph", name, re.IGNORECASE)
     return next(coded, None) or next(named, None) or (None if is_a_look else next(filed, None))
@@ -126,7 +128,7 @@ def _of_drug(entry: Entry, diagnoses: Diagnoses, vocabulary: Vocabulary) -> Ther
     name = f"{wording(drug)} {(link and link.display) or ''}"
     is_listed = _DRUGS.search(name) and not _ON_THE_SKIN.search(name)
     is_mapped = vocabulary.local_meaning(drug) == Therapy.CHEMOTHERAPY
-    is_against_cancer = is_listed or is_mapped or (reason and "cancer-related" in profiles(given))
+    is_against_cancer = is_listed or is_mapped or _CANCER_RELATED.search(profiles(given))
     is_ours = not diagnoses.has_another_cancer if reason is None else reason
     return Therapy.CHEMOTHERAPY if is_against_cancer and is_ours else None
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from node.assessment import Assessment, ModelInfo
 from node.config import Destination
+from node.dicom.identity import Identity
 from node.report import result_set
 from node.report.wording import Predecessor
 from node.storage import outbox
@@ -35,7 +36,8 @@ def _findings(store: Store, job: Job, destination: Destination, view: Assessment
 
 def _prognosis(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
     """Once for each cancer, whichever study brings it. Only a request makes a second."""
-    cancer = f"{job.patient_digest} {view.prognoses[0][1].site} {destination.research}"
+    issuer, site = Identity.of(view.header).issuer, view.prognoses[0][1].site
+    cancer = f"{job.patient_digest} {issuer} {site} {destination.research}"
     cancer_digest = store.key.digest(cancer.encode(), "cancer")
     content = cancer.encode() + result_set.prognosis_content(view)
     release = _empty(store, destination, content, [model for model, _ in view.prognoses])

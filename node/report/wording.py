@@ -105,7 +105,7 @@ def from_the_record(assessment: Assessment) -> dict[str, str]:
     groups = "; ".join(record_wording.grouping_lines(assessment.record))
     return {
         "Timing": f"{timing.phase}: {timing.basis}",
-        **({"Documented TNM": groups} if groups else {}),
+        **({"TNM": groups} if groups else {}),
     }
 
 

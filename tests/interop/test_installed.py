@@ -82,7 +82,11 @@ def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
     run(from_git, "analyze", "demo/phantom.zip", "--out", "again", cwd=tmp_path)
     (again,) = json.loads((tmp_path / "again/results.json").read_text())["studies"]
     assert again["anatomy"] == studies[0]["anatomy"]
-    assert again["not_assessed"] == [
+    assert [each["model"] for each in again["not_assessed"][3:]] == [
+        "survival-oral",
+        "survival-pretreatment",
+    ]
+    assert again["not_assessed"][:3] == [
         {"handler": name, "reason": "no model"}
         for name in ("staging", "cartilage", "resectability")
     ]

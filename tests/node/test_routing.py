@@ -30,9 +30,8 @@ def approved(node, staging_bundle):
 
 
 def fhir_node(folder, url, bundle):
-    node = SteppedNode(
-        folder, f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
-    )
+    fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
+    node = SteppedNode(folder, f"{fhir}\nretry_seconds = 0")
     node.registry.install(open_bundle(bundle))
     node.start_archives()
     return node
@@ -112,7 +111,7 @@ def test_a_waiting_research_result_is_withheld_once_its_destination_is_clinical(
 
 
 def test_an_approval_lapses_with_its_locator_and_cannot_be_forged(approved, monkeypatch):
-    locator, model = approved.registry.models()
+    locator, model, *_ = approved.registry.models()
     assert model.state == "approved"
     monkeypatch.setattr(
         "node.registry.SHIPPED_LOCATOR", type(locator)("locator", "locator", "0" * 64, "shadow")

@@ -1,0 +1,81 @@
+"""The client against a search engine that someone else wrote."""
+
+import base64
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import ehr
+import httpx
+import needs
+import pytest
+
+MODULES = Path(__file__).parents[2] / "build/medplum/node_modules"
+
+
+@pytest.fixture(scope="module")
+def medplum():
+    if not MODULES.exists():
+        needs.lacking("Medplum, from `make medplum`")
+    script = Path(__file__).with_name("medplum_server.cjs")
+    with subprocess.Popen(
+        [needs.program("node"), script],
+        env=os.environ | {"NODE_PATH": str(MODULES)},
+        stdout=subprocess.PIPE,
+    ) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.terminate()
+
+
+def put(url, *resources):
+    with httpx.Client(trust_env=False) as client:
+        for each in resources:
+            client.put(f"{url}/{each['resourceType']}/{each['id']}", json=each).raise_for_status()
+
+
+def test_a_whole_record_is_found_by_its_searches(medplum):
+    row = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
+    row |= {"ajcc_edition": 7, "hpv": "positive", "ecog": "1", "smoking": "former"}
+    binary = {"resourceType": "Binary", "id": "b", "contentType": "text/plain"}
+    attachment = {"attachment": {"contentType": "text/plain", "url": "Binary/b"}}
+    put(
+        medplum,
+        *ehr.as_resources(row),
+        ehr.patient(),
+        ehr.patient("OTHER", id="other"),
+        ehr.condition("C32.0", "theirs", subject={"reference": "Patient/other"}),
+        ehr.order(ehr.coded("R22.1")),
+        ehr.procedure("Radiotherapy"),
+        binary | {"data": base64.b64encode(b"Hoarse.").decode()},
+        ehr.document("", content=[attachment]),
+    )
+    record = ehr.read_from(medplum)
+    assert (record.status, record.gaps) == ("matched", {})
+    assert [each.site for each in record.cancers] == ["oropharynx"]
+    assert [each.value for each in record.documented_stages()] == ["T3", "N2b", "M0"]
+    assert {e.measure: e.value for e in record.results} == {
+        k: row[k] for k in ("hpv", "ecog", "smoking")
+    }
+    assert (record.order.source, record.notes[0].text) == ("ServiceRequest/order", "Hoarse.")
+    assert [each.therapy for each in record.treatments] == ["radiotherapy"]
+
+
+def test_it_matches_one_patient_or_says_why_not(medplum):
+    elsewhere = [{"system": "urn:north", "value": "NORTH-1"}]
+    put(medplum, *(ehr.patient("TWIN", id=f"twin-{k}") for k in range(2)))
+    put(medplum, ehr.patient(id="north", identifier=elsewhere), ehr.patient("A,B", id="comma"))
+    put(medplum, ehr.patient("A", id="a"), ehr.patient("B", id="b"))
+    expected = {
+        "TWIN": "ambiguous",
+        "NORTH-1": "none",
+        "twin": "none",
+        "A,B": "matched",
+        "A|B": "none",
+    }
+    assert {
+        value: ehr.read_from(medplum, replace(ehr.IDENTITY, patient_id=value)).status
+        for value in expected
+    } == expected

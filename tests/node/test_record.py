@@ -1,0 +1,274 @@
+"""What is made of a patient's FHIR resources."""
+
+import io
+from datetime import UTC, datetime
+
+import pytest
+from ehr import (
+    OUR_CANCER,
+    coded,
+    condition,
+    days_ago,
+    document,
+    observation,
+    order,
+    procedure,
+    read,
+    resource,
+    staged,
+)
+from matplotlib.figure import Figure
+
+from handlers.contract.measures import Measure
+from handlers.contract.sites import Site
+from handlers.contract.timing import timing_of
+from node.fhir.resources import LOINC, SNOMED
+from node.report.record_wording import documented, grouping_lines
+
+LUNG = condition("C34.1", "lung")
+OF_THE_LUNG = [{"reference": "Condition/lung"}]
+
+
+def phase(*resources):
+    return timing_of(read(*resources), datetime.now(UTC)).phase
+
+
+@pytest.mark.parametrize(
+    ("fields", "site"),
+    [
+        *(({"code": coded(code)}, Site.OROPHARYNX) for code in ("C01", "C05.1")),
+        ({"code": coded("C32.0")}, Site.LARYNX),
+        ({"code": coded("C02.1")}, Site.ORAL_CAVITY),
+        ({"code": coded("c119")}, Site.NASOPHARYNX),
+        (
+            {"code": coded("C12.9", "http://terminology.hl7.org/CodeSystem/icd-o-3")},
+            Site.HYPOPHARYNX,
+        ),
+        ({"code": coded("363429002", SNOMED)}, Site.LARYNX),
+        ({"code": coded("1", SNOMED, "Carcinoma of base of tongue")}, Site.OROPHARYNX),
+        (
+            {"code": coded("716659002", SNOMED), "bodySite": [coded("1307006", SNOMED)]},
+            Site.LARYNX,
+        ),
+        *(({"code": coded(code)}, None) for code in ("C34.1", "R22.1", "C44.0")),
+        *(
+            ({"code": coded("1", SNOMED, words), "bodySite": [coded("75573002", SNOMED)]}, None)
+            for words in ("Family history of cancer of larynx", "Lymphoma of tonsil", "Tonsillitis")
+        ),
+        ({"code": {"text": "Worried about cancer of the larynx"}}, None),
+        *(
+            ({"verificationStatus": coded(status, "any")}, None)
+            for status in ("refuted", "entered-in-error", "differential")
+        ),
+    ],
+)
+def test_the_site(fields, site):
+    assert [each.site for each in read(condition(**fields)).cancers] == [site] * bool(site)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_buccal"), [("C06.0", True), ("C04.9", False), ("C06.9", None)]
+)
+def test_whether_a_mouth_cancer_is_buccal(code, is_buccal):
+    assert read(condition(code)).cancers[0].is_buccal is is_buccal
+
+
+def test_the_order_states_the_cancer_unless_it_is_in_doubt_or_for_another_study():
+    larynx = coded("C32.0")
+    assert [each.site for each in read(order(larynx)).cancers] == [Site.LARYNX]
+    assert read(order(larynx, "ACC-2")).cancers == ()
+    assert read(order(larynx | {"text": "rule out cancer"})).cancers == ()
+    assert read(order(larynx), condition(verificationStatus=coded("refuted", "any"))).cancers == ()
+
+
+def test_of_two_cancers_only_the_head_and_neck_ones_stage_and_pathology_count():
+    t, grade, ecog = (
+        observation("21905-5", "cT2"),
+        observation("33732-9", "G3"),
+        observation("89247-1", 1),
+    )
+    assert read(condition(), t).documented("t").value == "T2"
+    assert read(condition(), LUNG, t | {"focus": OUR_CANCER}).documented("t").value == "T2"
+    assert read(condition(), LUNG, t | {"focus": OF_THE_LUNG}).stages == ()
+    unlinked = read(condition(), LUNG, t, grade, ecog)
+    assert (unlinked.stages, [each.measure for each in unlinked.results]) == ((), ["ecog"])
+
+
+@pytest.mark.parametrize(
+    ("code", "value", "measure", "expected"),
+    [
+        ("89247-1", coded("LA9623-5", LOINC), "ecog", "1"),
+        ("72166-2", coded("8517006", SNOMED), "smoking", "former"),
+        (
+            "72166-2",
+            coded("266927001", SNOMED, "Tobacco smoking consumption unknown"),
+            "smoking",
+            None,
+        ),
+        ("33732-9", "Moderately differentiated", "grade", "G2"),
+        (
+            "31206-6",
+            coded("8070/3", "urn:oid:2.16.840.1.113883.6.43.1"),
+            "histology",
+            "squamous cell carcinoma",
+        ),
+        ("44669-0", coded("LA27151-2", LOINC), "margin", "negative"),
+        ("92837-4", "Not identified", "perineural_invasion", "negative"),
+        ("92837-4", coded("1", "urn:local", "Absent"), "perineural_invasion", "negative"),
+        ("59544-7", coded("52101004", SNOMED), "lymphovascular_invasion", "positive"),
+        ("Extranodal extension", "Present", "extranodal_extension", "positive"),
+        ("p16 immunostain", "Positive", "hpv", "positive"),
+        ("p16 immunostain", "Equivocal", "hpv", None),
+        ("HPV 16 DNA in Cervix", "Positive", "hpv", None),
+        ("HPV high risk DNA", "Positive", "hpv", None),
+        ("Depth of invasion", 0.8, "depth_mm", None),
+    ],
+)
+def test_a_result(code, value, measure, expected):
+    result = read(condition(), observation(code, value)).latest(Measure(measure))
+    assert (result and result.value) == expected
+
+
+def test_a_value_keeps_its_unit_its_source_and_its_date():
+    depth = observation("Depth of invasion", 0.0, valueQuantity={"value": 0.8, "unit": "cm"})
+    (result,) = read(condition(), depth).results
+    assert (result.value, result.source) == (8, "Observation/Depthofinvasion")
+    assert result.available_at == datetime.fromisoformat(depth["issued"])
+
+
+def test_a_sites_own_codes_are_read_as_its_config_says():
+    meanings = {"DX": "Larynx", "T": "clinical T", "IHC": "hpv", "OP": "surgery"}
+    codes = [{"system": "urn:x", "code": code, "means": means} for code, means in meanings.items()]
+    codes.append({"system": "urn:x", "code": "7", "answer": "positive"})
+    resources = (
+        condition(code=coded("DX", "urn:x")),
+        observation("a", "T3") | {"code": coded("T", "urn:x")},
+        observation("b", coded("7", "urn:x")) | {"code": coded("IHC", "urn:x")},
+        procedure("", code=coded("OP", "urn:x")),
+    )
+    record, unmapped = read(*resources, codes=codes), read(*resources)
+    assert (record.cancers[0].site, record.documented("t").value) == (Site.LARYNX, "T3")
+    assert (record.results[0].value, record.treatments[0].therapy) == ("positive", "surgery")
+    assert not (unmapped.cancers or unmapped.stages or unmapped.results or unmapped.treatments)
+
+
+def drug(kind, status, name="Cisplatin 1 MG/ML"):
+    when = {"intent": "order", "authoredOn": days_ago(3)}
+    when = when if kind == "MedicationRequest" else {"effectiveDateTime": days_ago(3)}
+    return resource(kind, "drug", status=status, medicationCodeableConcept={"text": name}, **when)
+
+
+@pytest.mark.parametrize(
+    "resources",
+    [
+        [procedure("Radiotherapy course")],
+        [procedure("", code=coded("1217123003", SNOMED), status="in-progress")],
+        [procedure("Radiotherapy", performedDateTime="2020-01-01T10:00:00")],  # no zone: not valid
+        [procedure("Total laryngectomy", 3000)],
+        [procedure("Neck dissection with biopsy")],
+        [procedure("Wide excision", reasonReference=OUR_CANCER)],
+        [procedure("Radiation therapy", reasonReference=OUR_CANCER), LUNG],
+        [drug("MedicationAdministration", "completed")],
+        [order(coded("Z08"))],
+        [order({"text": "Post-treatment surveillance"})],
+        [condition("Z85.21", "history")],
+        staged("pT2", "pN0", pathologic=True),
+    ],
+)
+def test_what_makes_a_study_post_treatment(resources):
+    assert phase(condition(), *resources) == "post-treatment"
+
+
+@pytest.mark.parametrize(
+    "resources",
+    [
+        [],
+        [procedure("Excisional biopsy of tonsil", reasonReference=OUR_CANCER)],
+        [
+            procedure(
+                "Panendoscopy", category=coded("387713003", SNOMED), reasonReference=OUR_CANCER
+            )
+        ],
+        [procedure("Tracheostomy surgery", reasonReference=OUR_CANCER)],
+        [procedure("Radiotherapy planning")],
+        [procedure("Radiotherapy", status="preparation")],
+        [procedure("Radiotherapy", -10)],
+        [procedure("Tonsillectomy", 9000)],
+        [procedure("Appendectomy")],
+        [procedure("Radiotherapy", reasonReference=OF_THE_LUNG), LUNG],
+        [drug("MedicationRequest", "active")],
+        [drug("MedicationStatement", "active", "Fluorouracil topical cream")],
+        [order({"text": "Follow-up of neck mass"})],
+    ],
+)
+def test_what_leaves_it_pre_treatment(resources):
+    assert phase(condition(), *resources) == "pre-treatment"
+
+
+def test_an_old_diagnosis_with_no_treatment_or_an_unreadable_one_is_unknown():
+    assert phase(condition(recordedDate=days_ago(400))) == "unknown"
+    assert phase(condition(), procedure("Radiotherapy", bodySite="neck")) == "unknown"
+
+
+def pdf_of(text):
+    figure, buffer = Figure(), io.BytesIO()
+    figure.text(0.1, 0.5, text)
+    figure.savefig(buffer, format="pdf")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "content_type"),
+    [
+        ("<p>Enroué since May</p>".encode("latin-1"), "text/html; charset=iso-8859-1"),
+        (r"{\rtf1\ansi{\fonttbl{\f0 Arial;}}\f0 Enrou\'e9 {\b since} May}", "text/rtf"),
+        (
+            "<ClinicalDocument><name>Doe</name><structuredBody><text>Enroué since May</text>"
+            "</structuredBody></ClinicalDocument>",
+            "application/xml",
+        ),
+        (pdf_of("Enroué since May"), "application/pdf"),
+    ],
+    ids=["html", "rtf", "cda", "pdf"],
+)
+def test_a_note_in_each_form(content, content_type):
+    assert [each.text for each in read(document(content, content_type)).notes] == [
+        "Enroué since May"
+    ]
+
+
+def test_a_report_is_a_note_and_a_damaged_note_loses_only_itself():
+    fields = {"status": "final", "code": {"text": "Pathology"}, "issued": days_ago(1)}
+    report = resource("DiagnosticReport", "r", **fields, conclusion="Carcinoma.")
+    record = read(report, document(b"%PDF-1.4 cut off", "application/pdf"))
+    assert [each.text for each in record.notes] == ["Carcinoma."]
+    assert record.gaps == {"notes": "could not read"}
+
+
+def test_availability_is_never_the_effective_date_and_a_day_counts_from_its_end():
+    dates = {"effectiveDateTime": "2019-01-01", "issued": "2020-06-01T00:00:00Z"}
+    undated = document("Hoarse.", date="2020-01-01T10:00:00")
+    record = read(
+        condition(recordedDate="2020-05-01"), observation("21905-5", "T2", **dates), undated
+    )
+    assert record.as_of(datetime(2020, 5, 1, 9).astimezone()).cancers == ()
+    later = record.as_of(datetime(2020, 5, 3, tzinfo=UTC))
+    assert (len(later.cancers), later.stages, later.notes) == (1, (), ())
+
+
+def test_a_notes_tnm_is_shown_as_such_and_only_where_none_is_coded():
+    note = document("Tonsil carcinoma, cT3 N1 M0.", date="2026-03-02T10:00:00Z")
+    assert list(documented(read(condition(), note))) == ["T3 N1 M0 stated in a note of 2026-03-02"]
+    assert list(documented(read(condition(), note, *staged("T2", None)))) == ["documented cT2"]
+    assert read(condition(), LUNG, document("Staged cT3 N1 M0.")).stages == ()
+
+
+def test_a_group_that_contradicts_its_own_tnm_is_flagged():
+    def lines(group, *more):
+        stage = observation("21908-9", group)
+        return grouping_lines(read(condition(), *staged("T2", "N1", "M0", 8), stage, *more))
+
+    p16 = observation("p16", "Positive")
+    assert lines("I", p16) == ["cT2 N1 M0 gives stage I (AJCC 8)"]
+    assert lines("III", p16) == ["cT2 N1 M0 gives stage I (AJCC 8): CONTRADICTS the documented III"]
+    assert lines("III") == ["cT2 N1 M0 gives stage I or III (AJCC 8)"]

@@ -1,0 +1,208 @@
+"""Studies that wait for their record, and who gets a survival report."""
+
+import time
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+import ehr
+import pytest
+from driving import hyoid
+from ehr import as_resources, condition, days_ago, document, observation, procedure, searchset
+from samples import changed, phantom, report_text
+from stepped_node import SteppedNode
+
+from models.errors import HyoidError
+from node.demo.scanner import scan
+from node.registry import open_bundle
+
+ROW = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
+DIAGNOSED = as_resources(ROW | {"ajcc_edition": 7, "ecog": "1"})[1:]
+DAY = 86400
+
+
+@pytest.fixture
+def images():
+    return scan(phantom().ct)
+
+
+@pytest.fixture
+def pass_time(monkeypatch):
+    """Moves the clocks that the node reads."""
+    real, passed = time.time, [0]
+
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.fromtimestamp(time.time(), tz)
+
+    monkeypatch.setattr("time.time", lambda: real() + sum(passed))
+    monkeypatch.setattr("node.pipeline.assess.datetime", Later)
+    return passed.append
+
+
+@contextmanager
+def hospital(folder, resources, bundle=None, fails=lambda: False):
+    def answer(_):
+        return 503 if fails() else searchset(ehr.patient(), *resources)
+
+    with ehr.scripted({}, otherwise=answer) as (url, seen):
+        fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "urn:hyoid:demo"'
+        with SteppedNode(folder, fhir) as node:
+            if bundle:
+                node.registry.approve(node.registry.install(open_bundle(bundle)).name, "the test")
+            node.start_archives()
+            node.requests = seen
+            yield node
+
+
+def survival_reports(node, name):
+    return [each for each in node.reports(name) if "survival" in each.SeriesDescription]
+
+
+def reassess(node, images):
+    hyoid("reassess", images[0].StudyInstanceUID, "--config", node.config_path)
+    node.go_on()
+
+
+def test_a_diagnosis_ten_days_later_brings_the_result_from_what_was_known_at_the_scan(
+    tmp_path, staging_bundle, images, pass_time, monkeypatch
+):
+    resources, read = [condition("R22.1", "mass"), document("Neck mass.")], []
+    monkeypatch.setattr("handlers.classifying.record_row", lambda notes, *_: read.append(notes))
+    monkeypatch.setattr("handlers.classifying.ClassifyingHandler._why_no_record", lambda *_: "")
+    with hospital(tmp_path, resources, staging_bundle) as node:
+        status = node.process(images)
+        assert (status["state"], status["reason"][:15]) == ("waiting", "for a diagnosis")
+        node.requests.clear()
+        pass_time(9 * DAY)
+        node.go_on()
+        assert {each.path for each in node.requests} <= {"Patient", "Condition", "ServiceRequest"}
+        assert node.requests and node.received("clinical") == []
+
+        resources += [
+            condition(recordedDate=days_ago(-10)),
+            observation("21905-5", "cT1", issued=days_ago(-10)),
+            document("Biopsy: carcinoma.", name="later", date=days_ago(-10)),
+        ]
+        pass_time(1.1 * DAY)
+        node.go_on()
+        text = report_text(*node.reports("clinical"))
+        assert node.status()["state"] == "delivered"
+    assert read == [["Neck mass."]]
+    assert "Assumes known cancer" in text and "documented cT1" in text
+
+
+def test_the_wait_ends_and_a_tumour_board_can_still_ask(
+    tmp_path, staging_bundle, images, pass_time
+):
+    resources = []
+    with hospital(tmp_path, resources, staging_bundle) as node:
+        node.process(images)
+        pass_time(46 * DAY)
+        node.go_on()
+        resources.append(condition())
+        pass_time(DAY)
+        node.go_on()
+        assert (node.status()["state"], node.reports("clinical")) == ("delivered", [])
+        for _ in range(2):
+            reassess(node, images)
+        assert "Assumes known cancer" in report_text(*node.reports("clinical"))
+        with pytest.raises(HyoidError, match="No study has the UID"):
+            hyoid("reassess", "1.2.3", "--config", node.config_path)
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        ([procedure("Radiotherapy", 90)], "the record shows that the cancer has been treated"),
+        ([], "the scan was made over 6 months before the cancer began"),
+    ],
+)
+def test_a_scan_after_radiotherapy_or_long_before_the_cancer_gets_no_stage(
+    tmp_path, staging_bundle, images, more, reason
+):
+    images = (
+        images if more else changed(images, StudyDate=f"{datetime.now() - timedelta(400):%Y%m%d}")
+    )
+    with hospital(
+        tmp_path, [condition(onsetDateTime=days_ago(120)), *more], staging_bundle
+    ) as node:
+        node.process(images)
+        text = report_text(*node.reports("research"))
+    assert f"not assessed: {reason}" in text and "Assumes known cancer" not in text
+    assert ("post-treatment: radiotherapy from" in text) == bool(more)
+
+
+@pytest.mark.parametrize("seconds", [20, 600])
+def test_an_outage_holds_the_result_back_for_a_bounded_time(
+    tmp_path, staging_bundle, images, pass_time, seconds
+):
+    until = time.time() + seconds + 3600
+    with hospital(tmp_path, [condition()], staging_bundle, lambda: time.time() < until) as node:
+        status = node.process(images, "HYOID_OROPHARYNX")
+        assert (status["state"], node.received("clinical")) == ("waiting", [])
+        until = time.time() + seconds
+        for _ in range(8):
+            pass_time(10)
+            node.go_on()
+        first = report_text(*node.reports("clinical"))
+        assert ("the record could not be read" in first) == (seconds == 600)
+        pass_time(3600)
+        node.go_on()
+        assert "patient matched" in report_text(node.reports("clinical")[-1])
+        assert len(node.reports("clinical")) == 1 + (seconds == 600)
+        assert node.status()["state"] == "delivered"
+
+
+def test_survival_goes_only_where_it_is_wanted_and_approved(tmp_path, images):
+    with hospital(tmp_path, DIAGNOSED) as node:
+        research, clinical = node.config.destinations
+        clinical.prognosis = True
+        node.process(images)
+        assert node.received("clinical") == []
+        hyoid(
+            "models", "approve", "survival-pretreatment", "--by", "me", "--config", node.config_path
+        )
+        reassess(node, images)
+        (report,) = node.received("clinical")
+        assert report.SeriesDescription == "AI survival estimate"
+        assert node.received("research") and all(
+            "urvival" not in str(e) for e in node.received("research")
+        )
+
+        research.prognosis = True
+        node.send(images)
+        assert node.worker.work_once()
+        research.prognosis = False
+        node.deliver()
+        assert survival_reports(node, "research") == []
+
+
+def test_survival_goes_once_for_a_cancer_unless_asked_for_again(tmp_path, images):
+    resources = list(DIAGNOSED)
+    with hospital(tmp_path, resources) as node:
+        node.config.destinations[0].prognosis = True
+        node.send(images)
+        assert node.worker.work_once()
+        second = scan(phantom().ct)
+        node.send(second)
+        node.go_on()
+        reassess(node, second)
+        (first,) = survival_reports(node, "research")
+        assert first.StudyInstanceUID == images[0].StudyInstanceUID
+
+        resources.append(observation("p16", "Positive"))
+        reassess(node, second)
+        _, replacement = survival_reports(node, "research")
+    assert replacement.PredecessorDocumentsSequence[0].StudyInstanceUID == first.StudyInstanceUID
+    assert "HPV or p16 positive" in report_text(replacement)
+
+
+def test_a_shipped_model_can_be_retired_and_brought_back(node):
+    def running():
+        return [each.name for each in node.registry.running()]
+
+    hyoid("models", "retire", "survival-oral", "--config", node.config_path)
+    assert running() == ["locator", "survival-pretreatment"]
+    hyoid("models", "install", "survival-oral", "--config", node.config_path)
+    assert sorted(running()) == ["locator", "survival-oral", "survival-pretreatment"]
