@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import ehr
 import numpy as np
 import pytest
 
@@ -22,7 +23,7 @@ from node.config import NodeSection
 from node.dicom.reading import parse
 from node.pipeline.loading import load_model
 from node.registry import Registry
-from node.storage import jobs, outbox
+from node.storage import jobs, outbox, waiting
 from node.storage.inbox import catch_up
 from node.storage.overview import study_statuses
 from node.storage.store import Store
@@ -74,8 +75,8 @@ def test_the_spool_ledger_and_outbox_open(store):
     assert (study.state, study.instances) == ("sending", 2)
     job = jobs.read_job(store, study.study_uid)
     assert [parse(store.spool.read(at)).PatientID for at in job.locations] == ["PHANTOM-1"] * 2
-    waiting = outbox.next_due(store, "archive")
-    assert next(outbox.unsent_files(store, waiting.id)) == ("1.2.3", b"a result")
+    due = outbox.next_due(store, "archive")
+    assert next(outbox.unsent_files(store, due.id)) == ("1.2.3", b"a result")
 
 
 def test_an_installed_bundle_gives_the_answer_that_it_gave(store):
@@ -99,3 +100,25 @@ def test_a_format_2_bundle_gives_the_answer_that_it_gave_and_knows_its_patients(
     assert Seen.read(bundle, store.key).has_id([then["trained_on"], "new"], store.key) == {
         then["trained_on"]
     }
+
+
+def test_a_revision_2_ledger_keeps_its_wait_and_its_survival_report(tmp_path):
+    shutil.copytree(STORED / "0.1.0", tmp_path / "node")
+    shutil.copy(STORED / "0.3.0/ledger.sqlite", tmp_path / "node/data")
+    store = Store.open(
+        NodeSection(data_dir=tmp_path / "node/data", keys_dir=tmp_path / "node/keys")
+    )
+    assert jobs.read_job(store, waiting.next_due(store)).wait.awaited == "diagnosis"
+    with store.ledger.reading() as session:
+        report = outbox.prognosis_for(session, "cancer", "board")
+    assert next(outbox.unsent_files(store, report.id)) == ("1.2.5", b"a prognosis")
+
+
+def test_a_survival_bundle_gives_the_estimate_that_it_gave():
+    row = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
+    resources = ehr.as_resources(row | {"ajcc_edition": 7})
+    record = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=None))
+    case = Case(Endoscopy(()), (Indication(Site.OROPHARYNX, "the test"),), record, sex="male")
+    chance = load_model(Bundle.read(STORED / "0.3.0/survival"), None).assess(case).survival[5]
+    assert chance.value == pytest.approx(0.53392, abs=1e-4)
+    assert (chance.low, chance.high) == pytest.approx((0.467, 0.597), abs=0.02)

@@ -36,7 +36,7 @@ def timing_of(record: ClinicalRecord, moment: datetime | None) -> Timing:
     if starts := [each.happened_at for each in given if each.happened_at]:
         return Timing(Phase.PRE_TREATMENT, f"treatment began on {min(starts):%Y-%m-%d}")
     if moment and record.diagnosed_at and moment - record.diagnosed_at <= NEW_DIAGNOSIS:
-        basis = "a new diagnosis, with no treatment in the record"
+        basis = "the record has no treatment, and no diagnosis from over 90 days before"
         return Timing(Phase.PRE_TREATMENT, basis, rests_on_silence=True)
     return Timing(Phase.UNKNOWN, "no treatment is in the record")
 

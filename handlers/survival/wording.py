@@ -14,6 +14,7 @@ NAMES: dict[str, str] = {
     Measure.PACK_YEARS: "pack-years",
     Measure.DEPTH_MM: "depth of invasion in mm",
 }
+RISKS = ("very low", "low", "to the middle", "high", "very high")
 PRESENT_OR_ABSENT = (
     Measure.PERINEURAL_INVASION,
     Measure.LYMPHOVASCULAR_INVASION,
@@ -40,10 +41,8 @@ def fact(name: str, row: Row) -> str:
 
 def rule(fired: Rule, row: Row) -> str:
     conditions = " and ".join(fact(name, row) for name in fired.conditions)
-    return (
-        f"If {conditions or 'nothing stands out'}, then 5-year survival is near "
-        f"{percent(fired.five_years)} (weight {percent(fired.strength)})."
-    )
+    conclusion = f"the risk leans {RISKS[fired.risk]} (strength {percent(fired.strength)})"
+    return f"If {conditions}, then {conclusion}." if conditions else f"At this site, {conclusion}."
 
 
 def driver(name: str, shift: float, row: Row) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.survival.inputs import Row
+from models.survival.inputs import SITE, Row
 from models.survival.model import ENSEMBLE, SurvivalModel
 
-RULES_SHOWN, CONDITIONS_SHOWN, DRIVERS_SHOWN = 2, 3, 4
+RULES_SHOWN, CONDITIONS_SHOWN, DRIVERS_SHOWN = 3, 3, 4
 LEAST_STRENGTHENING, LEAST_SHIFT = 0.005, 0.01
 
 
@@ -17,27 +17,28 @@ class Rule:
     conditions: tuple[str, ...]
     """The inputs that did most to make it fire."""
     strength: float
-    five_years: float
+    risk: int
+    """From 0, for the rule with the best outlook. Alone a rule is an extreme, not an estimate."""
 
 
 @dataclass(frozen=True)
 class Explanation:
     rules: tuple[Rule, ...]
     drivers: dict[str, float]
-    """How far each input moved five-year survival, against not knowing it."""
+    """How far each input moved five-year survival, against what is usual for the site."""
 
 
 def explain(model: SurvivalModel, row: Row, names: Sequence[str]) -> Explanation:
-    known = [name for name in names if name in row]
+    known = [name for name in names if name in row and name != SITE]
     rows = [row, *({k: v for k, v in row.items() if k != name} for name in known)]
     strengths, five_years = model.strengths(rows), model.curves(rows)[ENSEMBLE][:, -1]
-    conclusions = model.network.rule_curves()[:, -1]
+    risks = model.network.conclusions.mean(dim=1).argsort().argsort()
     rules = []
     for rule in np.argsort(-strengths[0])[:RULES_SHOWN]:
         gains = strengths[0, rule] - strengths[1:, rule]
         strongest = np.argsort(-gains)[:CONDITIONS_SHOWN]
         conditions = tuple(known[k] for k in strongest if gains[k] >= LEAST_STRENGTHENING)
-        rules.append(Rule(conditions, float(strengths[0, rule]), float(conclusions[rule])))
+        rules.append(Rule(conditions, float(strengths[0, rule]), int(risks[rule])))
     shifts = five_years[0] - five_years[1:]
     largest = np.argsort(-abs(shifts))[:DRIVERS_SHOWN]
     drivers = {known[k]: float(shifts[k]) for k in largest if abs(shifts[k]) >= LEAST_SHIFT}

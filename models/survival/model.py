@@ -52,7 +52,8 @@ class SurvivalModel:
         columns, patients = encoder.encode(rows), np.arange(len(rows))
         network, penalty = fit_network(FuzzyNet, columns, outcomes, recipe)
         cox = Cox.tuned(columns, outcomes, recipe.seed)
-        shown = samples(len(rows), max(recipe.members, SurvivalRecipe().members), recipe.seed)
+        members = recipe.members if recipe.members > 1 else SurvivalRecipe().members
+        shown = samples(len(rows), members, recipe.seed)
         resamples = [np.repeat(patients, times) for times in shown] if with_intervals else []
         fitted = Fitted(
             recipe=recipe,

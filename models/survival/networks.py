@@ -82,11 +82,6 @@ class FuzzyNet(HazardNet):
         shared = torch.stack([each.square().sum() for each in moved]).sum()
         return super().roughness() + len(self.baseline) * shared
 
-    @torch.no_grad()
-    def rule_curves(self) -> Tensor:
-        """(rules, years): the curve of a patient whom one rule alone fitted."""
-        return torch.exp(-(self.baseline.mean(dim=0) + self.conclusions).exp().cumsum(dim=-1))
-
 
 def _first_conclusions() -> Tensor:
     """From a far better outlook than the cohort's to a far worse one."""

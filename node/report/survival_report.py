@@ -49,7 +49,9 @@ def _items(prognosis: Prognosis) -> Iterator[hd.sr.ContentItem]:
         "Missing inputs": ["; ".join(prognosis.missing) or "none"],
         "Conversion": prognosis.conversions,
         "Fuzzy rule": prognosis.rules,
-        "Points added to 5-year survival": ["; ".join(prognosis.drivers) or "none stands out"],
+        "Points of 5-year survival, against the site's usual": [
+            "; ".join(prognosis.drivers) or "none stands out"
+        ],
         "Performance": [prognosis.performance],
     }
     for heading, sentences in lines.items():

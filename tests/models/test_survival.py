@@ -58,7 +58,7 @@ def test_the_fuzzy_network_finds_what_cox_cannot_and_explains_it():
     curves, unseen = model.curves(rows[600:]), outcomes[np.arange(600, 900)]
     assert metrics.c_index(curves[FUZZY], unseen).low > metrics.c_index(curves[COX], unseen).high
     explanation = explain(model, {"x": 2.0, "t": ("a",)}, ["x", "t"])
-    assert explanation.rules[0].conditions[0] == "x" and explanation.rules[0].five_years < 0.2
+    assert explanation.rules[0].conditions[0] == "x" and explanation.rules[0].risk >= 3
     assert explanation.drivers["x"] < -0.1
 
 
