@@ -17,6 +17,7 @@ from node.assessment import ModelInfo
 from node.config import Config, Destination
 from node.dicom.sender import check_destination
 from node.fhir.client import FhirServer
+from node.fhir.login import KINDS_SEARCHED
 from node.fhir.matching import matching_patients
 from node.fhir.settings import FhirSection
 from node.fhir.source import NotAuthorisedError, UnavailableError
@@ -83,7 +84,8 @@ def _routes(config: Config) -> str:
 def _destination(config: Config, destination: Destination) -> str:
     check_destination(config.node.ae_title, destination)
     kind = "research" if destination.research else "clinical"
-    return f"answers, and accepts reports and images ({kind})"
+    survival = "; gets survival" * destination.prognosis
+    return f"answers, and accepts reports and images ({kind}{survival})"
 
 
 def _fhir(settings: FhirSection | None) -> str:
@@ -91,13 +93,26 @@ def _fhir(settings: FhirSection | None) -> str:
         return "not set up: results rest on the images alone"
     try:
         with closing(FhirServer(settings)) as server:
-            matching_patients(server, f"hyoid-check-{uuid.uuid4().hex}", settings.identifier_system)
+            nobody = f"hyoid-check-{uuid.uuid4().hex}"
+            matching_patients(server, nobody, settings.identifier_system)
+            refused = [kind for kind in KINDS_SEARCHED if _is_refused(server, kind, nobody)]
     except NotAuthorisedError as error:
         raise HyoidError(f"{error}; check [fhir.login], and what the EHR has registered") from error
     except UnavailableError as error:
         raise HyoidError(f"{error}; check the addresses and files under [fhir]") from error
+    if "Condition" in refused:
+        raise HyoidError(f"not authorised to search {', '.join(refused)}; ask the EHR to allow it")
     login = f"accepts the {settings.login.method} login, and " if settings.login else ""
-    return f"{login}answers a patient search"
+    but = f"; not authorised for {', '.join(refused)}" * bool(refused)
+    return f"{login}answers a patient search{but}"
+
+
+def _is_refused(server: FhirServer, kind: str, patient_id: str) -> bool:
+    try:
+        server.search(kind, {"patient": patient_id})
+    except UnavailableError as error:  # a server may well object to a patient who does not exist
+        return isinstance(error, NotAuthorisedError)
+    return False
 
 
 def _model(store: Store, model: ModelInfo) -> str:

@@ -26,18 +26,21 @@ SQUAMOUS, NOT_CARCINOMA = "squamous cell carcinoma", "not a carcinoma"
 
 LARGEST = {Measure.PACK_YEARS: 400, Measure.POSITIVE_NODES: 150, Measure.DEPTH_MM: 150}
 
-_SUBJECT = r"(?:(?:hpv|p16|(?:\w+ )?(?:invasion|extension)|ene|pni|lvi) ?)?"
+_SUBJECT = r"(?:(?:hpv|p16|yes,|(?:\w+ )?(?:invasion|extension)|ene|pni|lvi) ?)?"
 _FOUND = {
     NEGATIVE: rf"{_SUBJECT}(negative|neg|-|absent|not (identified|detected|present|seen))"
     r"|no|n|none|false|0|(pn|[lv])0",
     POSITIVE: rf"{_SUBJECT}(positive|pos|\+|present|identified|detected)"
     r"|yes|y|true|1|(pn|[lv])1|(micro|macro)scopic|gross",
 }
+# "Present, major" is present; a weak or patchy p16, or an answer with a "but", is not an answer.
+_UNSURE = re.compile(r"weak|patchy|focal|<|equivocal|\b(no|not|but|close|negative|positive)\b")
 _ROMAN = ("i", "ii", "iii", "iv")
 _DIFFERENTIATED = ("well ", "moderately ", "poorly ", "un")
 SPELLINGS: Mapping[Measure, Mapping[str, str]] = {
     Measure.HISTOLOGY: {
-        NOT_CARCINOMA: r"(?!.*carcinoma).*(lymphoma|sarcoma|melanoma|blastoma|plasmacytoma).*",
+        NOT_CARCINOMA: r"(?!.*carcinoma).*(lymphoma|sarcoma|melanoma|blastoma|plasmacytoma).*"
+        r"|(87[2-9]|8[89]\d|9\d\d)\d/3",
         SQUAMOUS: r"(?!.*(adeno|non )squamous).*squamous.*carcinoma.*|scc|80[5-8]\d/3",
         "other carcinoma": r"(?!carcinoma(,? nos)?$).*carcinoma.*",
     },
@@ -52,10 +55,12 @@ SPELLINGS: Mapping[Measure, Mapping[str, str]] = {
     Measure.SMOKING: {
         "never": r"never( smok(ed|er))?( tobacco)?|(lifelong )?non ?smoker",
         "former": r"(former|ex)( ?smoker)?",
-        "current": r"current(.* smoker)?(?<!non smoker)(?<!reformed smoker)|smoker|smokes .*",
+        "current": r"current(.* smoker)?(?<!non smoker)(?<!reformed smoker)"
+        r"|((heavy|light|occasional) tobacco )?smoker|smokes .*",
     },
     Measure.MARGIN: {
-        NEGATIVE: r"negative|neg|r0|clear|free|(margins? )?(uninvolved|not involved).*",
+        NEGATIVE: r"negative|neg|r0|clear|free"
+        r"|((all )?margins? )?(uninvolved|not involved|negative for).*",
         "close": r"close",
         POSITIVE: r"positive|pos|r[12]|(margins? )?involved.*",
     },
@@ -75,5 +80,7 @@ def parse(measure: Measure, text: str) -> str | float | None:
         number = float(written[1].replace(",", "."))
         return number if number <= LARGEST[measure] else None
     words = " ".join(re.sub(r"_|-(?=\w)", " ", plain).split())
-    spelt = (name for name, how in SPELLINGS[measure].items() if re.fullmatch(how, words))
-    return next(spelt, None)
+    head, *qualifier = re.split(r" ?[,;:(] ?(?=\D)", words, maxsplit=1)
+    readings = [words] if _UNSURE.search("".join(qualifier)) else [words, head]
+    spellings = SPELLINGS[measure].items()
+    return next((name for r in readings for name, how in spellings if re.fullmatch(how, r)), None)

@@ -6,6 +6,7 @@ from handlers.contract.finding import Question, percent
 from handlers.contract.sites import Site
 
 SURVIVAL = "survival"
+TOO_FEW = "too few inputs"
 QUESTION = Question("SURVIVAL", "Predicted overall survival")
 
 

@@ -92,6 +92,8 @@ class DocumentedStage(RecordItem):
 class Result(RecordItem):
     measure: Measure
     value: str | float
+    is_p16: bool = False
+    """Staging goes by p16, so it outranks a test for the virus."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +118,11 @@ class ClinicalRecord:
     has_died: bool = False
     order: Order | None = None
     cancers: tuple[Cancer, ...] = ()
+    has_another_cancer: bool = False
     distant_spread: tuple[RecordItem, ...] = ()
+    """Of any cancer."""
+    has_stage_set_aside: bool = False
+    """One that may be another cancer's."""
     stages: tuple[DocumentedStage, ...] = ()
     results: tuple[Result, ...] = ()
     treatments: tuple[Treatment, ...] = ()
@@ -160,7 +166,16 @@ class ClinicalRecord:
 
     def latest(self, measure: Measure) -> Result | None:
         theirs = (result for result in self.results if result.measure == measure)
-        return max(theirs, key=lambda r: (_seconds(r.dated), _recency(r)), default=None)
+        return max(theirs, key=lambda r: (r.is_p16, _seconds(r.dated), _recency(r)), default=None)
+
+    @property
+    def has_coded_category(self) -> bool:
+        return any(each.part in ("t", "n") and not each.from_note for each in self.stages)
+
+    @property
+    def has_spread(self) -> bool:
+        staged = any(each.value.startswith(("M1", "IVC")) for each in self.stages)
+        return staged or bool(self.distant_spread)
 
     @property
     def diagnosed_at(self) -> datetime | None:

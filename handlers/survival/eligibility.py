@@ -6,14 +6,15 @@ from datetime import datetime, timedelta
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT_YEARS
 from handlers.contract.finding import NotAssessedError
-from handlers.contract.measures import NOT_CARCINOMA, Measure
-from handlers.contract.record import ClinicalRecord, RecordStatus, Therapy
+from handlers.contract.measures import NOT_CARCINOMA, SQUAMOUS, Measure
+from handlers.contract.prognosis import TOO_FEW
+from handlers.contract.record import ClinicalRecord, RecordStatus, Section, Therapy
 from handlers.contract.sites import Site
 from handlers.contract.timing import Phase, timing_of
 from handlers.survival.facts import Facts, Moment
 from handlers.survival.trained import SurvivalSettings
 
-AFTER_SURGERY = timedelta(183)
+RECENT = timedelta(183)
 LEAST_OF_A_SITE = 30
 
 
@@ -35,13 +36,13 @@ def why_unlike(facts: Facts, settings: SurvivalSettings) -> str:
     if facts.is_metastatic:
         return "the cancer has spread to distant sites"
     if facts.age is None:
-        return "too few inputs: the age is not known"
+        return f"{TOO_FEW}: the age is not known"
     if not youngest <= int(facts.age) <= oldest:
         return f"the model is for ages {youngest} to {oldest}"
     if not categories:
-        return f"too few inputs: no {kind} T or N category is coded"
+        return f"{TOO_FEW}: no {kind} T or N category is coded"
     if len(categories) + len(others) < 2:
-        return "too few inputs: one category is all that is known"
+        return f"{TOO_FEW}: one category is all that is known"
     return ""
 
 
@@ -55,8 +56,10 @@ def require_first_cancer(record: ClinicalRecord) -> None:
         raise NotAssessedError("the record shows that the patient has died")
     if any(cancer.recurrent for cancer in record.cancers):
         raise NotAssessedError("the cancer is recurrent")
-    if record.distant_spread or any(s.value.startswith(("M1", "IVC")) for s in record.stages):
-        raise NotAssessedError("the cancer has spread to distant sites")
+    if record.has_spread:
+        raise NotAssessedError("a cancer has spread to distant sites")
+    if record.has_stage_set_aside:
+        raise NotAssessedError("the only stage in the record is or may be another cancer's")
     if histology and histology.value == NOT_CARCINOMA:
         raise NotAssessedError("the cancer is not a carcinoma")
 
@@ -66,7 +69,10 @@ def clock_start(case: Case, moment: Moment) -> datetime | None:
     if moment == Moment.BEFORE_TREATMENT:
         if timing_of(record, None).phase == Phase.POST_TREATMENT:
             raise NotAssessedError("the model is for use before treatment, which has begun")
-        return record.diagnosed_at
+        diagnosed_at = record.diagnosed_at
+        if diagnosed_at and (case.scanned_at or case.assessed_at) - diagnosed_at > RECENT:
+            raise NotAssessedError("the diagnosis was over 6 months before the scan")
+        return diagnosed_at
     operations = [each for each in record.treatments if each.therapy == Therapy.SURGERY]
     pathology = [s for part, s in record.coded_stages(True).items() if part in ("t", "n")]
     if not operations and not pathology:
@@ -87,18 +93,28 @@ def assumed(
 ) -> Iterator[str]:
     yield f"Assumes {settings.treatment}; not for choosing treatment."
     if settings.moment == Moment.BEFORE_TREATMENT:
-        yield "Assumes that the cancer has not yet been treated."
+        unread = case.record.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS}
+        basis = (
+            "the record's treatments could not all be read" if unread else "the record shows none"
+        )
+        yield f"Assumes that the cancer has had no treatment: {basis}."
     elif start is None:
         yield "Assumes surgery within the last 6 months: the record does not date it."
     if facts.m != "M0":
         yield "Assumes no distant metastasis: the record has no M category."
     if Measure.HISTOLOGY not in facts.results:
         yield "Assumes a carcinoma: the record has no coded histology."
-    if start and case.assessed_at - start > AFTER_SURGERY:
+    elif facts.results[Measure.HISTOLOGY] != SQUAMOUS and facts.site != Site.NASOPHARYNX:
+        yield "The carcinoma is not recorded as squamous, and its type is not allowed for."
+    if case.record.has_another_cancer:
+        yield "The record has another cancer, which is not allowed for."
+    if len({each.value for each in case.record.results if each.measure == Measure.HPV}) > 1:
+        yield "The p16 and HPV results disagree. The latest p16 counts, or else the latest test."
+    if start and case.assessed_at - start > RECENT:
         yield "The clock started over 6 months ago. The time lived since is not allowed for."
 
 
 def _is_soon_after(surgery: datetime, case: Case) -> bool:
     """An old study is judged by its own date."""
-    scanned_after = case.scanned_at and timedelta(0) <= case.scanned_at - surgery <= AFTER_SURGERY
-    return bool(scanned_after) or case.assessed_at - surgery <= AFTER_SURGERY
+    scanned_after = case.scanned_at and timedelta(0) <= case.scanned_at - surgery <= RECENT
+    return bool(scanned_after) or case.assessed_at - surgery <= RECENT

@@ -43,7 +43,7 @@ class SurvivalHandler:
         names = [name for name in names if name != Measure.HPV or site == Site.OROPHARYNX]
         vague = [k for k in "tn" if isinstance(v := row.get(k), tuple) and not is_determined(v)]
         curve, (low, high) = model.curves([row])[ENSEMBLE][0], model.interval(row)
-        explanation = explain(model, row, names)
+        explanation = explain(model, row, [name for name in names if name not in vague])
         event = settings.moment.event
         return Prognosis(
             site=site,
@@ -55,7 +55,10 @@ class SurvivalHandler:
             },
             probabilities=dict(zip(CLASSES, class_probabilities(curve).tolist(), strict=True)),
             inputs=tuple(wording.fact(name, row) for name in names if name in row),
-            missing=tuple(wording.input_name(n) for n in names if n not in row or n in vague),
+            missing=(
+                *(f"{wording.input_name(name)}, which converts only to a range" for name in vague),
+                *(wording.input_name(name) for name in names if name not in row),
+            ),
             conversions=(*edition_notes, *conversions),
             rules=tuple(wording.rule(each, row) for each in explanation.rules),
             drivers=tuple(wording.driver(*each, row) for each in explanation.drivers.items()),

@@ -7,8 +7,8 @@ from models.errors import HyoidError
 
 SHIPPED_SHA256 = {
     "locator": "b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",
-    "survival-oral": "3f53ce2d8718d19aeec4a3f837f612605a0fd3935f003a516af722e243a27d6a",
-    "survival-pretreatment": "3cafdf103adafc70124c5d7df0c1de400ebbbcbc734369e374e38940b2aa9f2b",
+    "survival-oral": "8eb51bfbd4cddbb37fe72dedf00795b435d3d47d905bc50c82914b0926c047ad",
+    "survival-pretreatment": "c7cc77f020462c0add21e8bdde278372f441b42a3536af5a832228c76d97d9ee",
 }
 
 

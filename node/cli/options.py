@@ -33,13 +33,20 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 
 
 def held_notice(config: "Config", store: "Store") -> str | None:
+    from handlers.contract.prognosis import SURVIVAL
     from node.assessment import ModelState
-    from node.registry import Registry
+    from node.registry import LOCATOR, Registry
 
-    clinical = [each.name for each in config.destinations if not each.research]
-    if not clinical or any(m.state == ModelState.APPROVED for m in Registry(store).models()):
+    approved = {m.task for m in Registry(store).models() if m.state == ModelState.APPROVED}
+    clinical = [
+        each.name
+        for each in config.destinations
+        if not (each.research or approved - {LOCATOR, SURVIVAL} or (each.prognosis and approved))
+    ]
+    if not clinical:
         return None
+    none = "No model but survival" if approved else "No model"
     return (
-        f"No model is approved, so results are held from: {', '.join(clinical)}. Only a "
+        f"{none} is approved, so results are held from: {', '.join(clinical)}. Only a "
         "destination with research = true gets them until you run `hyoid models approve`."
     )

@@ -7,6 +7,7 @@ from typing import Any
 from handlers.contract import measures
 from handlers.contract.measures import Measure
 from handlers.contract.record import Cancer, RecordItem, Result, Therapy, Treatment
+from handlers.contract.sites import Site
 from node.fhir.resources import (
     Entry,
     began,
@@ -29,13 +30,15 @@ VOID = ("refuted", "entered-in-error")
 NOT_ESTABLISHED = (*VOID, "unconfirmed", "provisional", "differential")
 RECURRENT = ("recurrence", "relapse")
 TREATED = (*RECURRENT, "inactive", "remission", "resolved")
-METASTASIS = "128462008"
+# Metastasis; and to the lung, bone, liver and brain.
+METASTASES = {"128462008", "94391008", "94222008", "94381002", "94225005"}
 
 _CANCER_WORDS = re.compile(r"cancer|carcinoma|malignan|sarcoma|lymphoma|melanoma|leuk", re.I)
 _SPREAD_WORDS = re.compile(r"secondary[- ](malig|cancer|neopl)|metasta", re.IGNORECASE)
 _IN_THE_NECK = re.compile(r"neck|cervical|regional", re.IGNORECASE)
 # A history of cancer of the larynx, or of the lip, mouth or pharynx; a larynx that was removed.
 _TREATED_BEFORE = re.compile(r"Z85\.?(21|81)|Z90\.?02")
+_TREATED_FOR_ANY = re.compile(r"Z92\.?(3|21)")  # past radiotherapy or chemotherapy
 
 
 class Diagnoses:
@@ -61,6 +64,14 @@ class Diagnoses:
         if links:
             return any(links & entry.references for entry, _ in self._ours)
         return not self.has_another_cancer
+
+    def is_of_the_tumour(self, links: set[str]) -> bool:
+        """The record has room for one tumour's stage and pathology: with two, neither's is kept."""
+        return self.is_ours(links) and self.has_one_site
+
+    @property
+    def has_one_site(self) -> bool:
+        return len({cancer.site for cancer in self.cancers} - {Site.OTHER}) < 2
 
     def citing(self, references: frozenset[str]) -> set[str]:
         """The conditions that name this observation as the evidence for their stage."""
@@ -93,7 +104,9 @@ class Diagnoses:
 
     def past_treatments(self) -> Iterator[Treatment]:
         for entry in self._all:
-            if any(map(_TREATED_BEFORE.match, icd_10_codes(entry.resource.code))):
+            coded = icd_10_codes(entry.resource.code)
+            is_ours = not self.has_another_cancer and any(map(_TREATED_FOR_ANY.match, coded))
+            if is_ours or any(map(_TREATED_BEFORE.match, coded)):
                 dates = _dates(entry)
                 dates["happened_at"] = dates["happened_at"] or dates["available_at"]
                 yield Treatment(therapy=Therapy.UNSPECIFIED, **dates)
@@ -122,9 +135,12 @@ def _dates(entry: Entry) -> dict[str, Any]:
 
 
 def _is_primary(condition: Any) -> bool:
-    """Spread to nodes or organs (C77 to C79) has no stage of its own."""
+    """Spread to nodes or organs (C77 to C79) has no stage of its own, and nor, in practice, has a
+    basal cell carcinoma."""
+    if re.search(r"basal cell", wording(condition.code), re.IGNORECASE):
+        return False
     if icd_10 := icd_10_codes(condition.code):
-        return any(re.match(r"C(?!7[789])", code) for code in icd_10)
+        return any(re.match(r"C(?!7[789]|44\.?\d1)", code) for code in icd_10)
     described = f"{wording(condition.code)} {profiles(condition)}"
     is_secondary = re.search(r"secondary|metasta\w+ .*\bto\b|family history", described, re.I)
     return bool(_CANCER_WORDS.search(described)) and not is_secondary
@@ -134,5 +150,5 @@ def _is_distant(condition: Any) -> bool:
     if icd_10 := icd_10_codes(condition.code):
         return any(re.match(r"C7[89]|C77\.?[1-5]|C80\.?0", code) for code in icd_10)
     described = f"{wording(condition.code, *condition.bodySite or [])} {profiles(condition)}"
-    has_spread = METASTASIS in snomed(condition.code) or _SPREAD_WORDS.search(described)
+    has_spread = METASTASES & set(snomed(condition.code)) or _SPREAD_WORDS.search(described)
     return bool(has_spread) and not (_IN_THE_NECK.search(described) and "node" in described.lower())

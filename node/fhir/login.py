@@ -15,11 +15,11 @@ from node.fhir.source import NotAuthorisedError, UnavailableError
 from node.fhir.transport import Reply, Transport
 from node.sections import is_loopback
 
-KINDS_READ = (
-    *("Patient", "Condition", "ServiceRequest", "Observation", "Procedure"),
-    *("MedicationAdministration", "MedicationRequest", "MedicationStatement"),
-    *("DocumentReference", "DiagnosticReport", "Binary"),
+KINDS_SEARCHED = (
+    *("Condition", "ServiceRequest", "Observation", "Procedure", "DocumentReference"),
+    *("DiagnosticReport", "MedicationAdministration", "MedicationRequest", "MedicationStatement"),
 )
+KINDS_READ = ("Patient", *KINDS_SEARCHED, "Binary")
 ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 JSON = {"Accept": "application/json"}
 USABLE_SHARE = 0.8

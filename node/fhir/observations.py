@@ -1,7 +1,8 @@
 """The head-and-neck cancer's stage and pathology, and the patient's fitness and smoking."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from handlers.contract import measures, tnm
@@ -27,7 +28,7 @@ _EDITION = re.compile(r"\b([5-9])th\b|(?:AJCC|version|edition)\W*([5-9])\b", re.
 _OF_A_TUMOUR = re.compile(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$", re.IGNORECASE)
 
 
-def fetch(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> list[Entry]:
+def _fetch(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> list[Entry]:
     """By code, since some servers refuse a search for all of them; then those known by name."""
     sought = ",".join("|".join(map(escaped, code)) for code in vocabulary.questions)
     found = chart.available(Section.OBSERVATIONS, "Observation", FIELDS, {"code": sought})
@@ -48,9 +49,16 @@ def _known_by_name(chart: Chart, vocabulary: Vocabulary) -> list[Entry]:
     return []
 
 
-def items_in(
-    observations: Sequence[Entry], diagnoses: Diagnoses, vocabulary: Vocabulary
-) -> Iterator[DocumentedStage | Result]:
+@dataclass
+class Observed:
+    stages: list[DocumentedStage] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    other_stages: list[DocumentedStage] = field(default_factory=list)
+    """Those that are, or may be, another cancer's."""
+
+
+def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> Observed:
+    observations, observed = _fetch(chart, diagnoses, vocabulary), Observed()
     groups = [each for each in observations if each.resource.hasMember]
     for entry in observations:
         observation = entry.resource
@@ -64,15 +72,18 @@ def items_in(
             "source": entry.name,
         }
         for part in (observation, *(observation.component or [])):
-            meaning = vocabulary.question(part.code)
-            if meaning not in OF_THE_PATIENT and not diagnoses.is_ours(links):
-                continue
+            meaning, is_ours = vocabulary.question(part.code), diagnoses.is_of_the_tumour(links)
             if meaning in STAGE_MEANINGS:
-                editions = (_edition(member.resource.method) for member in family)
-                edition = next(filter(None, editions), None)
-                yield from _stage(meaning, _spellings(part, vocabulary), edition, about)
-            elif meaning in tuple(Measure) and not _may_be_screening(part, links, vocabulary):
-                yield from _result(Measure(str(meaning)), part, vocabulary, about)
+                edition = next(
+                    filter(None, (_edition(each.resource.method) for each in family)), None
+                )
+                stages = observed.stages if is_ours else observed.other_stages
+                stages += _stage(meaning, _spellings(part, vocabulary), edition, about)
+            elif _may_be_screening(part, links, vocabulary):
+                continue
+            elif meaning in OF_THE_PATIENT or (meaning in tuple(Measure) and is_ours):
+                observed.results += _result(Measure(str(meaning)), part, vocabulary, about)
+    return observed
 
 
 def _conditions_of(entry: Entry, diagnoses: Diagnoses) -> set[str]:
@@ -118,7 +129,8 @@ def _result(
         spellings += [f"{quantity.value * scale:f}"] if scale else []
     for spelling in spellings:
         if (value := measures.parse(measure, spelling)) is not None:
-            yield Result(measure=measure, value=value, **about)
+            is_p16 = "p16" in wording(part.code).lower()
+            yield Result(measure=measure, value=value, is_p16=is_p16, **about)
             return
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from handlers.contract.record import ClinicalRecord, DocumentedStage, RecordStatus, Result, Section
+from handlers.contract.record import ClinicalRecord, DocumentedStage, RecordStatus, Section
 from node.dicom.identity import Identity
 from node.fhir import cancers, observations
 from node.fhir.chart import Chart
@@ -58,6 +58,7 @@ def _record_of(
         order=order,
         # What the list of problems says, even in doubt, outranks what a request form does.
         cancers=order.cancers if order and not diagnoses.speak_of_the_neck else diagnoses.cancers,
+        has_another_cancer=diagnoses.has_another_cancer,
         distant_spread=tuple(diagnoses.distant_spread()),
     )
     if not diagnosis_only:
@@ -68,21 +69,32 @@ def _record_of(
 def _with_the_rest(
     record: ClinicalRecord, chart: Chart, diagnoses: cancers.Diagnoses, vocabulary: Vocabulary
 ) -> ClinicalRecord:
-    items = list(
-        observations.items_in(
-            observations.fetch(chart, diagnoses, vocabulary), diagnoses, vocabulary
-        )
-    )
-    stages = [each for each in items if isinstance(each, DocumentedStage)]
+    observed = observations.observed_in(chart, diagnoses, vocabulary)
     treatments = (*treatments_in(chart, diagnoses, vocabulary), *diagnoses.past_treatments())
-    notes = notes_in(chart)
-    if all(each.part == "stage" for each in stages):
-        sites = {cancer.site for cancer in record.cancers}
-        stages += stages_in_notes(notes, sites, diagnoses.has_another_cancer)
+    notes, sites = notes_in(chart), {cancer.site for cancer in record.cancers}
+    stated = (
+        stages_in_notes(notes, sites, diagnoses.has_another_cancer)
+        if diagnoses.has_one_site
+        else ()
+    )
+    spread = (each for each in observed.other_stages if each.value.startswith("M1"))
     return replace(
         record,
-        stages=tuple(stages),
-        results=(*diagnoses.histologies(), *(each for each in items if isinstance(each, Result))),
+        distant_spread=(*record.distant_spread, *spread),
+        has_stage_set_aside=bool(observed.other_stages) and not observed.stages and bool(sites),
+        stages=(*observed.stages, *(each for each in stated if _is_news(each, observed.stages))),
+        results=(*diagnoses.histologies(), *observed.results),
         treatments=treatments,
         notes=tuple(notes),
+    )
+
+
+def _is_news(stated: DocumentedStage, coded: list[DocumentedStage]) -> bool:
+    """Beside coded categories, a note counts only for spread or treatment that they do not show."""
+    categories = [each for each in coded if each.part != "stage"]
+    return (
+        not categories
+        or (stated.value == "M1" and not any(each.value.startswith("M1") for each in coded))
+        or (stated.after_treatment and not any(each.after_treatment for each in categories))
+        or (stated.pathologic and not any(each.pathologic for each in categories))
     )

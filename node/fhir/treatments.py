@@ -52,7 +52,8 @@ _FOR_CANCER_ALONE = re.compile(
     re.IGNORECASE,
 )
 _NO_TREATMENT = re.compile(
-    r"biops|aspirat|diagnostic|sentinel|planning|simulation|consult|referral|education|assessment"
+    r"biops|aspirat|diagnostic|sentinel|\bplan(ning)?\b|devices|dosimetr|mask"
+    r"|simulation|consult|referral|education|assessment"
     r"|tracheo?(s)?tomy|gastrostomy|extraction|catheter|\bport\b",
     re.IGNORECASE,
 )

@@ -4,12 +4,13 @@ import logging
 import time
 from functools import partial
 
+from handlers.contract.prognosis import TOO_FEW
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from models.errors import HyoidError
 from node.assessment import Assessment
+from node.config import Config
 from node.dicom.identity import Identity
 from node.dicom.reading import DicomFile
-from node.fhir.settings import FhirSection
 from node.logs import without_message
 from node.pipeline.records import RecordReader
 from node.storage import jobs, waiting
@@ -22,20 +23,21 @@ log = logging.getLogger(__name__)
 DAY_SECONDS = 86400
 
 
-def wait_after(
-    assessment: Assessment, fhir: FhirSection | None, so_far: Wait | None
-) -> Wait | None:
-    if fhir is None or assessment.held or assessment.skipped:
+def wait_after(assessment: Assessment, config: Config, so_far: Wait | None) -> Wait | None:
+    if (fhir := config.fhir) is None or assessment.held or assessment.skipped:
         return None
     record, now = assessment.record, time.time()
     first = so_far.first_waited_at if so_far else now
     scanned = min(assessment.scanned_at.timestamp(), first) if assessment.scanned_at else first
     was_sent_without = so_far is not None and so_far.awaited == Awaited.RECORD
     is_unindicated = assessment.examined.scan is not None and not assessment.indications
+    is_wanted = any(each.prognosis for each in config.destinations)
+    lacks_inputs = any(each.not_assessed.startswith(TOO_FEW) for each in assessment.outlooks)
     for awaited, applies in (
         (Awaited.END_OF_OUTAGE, record.is_in_outage and not was_sent_without),
         (Awaited.RECORD, _is_unread(record)),
         (Awaited.DIAGNOSIS, is_unindicated),
+        (Awaited.STAGE, is_wanted and lacks_inputs and not record.has_coded_category),
     ):
         since = so_far.since if so_far and so_far.awaited == awaited else now
         is_outage = awaited == Awaited.END_OF_OUTAGE
@@ -53,18 +55,24 @@ def look_once(store: Store, read_record: RecordReader) -> bool:
     try:
         job = jobs.read_job(store, study_uid)
         identity = Identity.of(DicomFile(partial(store.spool.read, job.locations[0])).header)
-        if job.wait and job.wait.awaited == Awaited.DIAGNOSIS:
-            record = read_record(identity, diagnosis_only=True)
-            has_news = bool(record.cancers) or record.status == RecordStatus.MISMATCH
-        else:
-            record = read_record(identity)
-            is_outage = job.wait and job.wait.awaited == Awaited.END_OF_OUTAGE
-            has_news = not (record.is_in_outage if is_outage else _is_unread(record))
+        if job.wait:
+            awaited = job.wait.awaited
+            has_news = _has_come(awaited, read_record(identity, awaited == Awaited.DIAGNOSIS))
     except Exception as error:  # noqa: BLE001 - one study must not end the watch over the others
         cause = error if isinstance(error, HyoidError) else without_message(error)
         log.error("study %s: %s", study_uid, cause)
     waiting.after_looking(store, study_uid, has_news)
     return True
+
+
+def _has_come(awaited: Awaited, record: ClinicalRecord) -> bool:
+    has_come = {
+        Awaited.END_OF_OUTAGE: not record.is_in_outage,
+        Awaited.RECORD: not _is_unread(record),
+        Awaited.DIAGNOSIS: bool(record.cancers),
+        Awaited.STAGE: record.has_coded_category,
+    }
+    return has_come[awaited] or record.status == RecordStatus.MISMATCH
 
 
 def _is_unread(record: ClinicalRecord) -> bool:

@@ -20,13 +20,14 @@ def released_to(
     destination: Destination, assessment: Assessment, came_on: date | None
 ) -> Assessment:
     """`came_on` is None for a study that someone asked for, which may be of any age."""
+    has_approved_survival = bool(assessment.approved_only().outlooks)
     if not destination.prognosis:
         assessment = replace(assessment, outlooks=())
     if destination.research:
         return assessment
     approved = assessment.approved_only()
     if not approved.answers and not approved.outlooks:
-        raise WithheldError("no model is approved")
+        raise WithheldError("no model is approved" + " but for survival" * has_approved_survival)
     if isinstance(images := assessment.examined.images, Endoscopy):
         if not images.is_nasal:
             raise WithheldError(

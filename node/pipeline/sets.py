@@ -7,6 +7,7 @@ from node.assessment import Assessment, ModelInfo
 from node.config import Destination
 from node.dicom.identity import Identity
 from node.report import result_set
+from node.report.header import filing_attributes
 from node.report.wording import Predecessor
 from node.storage import outbox
 from node.storage.jobs import Job
@@ -41,16 +42,17 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
     cancer_digest = store.key.digest(cancer.encode(), "cancer")
     content = cancer.encode() + result_set.prognosis_content(view)
     release = _empty(store, destination, content, [model for model, _ in view.prognoses])
+    # Half tells the estimate, and half its filing, so that a corrected name reaches one that waits.
+    estimate, filing = release.digest[:32], filing_attributes(view.header).to_json().encode()
+    release = replace(release, digest=estimate + store.key.digest(filing, "filing")[:32])
     with store.ledger.reading() as session:
         sent = outbox.prognosis_for(session, cancer_digest, destination.name)
         misplaced = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
     if sent and sent.state == SetState.PENDING:
-        if sent.study_uid != job.study_uid or not job.is_requested:
-            return replace(release, digest=sent.content_digest)
-        if sent.content_digest == release.digest:
+        if sent.study_uid != job.study_uid or sent.content_digest == release.digest:
             return release
         sent = None
-    if sent and (sent.content_digest == release.digest or not job.is_requested):
+    if sent and (sent.content_digest.startswith(estimate) or not job.is_requested):
         return release
     files = result_set.render_prognosis(view, _predecessor(sent or misplaced, job))
     return replace(release, files=files, cancer_digest=cancer_digest)

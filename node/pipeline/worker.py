@@ -84,7 +84,7 @@ class Worker:
         is_nasal = bool(route and route.nasal_endoscopy)
         assessor = Assessor(models, self._read_record, stated, is_nasal, record_only_if_needed=True)
         assessment = assessor.study(study_uid, files)
-        wait = wait_after(assessment, self._config.fhir, job.wait)
+        wait = wait_after(assessment, self._config, job.wait)
         is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
         releases, withheld = (
             ([], ["nothing is sent meanwhile"]) if is_held_back else self._releases(job, assessment)
@@ -141,6 +141,13 @@ class Worker:
             if view.outlooks and not view.prognoses:
                 causes = " and ".join(dict.fromkeys(each.not_assessed for each in view.outlooks))
                 withheld.append(f"no survival estimate for {destination.name}: {causes}")
+                with self._store.ledger.reading() as session:
+                    if outbox.last_in_archive(
+                        session, job.study_uid, destination.name, prognosis=True
+                    ):
+                        withheld.append(
+                            "its earlier estimate is still there, and MAY NO LONGER HOLD"
+                        )
         return releases, withheld
 
 

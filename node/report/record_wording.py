@@ -12,6 +12,8 @@ def documented(record: ClinicalRecord) -> Iterator[str]:
         yield "documented " + " ".join(map(_short, coded))
     if written := [each for each in stages if each.from_note]:
         yield f"{' '.join(map(_short, written))} {_in_a_note(written[0])}"
+    if record.has_stage_set_aside:
+        yield "a stage was set aside, as it is or may be another cancer's"
 
 
 def stage_line(stage: DocumentedStage) -> str:
@@ -35,12 +37,13 @@ def reading_lines(record: ClinicalRecord) -> list[str]:
 
 
 def grouping_lines(record: ClinicalRecord) -> list[str]:
-    return list(filter(None, map(_grouping_line, groupings(record))))
+    return [line for each in groupings(record) if (line := _grouping_line(each, record.has_spread))]
 
 
-def _grouping_line(grouping: Grouping) -> str:
+def _grouping_line(grouping: Grouping, has_spread: bool) -> str:
     tnm, groups = grouping.tnm, grouping.tnm.groups()
-    if not grouping.is_contradicted and not (groups and tnm.t and tnm.n):
+    is_whole = groups and tnm.t and tnm.n and not (has_spread and tnm.m in (None, "MX"))
+    if not grouping.is_contradicted and not is_whole:
         return ""
     categories = ("p" if tnm.pathologic else "c") + " ".join(filter(None, (tnm.t, tnm.n, tnm.m)))
     edition = f"AJCC {tnm.edition or '7 or 8'}" + ", taking M0" * (tnm.m in (None, "MX"))

@@ -15,6 +15,7 @@ AWAITED: dict[str, str] = {
     Awaited.END_OF_OUTAGE: "the FHIR server to answer",
     Awaited.RECORD: "the record to be readable",
     Awaited.DIAGNOSIS: "a diagnosis",
+    Awaited.STAGE: "a T or N category",
 }
 
 
@@ -67,10 +68,10 @@ def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
         return "receiving", "waiting until nothing more arrives"
     if study.waiting_for and not waiting:
         until = datetime.fromtimestamp(study.waiting_until or 0)
-        return (
-            "waiting",
-            f"for {AWAITED[study.waiting_for]}, until {until:%Y-%m-%d %H:%M}; {study.reason}",
-        )
+        reason = f"for {AWAITED[study.waiting_for]}, until {until:%Y-%m-%d %H:%M}; {study.reason}"
+        if study.outcome == Outcome.REPORTED and study.waiting_for != Awaited.DIAGNOSIS:
+            return "delivered", f"watching {reason}".rstrip("; ")
+        return "waiting", reason.rstrip("; ")
     if study.outcome != Outcome.REPORTED:
         return str(study.outcome), study.reason
     if waiting:

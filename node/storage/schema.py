@@ -23,6 +23,8 @@ class Awaited(StrEnum):
     RECORD = "record"
     """What the images alone gave has gone out."""
     DIAGNOSIS = "diagnosis"
+    STAGE = "stage"
+    """For a survival estimate."""
 
 
 class SetState(StrEnum):

@@ -1,8 +1,9 @@
 """Trains a survival model from a cohort table, and scores one on another."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -31,6 +32,8 @@ from node.training.seen import SEEN, Seen
 from node.training.survival_cohort import Followed, outcomes_of, read_followed
 from node.training.survival_report import SurvivalEvaluation
 
+log = logging.getLogger(__name__)
+
 FOLDS = 5
 LEAST_DEATHS, LEAST_FOLLOWED_FIVE_YEARS = 30, 10
 LEAST_KNOWN_SHARE = 0.1
@@ -56,6 +59,8 @@ def train(
     settings, recipe, outcomes = settings_for(cohort, choices), choices.recipe, outcomes_of(cohort)
     rows = [settings.row(each.facts) for each in cohort]
     inputs = usable_inputs(settings.moment, rows)
+    if absent := _absent(INPUTS[settings.moment], cohort):
+        log.warning("No row has a value under %s: the model will do without.", ", ".join(absent))
     with progress("Cross-validating, then training", FOLDS + 1) as advance:
         folds = fold_numbers(cohort, recipe.seed)
         curves = out_of_fold_curves(inputs, rows, outcomes, folds, recipe, advance)
@@ -164,7 +169,16 @@ def _score(
         )
     curves = curves_with_withheld(trained.model, [settings.row(each.facts) for each in cohort])
     flattering = 0 if unseen_only else len(known & {each.id for each in cohort})
-    return _evaluation(f"a test on {table.name}", cohort, curves, settings, left_out, flattering)
+    evaluation = _evaluation(f"a test on {table.name}", cohort, curves, settings, left_out)
+    absent = _absent(trained.model.fitted.encoder.inputs, cohort)
+    return replace(evaluation, seen_in_training=flattering, absent=absent)
+
+
+def _absent(inputs: Sequence[Input], cohort: Sequence[Followed]) -> list[str]:
+    """A column under another name looks just like an empty one."""
+    known = ({**vars(each.facts), **each.facts.results} for each in cohort)
+    filled = {name for facts in known for name, value in facts.items() if value is not None}
+    return [str(each.name) for each in inputs if each.name not in filled]
 
 
 def _evaluation(
@@ -173,7 +187,6 @@ def _evaluation(
     curves: dict[str, Array],
     settings: SurvivalSettings,
     left_out: Counter[str],
-    seen_in_training: int = 0,
 ) -> SurvivalEvaluation:
     outcomes, refusals = outcomes_of(cohort), [why_unlike(each.facts, settings) for each in cohort]
     served = np.array([not reason for reason in refusals])
@@ -184,6 +197,7 @@ def _evaluation(
         if metrics.can_be_ranked(outcomes[served])
         else None,
         left_out=dict(left_out),
-        seen_in_training=seen_in_training,
+        seen_in_training=0,
+        absent=[],
         predictions=list(zip(cohort, curves[ENSEMBLE], refusals, strict=True)),
     )

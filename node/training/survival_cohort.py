@@ -26,6 +26,7 @@ DIED = {
     **dict.fromkeys(("0", "no", "n", "false", "alive", "living", "censored"), False),
 }
 NOT_ASSESSED = ("x", "gx", "rx", "not tested", "not assessed", "not done", "equivocal")
+A_RANGE = re.compile(r"[<>]=? ?\d+|(ECOG ?)?\d+ ?- ?\d+", re.IGNORECASE)
 ELSEWHERE = re.compile(r"other|o?esophagus|unknown primary|skin|orbit|lacrimal gland", re.I)
 
 
@@ -90,12 +91,14 @@ def _category(row: Row, part: StagePart) -> str | None:
 
 def _result(row: Row, measure: Measure) -> str | float | None:
     written = row.optional(measure)
-    if written is None or written.lower() in NOT_ASSESSED:
+    if written is None or written.lower() in NOT_ASSESSED or A_RANGE.fullmatch(written):
         return None
     if (value := measures.parse(measure, written)) is not None:
         return value
     if measure in measures.LARGEST:
-        raise HyoidError(f"{measure} {written!r} is not a number to {measures.LARGEST[measure]}")
+        raise HyoidError(
+            f"{measure} {written!r} is not a number from 0 to {measures.LARGEST[measure]}"
+        )
     raise HyoidError(
         f"{measure} {written!r} is not one of {', '.join(measures.SPELLINGS[measure])}"
     )

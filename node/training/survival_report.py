@@ -44,6 +44,8 @@ class SurvivalEvaluation:
     """The C-index among the patients whom a node would not turn down."""
     left_out: dict[str, int]
     seen_in_training: int
+    absent: list[str]
+    """The columns that the model reads, and that no row fills."""
     predictions: list[tuple[Followed, Array, str]]
     """Each patient, their curve, and why a node would not assess them."""
 
@@ -67,6 +69,7 @@ class SurvivalEvaluation:
             "c_index": own.value,
             "c_index_interval": [own.low, own.high],
             "seen_in_training": self.seen_in_training,
+            "inputs_absent": self.absent,
             "left_out": self.left_out,
             "c_index_of_the_assessed": assessed.model_dump() if assessed else None,
             **self.scores.model_dump(mode="json"),

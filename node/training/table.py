@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -57,15 +58,20 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
 
 
 def parse_rows(rows: Iterable[Row], parse: Callable[[Row], T]) -> list[T]:
-    """Names every bad row at once, so that a table is mended in one go."""
-    parsed, faults = [], []
+    """Names every fault at once, so that a table is mended in one go."""
+    parsed, faults = [], defaultdict(list)
     for row in rows:
         try:
             parsed.append(parse(row))
         except HyoidError as fault:
-            faults.append(f"row {row.number}: {fault}")
+            faults[str(fault)].append(row.number)
     if faults:
-        raise HyoidError(f"{row.table} needs correcting:{listed(faults)}")
+        lines = [
+            f"row {first}: {fault}"
+            + f" (and in {len(rest)} more, to row {max(rest, default=0)})" * bool(rest)
+            for fault, (first, *rest) in faults.items()
+        ]
+        raise HyoidError(f"{row.table} needs correcting:{listed(lines)}")
     return parsed
 
 

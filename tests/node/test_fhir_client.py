@@ -16,6 +16,8 @@ from driving import hyoid, write_config
 from ehr import IDENTITY, condition, document, patient, read_from, scripted, searchset, settings
 
 from models.errors import HyoidError
+from node.checks import run_checks
+from node.cli.options import open_node
 from node.config import load_config
 from node.demo.peers import free_port
 from node.fhir.signing import create_key_if_new
@@ -245,3 +247,14 @@ def test_a_command_tries_again_through_a_passing_outage(monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     with scripted({"Patient": lambda _: answers.pop(0)}) as (url, _):
         assert RecordReader(settings(url)).persistently(IDENTITY).status == "matched"
+
+
+@pytest.mark.parametrize(("kind", "passes"), [("Procedure", True), ("Condition", False)])
+def test_check_names_what_the_node_may_not_search(tmp_path, kind, passes):
+    with scripted({kind: 403}) as (url, _):
+        config = write_config(
+            tmp_path, free_port(), extra=f'[fhir]\nbase_url = "{url}"\nidentifier_system = "s"'
+        )
+        hyoid("init", tmp_path)
+        found = next(each for each in run_checks(*open_node(config)) if each.subject == "FHIR")
+    assert (found.passed, kind in found.detail) == (passes, True)

@@ -28,6 +28,7 @@ SOURCES = {"radcure": "radcure.xlsx", "tcga": "tcga-hnsc.csv", "hancock": "hanco
 THROAT = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
 THROAT |= {"ajcc_edition": 7, "hpv": "positive", "ecog": "1", "smoking": "never"}
 MOUTH = THROAT | {"site": "oral cavity", "hpv": None, "margin": "negative"}
+OF_THE_LUNG = observation("21907-1", "cM1c", id="m", focus=[{"reference": "Condition/lung"}])
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +143,12 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
         ),
         (BEFORE, [*as_resources(THROAT), procedure("Radiotherapy")], "before treatment"),
         (BEFORE, [*as_resources(THROAT), observation("31206-6", "Lymphoma")], "not a carcinoma"),
+        (BEFORE, [*as_resources(THROAT), condition("C34.1", "lung"), OF_THE_LUNG], "distant"),
+        (
+            BEFORE,
+            [*as_resources(THROAT), condition(name="first", recordedDate=days_ago(900))],
+            "6 months",
+        ),
         (BEFORE, as_resources(THROAT | {"age": "15"}), "for ages"),
         (BEFORE, as_resources(THROAT | {"t": "TX", "n": None}), "too few inputs"),
         (BEFORE, [condition(), ehr.document("cT3 N1 M0"), observation("89247-1", 1)], "too few"),
@@ -167,11 +174,31 @@ def test_what_is_missing_or_does_not_convert_is_named_and_widens_the_interval(ha
     stale = observation("89247-1", 0, effectiveDateTime=days_ago(900))
     partial = THROAT | {"n": "N1", "ajcc_edition": None, "hpv": None, "ecog": None}
     less = assess(handlers[BEFORE], [*as_resources(partial), stale])
-    assert (whole.missing, less.missing) == ((), ("N category", "HPV or p16", "ECOG"))
+    assert (whole.missing, less.missing) == (
+        (),
+        ("N category, which converts only to a range", "HPV or p16", "ECOG"),
+    )
     assert "N1 in AJCC 8 is taken as N1 to N2b in AJCC 7." in less.conversions
     assert less.survival[5].high - less.survival[5].low > 2 * (
         whole.survival[5].high - whole.survival[5].low
     )
+
+
+def test_another_cancer_and_a_rare_histology_are_said_not_to_be_allowed_for(handlers):
+    more = (
+        condition("C61", "prostate"),
+        observation("31206-6", "Adenoid cystic carcinoma", focus=ehr.OUR_CANCER),
+    )
+    assumed = assess(handlers[BEFORE], [*as_resources(THROAT), *more]).assumptions
+    assert sum("not allowed for" in each for each in assumed) == 2
+
+
+def test_a_column_under_another_name_is_reported_as_absent(tables, tmp_path):
+    rows = [
+        {k.replace("ecog", "ECOG PS"): v for k, v in row.items()}
+        for row in rows_of(tables / "radcure.csv")[:20]
+    ]
+    assert by_table(BEFORE, rows, tmp_path)[0]["inputs_absent"] == ["ecog"]
 
 
 @pytest.mark.parametrize("name", [BEFORE, ORAL])

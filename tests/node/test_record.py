@@ -118,6 +118,16 @@ def test_of_two_cancers_only_the_head_and_neck_ones_stage_and_pathology_count():
         ("59544-7", coded("52101004", SNOMED), "lymphovascular_invasion", "positive"),
         ("Extranodal extension", "Present", "extranodal_extension", "positive"),
         ("p16 immunostain", "Positive", "hpv", "positive"),
+        ("p16 immunostain", "Positive (strong and diffuse, >70%)", "hpv", "positive"),
+        ("p16 immunostain", "Positive, weak and patchy", "hpv", None),
+        ("Extranodal extension", "Present, major (ENEma)", "extranodal_extension", "positive"),
+        ("44669-0", "All margins negative for invasive carcinoma", "margin", "negative"),
+        (
+            "59847-4",
+            coded("9680/3", "urn:oid:2.16.840.1.113883.6.43.1"),
+            "histology",
+            "not a carcinoma",
+        ),
         ("p16 immunostain", "Equivocal", "hpv", None),
         ("HPV 16 DNA in Cervix", "Positive", "hpv", None),
         ("HPV high risk DNA", "Positive", "hpv", None),
@@ -172,6 +182,8 @@ def drug(kind, status, name="Cisplatin 1 MG/ML"):
         [order(coded("Z08"))],
         [order({"text": "Post-treatment surveillance"})],
         [condition("Z85.21", "history")],
+        [condition("Z92.3", "history")],
+        [*staged("T3", "N0"), document("Local recurrence, rcT3 N0 M0.")],
         staged("pT2", "pN0", pathologic=True),
     ],
 )
@@ -191,6 +203,8 @@ def test_what_makes_a_study_post_treatment(resources):
         ],
         [procedure("Tracheostomy surgery", reasonReference=OUR_CANCER)],
         [procedure("Radiotherapy planning")],
+        [procedure("Intensity modulated radiotherapy plan, including dose-volume histograms")],
+        [procedure("Radiation treatment devices, design and construction")],
         [procedure("Radiotherapy", status="preparation")],
         [procedure("Radiotherapy", -10)],
         [procedure("Tonsillectomy", 9000)],
@@ -272,3 +286,23 @@ def test_a_group_that_contradicts_its_own_tnm_is_flagged():
     assert lines("I", p16) == ["cT2 N1 M0 gives stage I (AJCC 8)"]
     assert lines("III", p16) == ["cT2 N1 M0 gives stage I (AJCC 8): CONTRADICTS the documented III"]
     assert lines("III") == ["cT2 N1 M0 gives stage I or III (AJCC 8)"]
+    later_test = observation("HPV RNA ISH, tumour", "Negative", issued=days_ago(1))
+    assert lines("I", p16, later_test) == ["cT2 N1 M0 gives stage I (AJCC 8)"]
+
+
+def test_m0_is_not_taken_against_evidence_of_spread():
+    known = (condition("C32.1"), *staged("T3", "N2c"))
+    assert grouping_lines(read(*known)) == ["cT3 N2c gives stage IVA (AJCC 7, taking M0)"]
+    in_a_note = read(*known, document("Supraglottic SCC cT3 N2c M1."))
+    assert (grouping_lines(in_a_note), in_a_note.documented("m").value) == ([], "M1")
+    assert (
+        grouping_lines(read(*known, condition(name="lung", code=coded("94391008", SNOMED)))) == []
+    )
+
+
+def test_a_stage_that_may_be_another_cancers_is_set_aside_and_said_to_be():
+    t = observation("21905-5", "T2")
+    two_in_the_neck = (condition("C12", "second"), t | {"focus": OUR_CANCER})
+    for record in (read(condition(), *two_in_the_neck), read(condition(), LUNG, t)):
+        assert record.stages == () and "set aside" in next(documented(record))
+    assert read(condition(), condition("C44.612", "skin"), t).documented("t").value == "T2"

@@ -184,18 +184,37 @@ def test_survival_goes_once_for_a_cancer_unless_asked_for_again(tmp_path, images
         node.config.destinations[0].prognosis = True
         node.send(images)
         assert node.worker.work_once()
+        node.send(changed(images, PatientName="Corrected^Name"))
+        assert node.worker.work_once()
         second = scan(phantom().ct)
         node.send(second)
         node.go_on()
         reassess(node, second)
         (first,) = survival_reports(node, "research")
         assert first.StudyInstanceUID == images[0].StudyInstanceUID
+        assert first.PatientName == "Corrected^Name"
 
         resources.append(observation("p16", "Positive"))
         reassess(node, second)
         _, replacement = survival_reports(node, "research")
     assert replacement.PredecessorDocumentsSequence[0].StudyInstanceUID == first.StudyInstanceUID
     assert "HPV or p16 positive" in report_text(replacement)
+
+
+def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_outdated(
+    tmp_path, images, pass_time
+):
+    resources = [condition()]
+    with hospital(tmp_path, resources) as node:
+        node.config.destinations[0].prognosis = True
+        assert node.process(images)["reason"].startswith("watching for a T or N category")
+        resources[:] = DIAGNOSED
+        pass_time(4 * DAY)
+        node.go_on()
+        assert len(survival_reports(node, "research")) == 1
+        resources.append(condition("C78.0", "lungs"))
+        reassess(node, images)
+        assert "MAY NO LONGER HOLD" in node.status()["reason"]
 
 
 def test_a_shipped_model_can_be_retired_and_brought_back(node):
