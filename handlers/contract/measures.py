@@ -34,7 +34,10 @@ _FOUND = {
     r"|yes|y|true|1|(pn|[lv])1|(micro|macro)scopic|gross",
 }
 # "Present, major" is present; a weak or patchy p16, or an answer with a "but", is not an answer.
-_UNSURE = re.compile(r"weak|patchy|focal|<|equivocal|\b(no|not|but|close|negative|positive)\b")
+_UNSURE = re.compile(
+    r"weak|patchy|focal|<|equivocal|suspic|indetermin"
+    r"|\b(no|not|but|close|negative|positive)\b"
+)
 _ROMAN = ("i", "ii", "iii", "iv")
 _DIFFERENTIATED = ("well ", "moderately ", "poorly ", "un")
 SPELLINGS: Mapping[Measure, Mapping[str, str]] = {

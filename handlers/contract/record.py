@@ -6,7 +6,7 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Literal, Self, get_args
 
-from handlers.contract.measures import Measure
+from handlers.contract.measures import SPELLINGS, Measure
 from handlers.contract.sites import Site
 
 StagePart = Literal["t", "n", "m", "stage"]
@@ -53,6 +53,8 @@ class RecordItem:
     """The day that it speaks of: an onset, a specimen's collection, a treatment's start."""
     source: str = ""
     """The entry that it came from, such as `Observation/12`."""
+    firmness: int = 0
+    """Below 0 for a preliminary value, and above for a corrected one."""
 
     @property
     def dated(self) -> datetime | None:
@@ -113,6 +115,8 @@ class ClinicalRecord:
     status: RecordStatus
     detail: str = ""
     """Why the status is what it is, in words that identify nobody."""
+    patient_key: str = ""
+    """The same for all the IDs under which the record knows this patient."""
     birth_date: date | None = None
     sex: str | None = None
     has_died: bool = False
@@ -128,6 +132,8 @@ class ClinicalRecord:
     treatments: tuple[Treatment, ...] = ()
     notes: tuple[Note, ...] = ()
     sections: Mapping[Section, Reading] = field(default_factory=dict)
+    has_damaged_entry: bool = False
+    """A diagnosis, stage, result or procedure is there, and could not be made out."""
     is_in_outage: bool = False
     """Some of it could not be read, for a cause that may soon pass."""
 
@@ -152,7 +158,7 @@ class ClinicalRecord:
         """The latest pathologic value, else the latest clinical one."""
         return max(
             (stage for stage in self.stages if stage.part == part),
-            key=lambda stage: (stage.pathologic, _recency(stage)),
+            key=lambda stage: (stage.pathologic, _stage_precedence(stage)),
             default=None,
         )
 
@@ -162,15 +168,11 @@ class ClinicalRecord:
     def coded_stages(self, pathologic: bool) -> dict[StagePart, DocumentedStage]:
         """The latest of each part in one classification, and nothing that was read from a note."""
         coded = (s for s in self.stages if s.pathologic == pathologic and not s.from_note)
-        return {stage.part: stage for stage in sorted(coded, key=_recency)}
+        return {stage.part: stage for stage in sorted(coded, key=_stage_precedence)}
 
     def latest(self, measure: Measure) -> Result | None:
         theirs = (result for result in self.results if result.measure == measure)
-        return max(theirs, key=lambda r: (r.is_p16, _seconds(r.dated), _recency(r)), default=None)
-
-    @property
-    def has_coded_category(self) -> bool:
-        return any(each.part in ("t", "n") and not each.from_note for each in self.stages)
+        return max(theirs, key=_result_precedence, default=None)
 
     @property
     def has_spread(self) -> bool:
@@ -189,9 +191,21 @@ class ClinicalRecord:
         return {name: reading for name, reading in self.sections.items() if reading in faults}
 
 
-def _recency(item: RecordItem) -> float:
-    return _seconds(item.available_at or item.happened_at)
+def _precedence(item: RecordItem) -> tuple[date, date, int]:
+    """By the day that it speaks of, then the day that it was entered, then how firm it is."""
+    first, second = (
+        m.astimezone().date() if m else date.min for m in (item.dated, item.available_at)
+    )
+    return first, second, item.firmness
 
 
-def _seconds(moment: datetime | None) -> float:
-    return moment.timestamp() if moment else float("-inf")
+def _stage_precedence(stage: DocumentedStage) -> tuple[object, ...]:
+    """Of equals, the more advanced."""
+    return _precedence(stage), not stage.value.endswith(("X", "is")), stage.value
+
+
+def _result_precedence(result: Result) -> tuple[object, ...]:
+    """Of equals, such as the specimens of one operation, the worse."""
+    value = result.value
+    rank = list(SPELLINGS[result.measure]).index(value) if isinstance(value, str) else value
+    return result.is_p16, _precedence(result), rank

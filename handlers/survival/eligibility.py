@@ -42,7 +42,7 @@ def why_unlike(facts: Facts, settings: SurvivalSettings) -> str:
     if not categories:
         return f"{TOO_FEW}: no {kind} T or N category is coded"
     if len(categories) + len(others) < 2:
-        return f"{TOO_FEW}: one category is all that is known"
+        return f"{TOO_FEW}: it needs both T and N, or one of them and a result"
     return ""
 
 
@@ -50,7 +50,7 @@ def require_first_cancer(record: ClinicalRecord) -> None:
     histology = record.latest(Measure.HISTOLOGY)
     if record.status != RecordStatus.MATCHED:
         raise NotAssessedError(record.detail)
-    if record.is_in_outage:
+    if record.is_in_outage or record.has_damaged_entry:
         raise NotAssessedError("part of the record could not be read")
     if record.has_died:
         raise NotAssessedError("the record shows that the patient has died")
@@ -69,10 +69,10 @@ def clock_start(case: Case, moment: Moment) -> datetime | None:
     if moment == Moment.BEFORE_TREATMENT:
         if timing_of(record, None).phase == Phase.POST_TREATMENT:
             raise NotAssessedError("the model is for use before treatment, which has begun")
-        diagnosed_at = record.diagnosed_at
-        if diagnosed_at and (case.scanned_at or case.assessed_at) - diagnosed_at > RECENT:
-            raise NotAssessedError("the diagnosis was over 6 months before the scan")
-        return diagnosed_at
+        known = (record.diagnosed_at, *(each.dated for each in record.coded_stages(False).values()))
+        if any(day and (case.scanned_at or case.assessed_at) - day > RECENT for day in known):
+            raise NotAssessedError("the diagnosis or its stage was over 6 months before the scan")
+        return record.diagnosed_at
     operations = [each for each in record.treatments if each.therapy == Therapy.SURGERY]
     pathology = [s for part, s in record.coded_stages(True).items() if part in ("t", "n")]
     if not operations and not pathology:

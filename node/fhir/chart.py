@@ -16,30 +16,40 @@ from node.fhir.source import (
     objects,
 )
 
+DECISIVE = (Section.CONDITIONS, Section.OBSERVATIONS, Section.PROCEDURES)
+
 
 class Chart:
     def __init__(self, source: Source, patient: Patient) -> None:
         self.source, self._patient = source, patient
         self.readings: dict[Section, Reading] = {}
-        self.is_in_outage = False
+        self.is_in_outage = self.has_damaged_entry = False
 
     def entries(
         self, section: Section, kind: str, fields: set[str], filters: dict[str, str] | None = None
     ) -> list[Entry]:
-        """Only those about this patient, whatever the server sent."""
-        entries: dict[object, Entry] = {}
-        for patient_id in self._patient.ids:
-            parameters = {"patient": escaped(patient_id), **(filters or {})}
-            searchset = self.source.search(kind, parameters)
-            self.note(
-                section, Reading.NOT_AUTHORISED if searchset.is_suppressed else Reading.NO_DATA
-            )
-            for found in filter(self._is_theirs, searchset.found):
-                entry = validated(found, fields)
-                self.note(section, Reading.READ if entry else Reading.FAILED)
-                if entry:
-                    entries[entry.references or id(found)] = entry
-        return list(entries.values())
+        found, is_suppressed = self.theirs(kind, filters or {})
+        entries = list(filter(None, (validated(each, fields) for each in found)))
+        self.note(section, Reading.READ if entries else Reading.NO_DATA)
+        if is_suppressed:
+            self.note(section, Reading.NOT_AUTHORISED)
+        if len(entries) < len(found):
+            self.note_damage(section)
+        return entries
+
+    def theirs(self, kind: str, filters: dict[str, str]) -> tuple[list[Found], bool]:
+        """Only those about this patient, whatever the server sent; and whether it kept any back."""
+        searchsets = [
+            self.source.search(kind, {"patient": escaped(patient_id), **filters})
+            for patient_id in self._patient.ids
+        ]
+        found = {
+            (e.references, str(e.resource)): e
+            for s in searchsets
+            for e in s.found
+            if self._is_theirs(e)
+        }
+        return list(found.values()), any(each.is_suppressed for each in searchsets)
 
     def available(
         self, section: Section, kind: str, fields: set[str], filters: dict[str, str] | None = None
@@ -65,6 +75,10 @@ class Chart:
     def note(self, section: Section, reading: Reading) -> None:
         so_far = self.readings.get(section, reading)
         self.readings[section] = max(so_far, reading, key=list(Reading).index)
+
+    def note_damage(self, section: Section) -> None:
+        self.note(section, Reading.FAILED)
+        self.has_damaged_entry |= section in DECISIVE
 
     def _is_theirs(self, found: Found) -> bool:
         subjects = objects([found.resource.get("subject")])

@@ -19,7 +19,7 @@ KINDS_SEARCHED = (
     *("Condition", "ServiceRequest", "Observation", "Procedure", "DocumentReference"),
     *("DiagnosticReport", "MedicationAdministration", "MedicationRequest", "MedicationStatement"),
 )
-KINDS_READ = ("Patient", *KINDS_SEARCHED, "Binary")
+KINDS_READ = ("Patient", *KINDS_SEARCHED, "Medication", "Binary")
 ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 JSON = {"Accept": "application/json"}
 USABLE_SHARE = 0.8

@@ -44,7 +44,9 @@ class Patient:
     @property
     def has_died(self) -> bool:
         resource = self.entries[-1].resource
-        return resource.get("deceasedBoolean") is True or bool(resource.get("deceasedDateTime"))
+        return resource.get("deceasedBoolean") in (True, "true") or bool(
+            resource.get("deceasedDateTime")
+        )
 
 
 def match(source: Source, identity: Identity, settings: FhirSection | None) -> Patient:

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from handlers.contract import measures, tnm
 from handlers.contract.measures import OF_THE_PATIENT, Measure
-from handlers.contract.record import DocumentedStage, Result, Section, StagePart
+from handlers.contract.record import DocumentedStage, Reading, Result, Section, StagePart
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
-from node.fhir.resources import Entry, began, has_code, latest_moment, targets, wording
+from node.fhir.resources import Entry, began, has_code, latest_moment, targets, validated, wording
 from node.fhir.settings import STAGE_MEANINGS
 from node.fhir.source import OutageError, UnavailableError, escaped
 from node.fhir.vocabulary import NAMED, NAMES_SOUGHT, Vocabulary
@@ -22,9 +22,11 @@ FIELDS = {
 }
 EDITIONS = {"444256004": 6, "443830009": 7, "897275008": 8, "C146985": 8}
 VOID = ("entered-in-error", "cancelled", "registered")
+FIRMNESS = {"preliminary": -1, "amended": 1, "corrected": 1}
 MILLIMETRES_IN = {"mm": 1, "cm": 10}
 
 _EDITION = re.compile(r"\b([5-9])th\b|(?:AJCC|version|edition)\W*([5-9])\b", re.IGNORECASE)
+_NO_ANSWER = re.compile(r"\b(not|unknown|unk|n/?a|pending|cannot)\b|^[cp]?X$", re.IGNORECASE)
 _OF_A_TUMOUR = re.compile(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$", re.IGNORECASE)
 
 
@@ -32,21 +34,28 @@ def _fetch(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> list[E
     """By code, since some servers refuse a search for all of them; then those known by name."""
     sought = ",".join("|".join(map(escaped, code)) for code in vocabulary.questions)
     found = chart.available(Section.OBSERVATIONS, "Observation", FIELDS, {"code": sought})
-    found += _known_by_name(chart, vocabulary) if diagnoses.cancers else []
-    return list({entry.references or id(entry): entry for entry in found}.values())
+    named = _known_by_name(chart, vocabulary) if diagnoses.cancers else []
+    return found + [each for each in named if each not in found]
 
 
 def _known_by_name(chart: Chart, vocabulary: Vocabulary) -> list[Entry]:
     """Not every server searches by name, and some find nothing rather than say so."""
     for filters in ({"code:text": NAMES_SOUGHT}, {"category": "laboratory"}):
         try:
-            found = chart.entries(Section.OBSERVATIONS, "Observation", FIELDS, filters)
+            found, _ = chart.theirs("Observation", filters)
         except UnavailableError as error:
             chart.is_in_outage |= isinstance(error, OutageError) and "category" in filters
             continue
-        if any(vocabulary.question(each.resource.code) in NAMED for each in found):
-            return found
+        entries = filter(None, (validated(each, FIELDS) for each in found))
+        if named := [each for each in entries if _has_a_named_part(each.resource, vocabulary)]:
+            chart.note(Section.OBSERVATIONS, Reading.READ)
+            return named
     return []
+
+
+def _has_a_named_part(observation: Any, vocabulary: Vocabulary) -> bool:
+    parts = (observation, *(observation.component or []))
+    return any(vocabulary.question(part.code) in NAMED for part in parts)
 
 
 @dataclass
@@ -70,6 +79,7 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
             "available_at": latest_moment(observation.issued),
             "happened_at": began(observation, "effective"),
             "source": entry.name,
+            "firmness": FIRMNESS.get(observation.status, 0),
         }
         for part in (observation, *(observation.component or [])):
             meaning, is_ours = vocabulary.question(part.code), diagnoses.is_of_the_tumour(links)
@@ -78,7 +88,15 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
                     filter(None, (_edition(each.resource.method) for each in family)), None
                 )
                 stages = observed.stages if is_ours else observed.other_stages
-                stages += _stage(meaning, _spellings(part, vocabulary), edition, about)
+                spellings = _spellings(part, vocabulary)
+                stages += (read := list(_stage(meaning, spellings, edition, about)))
+                if (
+                    is_ours
+                    and spellings
+                    and not read
+                    and not any(map(_NO_ANSWER.search, spellings))
+                ):
+                    chart.note_damage(Section.OBSERVATIONS)
             elif _may_be_screening(part, links, vocabulary):
                 continue
             elif meaning in OF_THE_PATIENT or (meaning in tuple(Measure) and is_ours):
@@ -107,7 +125,9 @@ def _stage(
 ) -> Iterator[DocumentedStage]:
     name, pathologic = STAGE_MEANINGS[meaning]
     part = cast(StagePart, name)
-    if value := next(filter(None, (tnm.parse(part, each) for each in spellings)), None):
+    bare = [re.split(r" ?\(|[:,]| - ", each)[0] for each in spellings]  # as in "M1 (lung)"
+    readings = (tnm.parse(part, prefix + each) for prefix in ("", part) for each in bare)
+    if value := next(filter(None, readings), None):
         yield DocumentedStage(
             part=part,
             value=value,

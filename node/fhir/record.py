@@ -52,6 +52,7 @@ def _record_of(
     order = order_in(chart, identity.accession, vocabulary)
     record = ClinicalRecord(
         RecordStatus.MATCHED,
+        patient_key=f"{patient.ids[-1]} {patient.birth_date}",
         birth_date=patient.birth_date,
         sex=patient.sex,
         has_died=patient.has_died,
@@ -63,7 +64,12 @@ def _record_of(
     )
     if not diagnosis_only:
         record = _with_the_rest(record, chart, diagnoses, vocabulary)
-    return replace(record, sections=chart.readings, is_in_outage=chart.is_in_outage)
+    return replace(
+        record,
+        sections=chart.readings,
+        has_damaged_entry=chart.has_damaged_entry,
+        is_in_outage=chart.is_in_outage,
+    )
 
 
 def _with_the_rest(

@@ -9,7 +9,7 @@ from typing import Any
 
 from fhir.resources.R4B import get_fhir_model_class
 
-from node.fhir.source import Found
+from node.fhir.source import Found, Json, objects
 
 SNOMED = "http://snomed.info/sct"
 LOINC = "http://loinc.org"
@@ -27,6 +27,7 @@ class Entry:
     resource: Any
     references: frozenset[str]
     name: str
+    contained: list[Json]
 
 
 def validated(found: Found, fields: set[str]) -> Entry | None:
@@ -37,9 +38,10 @@ def validated(found: Found, fields: set[str]) -> Entry | None:
     undated = {name: value for name, value in wanted.items() if not name.startswith(DATES)}
     if kind == "MedicationAdministration":  # which may not be without one
         undated["effectivePeriod"] = {}
+    contained = objects(found.resource.get("contained"))
     for attempt in (wanted, undated):
         with suppress(ValueError, TypeError, AttributeError):
-            return Entry(model.model_validate(attempt), found.references, name)
+            return Entry(model.model_validate(attempt), found.references, name, contained)
     return None
 
 

@@ -9,6 +9,7 @@ from handlers.contract.record import Section, Therapy, Treatment
 from handlers.contract.sites import Site
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
+from node.fhir.drugs import Drugs, is_against_this_cancer
 from node.fhir.resources import (
     Entry,
     began,
@@ -62,25 +63,23 @@ _WORDS = {
     Therapy.CHEMOTHERAPY: r"chemotherap|immunotherap",
     Therapy.SURGERY: r"ectomy|resection|excision|dissection|surgery|surgical",
 }
-_DRUGS = re.compile(
-    r"cisplatin|carboplatin|fluorouracil|capecitabine|docetaxel|paclitaxel|gemcitabine|cetuximab"
-    r"|pembrolizumab|nivolumab|toripalimab",
-    re.IGNORECASE,
-)
 _CANCER_RELATED = re.compile(r"cancer-?related", re.IGNORECASE)
-_ON_THE_SKIN = re.compile(r"topical|cream", re.IGNORECASE)
 
 
 def treatments_in(
     chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary
 ) -> Iterator[Treatment]:
+    drugs = Drugs(chart)
     for kind, begun in BEGUN.items():
         is_drug = kind != "Procedure"
         section = Section.MEDICATIONS if is_drug else Section.PROCEDURES
         for entry in chart.available(section, kind, DRUG_FIELDS if is_drug else PROCEDURE_FIELDS):
             if entry.resource.status not in begun:
                 continue
-            therapy = (_of_drug if is_drug else _of_procedure)(entry, diagnoses, vocabulary)
+            if is_drug:
+                therapy = _of_drug(entry, drugs.given_in(entry), diagnoses, vocabulary)
+            else:
+                therapy = _of_procedure(entry, diagnoses, vocabulary)
             if therapy:
                 start = began(entry.resource, "effective" if is_drug else "performed")
                 start = start or earliest_moment(getattr(entry.resource, "authoredOn", None))
@@ -123,13 +122,14 @@ def _meaning(procedure: Any) -> str | None:
     return next(coded, None) or next(named, None) or (None if is_a_look else next(filed, None))
 
 
-def _of_drug(entry: Entry, diagnoses: Diagnoses, vocabulary: Vocabulary) -> Therapy | None:
+def _of_drug(
+    entry: Entry, drug: Any, diagnoses: Diagnoses, vocabulary: Vocabulary
+) -> Therapy | None:
     given, reason = entry.resource, _is_for_ours(entry.resource, diagnoses, vocabulary)
-    drug, link = given.medicationCodeableConcept, given.medicationReference
-    name = f"{wording(drug)} {(link and link.display) or ''}"
-    is_listed = _DRUGS.search(name) and not _ON_THE_SKIN.search(name)
     is_mapped = vocabulary.local_meaning(drug) == Therapy.CHEMOTHERAPY
-    is_against_cancer = is_listed or is_mapped or _CANCER_RELATED.search(profiles(given))
+    is_against_cancer = (
+        is_against_this_cancer(drug) or is_mapped or _CANCER_RELATED.search(profiles(given))
+    )
     is_ours = not diagnoses.has_another_cancer if reason is None else reason
     return Therapy.CHEMOTHERAPY if is_against_cancer and is_ours else None
 

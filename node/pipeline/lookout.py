@@ -37,7 +37,7 @@ def wait_after(assessment: Assessment, config: Config, so_far: Wait | None) -> W
         (Awaited.END_OF_OUTAGE, record.is_in_outage and not was_sent_without),
         (Awaited.RECORD, _is_unread(record)),
         (Awaited.DIAGNOSIS, is_unindicated),
-        (Awaited.STAGE, is_wanted and lacks_inputs and not record.has_coded_category),
+        (Awaited.STAGE, is_wanted and lacks_inputs and not _is_staged(record)),
     ):
         since = so_far.since if so_far and so_far.awaited == awaited else now
         is_outage = awaited == Awaited.END_OF_OUTAGE
@@ -70,10 +70,18 @@ def _has_come(awaited: Awaited, record: ClinicalRecord) -> bool:
         Awaited.END_OF_OUTAGE: not record.is_in_outage,
         Awaited.RECORD: not _is_unread(record),
         Awaited.DIAGNOSIS: bool(record.cancers),
-        Awaited.STAGE: record.has_coded_category,
+        Awaited.STAGE: _is_staged(record),
     }
     return has_come[awaited] or record.status == RecordStatus.MISMATCH
 
 
 def _is_unread(record: ClinicalRecord) -> bool:
     return record.status == RecordStatus.UNAVAILABLE or record.is_in_outage
+
+
+def _is_staged(record: ClinicalRecord) -> bool:
+    """Fully enough that a survival model is worth asking again."""
+    return any(
+        all(part in stages and not stages[part].value.endswith("X") for part in ("t", "n"))
+        for stages in map(record.coded_stages, (False, True))
+    )

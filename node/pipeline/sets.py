@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from node.assessment import Assessment, ModelInfo
 from node.config import Destination
-from node.dicom.identity import Identity
 from node.report import result_set
 from node.report.header import filing_attributes
 from node.report.wording import Predecessor
@@ -37,8 +36,7 @@ def _findings(store: Store, job: Job, destination: Destination, view: Assessment
 
 def _prognosis(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
     """Once for each cancer, whichever study brings it. Only a request makes a second."""
-    issuer, site = Identity.of(view.header).issuer, view.prognoses[0][1].site
-    cancer = f"{job.patient_digest} {issuer} {site} {destination.research}"
+    cancer = f"{view.record.patient_key} {view.prognoses[0][1].site} {destination.research}"
     cancer_digest = store.key.digest(cancer.encode(), "cancer")
     content = cancer.encode() + result_set.prognosis_content(view)
     release = _empty(store, destination, content, [model for model, _ in view.prognoses])
@@ -48,13 +46,17 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
     with store.ledger.reading() as session:
         sent = outbox.prognosis_for(session, cancer_digest, destination.name)
         misplaced = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
-    if sent and sent.state == SetState.PENDING:
-        if sent.study_uid != job.study_uid or sent.content_digest == release.digest:
+    if sent:
+        is_waiting, is_here = sent.state == SetState.PENDING, sent.study_uid == job.study_uid
+        is_news = job.is_requested and not sent.content_digest.startswith(estimate)
+        if not is_here and (is_waiting or not is_news):
+            remark = f"the survival estimate for {destination.name} is in study {sent.study_uid}"
+            return replace(release, remark=remark)
+        is_filed_well = sent.patient_digest == job.patient_digest
+        if sent.content_digest == release.digest if is_waiting else is_filed_well and not is_news:
             return release
-        sent = None
-    if sent and (sent.content_digest.startswith(estimate) or not job.is_requested):
-        return release
-    files = result_set.render_prognosis(view, _predecessor(sent or misplaced, job))
+    replaced = sent if sent and sent.state != SetState.PENDING else misplaced
+    files = result_set.render_prognosis(view, _predecessor(replaced, job))
     return replace(release, files=files, cancer_digest=cancer_digest)
 
 

@@ -139,7 +139,7 @@ class Worker:
                 continue
             releases += sets_due(self._store, job, destination, view)
             if view.outlooks and not view.prognoses:
-                causes = " and ".join(dict.fromkeys(each.not_assessed for each in view.outlooks))
+                causes = ", ".join(f"{e.model.name} ({e.not_assessed})" for e in view.outlooks)
                 withheld.append(f"no survival estimate for {destination.name}: {causes}")
                 with self._store.ledger.reading() as session:
                     if outbox.last_in_archive(
@@ -160,5 +160,7 @@ def _outcome(
         return Outcome.SKIPPED, assessment.skipped
     notes = wording.status_notes(assessment)
     if releases:
-        return Outcome.REPORTED, "; ".join([*withheld, *notes])
+        return Outcome.REPORTED, "; ".join(
+            [*withheld, *(r.remark for r in releases if r.remark), *notes]
+        )
     return Outcome.HELD, "; ".join([*(withheld or ["no destination is set up"]), *notes])

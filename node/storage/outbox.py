@@ -35,6 +35,7 @@ class Release:
     files: list[ResultFile]
     """The report first. Empty when the destination has, or is about to get, this very content."""
     cancer_digest: str | None = None
+    remark: str = ""
 
 
 def current_set(session: Session, study_uid: str, destination: str) -> ResultSet | None:
@@ -51,8 +52,12 @@ def last_in_archive(
 
 
 def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
-    """The latest, from any study, that the destination has or is about to get."""
+    """The latest, from any study, that the destination has or is about to get.
+
+    One in a study that has since moved to another patient does not count.
+    """
     sets = select(ResultSet).filter_by(cancer_digest=cancer_digest, destination=destination)
+    sets = sets.join(Study).where(Study.patient_digest == ResultSet.patient_digest)
     live = sets.where((ResultSet.state != SetState.CANCELLED) | IN_ARCHIVE)
     return session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
 

@@ -15,7 +15,7 @@ AWAITED: dict[str, str] = {
     Awaited.END_OF_OUTAGE: "the FHIR server to answer",
     Awaited.RECORD: "the record to be readable",
     Awaited.DIAGNOSIS: "a diagnosis",
-    Awaited.STAGE: "a T or N category",
+    Awaited.STAGE: "the T and N categories",
 }
 
 

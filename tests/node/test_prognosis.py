@@ -149,6 +149,11 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
             [*as_resources(THROAT), condition(name="first", recordedDate=days_ago(900))],
             "6 months",
         ),
+        (
+            BEFORE,
+            [*as_resources(THROAT), condition("C78.0", "x", clinicalStatus="active")],
+            "not be read",
+        ),
         (BEFORE, as_resources(THROAT | {"age": "15"}), "for ages"),
         (BEFORE, as_resources(THROAT | {"t": "TX", "n": None}), "too few inputs"),
         (BEFORE, [condition(), ehr.document("cT3 N1 M0"), observation("89247-1", 1)], "too few"),

@@ -22,6 +22,7 @@ from matplotlib.figure import Figure
 from handlers.contract.measures import Measure
 from handlers.contract.sites import Site
 from handlers.contract.timing import timing_of
+from node.fhir.drugs import RXNORM
 from node.fhir.resources import LOINC, SNOMED
 from node.report.record_wording import documented, grouping_lines
 
@@ -162,6 +163,16 @@ def test_a_sites_own_codes_are_read_as_its_config_says():
     assert not (unmapped.cancers or unmapped.stages or unmapped.results or unmapped.treatments)
 
 
+CISPLATIN = {"resourceType": "Medication", "id": "m", "code": coded("2555", RXNORM)}
+
+
+def by_link(reference, **more):
+    fields = {"status": "completed", "effectiveDateTime": days_ago(3), **more}
+    return resource(
+        "MedicationAdministration", "a", medicationReference={"reference": reference}, **fields
+    )
+
+
 def drug(kind, status, name="Cisplatin 1 MG/ML"):
     when = {"intent": "order", "authoredOn": days_ago(3)}
     when = when if kind == "MedicationRequest" else {"effectiveDateTime": days_ago(3)}
@@ -179,6 +190,8 @@ def drug(kind, status, name="Cisplatin 1 MG/ML"):
         [procedure("Wide excision", reasonReference=OUR_CANCER)],
         [procedure("Radiation therapy", reasonReference=OUR_CANCER), LUNG],
         [drug("MedicationAdministration", "completed")],
+        [by_link("#m", contained=[CISPLATIN])],
+        [by_link("Medication/m"), CISPLATIN],
         [order(coded("Z08"))],
         [order({"text": "Post-treatment surveillance"})],
         [condition("Z85.21", "history")],
@@ -222,6 +235,7 @@ def test_what_leaves_it_pre_treatment(resources):
 def test_an_old_diagnosis_with_no_treatment_or_an_unreadable_one_is_unknown():
     assert phase(condition(recordedDate=days_ago(400))) == "unknown"
     assert phase(condition(), procedure("Radiotherapy", bodySite="neck")) == "unknown"
+    assert phase(condition(), by_link("Medication/absent")) == "unknown"
 
 
 def pdf_of(text):
@@ -306,3 +320,29 @@ def test_a_stage_that_may_be_another_cancers_is_set_aside_and_said_to_be():
     for record in (read(condition(), *two_in_the_neck), read(condition(), LUNG, t)):
         assert record.stages == () and "set aside" in next(documented(record))
     assert read(condition(), condition("C44.612", "skin"), t).documented("t").value == "T2"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_values_of_one_day_go_by_firmness_and_then_the_worse_in_any_order(step):
+    same_day = [
+        observation("21905-5", "cT2", id="a", status="corrected"),
+        observation("21905-5", "cT4a", id="b", status="preliminary"),
+        *(observation("21906-3", n, id=n) for n in ("N2b", "N0", "NX")),
+        *(observation("44669-0", margin, id=margin) for margin in ("positive", "negative")),
+        *(observation("21893-3", nodes, id=f"nodes-{nodes}") for nodes in (3, 0)),
+    ]
+    record = read(condition(), *same_day[::step])
+    assert [each.value for each in record.documented_stages()] == ["T2", "N2b"]
+    assert list(record.coded_stages(False).values()) in (
+        record.documented_stages()[::k] for k in (1, -1)
+    )
+    assert [record.latest(m).value for m in (Measure.MARGIN, Measure.POSITIVE_NODES)] == [
+        "positive",
+        3,
+    ]
+
+
+def test_a_stage_with_a_gloss_is_read_and_one_that_cannot_be_is_not_passed_over():
+    assert read(condition(), observation("21907-1", "M1 (lung)")).has_spread
+    assert not read(condition(), observation("21907-1", "Not applicable")).has_damaged_entry
+    assert read(condition(), observation("21907-1", "spread to lung")).has_damaged_entry

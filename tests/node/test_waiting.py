@@ -207,7 +207,9 @@ def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_out
     resources = [condition()]
     with hospital(tmp_path, resources) as node:
         node.config.destinations[0].prognosis = True
-        assert node.process(images)["reason"].startswith("watching for a T or N category")
+        assert node.process(images)["reason"].startswith("watching for the T and N")
+        resources += ehr.staged("T3", None)
+        reassess(node, images)
         resources[:] = DIAGNOSED
         pass_time(4 * DAY)
         node.go_on()
@@ -215,6 +217,24 @@ def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_out
         resources.append(condition("C78.0", "lungs"))
         reassess(node, images)
         assert "MAY NO LONGER HOLD" in node.status()["reason"]
+
+
+def test_a_patient_is_one_under_two_ids_and_a_misfiled_estimate_is_not_theirs(tmp_path, images):
+    ids = [{"system": "urn:hyoid:demo", "value": each} for each in ("PHANTOM-1", "OLD")]
+    with hospital(tmp_path, [*DIAGNOSED, ehr.patient(identifier=ids)]) as node:
+        node.config.destinations[0].prognosis = True
+        node.process(images)
+        second = changed(scan(phantom().ct), PatientID="OLD")
+        node.send(second)
+        node.go_on()
+        assert len(survival_reports(node, "research")) == 1
+        node.send(changed(images, PatientID="SOMEONE-ELSE"))
+        node.go_on()
+        reassess(node, second)
+        assert [each.PatientID for each in survival_reports(node, "research")] == [
+            "PHANTOM-1",
+            "OLD",
+        ]
 
 
 def test_a_shipped_model_can_be_retired_and_brought_back(node):

@@ -145,7 +145,10 @@ def read(*resources, identity=IDENTITY, **more):
         def search(self, kind, _):
             return Searchset([e for e in found if e.resource["resourceType"] == kind])
 
-        def read(self, kind, _):
+        def read(self, kind, reference):
+            for each in found:
+                if reference in each.references:
+                    return each
             raise UnavailableError(f"no such {kind}")
 
     has_patient = any(each["resourceType"] == "Patient" for each in resources)
