@@ -15,7 +15,7 @@ from node.fhir.stated_stage import stated_in
 
 
 def readings(reports: Path, clinical: Path) -> pd.DataFrame:
-    """The reader was written against one half of the reports. The other half is its test."""
+    """The reader was tuned on one half of the reports. The other half is held out."""
     recorded = pd.read_csv(clinical, dtype=str).set_index("bcr_patient_barcode")["pathologic_T"]
     rows = pd.read_csv(reports, dtype=str).fillna("")
     stated = [stated_in(text) for text in rows["ocr_text"]]
