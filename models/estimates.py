@@ -44,7 +44,11 @@ def bootstrap(statistic: Callable[[Array], Array], n: int) -> Estimate | None:
         return None
     samples = np.random.default_rng(0).integers(n, size=(RESAMPLES, n))
     values = np.concatenate([statistic(part) for part in np.array_split(samples, 10)])
-    low, high = np.nanpercentile(values, (2.5, 97.5))
+    return from_resamples(value, values, n)
+
+
+def from_resamples(value: float, resampled: Array, n: int) -> Estimate:
+    low, high = np.nanpercentile(resampled, (2.5, 97.5))
     return Estimate(value=value, low=low, high=high, n=n)
 
 

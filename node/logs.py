@@ -5,7 +5,7 @@ import traceback
 
 from node.dicom.reading import silence_value_warnings
 
-QUOTE_PATIENT_DATA = ("httpx", "httpcore", "pydicom", "pynetdicom", "highdicom")
+QUOTE_PATIENT_DATA = ("httpx", "httpcore", "pydicom", "pynetdicom", "highdicom", "pypdf")
 
 
 def configure_logging(level: int = logging.INFO) -> None:

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.svm import SVC
 
 from models.estimates import Estimate, proportion
@@ -43,7 +42,7 @@ def oversampled(patients: Array, classes: Array, random: np.random.Generator) ->
 
 def predictions(taught: Array, outcomes: Outcomes, tested: Array) -> list[Array]:
     network, _ = fit_network(FuzzyNet, taught, outcomes, RECIPE)
-    by_network = network.curves(torch.tensor(tested, dtype=torch.float32)).mean(dim=0).numpy()
+    by_network = network.curves(tested).mean(dim=0).numpy()
     return [
         class_probabilities(by_network).argmax(axis=1),
         SVC(kernel="rbf").fit(taught, outcomes.classes).predict(tested),

@@ -21,13 +21,10 @@ RADCURE_SITES = {
         ("nasal cavity", "paranasal sinus", "esophagus", "salivary glands"), "other head and neck"
     ),
 }
-TCGA_SITES = {
-    **dict.fromkeys(("Oral Tongue", "Oral Cavity", "Floor of mouth", "Lip"), "oral cavity"),
-    **dict.fromkeys(("Buccal Mucosa", "Alveolar Ridge", "Hard Palate"), "oral cavity"),
-    **dict.fromkeys(("Tonsil", "Base of tongue", "Oropharynx"), "oropharynx"),
-    "Larynx": "larynx",
-    "Hypopharynx": "hypopharynx",
-}
+TCGA_ORAL = (
+    *("Oral Tongue", "Oral Cavity", "Floor of mouth", "Lip"),
+    *("Buccal Mucosa", "Alveolar Ridge", "Hard Palate"),
+)
 HANCOCK_SITES = ("other head and neck", "hypopharynx", "larynx", "oral cavity", "oropharynx")
 HANCOCK_T = ("Tis", "TX", "T1", "T1a", "T1b", "T2", "T3", "T4a", "T4b")
 HANCOCK_N = ("NX", "N0", "N1", "N1a", "N2", "N2a", "N2b", "N2c", "N3", "N3b")
@@ -87,7 +84,7 @@ def tcga(source: Path) -> pd.DataFrame:
             "patient_id": rows["bcr_patient_barcode"],
             "age": number("age_at_initial_pathologic_diagnosis"),
             "sex": rows["gender"].str.lower(),
-            "site": rows["anatomic_neoplasm_subdivision"].map(TCGA_SITES),
+            "site": "oral cavity",
             "t": matching(rows["pathologic_T"], r"^(T.*)"),
             "n": matching(rows["pathologic_N"], r"^(N.*)"),
             "m": matching(rows["pathologic_M"], r"^(M[01])").fillna(
@@ -111,7 +108,7 @@ def tcga(source: Path) -> pd.DataFrame:
         }
     )
     is_untreated = rows["history_of_neoadjuvant_treatment"] == "No"
-    return table[(table["site"] == "oral cavity") & is_untreated]
+    return table[rows["anatomic_neoplasm_subdivision"].isin(TCGA_ORAL) & is_untreated]
 
 
 def hancock(source: Path) -> pd.DataFrame:

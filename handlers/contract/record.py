@@ -190,6 +190,10 @@ class ClinicalRecord:
         faults = (Reading.FAILED, Reading.NOT_AUTHORISED)
         return {name: reading for name, reading in self.sections.items() if reading in faults}
 
+    @property
+    def has_unread_treatments(self) -> bool:
+        return bool(self.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS})
+
 
 def _precedence(item: RecordItem) -> tuple[date, date, int]:
     """By the day that it speaks of, then the day that it was entered, then how firm it is."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from handlers.contract.record import ClinicalRecord, RecordStatus, Section, Therapy
+from handlers.contract.record import ClinicalRecord, RecordStatus, Therapy
 
 NEW_DIAGNOSIS = timedelta(90)
 
@@ -30,7 +30,7 @@ def timing_of(record: ClinicalRecord, moment: datetime | None) -> Timing:
         return Timing(Phase.UNKNOWN, "there is no record to tell")
     if basis := next(_signs_of_treatment(record, moment), None):
         return Timing(Phase.POST_TREATMENT, basis)
-    if record.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS}:
+    if record.has_unread_treatments:
         return Timing(Phase.UNKNOWN, "the treatments could not all be read")
     given = [each for each in record.treatments if each.therapy != Therapy.UNSPECIFIED]
     if starts := [each.happened_at for each in given if each.happened_at]:

@@ -8,7 +8,7 @@ from handlers.contract.criteria import ADULT_YEARS
 from handlers.contract.finding import NotAssessedError
 from handlers.contract.measures import NOT_CARCINOMA, SQUAMOUS, Measure
 from handlers.contract.prognosis import TOO_FEW
-from handlers.contract.record import ClinicalRecord, RecordStatus, Section, Therapy
+from handlers.contract.record import ClinicalRecord, RecordStatus, Therapy
 from handlers.contract.sites import Site
 from handlers.contract.timing import Phase, timing_of
 from handlers.survival.facts import Facts, Moment
@@ -93,7 +93,7 @@ def assumed(
 ) -> Iterator[str]:
     yield f"Assumes {settings.treatment}; not for choosing treatment."
     if settings.moment == Moment.BEFORE_TREATMENT:
-        unread = case.record.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS}
+        unread = case.record.has_unread_treatments
         basis = (
             "the record's treatments could not all be read" if unread else "the record shows none"
         )

@@ -6,7 +6,7 @@ import numpy as np
 from lifelines import KaplanMeierFitter
 from pydantic import BaseModel
 
-from models.estimates import RESAMPLES, Estimate, mean, proportion
+from models.estimates import RESAMPLES, Estimate, from_resamples, mean, proportion
 from models.grid import Array
 from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE
 from models.survival.outcomes import UNKNOWN_CLASS, YEAR_ENDS, Outcomes, class_probabilities, risk
@@ -114,8 +114,7 @@ def _concordances(risks: Array, outcomes: Outcomes) -> Array:
 
 
 def _estimate(values: Array, n: int) -> Estimate:
-    low, high = np.nanpercentile(values[1:], (2.5, 97.5))
-    return Estimate(value=values[0], low=low, high=high, n=n)
+    return from_resamples(values[0], values[1:], n)
 
 
 def _calibration(curves: Array, outcomes: Outcomes, count: int) -> list[CalibrationGroup]:

@@ -96,7 +96,7 @@ class SurvivalModel:
         return self.network.strengths(columns).mean(dim=0).double().numpy()
 
     def _of_members(self, columns: Array) -> Array:
-        return self.network.curves(torch.tensor(columns, dtype=torch.float32)).double().numpy()
+        return self.network.curves(columns).double().numpy()
 
 
 def _log_hazard(curves: Array) -> Array:

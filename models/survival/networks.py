@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from models.grid import Array
 from models.survival.outcomes import YEAR_ENDS
 
 YEARS = len(YEAR_ENDS)
@@ -41,8 +42,8 @@ class HazardNet(nn.Module):
         return torch.stack([layer.weight.square().sum() for layer in dense]).sum()
 
     @torch.no_grad()
-    def curves(self, columns: Tensor) -> Tensor:
-        return torch.exp(-self(columns).exp().cumsum(dim=-1))
+    def curves(self, columns: Array) -> Tensor:
+        return torch.exp(-self(torch.tensor(columns, dtype=torch.float32)).exp().cumsum(dim=-1))
 
 
 class DenseNet(HazardNet):

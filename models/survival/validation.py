@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 
 from models.grid import Array
 from models.survival import comparators
@@ -54,7 +53,7 @@ def _others(
     dense, _ = fit_network(DenseNet, taught, outcomes, recipe)
     classifiers = {SVM: comparators.svm(), FOREST: comparators.forest(recipe.seed)}
     return {
-        DENSE: dense.curves(torch.tensor(unseen, dtype=torch.float32)).mean(dim=0).numpy(),
+        DENSE: dense.curves(unseen).mean(dim=0).numpy(),
         **{
             name: comparators.classifier_curves(each, taught, outcomes.classes, unseen)
             for name, each in classifiers.items()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from models.errors import HyoidError
-from node.cli.options import JsonOption
+from node.cli.options import JsonOption, open_node
 from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_workshop, require_ids
 
 if TYPE_CHECKING:
@@ -46,10 +46,11 @@ def evaluate(
 
     out = out or Path(f"{opened.manifest.name}-on-{cohort.stem}")
     report.require_report_folder(out)
-    workshop = open_workshop(config, cache)
     if opened.manifest.task == SURVIVAL:
-        _evaluate_survival(opened, cohort, out, workshop.key, unseen_only, as_json)
+        key = open_node(config)[1].key if config else None
+        _evaluate_survival(opened, cohort, out, key, unseen_only, as_json)
         return
+    workshop = open_workshop(config, cache)
     evaluation = classifier.evaluate(opened, cohort, workshop, unseen_only, not without_patient_ids)
     if as_json:
         print(json.dumps(evaluation.as_json(opened), indent=2))

@@ -15,10 +15,10 @@ def reassess(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Assess studies again with today's record, however old they are. Only a change is sent."""
-    from node.storage import waiting
+    from node.storage import jobs
 
     store = open_node(config)[1]
-    waiting.request(store, study_uids)
+    jobs.request(store, study_uids)
     if is_beating(store.folder):
         print("Queued. `hyoid status` shows what comes of it.")
     else:

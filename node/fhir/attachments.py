@@ -1,7 +1,6 @@
 """The text of an attachment: plain, HTML, C-CDA, RTF or PDF."""
 
 import io
-import logging
 import warnings
 from collections.abc import Callable
 from email.message import EmailMessage
@@ -13,7 +12,6 @@ from striprtf.striprtf import rtf_to_text
 MOST_PAGES = 100
 BLOCKS = ("p", "br", "div", "li", "tr", "h1", "h2", "h3", "h4", "paragraph", "item", "title")
 
-logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the file
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)
 
 

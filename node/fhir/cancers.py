@@ -55,8 +55,9 @@ class Diagnoses:
         self.speak_of_the_neck = any(cancer for _, cancer in read)
         """Even if only to doubt or to refute a cancer there."""
         self.has_another_cancer = any(
-            not cancer and entry in self._all and _is_primary(entry.resource)
+            _is_primary(entry.resource)
             for entry, cancer in read
+            if not cancer and not has_code(entry.resource.verificationStatus, VOID)
         )
 
     def is_ours(self, links: set[str]) -> bool:

@@ -6,6 +6,7 @@ from datetime import date
 
 from handlers.contract.record import RecordStatus
 from node.dicom.identity import Identity
+from node.fhir.resources import target
 from node.fhir.settings import FhirSection
 from node.fhir.source import Found, Json, NotAuthorisedError, Source, escaped, objects
 
@@ -95,7 +96,7 @@ def _with_survivor(source: Source, found: Found) -> Patient:
         others = objects([link.get("other") for link in links if link.get("type") == "replaced-by"])
         if not others:
             return Patient(tuple(entries))
-        reference = str(others[0].get("reference")).split("/_history/")[0]
+        reference = target(others[0].get("reference"))
         entries.append(source.read("Patient", reference))
         if len(others) > 1 or reference not in entries[-1].references:
             break

@@ -9,12 +9,11 @@ from typing import Any
 from handlers.contract.record import Note, Reading, Section
 from node.fhir.attachments import READERS, media_type, text_of
 from node.fhir.chart import Chart
-from node.fhir.resources import latest_moment
+from node.fhir.resources import NO_RESULT, latest_moment
 from node.fhir.source import UnavailableError
 
 DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content"}
 REPORT_FIELDS = {"status", "code", "subject", "issued", "conclusion", "presentedForm"}
-VOID = ("entered-in-error", "cancelled", "registered")
 MOST_NOTES, MOST_CHARACTERS = 200, 200_000
 
 
@@ -46,13 +45,13 @@ def notes_in(chart: Chart) -> list[Note]:
 def _listed(chart: Chart) -> Iterator[_Listed]:
     for entry in chart.available(Section.NOTES, "DocumentReference", DOCUMENT_FIELDS):
         document = entry.resource
-        if document.status == "current" and document.docStatus not in VOID:
+        if document.status == "current" and document.docStatus not in NO_RESULT:
             attachments = [content.attachment for content in document.content]
             written = document.date or next((a.creation for a in attachments if a.creation), None)
             yield _Listed(entry.name, latest_moment(written), attachments)
     for entry in chart.available(Section.NOTES, "DiagnosticReport", REPORT_FIELDS):
         report = entry.resource
-        if report.status not in VOID and (report.presentedForm or report.conclusion):
+        if report.status not in NO_RESULT and (report.presentedForm or report.conclusion):
             forms, conclusion = report.presentedForm or [], report.conclusion or ""
             yield _Listed(entry.name, latest_moment(report.issued), forms, conclusion)
 

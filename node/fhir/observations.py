@@ -10,7 +10,16 @@ from handlers.contract.measures import OF_THE_PATIENT, Measure
 from handlers.contract.record import DocumentedStage, Reading, Result, Section, StagePart
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
-from node.fhir.resources import Entry, began, has_code, latest_moment, targets, validated, wording
+from node.fhir.resources import (
+    NO_RESULT,
+    Entry,
+    began,
+    has_code,
+    latest_moment,
+    targets,
+    validated,
+    wording,
+)
 from node.fhir.settings import STAGE_MEANINGS
 from node.fhir.source import OutageError, UnavailableError, escaped
 from node.fhir.vocabulary import NAMED, NAMES_SOUGHT, Vocabulary
@@ -21,7 +30,6 @@ FIELDS = {
     *("valueCodeableConcept", "valueString", "valueInteger", "valueBoolean", "valueQuantity"),
 }
 EDITIONS = {"444256004": 6, "443830009": 7, "897275008": 8, "C146985": 8}
-VOID = ("entered-in-error", "cancelled", "registered")
 FIRMNESS = {"preliminary": -1, "amended": 1, "corrected": 1}
 MILLIMETRES_IN = {"mm": 1, "cm": 10}
 
@@ -71,10 +79,11 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
     groups = [each for each in observations if each.resource.hasMember]
     for entry in observations:
         observation = entry.resource
-        if observation.status in VOID:
+        if observation.status in NO_RESULT:
             continue
         family = [entry, *(g for g in groups if entry.references & targets(g.resource.hasMember))]
         links = {link for member in family for link in _conditions_of(member, diagnoses)}
+        is_ours = diagnoses.is_of_the_tumour(links)
         about: dict[str, Any] = {
             "available_at": latest_moment(observation.issued),
             "happened_at": began(observation, "effective"),
@@ -82,7 +91,7 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
             "firmness": FIRMNESS.get(observation.status, 0),
         }
         for part in (observation, *(observation.component or [])):
-            meaning, is_ours = vocabulary.question(part.code), diagnoses.is_of_the_tumour(links)
+            meaning = vocabulary.question(part.code)
             if meaning in STAGE_MEANINGS:
                 edition = next(
                     filter(None, (_edition(each.resource.method) for each in family)), None
@@ -97,7 +106,7 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
                     and not any(map(_NO_ANSWER.search, spellings))
                 ):
                     chart.note_damage(Section.OBSERVATIONS)
-            elif _may_be_screening(part, links, vocabulary):
+            elif meaning == Measure.HPV and _may_be_screening(part, links, vocabulary):
                 continue
             elif meaning in OF_THE_PATIENT or (meaning in tuple(Measure) and is_ours):
                 observed.results += _result(Measure(str(meaning)), part, vocabulary, about)
@@ -113,11 +122,8 @@ def _conditions_of(entry: Entry, diagnoses: Diagnoses) -> set[str]:
 
 def _may_be_screening(part: Any, links: set[str], vocabulary: Vocabulary) -> bool:
     """Most HPV tests are of the cervix."""
-    is_hpv = vocabulary.question(part.code) == Measure.HPV
-    is_tied = (
-        links or vocabulary.local_meaning(part.code) or _OF_A_TUMOUR.search(wording(part.code))
-    )
-    return is_hpv and not is_tied
+    is_mapped = vocabulary.local_meaning(part.code)
+    return not (links or is_mapped or _OF_A_TUMOUR.search(wording(part.code)))
 
 
 def _stage(

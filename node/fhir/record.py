@@ -26,10 +26,8 @@ def read_record(
     if not identity.patient_id:
         return NO_PATIENT_ID
     try:
-        patient, vocabulary = (
-            match(source, identity, settings),
-            Vocabulary(settings.codes if settings else ()),
-        )
+        patient = match(source, identity, settings)
+        vocabulary = Vocabulary(settings.codes if settings else ())
         return _record_of(patient, Chart(source, patient), identity, vocabulary, diagnosis_only)
     except NoMatchError as outcome:
         return ClinicalRecord(outcome.status, outcome.detail)

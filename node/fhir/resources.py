@@ -13,10 +13,9 @@ from node.fhir.source import Found, Json, objects
 
 SNOMED = "http://snomed.info/sct"
 LOINC = "http://loinc.org"
-DATES = (
-    *("date", "issued", "recordedDate", "authoredOn", "dateAsserted"),
-    *("effective", "onset", "performed"),
-)
+NO_RESULT = ("entered-in-error", "cancelled", "registered")
+"""Statuses of an observation, a report or a document."""
+DATES = ("date", "issued", "recordedDate", "authoredOn", "effective", "onset", "performed")
 """How the fields that hold a date begin."""
 
 Moment = datetime | date | str | None

@@ -31,10 +31,8 @@ class RecordReader:
 
     def persistently(self, identity: Identity) -> ClinicalRecord:
         """For a command, whose user waits: a node comes back to the study later instead."""
-        record, deadline = (
-            self(identity),
-            time.monotonic() + (self._fhir.retry_seconds if self._fhir else 0),
-        )
+        record = self(identity)
+        deadline = time.monotonic() + (self._fhir.retry_seconds if self._fhir else 0)
         for pause in PAUSES_SECONDS:
             if record.is_in_outage and time.monotonic() + pause < deadline:
                 time.sleep(pause)

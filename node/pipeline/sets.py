@@ -24,6 +24,19 @@ def sets_due(
         yield _prognosis(store, job, destination, view)
 
 
+def why_no_estimate(
+    store: Store, job: Job, destination: Destination, view: Assessment
+) -> Iterator[str]:
+    if view.prognoses or not view.outlooks:
+        return
+    causes = ", ".join(f"{each.model.name} ({each.not_assessed})" for each in view.outlooks)
+    yield f"no survival estimate for {destination.name}: {causes}"
+    with store.ledger.reading() as session:
+        earlier = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
+    if earlier:
+        yield "its earlier estimate is still there, and MAY NO LONGER HOLD"
+
+
 def _findings(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
     release = _empty(store, destination, result_set.content_of(view), view.models)
     with store.ledger.reading() as session:
@@ -53,7 +66,8 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
             remark = f"the survival estimate for {destination.name} is in study {sent.study_uid}"
             return replace(release, remark=remark)
         is_filed_well = sent.patient_digest == job.patient_digest
-        if sent.content_digest == release.digest if is_waiting else is_filed_well and not is_news:
+        is_unchanged = sent.content_digest == release.digest
+        if (is_waiting and is_unchanged) or (not is_waiting and is_filed_well and not is_news):
             return release
     replaced = sent if sent and sent.state != SetState.PENDING else misplaced
     files = result_set.render_prognosis(view, _predecessor(replaced, job))

@@ -18,7 +18,7 @@ from node.pipeline.loading import ModelSet
 from node.pipeline.lookout import wait_after
 from node.pipeline.records import RecordReader
 from node.pipeline.release import WithheldError, released_to
-from node.pipeline.sets import sets_due
+from node.pipeline.sets import sets_due, why_no_estimate
 from node.report import wording
 from node.report.results_json import study_entry
 from node.storage import jobs, outbox, waiting
@@ -138,16 +138,7 @@ class Worker:
                 withheld.append(f"not sent to {destination.name}: {reason}")
                 continue
             releases += sets_due(self._store, job, destination, view)
-            if view.outlooks and not view.prognoses:
-                causes = ", ".join(f"{e.model.name} ({e.not_assessed})" for e in view.outlooks)
-                withheld.append(f"no survival estimate for {destination.name}: {causes}")
-                with self._store.ledger.reading() as session:
-                    if outbox.last_in_archive(
-                        session, job.study_uid, destination.name, prognosis=True
-                    ):
-                        withheld.append(
-                            "its earlier estimate is still there, and MAY NO LONGER HOLD"
-                        )
+            withheld += why_no_estimate(self._store, job, destination, view)
         return releases, withheld
 
 

@@ -8,11 +8,11 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.uid import Comprehensive3DSRStorage
 
-from node.assessment import Assessment, ModelInfo
+from node.assessment import Assessment, ModelInfo, least_trusted
 from node.dicom.reading import MANUFACTURER
 from node.report import wording
 from node.report.codes import PERCENT, PROCEDURES, private, scheme_declaration
-from node.report.header import new_uid
+from node.report.header import file_with_study, new_uid
 
 OBSERVER_UID = "2.25.174718897344605450106009309165669065951"
 """Hyoid as an observer, on any machine."""
@@ -23,8 +23,10 @@ Group = hd.sr.MeasurementsAndQualitativeEvaluations
 
 def document(
     assessment: Assessment,
+    models: Sequence[ModelInfo],
     groups: Sequence[Group],
     about: Mapping[str, str],
+    series: str,
     series_number: int,
     replaces: wording.Predecessor | None,
 ) -> Dataset:
@@ -40,7 +42,13 @@ def document(
         # Under the general title, OHIF shows a blank page for a report with no image region.
         title=codes.DCM.OncologyMeasurementReport,
     )
-    content[0].ContentSequence.append(_evaluations(about))
+    lines = {
+        "Status": wording.STAMPS[least_trusted(models)],
+        **({"Replacement": replaces.notice} if replaces else {}),
+        **about,
+        "Assessed": wording.moment(assessment.assessed_at),
+    }
+    content[0].ContentSequence.append(_evaluations(lines))
     _separate(content[0])
 
     sources = dict.fromkeys(
@@ -50,7 +58,7 @@ def document(
     if replaces:
         uids = replaces.series_uid, Comprehensive3DSRStorage, replaces.sop_instance_uid
         earlier = [_stub(replaces.study_uid, *uids)]
-    return hd.sr.Comprehensive3DSR(
+    report = hd.sr.Comprehensive3DSR(
         evidence=[_stub(assessment.study_uid, *source) for source in sources],
         content=content[0],
         series_instance_uid=new_uid(),
@@ -62,6 +70,8 @@ def document(
         previous_versions=earlier,
         coding_schemes=[scheme_declaration()],
     )
+    file_with_study(report, assessment, series, models)
+    return report
 
 
 def group(title: str, model: ModelInfo | None, site: Code | None) -> Group:

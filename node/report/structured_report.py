@@ -12,7 +12,7 @@ from models.locator.anatomy import STRUCTURES, Anatomy
 from node.assessment import Answer, Assessment, Exam, ModelInfo
 from node.report import wording
 from node.report.codes import MILLILITRE, SITE_CODES, STRUCTURE_CODES, private
-from node.report.header import FIRST_SERIES_NUMBER, file_with_study, new_uid
+from node.report.header import FIRST_SERIES_NUMBER, new_uid
 from node.report.heatmap import key_views, place_of
 from node.report.sr_document import CONTAINS, Group, document, group, percentage, text
 
@@ -25,15 +25,8 @@ def structured_report(assessment: Assessment, replaces: wording.Predecessor | No
         *(_answer_group(answer, assessment) for answer in assessment.answers),
         *(_anatomy_groups(assessment.locator, scan.anatomy) if scan else ()),
     ]
-    about = {
-        "Status": wording.STAMPS[assessment.state],
-        **({"Replacement": replaces.notice} if replaces else {}),
-        **wording.provenance(assessment),
-        "Assessed": wording.moment(assessment.assessed_at),
-    }
-    report = document(assessment, groups, about, REPORT_SERIES_NUMBER, replaces)
-    file_with_study(report, assessment, "report")
-    return report
+    models, about = assessment.models, wording.provenance(assessment)
+    return document(assessment, models, groups, about, "report", REPORT_SERIES_NUMBER, replaces)
 
 
 def _answer_group(answer: Answer, assessment: Assessment) -> Group:

@@ -6,10 +6,10 @@ import highdicom as hd
 from pydicom import Dataset
 
 from handlers.contract.prognosis import QUESTION, Prognosis
-from node.assessment import Assessment, ModelInfo, least_trusted
+from node.assessment import Assessment, ModelInfo
 from node.report import record_wording, wording
 from node.report.codes import SITE_CODES, private
-from node.report.header import FIRST_SERIES_NUMBER, file_with_study
+from node.report.header import FIRST_SERIES_NUMBER
 from node.report.sr_document import Group, document, group, percentage, text
 
 SURVIVAL_SERIES_NUMBER = FIRST_SERIES_NUMBER + 100
@@ -19,17 +19,14 @@ OF_GROUPS = "An estimate for a group of similar patients, not a forecast for thi
 def survival_report(assessment: Assessment, replaces: wording.Predecessor | None) -> Dataset:
     models = [model for model, _ in assessment.prognoses]
     about = {
-        "Status": wording.STAMPS[least_trusted(models)],
-        **({"Replacement": replaces.notice} if replaces else {}),
         "Based on": "The record alone, as it stood when assessed. The images were not used.",
         "Record": "; ".join(["patient matched", *record_wording.reading_lines(assessment.record)]),
         "Models": "; ".join(map(wording.model_line, models)),
-        "Assessed": wording.moment(assessment.assessed_at),
     }
     groups = [_group(*each) for each in assessment.prognoses]
-    report = document(assessment, groups, about, SURVIVAL_SERIES_NUMBER, replaces)
-    file_with_study(report, assessment, "survival estimate", models)
-    return report
+    return document(
+        assessment, models, groups, about, "survival estimate", SURVIVAL_SERIES_NUMBER, replaces
+    )
 
 
 def _group(model: ModelInfo, prognosis: Prognosis) -> Group:

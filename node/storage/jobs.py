@@ -1,6 +1,7 @@
 """Which study is analysed next, and what came of it. A job's id is its study's UID."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select, update
@@ -11,7 +12,7 @@ from node.storage.outbox import cancel_pending
 from node.storage.schema import AssociationLease, Instance, Outcome, Segment, Study
 from node.storage.spool import Location
 from node.storage.store import Store
-from node.storage.waiting import Wait, set_wait, wait_of
+from node.storage.waiting import Wait, queue, set_wait, wait_of
 
 LEASE_SECONDS = 3600
 MAX_ATTEMPTS = 3
@@ -108,12 +109,21 @@ def record_failure(store: Store, study_uid: str, cause: str) -> None:
             _give_up(study, cause)
 
 
+def request(store: Store, study_uids: Sequence[str]) -> None:
+    """Has them all assessed again, or none."""
+    with store.ledger.writing() as session:
+        for uid in study_uids:
+            study = _named_study(session, uid)
+            if not session.scalar(select(select(Instance).filter_by(study_uid=uid).exists())):
+                raise HyoidError(f"The images of {uid} were forgotten. Send the study again.")
+            study.is_requested = True
+            queue(study)
+
+
 def forget(store: Store, study_uid: str) -> None:
     """Drops the images and how they were sent. What was delivered stays on record."""
     with store.ledger.writing() as session:
-        study = session.get(Study, study_uid)
-        if study is None:
-            raise HyoidError(f"No study has the UID {study_uid}. See `hyoid status`.")
+        study = _named_study(session, study_uid)
         if study.needs_work:
             raise HyoidError("That study is still being received or analysed. Try again later.")
         segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
@@ -126,6 +136,12 @@ def forget(store: Store, study_uid: str) -> None:
         study.reason = "its images were forgotten; send the study again"
     for segment in segments:
         store.spool.remove(segment)
+
+
+def _named_study(session: Session, study_uid: str) -> Study:
+    if (study := session.get(Study, study_uid)) is None:
+        raise HyoidError(f"No study has the UID {study_uid}. See `hyoid status`.")
+    return study
 
 
 def _give_up(study: Study, cause: str) -> None:

@@ -1,13 +1,11 @@
 """Studies that wait for their record, and when each is looked at again."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from models.errors import HyoidError
-from node.storage.schema import Awaited, Instance, Study
+from node.storage.schema import Awaited, Study
 from node.storage.store import Store
 
 SOONEST_SECONDS, LATEST_SECONDS = 2, 6 * 3600
@@ -54,24 +52,12 @@ def after_looking(store: Store, study_uid: str, has_news: bool) -> None:
             return
         is_over = time.time() >= wait.until
         if has_news or (is_over and wait.awaited == Awaited.END_OF_OUTAGE):
-            _queue(study)
+            queue(study)
         elif not study.needs_work:
             set_wait(study, None if is_over else wait)
 
 
-def request(store: Store, study_uids: Sequence[str]) -> None:
-    """All of them, or none."""
-    with store.ledger.writing() as session:
-        for uid in study_uids:
-            if (study := session.get(Study, uid)) is None:
-                raise HyoidError(f"No study has the UID {uid}. See `hyoid status`.")
-            if not session.scalar(select(select(Instance).filter_by(study_uid=uid).exists())):
-                raise HyoidError(f"The images of {uid} were forgotten. Send the study again.")
-            study.is_requested = True
-            _queue(study)
-
-
-def _queue(study: Study) -> None:
+def queue(study: Study) -> None:
     study.needs_work, study.analysed_input = True, None
     study.attempts = study.retry_at = 0
     study.arrivals += 1  # so that a job which is running now does not count as the new one

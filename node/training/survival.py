@@ -52,8 +52,7 @@ def train(
     table: Path, out: Path, choices: SurvivalChoices, test: Path | None, key: SiteKey | None
 ) -> Bundle:
     everyone = read_followed(table)
-    if test:
-        read_followed(test)  # a fault in it must not wait for the end
+    tested = read_followed(test) if test else []  # a fault in it must not wait for the end
     cohort = [each for each in everyone if not each.facts.is_metastatic]
     _require_enough(cohort)
     settings, recipe, outcomes = settings_for(cohort, choices), choices.recipe, outcomes_of(cohort)
@@ -72,7 +71,7 @@ def train(
     seen = Seen.of_ids([each.id for each in cohort], key)
     if test:
         trained = TrainedSurvival(settings, model)
-        evaluations["test"] = _score(trained, seen, test, key, unseen_only=True)
+        evaluations["test"] = _score(trained, seen, test, tested, key, unseen_only=True)
     settings.performance = " ".join(each.headline for each in evaluations.values())
     manifest = Manifest(
         format=2,
@@ -97,7 +96,8 @@ def train(
 def evaluate(
     bundle: Bundle, table: Path, key: SiteKey | None, unseen_only: bool
 ) -> SurvivalEvaluation:
-    return _score(TrainedSurvival.read(bundle), Seen.read(bundle, key), table, key, unseen_only)
+    trained, seen = TrainedSurvival.read(bundle), Seen.read(bundle, key)
+    return _score(trained, seen, table, read_followed(table), key, unseen_only)
 
 
 def settings_for(cohort: Sequence[Followed], choices: SurvivalChoices) -> SurvivalSettings:
@@ -150,9 +150,14 @@ def _require_enough(cohort: Sequence[Followed]) -> None:
 
 
 def _score(
-    trained: TrainedSurvival, seen: Seen, table: Path, key: SiteKey | None, unseen_only: bool
+    trained: TrainedSurvival,
+    seen: Seen,
+    table: Path,
+    everyone: list[Followed],
+    key: SiteKey | None,
+    unseen_only: bool,
 ) -> SurvivalEvaluation:
-    settings, everyone = trained.settings, read_followed(table)
+    settings = trained.settings
     known = seen.has_id([each.id for each in everyone], key)
     cohort, left_out = [], Counter[str]()
     for each in everyone:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from lifelines.utils import concordance_index
 
 from models.survival import metrics
@@ -46,7 +45,7 @@ def test_both_halves_recover_the_true_curves_under_heavy_censoring():
     x = np.random.default_rng(1).normal(size=(3000, 1)) / 2
     outcomes, truth = simulated(1.5 * x[:, 0] - 0.5)
     network, _ = fit_network(FuzzyNet, x, outcomes, QUICK)
-    fuzzy = network.curves(torch.tensor(x, dtype=torch.float32)).mean(dim=0).numpy()
+    fuzzy = network.curves(x).mean(dim=0).numpy()
     assert abs(fuzzy - truth).mean() < 0.025
     assert abs(Cox.fit(x, outcomes, 1).curves(x) - truth).mean() < 0.025
 
