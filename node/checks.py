@@ -14,8 +14,9 @@ import torch
 from models.device import best_device
 from models.errors import HyoidError
 from node.assessment import ModelInfo
-from node.config import Config, Destination
+from node.config import Config
 from node.dicom.sender import check_destination
+from node.dicom.settings import Destination
 from node.fhir.client import FhirServer
 from node.fhir.login import KINDS_SEARCHED
 from node.fhir.matching import matching_patients

@@ -1,65 +1,23 @@
 """The node's one configuration file."""
 
 import difflib
-import ipaddress
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    StrictBool,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from handlers.contract.sites import Site
 from models.errors import HyoidError
+from node.dicom.settings import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.fhir.settings import FhirSection
-from node.sections import Section
+from node.sections import Host, Port, Section
 
 LOGIN_KEY = "fhir-login.pem"
 
-
-def _ae_title(text: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text.strip()):
-        raise ValueError("must be 1 to 16 ASCII characters, with no backslash")
-    return text.strip()
-
-
-def _host(text: str) -> str:
-    text = text.strip()
-    if not re.fullmatch(r"(?=.*[A-Za-z])[\w-]{1,63}(\.[\w-]{1,63})*", text, re.ASCII):
-        try:
-            ipaddress.ip_address(text)
-        except ValueError:
-            raise ValueError(f"{text!r} must be an IP address or a host name") from None
-    return text
-
-
-def _host_or_range(text: str) -> str:
-    return str(ipaddress.ip_network(text.strip())) if "/" in text else _host(text)
-
-
-def _site(value: object) -> Site:
-    try:
-        return Site.parse(str(value))
-    except HyoidError as error:
-        raise ValueError(str(error)) from None
-
-
-AeTitle = Annotated[str, AfterValidator(_ae_title)]
-Host = Annotated[str, AfterValidator(_host)]
-Hosts = Annotated[
-    list[Annotated[str, AfterValidator(_host_or_range)]],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
-Port = Annotated[int, Field(ge=1, le=65535)]
+Days = Annotated[float, Field(ge=0, le=36500)]
+Seconds = Annotated[float, Field(ge=0, le=86400)]
+LogFormat = Annotated[Literal["text", "json"], BeforeValidator(lambda name: str(name).lower())]
 
 
 class NodeSection(Section):
@@ -68,50 +26,70 @@ class NodeSection(Section):
     port: Port = 11112
     data_dir: Path = Path("data")
     keys_dir: Path = Path("keys")
-    quiet_seconds: Annotated[float, Field(ge=0, le=86400)] = 30
+    quiet_seconds: Seconds = 30
+    incomplete_seconds: Seconds = 600
+    log_format: LogFormat = "text"
 
 
-class Source(Section):
-    ae_title: AeTitle
-    host: Hosts
+class LimitsSection(Section):
+    instance_megabytes: Annotated[int, Field(ge=1, le=2047)] = 2047
+    """At most what AES-GCM seals in one call."""
+    study_instances: Annotated[int, Field(ge=1, le=1_000_000)] = 50_000
+    associations: Annotated[int, Field(ge=1, le=256)] = 64
+    idle_seconds: Annotated[Seconds, Field(gt=0)] = 120
+    analysis_seconds: Annotated[Seconds, Field(gt=0)] = 1800
+    free_megabytes: Annotated[int, Field(ge=0, le=2**40)] = 1024
 
 
-class Destination(Section):
-    name: Annotated[str, Field(min_length=1, max_length=64)]
-    ae_title: AeTitle
-    host: Host
-    port: Port
-    research: StrictBool = False
-    prognosis: StrictBool = False
-
-
-class IndicationRoute(Section):
-    called_ae_title: AeTitle
-    site: Annotated[Site | None, BeforeValidator(_site)] = None
-    nasal_endoscopy: StrictBool = False
-
-    @model_validator(mode="after")
-    def _states_something(self) -> Self:
-        if self.site is None and not self.nasal_endoscopy:
-            raise ValueError("add a site, or nasal_endoscopy = true")
-        return self
+class RetentionSection(Section):
+    delivered_days: Days = 30
+    held_days: Days = 30
+    skipped_days: Days = 7
 
 
 class ConsoleSection(Section):
+    host: Host = "127.0.0.1"
     port: Port = 8642
 
 
 class Config(Section):
     node: NodeSection = Field(default_factory=NodeSection)
+    tls: TlsSection | None = None
     sources: list[Source] = Field(default_factory=list)
     destinations: list[Destination] = Field(default_factory=list)
     indications: list[IndicationRoute] = Field(default_factory=list)
+    routes: list[Route] = Field(default_factory=list)
     fhir: FhirSection | None = None
-    console: ConsoleSection = ConsoleSection()
+    retention: RetentionSection = Field(default_factory=RetentionSection)
+    limits: LimitsSection = Field(default_factory=LimitsSection)
+    console: ConsoleSection = Field(default_factory=ConsoleSection)
 
     @property
     def called_ae_titles(self) -> list[str]:
-        return [self.node.ae_title, *(route.called_ae_title for route in self.indications)]
+        further = [each.called_ae_title for each in self.indications]
+        further += filter(None, (each.called_ae_title for each in self.routes))
+        return list(dict.fromkeys((self.node.ae_title, *further)))
+
+    @property
+    def ports(self) -> dict[int, bool]:
+        """Those that are opened, and whether each speaks TLS. One that no peer uses stays shut."""
+        committing = [each for each in self.destinations if each.commitment]
+        in_use = {each.tls for each in self.sources} | {each.tls for each in committing}
+        secure = {self.tls.port: True} if self.tls and in_use != {False} else {}
+        return ({self.node.port: False} if False in in_use or not secure else {}) | secure
+
+    def archive_of(self, sender: str) -> Destination | None:
+        """The destination that is this sender's own archive, where that is beyond doubt."""
+        named = {each.archive for each in self.sources if each.ae_title == sender}
+        if named == {None}:
+            found = [each for each in self.destinations if each.ae_title == sender]
+        else:
+            found = [each for each in self.destinations if named == {each.name}]
+        return found[0] if len(found) == 1 else None
+
+    def route_for(self, sender: str, called_ae_title: str) -> Route | None:
+        routes = self.routes or [Route()]
+        return next((each for each in routes if each.matches(sender, called_ae_title)), None)
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
@@ -121,6 +99,46 @@ class Config(Section):
         ):
             if repeated := {name for name in names if names.count(name) > 1}:
                 raise ValueError(f"{key}: {repeated.pop()!r} is there twice; change or remove one")
+        return self
+
+    @model_validator(mode="after")
+    def _tls_is_on_where_it_is_set_up(self) -> Self:
+        peers: list[Source | Destination] = [*self.sources, *self.destinations]
+        for peer in peers:
+            if peer.tls and not self.tls:
+                raise ValueError(f"{peer.ae_title} has tls = true; add a [tls] section")
+            peer.tls = bool(self.tls) and peer.tls is not False
+        if self.tls and self.tls.port == self.node.port and not all(each.tls for each in peers):
+            raise ValueError("tls.port: it is node.port too, which peers without TLS use")
+        return self
+
+    @model_validator(mode="after")
+    def _destinations_exist(self) -> Self:
+        named = [("sources.archive", each.archive) for each in self.sources if each.archive]
+        named += [("routes.destinations", n) for r in self.routes for n in r.destinations or ()]
+        for key, name in named:
+            if all(name != each.name for each in self.destinations):
+                raise ValueError(f"{key}: no destination is named {name!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _routes_fit_the_sources(self) -> Self:
+        senders = [each.ae_title for each in self.sources]
+        taken = [(s, self.route_for(s, title)) for s in senders for title in self.called_ae_titles]
+        for number, route in enumerate(self.routes, 1):
+            if route.sender and route.sender not in senders:
+                raise ValueError(f"routes[{number}].sender: {route.sender} is not in [[sources]]")
+            users = [sender for sender, each in taken if each is route]
+            if senders and not users:
+                raise ValueError(f"routes[{number}]: earlier routes take all of it; move it up")
+            for sender in users:
+                if route.back_to_sender and self.archive_of(sender) is None:
+                    raise ValueError(
+                        f"routes[{number}].back_to_sender: say which destination is {sender}'s "
+                        'own, with archive = "NAME" under its [[sources]]'
+                    )
+        if unrouted := set(senders) - {sender for sender, route in taken if route}:
+            raise ValueError(f"routes: none takes what {min(unrouted)} sends; add one")
         return self
 
 

@@ -1,15 +1,34 @@
 """Logging that names studies by UID and never a patient."""
 
+import json
 import logging
 import traceback
+from datetime import datetime
 
 from node.dicom.reading import silence_value_warnings
 
 QUOTE_PATIENT_DATA = ("httpx", "httpcore", "pydicom", "pynetdicom", "highdicom", "pypdf")
 
 
-def configure_logging(level: int = logging.INFO) -> None:
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created).astimezone()
+        return json.dumps(
+            {
+                "time": moment.isoformat(timespec="milliseconds"),
+                "level": record.levelname,
+                "logger": record.name,
+                "message": record.getMessage(),
+            }
+        )
+
+
+def configure_logging(level: int = logging.INFO, log_format: str = "text") -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    if log_format == "json":
+        logging.captureWarnings(True)
+        for handler in logging.root.handlers:
+            handler.setFormatter(JsonLines())
     logging.getLogger("node").setLevel(level)
     for library in QUOTE_PATIENT_DATA:
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)

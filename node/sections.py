@@ -1,10 +1,11 @@
 """What all sections of the configuration file share."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
 
 class Section(BaseModel):
@@ -15,8 +16,20 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return ((info.context or Path()) / path.expanduser()).resolve()
 
 
+def valid_host(text: str) -> str:
+    text = text.strip()
+    if not re.fullmatch(r"(?=.*[A-Za-z])[\w-]{1,63}(\.[\w-]{1,63})*", text, re.ASCII):
+        try:
+            ipaddress.ip_address(text)
+        except ValueError:
+            raise ValueError(f"{text!r} must be an IP address or a host name") from None
+    return text
+
+
 File = Annotated[Path, AfterValidator(_beside_the_file)]
 """Relative to the folder that is given as the context of validation."""
+Host = Annotated[str, AfterValidator(valid_host)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 def is_loopback(host: str) -> bool:

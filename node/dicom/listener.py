@@ -13,9 +13,10 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
 
 from models.errors import HyoidError
-from node.config import Config, Source
+from node.config import Config
 from node.dicom import reading
 from node.dicom.sender import send_without_delay
+from node.dicom.settings import Source
 from node.limits import MAX_FILE_BYTES
 from node.storage.inbox import IDLE_SECONDS, Intake
 from node.storage.store import Store

@@ -16,8 +16,8 @@ from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from models.errors import HyoidError
-from node.config import Destination
 from node.dicom import reading
+from node.dicom.settings import Destination
 
 RESULT_CLASSES = (Comprehensive3DSRStorage, SecondaryCaptureImageStorage)
 STORED = (0x0000, 0xB000, 0xB006, 0xB007)

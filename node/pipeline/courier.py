@@ -4,8 +4,8 @@ import logging
 
 from models.errors import HyoidError
 from node.assessment import ModelState
-from node.config import Destination
 from node.dicom import sender
+from node.dicom.settings import Destination
 from node.registry import Registry
 from node.storage import outbox
 from node.storage.store import Store

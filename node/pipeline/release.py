@@ -6,8 +6,8 @@ from datetime import date, timedelta
 from handlers.contract.criteria import NO_INDICATION
 from handlers.contract.images import Endoscopy
 from node.assessment import Assessment
-from node.config import Destination
 from node.dicom.reading import text
+from node.dicom.settings import Destination
 
 RECENT_DAYS = 7
 

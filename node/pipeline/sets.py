@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from node.assessment import Assessment, ModelInfo
-from node.config import Destination
+from node.dicom.settings import Destination
 from node.report import result_set
 from node.report.header import filing_attributes
 from node.report.wording import Predecessor

@@ -10,8 +10,9 @@ from handlers.contract.case import Indication
 from handlers.contract.record import RecordStatus
 from models.errors import HyoidError
 from node.assessment import Assessment
-from node.config import Config, IndicationRoute
+from node.config import Config
 from node.dicom.reading import DicomFile
+from node.dicom.settings import IndicationRoute
 from node.logs import without_message
 from node.pipeline.assess import Assessor
 from node.pipeline.loading import ModelSet

@@ -1,7 +1,11 @@
-"""Makes a new file's name outlast a power cut."""
+"""Makes a file outlast a power cut."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 
 def sync_folder(folder: Path) -> None:
@@ -10,3 +14,23 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def written_whole(path: Path, replace: bool = True) -> Iterator[BinaryIO]:
+    """A private file that appears complete or not at all."""
+    staged = path.with_name(f"{path.name}.new")
+    try:
+        with open(staged, "wb", opener=partial(os.open, mode=0o600)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if replace:
+            with suppress(FileNotFoundError, PermissionError):  # root, on the node's behalf
+                os.chown(staged, path.stat().st_uid, path.stat().st_gid)
+            staged.replace(path)
+        else:
+            path.hardlink_to(staged)
+    finally:
+        staged.unlink(missing_ok=True)
+    sync_folder(path.parent)

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from models.errors import HyoidError
-from node.storage.durable import sync_folder
+from node.storage.durable import written_whole
 
 KEY_FILE = "site.key"
 KEY_BYTES = 32
@@ -25,59 +25,81 @@ class SealError(HyoidError):
 
 
 class SiteKey:
-    def __init__(self, secret: bytes) -> None:
-        self._secret = secret
-        self.id = self._derive(b"id")[:ID_BYTES]
+    """A node's secrets, oldest first. The newest seals; the oldest makes the keyed hashes.
+
+    Those cannot be made anew once what they stand for is deleted, so they never change key.
+    """
+
+    def __init__(self, *secrets: bytes) -> None:
+        self._first = secrets[0]
+        self._by_id = {_derive(secret, b"id")[:ID_BYTES]: secret for secret in secrets}
+        *_, self.id = self._by_id
 
     @classmethod
     def create(cls, folder: Path) -> Self:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        secret = os.urandom(KEY_BYTES)
-        descriptor = os.open(folder / KEY_FILE, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with os.fdopen(descriptor, "w") as file:
-            print(secret.hex(), file=file, flush=True)
-            os.fsync(descriptor)
-        sync_folder(folder)
-        return cls(secret)
+        key = cls(os.urandom(KEY_BYTES))
+        with written_whole(folder / KEY_FILE, replace=False) as file:
+            file.write(key._as_text())
+        return key
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / KEY_FILE
         try:
-            secret = bytes.fromhex(path.read_text("ascii"))
+            secrets = [bytes.fromhex(line) for line in path.read_text("ascii").split()]
         except OSError as error:
             raise HyoidError(
                 f"The key {path} cannot be read: {error.strerror}. Restore it from your backup; "
                 "for a new node, run `hyoid init`."
             ) from error
         except ValueError:
-            secret = b""
-        if len(secret) != KEY_BYTES:
+            secrets = []
+        if set(map(len, secrets)) != {KEY_BYTES}:
             raise HyoidError(f"The key {path} is damaged. Restore it from your backup.")
-        return cls(secret)
+        return cls(*secrets)
+
+    def rotated(self, folder: Path) -> Self:
+        """Adds a secret to the file. The earlier ones stay, for backups and trained models."""
+        key = type(self)(*self._by_id.values(), os.urandom(KEY_BYTES))
+        with written_whole(folder / KEY_FILE) as file:
+            file.write(key._as_text())
+        return key
+
+    def has(self, key_id: bytes) -> bool:
+        return key_id in self._by_id
 
     def seal(self, plain: bytes, context: str) -> bytes:
         """AES-256-GCM under a key that is used once. It opens only in the same `context`."""
         salt = os.urandom(SALT_BYTES)
-        return self.id + salt + self._cipher(salt).encrypt(bytes(12), plain, context.encode())
+        cipher = self._cipher(self.id, salt)
+        return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
 
     def unseal(self, sealed: bytes, context: str) -> bytes:
-        if sealed[:ID_BYTES] != self.id:
+        key_id, salt = sealed[:ID_BYTES], sealed[ID_BYTES : ID_BYTES + SALT_BYTES]
+        if not self.has(key_id):
             raise SealError(f"{context} is damaged, or was encrypted with another site's key")
-        salt, body = sealed[ID_BYTES : ID_BYTES + SALT_BYTES], sealed[ID_BYTES + SALT_BYTES :]
+        body = memoryview(sealed)[ID_BYTES + SALT_BYTES :]
         try:
-            return self._cipher(salt).decrypt(bytes(12), body, context.encode())
+            return self._cipher(key_id, salt).decrypt(bytes(12), body, context.encode())
         except InvalidTag:
             raise SealError(f"{context} is damaged") from None
 
+    def resealed(self, sealed: bytes, context: str) -> bytes:
+        """Under the newest secret, and of the same length."""
+        return self.seal(self.unseal(sealed, context), context)
+
     def digest(self, content: bytes, purpose: str) -> str:
         """A keyed hash: it can be compared and it signs, but a guess cannot be tried against it."""
-        return hmac.new(
-            self._derive(b"digest/" + purpose.encode()), content, hashlib.sha256
-        ).hexdigest()
+        key = _derive(self._first, b"digest/" + purpose.encode())
+        return hmac.new(key, content, hashlib.sha256).hexdigest()
 
-    def _cipher(self, salt: bytes) -> AESGCM:
-        return AESGCM(self._derive(b"seal/" + salt))
+    def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
+        return AESGCM(_derive(self._by_id[key_id], b"seal/" + salt))
 
-    def _derive(self, purpose: bytes) -> bytes:
-        return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=purpose).derive(self._secret)
+    def _as_text(self) -> bytes:
+        return "".join(f"{secret.hex()}\n" for secret in self._by_id.values()).encode()
+
+
+def _derive(secret: bytes, purpose: bytes) -> bytes:
+    return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=purpose).derive(secret)

@@ -32,6 +32,7 @@ class Ledger:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute(f"PRAGMA synchronous = {'FULL' if sync_each_commit else 'NORMAL'}")
             connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA secure_delete = ON")
 
         @event.listens_for(self.engine, "begin")
         def begin(connection: Connection) -> None:

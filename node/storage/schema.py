@@ -15,6 +15,8 @@ class Outcome(StrEnum):
     HELD = "held"
     SKIPPED = "skipped"
     FAILED = "failed"
+    WITHDRAWN = "withdrawn"
+    """By a person. Nothing more goes out until one asks for it."""
 
 
 class Awaited(StrEnum):
@@ -31,6 +33,7 @@ class SetState(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
     CANCELLED = "cancelled"
+    WITHDRAWN = "withdrawn"
 
 
 class Setting(Base):
@@ -63,6 +66,17 @@ class Study(Base):
     first_waited_at: Mapped[float | None]
     is_requested: Mapped[bool] = mapped_column(default=False, server_default=false())
     """By `hyoid reassess`."""
+    interruptions: Mapped[int] = mapped_column(default=0, server_default="0")
+    """How often the whole node stopped during its analysis."""
+    delay: Mapped[str] = mapped_column(Text, default="", server_default="")
+    """Why a settled study is not analysed yet."""
+    record_status: Mapped[str | None]
+    """None where no FHIR server was asked."""
+    assessed_at: Mapped[float | None]
+    settled_at: Mapped[float] = mapped_column(default=0, server_default="0")
+    """When it was last analysed or delivered. Retention counts from here."""
+    expired_at: Mapped[float | None]
+    """When its images were deleted. None again once more arrive."""
 
 
 class AssociationLease(Base):
@@ -84,6 +98,8 @@ class Segment(Base):
     called_at: Mapped[float]
     """When the study last came by this title for this patient, even if nothing was new."""
     indexed_bytes: Mapped[int] = mapped_column(BigInteger)
+    is_expired: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """The file is deleted. The row stays, as it holds what was stated by the AE title."""
 
 
 class Instance(Base):
@@ -117,6 +133,10 @@ class ResultSet(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
     last_error: Mapped[str] = mapped_column(Text, default="")
+    withdraws: Mapped[int | None]
+    """The id of another set, if this one is the notice of its withdrawal."""
+    is_expired: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Its files are cut down to what a withdrawal needs."""
 
 
 class ResultInstance(Base):
@@ -126,7 +146,54 @@ class ResultInstance(Base):
     result_set_id: Mapped[int] = mapped_column(ForeignKey("result_sets.id"), index=True)
     position: Mapped[int]
     sealed_file: Mapped[bytes] = mapped_column(deferred=True)
+    offered_at: Mapped[float | None]
+    """Set before it is sent: with no answer, the archive may have it or not."""
     stored_at: Mapped[float | None]
+
+
+class Commitment(Base):
+    """A request for storage commitment."""
+
+    __tablename__ = "commitments"
+
+    transaction_uid: Mapped[str] = mapped_column(primary_key=True)
+    result_set_id: Mapped[int] = mapped_column(ForeignKey("result_sets.id"), index=True)
+
+
+class Archive(Base):
+    """What a destination has been seen to do, and is from then on expected to."""
+
+    __tablename__ = "archives"
+
+    address: Mapped[str] = mapped_column(primary_key=True)
+    """A hash of where it is reached. To have a row is to have answered a query."""
+    keeps_what_it_sends: Mapped[bool] = mapped_column(default=False)
+
+
+class Prediction(Base):
+    """What stays of a study's assessment when its images and record are deleted."""
+
+    __tablename__ = "predictions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    sealed_findings: Mapped[bytes]
+
+
+class AuditEntry(Base):
+    __tablename__ = "audit"
+
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    sealed_event: Mapped[bytes]
+    signature: Mapped[str]
+
+
+class Counter(Base):
+    __tablename__ = "counters"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    label: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[int] = mapped_column(BigInteger)
 
 
 class InstalledModel(Base):

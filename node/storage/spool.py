@@ -7,14 +7,15 @@ block, which holds one line of JSON and then the DICOM file.
 import os
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from models.errors import HyoidError
-from node.storage.durable import sync_folder
-from node.storage.keys import SealError, SiteKey
+from node.storage.durable import sync_folder, written_whole
+from node.storage.keys import ID_BYTES, SealError, SiteKey
 
 MAGIC = b"HYOID SPOOL 1\n"
 LENGTH_BYTES = 4
@@ -51,8 +52,8 @@ class SegmentWriter:
     def append(self, entry: Entry, dicom_file: bytes) -> Location:
         """When this returns, the record is on disk. After a failure, the next one replaces it."""
         start = self._end
-        plain = entry.model_dump_json().encode() + b"\n" + dicom_file
-        sealed = self._key.seal(plain, _context(self.name, start))
+        described = entry.model_dump_json().encode() + b"\n"
+        sealed = self._key.seal(described + dicom_file, _context(self.name, start))
         with self._path.open("r+b") as file:
             file.seek(start)
             file.write(len(sealed).to_bytes(LENGTH_BYTES))
@@ -73,7 +74,29 @@ class Spool:
         return SegmentWriter(self._folder, self._key)
 
     def segment_sizes(self) -> dict[str, int]:
-        return {path.name: path.stat().st_size for path in self._folder.iterdir() if path.is_file()}
+        return {name: found.st_size for name, found in self._segments()}
+
+    def written_before(self, moment: float) -> set[str]:
+        return {name for name, found in self._segments() if found.st_mtime < moment}
+
+    def key_ids(self) -> set[bytes]:
+        """Of the keys that sealed each segment's first record."""
+        found = set()
+        for name in self.segment_sizes():
+            with (self._folder / name).open("rb") as file:
+                file.seek(len(MAGIC) + LENGTH_BYTES)
+                found.add(file.read(ID_BYTES))
+        return {each for each in found if len(each) == ID_BYTES}
+
+    def reseal(self, segment: str, end: int) -> None:
+        """Under the newest key, each record where it was. Beyond `end` nothing was acknowledged."""
+        path = self._folder / segment
+        with path.open("rb") as old, written_whole(path) as new:
+            new.write(old.read(len(MAGIC)))
+            while (start := old.tell()) < end:
+                length = old.read(LENGTH_BYTES)
+                sealed = old.read(int.from_bytes(length))
+                new.write(length + self._key.resealed(sealed, _context(segment, start)))
 
     def remove(self, segment: str) -> None:
         (self._folder / segment).unlink(missing_ok=True)
@@ -101,6 +124,12 @@ class Spool:
                     entry = None
                 yield entry, location
                 start = location.end
+
+    def _segments(self) -> Iterator[tuple[str, os.stat_result]]:
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):  # expired meanwhile
+                if path.is_file() and not path.suffix:
+                    yield path.name, path.stat()
 
     def _open(self, location: Location) -> tuple[Entry, bytes]:
         try:

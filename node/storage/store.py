@@ -1,6 +1,10 @@
 """A node's data folder, opened with its key."""
 
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +19,16 @@ LEDGER_FILE = "ledger.sqlite"
 SPOOL_FOLDER = "spool"
 
 
+class BusyError(HyoidError):
+    pass
+
+
+class Lock(Enum):
+    SERVE = "Another `hyoid serve` is already using {}. Stop it first."
+    SPOOL = "A backup, a check or a deletion is under way in {}. Try again when it is done."
+    """Held by whatever deletes segments, and whatever needs them all to stay."""
+
+
 @dataclass(frozen=True)
 class Store:
     folder: Path
@@ -26,17 +40,29 @@ class Store:
     def open(cls, node: NodeSection, sync_each_commit: bool = True) -> Self:
         key = SiteKey.read(node.keys_dir)
         node.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        spool = Spool(node.data_dir / SPOOL_FOLDER, key)
         ledger = Ledger(node.data_dir / LEDGER_FILE, sync_each_commit)
         with ledger.writing() as session:
             known = session.get(Setting, "key_id")
-            if known is None:
-                session.add(Setting(name="key_id", value=key.id.hex()))
-            elif known.value != key.id.hex():
+            # A ledger that was lost is built again from the spool, so the spool knows the key.
+            used = {bytes.fromhex(known.value)} if known else spool.key_ids()
+            if used and not any(map(key.has, used)):
                 raise HyoidError(
-                    f"{node.keys_dir / KEY_FILE} is not the key of the data in {node.data_dir}. "
-                    "Restore that data's own key."
+                    f"{node.keys_dir / KEY_FILE} is not the key of the data in {node.data_dir}, "
+                    "or is from before a rotation. Restore that data's own, latest key."
                 )
-        return cls(node.data_dir, key, ledger, Spool(node.data_dir / SPOOL_FOLDER, key))
+            session.merge(Setting(name="key_id", value=key.id.hex()))
+        return cls(node.data_dir, key, ledger, spool)
+
+    @contextmanager
+    def alone(self, lock: Lock) -> Iterator[None]:
+        """The system lets go of it when a process dies."""
+        with (self.folder / f"{lock.name.lower()}.lock").open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BusyError(lock.value.format(self.folder)) from None
+            yield
 
 
 def create_key_if_new(node: NodeSection) -> bool:

@@ -43,7 +43,7 @@ def test_the_commented_parts_of_the_example_work(tmp_path):
             "add a site, or nasal_endoscopy",
         ),
         ("research = false", 'research = "no"', "research: should be a valid boolean"),
-        ("port = 4242", "", r"destinations\[1\].port: is missing"),
+        ("port = 4242", "", r"destinations\[1\]: port is missing"),
         ('"HYOID"', '"HYOID_IS_FAR_TOO_LONG"', "node.ae_title: must be 1 to 16"),
         ("[[sources]]", "[sources]", r"double brackets, \[\[sources\]\]"),
         ('"127.0.0.1"     # or', '"10.0.0.300" #', r"sources\[1\].host.* must be an IP address"),

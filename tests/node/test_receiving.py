@@ -11,9 +11,9 @@ from pynetdicom import AE
 from samples import changed, tiny_scan
 
 from models.errors import HyoidError
-from node.config import Source
 from node.dicom.listener import admits
 from node.dicom.reading import parse
+from node.dicom.settings import Source
 from node.storage import jobs
 from node.storage.inbox import catch_up
 from node.storage.schema import Base

@@ -1,0 +1,88 @@
+"""The audit log. An event is written in the same transaction as the change that it tells of.
+
+Each entry is signed together with a link to the one before. The link that the next entry will use
+is kept apart, and takes the key to make, so that entries cannot be cut off the end unnoticed.
+"""
+
+import json
+import os
+import pwd
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from models.errors import HyoidError
+from node.storage.keys import SealError, SiteKey
+from node.storage.schema import AuditEntry, Setting
+from node.storage.store import Store
+
+NEXT_LINK = "audit_link"
+
+
+class TamperedError(HyoidError):
+    pass
+
+
+def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
+    number = (session.scalar(select(func.max(AuditEntry.number))) or 0) + 1
+    moment = datetime.now().astimezone().isoformat(timespec="milliseconds")
+    told = json.dumps({"time": moment, "event": event, **details}).encode()
+    signature = _signature(key, _stored_link(session), told)
+    sealed = key.seal(told, context_of(number))
+    session.add(AuditEntry(number=number, sealed_event=sealed, signature=signature))
+    session.merge(Setting(name=NEXT_LINK, value=_link(key, signature)))
+
+
+def record_alone(store: Store, event: str, **details: Any) -> None:
+    with store.ledger.writing() as session:
+        record(session, store.key, event, **details)
+
+
+def account() -> str:
+    """Who runs this command, as the system knows them."""
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        name = f"uid {os.getuid()}"
+    return f"{name}, by sudo from {caller}" if (caller := os.environ.get("SUDO_USER")) else name
+
+
+def entries(store: Store) -> Iterator[dict[str, Any]]:
+    """Oldest first. All that can be read is given, and then the first break is raised."""
+    link, last, breaks = "", 0, []
+    with store.ledger.reading() as session:
+        in_order = select(AuditEntry).order_by(AuditEntry.number).execution_options(yield_per=500)
+        for entry in session.scalars(in_order):
+            try:
+                told = store.key.unseal(entry.sealed_event, context_of(entry.number))
+            except SealError:
+                breaks.append(f"entry {entry.number} was changed")
+            else:
+                if entry.signature != _signature(store.key, link, told):
+                    breaks.append(f"entry {entry.number} does not follow from the one before it")
+                yield {"number": entry.number, **json.loads(told), "signature": entry.signature}
+            link, last = _link(store.key, entry.signature), entry.number
+        if _stored_link(session) != link:
+            breaks.append(f"entries after number {last} were removed")
+    if breaks:
+        raise TamperedError(f"The audit log was tampered with, or is damaged: {breaks[0]}.")
+
+
+def context_of(number: int) -> str:
+    return f"audit entry {number}"
+
+
+def _stored_link(session: Session) -> str:
+    stored = session.get(Setting, NEXT_LINK)
+    return stored.value if stored else ""
+
+
+def _signature(key: SiteKey, link: str, told: bytes) -> str:
+    return key.digest(link.encode() + told, "audit entry")
+
+
+def _link(key: SiteKey, signature: str) -> str:
+    return key.digest(signature.encode(), "audit link")

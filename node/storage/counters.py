@@ -1,0 +1,32 @@
+"""Counts for monitoring. They are in the ledger, so that every process adds to the same ones."""
+
+from enum import StrEnum
+
+from sqlalchemy.orm import Session
+
+from node.storage.schema import Counter
+
+
+class Counted(StrEnum):
+    """A label is one of a few fixed words, or a name from the settings. Never a peer's text."""
+
+    INSTANCES_RECEIVED = "instances_received"
+    """By the sender's AE title."""
+    INSTANCES_REFUSED = "instances_refused"
+    """By cause."""
+    ASSOCIATIONS_REFUSED = "associations_refused"
+    """By cause."""
+    ANALYSES = "analyses"
+    """By outcome."""
+    ANALYSIS_FAILURES = "analysis_failures"
+    """By cause: error, crash or hang."""
+    SETS_DELIVERED = "result_sets_delivered"
+    DELIVERY_FAILURES = "delivery_failures"
+    """Both by destination."""
+
+
+def count(session: Session, name: Counted, label: str) -> None:
+    if counter := session.get(Counter, (name, label)):
+        counter.value += 1
+    else:
+        session.add(Counter(name=name, label=label, value=1))
