@@ -1,11 +1,11 @@
 """Pages as Secondary Capture images."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby
 
 import highdicom as hd
 import numpy as np
+from PIL import Image
 from pydicom import Dataset
 
 from handlers.contract.images import Orientation
@@ -13,7 +13,13 @@ from node.assessment import Assessment
 from node.dicom.reading import MANUFACTURER
 from node.report import wording
 from node.report.drawing import Page
-from node.report.header import FIRST_SERIES_NUMBER, file_with_study, new_uid, reference_to
+from node.report.header import (
+    FIRST_SERIES_NUMBER,
+    file_with_study,
+    new_uid,
+    reference_to,
+    series_references,
+)
 
 ROWS_AND_COLUMNS: dict[Orientation | None, list[str]] = {
     Orientation.AXIAL: ["L", "P"],
@@ -27,22 +33,29 @@ def secondary_captures(assessment: Assessment, pages: list[Page]) -> Iterator[Da
     for series_number, (_, members) in enumerate(series, FIRST_SERIES_NUMBER):
         series_uid = new_uid()
         for instance_number, page in enumerate(members, 1):
-            capture = hd.sc.SCImage(
-                pixel_array=np.asarray(page.image),
-                photometric_interpretation="RGB",
-                bits_allocated=8,
-                coordinate_system="PATIENT",
-                study_instance_uid=new_uid(),
-                series_instance_uid=series_uid,
-                series_number=series_number,
-                sop_instance_uid=new_uid(),
-                instance_number=instance_number,
-                manufacturer=MANUFACTURER,
-                patient_orientation=("L", "P"),
-            )
+            capture = secondary_capture(page.image, series_uid, series_number, instance_number)
             file_with_study(capture, assessment, page.series)
             _describe(capture, assessment, page)
             yield capture
+
+
+def secondary_capture(
+    image: Image.Image, series_uid: str, series_number: int, instance_number: int = 1
+) -> Dataset:
+    """A picture that is not yet filed under a patient."""
+    return hd.sc.SCImage(
+        pixel_array=np.asarray(image),
+        photometric_interpretation="RGB",
+        bits_allocated=8,
+        coordinate_system="PATIENT",
+        study_instance_uid=new_uid(),
+        series_instance_uid=series_uid,
+        series_number=series_number,
+        sop_instance_uid=new_uid(),
+        instance_number=instance_number,
+        manufacturer=MANUFACTURER,
+        patient_orientation=("L", "P"),
+    )
 
 
 def _describe(capture: Dataset, assessment: Assessment, page: Page) -> None:
@@ -54,12 +67,4 @@ def _describe(capture: Dataset, assessment: Assessment, page: Page) -> None:
     capture.PatientOrientation = ROWS_AND_COLUMNS.get(page.orientation, "")
     if page.derivation:
         capture.DerivationDescription = page.derivation
-    capture.ReferencedSeriesSequence = []
-    instances = dict.fromkeys(replace(each, frame=None) for each in page.sources)
-    for series_uid in dict.fromkeys(each.series_uid for each in instances):
-        series = Dataset()
-        series.SeriesInstanceUID = series_uid
-        series.ReferencedInstanceSequence = [
-            reference_to(each) for each in instances if each.series_uid == series_uid
-        ]
-        capture.ReferencedSeriesSequence.append(series)
+    capture.ReferencedSeriesSequence = series_references(page.sources)

@@ -21,11 +21,14 @@ TEXT = "#f0f3f6"
 QUIET = "#aab4bf"
 ACCENT = "#6cb6ff"
 WARNING = "#ffc247"
+ALARM = "#ff5c52"
 STAMP_COLOURS = {
     ModelState.DEMO: "#e5a8ff",
     ModelState.SHADOW: WARNING,
     ModelState.APPROVED: "#c9d1d9",
 }
+VIEWER_OVERLAY = 80
+"""Left empty at the top and bottom, where viewers write their own text."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,26 @@ class Page:
     derivation: str = ""
     has_burned_in_text: bool | None = False
     """Text that may identify the patient. None where a source photograph does not say."""
+
+
+@dataclass
+class Column:
+    """Writes downwards."""
+
+    draw: ImageDraw.ImageDraw
+    left: int
+    width: int
+    y: int
+
+    def write(self, text: str, size: int, colour: str = TEXT, bold: bool = False) -> None:
+        face = font(size, bold)
+        for line in wrapped(text, face, self.width):
+            self.draw.text((self.left, self.y), line, colour, face)
+            self.y += round(size * 1.32)
+
+    def rule(self) -> None:
+        self.draw.line((self.left, self.y + 16, self.left + self.width, self.y + 16), RULE, 2)
+        self.y += 34
 
 
 @cache

@@ -3,6 +3,8 @@
 import copy
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
 from importlib.metadata import version
 
 import highdicom as hd
@@ -45,18 +47,22 @@ def filing_attributes(source: Dataset) -> Dataset:
     return filing
 
 
+def file_under(result: Dataset, source: Dataset, description: str, made_at: datetime) -> None:
+    """highdicom is given no patient, as it refuses values that real archives hold."""
+    result.update(filing_attributes(source))
+    result.SeriesDescription = within_64_bytes(description)
+    result.SeriesDate = result.ContentDate = f"{made_at:%Y%m%d}"
+    result.SeriesTime = result.ContentTime = f"{made_at:%H%M%S}"
+    result.ManufacturerModelName = reading.MANUFACTURER
+    result.SoftwareVersions = version("hyoid")
+
+
 def file_with_study(
     result: Dataset, assessment: Assessment, series: str, models: Sequence[ModelInfo] = ()
 ) -> None:
-    """highdicom is given no patient, as it refuses values that real archives hold."""
     models = models or assessment.models
-    result.update(filing_attributes(assessment.header))
     description = f"{wording.SERIES_PREFIXES[least_trusted(models)]} {series}"
-    result.SeriesDescription = within_64_bytes(description)
-    result.SeriesDate = result.ContentDate = f"{assessment.assessed_at:%Y%m%d}"
-    result.SeriesTime = result.ContentTime = f"{assessment.assessed_at:%H%M%S}"
-    result.ManufacturerModelName = reading.MANUFACTURER
-    result.SoftwareVersions = version("hyoid")
+    file_under(result, assessment.header, description, assessment.assessed_at)
     result.ContributingEquipmentSequence = [
         hd.ContributingEquipment(
             manufacturer=reading.MANUFACTURER,
@@ -76,6 +82,33 @@ def reference_to(source: SourceImage) -> Dataset:
     if source.frame is not None:
         reference.ReferencedFrameNumber = source.frame
     return reference
+
+
+def series_references(sources: Sequence[SourceImage]) -> list[Dataset]:
+    """Each instance once, under its series."""
+    instances = dict.fromkeys(replace(each, frame=None) for each in sources)
+    references = []
+    for series_uid in dict.fromkeys(each.series_uid for each in instances):
+        series = Dataset()
+        series.SeriesInstanceUID = series_uid
+        series.ReferencedInstanceSequence = [
+            reference_to(each) for each in instances if each.series_uid == series_uid
+        ]
+        references.append(series)
+    return references
+
+
+def stub(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_uid: str) -> Dataset:
+    """All that highdicom needs to know of an instance that a result points to."""
+    made = Dataset()
+    made.StudyInstanceUID, made.SeriesInstanceUID = study_uid, series_uid
+    made.SOPClassUID, made.SOPInstanceUID = sop_class_uid, instance_uid
+    for keyword in (
+        *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+        *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
+    ):
+        setattr(made, keyword, None)
+    return made
 
 
 def new_uid() -> str:

@@ -11,6 +11,7 @@ from node.report.drawing import Page
 from node.report.header import filing_attributes
 from node.report.heatmap import heatmap_pages
 from node.report.results_json import study_entry
+from node.report.segmentation import anatomy_segmentation
 from node.report.structured_report import structured_report
 from node.report.summary import summary_page
 from node.report.survival_report import survival_report
@@ -32,8 +33,13 @@ def to_dicom(
     return [structured_report(assessment, replaces), *secondary_captures(assessment, pages)]
 
 
-def render_dicom(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:
-    return list(map(_file, to_dicom(assessment, pages_of(assessment, replaces), replaces)))
+def render_dicom(
+    assessment: Assessment, replaces: Predecessor | None, with_segmentation: bool = False
+) -> list[ResultFile]:
+    results = to_dicom(assessment, pages_of(assessment, replaces), replaces)
+    if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
+        results.append(segmentation)
+    return list(map(_file, results))
 
 
 def render_prognosis(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:

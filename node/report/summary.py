@@ -1,7 +1,5 @@
 """The one-page summary."""
 
-from dataclasses import dataclass
-
 from PIL import Image, ImageDraw
 
 from handlers.contract.finding import Finding, percent
@@ -13,47 +11,25 @@ from node.report.drawing import (
     BLACK,
     PANEL,
     QUIET,
-    RULE,
     TEXT,
+    VIEWER_OVERLAY,
     WARNING,
+    Column,
     Page,
     font,
     shortened,
     stamp,
     to_image,
-    wrapped,
 )
 from node.report.heatmap import key_views, may_show_text, place_of, without_text
 from node.report.sagittal import COLOURS, sagittal_view
 
 WIDTH, MARGIN = 1280, 36
 VIEW_WIDTH, VIEW_HEIGHT = 420, 480
-VIEWER_OVERLAY = 80
-"""Left empty at the top and bottom, where viewers write their own text."""
 TALLEST = 8000
 MOST_BARS = 7
 LONGEST_LABEL = 320
 TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"}
-
-
-@dataclass
-class Column:
-    """Writes downwards."""
-
-    draw: ImageDraw.ImageDraw
-    left: int
-    width: int
-    y: int
-
-    def write(self, text: str, size: int, colour: str = TEXT, bold: bool = False) -> None:
-        face = font(size, bold)
-        for line in wrapped(text, face, self.width):
-            self.draw.text((self.left, self.y), line, colour, face)
-            self.y += round(size * 1.32)
-
-    def rule(self) -> None:
-        self.draw.line((self.left, self.y + 16, self.left + self.width, self.y + 16), RULE, 2)
-        self.y += 34
 
 
 def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -> Page:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydicom.uid import Comprehensive3DSRStorage
+
 from handlers.contract.finding import Finding, counted, percent
 from handlers.contract.record import RecordStatus
 from handlers.contract.timing import timing_of
@@ -31,6 +33,7 @@ class Predecessor:
     sop_instance_uid: str
     created_at: float
     misfiled: bool
+    sop_class_uid: str = Comprehensive3DSRStorage
 
     @property
     def notice(self) -> str:
