@@ -16,6 +16,7 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.shipped import SHIPPED_SHA256, shipped_bundle
 from node.assessment import ModelInfo, ModelState
+from node.storage import audit
 from node.storage.schema import InstalledModel
 from node.storage.store import Store
 
@@ -82,8 +83,8 @@ class Registry:
         with self._store.ledger.writing() as session:
             for row in self._rows(session):
                 replaced = row.name == manifest.name or row.task == manifest.task == LOCATOR
-                if replaced and row.state == ModelState.SHADOW:
-                    self._set_state(row, ModelState.RETIRED)
+                if replaced and row.state == ModelState.SHADOW and row.sha256 != bundle.sha256:
+                    self._retire(session, row)
             row = session.get(InstalledModel, bundle.sha256) or InstalledModel(
                 sha256=bundle.sha256,
                 name=manifest.name,
@@ -93,13 +94,14 @@ class Registry:
             if row.state != ModelState.APPROVED:
                 self._set_state(row, ModelState.SHADOW)
             session.add(row)
+            self._audit(session, "model installed", row)
         return next(each for each in self.models() if each.sha256 == bundle.sha256)
 
     def approve(self, name: str, person: str) -> ModelInfo:
         """In place of any approved version of the same name."""
         if not person.strip():
             raise HyoidError("Name the person who signs this model off, with --by.")
-        chosen = self._find(name)
+        chosen = self.find(name)
         if chosen.task == LOCATOR:
             raise HyoidError("The locator is not approved alone, but with each model that uses it.")
         self._keep_if_shipped(chosen)
@@ -111,18 +113,20 @@ class Registry:
                     row.approved_by, row.approved_at = person.strip(), time.time()
                     row.approved_with_locator = _locator_among(rows).sha256
                     self._set_state(row, ModelState.APPROVED)
+                    told = {"approved_by": row.approved_by, "locator": row.approved_with_locator}
+                    self._audit(session, "model approved", row, **told)
                 elif row.name == chosen.name and row.state == ModelState.APPROVED:
-                    self._set_state(row, ModelState.RETIRED)
-        return self._find(chosen.sha256)
+                    self._retire(session, row)
+        return self.find(chosen.sha256)
 
     def retire(self, name: str) -> ModelInfo:
-        chosen = self._find(name)
+        chosen = self.find(name)
         self._keep_if_shipped(chosen)
         with self._store.ledger.writing() as session:
             row = session.get(InstalledModel, chosen.sha256)
             if row is None:
                 raise HyoidError("The shipped locator cannot be retired: every study needs one.")
-            self._set_state(row, ModelState.RETIRED)
+            self._retire(session, row)
         return chosen
 
     def _keep_if_shipped(self, model: ModelInfo) -> None:
@@ -130,7 +134,7 @@ class Registry:
         if model in SHIPPED_SURVIVAL:
             self.install(self.bundle(model))
 
-    def _find(self, name: str) -> ModelInfo:
+    def find(self, name: str) -> ModelInfo:
         """By the name of a running model, or by the version of any."""
         found = [each for each in self.running() if each.name == name] or [
             each for each in self.models() if len(name) >= 8 and each.sha256.startswith(name)
@@ -154,6 +158,14 @@ class Registry:
                     "signature. Restore the ledger from your backup."
                 )
         return rows
+
+    def _retire(self, session: Session, row: InstalledModel) -> None:
+        self._set_state(row, ModelState.RETIRED)
+        self._audit(session, "model retired", row)
+
+    def _audit(self, session: Session, event: str, row: InstalledModel, **told: str | None) -> None:
+        model = {"model": row.name, "sha256": row.sha256, "by": audit.account()}
+        audit.record(session, self._store.key, event, **model, **told)
 
     def _set_state(self, row: InstalledModel, state: ModelState) -> None:
         row.state = state

@@ -12,7 +12,7 @@ def forget(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Delete the node's copy of a study, so that it can be sent afresh."""
-    from node.storage import jobs
+    from node.storage import orders
 
-    jobs.forget(open_node(config)[1], study_uid)
+    orders.forget(open_node(config)[1], study_uid)
     print("Forgotten. Send the study again; its results will replace any that were delivered.")

@@ -15,10 +15,10 @@ def reassess(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Assess studies again with today's record, however old they are. Only a change is sent."""
-    from node.storage import jobs
+    from node.storage import orders
 
     store = open_node(config)[1]
-    jobs.request(store, study_uids)
+    orders.reassess(store, study_uids)
     if is_beating(store.folder):
         print("Queued. `hyoid status` shows what comes of it.")
     else:

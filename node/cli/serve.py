@@ -3,6 +3,7 @@
 import logging
 import signal
 import time
+from importlib.metadata import version
 
 from models.errors import HyoidError
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, held_notice
@@ -16,27 +17,33 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from node.logs import configure_logging
     from node.pipeline import heartbeat
     from node.pipeline.service import running_node
+    from node.storage import audit
     from node.storage.store import Store, create_key_if_new
 
-    configure_logging(logging.INFO)
     settings = load_config(config)
     node = settings.node
+    configure_logging(logging.INFO, node.log_format)
     if create_key_if_new(node):
         log.warning("made a key in %s: back it up, as the data are lost without it", node.keys_dir)
-    if notice := held_notice(settings, Store.open(node)):
+    store = Store.open(node)
+    if notice := held_notice(settings, store):
         log.warning("%s", notice)
     signalled: list[int] = []
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda number, _: signalled.append(number))
 
-    with running_node(settings) as is_alive:
-        log.info("ready: %s at %s:%d", node.ae_title, node.host, node.port)
-        while not signalled and is_alive():
+    with running_node(settings) as running:
+        destinations = [each.name for each in settings.destinations]
+        told = {"version": version("hyoid"), "by": audit.account(), "destinations": destinations}
+        audit.record_alone(store, "started", **told)
+        was_ready = False
+        while not signalled and not running.fault:
             heartbeat.beat(node.data_dir)
-            time.sleep(0.5)
+            if not was_ready and (was_ready := all(running.parts().values())):
+                log.info("ready: %s at %s", node.ae_title, settings.addresses)
+            time.sleep(0.2)
         heartbeat.stop_beating(node.data_dir)
         if not signalled:
-            raise HyoidError(
-                "A part of the node stopped; see the log. Start it again: nothing is lost."
-            )
+            raise HyoidError(f"{running.fault} Start the node again: nothing is lost.")
         log.info("stopping, once the work in hand is done")
+    audit.record_alone(store, "stopped")

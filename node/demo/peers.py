@@ -14,7 +14,8 @@ from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from models.errors import HyoidError
-from node.dicom.sender import RESULT_CLASSES, send_without_delay
+from node.dicom.sender import RESULT_CLASSES
+from node.dicom.transport import prepare_socket
 from node.fhir.source import Json
 
 LOOPBACK = "127.0.0.1"
@@ -55,7 +56,7 @@ def route(images: list[Dataset], port: int, called_ae_title: str) -> None:
         LOOPBACK,
         port,
         ae_title=called_ae_title,
-        evt_handlers=[(evt.EVT_CONN_OPEN, send_without_delay)],
+        evt_handlers=[(evt.EVT_CONN_OPEN, prepare_socket)],
     )
     try:
         for image in images:

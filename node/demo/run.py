@@ -82,11 +82,11 @@ def _through_the_node(
     with (
         progress("Sending phantoms through the node", len(studies)) as advance,
         peers.stand_in_archive(archive_port) as received,
-        running_node(config, models) as is_alive,
+        running_node(config, models) as running,
     ):
         for study in studies:
             peers.route(study.images, node.port, node.ae_title)
-        _wait_for_delivery(store, is_alive, advance)
+        _wait_for_delivery(store, lambda: not running.fault, advance)
     return received
 
 

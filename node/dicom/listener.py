@@ -1,164 +1,154 @@
-"""The C-ECHO and C-STORE service. Closed to all but the configured senders."""
+"""The node's ports: C-ECHO, C-STORE and commitment reports, from configured peers alone."""
 
-import ipaddress
 import logging
-import socket
+import ssl
 import threading
+import time
+from dataclasses import asdict
 
-from pydicom.uid import AllTransferSyntaxes, ExplicitVRLittleEndian
-from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
+from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
 
 from models.errors import HyoidError
 from node.config import Config
-from node.dicom import reading
-from node.dicom.sender import send_without_delay
-from node.dicom.settings import Source
-from node.limits import MAX_FILE_BYTES
-from node.storage.inbox import IDLE_SECONDS, Intake
+from node.dicom import commitment, contexts, tls, transport
+from node.dicom.admission import Caller, Refusal, Rights, rights_of
+from node.dicom.receiving import Reception
+from node.storage import audit
+from node.storage.counters import Counted, count
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-SUCCESS = 0x0000
-OUT_OF_RESOURCES = 0xA700
-CANNOT_UNDERSTAND = 0xC000
-CALLING_AE_NOT_RECOGNISED = 3
-CALLED_AE_NOT_RECOGNISED = 7
-MAX_ASSOCIATIONS = 64
-STORAGE_CLASSES = {context.abstract_syntax for context in AllStoragePresentationContexts}
-
-# Where a sender offers a choice, it must never be asked to compress with loss.
-TRANSFER_SYNTAXES = sorted(
-    AllTransferSyntaxes,
-    key=lambda syntax: (
-        syntax.is_compressed,
-        "Lossless" not in syntax.name or "Near" in syntax.name,
-        syntax != ExplicitVRLittleEndian,
-    ),
-)
+REPEAT_SECONDS = 600
+"""A peer that is refused again within this time is logged and counted, but not audited again."""
+MOST_REMEMBERED = 1000
 
 
 class Listener:
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store
-        self._intakes: dict[Association, Intake] = {}
-        self._lock = threading.Lock()
+        self._open: dict[Association, tuple[Rights, Reception]] = {}
+        self._refused_at: dict[str, float] = {}
+        self._changed = threading.Condition()
+        self._allowance = transport.Allowance(config.limits.instance_megabytes << 20)
+        self._servers: list[transport.Server] = []
         self._entity = AE(config.node.ae_title)
-        self._entity.maximum_associations = MAX_ASSOCIATIONS
-        self._entity.maximum_pdu_size = 2**20
-        self._entity.network_timeout = IDLE_SECONDS
-        self._entity.add_supported_context(Verification)
+        self._entity.maximum_associations = 2**16  # it would count strangers, so `_admit` counts
+        self._entity.maximum_pdu_size = transport.PDU_BYTES
+        self._entity.acse_timeout = transport.GREETING_SECONDS
+        self._entity.network_timeout = config.limits.idle_seconds
+        self._entity.add_supported_context(contexts.VERIFICATION)
 
     def start(self) -> None:
-        node = self._config.node
+        secure = tls.server_context(self._config.tls) if self._config.tls else None
+        for port, has_tls in self._config.ports.items():
+            self._servers.append(server := self._server(port, secure if has_tls else None))
+            threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+
+    def stop(self, patience_seconds: float = 0) -> None:
+        """Shuts the ports, lets senders finish for so long, and then cuts them off."""
+        while self._servers:
+            self._servers.pop().shutdown()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open, patience_seconds)
+        self._entity.shutdown()
+
+    def _server(self, port: int, secure: ssl.SSLContext | None) -> transport.Server:
+        host, key = self._config.node.host, "tls.port" if secure else "node.port"
         try:
-            server = self._entity.start_server(
-                (node.host, node.port),
-                block=False,
+            server = self._entity.make_server(
+                (host, port),
+                server_class=transport.Server,
+                tls=secure,
+                on_tls_fault=self._note_tls_fault,
                 evt_handlers=[
-                    (evt.EVT_CONN_OPEN, send_without_delay),
-                    (evt.EVT_REQUESTED, self._admit),
+                    (evt.EVT_CONN_OPEN, transport.prepare_socket),
+                    (evt.EVT_REQUESTED, self._admit, [secure is not None]),
+                    (evt.EVT_SOP_COMMON, contexts.as_storage),
+                    (evt.EVT_PDU_RECV, self._allowance.watch),
+                    (evt.EVT_DIMSE_RECV, transport.shorten_uid),
                     (evt.EVT_C_STORE, self._receive),
+                    (evt.EVT_N_EVENT_REPORT, self._take_report),
                     (evt.EVT_RELEASED, self._close),
                     (evt.EVT_ABORTED, self._close),
                 ],
             )
         except OSError as error:
             raise HyoidError(
-                f"Cannot listen on {node.host}:{node.port}: {error.strerror}. "
-                "Change node.host or node.port, or stop what is using the port."
+                f"Cannot listen on {host}:{port}: {error.strerror}. "
+                f"Change node.host or {key}, or stop what is using the port."
             ) from error
-        if server and server.socket:  # the default queue of five would drop a burst of senders
-            server.socket.listen(MAX_ASSOCIATIONS)
+        assert isinstance(server, transport.Server)
+        return server
 
-    def stop(self) -> None:
-        self._entity.shutdown()
-
-    def _admit(self, event: Event) -> None:
+    def _admit(self, event: Event, has_tls: bool) -> None:
         association = event.assoc
         request = association.requestor.primitive
         assert request is not None
         calling, called = request.calling_ae_title.strip(), request.called_ae_title.strip()
-        address = association.requestor.address
-        if not any(admits(source, calling, address) for source in self._config.sources):
-            log.warning("refused %r at %s: it is not in [[sources]]", calling, address)
-            _reject(association, CALLING_AE_NOT_RECOGNISED)
-        elif called not in self._config.called_ae_titles:
-            log.warning("refused %r at %s: it called %r, not this node", calling, address, called)
-            _reject(association, CALLED_AE_NOT_RECOGNISED)
-        else:
-            # Storage is offered only here, so that an error above leaves nothing open.
-            proposed = {c.abstract_syntax for c in request.presentation_context_definition_list}
-            association.acceptor.supported_contexts = [
-                build_context(Verification),
-                *(
-                    build_context(str(each), [*TRANSFER_SYNTAXES])
-                    for each in proposed & STORAGE_CLASSES
-                ),
-            ]
-            association.acceptor.ae_title = called
+        caller = Caller(calling, association.requestor.address, called, has_tls)
+        rights = rights_of(caller, self._config)
+        for ended in [each for each in list(self._open) if not each.is_alive()]:
+            self._forget(ended)  # pynetdicom tells of no end where its own thread failed
+        with self._changed:
+            if isinstance(rights, Rights) and len(self._open) < self._config.limits.associations:
+                reception = Reception(self._store, self._config.limits, caller)
+                self._open[association] = rights, reception
+                # Storage is offered only here, so that an error above leaves nothing open.
+                association.acceptor.supported_contexts = contexts.contexts_for(event, rights)
+                association.acceptor.ae_title = called
+                return
+        refusal = rights if isinstance(rights, Refusal) else Refusal.BUSY
+        cause, codes = refusal.value
+        self._note_refusal(caller, refusal, f"{calling!r} at {caller.address}, calling {called!r}: {cause}")
+        association.acse.send_reject(*codes)
+        association.kill()
 
     def _receive(self, event: Event) -> int:
-        content = event.encoded_dataset()
-        sender = event.assoc.requestor.ae_title
-        if len(content) > MAX_FILE_BYTES:
-            log.warning("refused an instance from %r: it is over 2 GiB", sender)
-            return OUT_OF_RESOURCES
+        _, reception = self._open[event.assoc]
         try:
-            header = reading.parse(content, stop_before_pixels=True)
-            study_uid = reading.uid(header, "StudyInstanceUID")
-            sop_instance_uid = reading.uid(header, "SOPInstanceUID")
-            reading.uid(header, "SeriesInstanceUID")
-        except reading.UnreadableError as error:
-            log.warning("refused an instance from %r: %s", sender, error)
-            return CANNOT_UNDERSTAND
-        if reading.is_own_result(header):
-            return SUCCESS
-        patient = reading.text(header, "PatientID")
-        try:
-            self._intake(event.assoc).add(study_uid, sop_instance_uid, patient, content)
-        except (OSError, SQLAlchemyError) as error:
-            log.error("could not store an instance of study %s: %s", study_uid, error)
-            return OUT_OF_RESOURCES
-        return SUCCESS
+            if self._allowance.was_dropped(event.assoc):
+                return reception.refuse_as_too_large()
+            return reception.take(event.encoded_dataset())
+        finally:
+            self._allowance.release(event.assoc)
 
-    def _intake(self, association: Association) -> Intake:
-        with self._lock:
-            if association not in self._intakes:
-                titles = association.requestor.ae_title.strip(), association.acceptor.ae_title
-                self._intakes[association] = Intake(self._store, *titles)
-            return self._intakes[association]
+    def _take_report(self, event: Event) -> tuple[int, None]:
+        rights, _ = self._open[event.assoc]
+        return commitment.take_report(event, self._store, rights.may_commit_for)
 
     def _close(self, event: Event) -> None:
-        with self._lock:
-            intake = self._intakes.pop(event.assoc, None)
-        if intake:
-            intake.close()
+        self._forget(event.assoc)
 
+    def _forget(self, association: Association) -> None:
+        self._allowance.release(association)
+        try:
+            if ended := self._open.get(association):
+                ended[1].close()
+        finally:
+            with self._changed:
+                self._open.pop(association, None)
+                self._changed.notify_all()
 
-def admits(source: Source, ae_title: str, address: str) -> bool:
-    peer = ipaddress.ip_address(address)
-    peer = getattr(peer, "ipv4_mapped", None) or peer
-    return ae_title == source.ae_title and any(
-        peer in ipaddress.ip_network(network) for host in source.host for network in _networks(host)
-    )
+    def _note_tls_fault(self, address: str, error: OSError) -> None:
+        told = f"a TLS handshake from {address}: {tls.in_words(error)}"
+        self._note_refusal(Caller("", address, "", True), Refusal.TLS, told)
 
-
-def _networks(host: str) -> list[str]:
-    if "/" in host:
-        return [host]
-    try:
-        return [str(found[4][0]) for found in socket.getaddrinfo(host, None)]
-    except socket.gaierror:
-        log.warning("the source host %s cannot be resolved", host)
-        return []
-
-
-def _reject(association: Association, reason: int) -> None:
-    association.acse.send_reject(0x01, 0x01, reason)  # permanently, by the service user
-    association.kill()
+    def _note_refusal(self, caller: Caller, refusal: Refusal, told: str) -> None:
+        now, cause = time.monotonic(), refusal.name.lower()
+        with self._changed:
+            recent = {k: at for k, at in self._refused_at.items() if now - at < REPEAT_SECONDS}
+            is_news = told not in recent and len(recent) < MOST_REMEMBERED
+            self._refused_at = (recent | {told: now}) if is_news else recent
+        log.warning("refused %s", told)
+        try:
+            with self._store.ledger.writing() as session:
+                count(session, Counted.ASSOCIATIONS_REFUSED, cause)
+                if is_news:
+                    audit.record(session, self._store.key, "refused", cause=cause, **asdict(caller))
+        except SQLAlchemyError:
+            log.error("the ledger cannot be written to")

@@ -13,6 +13,7 @@ from handlers.endoscopy import NOT_NASAL
 from node.assessment import NO_MODEL, Answer, Assessment, Exam, Outlook
 from node.dicom.identity import Identity, age_years, disagreement, scanned_at
 from node.dicom.reading import DicomFile, UnreadableError
+from node.dicom.rejections import sift
 from node.fhir.record import NO_PATIENT_ID
 from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
@@ -30,6 +31,8 @@ class Assessor:
 
     def study(self, study_uid: str, files: Sequence[DicomFile]) -> Assessment:
         draft = self._draft(study_uid)
+        if not (files := sift(files).usable):
+            return self._stopped(draft, skipped="the archive has rejected its images")
         identities = {Identity.of(file.header) for file in files}
         if field := disagreement(identities):
             return self._stopped(draft, held=f"the images disagree about the patient's {field}")

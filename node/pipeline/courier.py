@@ -1,43 +1,152 @@
 """Empties the outbox for one destination."""
 
 import logging
+import time
+from contextlib import suppress
+from functools import partial
+
+from pydicom import Dataset
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from models.errors import HyoidError
 from node.assessment import ModelState
-from node.dicom import sender
+from node.config import Config
+from node.dicom import commitment, queries, reading
+from node.dicom.peer import ClassRefusedError, RefusedError, Send, UnreachableError
+from node.dicom.sender import DimsePeer
 from node.dicom.settings import Destination
+from node.logs import without_message
+from node.pipeline.archives import Archives, peer_for
+from node.pipeline.notices import deliver_notice
 from node.registry import Registry
-from node.storage import outbox
+from node.report.fallback import SR_CLASSES, as_class
+from node.report.header import new_uid
+from node.report.result_set import encode
+from node.storage import commitments, deliveries
+from node.storage.keys import SealError
+from node.storage.outbox import headers_of, report_of
+from node.storage.schema import ResultSet, Segment
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-
-def deliver_once(store: Store, own_ae_title: str, destination: Destination) -> bool:
-    """False when nothing is due."""
-    due = outbox.next_due(store, destination.name)
-    if due is None:
-        return False
-    try:
-        if not destination.research and not _is_still_approved(store, due.approved_models):
-            outbox.withhold(store, due.id, "its results are not from a model that is approved now")
-            return True
-        if due.cancer_digest and not destination.prognosis:
-            outbox.withhold(store, due.id, "it no longer takes survival estimates")
-            return True
-        with sender.storing(own_ae_title, destination) as send:
-            for sop_instance_uid, dicom_file in outbox.unsent_files(store, due.id):
-                send(dicom_file)
-                outbox.mark_stored(store, sop_instance_uid)
-    except HyoidError as error:
-        log.warning("study %s waits for %s: %s", due.study_uid, destination.name, error)
-        outbox.postpone(store, due.id, str(error))
-    else:
-        log.info("study %s: results sent to %s", due.study_uid, destination.name)
-    return True
+LINGER_SECONDS = 2
+"""For an archive that reports its commitment on the association that asked."""
+IF_MOVED = "send it again from there, or run `hyoid retry` on it"
 
 
-def _is_still_approved(store: Store, approved_models: str | None) -> bool:
-    """While a set waited, its model may have been retired, or its destination made clinical."""
-    approved = {m.sha256 for m in Registry(store).models() if m.state == ModelState.APPROVED}
-    return approved_models is not None and set(approved_models.split()) <= approved
+class Courier:
+    def __init__(self, config: Config, store: Store, destination: Destination) -> None:
+        self._config, self._store, self._destination = config, store, destination
+        self._archives = Archives(config, store)
+
+    def deliver_once(self) -> bool:
+        """False when nothing is due."""
+        name = self._destination.name
+        if (due := deliveries.next_due(self._store, name)) is None:
+            return False
+        try:
+            if due.withdraws:
+                deliver_notice(self._config, self._store, self._destination, due)
+            else:
+                self._deliver(due)
+        except SealError as error:
+            log.error("study %s: %s", due.study_uid, error)
+            deliveries.withhold(self._store, due.id, f"{error}; run `hyoid retry` on this study")
+        except HyoidError as error:
+            log.warning("study %s waits for %s: %s", due.study_uid, name, error)
+            self._postpone(due, str(error), isinstance(error, UnreachableError))
+        except OperationalError:
+            raise
+        except Exception as error:  # noqa: BLE001 - one set must not stop all the others
+            log.error("study %s: %s", due.study_uid, without_message(error))
+            self._postpone(due, f"unexpected {type(error).__name__}; see the log")
+        return True
+
+    def _deliver(self, due: ResultSet) -> None:
+        store, destination = self._store, self._destination
+        if cause := self._why_no_longer_allowed(due):
+            deliveries.withhold(store, due.id, cause)
+            return
+        if not deliveries.is_all_stored(store, due.id):
+            if not self._is_filed_rightly(due):
+                return
+            self._send(due)
+            if not deliveries.is_all_stored(store, due.id):
+                return
+            log.info("study %s: results sent to %s", due.study_uid, destination.name)
+        if destination.commitment:
+            self._ask_to_commit(due)
+        else:
+            deliveries.mark_delivered(store, due.id)
+
+    def _why_no_longer_allowed(self, due: ResultSet) -> str | None:
+        """While a set waited, its model may have been retired, or its destination changed."""
+        if not self._destination.research:
+            models = Registry(self._store).models()
+            approved = {each.sha256 for each in models if each.state == ModelState.APPROVED}
+            if due.approved_models is None or set(due.approved_models.split()) - approved:
+                return "its results are not from a model that is approved now"
+        if due.cancer_digest and not self._destination.prognosis:
+            return "it no longer takes survival estimates"
+        return None
+
+    def _is_filed_rightly(self, due: ResultSet) -> bool:
+        """The study may have been moved to another patient since it was sent here."""
+        store, archives, destination = self._store, self._archives, self._destination
+        with store.ledger.reading() as session:
+            filing = report_of(session, store.key, due)
+            called = select(Segment.calling_ae_title).filter_by(
+                study_uid=due.study_uid, patient_digest=due.patient_digest
+            )
+            senders = [each.name for each in archives.of_senders(session.scalars(called))]
+        for archive in self._config.destinations:
+            if archive.name != destination.name and archive.name not in senders:
+                continue
+            ask = archives.ask if archive.name == destination.name else archives.ask_if_it_is_up
+            if (listed := ask(archive, queries.owners, due.study_uid)) is None:
+                continue
+            if cause := archives.objection(archive, filing, archive.name in senders, listed):
+                log.warning("study %s is held: %s", due.study_uid, cause)
+                deliveries.hold_study(store, due.study_uid, f"{cause}; {IF_MOVED}")
+                return False
+        return True
+
+    def _send(self, due: ResultSet) -> None:
+        with peer_for(self._config, self._destination).storing() as send:
+            for uid, content, offered_at in deliveries.offered_files(self._store, due.id):
+                result = reading.parse(content)
+                try:
+                    stored = send_in_a_class_it_takes(send, result)
+                except RefusedError:
+                    deliveries.mark_refused(self._store, uid, offered_at)
+                    raise
+                deliveries.mark_stored(self._store, uid, None if stored is result else encode(stored))
+
+    def _ask_to_commit(self, due: ResultSet) -> None:
+        store, transaction_uid = self._store, new_uid()
+        with store.ledger.reading() as session:
+            request = commitment.request_for(transaction_uid, headers_of(session, store.key, due))
+        commitments.expect(store, due.id, transaction_uid)
+        take = partial(commitment.take_report, store=store, destinations=[due.destination])
+        with DimsePeer(self._config, self._destination).asking_to_commit(request, take):
+            deadline = time.monotonic() + LINGER_SECONDS
+            while commitments.is_open(store, transaction_uid) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+    def _postpone(self, due: ResultSet, cause: str, with_the_others: bool = False) -> None:
+        with self._store.ledger.writing() as session:
+            deliveries.postpone(session, due.id, cause, with_the_others)
+
+
+def send_in_a_class_it_takes(send: Send, result: Dataset) -> Dataset:
+    """Gives what was stored."""
+    is_report = result.SOPClassUID in SR_CLASSES
+    for lesser in SR_CLASSES[SR_CLASSES.index(result.SOPClassUID) + 1 :] if is_report else ():
+        with suppress(ClassRefusedError):
+            send(result)
+            return result
+        result = as_class(result, lesser)
+    send(result)
+    return result

@@ -10,10 +10,10 @@ from models.errors import HyoidError
 from node.assessment import Assessment
 from node.config import Config
 from node.dicom.identity import Identity
-from node.dicom.reading import DicomFile
 from node.logs import without_message
-from node.pipeline.records import RecordReader
+from node.pipeline.records import RecordReader, audited
 from node.storage import jobs, waiting
+from node.storage.inbox import current_header
 from node.storage.schema import Awaited
 from node.storage.store import Store
 from node.storage.waiting import Wait
@@ -53,11 +53,12 @@ def look_once(store: Store, read_record: RecordReader) -> bool:
         return False
     has_news = True  # on any fault too: the worker is the one to report it
     try:
-        job = jobs.read_job(store, study_uid)
-        identity = Identity.of(DicomFile(partial(store.spool.read, job.locations[0])).header)
-        if job.wait:
+        job, header = jobs.read_job(store, study_uid), current_header(store, study_uid)
+        if job.wait and header:
+            identity = Identity.of(header)
             awaited = job.wait.awaited
-            has_news = _has_come(awaited, read_record(identity, awaited == Awaited.DIAGNOSIS))
+            read = partial(read_record, diagnosis_only=awaited == Awaited.DIAGNOSIS)
+            has_news = _has_come(awaited, audited(read, store, study_uid)(identity))
     except Exception as error:  # noqa: BLE001 - one study must not end the watch over the others
         cause = error if isinstance(error, HyoidError) else without_message(error)
         log.error("study %s: %s", study_uid, cause)

@@ -1,20 +1,23 @@
 """Chooses where the clinical record is read."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from handlers.contract.record import ClinicalRecord
 from node.dicom.identity import Identity
 from node.fhir.client import FhirServer
-from node.fhir.record import NO_SOURCE, read_record
+from node.fhir.record import NO_PATIENT_ID, NO_SOURCE, read_record
 from node.fhir.settings import FhirSection
 from node.fhir.source import BundleFile, Source
+from node.storage import audit
+from node.storage.store import Store
 
 PAUSES_SECONDS = (1, 2, 4)
 
 
 class RecordReader:
-    """One serves a whole node, so that its login, and any pause that is asked of it, are kept."""
+    """One serves a whole process, so that its login, and any pause that is asked of it, are kept."""
 
     def __init__(self, fhir: FhirSection | None, saved_bundle: Path | None = None) -> None:
         self._fhir = fhir
@@ -38,3 +41,25 @@ class RecordReader:
                 time.sleep(pause)
                 record = self(identity)
         return record
+
+
+def audited(
+    read: Callable[[Identity], ClinicalRecord], store: Store, study_uid: str | None, **told: str
+) -> Callable[[Identity], ClinicalRecord]:
+    def reading(identity: Identity) -> ClinicalRecord:
+        record = read(identity)
+        if record is not NO_SOURCE and record is not NO_PATIENT_ID:
+            items = (record.order, *record.cancers, *record.distant_spread, *record.stages)
+            items += (*record.results, *record.treatments, *record.notes)
+            audit.record_alone(
+                store,
+                "record read",
+                study=study_uid,
+                status=record.status,
+                sections=dict(record.sections),
+                entries=sorted({each.source for each in items if each and each.source}),
+                **told,
+            )
+        return record
+
+    return reading

@@ -1,8 +1,8 @@
-"""The running node: a listener process, a worker, a lookout, and a courier for each destination."""
+"""The running node: a listener, a worker, a lookout, a courier for each destination, and a sweeper."""
 
-import fcntl
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,72 +13,86 @@ from sqlalchemy.exc import OperationalError
 from models.errors import HyoidError
 from node.config import Config
 from node.logs import without_message
-from node.pipeline.courier import deliver_once
-from node.pipeline.listening import ListenerProcess
-from node.pipeline.lookout import look_once
-from node.pipeline.records import RecordReader
-from node.registry import Registry
-from node.storage import jobs, outbox
-from node.storage.store import Store
+from node.pipeline.child import Child, ChildDiedError
+from node.pipeline.crew import Crew
+from node.pipeline.listening import listen
+from node.pipeline.supervisor import FINISH_SECONDS, Supervisor
+from node.storage import deliveries, jobs
+from node.storage.store import Lock, Store
 
 if TYPE_CHECKING:
     from node.pipeline.loading import ModelSet
 
-log = logging.getLogger(__name__)
+RETENTION_POLL_SECONDS = 10
+SENDERS_FINISH_SECONDS = 20
+COURIERS_FINISH_SECONDS = 20
 
-POLL_SECONDS = 0.2
+
+class Node:
+    def __init__(self, listener: Child) -> None:
+        self.listener = listener
+        self.workers, self.couriers = Crew(FINISH_SECONDS + 10), Crew(COURIERS_FINISH_SECONDS, True)
+        self.supervisor: Supervisor | None = None
+
+    @property
+    def fault(self) -> str | None:
+        stopped = None if self.listener.is_alive() else "The listener stopped; see the log."
+        return self.workers.fault or self.couriers.fault or stopped
+
+    def parts(self) -> dict[str, bool]:
+        is_stopping = self.workers.stopping.is_set()
+        return {
+            "listener": is_stopping or self.listener.is_alive(),
+            "worker": self.workers.fault is None,
+            "couriers": self.couriers.fault is None,
+            "models": self.supervisor is None or self.supervisor.is_ready,
+            "accepting": not is_stopping,
+        }
+
+    def drain(self) -> None:
+        """Senders and the study in hand finish, and then what is due goes out."""
+        self.listener.tell(SENDERS_FINISH_SECONDS)
+        self.workers.stop()
+        if self.supervisor:
+            self.supervisor.close()
+        self.listener.end(SENDERS_FINISH_SECONDS + 5)
+        self.couriers.stop()
 
 
 @contextmanager
-def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[Callable[[], bool]]:
-    """Gives a test of whether all parts are alive. `models` stands in for the site's own."""
+def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[Node]:
+    """Given once its ports are open. `models` stands in for the site's own, in this process."""
     store = Store.open(config.node)
-    with ExitStack() as stack:
-        lock = stack.enter_context((store.folder / "serve.lock").open("w"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise HyoidError(f"Another `hyoid serve` is already using {store.folder}.") from None
-        read_record = RecordReader(config.fhir)
+    with store.alone(Lock.SERVE), ExitStack() as console, ExitStack() as stack:
         jobs.release_all(store)
-        outbox.retry_now(store)
-        listener = ListenerProcess(config, log.getEffectiveLevel())
-        stack.callback(listener.stop)
-
-        steps = [
-            _worker_step(config, store, models, read_record),
-            partial(look_once, store, read_record),
-            *(partial(deliver_once, store, config.node.ae_title, d) for d in config.destinations),
-        ]
-        stopping = threading.Event()
-        threads = [threading.Thread(target=_repeat, args=(step, stopping)) for step in steps]
-        for thread in threads:
-            thread.start()
-            stack.callback(thread.join)
-        stack.callback(stopping.set)
-        yield lambda: listener.is_alive() and all(thread.is_alive() for thread in threads)
-
-
-def _worker_step(
-    config: Config, store: Store, models: "ModelSet | None", read_record: RecordReader
-) -> Callable[[], bool]:
-    # Imported once the port is open: torch takes seconds to load.
-    from node.pipeline.loading import warm_models
-    from node.pipeline.worker import Worker
-
-    current = (lambda: models) if models else warm_models(Registry(store), store.key)
-    current()
-    return Worker(config, store, current, read_record).work_once
-
-
-def _repeat(step: Callable[[], bool], stopping: threading.Event) -> None:
-    while not stopping.is_set():
+        deliveries.retry_now(store)
+        node = Node(Child(listen, config))
+        stack.callback(node.drain)
         try:
-            if not step():
-                stopping.wait(POLL_SECONDS)
-        except OperationalError as error:
-            log.error("the ledger cannot be used: %s", error.orig)
-            stopping.wait(10)
-        except Exception as error:  # noqa: BLE001 - the default report could quote a patient
-            log.critical("%s", without_message(error))
-            return
+            node.listener.has_answered(None)
+        except ChildDiedError:
+            raise HyoidError("The listener stopped as it started; see the log.") from None
+        if models is None:
+            node.supervisor = Supervisor(config, store, node.workers.stopping)
+            node.workers.add(node.supervisor.work_once)
+        _start_the_rest(node, config, store, models)
+        yield node
+
+
+def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet | None") -> None:
+    # Imported once the port is open, as they take seconds to load.
+    from node.pipeline import retention
+    from node.pipeline.courier import Courier
+    from node.pipeline.lookout import look_once
+    from node.pipeline.records import RecordReader
+
+    read_record = RecordReader(config.fhir)
+    if models:
+        from node.pipeline.worker import Worker
+
+        node.workers.add(Worker(config, store, lambda: models, read_record).work_once)
+    node.workers.add(partial(look_once, store, read_record))
+    retention.sweep(store, config.retention)
+    node.workers.add(partial(retention.expire_once, store, config.retention), RETENTION_POLL_SECONDS)
+    for destination in config.destinations:
+        node.couriers.add(Courier(config, store, destination).deliver_once)

@@ -1,8 +1,10 @@
 """The result sets that one destination is due, given those that it already has."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from models.errors import HyoidError
 from node.assessment import Assessment, ModelInfo
 from node.dicom.settings import Destination
 from node.report import result_set
@@ -33,8 +35,8 @@ def why_no_estimate(
     yield f"no survival estimate for {destination.name}: {causes}"
     with store.ledger.reading() as session:
         earlier = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
-    if earlier:
-        yield "its earlier estimate is still there, and MAY NO LONGER HOLD"
+    if earlier and earlier.state != SetState.WITHDRAWN and earlier.patient_digest == job.patient_digest:
+        yield "its earlier estimate MAY NO LONGER HOLD (`hyoid withdraw --survival` takes it back)"
 
 
 def _findings(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
@@ -44,7 +46,8 @@ def _findings(store: Store, job: Job, destination: Destination, view: Assessment
         earlier = outbox.last_in_archive(session, job.study_uid, destination.name)
     if current and current.content_digest == release.digest:
         return release
-    return replace(release, files=result_set.render_dicom(view, _predecessor(earlier, job)))
+    replaces = _predecessor(store, earlier, job)
+    return replace(release, files=result_set.render_dicom(view, replaces, destination.segmentation))
 
 
 def _prognosis(store: Store, job: Job, destination: Destination, view: Assessment) -> Release:
@@ -70,7 +73,7 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
         if (is_waiting and is_unchanged) or (not is_waiting and is_filed_well and not is_news):
             return release
     replaced = sent if sent and sent.state != SetState.PENDING else misplaced
-    files = result_set.render_prognosis(view, _predecessor(replaced, job))
+    files = result_set.render_prognosis(view, _predecessor(store, replaced, job))
     return replace(release, files=files, cancer_digest=cancer_digest)
 
 
@@ -82,8 +85,12 @@ def _empty(
     return Release(destination.name, digest, approved, [])
 
 
-def _predecessor(earlier: ResultSet | None, job: Job) -> Predecessor | None:
+def _predecessor(store: Store, earlier: ResultSet | None, job: Job) -> Predecessor | None:
     if earlier is None:
         return None
     uids = earlier.study_uid, earlier.report_series_uid, earlier.report_instance_uid
-    return Predecessor(*uids, earlier.created_at, earlier.patient_digest != job.patient_digest)
+    told = Predecessor(*uids, earlier.created_at, earlier.patient_digest != job.patient_digest)
+    # The archive may have taken it in an older class. A damaged copy must not stop its successor.
+    with suppress(HyoidError), store.ledger.reading() as session:
+        return replace(told, sop_class_uid=outbox.report_of(session, store.key, earlier).SOPClassUID)
+    return told

@@ -2,36 +2,45 @@
 
 import json
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
-from handlers.contract.case import Indication
+from sqlalchemy.orm import Session
+
+from handlers.contract.case import NOT_READ, Indication
 from handlers.contract.record import RecordStatus
 from models.errors import HyoidError
 from node.assessment import Assessment
 from node.config import Config
-from node.dicom.reading import DicomFile
-from node.dicom.settings import IndicationRoute
+from node.dicom.reading import DicomFile, text
+from node.dicom.rejections import sift
 from node.logs import without_message
+from node.pipeline.archives import Archives
 from node.pipeline.assess import Assessor
 from node.pipeline.loading import ModelSet
 from node.pipeline.lookout import wait_after
-from node.pipeline.records import RecordReader
+from node.pipeline.records import RecordReader, audited
 from node.pipeline.release import WithheldError, released_to
+from node.pipeline.routing import Plan, plan_for
 from node.pipeline.sets import sets_due, why_no_estimate
+from node.pipeline.withdrawing import withdraw_unsound
 from node.report import wording
 from node.report.results_json import study_entry
-from node.storage import jobs, outbox, waiting
+from node.storage import audit, jobs, outbox, waiting
+from node.storage.counters import Counted, count
 from node.storage.outbox import Release
 from node.storage.overview import results_context
-from node.storage.schema import Awaited, Outcome
+from node.storage.schema import Awaited, Outcome, Study
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 IN_DOUBT = (RecordStatus.UNAVAILABLE, RecordStatus.MISMATCH)
 IF_HELD = "correct it and send the study again, after `hyoid forget` if images were removed"
+COUNT_AGAIN_SECONDS = 60
 
 
 class Worker:
@@ -50,10 +59,14 @@ class Worker:
     def work_once(self) -> bool:
         """False when no study is ready."""
         study_uid = jobs.claim_settled_study(self._store, self._config.node.quiet_seconds)
-        if study_uid is None:
-            return False
+        if study_uid:
+            self.attempt(study_uid)
+        return study_uid is not None
+
+    def attempt(self, study_uid: str) -> None:
+        """For a study that has been claimed."""
         try:
-            self.run_job(study_uid)
+            self._run(jobs.read_job(self._store, study_uid))
         except HyoidError as error:
             log.error("study %s: %s", study_uid, error)
             jobs.record_failure(self._store, study_uid, str(error).rstrip("."))
@@ -62,85 +75,140 @@ class Worker:
             jobs.record_failure(
                 self._store, study_uid, f"unexpected {type(error).__name__}; see the log"
             )
-        return True
 
-    def run_job(self, study_uid: str) -> None:
-        store = self._store
-        job, models = jobs.read_job(store, study_uid), self._models()
-        route = self._route(job)
-        input_digest = self._input_digest(job, models, route)
-        if input_digest == job.analysed_input:
+    def _run(self, job: jobs.Job) -> None:
+        store, models = self._store, self._models()
+        input_digest = self._input_digest(job, models)
+        is_withdrawn = job.outcome == Outcome.WITHDRAWN and not job.is_requested
+        if input_digest == job.analysed_input or is_withdrawn:
             with store.ledger.writing() as session:
                 if (study := jobs.conclude(session, job)) and job.wait:
                     study.look_again_at = 0  # it may have been sent because the record changed
-            log.info("study %s came again unchanged", study_uid)
+            log.info("study %s came again, and needs no analysis", job.study_uid)
             return
 
         files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
-        stated = (
-            (Indication(route.site, f"the AE title {route.called_ae_title}"),)
-            if route and route.site
-            else ()
-        )
-        is_nasal = bool(route and route.nasal_endoscopy)
-        assessor = Assessor(models, self._read_record, stated, is_nasal, record_only_if_needed=True)
-        assessment = assessor.study(study_uid, files)
+        sifted = sift(files)
+        if sifted.usable:  # the newest may have been a rejected image of somebody else
+            patient_id = text(sifted.usable[0].header, "PatientID")
+            job = replace(job, patient_digest=store.patient_digest(patient_id))
+        senders = (call.sender for call in job.calls)
+        short = Archives(self._config, store).short_series(job.study_uid, senders, files)
+        if short and not sifted.faulty_uids and self._waits_for_the_rest(job, short):
+            return
+        plan = plan_for(self._config, job.calls)
+        assessment = _with_counts(self._assess(job, plan, models, files), short)
         wait = wait_after(assessment, self._config, job.wait)
         is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
         releases, withheld = (
-            ([], ["nothing is sent meanwhile"]) if is_held_back else self._releases(job, assessment)
+            ([], ["nothing is sent meanwhile"]) if is_held_back else self._releases(job, plan, assessment)
         )
         outcome, reason = _outcome(assessment, releases, withheld)
-        results = json.dumps(study_entry(assessment)).encode()
         # While the record is unread or in doubt, sending the study again must look again.
         is_final = not assessment.record.is_in_outage and assessment.record.status not in IN_DOUBT
 
         with store.ledger.writing() as session:
             if (study := jobs.conclude(session, job)) is None:
                 return
+            is_afterthought = bool(job.has_lost_images and assessment.skipped and not sifted.faulty_uids)
+            if is_afterthought and job.outcome == Outcome.REPORTED:
+                return  # such as a dose report, for a study whose CT has expired
             study.outcome, study.reason = outcome, reason
             if not assessment.held:
                 study.patient_digest = job.patient_digest
             study.analysed_input = input_digest if is_final else None
-            study.sealed_results = store.key.seal(results, results_context(study_uid))
             study.is_requested = job.is_requested and is_held_back
             waiting.set_wait(study, wait)
-            outbox.cancel_pending(session, study_uid, keep=releases)
+            self._keep(session, study, assessment)
+            outbox.cancel_pending(session, study.uid, keep=releases)
+            is_moved = not assessment.held and not assessment.skipped
+            withdraw_unsound(session, store, study, sifted.faulty_uids, is_moved)
             for each in releases:
                 if each.files:
                     outbox.commit_set(session, store.key, study, each)
-        log.info("study %s %s: %s", study_uid, outcome, reason)
+        log.info("study %s %s: %s", job.study_uid, outcome, reason)
 
-    def _route(self, job: jobs.Job) -> IndicationRoute | None:
-        """The latest counts, so that a study sent to the wrong title can be put right."""
-        routes = {route.called_ae_title: route for route in self._config.indications}
-        return next((routes[t] for t in reversed(job.called_ae_titles) if t in routes), None)
+    def _waits_for_the_rest(self, job: jobs.Job, short: Mapping[str, tuple[int, int]]) -> bool:
+        """Not for ever: a routing rule may leave some of a series out."""
+        now, until = time.time(), job.last_arrival_at + self._config.node.incomplete_seconds
+        if now >= until:
+            return False
+        came, has = next(iter(short.values()))
+        reason = f"{came} of a series' {has} images have come; waiting for the rest"
+        jobs.defer(self._store, job, min(now + COUNT_AGAIN_SECONDS, until), reason)
+        return True
 
-    def _input_digest(self, job: jobs.Job, models: ModelSet, route: IndicationRoute | None) -> str:
+    def _assess(
+        self, job: jobs.Job, plan: Plan, models: ModelSet, files: Sequence[DicomFile]
+    ) -> Assessment:
+        route, stated = plan.indication, []
+        if route and route.site:
+            stated.append(Indication(route.site, f"the AE title {route.called_ae_title}"))
+        assessor = Assessor(
+            plan.needed_of(models),
+            audited(self._read_record, self._store, job.study_uid),
+            tuple(stated),
+            bool(route and route.nasal_endoscopy),
+            record_only_if_needed=True,
+        )
+        return assessor.study(job.study_uid, files)
+
+    def _keep(self, session: Session, study: Study, assessment: Assessment) -> None:
+        entry, key = study_entry(assessment), self._store.key
+        study.sealed_results = key.seal(json.dumps(entry).encode(), results_context(study.uid))
+        was_asked = self._config.fhir and assessment.record is not NOT_READ
+        study.record_status = assessment.record.status if was_asked else None
+        study.assessed_at = time.time()
+        count(session, Counted.ANALYSES, str(study.outcome))
+        models = (*assessment.models, *(each.model for each in assessment.outlooks))
+        told = {"outcome": study.outcome, "series": entry["series_uid"]}
+        ran = list(map(wording.model_line, models))
+        audit.record(session, key, "analysed", study=study.uid, models=ran, **told)
+
+    def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
+        config, plan = self._config, plan_for(self._config, job.calls)
+        route = plan.indication
         parts = (
             job.digests,
             [(info.sha256, info.state) for info in models.infos],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
-            [(each.name, each.research, each.prognosis) for each in self._config.destinations],
-            self._config.fhir and self._config.fhir.model_dump(mode="json"),
+            [
+                (each.name, each.research, each.prognosis, *sorted(plan.handlers_for[each.name] or ()))
+                for each in config.destinations
+                if each.name in plan.handlers_for
+            ],
+            config.fhir and config.fhir.model_dump(mode="json"),
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
 
-    def _releases(self, job: jobs.Job, assessment: Assessment) -> tuple[list[Release], list[str]]:
+    def _releases(
+        self, job: jobs.Job, plan: Plan, assessment: Assessment
+    ) -> tuple[list[Release], list[str]]:
         if assessment.held or assessment.skipped:
             return [], []
         came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
         releases: list[Release] = []
         withheld = []
         for destination in self._config.destinations:
+            if destination.name not in plan.handlers_for:
+                continue
+            routed = plan.view_for(destination.name, assessment)
             try:
-                view = released_to(destination, assessment, None if job.is_requested else came_on)
+                view = released_to(destination, routed, None if job.is_requested else came_on)
             except WithheldError as reason:
                 withheld.append(f"not sent to {destination.name}: {reason}")
                 continue
             releases += sets_due(self._store, job, destination, view)
             withheld += why_no_estimate(self._store, job, destination, view)
         return releases, withheld
+
+
+def _with_counts(assessment: Assessment, short: Mapping[str, tuple[int, int]]) -> Assessment:
+    exam = assessment.exam
+    if not (exam and exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
+        return assessment
+    told = "{}; only {} of the archive's {} images came".format(exam.description, *counts)
+    return replace(assessment, exam=replace(exam, description=told))
 
 
 def _outcome(
@@ -155,4 +223,4 @@ def _outcome(
         return Outcome.REPORTED, "; ".join(
             [*withheld, *(r.remark for r in releases if r.remark), *notes]
         )
-    return Outcome.HELD, "; ".join([*(withheld or ["no destination is set up"]), *notes])
+    return Outcome.HELD, "; ".join([*(withheld or ["no destination takes it"]), *notes])

@@ -39,11 +39,11 @@ def render_dicom(
     results = to_dicom(assessment, pages_of(assessment, replaces), replaces)
     if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
         results.append(segmentation)
-    return list(map(_file, results))
+    return list(map(result_file, results))
 
 
 def render_prognosis(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:
-    return [_file(survival_report(assessment, replaces))]
+    return [result_file(survival_report(assessment, replaces))]
 
 
 def encode(dataset: Dataset) -> bytes:
@@ -69,5 +69,5 @@ def prognosis_content(assessment: Assessment) -> bytes:
     return json.dumps(told).encode()
 
 
-def _file(dataset: Dataset) -> ResultFile:
+def result_file(dataset: Dataset) -> ResultFile:
     return ResultFile(dataset.SeriesInstanceUID, dataset.SOPInstanceUID, encode(dataset))

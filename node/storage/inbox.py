@@ -3,42 +3,53 @@
 import logging
 import time
 import uuid
+from dataclasses import asdict
 
-from sqlalchemy import delete, select, update
-from sqlalchemy.orm import Session
+from pydicom import Dataset
+from sqlalchemy import Exists, delete, func, select, update
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from node.storage.schema import AssociationLease, Instance, Outcome, Segment, Study
+from models.errors import HyoidError
+from node.config import LimitsSection
+from node.dicom.admission import Caller
+from node.dicom.reading import parse
+from node.storage import audit
+from node.storage.counters import Counted, count
+from node.storage.schema import AssociationLease, Instance, Segment, Study
 from node.storage.spool import Entry, Location, SegmentWriter
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 120
-"""A silent association is ended after this long."""
-LEASE_SECONDS = IDLE_SECONDS + 30
+LEASE_GRACE_SECONDS = 30
+
+
+class TooManyError(Exception):
+    pass
 
 
 class Intake:
     """What one association brings."""
 
-    def __init__(self, store: Store, calling_ae_title: str, called_ae_title: str) -> None:
-        self._store = store
-        self._calling = calling_ae_title
-        self._called = called_ae_title
+    def __init__(self, store: Store, limits: LimitsSection, caller: Caller) -> None:
+        self._store, self._limits, self._caller = store, limits, caller
         self._id = uuid.uuid4().hex
         self._segments: dict[tuple[str, str], SegmentWriter] = {}
+        self._carried: set[str] = set()
 
     def add(self, study_uid: str, sop_instance_uid: str, patient: str, dicom_file: bytes) -> None:
         """When this returns, the instance is encrypted and on disk."""
         entry = Entry(
             study_uid=study_uid,
             sop_instance_uid=sop_instance_uid,
-            called_ae_title=self._called,
-            calling_ae_title=self._calling,
+            called_ae_title=self._caller.called_ae_title,
+            calling_ae_title=self._caller.ae_title,
             received_at=time.time(),
             digest=self._store.key.digest(dicom_file, "instance"),
-            patient_digest=self._store.key.digest(patient.encode(), "patient"),
+            patient_digest=self._store.patient_digest(patient),
         )
+        if study_uid not in self._carried:
+            self._begin(entry)
         location = None
         if not self._already_holds(entry):
             if (study_uid, patient) not in self._segments:
@@ -50,29 +61,71 @@ class Intake:
                 _index(session, entry, location)
             called_now = update(Segment).values(called_at=entry.received_at)
             session.execute(called_now.filter_by(**_route_of(entry)))
-            until = entry.received_at + LEASE_SECONDS
-            renewal = update(AssociationLease).filter_by(association=self._id).values(until=until)
-            session.execute(renewal)
-            session.merge(AssociationLease(association=self._id, study_uid=study_uid, until=until))
+            self._hold_open(session, study_uid)
+            count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
     def close(self) -> None:
+        if not self._carried:
+            return
         with self._store.ledger.writing() as session:
             carried = select(AssociationLease.study_uid).filter_by(association=self._id)
             quiet_from_now = update(Study).values(last_arrival_at=time.time())
             session.execute(quiet_from_now.where(Study.uid.in_(carried)))
             session.execute(delete(AssociationLease).filter_by(association=self._id))
 
+    def _begin(self, entry: Entry) -> None:
+        """Before anything is taken to be held already, as the lease keeps it from expiring."""
+        with self._store.ledger.writing() as session:
+            if session.get(Study, entry.study_uid):
+                self._hold_open(session, entry.study_uid)
+            told = asdict(self._caller)
+            audit.record(session, self._store.key, "received", study=entry.study_uid, **told)
+        self._carried.add(entry.study_uid)
+
+    def _hold_open(self, session: Session, study_uid: str) -> None:
+        until = time.time() + self._limits.idle_seconds + LEASE_GRACE_SECONDS
+        session.execute(update(AssociationLease).filter_by(association=self._id).values(until=until))
+        session.merge(AssociationLease(association=self._id, study_uid=study_uid, until=until))
+
     def _already_holds(self, entry: Entry) -> bool:
-        """A failed study is taken afresh, as our copy may be what is wrong."""
+        """A copy that no longer opens does not count, so that sending it again mends it."""
         by_this_route = select(Segment).filter_by(**_route_of(entry))
         with self._store.ledger.reading() as session:
             held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
-            return (
-                held is not None
-                and held.digest == entry.digest
-                and session.get_one(Study, entry.study_uid).outcome != Outcome.FAILED
-                and bool(session.scalar(select(by_this_route.exists())))
-            )
+            if held is None:
+                self._require_room(session, entry.study_uid)
+                return False
+            if held.digest != entry.digest or not session.scalar(select(by_this_route.exists())):
+                return False
+        try:
+            self._store.spool.read(location_of(held))
+        except HyoidError:
+            return False
+        return True
+
+    def _require_room(self, session: Session, study_uid: str) -> None:
+        study, most = session.get(Study, study_uid), self._limits.study_instances
+        held = select(func.count()).select_from(Instance).filter_by(study_uid=study_uid)
+        if study and study.arrivals >= most and session.execute(held).scalar_one() >= most:
+            raise TooManyError
+
+
+def is_arriving(study_uid: str | InstrumentedAttribute[str]) -> Exists:
+    leases = select(AssociationLease).where(AssociationLease.until > time.time())
+    return leases.where(AssociationLease.study_uid == study_uid).exists()
+
+
+def current_header(store: Store, study_uid: str) -> Dataset | None:
+    """Of the newest instance of the patient whose study it was last found to be."""
+    of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Study).join(Segment, Instance.segment == Segment.name)
+    of_the_patient = of_the_study.where(Segment.patient_digest == Study.patient_digest)
+    with store.ledger.reading() as session:
+        newest = session.scalar(of_the_patient.order_by(Instance.received_at.desc()).limit(1))
+    return parse(store.spool.read(location_of(newest)), stop_before_pixels=True) if newest else None
+
+
+def location_of(instance: Instance) -> Location:
+    return Location(instance.segment, instance.start_byte, instance.end_byte)
 
 
 def catch_up(store: Store) -> None:
@@ -95,7 +148,9 @@ def catch_up(store: Store) -> None:
 
 
 def _route_of(entry: Entry) -> dict[str, str]:
-    return entry.model_dump(include={"study_uid", "called_ae_title", "patient_digest"})
+    return entry.model_dump(
+        include={"study_uid", "calling_ae_title", "called_ae_title", "patient_digest"}
+    )
 
 
 def _note_arrival(session: Session, entry: Entry) -> None:
@@ -106,7 +161,8 @@ def _note_arrival(session: Session, entry: Entry) -> None:
     study.arrivals += 1
     study.last_arrival_at = time.time()
     study.needs_work = True
-    study.attempts = study.retry_at = 0
+    study.attempts = study.interruptions = study.retry_at = 0
+    study.delay, study.expired_at = "", None
     session.flush()
 
 

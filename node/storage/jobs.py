@@ -1,57 +1,75 @@
 """Which study is analysed next, and what came of it. A job's id is its study's UID."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from models.errors import HyoidError
+from node.storage import audit
+from node.storage.counters import Counted, count
+from node.storage.inbox import is_arriving, location_of
 from node.storage.outbox import cancel_pending
-from node.storage.schema import AssociationLease, Instance, Outcome, Segment, Study
+from node.storage.schema import Instance, Outcome, Segment, Study
 from node.storage.spool import Location
 from node.storage.store import Store
-from node.storage.waiting import Wait, queue, set_wait, wait_of
+from node.storage.waiting import Wait, set_wait, wait_of
 
-LEASE_SECONDS = 3600
+LEASE_SECONDS = 2 * 86400
+"""Longer than any analysis is allowed."""
 MAX_ATTEMPTS = 3
+MAX_INTERRUPTIONS = 10
+"""When the whole node stops, the study in hand is seldom to blame."""
 RETRY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Call:
+    sender: str
+    called_ae_title: str
+    patient_digest: str
 
 
 @dataclass(frozen=True)
 class Job:
     study_uid: str
     arrivals: int
+    last_arrival_at: float
     analysed_input: str | None
+    outcome: str | None
     locations: list[Location]
     digests: list[str]
-    called_ae_titles: list[str]
-    """Latest last. What was stated for one patient does not follow the images to another."""
+    all_calls: list[Call]
     patient_digest: str
-    """That of the newest instance."""
+    """That of the newest instance, until the images have been read."""
+    has_lost_images: bool
+    """To retention, so that what is held now may be only a late addition."""
     wait: Wait | None
     is_requested: bool
+
+    @property
+    def calls(self) -> list[Call]:
+        """Latest last. What was stated for one patient does not follow the images to another."""
+        return [each for each in self.all_calls if each.patient_digest == self.patient_digest]
 
 
 def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
     now = time.time()
-    sending = select(AssociationLease.study_uid).where(AssociationLease.until > now)
     settled = (
         select(Study)
         .where(Study.needs_work, Study.last_arrival_at <= now - quiet_seconds)
-        .where(Study.retry_at <= now, Study.job_lease_until <= now, Study.uid.not_in(sending))
-        .order_by(Study.last_arrival_at)
+        .where(Study.retry_at <= now, Study.job_lease_until <= now, ~is_arriving(Study.uid))
+        .order_by(Study.attempts + Study.interruptions, Study.last_arrival_at)
         .limit(1)
     )
     with store.ledger.writing() as session:
         study = session.scalar(settled)
         if study is None:
             return None
-        if study.attempts >= MAX_ATTEMPTS:
-            _give_up(study, "the node stopped each time that it analysed this study")
+        if study.interruptions >= MAX_INTERRUPTIONS:
+            _give_up(session, store, study, "the node stopped each time that it analysed this study")
             return None
-        study.attempts += 1
+        study.interruptions += 1  # taken back when the job ends, however it ends
         study.job_lease_until = now + LEASE_SECONDS
         return study.uid
 
@@ -59,7 +77,7 @@ def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
 def release_all(store: Store) -> None:
     """For a node that has just started, and so knows that no job is running."""
     with store.ledger.writing() as session:
-        session.execute(update(Study).where(Study.needs_work).values(job_lease_until=0))
+        session.execute(update(Study).where(Study.job_lease_until > 0).values(job_lease_until=0))
 
 
 def read_job(store: Store, study_uid: str) -> Job:
@@ -68,23 +86,24 @@ def read_job(store: Store, study_uid: str) -> Job:
         instances = session.scalars(
             select(Instance).filter_by(study_uid=study_uid).order_by(Instance.sop_instance_uid)
         ).all()
+        segments = session.scalars(
+            select(Segment).filter_by(study_uid=study_uid).order_by(Segment.called_at)
+        ).all()
         newest = max(instances, key=lambda instance: instance.received_at)
-        patient = session.get_one(Segment, newest.segment).patient_digest
-        titles = session.scalars(
-            select(Segment.called_ae_title)
-            .filter_by(study_uid=study_uid, patient_digest=patient)
-            .order_by(Segment.called_at)
-        )
         return Job(
             study_uid=study_uid,
             arrivals=study.arrivals,
+            last_arrival_at=study.last_arrival_at,
             analysed_input=study.analysed_input,
-            locations=[
-                Location(each.segment, each.start_byte, each.end_byte) for each in instances
-            ],
+            outcome=study.outcome,
+            locations=list(map(location_of, instances)),
             digests=[each.digest for each in instances],
-            called_ae_titles=list(titles),
-            patient_digest=patient,
+            all_calls=[
+                Call(each.calling_ae_title, each.called_ae_title, each.patient_digest)
+                for each in segments
+            ],
+            patient_digest=session.get_one(Segment, newest.segment).patient_digest,
+            has_lost_images=any(each.is_expired for each in segments),
             wait=wait_of(study),
             is_requested=study.is_requested,
         )
@@ -93,60 +112,38 @@ def read_job(store: Store, study_uid: str) -> Job:
 def conclude(session: Session, job: Job) -> Study | None:
     """The study to write the outcome on, or None if more arrived meanwhile and it must wait."""
     study = session.get_one(Study, job.study_uid)
-    study.job_lease_until = study.attempts = 0
-    if study.arrivals != job.arrivals:
+    study.job_lease_until = study.attempts = study.interruptions = 0
+    if study.arrivals != job.arrivals or not study.needs_work:
         return None
-    study.needs_work = False
+    study.needs_work, study.delay, study.settled_at = False, "", time.time()
     return study
 
 
-def record_failure(store: Store, study_uid: str, cause: str) -> None:
+def defer(store: Store, job: Job, until: float, reason: str) -> None:
+    with store.ledger.writing() as session:
+        if study := conclude(session, job):
+            study.needs_work, study.retry_at, study.delay = True, until, reason
+
+
+def record_failure(store: Store, study_uid: str, cause: str, kind: str = "error") -> None:
     with store.ledger.writing() as session:
         study = session.get_one(Study, study_uid)
-        study.job_lease_until = 0
+        study.job_lease_until = study.interruptions = 0
+        if not study.needs_work:  # it ended well, and only the word of that was lost
+            return
+        count(session, Counted.ANALYSIS_FAILURES, kind)
+        study.attempts += 1
         study.retry_at = time.time() + RETRY_SECONDS * study.attempts
         if study.attempts >= MAX_ATTEMPTS:
-            _give_up(study, cause)
+            _give_up(session, store, study, cause)
 
 
-def request(store: Store, study_uids: Sequence[str]) -> None:
-    """Has them all assessed again, or none."""
-    with store.ledger.writing() as session:
-        for uid in study_uids:
-            study = _named_study(session, uid)
-            if not session.scalar(select(select(Instance).filter_by(study_uid=uid).exists())):
-                raise HyoidError(f"The images of {uid} were forgotten. Send the study again.")
-            study.is_requested = True
-            queue(study)
-
-
-def forget(store: Store, study_uid: str) -> None:
-    """Drops the images and how they were sent. What was delivered stays on record."""
-    with store.ledger.writing() as session:
-        study = _named_study(session, study_uid)
-        if study.needs_work:
-            raise HyoidError("That study is still being received or analysed. Try again later.")
-        segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
-        session.execute(delete(Instance).filter_by(study_uid=study_uid))
-        session.execute(delete(Segment).filter_by(study_uid=study_uid))
-        cancel_pending(session, study_uid, keep=())
-        set_wait(study, None)
-        study.is_requested = False
-        study.analysed_input, study.outcome = None, Outcome.SKIPPED
-        study.reason = "its images were forgotten; send the study again"
-    for segment in segments:
-        store.spool.remove(segment)
-
-
-def _named_study(session: Session, study_uid: str) -> Study:
-    if (study := session.get(Study, study_uid)) is None:
-        raise HyoidError(f"No study has the UID {study_uid}. See `hyoid status`.")
-    return study
-
-
-def _give_up(study: Study, cause: str) -> None:
+def _give_up(session: Session, store: Store, study: Study, cause: str) -> None:
     set_wait(study, None)
+    cancel_pending(session, study.uid, keep=())
     study.needs_work = study.is_requested = False
-    study.analysed_input = None
+    study.analysed_input, study.delay = None, ""
     study.outcome = Outcome.FAILED
-    study.reason = f"{cause}; send the study again to retry"
+    study.reason = f"{cause}; run `hyoid retry`, or send the study again"
+    count(session, Counted.ANALYSES, Outcome.FAILED)
+    audit.record(session, store.key, "set aside", study=study.uid, reason=cause)

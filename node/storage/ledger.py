@@ -21,6 +21,8 @@ _MIGRATING = threading.Lock()  # Alembic keeps its state in module globals
 class Ledger:
     def __init__(self, path: Path, sync_each_commit: bool = True) -> None:
         """The listener can do without `sync_each_commit`: the spool restores what it writes."""
+        # SQLite makes writers sleep and try again, and can starve one of many.
+        self._turn = threading.RLock()
         url = URL.create("sqlite", database=str(path))
         self.engine = create_engine(
             url, connect_args={"timeout": 60}, hide_parameters=True, max_overflow=-1
@@ -49,7 +51,7 @@ class Ledger:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+        with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
 
     def reading(self) -> Session:

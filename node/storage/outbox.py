@@ -1,23 +1,23 @@
-"""Results waiting to be delivered. What is committed here is resent byte for byte."""
+"""Results and withdrawals for each destination. What is committed here is resent byte for byte."""
 
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Select, select, update
+from pydicom import Dataset
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from node.dicom.reading import parse
 from node.storage.keys import SiteKey
-from node.storage.schema import Outcome, ResultInstance, ResultSet, SetState, Study
-from node.storage.store import Store
-
-FIRST_RETRY_SECONDS = 2
-LONGEST_RETRY_SECONDS = 300
+from node.storage.schema import ResultInstance, ResultSet, SetState, Study
 
 IN_ARCHIVE = ResultSet.id.in_(
-    select(ResultInstance.result_set_id).where(ResultInstance.stored_at.is_not(None))
+    select(ResultInstance.result_set_id).where(ResultInstance.offered_at.is_not(None))
 )
+"""Or it may be: some of it was sent, and not refused."""
+IS_RESULT = ResultSet.withdraws.is_(None)
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Release:
 
 
 def current_set(session: Session, study_uid: str, destination: str) -> ResultSet | None:
-    """The latest set, unless it was cancelled."""
+    """The latest set, unless it was cancelled or withdrawn."""
     latest = session.scalar(_sets_for(study_uid, destination))
-    return latest if latest and latest.state != SetState.CANCELLED else None
+    return latest if latest and latest.state in (SetState.PENDING, SetState.DELIVERED) else None
 
 
 def last_in_archive(
@@ -49,6 +49,12 @@ def last_in_archive(
 ) -> ResultSet | None:
     """The latest set of which the destination has stored anything."""
     return session.scalar(_sets_for(study_uid, destination, prognosis).where(IN_ARCHIVE))
+
+
+def standing_sets(session: Session, study_uid: str) -> Sequence[ResultSet]:
+    """The results that an archive has, and has not been told to withdraw."""
+    sets = select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT, IN_ARCHIVE)
+    return session.scalars(sets.where(ResultSet.state != SetState.WITHDRAWN)).all()
 
 
 def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
@@ -59,18 +65,19 @@ def prognosis_for(session: Session, cancer_digest: str, destination: str) -> Res
     sets = select(ResultSet).filter_by(cancer_digest=cancer_digest, destination=destination)
     sets = sets.join(Study).where(Study.patient_digest == ResultSet.patient_digest)
     live = sets.where((ResultSet.state != SetState.CANCELLED) | IN_ARCHIVE)
-    return session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
+    latest = session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
+    return latest if latest and latest.state != SetState.WITHDRAWN else None
 
 
 def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) -> None:
     pending = select(ResultSet).filter_by(study_uid=study_uid, state=SetState.PENDING)
     kept = {(each.destination, each.digest) for each in keep}
-    for result_set in session.scalars(pending):
+    for result_set in session.scalars(pending.where(IS_RESULT)):
         if (result_set.destination, result_set.content_digest) not in kept:
             result_set.state = SetState.CANCELLED
 
 
-def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -> None:
+def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -> ResultSet:
     files = release.files
     result_set = ResultSet(
         study_uid=study.uid,
@@ -85,85 +92,45 @@ def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -
     )
     session.add(result_set)
     session.flush()
-    session.add_all(
-        ResultInstance(
-            sop_instance_uid=file.sop_instance_uid,
-            result_set_id=result_set.id,
-            position=position,
-            sealed_file=key.seal(zlib.compress(file.content, 1), f"result {file.sop_instance_uid}"),
+    for position, file in enumerate(files):
+        instance = ResultInstance(
+            sop_instance_uid=file.sop_instance_uid, result_set_id=result_set.id, position=position
         )
-        for position, file in enumerate(files)
-    )
+        keep_content(instance, key, file.content)
+        session.add(instance)
+    return result_set
 
 
-def next_due(store: Store, destination: str) -> ResultSet | None:
-    due = _sendable().where(ResultSet.destination == destination, ResultSet.retry_at <= time.time())
-    with store.ledger.reading() as session:
-        return session.scalar(due.order_by(ResultSet.id).limit(1))
+def instances_of(session: Session, set_id: int) -> Sequence[ResultInstance]:
+    in_set = select(ResultInstance).filter_by(result_set_id=set_id)
+    return session.scalars(in_set.order_by(ResultInstance.position)).all()
 
 
-def unsent_files(store: Store, set_id: int) -> Iterator[tuple[str, bytes]]:
-    """Stops early if more of the study arrives: it may correct the patient's identity."""
-    unsent = (
-        select(ResultInstance)
-        .filter_by(result_set_id=set_id, stored_at=None)
-        .where(_sendable().where(ResultSet.id == set_id).exists())
-        .order_by(ResultInstance.position)
-        .limit(1)
-    )
-    while True:
-        with store.ledger.reading() as session:
-            if (instance := session.scalar(unsent)) is None:
-                return
-            uid, sealed = instance.sop_instance_uid, instance.sealed_file
-        yield uid, zlib.decompress(store.key.unseal(sealed, f"result {uid}"))
+def content_of(instance: ResultInstance, key: SiteKey) -> bytes:
+    return zlib.decompress(key.unseal(instance.sealed_file, context_of(instance.sop_instance_uid)))
 
 
-def mark_stored(store: Store, sop_instance_uid: str) -> None:
-    with store.ledger.writing() as session:
-        instance = session.get_one(ResultInstance, sop_instance_uid)
-        instance.stored_at = time.time()
-        unsent = select(ResultInstance).filter_by(
-            result_set_id=instance.result_set_id, stored_at=None
-        )
-        result_set = session.get_one(ResultSet, instance.result_set_id)
-        if result_set.state == SetState.PENDING and not session.scalar(select(unsent.exists())):
-            result_set.state, result_set.last_error = SetState.DELIVERED, ""
+def headers_of(session: Session, key: SiteKey, result_set: ResultSet) -> list[Dataset]:
+    """Of those that were sent."""
+    sent = (each for each in instances_of(session, result_set.id) if each.offered_at)
+    return [parse(content_of(each, key), stop_before_pixels=True) for each in sent]
 
 
-def postpone(store: Store, set_id: int, cause: str) -> None:
-    with store.ledger.writing() as session:
-        result_set = session.get_one(ResultSet, set_id)
-        wait = min(FIRST_RETRY_SECONDS * 2 ** min(result_set.attempts, 16), LONGEST_RETRY_SECONDS)
-        result_set.attempts += 1
-        result_set.retry_at, result_set.last_error = time.time() + wait, cause
+def report_of(session: Session, key: SiteKey, result_set: ResultSet) -> Dataset:
+    """Once it has expired, only how it was filed and what it was made from."""
+    return parse(content_of(session.get_one(ResultInstance, result_set.report_instance_uid), key))
 
 
-def withhold(store: Store, set_id: int, cause: str) -> None:
-    with store.ledger.writing() as session:
-        result_set = session.get_one(ResultSet, set_id)
-        result_set.state, result_set.last_error = SetState.CANCELLED, cause
-        study = session.get_one(Study, result_set.study_uid)
-        study.reason = f"not sent to {result_set.destination}: {cause}"
-        others = select(ResultSet).where(
-            ResultSet.study_uid == study.uid, ResultSet.state != SetState.CANCELLED
-        )
-        if not session.scalar(select(others.exists())):
-            study.outcome = Outcome.HELD
-        study.analysed_input = None
+def keep_content(instance: ResultInstance, key: SiteKey, content: bytes) -> None:
+    packed = zlib.compress(content, 1)
+    instance.sealed_file = key.seal(packed, context_of(instance.sop_instance_uid))
 
 
-def retry_now(store: Store) -> None:
-    with store.ledger.writing() as session:
-        session.execute(update(ResultSet).filter_by(state=SetState.PENDING).values(retry_at=0))
-
-
-def _sendable() -> Select[ResultSet]:
-    settled = ~Study.needs_work & (Study.outcome == Outcome.REPORTED)
-    return select(ResultSet).join(Study).where(ResultSet.state == SetState.PENDING, settled)
+def context_of(sop_instance_uid: str) -> str:
+    return f"result {sop_instance_uid}"
 
 
 def _sets_for(study_uid: str, destination: str, prognosis: bool = False) -> Select[ResultSet]:
     sets = select(ResultSet).filter_by(study_uid=study_uid, destination=destination)
-    sets = sets.where(ResultSet.cancer_digest.is_not(None) == prognosis)
+    sets = sets.where(IS_RESULT, ResultSet.cancer_digest.is_not(None) == prognosis)
     return sets.order_by(ResultSet.id.desc()).limit(1)

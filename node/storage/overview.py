@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
-from node.storage.outbox import IN_ARCHIVE
+from node.storage.outbox import IN_ARCHIVE, IS_RESULT
 from node.storage.schema import Awaited, Instance, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
 
@@ -36,27 +36,42 @@ def study_statuses(store: Store) -> list[StudyStatus]:
         for result_set in session.scalars(select(ResultSet).filter_by(state=SetState.PENDING)):
             waiting[result_set.study_uid].append(result_set)
         stored = defaultdict(list)
-        for result_set in session.scalars(select(ResultSet).where(IN_ARCHIVE)):
+        for result_set in session.scalars(select(ResultSet).where(IS_RESULT, IN_ARCHIVE)):
             stored[result_set.study_uid].append(result_set)
         rows = session.execute(counted.group_by(Study.uid).order_by(Study.last_arrival_at.desc()))
         statuses = []
         for study, instances in rows:
-            state, reason = _state_of(study, waiting[study.uid])
-            reason = "; ".join(filter(None, [*_left_in_archives(study, stored[study.uid]), reason]))
+            state, reason = _state_of(study, [s for s in waiting[study.uid] if not s.withdraws])
+            left = _left_in_archives(study, stored[study.uid], waiting[study.uid])
+            expired = "its images have expired" * bool(study.expired_at)
+            reason = "; ".join(filter(None, [*left, reason, expired]))
             statuses.append(StudyStatus(study.uid, state, instances, reason, study.last_arrival_at))
         return statuses
 
 
-def _left_in_archives(study: Study, stored: list[ResultSet]) -> list[str]:
-    """Hyoid cannot take a result back, so someone must be told when one no longer holds."""
-    warnings = []
+def _left_in_archives(study: Study, stored: list[ResultSet], waiting: list[ResultSet]) -> list[str]:
+    """Someone must be told when a result that was delivered no longer holds."""
+    warnings, notices = [], {each.withdraws: each for each in waiting}
     for each in stored:
         sent = f"the results of {datetime.fromtimestamp(each.created_at):%Y-%m-%d %H:%M}"
         if each.patient_digest != study.patient_digest:
             warnings.append(f"MISFILED: {sent} went to {each.destination} under another patient ID")
-        elif study.outcome != Outcome.REPORTED and study.waiting_for != Awaited.END_OF_OUTAGE:
+        if notice := notices.get(each.id):
+            warnings.append(f"the withdrawal of {sent} is {_waiting_for(notice)}")
+        elif each.state == SetState.WITHDRAWN:
+            warnings.append(f"{sent} were withdrawn from {each.destination}")
+        elif each.patient_digest == study.patient_digest and _is_in_doubt(study):
             warnings.append(f"{sent} went to {each.destination}, and may no longer hold")
     return list(dict.fromkeys(warnings))
+
+
+def _is_in_doubt(study: Study) -> bool:
+    is_decided = study.outcome in (Outcome.REPORTED, Outcome.WITHDRAWN)
+    return not is_decided and study.waiting_for != Awaited.END_OF_OUTAGE
+
+
+def _waiting_for(result_set: ResultSet) -> str:
+    return ": ".join(filter(None, (f"waiting for {result_set.destination}", result_set.last_error)))
 
 
 def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
@@ -65,7 +80,7 @@ def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
             return "analysing", ""
         if study.attempts:
             return "analysing", f"attempt {study.attempts} failed and will be repeated; see the log"
-        return "receiving", "waiting until nothing more arrives"
+        return "receiving", study.delay or "waiting until nothing more arrives"
     if study.waiting_for and not waiting:
         until = datetime.fromtimestamp(study.waiting_until or 0)
         reason = f"for {AWAITED[study.waiting_for]}, until {until:%Y-%m-%d %H:%M}; {study.reason}"
@@ -75,15 +90,16 @@ def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
     if study.outcome != Outcome.REPORTED:
         return str(study.outcome), study.reason
     if waiting:
-        return "sending", "; ".join(
-            f"waiting for {each.destination}" + (f": {each.last_error}" if each.last_error else "")
-            for each in waiting
-        )
+        return "sending", "; ".join(dict.fromkeys(map(_waiting_for, waiting)))
     return "delivered", study.reason
 
 
 def results_context(study_uid: str) -> str:
     return f"results of {study_uid}"
+
+
+def prediction_context(study_uid: str) -> str:
+    return f"prediction for {study_uid}"
 
 
 def stored_results(store: Store, study_uid: str) -> bytes:

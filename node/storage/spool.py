@@ -95,7 +95,7 @@ class Spool:
             new.write(old.read(len(MAGIC)))
             while (start := old.tell()) < end:
                 length = old.read(LENGTH_BYTES)
-                sealed = old.read(int.from_bytes(length))
+                sealed = old.read(min(int.from_bytes(length), end - start))
                 new.write(length + self._key.resealed(sealed, _context(segment, start)))
 
     def remove(self, segment: str) -> None:

@@ -1,6 +1,7 @@
 """A node's data folder, opened with its key."""
 
 import fcntl
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,12 @@ class Store:
                 )
             session.merge(Setting(name="key_id", value=key.id.hex()))
         return cls(node.data_dir, key, ledger, spool)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
+
+    def patient_digest(self, patient_id: str) -> str:
+        return self.key.digest(patient_id.encode(), "patient")
 
     @contextmanager
     def alone(self, lock: Lock) -> Iterator[None]:

@@ -1,0 +1,56 @@
+"""hyoid audit"""
+
+import json
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from models.errors import HyoidError
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
+
+app = typer.Typer(help="Export and verify the audit log.", no_args_is_help=True)
+
+
+@app.command()
+def export(
+    study: Annotated[str | None, typer.Option(metavar="UID", help="Only this study's.")] = None,
+    since: Annotated[
+        datetime | None, typer.Option(help="Only from this day or time on, in local time.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Print the entries, one JSON object a line. Exits with 1 if the log was tampered with."""
+    from node.storage import audit, orders
+
+    store = open_node(config)[1]
+    if study:
+        with store.ledger.reading() as session:
+            orders.named_study(session, study)
+    audit.record_alone(store, "audit log exported", by=audit.account(), of=study or "all")
+    for entry in audit.entries(store):
+        is_recent = since is None or datetime.fromisoformat(entry["time"]) >= since.astimezone()
+        if is_recent and study in (None, entry.get("study")):
+            print(json.dumps(entry))
+
+
+@app.command()
+def verify(
+    includes: Annotated[
+        str | None,
+        typer.Option(metavar="SIGNATURE", help="One that an earlier run printed, kept elsewhere."),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Check that no entry was changed, added or removed."""
+    from node.storage import audit
+
+    last, has_it = None, includes is None
+    for last in audit.entries(open_node(config)[1]):
+        has_it |= last["signature"] == str(includes).strip().lower()
+    if not has_it:
+        raise HyoidError("No entry has that signature: the log was replaced, or set back in time.")
+    if last is None:
+        print("The audit log is empty.")
+    else:
+        print(f"All {last['number']} entries are sound. The last signature: {last['signature']}")

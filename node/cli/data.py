@@ -1,0 +1,62 @@
+"""hyoid backup, restore, verify and rotate-key"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from models.errors import HyoidError
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Copy the node's data, still encrypted. The node may be running."""
+    from node.storage.backup import back_up
+
+    settings, store = open_node(config)
+    back_up(store, folder)
+    print(f"Backed up to {folder}. It opens only with {settings.node.keys_dir}: keep that apart.")
+
+
+def restore(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `hyoid backup` wrote.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Put a backup in place of a data folder that was lost."""
+    from node.config import load_config
+    from node.storage import backup
+
+    taken_at = backup.restore(load_config(config).node, folder).taken_at
+    print(
+        f"Restored the data as of {taken_at:%Y-%m-%d %H:%M}. Before you start the node, repeat any "
+        "`hyoid withdraw` or `hyoid models retire` since then."
+    )
+
+
+def verify(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Read the whole spool, ledger, audit log and every model, and list what is damaged."""
+    from node.storage.verifying import faults_in
+
+    is_sound = True
+    for fault in faults_in(open_node(config)[1]):
+        print(fault, flush=True)
+        is_sound = False
+    if not is_sound:
+        raise HyoidError("The stored data are damaged.")
+    print("The spool, ledger, models and audit log are sound.")
+
+
+def rotate_key(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Encrypt the stored data under a new key. Stop the node first."""
+    from node.config import load_config
+    from node.storage.keys import KEY_FILE
+    from node.storage.rotation import rotate
+
+    node = load_config(config).node
+    damaged = rotate(node)
+    print(f"Rotated. Back up {node.keys_dir / KEY_FILE} now: earlier copies no longer open the data.")
+    if damaged:
+        raise HyoidError(f"Left under the old key: {'; '.join(damaged)}. See `hyoid verify`.")

@@ -1,0 +1,51 @@
+"""The presentation contexts that the listener accepts."""
+
+from pydicom.uid import UID, AllTransferSyntaxes, ExplicitVRLittleEndian
+from pynetdicom import build_context
+from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import ServiceClass, StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+
+from node.dicom.admission import Rights
+
+VERIFICATION = UID("1.2.840.10008.1.1")
+STORAGE_COMMITMENT = UID("1.2.840.10008.1.20.1")
+
+# Where a sender offers a choice, it must never be asked to compress with loss.
+TRANSFER_SYNTAXES = sorted(
+    AllTransferSyntaxes,
+    key=lambda syntax: (
+        syntax.is_compressed,
+        "Lossless" not in syntax.name or "Near" in syntax.name,
+        syntax != ExplicitVRLittleEndian,
+    ),
+)
+
+
+def contexts_for(event: Event, rights: Rights) -> list[PresentationContext]:
+    contexts = [build_context(VERIFICATION)]
+    if rights.may_store:
+        contexts += [build_context(each, [*TRANSFER_SYNTAXES]) for each in _storage_classes(event)]
+    if rights.may_commit_for:
+        contexts.append(build_context(STORAGE_COMMITMENT))
+        contexts[-1].scu_role = contexts[-1].scp_role = True
+    return contexts
+
+
+def as_storage(event: Event) -> dict[UID, SOPClassCommonExtendedNegotiation]:
+    """For EVT_SOP_COMMON: tells pynetdicom which service a private class belongs to."""
+    told = {each: SOPClassCommonExtendedNegotiation() for each in _storage_classes(event)}
+    for sop_class, item in told.items():
+        item.sop_class_uid, item.service_class_uid = sop_class, UID(StorageServiceClass.uid)
+    return told
+
+
+def _storage_classes(event: Event) -> set[UID]:
+    """Unknown ones too, as many senders give up on a whole study when one class is refused."""
+    request = event.assoc.requestor.primitive
+    assert request is not None
+    proposed = {each.abstract_syntax for each in request.presentation_context_definition_list}
+    kinds = (StorageServiceClass, ServiceClass)
+    return {each for each in proposed if each and uid_to_service_class(each) in kinds}

@@ -1,0 +1,59 @@
+"""Mutual TLS for DICOM: version 1.2 or later, and the site's own authorities alone."""
+
+import socket
+import ssl
+from contextlib import suppress
+
+from models.errors import HyoidError
+from node.dicom.settings import TlsSection
+
+
+def server_context(settings: TlsSection) -> ssl.SSLContext:
+    return _context(settings, ssl.PROTOCOL_TLS_SERVER)
+
+
+def client_context(settings: TlsSection) -> ssl.SSLContext:
+    """It also holds the peer's certificate to the host that was called."""
+    return _context(settings, ssl.PROTOCOL_TLS_CLIENT)
+
+
+def handshake_fault(settings: TlsSection, host: str, port: int, seconds: float) -> str | None:
+    """pynetdicom keeps to itself why a handshake failed, so this makes one more to find out."""
+    try:
+        connection = socket.create_connection((host, port), seconds)
+    except OSError:
+        return None
+    try:
+        with client_context(settings).wrap_socket(connection, server_hostname=host) as secure:
+            secure.settimeout(1)
+            with suppress(TimeoutError):
+                secure.recv(1)  # TLS 1.3 refuses a client only after the handshake
+    except ssl.SSLCertVerificationError as error:
+        return f"its certificate is refused ({error.verify_message.rstrip('.')})"
+    except OSError as error:
+        if "ALERT" in str(error) and ("CERTIFICATE" in str(error) or "_CA" in str(error)):
+            return "it refuses this node's certificate"
+        return "it does not complete a TLS handshake: check its port, or set tls = false"
+    return None
+
+
+def in_words(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return error.verify_message
+    return str(getattr(error, "reason", None) or type(error).__name__).replace("_", " ").lower()
+
+
+def _context(settings: TlsSection, protocol: int) -> ssl.SSLContext:
+    context, key = ssl.SSLContext(protocol), "ca_file"
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_mode = ssl.CERT_REQUIRED
+    try:
+        context.load_verify_locations(settings.ca_file)
+        key = "certificate and its private_key"
+        # With a password given, OpenSSL fails on a locked key and does not prompt for it.
+        context.load_cert_chain(settings.certificate, settings.private_key, password="")
+    except OSError as error:
+        is_content = isinstance(error, ssl.SSLError)
+        cause = "not PEM, locked, or not a pair" if is_content else error.strerror
+        raise HyoidError(f"tls.{key} cannot be used: {cause}") from error
+    return context

@@ -1,0 +1,144 @@
+"""All that Hyoid changes in how pynetdicom uses a socket, so that no peer can exhaust the node."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from socketserver import BaseServer
+from typing import Any
+
+from pynetdicom.association import Association
+from pynetdicom.events import Event
+from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
+
+PDU_BYTES = 2**20
+LONGEST_PDU_BYTES = 16 * PDU_BYTES
+"""Some senders overlook the size that was agreed."""
+IN_FLIGHT_BYTES = 2**31
+"""Of all the instances that are on their way in at one time."""
+GREETING_SECONDS = 10
+MOST_SILENT = 256
+A_ASSOCIATE_RQ = b"\x01"
+
+
+def prepare_socket(event: Event) -> None:
+    """For EVT_CONN_OPEN."""
+    link = event.assoc.dul.socket
+    if link is None or (connection := link.socket) is None:
+        return
+    # Nagle's algorithm would hold back the end of every message.
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # pynetdicom's own timer does not end a peer that stalls in mid-PDU.
+    connection.settimeout(event.assoc.network_timeout)
+
+    def receive(nr_bytes: int) -> bytearray:
+        if nr_bytes > LONGEST_PDU_BYTES:
+            raise OSError("the PDU is too long")
+        received = bytearray()
+        while len(received) < nr_bytes and (more := connection.recv(nr_bytes - len(received))):
+            received += more
+        return received
+
+    link.recv = receive  # type: ignore[method-assign]
+
+
+def shorten_uid(event: Event) -> None:
+    """For EVT_DIMSE_RECV. pynetdicom would end the association; the instance alone should fail."""
+    command = event.message.command_set
+    if len(uid := str(command.get("AffectedSOPInstanceUID", ""))) > 64:
+        command.AffectedSOPInstanceUID = uid[:64]
+
+
+class Allowance:
+    """Throws away, as it arrives, an instance that there is no memory for."""
+
+    def __init__(self, instance_bytes: int) -> None:
+        self._instance_bytes = instance_bytes
+        self._arrived: dict[Association, int] = {}
+        self._dropped: set[Association] = set()
+        self._lock = threading.Lock()
+
+    def watch(self, event: Event) -> None:
+        """For EVT_PDU_RECV."""
+        association, message = event.assoc, event.assoc.dimse.message
+        if message is None or (data := message.data_set) is None:
+            return
+        with self._lock:
+            self._arrived[association] = size = data.tell() + message.encoded_command_set.tell()
+            if size > self._instance_bytes or sum(self._arrived.values()) > IN_FLIGHT_BYTES:
+                self._dropped.add(association)
+            if association in self._dropped:
+                data.seek(0)
+                data.truncate()
+                self._arrived[association] = 0
+
+    def was_dropped(self, association: Association) -> bool:
+        return association in self._dropped
+
+    def release(self, association: Association) -> None:
+        with self._lock:
+            self._arrived.pop(association, None)
+            self._dropped.discard(association)
+
+
+class Server(ThreadedAssociationServer):
+    """Makes an association only for a peer that asks for one.
+
+    pynetdicom would give each health check two threads for half a minute, and would shake hands
+    for TLS in the one thread that accepts everybody.
+    """
+
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(
+        self,
+        *arguments: Any,
+        tls: ssl.SSLContext | None,
+        on_tls_fault: Callable[[str, OSError], None],
+        **options: Any,
+    ) -> None:
+        self.tls, self.on_tls_fault = tls, on_tls_fault
+        self._silent: dict[socket.socket, None] = {}
+        self._lock = threading.Lock()
+        super().__init__(*arguments, request_handler=_Greeter, **options)
+
+    def first_byte(self, connection: socket.socket) -> bytes:
+        """Left unread. Empty for a peer that leaves, or says nothing."""
+        with self._lock:
+            self._silent[connection] = None
+            if len(self._silent) > MOST_SILENT:
+                del self._silent[oldest := next(iter(self._silent))]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+        try:
+            connection.settimeout(GREETING_SECONDS)
+            return connection.recv(1, socket.MSG_PEEK)
+        except OSError:
+            return b""
+        finally:
+            with self._lock:
+                self._silent.pop(connection, None)
+
+    def shutdown(self) -> None:
+        """Associations that are open go on."""
+        BaseServer.shutdown(self)
+        self.server_close()
+
+
+class _Greeter(RequestHandler):
+    server: Server
+
+    def handle(self) -> None:
+        first = self.server.first_byte(self.request)
+        if first and self.server.tls:
+            try:
+                self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+            except OSError as error:
+                self.server.on_tls_fault(self.client_address[0], error)
+                return
+        elif first != A_ASSOCIATE_RQ:
+            self.request.close()
+            return
+        super().handle()

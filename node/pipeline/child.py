@@ -1,0 +1,83 @@
+"""A part of the node that has a process of its own, and ends when the node does."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from models.errors import HyoidError
+from node.config import Config
+from node.logs import configure_logging, without_message
+
+log = logging.getLogger(__name__)
+
+Part = Callable[[Config, Connection], None]
+"""It sends None down the pipe once it is ready."""
+
+
+class ChildDiedError(HyoidError):
+    pass
+
+
+class Child:
+    def __init__(self, part: Part, config: Config) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        arguments = part, config, log.getEffectiveLevel(), theirs
+        self._process = context.Process(target=_run, args=arguments, daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def tell(self, message: object) -> None:
+        with suppress(OSError):  # `has_answered` tells of its death
+            self._pipe.send(message)
+
+    def has_answered(self, seconds: float | None) -> bool:
+        """Raises the fault that it reports."""
+        try:
+            if not self._pipe.poll(seconds):
+                return False
+            fault = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(5)
+            code = self._process.exitcode or 0
+            how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+            raise ChildDiedError(how) from None
+        if fault:
+            raise HyoidError(fault)
+        return True
+
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def end(self, patience_seconds: float = 0) -> None:
+        self._process.join(patience_seconds)
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+def _run(part: Part, config: Config, log_level: int, pipe: Connection) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):  # the parent stops its parts in order
+        signal.signal(each, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    configure_logging(log_level, config.node.log_format)
+    try:
+        part(config, pipe)
+    except HyoidError as error:
+        pipe.send(str(error))
+    except Exception as error:  # noqa: BLE001 - the default report could quote a patient
+        log.critical("%s", without_message(error))
+        os._exit(1)
+    os._exit(0)  # a library's thread must not keep it alive
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,57 @@
+"""Threads that each repeat one step, and are stopped together."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from sqlalchemy.exc import OperationalError
+
+from models.errors import HyoidError
+from node.logs import without_message
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+
+
+class Crew:
+    def __init__(self, finish_seconds: float, takes_more: bool = False) -> None:
+        """Once told to stop, it has so long for the step in hand, or for all that is due."""
+        self._takes_more = takes_more
+        self.stopping = threading.Event()
+        self.fault: str | None = None
+        self._finish_seconds, self._deadline = finish_seconds, float("inf")
+        self._threads: list[threading.Thread] = []
+
+    def add(self, step: Callable[[], bool], pause: float = POLL_SECONDS) -> None:
+        self._threads.append(threading.Thread(target=self._repeat, args=(step, pause), daemon=True))
+        self._threads[-1].start()
+
+    def stop(self) -> None:
+        self._deadline = time.monotonic() + self._finish_seconds
+        self.stopping.set()
+        for thread in self._threads:
+            thread.join(max(0, self._deadline - time.monotonic()))
+
+    def _repeat(self, step: Callable[[], bool], pause: float) -> None:
+        while time.monotonic() < self._deadline:
+            is_last = self.stopping.is_set()
+            if is_last and not self._takes_more:
+                return
+            try:
+                if step():
+                    continue
+            except OperationalError as error:
+                log.error("the ledger cannot be used: %s", error.orig)
+                self.stopping.wait(10)
+            except HyoidError as error:
+                self.fault = str(error)
+                return
+            except Exception as error:  # noqa: BLE001 - the default report could quote a patient
+                log.critical("%s", without_message(error))
+                self.fault = "A part of the node stopped; see the log."
+                return
+            if is_last:
+                return
+            self.stopping.wait(pause)

@@ -1,0 +1,79 @@
+"""Delivers the notice of a withdrawal.
+
+Many archives store a rejection note and go on showing what it lists. So the page goes too, unless
+the archive is seen to have hidden the results.
+"""
+
+import logging
+from contextlib import suppress
+
+from pydicom import Dataset
+from sqlalchemy import select
+
+from models.errors import HyoidError
+from node.config import Config
+from node.dicom import queries, reading
+from node.dicom.peer import RefusedError
+from node.dicom.settings import Destination
+from node.pipeline.archives import Archives, peer_for
+from node.report.header import filing_attributes
+from node.storage import deliveries
+from node.storage.inbox import current_header
+from node.storage.outbox import headers_of
+from node.storage.schema import Instance, ResultSet, Segment, Study
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def deliver_notice(config: Config, store: Store, destination: Destination, due: ResultSet) -> None:
+    archives, peer = Archives(config, store), peer_for(config, destination)
+    with store.ledger.reading() as session:
+        withdrawn = headers_of(session, store.key, session.get_one(ResultSet, due.withdraws))
+    series = {each.SeriesInstanceUID for each in withdrawn}
+
+    def is_shown() -> bool | None:
+        sizes = archives.ask_if_it_is_up(destination, queries.series_sizes, due.study_uid)
+        return None if sizes is None else any(sizes.get(uid, 0) != 0 for uid in series)
+
+    listed = archives.ask(destination, queries.owners, due.study_uid) or []
+    patient = _patient_now(store, due, withdrawn[0], listed)
+    was_shown = is_shown()
+    for uid, content, offered_at in deliveries.offered_files(store, due.id):
+        notice = reading.parse(content)
+        is_note = notice.Modality == "KO"
+        if patient:
+            _refile(notice, patient)
+        try:
+            with peer.storing() as send:
+                send(notice)
+        except RefusedError:
+            deliveries.mark_refused(store, uid, offered_at)
+            if is_note:
+                continue
+            raise
+        if not is_note or (was_shown and is_shown() is False):
+            log.info("study %s: withdrawal sent to %s", due.study_uid, destination.name)
+            deliveries.mark_delivered(store, due.id, with_last=uid)
+            return
+        deliveries.mark_stored(store, uid)
+
+
+def _patient_now(
+    store: Store, due: ResultSet, filed_as: Dataset, listed: list[Dataset]
+) -> Dataset | None:
+    """Where the study has moved, the old identity would make the old patient's study again."""
+    corrected = None
+    with suppress(HyoidError):  # a damaged spool must not hold up a withdrawal
+        corrected = current_header(store, due.study_uid)
+    return listed[0] if queries.difference(corrected or filed_as, listed) else corrected
+
+
+def _refile(notice: Dataset, patient: Dataset) -> None:
+    filing = filing_attributes(patient)
+    for keyword in (*queries.PATIENT, "IssuerOfPatientIDQualifiersSequence"):
+        notice.pop(keyword, None)
+        if keyword in filing:
+            notice.add(filing[keyword])
+    if "AccessionNumber" in patient:
+        notice.AccessionNumber = filing.AccessionNumber
