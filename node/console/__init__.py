@@ -1,0 +1,1 @@
+"""What a running node serves over HTTP."""

@@ -1,0 +1,68 @@
+"""Serves the console from a thread of the running node."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from node.config import Config, ConsoleSection
+from node.console.app import console_app
+from node.console.health import Parts
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 1
+"""For requests in hand when the node stops."""
+
+
+@contextmanager
+def serving_console(config: Config, store: Store, parts: Parts) -> Iterator[None]:
+    """`parts` is called from other threads, and must not block."""
+    if (listening := _listen(config.console)) is None:
+        yield
+        return
+    with listening:
+        settings = uvicorn.Config(
+            console_app(config, store, parts),
+            log_config=None,
+            access_log=False,
+            ws="none",  # its handshakes are logged with their URLs, access log or not
+            lifespan="off",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        server = uvicorn.Server(settings)
+        # Outside the main thread, uvicorn leaves signals alone.
+        thread = threading.Thread(
+            target=server.run, args=([listening],), name="console", daemon=True
+        )
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join(GRACE_SECONDS + 2)
+
+
+def _listen(console: ConsoleSection) -> socket.socket | None:
+    """Bound here, since uvicorn exits when it cannot bind."""
+    try:
+        found = socket.getaddrinfo(console.host, console.port, type=socket.SOCK_STREAM)
+        # Of a name with both kinds of address, such as localhost, the IPv4 one.
+        family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        takes_ipv4_too = address[0] == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(address, family=family, dualstack_ipv6=takes_ipv4_too)
+    except OSError as error:
+        log.error(
+            "running without health and metrics: port %d of %s cannot be opened (%s). "
+            "Change console.port, or console.host if that is not this machine",
+            console.port,
+            console.host,
+            error.strerror,
+        )
+        return None
