@@ -1,0 +1,111 @@
+# Alerts for Hyoid nodes that are scraped as the job "hyoid". See docs/monitoring.md.
+# The thresholds are a starting point: fit them to your site's traffic.
+groups:
+  - name: hyoid
+    rules:
+      - alert: HyoidDown
+        expr: up{job="hyoid"} == 0 or absent(up{job="hyoid"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Hyoid does not answer. Run `hyoid health`, read its log, and start it again.
+
+      - alert: HyoidPartDown
+        expr: hyoid_part_up == 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: Part of Hyoid is down ({{ $labels.part }}). Read its log, and restart it.
+
+      - alert: HyoidLedgerUnreadable
+        expr: hyoid_ledger_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Hyoid cannot read its ledger. Read its log, and check the data folder's disk.
+
+      # Two days, or four where a weekend falls within them: after a Thursday (4), Friday or
+      # Saturday, in UTC.
+      - alert: HyoidSilent
+        expr: |
+          time() - (hyoid_last_arrival_timestamp_seconds > 0)
+            > 86400 * (2 + 2 * (day_of_week(hyoid_last_arrival_timestamp_seconds) >= bool 4))
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing has reached Hyoid for two working days. Check the PACS's routing rule.
+
+      # Three days outlast a weekend. The range keeps a restart from setting the wait back.
+      - alert: HyoidNeverReceived
+        expr: max_over_time(hyoid_last_arrival_timestamp_seconds[1h]) == 0
+        for: 3d
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing has ever reached Hyoid. Add a routing rule to the PACS.
+
+      - alert: HyoidOutboxOld
+        expr: hyoid_outbox_oldest_age_seconds > 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Results for {{ $labels.destination }} are over an hour old. Run `hyoid check`.
+
+      - alert: HyoidFewRecordsMatch
+        expr: |
+          sum without (record) (hyoid_recently_assessed_studies{record="matched"})
+            / (sum without (record) (hyoid_recently_assessed_studies{record!="not_asked"}) >= 10)
+            < 0.8
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Only {{ $value | humanizePercentage }} of studies found their record.
+            Run `hyoid check`, and check fhir.identifier_system.
+
+      - alert: HyoidCertificateExpiring
+        expr: hyoid_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.setting }} has under 30 days left. Renew it, and restart Hyoid."
+
+      - alert: HyoidCertificateUnreadable
+        expr: hyoid_certificate_readable == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.setting }} cannot be read. Make it a PEM file that Hyoid may read."
+
+      - alert: HyoidStudiesFailed
+        expr: hyoid_studies{state="failed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Failed studies: {{ $value }}. Find them with `hyoid status`, read the log,
+            and send them again or `hyoid forget` them.
+
+      - alert: HyoidQueueGrowing
+        expr: hyoid_studies{state="queued"} > 10 and delta(hyoid_studies{state="queued"}[30m]) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Studies come faster than Hyoid analyses them. Route fewer, or give it a GPU.
+
+      # A study that is assessed again is old as it joins the queue, hence the long wait.
+      - alert: HyoidQueueStuck
+        expr: hyoid_queue_oldest_age_seconds > 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A study has been queued for over an hour. See why with `hyoid status`.
+
+      - alert: HyoidDiskLow
+        expr: hyoid_disk_free_bytes < hyoid_disk_reserve_bytes + 10 * 2^30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Under 10 GiB until Hyoid refuses images. Make room, or shorten [retention].
+
+      - alert: HyoidInstancesRefused
+        expr: increase(hyoid_instances_refused_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Hyoid refused images ({{ $labels.cause }}). Read its log, and send them again.
