@@ -1,12 +1,12 @@
 """What `hyoid check` tests. Each fault says how to mend it."""
 
-import shutil
 import socket
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import torch
@@ -14,21 +14,25 @@ import torch
 from models.device import best_device
 from models.errors import HyoidError
 from node.assessment import ModelInfo
+from node.certificates import expiries
 from node.config import Config
-from node.dicom.sender import check_destination
+from node.dicom import queries, tls
+from node.dicom.peer import Peer, SendError
 from node.dicom.settings import Destination
 from node.fhir.client import FhirServer
 from node.fhir.login import KINDS_SEARCHED
 from node.fhir.matching import matching_patients
 from node.fhir.settings import FhirSection
 from node.fhir.source import NotAuthorisedError, UnavailableError
+from node.pipeline.archives import peer_for
 from node.pipeline.heartbeat import is_beating
 from node.pipeline.loading import load_model
+from node.pipeline.trial import send_trial
 from node.registry import Registry
 from node.sections import is_loopback
 from node.storage.store import Store
 
-LEAST_FREE_BYTES = 2**30
+RENEW_WITHIN = timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,23 @@ class CheckResult:
     detail: str
 
 
-def run_checks(config: Config, store: Store) -> Iterator[CheckResult]:
+def run_checks(config: Config, store: Store, send_test: bool = False) -> Iterator[CheckResult]:
     checks: list[tuple[str, Callable[[], str]]] = [
         ("listener", partial(_listener, config)),
         ("routes", partial(_routes, config)),
+        ("monitoring", partial(_monitoring, config)),
+        *(
+            (f"certificate {key}", partial(_certificate, end))
+            for key, end in expiries(config).items()
+        ),
         *((f"destination {d.name}", partial(_destination, config, d)) for d in config.destinations),
+        *(
+            (f"test results to {d.name}", partial(send_trial, config, store, d))
+            for d in config.destinations * send_test
+        ),
         ("FHIR", partial(_fhir, config.fhir)),
         *((f"model {m.name}", partial(_model, store, m)) for m in Registry(store).running()),
-        ("disk", partial(_disk, store)),
+        ("disk", partial(_disk, config, store)),
         ("device", _device),
     ]
     for subject, test in checks:
@@ -56,16 +69,41 @@ def run_checks(config: Config, store: Store) -> Iterator[CheckResult]:
 
 
 def _listener(config: Config) -> str:
-    node = config.node
-    where = f"{' and '.join(config.called_ae_titles)} at {node.host}:{node.port}"
-    if is_beating(node.data_dir):
+    where = f"{' and '.join(config.called_ae_titles)} at {config.addresses}"
+    if config.tls:
+        tls.server_context(config.tls)
+    if is_beating(config.node.data_dir):
         return f"running as {where}"
-    try:
-        family = socket.AF_INET6 if ":" in node.host else socket.AF_INET
-        socket.create_server((node.host, node.port), family=family).close()
-    except OSError as error:
-        raise HyoidError(f"{error.strerror}; change node.host or node.port") from error
+    for port, has_tls in config.ports.items():
+        if fault := _why_unusable(config.node.host, port):
+            raise HyoidError(f"{fault}; change node.host or {'tls' if has_tls else 'node'}.port")
     return f"can listen as {where}"
+
+
+def _monitoring(config: Config) -> str:
+    """A node runs without it, so this never fails."""
+    host, port = config.console.host, config.console.port
+    if not is_beating(config.node.data_dir) and (fault := _why_unusable(host, port)):
+        return f"will be off ({fault}); change console.port"
+    return f"/healthz, /readyz and /metrics at {host}:{port}"
+
+
+def _why_unusable(host: str, port: int) -> str | None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        return error.strerror
+    return None
+
+
+def _certificate(expiry: datetime | None) -> str:
+    if expiry is None:
+        raise HyoidError("it cannot be read as PEM; check the path")
+    if (left := expiry - datetime.now(UTC)) < RENEW_WITHIN:
+        ends = "expires" if left > timedelta() else "expired"
+        raise HyoidError(f"it {ends} on {expiry:%Y-%m-%d}; renew it, and restart the node")
+    return f"valid until {expiry:%Y-%m-%d}"
 
 
 def _routes(config: Config) -> str:
@@ -83,10 +121,20 @@ def _routes(config: Config) -> str:
 
 
 def _destination(config: Config, destination: Destination) -> str:
-    check_destination(config.node.ae_title, destination)
-    kind = "research" if destination.research else "clinical"
+    peer = peer_for(config, destination)
+    accepts, kind = peer.check(), "research" if destination.research else "clinical"
     survival = "; gets survival" * destination.prognosis
-    return f"answers, and accepts reports and images ({kind}{survival})"
+    return (
+        f"{accepts} ({kind}{survival}); {_queries(peer) if destination.query else 'is not queried'}"
+    )
+
+
+def _queries(peer: Peer) -> str:
+    try:
+        queries.owners(peer, "2.25.0")
+    except SendError:
+        return "does not answer queries, so a study that is moved there goes unnoticed"
+    return "answers queries"
 
 
 def _fhir(settings: FhirSection | None) -> str:
@@ -121,14 +169,16 @@ def _model(store: Store, model: ModelInfo) -> str:
     return f"{model.version} loads ({', '.join(filter(None, (model.state, model.note)))})"
 
 
-def _disk(store: Store) -> str:
+def _disk(config: Config, store: Store) -> str:
     try:
         tempfile.TemporaryFile(dir=store.folder).close()
     except OSError as error:
         raise HyoidError(f"{store.folder}: {error.strerror}; let this user write there") from error
-    free = shutil.disk_usage(store.folder).free
-    if free < LEAST_FREE_BYTES:
-        raise HyoidError(f"only {free >> 20} MiB is free in {store.folder}; make room")
+    if (free := store.free_bytes()) < config.limits.free_megabytes << 20:
+        raise HyoidError(
+            f"only {free >> 20} MiB is free in {store.folder}, so senders are refused "
+            "(limits.free_megabytes); make room"
+        )
     return f"{free / 2**30:.0f} GiB free in {store.folder}"
 
 

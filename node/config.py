@@ -78,6 +78,11 @@ class Config(Section):
         secure = {self.tls.port: True} if self.tls and in_use != {False} else {}
         return ({self.node.port: False} if False in in_use or not secure else {}) | secure
 
+    @property
+    def addresses(self) -> str:
+        told = (f"{self.node.host}:{port}{' (TLS)' * tls}" for port, tls in self.ports.items())
+        return " and ".join(told)
+
     def archive_of(self, sender: str) -> Destination | None:
         """The destination that is this sender's own archive, where that is beyond doubt."""
         named = {each.archive for each in self.sources if each.ae_title == sender}

@@ -18,7 +18,7 @@ from models.shipped import SHIPPED_SHA256, shipped_bundle
 from node.assessment import ModelInfo, ModelState
 from node.storage import audit
 from node.storage.schema import InstalledModel
-from node.storage.store import Store
+from node.storage.store import MODELS_FOLDER, Store
 
 LOCATOR = "locator"
 SHIPPED_LOCATOR = ModelInfo(LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, "shipped")
@@ -183,7 +183,7 @@ class Registry:
         return self._store.key.digest(json.dumps(signed).encode(), "model")
 
     def _folder(self, sha256: str) -> Path:
-        return self._store.folder / "models" / sha256
+        return self._store.folder / MODELS_FOLDER / sha256
 
 
 def _locator_among(rows: Sequence[InstalledModel]) -> ModelInfo:

@@ -23,7 +23,7 @@ from node.config import NodeSection
 from node.dicom.reading import parse
 from node.pipeline.loading import load_model
 from node.registry import Registry
-from node.storage import jobs, outbox, waiting
+from node.storage import deliveries, jobs, outbox, waiting
 from node.storage.inbox import catch_up
 from node.storage.overview import study_statuses
 from node.storage.store import Store
@@ -75,8 +75,8 @@ def test_the_spool_ledger_and_outbox_open(store):
     assert (study.state, study.instances) == ("sending", 2)
     job = jobs.read_job(store, study.study_uid)
     assert [parse(store.spool.read(at)).PatientID for at in job.locations] == ["PHANTOM-1"] * 2
-    due = outbox.next_due(store, "archive")
-    assert next(outbox.unsent_files(store, due.id)) == ("1.2.3", b"a result")
+    due = deliveries.next_due(store, "archive")
+    assert next(deliveries.offered_files(store, due.id))[:2] == ("1.2.3", b"a result")
 
 
 def test_an_installed_bundle_gives_the_answer_that_it_gave(store):
@@ -111,7 +111,7 @@ def test_a_revision_2_ledger_keeps_its_wait_and_its_survival_report(tmp_path):
     assert jobs.read_job(store, waiting.next_due(store)).wait.awaited == "diagnosis"
     with store.ledger.reading() as session:
         report = outbox.prognosis_for(session, "cancer", "board")
-    assert next(outbox.unsent_files(store, report.id)) == ("1.2.5", b"a prognosis")
+    assert next(deliveries.offered_files(store, report.id))[:2] == ("1.2.5", b"a prognosis")
 
 
 def test_a_survival_bundle_gives_the_estimate_that_it_gave():

@@ -1,18 +1,25 @@
 """hyoid check"""
 
+from typing import Annotated
+
 import typer
 
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, held_notice, open_node
 
 
-def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Test the settings, destinations, FHIR server, models, disk and device."""
+def check(
+    config: ConfigOption = DEFAULT_CONFIG,
+    send_test: Annotated[
+        bool, typer.Option("--send-test", help="Also store a test patient's results everywhere.")
+    ] = False,
+) -> None:
+    """Test the settings, destinations, FHIR server, certificates, models, disk and device."""
     from node.checks import run_checks
 
     settings, store = open_node(config)
     print(f"ok    settings: {config}")
     passed = True
-    for result in run_checks(settings, store):
+    for result in run_checks(settings, store, send_test):
         print(
             f"{'ok' if result.passed else 'FAIL':<4}  {result.subject}: {result.detail}", flush=True
         )

@@ -57,6 +57,8 @@ def rotate_key(config: ConfigOption = DEFAULT_CONFIG) -> None:
 
     node = load_config(config).node
     damaged = rotate(node)
-    print(f"Rotated. Back up {node.keys_dir / KEY_FILE} now: earlier copies no longer open the data.")
+    print(
+        f"Rotated. Back up {node.keys_dir / KEY_FILE} now: earlier copies no longer open the data."
+    )
     if damaged:
         raise HyoidError(f"Left under the old key: {'; '.join(damaged)}. See `hyoid verify`.")

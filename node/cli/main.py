@@ -10,16 +10,20 @@ import typer
 from models.errors import HyoidError
 from node.cli import (
     analyze,
+    audit,
     check,
+    data,
     demo,
     evaluate,
     forget,
     init,
     models,
     reassess,
+    retry,
     serve,
     status,
     train,
+    withdraw,
 )
 
 app = typer.Typer(
@@ -37,14 +41,21 @@ for command in (
     serve.serve,
     status.status,
     status.health,
+    retry.retry,
     reassess.reassess,
+    withdraw.withdraw,
     forget.forget,
+    data.backup,
+    data.restore,
+    data.verify,
+    data.rotate_key,
     analyze.analyze,
     evaluate.evaluate,
 ):
     app.command()(command)
 app.add_typer(train.app, name="train")
 app.add_typer(models.app, name="models")
+app.add_typer(audit.app, name="audit")
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from node.pipeline.heartbeat import is_beating
+
 if TYPE_CHECKING:
     from node.config import Config
     from node.storage.store import Store
@@ -21,6 +23,12 @@ def open_node(path: Path) -> "tuple[Config, Store]":
 
     config = load_config(path)
     return config, Store.open(config.node)
+
+
+def when_it_is_done(store: "Store") -> str:
+    if is_beating(store.folder):
+        return "`hyoid status` shows what comes of it."
+    return "The node is not running: it will be done when `hyoid serve` starts."
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
-from node.pipeline.heartbeat import is_beating
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, when_it_is_done
 
 
 def reassess(
@@ -19,7 +18,4 @@ def reassess(
 
     store = open_node(config)[1]
     orders.reassess(store, study_uids)
-    if is_beating(store.folder):
-        print("Queued. `hyoid status` shows what comes of it.")
-    else:
-        print("Queued. The node is not running: it will be done when `hyoid serve` starts.")
+    print(f"Queued. {when_it_is_done(store)}")

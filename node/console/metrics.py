@@ -120,7 +120,8 @@ def _studies(session: Session) -> Iterator[Metric]:
         "last_arrival_timestamp_seconds", "When an instance last came; 0 if never.", last_arrival
     )
 
-    oldest = session.scalar(select(func.min(Study.last_arrival_at)).where(Study.needs_work))
+    queued_at = func.coalesce(Study.queued_at, Study.last_arrival_at)
+    oldest = session.scalar(select(func.min(queued_at)).where(Study.needs_work))
     yield _gauge(
         "queue_oldest_age_seconds",
         "Time since the last instance of the oldest queued study; 0 if none is queued.",

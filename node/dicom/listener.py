@@ -104,7 +104,9 @@ class Listener:
                 return
         refusal = rights if isinstance(rights, Refusal) else Refusal.BUSY
         cause, codes = refusal.value
-        self._note_refusal(caller, refusal, f"{calling!r} at {caller.address}, calling {called!r}: {cause}")
+        self._note_refusal(
+            caller, refusal, f"{calling!r} at {caller.address}, calling {called!r}: {cause}"
+        )
         association.acse.send_reject(*codes)
         association.kill()
 

@@ -46,7 +46,9 @@ class Reception:
             self._intake.add(study_uid, sop_instance_uid, patient, content)
         except TooManyError:
             most = limits.study_instances
-            return self._refuse("too_many", f"study {study_uid} has {most} (limits.study_instances)")
+            return self._refuse(
+                "too_many", f"study {study_uid} has {most} (limits.study_instances)"
+            )
         except (OSError, SQLAlchemyError) as error:
             return self._refuse("write_failed", f"study {study_uid} cannot be stored: {error}")
         return SUCCESS

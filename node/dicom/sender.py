@@ -147,7 +147,9 @@ class DimsePeer:
         host, port = self._destination.host, self._destination.port
         if self._tls and (fault := tls.handshake_fault(self._tls, host, port, CONNECT_SECONDS)):
             return fault
-        return f"no DICOM service answers at {host}:{port}: check its host and port, and the firewall"
+        return (
+            f"no DICOM service answers at {host}:{port}: check its host and port, and the firewall"
+        )
 
 
 def _store(association: Association, result: Dataset) -> None:

@@ -102,7 +102,8 @@ class Server(ThreadedAssociationServer):
         self.tls, self.on_tls_fault = tls, on_tls_fault
         self._silent: dict[socket.socket, None] = {}
         self._lock = threading.Lock()
-        super().__init__(*arguments, request_handler=_Greeter, **options)
+        options["request_handler"] = _Greeter
+        super().__init__(*arguments, **options)
 
     def first_byte(self, connection: socket.socket) -> bytes:
         """Left unread. Empty for a peer that leaves, or says nothing."""

@@ -86,7 +86,9 @@ class WebPeer:
             )
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or "not text"
-            raise UnreachableError(f"its login or certificate file cannot be used: {cause}") from None
+            raise UnreachableError(
+                f"its login or certificate file cannot be used: {cause}"
+            ) from None
 
     def _trust(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
@@ -104,7 +106,9 @@ def _store(client: httpx.Client, result: Dataset) -> None:
     kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
     opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
     content = opening + encode(result) + f"\r\n--{boundary}--\r\n".encode()
-    status, body = _exchange(client, "POST", "studies", content=content, headers={"Content-Type": kind})
+    status, body = _exchange(
+        client, "POST", "studies", content=content, headers={"Content-Type": kind}
+    )
     try:
         answer = Dataset.from_json(body)
     except reading.PARSE_ERRORS:

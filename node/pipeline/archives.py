@@ -38,13 +38,13 @@ class Archives:
     def short_series(
         self, study_uid: str, senders: Iterable[str], files: Sequence[DicomFile]
     ) -> dict[str, tuple[int, int]]:
-        """The CT series of which a sender's archive has more: how many came, and how many it has."""
+        """The CT series of which a sender's archive has more: how many came, and of how many."""
         came = Counter(
             text(each.header, "SeriesInstanceUID")
             for each in files
             if text(each.header, "Modality") == "CT"
         )
-        short = {}
+        short: dict[str, tuple[int, int]] = {}
         for archive in self.of_senders(senders):
             sizes = self.ask_if_it_is_up(archive, queries.series_sizes, study_uid) or {}
             if sizes.keys() & came.keys():
@@ -52,7 +52,9 @@ class Archives:
             short |= {uid: (n, has) for uid, n in came.items() if (has := sizes.get(uid) or 0) > n}
         return short
 
-    def objection(self, archive: Destination, filing: Dataset, is_senders: bool, listed: list[Dataset]) -> str | None:
+    def objection(
+        self, archive: Destination, filing: Dataset, is_senders: bool, listed: list[Dataset]
+    ) -> str | None:
         """Why results must not be filed so, given the patients that it lists for the study."""
         if field := queries.difference(filing, listed):
             return f"{archive.name} has this study under a patient of another {field}"
@@ -73,7 +75,9 @@ class Archives:
             raise
         except SendError as error:
             if self._known(archive):
-                raise SendError(f"{error}, as it used to: mend that, or set query = false") from error
+                raise SendError(
+                    f"{error}, as it used to: mend that, or set query = false"
+                ) from error
             return None
         self._remember(archive)
         return answer

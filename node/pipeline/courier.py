@@ -122,7 +122,9 @@ class Courier:
                 except RefusedError:
                     deliveries.mark_refused(self._store, uid, offered_at)
                     raise
-                deliveries.mark_stored(self._store, uid, None if stored is result else encode(stored))
+                deliveries.mark_stored(
+                    self._store, uid, None if stored is result else encode(stored)
+                )
 
     def _ask_to_commit(self, due: ResultSet) -> None:
         store, transaction_uid = self._store, new_uid()

@@ -8,7 +8,6 @@ import logging
 from contextlib import suppress
 
 from pydicom import Dataset
-from sqlalchemy import select
 
 from models.errors import HyoidError
 from node.config import Config
@@ -20,7 +19,7 @@ from node.report.header import filing_attributes
 from node.storage import deliveries
 from node.storage.inbox import current_header
 from node.storage.outbox import headers_of
-from node.storage.schema import Instance, ResultSet, Segment, Study
+from node.storage.schema import ResultSet
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)

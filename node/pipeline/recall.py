@@ -19,7 +19,9 @@ from node.storage.schema import Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
 from node.storage.waiting import set_wait
 
-SENT_OR_TO_BE = select(ResultSet).where(IS_RESULT, (ResultSet.state == SetState.PENDING) | IN_ARCHIVE)
+SENT_OR_TO_BE = select(ResultSet).where(
+    IS_RESULT, (ResultSet.state == SetState.PENDING) | IN_ARCHIVE
+)
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,15 @@ def of_model(store: Store, name: str, reason: str, is_dry: bool) -> list[Withdra
     version, can_run_again = _retired(registry, name, is_dry)
     if not is_dry:
         with store.ledger.writing() as session:  # an analysis that is running now starts afresh
-            session.execute(update(Study).where(Study.needs_work).values(arrivals=Study.arrivals + 1))
+            session.execute(
+                update(Study).where(Study.needs_work).values(arrivals=Study.arrivals + 1)
+            )
     with store.ledger.reading() as session:
-        found = [(s.study_uid, s.id) for s in session.scalars(SENT_OR_TO_BE).all() if _rests_on(session, store, s, version)]
+        found = [
+            (s.study_uid, s.id)
+            for s in session.scalars(SENT_OR_TO_BE).all()
+            if _rests_on(session, store, s, version)
+        ]
     listed = []
     for study_uid, set_id in found:
         with store.ledger.writing() as session:
@@ -81,7 +89,9 @@ def _retired(registry: Registry, name: str, is_dry: bool) -> tuple[str, bool]:
 
 
 def _rests_on(session: Session, store: Store, result_set: ResultSet, version: str) -> bool:
-    models = reading.items(outbox.report_of(session, store.key, result_set), "ContributingEquipmentSequence")
+    models = reading.items(
+        outbox.report_of(session, store.key, result_set), "ContributingEquipmentSequence"
+    )
     return any(reading.text(each, "SoftwareVersions") == version for each in models)
 
 
@@ -114,4 +124,6 @@ def _withdraw(
     study.needs_work = study.is_requested = False
     study.outcome, study.analysed_input, study.settled_at = Outcome.WITHDRAWN, None, time.time()
     study.reason = "nothing more is sent until `hyoid reassess` asks for it"
-    audit.record(session, store.key, "stopped sending", study=study.uid, by=order.by, reason=order.reason)
+    audit.record(
+        session, store.key, "stopped sending", study=study.uid, by=order.by, reason=order.reason
+    )

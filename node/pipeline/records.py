@@ -17,7 +17,7 @@ PAUSES_SECONDS = (1, 2, 4)
 
 
 class RecordReader:
-    """One serves a whole process, so that its login, and any pause that is asked of it, are kept."""
+    """One serves a whole process, so that its login, and any pause asked of it, are kept."""
 
     def __init__(self, fhir: FhirSection | None, saved_bundle: Path | None = None) -> None:
         self._fhir = fhir

@@ -131,7 +131,7 @@ def _prediction(store: Store, study: Study) -> dict[str, Any] | None:
         if header := current_header(store, study.uid):
             patient, scanned = Identity.of(header), scanned_at(header)
             prediction |= {"patient_id": patient.patient_id, "issuer": patient.issuer}
-            prediction["scanned_at"] = scanned and scanned.isoformat()
+            prediction["scanned_at"] = scanned.isoformat() if scanned else None
     return prediction
 
 

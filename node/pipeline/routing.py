@@ -56,5 +56,7 @@ def plan_for(config: Config, calls: Sequence[Call]) -> Plan:
         for name in names:
             so_far = handlers_for.get(name, frozenset())
             is_all = so_far is None or route.handlers is None
-            handlers_for[name] = None if is_all else frozenset((*(so_far or ()), *(route.handlers or ())))
+            handlers_for[name] = (
+                None if is_all else frozenset((*(so_far or ()), *(route.handlers or ())))
+            )
     return Plan(stated[-1] if stated else None, handlers_for)

@@ -1,18 +1,12 @@
-"""The running node: a listener, a worker, a lookout, a courier for each destination, and a sweeper."""
+"""The running node: a listener, a worker, a lookout, retention, and each destination's courier."""
 
-import logging
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sqlalchemy.exc import OperationalError
-
 from models.errors import HyoidError
 from node.config import Config
-from node.logs import without_message
 from node.pipeline.child import Child, ChildDiedError
 from node.pipeline.crew import Crew
 from node.pipeline.listening import listen
@@ -76,6 +70,10 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
             node.supervisor = Supervisor(config, store, node.workers.stopping)
             node.workers.add(node.supervisor.work_once)
         _start_the_rest(node, config, store, models)
+        if models is None:
+            from node.console.server import serving_console
+
+            console.enter_context(serving_console(config, store, node.parts))
         yield node
 
 
@@ -93,6 +91,8 @@ def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet 
         node.workers.add(Worker(config, store, lambda: models, read_record).work_once)
     node.workers.add(partial(look_once, store, read_record))
     retention.sweep(store, config.retention)
-    node.workers.add(partial(retention.expire_once, store, config.retention), RETENTION_POLL_SECONDS)
+    node.workers.add(
+        partial(retention.expire_once, store, config.retention), RETENTION_POLL_SECONDS
+    )
     for destination in config.destinations:
         node.couriers.add(Courier(config, store, destination).deliver_once)

@@ -1,12 +1,16 @@
-"""The result sets that one destination is due, given those that it already has."""
+"""The result sets that each destination is due, given those that it already has."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 
 from models.errors import HyoidError
 from node.assessment import Assessment, ModelInfo
+from node.config import Config
 from node.dicom.settings import Destination
+from node.pipeline.release import WithheldError, released_to
+from node.pipeline.routing import Plan
 from node.report import result_set
 from node.report.header import filing_attributes
 from node.report.wording import Predecessor
@@ -17,7 +21,30 @@ from node.storage.schema import ResultSet, SetState
 from node.storage.store import Store
 
 
-def sets_due(
+def releases_for(
+    config: Config, store: Store, job: Job, plan: Plan, assessment: Assessment
+) -> tuple[list[Release], list[str]]:
+    """With why any destination goes without."""
+    if assessment.held or assessment.skipped:
+        return [], []
+    came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
+    releases: list[Release] = []
+    withheld = []
+    for destination in config.destinations:
+        if destination.name not in plan.handlers_for:
+            continue
+        routed = plan.view_for(destination.name, assessment)
+        try:
+            view = released_to(destination, routed, None if job.is_requested else came_on)
+        except WithheldError as reason:
+            withheld.append(f"not sent to {destination.name}: {reason}")
+            continue
+        releases += _sets_due(store, job, destination, view)
+        withheld += _why_no_estimate(store, job, destination, view)
+    return releases, withheld
+
+
+def _sets_due(
     store: Store, job: Job, destination: Destination, view: Assessment
 ) -> Iterator[Release]:
     if view.answers:
@@ -26,7 +53,7 @@ def sets_due(
         yield _prognosis(store, job, destination, view)
 
 
-def why_no_estimate(
+def _why_no_estimate(
     store: Store, job: Job, destination: Destination, view: Assessment
 ) -> Iterator[str]:
     if view.prognoses or not view.outlooks:
@@ -35,7 +62,11 @@ def why_no_estimate(
     yield f"no survival estimate for {destination.name}: {causes}"
     with store.ledger.reading() as session:
         earlier = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
-    if earlier and earlier.state != SetState.WITHDRAWN and earlier.patient_digest == job.patient_digest:
+    if (
+        earlier
+        and earlier.state != SetState.WITHDRAWN
+        and earlier.patient_digest == job.patient_digest
+    ):
         yield "its earlier estimate MAY NO LONGER HOLD (`hyoid withdraw --survival` takes it back)"
 
 
@@ -64,7 +95,12 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
         misplaced = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
     if sent:
         is_waiting, is_here = sent.state == SetState.PENDING, sent.study_uid == job.study_uid
-        is_news = job.is_requested and not sent.content_digest.startswith(estimate)
+        is_there = sent.state != SetState.WITHDRAWN
+        is_news = job.is_requested and not (is_there and sent.content_digest.startswith(estimate))
+        if not is_there and not is_news and sent.patient_digest == job.patient_digest:
+            return replace(
+                release, remark=f"the survival estimate for {destination.name} was withdrawn"
+            )
         if not is_here and (is_waiting or not is_news):
             remark = f"the survival estimate for {destination.name} is in study {sent.study_uid}"
             return replace(release, remark=remark)
@@ -92,5 +128,7 @@ def _predecessor(store: Store, earlier: ResultSet | None, job: Job) -> Predecess
     told = Predecessor(*uids, earlier.created_at, earlier.patient_digest != job.patient_digest)
     # The archive may have taken it in an older class. A damaged copy must not stop its successor.
     with suppress(HyoidError), store.ledger.reading() as session:
-        return replace(told, sop_class_uid=outbox.report_of(session, store.key, earlier).SOPClassUID)
+        return replace(
+            told, sop_class_uid=outbox.report_of(session, store.key, earlier).SOPClassUID
+        )
     return told

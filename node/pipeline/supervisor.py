@@ -1,4 +1,4 @@
-"""Runs the worker in a process of its own, so that a study which kills or hangs it stops no other."""
+"""Gives the worker its own process, so that a study which kills or hangs it stops no other."""
 
 import logging
 import threading

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
 from functools import partial
 
 from sqlalchemy.orm import Session
@@ -23,9 +22,8 @@ from node.pipeline.assess import Assessor
 from node.pipeline.loading import ModelSet
 from node.pipeline.lookout import wait_after
 from node.pipeline.records import RecordReader, audited
-from node.pipeline.release import WithheldError, released_to
 from node.pipeline.routing import Plan, plan_for
-from node.pipeline.sets import sets_due, why_no_estimate
+from node.pipeline.sets import releases_for
 from node.pipeline.withdrawing import withdraw_unsound
 from node.report import wording
 from node.report.results_json import study_entry
@@ -100,9 +98,10 @@ class Worker:
         assessment = _with_counts(self._assess(job, plan, models, files), short)
         wait = wait_after(assessment, self._config, job.wait)
         is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
-        releases, withheld = (
-            ([], ["nothing is sent meanwhile"]) if is_held_back else self._releases(job, plan, assessment)
-        )
+        releases: list[Release] = []
+        withheld = ["nothing is sent meanwhile"]
+        if not is_held_back:
+            releases, withheld = releases_for(self._config, store, job, plan, assessment)
         outcome, reason = _outcome(assessment, releases, withheld)
         # While the record is unread or in doubt, sending the study again must look again.
         is_final = not assessment.record.is_in_outage and assessment.record.status not in IN_DOUBT
@@ -110,7 +109,9 @@ class Worker:
         with store.ledger.writing() as session:
             if (study := jobs.conclude(session, job)) is None:
                 return
-            is_afterthought = bool(job.has_lost_images and assessment.skipped and not sifted.faulty_uids)
+            is_afterthought = bool(
+                job.has_lost_images and assessment.skipped and not sifted.faulty_uids
+            )
             if is_afterthought and job.outcome == Outcome.REPORTED:
                 return  # such as a dose report, for a study whose CT has expired
             study.outcome, study.reason = outcome, reason
@@ -173,34 +174,18 @@ class Worker:
             [(info.sha256, info.state) for info in models.infos],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
             [
-                (each.name, each.research, each.prognosis, *sorted(plan.handlers_for[each.name] or ()))
+                (
+                    each.name,
+                    each.research,
+                    each.prognosis,
+                    *sorted(plan.handlers_for[each.name] or ()),
+                )
                 for each in config.destinations
                 if each.name in plan.handlers_for
             ],
             config.fhir and config.fhir.model_dump(mode="json"),
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
-
-    def _releases(
-        self, job: jobs.Job, plan: Plan, assessment: Assessment
-    ) -> tuple[list[Release], list[str]]:
-        if assessment.held or assessment.skipped:
-            return [], []
-        came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
-        releases: list[Release] = []
-        withheld = []
-        for destination in self._config.destinations:
-            if destination.name not in plan.handlers_for:
-                continue
-            routed = plan.view_for(destination.name, assessment)
-            try:
-                view = released_to(destination, routed, None if job.is_requested else came_on)
-            except WithheldError as reason:
-                withheld.append(f"not sent to {destination.name}: {reason}")
-                continue
-            releases += sets_due(self._store, job, destination, view)
-            withheld += why_no_estimate(self._store, job, destination, view)
-        return releases, withheld
 
 
 def _with_counts(assessment: Assessment, short: Mapping[str, tuple[int, int]]) -> Assessment:

@@ -69,7 +69,9 @@ def restore(node: NodeSection, folder: Path) -> Manifest:
             f"{node.keys_dir / KEY_FILE} is not the key of this backup. Put the node's own there."
         )
     if any((node.data_dir / each).exists() for each in (LEDGER_FILE, SPOOL_FOLDER, MODELS_FOLDER)):
-        raise HyoidError(f"{node.data_dir} holds a node's data. Stop it, and move that folder away.")
+        raise HyoidError(
+            f"{node.data_dir} holds a node's data. Stop it, and move that folder away."
+        )
     for name, expected in manifest.files.items():
         path = folder / name
         is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts

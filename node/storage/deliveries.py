@@ -94,7 +94,9 @@ def postpone(session: Session, set_id: int, cause: str, with_the_others: bool = 
     result_set.retry_at, result_set.last_error = time.time() + wait, cause
     count(session, Counted.DELIVERY_FAILURES, result_set.destination)
     if with_the_others:
-        others = update(ResultSet).filter_by(destination=result_set.destination, state=SetState.PENDING)
+        others = update(ResultSet).filter_by(
+            destination=result_set.destination, state=SetState.PENDING
+        )
         session.execute(others.values(retry_at=result_set.retry_at, last_error=cause))
 
 

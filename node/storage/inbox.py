@@ -84,7 +84,9 @@ class Intake:
 
     def _hold_open(self, session: Session, study_uid: str) -> None:
         until = time.time() + self._limits.idle_seconds + LEASE_GRACE_SECONDS
-        session.execute(update(AssociationLease).filter_by(association=self._id).values(until=until))
+        session.execute(
+            update(AssociationLease).filter_by(association=self._id).values(until=until)
+        )
         session.merge(AssociationLease(association=self._id, study_uid=study_uid, until=until))
 
     def _already_holds(self, entry: Entry) -> bool:
@@ -117,7 +119,12 @@ def is_arriving(study_uid: str | InstrumentedAttribute[str]) -> Exists:
 
 def current_header(store: Store, study_uid: str) -> Dataset | None:
     """Of the newest instance of the patient whose study it was last found to be."""
-    of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Study).join(Segment, Instance.segment == Segment.name)
+    of_the_study = (
+        select(Instance)
+        .filter_by(study_uid=study_uid)
+        .join(Study)
+        .join(Segment, Instance.segment == Segment.name)
+    )
     of_the_patient = of_the_study.where(Segment.patient_digest == Study.patient_digest)
     with store.ledger.reading() as session:
         newest = session.scalar(of_the_patient.order_by(Instance.received_at.desc()).limit(1))
@@ -162,7 +169,7 @@ def _note_arrival(session: Session, entry: Entry) -> None:
     study.last_arrival_at = time.time()
     study.needs_work = True
     study.attempts = study.interruptions = study.retry_at = 0
-    study.delay, study.expired_at = "", None
+    study.delay, study.expired_at, study.queued_at = "", None, None
     session.flush()
 
 

@@ -67,7 +67,9 @@ def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
         if study is None:
             return None
         if study.interruptions >= MAX_INTERRUPTIONS:
-            _give_up(session, store, study, "the node stopped each time that it analysed this study")
+            _give_up(
+                session, store, study, "the node stopped each time that it analysed this study"
+            )
             return None
         study.interruptions += 1  # taken back when the job ends, however it ends
         study.job_lease_until = now + LEASE_SECONDS

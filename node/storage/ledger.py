@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 
@@ -56,6 +56,11 @@ class Ledger:
 
     def reading(self) -> Session:
         return Session(self.engine.execution_options(reads_only=True))
+
+    def empty_its_journal(self) -> None:
+        """It still holds the pages that were overwritten."""
+        with closing(self.engine.raw_connection()) as connection:
+            connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _migrate(self) -> None:
         settings = AlembicConfig()

@@ -58,15 +58,14 @@ def standing_sets(session: Session, study_uid: str) -> Sequence[ResultSet]:
 
 
 def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
-    """The latest, from any study, that the destination has or is about to get.
+    """The latest, from any study, that the destination has had or is about to get.
 
     One in a study that has since moved to another patient does not count.
     """
     sets = select(ResultSet).filter_by(cancer_digest=cancer_digest, destination=destination)
     sets = sets.join(Study).where(Study.patient_digest == ResultSet.patient_digest)
     live = sets.where((ResultSet.state != SetState.CANCELLED) | IN_ARCHIVE)
-    latest = session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
-    return latest if latest and latest.state != SetState.WITHDRAWN else None
+    return session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
 
 
 def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) -> None:

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import InstrumentedAttribute
 
-from models.errors import HyoidError
 from node.config import NodeSection
 from node.storage import audit, outbox
 from node.storage.inbox import catch_up
@@ -30,7 +28,9 @@ class SealedColumn:
 
 SEALED_COLUMNS = (
     SealedColumn(Study.sealed_results, Study.uid, Study.uid, results_context),
-    SealedColumn(Prediction.sealed_findings, Prediction.id, Prediction.study_uid, prediction_context),
+    SealedColumn(
+        Prediction.sealed_findings, Prediction.id, Prediction.study_uid, prediction_context
+    ),
     SealedColumn(
         ResultInstance.sealed_file,
         ResultInstance.sop_instance_uid,

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from sqlalchemy import BigInteger, Double, ForeignKey, LargeBinary, String, Text, false
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, String, Text, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -45,6 +45,9 @@ class Setting(Base):
 
 class Study(Base):
     __tablename__ = "studies"
+    __table_args__ = (
+        Index("ix_studies_state", "needs_work", "waiting_for", "outcome", "last_arrival_at"),
+    )
 
     uid: Mapped[str] = mapped_column(primary_key=True)
     last_arrival_at: Mapped[float]
@@ -72,10 +75,12 @@ class Study(Base):
     """Why a settled study is not analysed yet."""
     record_status: Mapped[str | None]
     """None where no FHIR server was asked."""
-    assessed_at: Mapped[float | None]
+    assessed_at: Mapped[float | None] = mapped_column(index=True)
     settled_at: Mapped[float] = mapped_column(default=0, server_default="0")
     """When it was last analysed or delivered. Retention counts from here."""
-    expired_at: Mapped[float | None]
+    queued_at: Mapped[float | None]
+    """When it was last queued with nothing new having arrived."""
+    expired_at: Mapped[float | None] = mapped_column(index=True)
     """When its images were deleted. None again once more arrive."""
 
 

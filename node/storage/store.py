@@ -18,6 +18,7 @@ from node.storage.spool import Spool
 
 LEDGER_FILE = "ledger.sqlite"
 SPOOL_FOLDER = "spool"
+MODELS_FOLDER = "models"
 
 
 class BusyError(HyoidError):
@@ -25,7 +26,7 @@ class BusyError(HyoidError):
 
 
 class Lock(Enum):
-    SERVE = "Another `hyoid serve` is already using {}. Stop it first."
+    SERVE = "Another `hyoid serve`, or a key rotation, is using {}. Stop it first."
     SPOOL = "A backup, a check or a deletion is under way in {}. Try again when it is done."
     """Held by whatever deletes segments, and whatever needs them all to stay."""
 

@@ -60,4 +60,5 @@ def after_looking(store: Store, study_uid: str, has_news: bool) -> None:
 def queue(study: Study) -> None:
     study.needs_work, study.analysed_input = True, None
     study.attempts = study.interruptions = study.retry_at = 0
+    study.queued_at = time.time()
     study.arrivals += 1  # so that a job which is running now does not count as the new one

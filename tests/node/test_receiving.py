@@ -11,9 +11,8 @@ from pynetdicom import AE
 from samples import changed, tiny_scan
 
 from models.errors import HyoidError
-from node.dicom.listener import admits
+from node.dicom.admission import is_at
 from node.dicom.reading import parse
-from node.dicom.settings import Source
 from node.storage import jobs
 from node.storage.inbox import catch_up
 from node.storage.schema import Base
@@ -31,7 +30,8 @@ def associate(
 
 
 @pytest.mark.parametrize(
-    "stranger", [{"calling": "OTHER"}, {"source": "127.0.0.2"}, {"called": "ELSEWHERE"}]
+    "stranger",
+    [{"calling": "OTHER"}, {"calling": "pacs"}, {"source": "127.0.0.2"}, {"called": "ELSEWHERE"}],
 )
 def test_an_unknown_sender_is_refused(node, stranger):
     assert associate(node, **stranger).is_rejected
@@ -41,12 +41,11 @@ def test_an_unknown_sender_is_refused(node, stranger):
 
 
 def test_sources_may_be_lists_ranges_and_names():
-    source = Source(ae_title="PACS", host=["10.1.2.0/24", "localhost"])
-    assert admits(source, "PACS", "10.1.2.200")
-    assert admits(source, "PACS", "::ffff:10.1.2.200")
-    assert admits(source, "PACS", "127.0.0.1")
-    assert not admits(source, "PACS", "10.1.3.1")
-    assert not admits(source, "pacs", "10.1.2.200")
+    hosts = ["10.1.2.0/24", "localhost"]
+    assert is_at(hosts, "10.1.2.200")
+    assert is_at(hosts, "::ffff:10.1.2.200")
+    assert is_at(hosts, "127.0.0.1")
+    assert not is_at(hosts, "10.1.3.1")
 
 
 def test_a_sender_is_never_asked_to_compress_with_loss(node):
@@ -141,9 +140,9 @@ def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch
     assert node.process(images)["state"] == "skipped"
 
 
-def test_a_study_that_keeps_killing_the_worker_is_set_aside(node):
+def test_a_study_that_keeps_killing_the_whole_node_is_set_aside(node):
     node.send(tiny_scan())
-    for _ in range(jobs.MAX_ATTEMPTS):
+    for _ in range(jobs.MAX_INTERRUPTIONS):
         assert jobs.claim_settled_study(node.store, 0)
         jobs.release_all(node.store)
     assert jobs.claim_settled_study(node.store, 0) is None

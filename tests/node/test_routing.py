@@ -234,13 +234,12 @@ def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images
 
 
 def test_what_arrives_during_an_analysis_is_not_missed(node, images, monkeypatch):
-    def correct_meanwhile(assessment):
+    def correct_meanwhile(*_):
         monkeypatch.undo()
         node.send(changed(images, PatientID="RIGHT"))
-        return {}
 
     node.start_archives()
-    monkeypatch.setattr("node.pipeline.worker.study_entry", correct_meanwhile)
+    monkeypatch.setattr("node.pipeline.worker.wait_after", correct_meanwhile)
     assert node.process(images)["state"] == "receiving"
     assert node.worker.work_once()
     node.deliver()

@@ -8,13 +8,13 @@ from node.config import load_config
 from node.demo import peers
 from node.dicom.listener import Listener
 from node.dicom.reading import parse
-from node.pipeline.courier import deliver_once
+from node.pipeline.courier import Courier
 from node.pipeline.loading import warm_models
 from node.pipeline.lookout import look_once
 from node.pipeline.records import RecordReader
 from node.pipeline.worker import Worker
 from node.registry import Registry
-from node.storage import outbox
+from node.storage import deliveries
 from node.storage.schema import AssociationLease
 from node.storage.store import Store
 
@@ -50,9 +50,9 @@ class SteppedNode(ExitStack):
             return session.query(AssociationLease).count()
 
     def deliver(self):
-        outbox.retry_now(self.store)
+        deliveries.retry_now(self.store)
         for destination in self.config.destinations:
-            while deliver_once(self.store, "HYOID", destination):
+            while Courier(self.config, self.store, destination).deliver_once():
                 pass
 
     def go_on(self):

@@ -23,6 +23,11 @@ def upgrade() -> None:
     op.add_column("studies", sa.Column("assessed_at", sa.Double))
     op.add_column("studies", _required("settled_at", sa.Double, server_default="0"))
     op.add_column("studies", sa.Column("expired_at", sa.Double))
+    op.add_column("studies", sa.Column("queued_at", sa.Double))
+    for name in ("assessed_at", "expired_at"):
+        op.create_index(f"ix_studies_{name}", "studies", [name])
+    state = ["needs_work", "waiting_for", "outcome", "last_arrival_at"]
+    op.create_index("ix_studies_state", "studies", state)
     # Retention counts from the upgrade, so that an upgrade alone deletes nothing.
     op.execute(sa.text("UPDATE studies SET settled_at = :now").bindparams(now=time.time()))
     for table in ("segments", "result_sets"):
