@@ -38,7 +38,7 @@ def anatomy_segmentation(assessment: Assessment) -> Dataset | None:
     """None with no whole structure, or no frame of reference in which to place it."""
     scan = assessment.examined.scan
     try:
-        frame_uid = reading.uid(assessment.header, "FrameOfReferenceUID")
+        reading.uid(assessment.header, "FrameOfReferenceUID")
     except reading.UnreadableError:
         return None
     if scan is None or not (structures := scan.anatomy.whole):
@@ -47,12 +47,14 @@ def anatomy_segmentation(assessment: Assessment) -> Dataset | None:
     slices, masks = _masks(volume, list(structures.values()))
     if not masks.any(axis=(0, 1, 2)).all():
         return None
-    planes = [_plane(volume, k, frame_uid) for k in slices]
+    planes = [_plane(volume, k, assessment.header) for k in slices]
     segments = [_segment(n, name, assessment.locator) for n, name in enumerate(structures, 1)]
     made = binary_segmentation(planes, masks, segments)
     sources = (volume.sources[k] for k in slices)
     _refer_to(made, {p.SOPInstanceUID: each for p, each in zip(planes, sources, strict=True)})
     made.BodyPartExamined = "NECK"
+    if reading.text(assessment.header, "LossyImageCompression") == "01":
+        made.LossyImageCompression = "01"
     made.PositionReferenceIndicator = reading.text(assessment.header, "PositionReferenceIndicator")
     made.ContentLabel, made.ContentDescription = "NOT_FOR_PLANNING", ROUGH
     made.ImageComments = f"{wording.STAMPS[assessment.state]}\r\n{ROUGH}"
@@ -109,31 +111,39 @@ def _segment(number: int, name: str, locator: ModelInfo) -> hd.seg.SegmentDescri
 
 def _masks(volume: Volume, structures: Sequence[Structure]) -> tuple[range, Array]:
     """The slices that span the structures, and a mask of each structure on each of them."""
-    corners = [
-        volume.index(np.array(list(itertools.product(*zip(each.low, each.high, strict=True)))))
-        for each in structures
-    ]
-    first, last = min(c[:, 0].min() for c in corners), max(c[:, 0].max() for c in corners)
-    slices = range(max(0, int(first)), min(len(volume.origins), int(last) + 2))
-    rows, columns = np.indices(volume.slice_shape)[..., None]
-    offsets = rows * volume.row_step + columns * volume.column_step
+    boxes = [_corners_around(each) for each in structures]
+    spanned = volume.index(np.concatenate(boxes))[:, 0]
+    slices = range(max(0, int(spanned.min())), min(len(volume.origins), int(spanned.max()) + 1))
+    steps = np.array([volume.row_step, volume.column_step])
+    to_pixels = np.linalg.pinv(steps)
     masks = np.zeros((len(slices), *volume.slice_shape, len(structures)), np.uint8)
-    for channel, structure in enumerate(structures):
-        reach = structure.probability.spacing
-        low, high = structure.low - reach, structure.high + reach
+    for channel, (structure, box) in enumerate(zip(structures, boxes, strict=True)):
         for mask, origin in zip(masks[..., channel], volume.origins[slices], strict=True):
-            near = ((offsets >= low - origin) & (offsets <= high - origin)).all(-1)
-            mask[near] = structure.probability.sample(origin + offsets[near]) > 0.5
+            reach = ((box - origin) @ to_pixels).astype(int)
+            low, high = np.clip([reach.min(0), reach.max(0) + 1], 0, volume.slice_shape)
+            window = tuple(map(slice, low, high))
+            positions = origin + np.moveaxis(np.mgrid[window], 0, -1) @ steps
+            mask[window] = structure.probability.sample(positions) > 0.5
     return slices, masks
 
 
-def _plane(volume: Volume, k: int, frame_uid: str) -> Dataset:
+def _corners_around(structure: Structure) -> Array:
+    margin = structure.probability.spacing
+    ends = zip(structure.low - margin, structure.high + margin, strict=True)
+    return np.array(list(itertools.product(*ends)))
+
+
+def _plane(volume: Volume, k: int, header: Dataset) -> Dataset:
     """Stands in for a slice: highdicom refuses many real headers, and a choice of frames."""
-    plane = stub(frame_uid, frame_uid, CTImageStorage, new_uid())
-    plane.FrameOfReferenceUID = frame_uid
+    source = volume.sources[k]
+    plane = stub(header.StudyInstanceUID, source.series_uid, CTImageStorage, new_uid())
+    plane.Modality, plane.FrameOfReferenceUID = "CT", reading.uid(header, "FrameOfReferenceUID")
     plane.Rows, plane.Columns = volume.slice_shape
     steps = np.array([volume.row_step, volume.column_step])
     spacing = np.linalg.norm(steps, axis=1)
+    stated = np.array(reading.numbers(header, "PixelSpacing"))
+    if len(stated) == 2 and np.allclose(stated, spacing, rtol=0.01):
+        spacing = stated  # the source's own digits, for a viewer that compares them exactly
     plane.PixelSpacing = _decimals(spacing)
     plane.ImageOrientationPatient = _decimals((steps / spacing[:, None])[::-1].ravel())
     plane.ImagePositionPatient = _decimals(volume.origins[k])
