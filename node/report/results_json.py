@@ -116,7 +116,7 @@ def _finding(model: ModelInfo, finding: Finding) -> dict[str, Any]:
         "indeterminate": finding.is_indeterminate,
         "possible": finding.possible,
         "label": finding.label,
-        "probabilities": {label: round(p, 6) for label, p in finding.probabilities.items()},
+        "probabilities": {label: round(float(p), 6) for label, p in finding.probabilities.items()},
         "inputs": finding.inputs,
         "remarks": finding.remarks,
         "assumptions": finding.assumptions,

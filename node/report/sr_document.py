@@ -102,7 +102,7 @@ def text(name: Code, value: str) -> hd.sr.TextContentItem:
 
 
 def percentage(name: Code, probability: float) -> hd.sr.NumContentItem:
-    return hd.sr.NumContentItem(name, round(100 * probability, 1), PERCENT, None, CONTAINS)
+    return hd.sr.NumContentItem(name, round(100 * float(probability), 1), PERCENT, None, CONTAINS)
 
 
 def content_tree(root: Dataset) -> Iterator[Dataset]:

@@ -11,6 +11,7 @@ from node.report import record_wording, wording
 from node.report.codes import SITE_CODES, private
 from node.report.header import FIRST_SERIES_NUMBER
 from node.report.sr_document import Group, document, group, percentage, text
+from node.report.validity import NO_VALID_NUMBER, is_valid_prognosis
 
 SURVIVAL_SERIES_NUMBER = FIRST_SERIES_NUMBER + 100
 OF_GROUPS = "An estimate for a group of similar patients, not a forecast for this one."
@@ -37,7 +38,11 @@ def _group(model: ModelInfo, prognosis: Prognosis) -> Group:
 
 
 def _items(prognosis: Prognosis) -> Iterator[hd.sr.ContentItem]:
-    yield text(private(QUESTION.wording, QUESTION.code), prognosis.answer)
+    name = private(QUESTION.wording, QUESTION.code)
+    if not is_valid_prognosis(prognosis):
+        yield text(name, f"not assessed: {NO_VALID_NUMBER}")
+        return
+    yield text(name, prognosis.answer)
     lines = {
         "Remark": [OF_GROUPS],
         "Counted from": [prognosis.clock_start],
@@ -54,9 +59,9 @@ def _items(prognosis: Prognosis) -> Iterator[hd.sr.ContentItem]:
     for heading, sentences in lines.items():
         yield from (text(private(heading), sentence) for sentence in sentences)
     for years, chance in prognosis.survival.items():
-        name = f"Predicted {years}-year survival"
-        yield percentage(private(name), chance.value)
-        yield percentage(private(f"{name}, lower 95% limit"), chance.low)
-        yield percentage(private(f"{name}, upper 95% limit"), chance.high)
+        heading = f"Predicted {years}-year survival"
+        yield percentage(private(heading), chance.value)
+        yield percentage(private(f"{heading}, lower 95% limit"), chance.low)
+        yield percentage(private(f"{heading}, upper 95% limit"), chance.high)
     for label, probability in prognosis.probabilities.items():
         yield percentage(private(f"Probability of living {label}"), probability)

@@ -1,14 +1,18 @@
 """What a radiologist is sent."""
 
+import copy
 import json
+import subprocess
 import zipfile
 from dataclasses import replace
 
+import needs
 import numpy as np
 import pydicom
 import pytest
 from driving import analyze
 from pydicom import Dataset
+from pydicom.uid import BasicTextSRStorage, EnhancedSRStorage, ImplicitVRLittleEndian
 from samples import (
     as_files,
     assert_conforms,
@@ -22,9 +26,10 @@ from samples import (
 )
 
 from handlers.contract.case import Indication
+from handlers.contract.prognosis import Chance, Prognosis
 from handlers.contract.sites import Site
 from models.errors import HyoidError
-from node.assessment import ModelState
+from node.assessment import ModelInfo, ModelState, Outlook
 from node.demo.records import fhir_resources
 from node.demo.scanner import scan
 from node.dicom.reading import parse
@@ -32,9 +37,26 @@ from node.fhir.record import NO_SOURCE
 from node.pipeline.assess import Assessor
 from node.pipeline.loading import ModelSet
 from node.registry import SHIPPED_LOCATOR, describe
+from node.report.fallback import SR_CLASSES, as_class
 from node.report.heatmap import VIEW_LEFT, VIEW_SIZE, VIEW_TOP
-from node.report.result_set import render_dicom
+from node.report.result_set import content_of, encode, render_dicom, render_prognosis
 from node.report.results_json import study_entry
+from node.report.structured_report import structured_report
+from node.report.wording import Predecessor
+
+PROGNOSIS = Prognosis(
+    site=Site.OROPHARYNX,
+    clock_start="the start of treatment",
+    survival={5: Chance(0.615, 0.55, 0.68)},
+    probabilities={"under 5 years": 0.385, "5 years or more": 0.615},
+    inputs=("age 60",),
+    missing=(),
+    conversions=(),
+    rules=(),
+    drivers=(),
+    assumptions=(),
+    performance="Made up for this test.",
+)
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +67,40 @@ def assess(locator, demo_bundles, demo_handlers):
     return lambda images: assessor.study(images[0].StudyInstanceUID, as_files(images))
 
 
-def results_of(assessment):
-    return [parse(file.content) for file in render_dicom(assessment, None)]
+@pytest.fixture(scope="module")
+def assessed(assess):
+    return assess(scan(phantom().ct))
+
+
+def results_of(assessment, with_segmentation=False):
+    return [parse(file.content) for file in render_dicom(assessment, None, with_segmentation)]
+
+
+def survival_report_of(assessment, prognosis=PROGNOSIS):
+    outlook = Outlook(ModelInfo("years", "survival", "ab" * 32, ModelState.SHADOW), prognosis)
+    return parse(render_prognosis(replace(assessment, outlooks=(outlook,)), None)[0].content)
+
+
+def with_finding(assessment, **changes):
+    answer, *rest = assessment.answers
+    answer = replace(answer, finding=replace(answer.finding, **changes))
+    return replace(assessment, answers=(answer, *rest))
+
+
+def one_of_each_kind(assessment, header):
+    """The report, summary, segmentation and survival report, had the images had this header."""
+    assessment = with_finding(assessment, attention=None, remarks=("Taken as ≥ 4 cm…",))
+    assessment = replace(assessment, exam=replace(assessment.exam, header=header))
+    return [*results_of(assessment, with_segmentation=True), survival_report_of(assessment)]
+
+
+def by_code(root):
+    return {item.ConceptNameCodeSequence[0].CodeValue: item for item in report_items(root)}
+
+
+def assert_all_conform(results, folder):
+    for path in save_dicom(results, folder).iterdir():
+        assert_conforms(path)
 
 
 @pytest.mark.parametrize("feet_first", [False, True], ids=["head first", "feet first"])
@@ -77,31 +131,28 @@ def test_the_heatmap_peaks_in_the_lesion_on_the_right_side_of_the_image(
     assert np.linalg.norm(drawn_at - lesion.centre) < lesion.diameter_mm / 2
 
 
-def test_the_report_is_unverified_coded_and_never_under_a_clinicians_code(assess):
-    report, *captures = results_of(assess(scan(phantom().ct)))
+def test_the_report_is_unverified_coded_and_never_under_a_clinicians_code(assessed):
+    report, *captures = results_of(assessed)
     assert report.VerificationFlag == "UNVERIFIED"
     assert report.ContentTemplateSequence[0].TemplateIdentifier == "1500"
-    by_code = {item.ConceptNameCodeSequence[0].CodeValue: item for item in report_items(report)}
-    answer = by_code["PRED_T"]
+    items = by_code(report)
+    answer = items["PRED_T"]
     assert answer.ConceptNameCodeSequence[0].CodingSchemeDesignator == "99HYOID"
     assert answer.ConceptCodeSequence[0].CodeMeaning == "T2"
-    assert 34 < by_code["122157"].MeasuredValueSequence[0].NumericValue <= 100
-    assert not {"399504009", "385356007", "21905-5"} & set(by_code)
+    assert 34 < items["122157"].MeasuredValueSequence[0].NumericValue <= 100
+    assert not {"399504009", "385356007", "21905-5"} & set(items)
     for result in (report, *captures):
         assert result.SeriesDescription.startswith("AI DEMO")
         assert (result.AccessionNumber, result.SeriesNumber > 9000) == ("DEMO1", True)
 
 
-def test_an_uncertain_case_reads_as_indeterminate_and_is_coded_as_no_class(assess, tmp_path):
-    assessment = assess(scan(phantom().ct))
-    answer, *rest = assessment.answers
-    unsure = replace(answer, finding=replace(answer.finding, possible=("T2", "T3")))
-    assessment = replace(assessment, answers=(unsure, *rest))
+def test_an_uncertain_case_reads_as_indeterminate_and_is_coded_as_no_class(assessed, tmp_path):
+    assessment = with_finding(assessed, possible=("T2", "T3"))
     report, *_ = results_of(assessment)
     assert "indeterminate: T2 or T3" in report_text(report)
-    by_code = {item.ConceptNameCodeSequence[0].CodeValue: item for item in report_items(report)}
-    assert by_code["PRED_T"].ConceptCodeSequence[0].CodeMeaning == "indeterminate"
-    assert_conforms(next(save_dicom([report], tmp_path).iterdir()))
+    items = by_code(report)
+    assert items["PRED_T"].ConceptCodeSequence[0].CodeMeaning == "indeterminate"
+    assert_all_conform([report], tmp_path)
     (finding,) = study_entry(assessment)["findings"]
     assert (finding["answer"], finding["indeterminate"]) == ("indeterminate: T2 or T3", True)
 
@@ -147,6 +198,175 @@ def test_awkward_headers_give_valid_results_filed_under_the_same_patient(
         assert result.IssuerOfAccessionNumberSequence[0].LocalNamespaceEntityID == name[:3]
         assert (result.StudyInstanceUID, result.StudyTime) == (images[0].StudyInstanceUID, "123000")
         assert_conforms(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("character_set", "name", "as_sent"),
+    [
+        ("ISO IR 192", "Prüfung^Été", "Prüfung^Été".encode()),
+        ("GB18030", "Test^Jing=测试^颈", "Test^Jing=测试^颈".encode("gb18030")),
+        (
+            "\\ISO 2022 IR 149",
+            "Test^Mok=시험^목",
+            b"Test^Mok=" + b"^".join(b"\x1b$)C" + part.encode("euc_kr") for part in ("시험", "목")),
+        ),
+        ("", "Prüfung^Été", "Prüfung^Été".encode("latin_1")),
+    ],
+    ids=["misspelt UTF-8", "Chinese", "Korean", "undeclared Latin-1"],
+)
+def test_names_and_our_own_characters_survive(assessed, tmp_path, character_set, name, as_sent):
+    # Put in as bytes, so that pydicom has no chance to mend them first.
+    declared, room = "ISO 2022 IR 100", "Q" * 40
+    image = copy.deepcopy(assessed.header)
+    image.SpecificCharacterSet, image.PatientName = declared, room
+    content = encode(image).replace(room.encode(), as_sent.ljust(len(room)))
+    content = content.replace(f"{declared} ".encode(), character_set.encode().ljust(16))
+    results = one_of_each_kind(assessed, parse(content))
+    assert [each.Modality for each in results] == ["SR", "OT", "SEG", "SR"]
+    for result in results:
+        assert (result.SpecificCharacterSet, result.PatientName) == ("ISO_IR 192", name)
+    assert "≥ 4 cm…" in report_text(results[0])
+    assert_all_conform(results, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "values",
+    [{}, {"PatientSex": "U", "PatientBirthDate": "00000000", "StudyTime": "25:61:00"}],
+    ids=["absent", "not valid"],
+)
+def test_what_a_source_lacks_is_written_empty(assessed, tmp_path, values):
+    lacking = (
+        *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime"),
+        *("StudyID", "AccessionNumber", "ReferringPhysicianName"),
+    )
+    header = copy.deepcopy(assessed.header)
+    for keyword in lacking:
+        header.pop(keyword, None)
+    results = one_of_each_kind(assessed, *changed([header], **values))
+    assert len(results) == 4
+    for result in results:
+        assert all(result[keyword].is_empty for keyword in lacking)
+        assert result.StudyInstanceUID == header.StudyInstanceUID
+    assert_all_conform(results, tmp_path)
+
+
+def test_numpy_numbers_are_written_as_any_others(assessed):
+    plain = with_finding(assessed, probabilities={"T1": 0.125, "T2": 0.75, "T3": 0.125})
+    ((_, finding),) = plain.findings
+    narrow = with_finding(
+        plain, probabilities={label: np.float32(p) for label, p in finding.probabilities.items()}
+    )
+    assert content_of(narrow) == content_of(plain)
+    assert by_code(results_of(narrow)[0])["122157"].MeasuredValueSequence[0].NumericValue == 75
+    survival = {5: Chance(*np.float32([0.615, 0.55, 0.68]))}
+    assert "61.5 %" in report_text(
+        as_class(
+            survival_report_of(assessed, replace(PROGNOSIS, survival=survival)), BasicTextSRStorage
+        )
+    )
+
+
+@pytest.mark.parametrize("broken", [float("nan"), float("inf")])
+def test_a_probability_that_is_no_number_gives_no_finding(assessed, tmp_path, broken):
+    probabilities = {"T1": broken, "T2": 0.75, "T3": 0.125}
+    report, _summary_and_no_heatmap = results_of(
+        with_finding(assessed, probabilities=probabilities)
+    )
+    estimate = replace(PROGNOSIS, survival={5: Chance(0.6, broken, 0.7)})
+    survival = survival_report_of(assessed, estimate)
+    for answer in (by_code(report)["PRED_T"], by_code(survival)["SURVIVAL"]):
+        assert answer.TextValue == "not assessed: the model gave no valid probability"
+    assert "NUM" not in {item.ValueType for item in report_items(survival)}
+    assert_all_conform([report, survival], tmp_path)
+
+
+def test_each_finding_is_in_a_group_that_names_its_algorithm(assessed):
+    report, *captures = results_of(assessed)
+    assert report.ConceptNameCodeSequence[0].CodeValue == "126001"
+    containers = [item for item in report_items(report) if item.ValueType == "CONTAINER"]
+    assert {each.ContinuityOfContent for each in (report, *containers)} == {"SEPARATE"}
+    root = by_code(report)
+    assert "PRED_T" not in by_code(root["C0034375"])
+    groups = root["126010"].ContentSequence
+    staging, larynx = by_code(groups[0]), by_code(groups[-2])
+    models = [(model.name, model.version) for model in assessed.models]
+    assert [(g["111001"].TextValue, g["111003"].TextValue) for g in (staging, larynx)] == models
+    observations = [each.ObservationUID for each in (*groups, staging["PRED_T"])]
+    assert len(set(observations)) == len(groups) + 1
+    for result in (report, *captures):
+        equipment = result.ContributingEquipmentSequence
+        assert [(each.ManufacturerModelName, each.SoftwareVersions) for each in equipment] == models
+    for capture in captures:
+        assert (capture.PhotometricInterpretation, capture.PlanarConfiguration) == ("RGB", 0)
+
+
+def test_implicit_vr_loses_nothing(assessed, tmp_path):
+    def values(dataset):
+        return [(each.tag, each.value) for each in dataset.iterall() if each.VR != "SQ"]
+
+    for result in one_of_each_kind(assessed, assessed.header):
+        expected = values(result)
+        result.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+        implicit = parse(encode(result))
+        assert implicit.original_encoding == (True, True)
+        assert values(implicit) == expected
+        assert_all_conform([implicit], tmp_path / result.SOPInstanceUID)
+
+
+@pytest.fixture(scope="module", params=["findings", "survival"])
+def stored_report(request, assessed):
+    if request.param == "survival":
+        return encode(survival_report_of(assessed))
+    earlier = Predecessor("1.2.3", "1.2.4", "1.2.5", 0.0, misfiled=False)
+    return encode(structured_report(with_finding(assessed, remarks=("≥ 4 cm",)), earlier))
+
+
+def as_read(report):
+    """Each item's heading, and its value in words."""
+    for item in report_items(report):
+        value = item.get("TextValue") or item.get("UID")
+        for code in item.get("ConceptCodeSequence", []):
+            value = code.CodeValue, code.CodeMeaning
+        for number in item.get("MeasuredValueSequence", []):
+            unit = number.MeasurementUnitsCodeSequence[0].CodeValue
+            value = f"{float(number.NumericValue):g} {unit}"
+        yield item.ConceptNameCodeSequence[0].CodeMeaning, value, item.get("ObservationUID")
+
+
+@pytest.mark.parametrize("sop_class", SR_CLASSES[1:], ids=lambda uid: uid.keyword)
+def test_an_older_class_of_report_is_valid_and_says_the_same(stored_report, sop_class, tmp_path):
+    original = parse(stored_report)
+    lowered = parse(encode(as_class(original, sop_class)))
+    assert encode(original) == stored_report
+    assert lowered.SOPClassUID == lowered.file_meta.MediaStorageSOPClassUID == sop_class
+    for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "PatientID"):
+        assert lowered[keyword] == original[keyword]
+    assert list(as_read(lowered)) == list(as_read(original))
+    claims_a_template = any(each.keyword == "TemplateIdentifier" for each in lowered.iterall())
+    assert claims_a_template == (sop_class != BasicTextSRStorage)
+
+    assert_all_conform([lowered], tmp_path)
+    for program in ("dsrdump", "dsr2html"):
+        run = subprocess.run([needs.program(program), *tmp_path.iterdir()], capture_output=True)
+        assert run.returncode == 0 and b"E:" not in run.stderr, run.stderr
+
+
+def test_a_report_lowered_in_steps_is_the_same_bytes_and_is_never_raised(stored_report):
+    stepped = stored_report
+    for sop_class in SR_CLASSES:
+        stepped = encode(as_class(parse(stepped), sop_class))
+    assert stepped == encode(as_class(parse(stored_report), BasicTextSRStorage))
+    with pytest.raises(ValueError, match="cannot be lowered"):
+        as_class(parse(stepped), EnhancedSRStorage)
+
+
+def test_a_predecessor_is_named_in_the_class_in_which_it_was_stored(assessed):
+    earlier = Predecessor(assessed.study_uid, "1.2.4", "1.2.5", 0.0, False, BasicTextSRStorage)
+    (study,) = structured_report(assessed, earlier).PredecessorDocumentsSequence
+    (reference,) = study.ReferencedSeriesSequence[0].ReferencedSOPSequence
+    assert reference.ReferencedSOPClassUID == BasicTextSRStorage
 
 
 def test_a_zip_a_folder_and_nifti_agree(tmp_path, staging_bundle):
