@@ -1,5 +1,6 @@
 import os
 import tarfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import needs
@@ -12,6 +13,7 @@ from handlers.contract.images import Scan
 from handlers.locating import locate
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
+from node.demo.scanner import scan
 from node.demo.training import train_demo_models
 from node.pipeline.loading import load_model
 from node.storage.keys import SiteKey
@@ -98,6 +100,20 @@ def staging_bundle(phantom_cohort):
     out = phantom_cohort.with_name("throat")
     hyoid("train", "staging", "--cohort", phantom_cohort, "--out", out, "--epochs", 2)
     return out
+
+
+@pytest.fixture
+def images():
+    return scan(phantom().ct)
+
+
+@pytest.fixture
+def lone_node(tmp_path):
+    """Makes one whose one destination is also its sender's archive."""
+    with ExitStack() as stack:
+        yield lambda extra="", **options: stack.enter_context(
+            SteppedNode(tmp_path / "lone", extra, ["research"], **options)
+        )
 
 
 @pytest.fixture

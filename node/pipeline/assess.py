@@ -1,7 +1,8 @@
 """From a study's images to its assessment. `serve` and `analyze` both come through here."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
 from handlers.catalogue import TASKS
@@ -92,7 +93,9 @@ class Assessor:
         for info, handler in self.models.reading(exam.modality):
             answer = Answer(info.task, handler.question, info)
             try:
-                answers.append(replace(answer, finding=handler.assess(case)))
+                finding = handler.assess(case)
+                _require_numbers(finding.probabilities.values())
+                answers.append(replace(answer, finding=finding))
             except (NotAssessedError, UnreadableError) as fault:
                 answers.append(replace(answer, not_assessed=str(fault)))
         answers.sort(key=lambda answer: answer.finding is None)
@@ -103,7 +106,10 @@ class Assessor:
     def _outlooks(self, case: Case) -> Iterator[Outlook]:
         for info, handler in self.models.survival:
             try:
-                yield Outlook(info, handler.assess(case))
+                prognosis = handler.assess(case)
+                chances = (n for chance in prognosis.survival.values() for n in astuple(chance))
+                _require_numbers((*chances, *prognosis.probabilities.values()))
+                yield Outlook(info, prognosis)
             except NotAssessedError as fault:
                 yield Outlook(info, not_assessed=str(fault))
 
@@ -121,3 +127,8 @@ class Assessor:
         for task in TASKS.values():
             if task.modality == modality and task.name not in installed:
                 yield Answer(task.name, task.question, None, not_assessed=reason)
+
+
+def _require_numbers(probabilities: Iterable[float]) -> None:
+    if not all(map(math.isfinite, probabilities)):
+        raise NotAssessedError("the model gave no valid probability")

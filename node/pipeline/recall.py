@@ -65,6 +65,8 @@ def of_model(store: Store, name: str, reason: str, is_dry: bool) -> list[Withdra
             for s in session.scalars(SENT_OR_TO_BE).all()
             if _rests_on(session, store, s, version)
         ]
+    if not found:
+        registry.find(version)  # a mistyped version must not pass for one that made no results
     listed = []
     for study_uid, set_id in found:
         with store.ledger.writing() as session:

@@ -15,13 +15,11 @@ from node.report.segmentation import anatomy_segmentation
 from node.report.structured_report import structured_report
 from node.report.summary import summary_page
 from node.report.survival_report import survival_report
-from node.report.validity import with_valid_findings
 from node.report.wording import Predecessor
 from node.storage.outbox import ResultFile
 
 
 def pages_of(assessment: Assessment, replaces: Predecessor | None = None) -> list[Page]:
-    assessment = with_valid_findings(assessment)
     pages = [summary_page(assessment, replaces)]
     for number, (_, finding) in enumerate(assessment.findings, 1):
         pages += heatmap_pages(assessment.examined, finding, assessment.state, number)
@@ -32,7 +30,6 @@ def to_dicom(
     assessment: Assessment, pages: list[Page], replaces: Predecessor | None = None
 ) -> list[Dataset]:
     """The report, and then each page."""
-    assessment = with_valid_findings(assessment)
     return [structured_report(assessment, replaces), *secondary_captures(assessment, pages)]
 
 

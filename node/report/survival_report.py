@@ -11,7 +11,6 @@ from node.report import record_wording, wording
 from node.report.codes import SITE_CODES, private
 from node.report.header import FIRST_SERIES_NUMBER
 from node.report.sr_document import Group, document, group, percentage, text
-from node.report.validity import NO_VALID_NUMBER, is_valid_prognosis
 
 SURVIVAL_SERIES_NUMBER = FIRST_SERIES_NUMBER + 100
 OF_GROUPS = "An estimate for a group of similar patients, not a forecast for this one."
@@ -38,11 +37,7 @@ def _group(model: ModelInfo, prognosis: Prognosis) -> Group:
 
 
 def _items(prognosis: Prognosis) -> Iterator[hd.sr.ContentItem]:
-    name = private(QUESTION.wording, QUESTION.code)
-    if not is_valid_prognosis(prognosis):
-        yield text(name, f"not assessed: {NO_VALID_NUMBER}")
-        return
-    yield text(name, prognosis.answer)
+    yield text(private(QUESTION.wording, QUESTION.code), prognosis.answer)
     lines = {
         "Remark": [OF_GROUPS],
         "Counted from": [prognosis.clock_start],

@@ -5,6 +5,7 @@ import json
 import subprocess
 import zipfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import needs
 import numpy as np
@@ -269,17 +270,18 @@ def test_numpy_numbers_are_written_as_any_others(assessed):
 
 
 @pytest.mark.parametrize("broken", [float("nan"), float("inf")])
-def test_a_probability_that_is_no_number_gives_no_finding(assessed, tmp_path, broken):
-    probabilities = {"T1": broken, "T2": 0.75, "T3": 0.125}
-    report, _summary_and_no_heatmap = results_of(
-        with_finding(assessed, probabilities=probabilities)
-    )
+def test_a_probability_that_is_no_number_gives_no_finding(assessed, locator, broken):
+    ((model, finding),) = assessed.findings
+    finding = replace(finding, probabilities={"T1": broken, "T2": 0.75, "T3": 0.125})
     estimate = replace(PROGNOSIS, survival={5: Chance(0.6, broken, 0.7)})
-    survival = survival_report_of(assessed, estimate)
-    for answer in (by_code(report)["PRED_T"], by_code(survival)["SURVIVAL"]):
-        assert answer.TextValue == "not assessed: the model gave no valid probability"
-    assert "NUM" not in {item.ValueType for item in report_items(survival)}
-    assert_all_conform([report, survival], tmp_path)
+    staging = SimpleNamespace(modality="CT", question=finding.question, assess=lambda _: finding)
+    survival = SimpleNamespace(assess=lambda _: estimate)
+    models = ModelSet(SHIPPED_LOCATOR, locator, [(model, staging)], [(model, survival)])
+    assessment = Assessor(models, lambda _: NO_SOURCE, ()).unidentified(assessed.exam)
+    entry = study_entry(assessment)
+    assert entry["findings"] == []
+    reasons = {each["handler"]: each["reason"] for each in entry["not_assessed"]}
+    assert reasons["staging"] == reasons["survival"] == "the model gave no valid probability"
 
 
 def test_each_finding_is_in_a_group_that_names_its_algorithm(assessed):

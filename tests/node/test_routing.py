@@ -18,11 +18,6 @@ INDICATED = "HYOID_OROPHARYNX"
 
 
 @pytest.fixture
-def images():
-    return scan(phantom().ct)
-
-
-@pytest.fixture
 def approved(node, staging_bundle):
     hyoid("models", "install", staging_bundle, "--config", node.config_path)
     hyoid("models", "approve", "throat", "--by", "the test", "--config", node.config_path)

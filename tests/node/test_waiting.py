@@ -21,11 +21,6 @@ DAY = 86400
 
 
 @pytest.fixture
-def images():
-    return scan(phantom().ct)
-
-
-@pytest.fixture
 def pass_time(monkeypatch):
     """Moves the clocks that the node reads."""
     real, passed = time.time, [0]

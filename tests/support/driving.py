@@ -28,6 +28,11 @@ def studies(config):
     return json.loads(hyoid("status", "--config", config, "--json").stdout)["studies"]
 
 
+def audit_log(config, *options):
+    exported = hyoid("audit", "export", "--config", config, *options).stdout
+    return [json.loads(line) for line in exported.splitlines()]
+
+
 def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -37,12 +42,12 @@ def wait_for(condition, seconds=180):
 
 
 @contextmanager
-def serving(config):
+def serving(config, **options):
     log = config.with_name("serve.log")
     with log.open("w") as output:
-        process = subprocess.Popen([HYOID, "serve", "--config", config], stderr=output)
+        process = subprocess.Popen([HYOID, "serve", "--config", config], stderr=output, **options)
     try:
-        wait_for(lambda: "ready" in log.read_text() or process.poll() is not None)
+        wait_for(lambda: "ready:" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         yield process
     finally:
@@ -50,12 +55,14 @@ def serving(config):
         process.wait(120)
 
 
-def write_config(folder, port, destinations=(), extra="", quiet_seconds=0):
+def write_config(folder, port, destinations=(), extra="", quiet_seconds=0, node=""):
     """`destinations` holds (name, port, research)."""
     text = f"""
 [node]
 port = {port}
 quiet_seconds = {quiet_seconds}
+
+{node}
 
 [[sources]]
 ae_title = "PACS"

@@ -1,5 +1,6 @@
 """Inputs that tests build, and readings of what comes back."""
 
+import re
 import subprocess
 from datetime import date, timedelta
 from functools import cache, partial
@@ -88,7 +89,7 @@ def assert_conforms(path):
     checked = subprocess.run([needs.program("dciodvfy"), path], capture_output=True)
     remarks = checked.stderr.decode(errors="replace")
     assert checked.returncode == 0 and "Error" not in remarks, remarks
-    if "Comprehensive3DSR" in remarks:
+    if re.search(r"(?m)^\w+SR$", remarks):
         rendered = subprocess.run([needs.program("dsr2html"), path], capture_output=True)
         assert rendered.returncode == 0 and b"E:" not in rendered.stderr, rendered.stderr
         assert b"Oncology Measurement Report" in rendered.stdout

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 from driving import hyoid, studies, wait_for, write_config
+from pacs import Pacs
 
 from node.config import load_config
 from node.demo import peers
@@ -20,11 +21,12 @@ from node.storage.store import Store
 
 
 class SteppedNode(ExitStack):
-    def __init__(self, folder, extra=""):
+    def __init__(self, folder, extra="", names=("research", "clinical"), node=""):
+        """`extra` goes on from the last destination's keys."""
         super().__init__()
-        self.ports = {"research": peers.free_port(), "clinical": peers.free_port()}
+        self.ports = {name: peers.free_port() for name in names}
         destinations = [(name, port, name == "research") for name, port in self.ports.items()]
-        self.config_path = write_config(folder, peers.free_port(), destinations, extra)
+        self.config_path = write_config(folder, peers.free_port(), destinations, extra, node=node)
         hyoid("init", folder)
         self.config = load_config(self.config_path)
         self.store = Store.open(self.config.node)
@@ -40,6 +42,11 @@ class SteppedNode(ExitStack):
     def start_archives(self, *names):
         for name in names or self.ports:
             self._received[name] = self.enter_context(peers.stand_in_archive(self.ports[name]))
+
+    def start_pacs(self, name="research", **traits):
+        pacs = self.enter_context(Pacs(self.ports[name], self.config.node.port, **traits))
+        self._received[name] = pacs.files
+        return pacs
 
     def send(self, images, called="HYOID"):
         peers.route(images, self.config.node.port, called)
@@ -66,6 +73,9 @@ class SteppedNode(ExitStack):
         assert self.worker.work_once()
         self.deliver()
         return self.status()
+
+    def run(self, *arguments):
+        return hyoid(*arguments, "--config", self.config_path)
 
     def status(self):
         (study,) = studies(self.config_path)
