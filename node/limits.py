@@ -9,6 +9,22 @@ MAX_EXTENT_MM = (1200, 1200, 2500)
 MAX_PHOTO_PIXELS = 64_000_000
 MAX_FILE_BYTES = 2**31 - 2**20
 """Just under what AES-GCM seals in one call."""
+MAX_FILE_FRAMES = 10_000
+MAX_FILE_PIXELS = 4_000_000_000
+"""Rows x columns x frames. Frames are decoded one at a time, so this bounds time, not memory."""
+MAX_INFLATED_BYTES = 512 * 2**20
+MAX_SEQUENCE_DEPTH = 64
+MAX_SEQUENCE_ITEMS = 500_000
+MAX_HEADER_FIELDS = 4_000_000
+"""Tags, lengths and values: a few hundred for each frame of the largest file."""
+MAX_STUDY_INSTANCES = 50_000
+MAX_ZIP_MEMBERS = 200_000
+MAX_ZIP_BYTES = 64 * 2**30
+MAX_ZIP_RATIO = 100
+SMALL_ZIP_BYTES = 256 * 2**20
+"""Up to here any ratio passes, as blank images shrink a thousandfold."""
+MAX_NIFTI_VOXELS = 800_000_000
+MAX_NIFTI_BYTES = 4 * 2**30
 
 
 def require_human_size(volume: Volume) -> None:

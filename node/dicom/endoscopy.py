@@ -13,7 +13,6 @@ from pydicom.uid import (
 from handlers.contract.images import Photo
 from node.dicom import reading
 from node.dicom.reading import DicomFile, number, text
-from node.limits import MAX_PHOTO_PIXELS
 
 _NASAL = re.compile(
     r"\bnas[aeo]|\bnose\b|\brhino|\bsinus|paranasal|\bsinonas|adenoid", re.IGNORECASE
@@ -38,12 +37,10 @@ def is_endoscopic(header: Dataset) -> bool:
 
 def colour_stills(files: Iterable[DicomFile]) -> list[DicomFile]:
     def is_usable(header: Dataset) -> bool:
-        size = (number(header, "Rows") or 0) * (number(header, "Columns") or 0)
+        has_size = bool(number(header, "Rows") and number(header, "Columns"))
         layout = number(header, "SamplesPerPixel"), number(header, "BitsAllocated")
         is_still = (number(header, "NumberOfFrames") or 1) == 1
-        return (
-            is_endoscopic(header) and is_still and layout == (3, 8) and 0 < size <= MAX_PHOTO_PIXELS
-        )
+        return is_endoscopic(header) and is_still and layout == (3, 8) and has_size
 
     def order(file: DicomFile) -> tuple[float, float, str]:
         numbers = (number(file.header, name) or 0 for name in ("SeriesNumber", "InstanceNumber"))
@@ -63,7 +60,7 @@ def photo_in(file: DicomFile) -> Photo:
 
 def is_nasal(header: Dataset) -> bool | None:
     """The coded region decides; failing that, the series' description, and then the study's."""
-    coded = reading.value(header, "AnatomicRegionSequence") or []
+    coded = reading.items(header, "AnatomicRegionSequence")
     for region in (
         *(text(item, "CodeMeaning") for item in coded),
         text(header, "BodyPartExamined"),

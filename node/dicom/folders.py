@@ -1,9 +1,10 @@
 """The studies in a folder or a zip file."""
 
+import logging
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,18 @@ from models.errors import HyoidError
 from node.dicom import reading
 from node.dicom.identity import Identity
 from node.dicom.reading import DicomFile
-from node.limits import MAX_FILE_BYTES
+from node.limits import (
+    MAX_FILE_BYTES,
+    MAX_STUDY_INSTANCES,
+    MAX_ZIP_BYTES,
+    MAX_ZIP_MEMBERS,
+    MAX_ZIP_RATIO,
+    SMALL_ZIP_BYTES,
+)
+
+log = logging.getLogger(__name__)
+
+SizeAndReader = tuple[int, Callable[[], bytes]]
 
 
 class NoStudyError(HyoidError):
@@ -24,45 +36,81 @@ def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
     """Passes over what is not DICOM. A zip is read in place, never unpacked to disk."""
     with ExitStack() as stack:
         if path.is_dir():
-            sized = [
-                (p.stat().st_size, p.read_bytes) for p in sorted(path.rglob("*")) if p.is_file()
-            ]
+            found = [_on_disk(each) for each in sorted(path.rglob("*")) if each.is_file()]
         elif zipfile.is_zipfile(path):
-            archive = stack.enter_context(zipfile.ZipFile(path))
-            members = [member for member in archive.infolist() if not member.is_dir()]
-            sized = [(member.file_size, partial(_unzip, archive, member)) for member in members]
+            with _explained(path):
+                archive = stack.enter_context(zipfile.ZipFile(path))
+            found = _members(archive, path)
         elif path.is_file():
-            sized = [(path.stat().st_size, path.read_bytes)]
+            found = [_on_disk(path)]
         else:
             raise HyoidError(f"{path} does not exist.")
-
-        studies = defaultdict(list)
-        seen = set()
-        for size, read in sized:
-            if size > MAX_FILE_BYTES:
-                raise HyoidError(f"{path} holds a file of over 2 GiB, which is the limit.")
-            file = DicomFile(read)
-            try:
-                study_uid = reading.uid(file.header, "StudyInstanceUID")
-                instance = study_uid, reading.uid(file.header, "SOPInstanceUID")
-            except reading.UnreadableError:
-                continue
-            # A second copy under another patient is kept, so that the disagreement is seen.
-            copy = instance, Identity.of(file.header)
-            if copy not in seen and not reading.is_own_result(file.header):
-                seen.add(copy)
-                studies[study_uid].append(file)
-        if not studies:
-            raise NoStudyError(
-                f"{path} holds no DICOM study. Give a DICOM folder or zip, NIfTI, JPEG or PNG."
-            )
-        yield studies
+        if any(size > MAX_FILE_BYTES for size, _ in found):
+            raise HyoidError(f"{path} holds a file of over 2 GiB, which is the limit.")
+        yield _studies([DicomFile(read) for _, read in found], path)
 
 
-def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+def _studies(files: list[DicomFile], path: Path) -> dict[str, list[DicomFile]]:
+    studies: dict[str, list[DicomFile]] = defaultdict(list)
+    seen, refusals = set(), []
+    for file in files:
+        try:
+            study_uid = reading.uid(file.header, "StudyInstanceUID")
+            instance = study_uid, reading.uid(file.header, "SOPInstanceUID")
+        except reading.LimitError as fault:
+            refusals.append(str(fault))
+            continue
+        except reading.UnreadableError:
+            continue
+        # A second copy under another patient is kept, so that the disagreement is seen.
+        copy = instance, Identity.of(file.header)
+        if copy not in seen and not reading.is_own_result(file.header):
+            seen.add(copy)
+            studies[study_uid].append(file)
+            if len(studies[study_uid]) > MAX_STUDY_INSTANCES:
+                raise HyoidError(
+                    f"{path} holds a study of over {MAX_STUDY_INSTANCES:,} instances, the limit."
+                )
+    if refusals and not studies:
+        raise HyoidError(f"{path} holds a file that was refused: {refusals[0]}.")
+    if not studies:
+        raise NoStudyError(
+            f"{path} holds no DICOM study. Give a DICOM folder or zip, NIfTI, JPEG or PNG."
+        )
+    for reason in dict.fromkeys(refusals):
+        log.warning("a file was left out: %s", reason)
+    return studies
+
+
+def _on_disk(path: Path) -> SizeAndReader:
+    return path.stat().st_size, path.read_bytes
+
+
+def _members(archive: zipfile.ZipFile, path: Path) -> list[SizeAndReader]:
+    if len(archive.infolist()) > MAX_ZIP_MEMBERS:
+        raise HyoidError(f"{path} has over {MAX_ZIP_MEMBERS:,} members, the limit.")
+    members = [each for each in archive.infolist() if not each.filename.endswith("/")]
+    total = sum(member.file_size for member in members)
+    if total > MAX_ZIP_BYTES:
+        raise HyoidError(f"{path} expands to over {MAX_ZIP_BYTES >> 30} GiB, the limit.")
+    if total > max(SMALL_ZIP_BYTES, MAX_ZIP_RATIO * path.stat().st_size):
+        raise HyoidError(f"{path} expands to over {MAX_ZIP_RATIO} times its size, the limit.")
+    # zipfile cannot bound what bzip2 and LZMA expand to.
+    if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise HyoidError(f"{path} is not compressed with Deflate: unpack it and give the folder.")
+    return [(member.file_size, partial(_unzip, archive, member, path)) for member in members]
+
+
+def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> bytes:
+    with _explained(path), archive.open(member) as file:
+        return file.read(member.file_size)  # with no size, it inflates first and checks after
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        return archive.read(member)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        yield
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OSError) as error:
         raise HyoidError(
-            f"{archive.filename} is damaged, or needs a password: unpack it and give the folder."
+            f"{path} is damaged, or needs a password: unpack it and give the folder."
         ) from error

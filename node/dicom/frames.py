@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from pydicom import Dataset
@@ -10,102 +11,160 @@ from pydicom.uid import (
     EnhancedCTImageStorage,
     LegacyConvertedEnhancedCTImageStorage,
 )
+from scipy import ndimage
 
-from handlers.contract.volume import SourceImage
+from handlers.contract.volume import SourceImage, upward_normal
+from models.errors import HyoidError
 from models.grid import AIR_HU, HU_RANGE, Array
 from node.dicom import reading
+from node.dicom.decoding import PixelData
 from node.dicom.reading import DicomFile, number, numbers, source_image, text
-from node.limits import MAX_SIDE
+from node.dicom.technique import Attributes, Technique, attributes_by_frame
+from node.limits import MAX_FILE_FRAMES, MAX_FILE_PIXELS, MAX_SIDE
 
 MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
+KEPT_BYTES = 2**30
+LEAST_DENSE_TISSUE_HU = -900
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    header: Dataset
+    reason: str
+
+
+class OpenFiles:
+    """A study's multi-frame files that were used last, so that each frame is not a new read."""
+
+    def __init__(self) -> None:
+        self._kept: dict[DicomFile, PixelData] = {}
+
+    def pixel_data(self, file: DicomFile) -> PixelData:
+        found = self._kept.pop(file, None)
+        if found is None:
+            while sum(each.stored_bytes for each in self._kept.values()) > KEPT_BYTES:
+                del self._kept[next(iter(self._kept))]
+            found = PixelData(reading.parse(file.read()))
+        if (number(file.header, "NumberOfFrames") or 1) > 1:
+            self._kept[file] = found
+        return found
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     file: DicomFile
+    open_files: OpenFiles
     source: SourceImage
+    technique: Technique
     origin: Array
     row_step: Array
     column_step: Array
     shape: tuple[int, int]
-    thickness_mm: float
     slope: float
     intercept: float
+    padding: tuple[int, ...]
+    """Nothing, a stored value, or the two ends of a range."""
+
+    @cached_property
+    def height(self) -> float:
+        return float(self.origin @ upward_normal(self.row_step, self.column_step))
 
     def decode(self) -> Array:
-        dataset = reading.parse(self.file.read())
-        stored = reading.pixels(dataset, index=(self.source.frame or 1) - 1, raw=True)
+        stored = self.open_files.pixel_data(self.file).frame((self.source.frame or 1) - 1, raw=True)
         hu = stored.astype(np.float32) * self.slope + self.intercept
-        if (padding := number(dataset, "PixelPaddingValue")) is not None:
-            limit = number(dataset, "PixelPaddingRangeLimit")
-            # Scanners write it signed or unsigned whatever the pixels are.
-            ends = np.array([padding, padding if limit is None else limit], int).astype(
-                stored.dtype
-            )
-            hu[(stored >= ends.min()) & (stored <= ends.max())] = AIR_HU
+        if self.padding:
+            hu[self._padded(stored)] = AIR_HU
         return hu.clip(*HU_RANGE)
 
+    def _padded(self, stored: Array) -> Array:
+        # Scanners write it signed or unsigned whatever the pixels are.
+        ends = np.array(self.padding).astype(stored.dtype)
+        padded = (stored >= ends.min()) & (stored <= ends.max())
+        ends_hu = ends.astype(float) * self.slope + self.intercept
+        if ends_hu.max() < LEAST_DENSE_TISSUE_HU or ends_hu.min() > HU_RANGE[1]:
+            return np.asarray(padded)
+        # Tissue can have this value too (0 HU, say), so it counts only from the edge inwards.
+        edge = padded.copy()
+        edge[1:-1, 1:-1] = False
+        return np.asarray(ndimage.binary_propagation(edge, mask=padded))
 
-def frames_in(file: DicomFile) -> Iterator[Frame]:
-    """Nothing for a file that is not a CT slice with a place in the patient."""
+
+def frames_in(file: DicomFile, open_files: OpenFiles) -> Iterator[Frame | LeftOut]:
+    """Nothing for a file that is not CT."""
     header = file.header
     sop_class = text(header, "SOPClassUID")
-    if "LOCALIZER" in text(header, "ImageType").upper() or number(header, "SamplesPerPixel") != 1:
+    if sop_class != CTImageStorage and sop_class not in MULTI_FRAME_CLASSES:
         return
-    if sop_class == CTImageStorage:
-        described: list[tuple[int | None, Dataset]] = [(None, header)]
-    elif sop_class in MULTI_FRAME_CLASSES:
-        shared = list(reading.value(header, "SharedFunctionalGroupsSequence") or [])
-        per_frame = reading.value(header, "PerFrameFunctionalGroupsSequence") or []
-        described = [(n, _flattened([*shared, own])) for n, own in enumerate(per_frame, 1)]
-    else:
+    try:
+        described = _described(header, sop_class in MULTI_FRAME_CLASSES)
+    except HyoidError as fault:
+        yield LeftOut(header, str(fault))
         return
     for frame_number, attributes in described:
-        if frame := _frame(file, frame_number, attributes):
-            yield frame
+        try:
+            yield _frame(file, open_files, frame_number, attributes)
+        except HyoidError as fault:
+            yield LeftOut(header, str(fault))
 
 
-def _flattened(functional_groups: list[Dataset]) -> Dataset:
-    attributes = Dataset()
-    for group in functional_groups:
-        for macro in (
-            "PlanePosition",
-            "PlaneOrientation",
-            "PixelMeasures",
-            "PixelValueTransformation",
-        ):
-            for item in reading.value(group, f"{macro}Sequence") or []:
-                attributes.update(item)
-    return attributes
+def _shape(header: Dataset) -> tuple[int, int]:
+    return int(number(header, "Rows") or 0), int(number(header, "Columns") or 0)
 
 
-def _frame(file: DicomFile, frame_number: int | None, attributes: Dataset) -> Frame | None:
-    header = file.header
+def _described(header: Dataset, is_multi_frame: bool) -> list[tuple[int | None, Attributes]]:
+    (rows, columns), count = _shape(header), int(number(header, "NumberOfFrames") or 1)
+    if max(rows, columns) > MAX_SIDE:
+        raise HyoidError(f"{rows} x {columns} pixels, and the limit is {MAX_SIDE} x {MAX_SIDE}")
+    if count > MAX_FILE_FRAMES:
+        raise HyoidError(f"{count:,} frames in a file, and the limit is {MAX_FILE_FRAMES:,}")
+    if (total := rows * columns * count) > MAX_FILE_PIXELS:
+        raise HyoidError(f"{total:,} pixels in a file, and the limit is {MAX_FILE_PIXELS:,}")
+    if min(rows, columns) < 2 or number(header, "SamplesPerPixel") != 1:
+        raise HyoidError("not greyscale slices")
+    placed = len(reading.items(header, "PerFrameFunctionalGroupsSequence")) if is_multi_frame else 1
+    if placed != count:
+        raise HyoidError(f"a file has {count} frames and describes {placed}")
+    if is_multi_frame:
+        return list(enumerate(attributes_by_frame(header), 1))
+    return [(None, Attributes(header, {}))]
+
+
+def _frame(
+    file: DicomFile, open_files: OpenFiles, frame_number: int | None, attributes: Attributes
+) -> Frame:
+    header, technique = file.header, Technique.of(attributes)
+    if "LOCALIZER" in technique.kind:
+        raise HyoidError("a localiser")
     origin, cosines, spacing = (
-        np.array(numbers(attributes, keyword))
+        np.array(numbers(attributes.holder(keyword), keyword))
         for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
     )
-    rows, columns = (int(number(header, keyword) or 0) for keyword in ("Rows", "Columns"))
-    slope, intercept = number(attributes, "RescaleSlope"), number(attributes, "RescaleIntercept")
-    if (len(origin), len(cosines), len(spacing)) != (3, 6, 2) or not slope or intercept is None:
-        return None
+    is_borrowed = frame_number and attributes.holder("ImagePositionPatient") is header
+    if (len(origin), len(cosines), len(spacing)) != (3, 6, 2) or is_borrowed:
+        raise HyoidError("an image with no position, orientation or pixel spacing")
     axes = cosines.reshape(2, 3)
+    if np.abs(axes @ axes.T - np.eye(2)).max() > 0.01 or spacing.min() < 0.001:
+        raise HyoidError("an image with an impossible orientation or pixel spacing")
+    slope, intercept = attributes.number("RescaleSlope"), attributes.number("RescaleIntercept")
     if (
-        not np.allclose(axes @ axes.T, np.eye(2), atol=0.01)
-        or spacing.min() <= 0
-        or not (min(rows, columns) > 1 and max(rows, columns) <= MAX_SIDE)
-        # Iodine and electron-density maps are stored as CT too.
-        or text(attributes, "RescaleType").upper() not in ("", "HU", "US")
+        not slope
+        or intercept is None
+        # Iodine and electron-density maps are stored as CT too, and so are windowed pictures.
+        or attributes.text("RescaleType") not in ("", "HU", "US")
+        or (number(header, "BitsStored") or 0) <= 8
     ):
-        return None
+        raise HyoidError("not in Hounsfield units")
+    padding = attributes.number("PixelPaddingValue"), attributes.number("PixelPaddingRangeLimit")
     return Frame(
         file=file,
+        open_files=open_files,
         source=source_image(header, frame_number),
+        technique=technique,
         origin=origin,
         row_step=axes[1] * spacing[0],
         column_step=axes[0] * spacing[1],
-        shape=(rows, columns),
-        thickness_mm=number(attributes, "SliceThickness") or 0.0,
+        shape=_shape(header),
         slope=slope,
         intercept=intercept,
+        padding=() if padding[0] is None else tuple(int(e) for e in padding if e is not None),
     )

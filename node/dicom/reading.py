@@ -1,48 +1,25 @@
 """Reads DICOM files as they really come, without letting their values into a log."""
 
-import io
 import math
 import re
-import struct
 import warnings
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import pydicom
-from pydicom import Dataset
-from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom import Dataset, Sequence
 from pydicom.multival import MultiValue
-from pydicom.pixels import pixel_array
 
 from handlers.contract.volume import SourceImage
-from models.errors import HyoidError
 from models.grid import Array
+from node.dicom.decoding import PixelData
+from node.dicom.parsing import PARSE_ERRORS as PARSE_ERRORS
+from node.dicom.parsing import LimitError as LimitError
+from node.dicom.parsing import UnreadableError as UnreadableError
+from node.dicom.parsing import parse as parse
 
 MANUFACTURER = "Hyoid"
-
-PARSE_ERRORS = (
-    InvalidDicomError,
-    BytesLengthException,
-    OSError,
-    EOFError,
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    NotImplementedError,
-    RuntimeError,
-    OverflowError,
-    struct.error,
-    zlib.error,
-)
-"""All that pydicom lets through from a damaged file."""
-
-
-class UnreadableError(HyoidError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -56,24 +33,9 @@ class DicomFile:
         return parse(self.read(), stop_before_pixels=True)
 
 
-def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
-    try:
-        dataset = pydicom.dcmread(io.BytesIO(content), stop_before_pixels=stop_before_pixels)
-    except PARSE_ERRORS as error:
-        raise UnreadableError(f"not readable as DICOM ({type(error).__name__})") from None
-    dataset.buffer = None  # or each header would keep its whole file alive
-    return dataset
-
-
-def pixels(dataset: Dataset, index: int | None = None, raw: bool = False) -> Array:
-    try:
-        return pixel_array(dataset, index=index, raw=raw)
-    except PARSE_ERRORS as error:
-        syntax = getattr(dataset.file_meta.get("TransferSyntaxUID"), "name", "no syntax")
-        raise UnreadableError(
-            f"the pixels of image {text(dataset, 'SOPInstanceUID')} cannot be decoded "
-            f"({syntax}, {type(error).__name__})"
-        ) from None
+def pixels(dataset: Dataset, index: int = 0, raw: bool = False) -> Array:
+    """One frame."""
+    return PixelData(dataset).frame(index, raw)
 
 
 def source_image(header: Dataset, frame: int | None = None) -> SourceImage:
@@ -98,6 +60,11 @@ def value(dataset: Dataset, keyword: str) -> Any:
         return dataset.get(keyword)
     except PARSE_ERRORS:
         return None
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    found = value(dataset, keyword)
+    return list(found) if isinstance(found, Sequence) else []
 
 
 def text(dataset: Dataset, keyword: str) -> str:

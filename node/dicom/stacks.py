@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydicom import Dataset
+from scipy.spatial import KDTree
 
-from handlers.contract.volume import Volume, upward_normal
-from node.dicom.frames import Frame, frames_in
+from handlers.contract.volume import Volume
+from models.errors import HyoidError
+from node.dicom.acquisitions import split_by_labels, split_by_order
+from node.dicom.frames import Frame, LeftOut, OpenFiles, frames_in
 from node.dicom.reading import DicomFile, text
 
-SAME_PLACE_MM = 0.05
+LARGEST_DRIFT_MM = 0.25
+"""At the far corner, between slices whose orientation and pixel spacing count as the same."""
 
 
 @dataclass(frozen=True)
@@ -35,67 +39,40 @@ class Stack:
             row_step=first.row_step,
             column_step=first.column_step,
             slice_shape=first.shape,
-            thickness_mm=float(np.median([frame.thickness_mm for frame in self.frames])),
+            thickness_mm=float(np.median([f.technique.thickness_mm for f in self.frames])),
             decode=lambda k: self.frames[k].decode(),
             sources=tuple(frame.source for frame in self.frames),
         )
 
 
-def stacks_in(files: Iterable[DicomFile]) -> Iterator[Stack]:
-    by_series: dict[tuple[str, str], list[list[Frame]]] = defaultdict(list)
+def stacks_in(files: Iterable[DicomFile]) -> Iterator[Stack | LeftOut]:
+    by_series = defaultdict(list)
+    open_files, left_out = OpenFiles(), []
     for file in files:
-        for frame in frames_in(file):
-            header = file.header
-            groups = by_series[
-                text(header, "SeriesInstanceUID"), text(header, "FrameOfReferenceUID")
-            ]
-            if group := next((g for g in groups if _same_layout(g[0], frame)), None):
-                group.append(frame)
+        series = text(file.header, "SeriesInstanceUID"), text(file.header, "FrameOfReferenceUID")
+        for frame in frames_in(file, open_files):
+            if isinstance(frame, LeftOut):
+                left_out.append(frame)
             else:
-                groups.append([frame])
-    for groups in by_series.values():
-        for group in groups:
-            for frames in _acquisitions(group):
-                yield Stack(sorted(frames, key=_height))
+                by_series[series, frame.shape].append(frame)
+    for frames in by_series.values():
+        for parallel in _same_layout(frames):
+            for group in split_by_labels(parallel):
+                try:
+                    passes = split_by_order(group)
+                except HyoidError as fault:
+                    yield LeftOut(group[0].file.header, str(fault))
+                    continue
+                yield from (Stack(sorted(each, key=lambda f: f.height)) for each in passes)
+    yield from left_out
 
 
-def _same_layout(one: Frame, other: Frame) -> bool:
-    drift = np.abs([one.row_step - other.row_step, one.column_step - other.column_step]).max()
-    return one.shape == other.shape and drift * max(one.shape) < 0.25
-
-
-def _height(frame: Frame) -> float:
-    return float(frame.origin @ upward_normal(frame.row_step, frame.column_step))
-
-
-def _overlaps(frames: list[Frame]) -> bool:
-    return bool((np.diff(sorted(map(_height, frames))) < SAME_PLACE_MM).any())
-
-
-def _acquisitions(frames: list[Frame]) -> Iterator[list[Frame]]:
-    """Some scanners number every rotation, so the number counts only where places repeat."""
-    if not _overlaps(frames):
-        yield frames
-        return
-    by_number = defaultdict(list)
-    for frame in frames:
-        by_number[text(frame.file.header, "AcquisitionNumber")].append(frame)
-    for numbered in by_number.values():
-        yield from _passes(numbered)
-
-
-def _passes(frames: list[Frame]) -> list[list[Frame]]:
-    """In the order of acquisition, each slice joins the first pass that lacks its place."""
-    passes: list[list[Frame]] = []
-    heights: list[list[float]] = []
-    for frame in sorted(frames, key=lambda f: (f.source.instance_number or 0, f.source.frame or 0)):
-        height = _height(frame)
-        for members, taken in zip(passes, heights, strict=True):
-            if np.abs(np.subtract(taken, height)).min() >= SAME_PLACE_MM:
-                members.append(frame)
-                taken.append(height)
-                break
-        else:
-            passes.append([frame])
-            heights.append([height])
-    return passes
+def _same_layout(frames: list[Frame]) -> Iterator[list[Frame]]:
+    """A tree, as a rotating reformat has as many layouts as slices."""
+    spans = np.array([[*f.row_step, *f.column_step] for f in frames]) * max(frames[0].shape)
+    tree, left = KDTree(spans), set(range(len(frames)))
+    for k in range(len(frames)):
+        if k in left:
+            alike = left.intersection(tree.query_ball_point(spans[k], LARGEST_DRIFT_MM, p=np.inf))
+            left -= alike
+            yield [frames[j] for j in sorted(alike)]

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from handlers.contract.finding import counted
 from handlers.contract.images import Endoscopy, Scan
 from handlers.locating import locate
+from handlers.staging import BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
 from models.errors import HyoidError
 from models.locator.anatomy import STRUCTURES
 from models.locator.locator import Locator
@@ -50,13 +53,13 @@ def _best_series(files: Sequence[DicomFile], locator: Locator) -> Exam:
         try:
             anatomy = locate(candidate.volume, locator)
         except UnreadableError as fault:
-            unusable.append(f"{series_name(candidate.stack.header)}: {fault}")
+            unusable.insert(0, f"{series_name(candidate.stack.header)}: {fault}")
             continue
         scan = Scan(candidate.volume, anatomy, candidate.has_contrast)
         tried.append(
             (_completeness(scan), Exam(scan, candidate.describe(), candidate.stack.header))
         )
-        if tried[-1][0] == (len(STRUCTURES), True):
+        if tried[-1][0] == (len(STRUCTURES), True, True):
             break
     if not tried:
         raise NoSeriesError(
@@ -65,10 +68,17 @@ def _best_series(files: Sequence[DicomFile], locator: Locator) -> Exam:
     return max(tried, key=lambda each: each[0])[1]
 
 
-def _completeness(scan: Scan) -> tuple[int, bool]:
+def _completeness(scan: Scan) -> tuple[int, bool, bool]:
+    """Handlers read between the structures too, and on below the larynx."""
     whole = scan.anatomy.whole.values()
-    has_holes = any(scan.volume.lacks_slices_between(each.low, each.high) for each in whole)
-    return len(whole), not has_holes
+    if not whole:
+        return 0, False, False
+    x, y, _ = np.mean([each.centre for each in whole], axis=0)
+    low, high = min(each.low[2] for each in whole), max(each.high[2] for each in whole)
+    top, bottom = np.array([x, y, high]), np.array([x, y, low - BELOW_LARYNX_MM])
+    has_holes = scan.volume.lacks_slices_between(bottom, top)
+    goes_on_below = scan.volume.covers(np.array([x, y, low - LEAST_BELOW_LARYNX_MM]))
+    return len(whole), not has_holes, bool(goes_on_below)
 
 
 def _endoscopy(files: Sequence[DicomFile], stated_nasal: bool) -> Exam:

@@ -1,0 +1,95 @@
+"""Decodes a file's frames one at a time, once each is known to be of a sane size."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydicom import Dataset
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.uid import UID, JPEG2000TransferSyntaxes, JPEGLSTransferSyntaxes, RLELossless
+
+from models.grid import Array
+from node.dicom import codestreams
+from node.dicom.parsing import PARSE_ERRORS, LimitError, UnreadableError
+from node.limits import MAX_PHOTO_PIXELS
+
+# pydicom tries GDCM first, and GDCM ends the whole process on some damaged streams.
+_PLUGINS = {
+    **dict.fromkeys(JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
+
+
+class PixelData:
+    """Keeps the pixels as they are stored, and nothing else of the dataset."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._image, self._syntax = "an image", UID("")
+        with self._explained():
+            self._syntax = UID(dataset.file_meta.TransferSyntaxUID)
+            if (uid := str(dataset.get("SOPInstanceUID"))).replace(".", "").isdigit():
+                self._image = f"image {uid[:64]}"
+            self._decoder = get_decoder(self._syntax)
+            options = self._options = as_pixel_options(dataset, pixel_keyword="PixelData")
+            self._size = options["rows"], options["columns"], options["samples_per_pixel"]
+            if options["rows"] * options["columns"] > MAX_PHOTO_PIXELS:
+                raise LimitError(
+                    f"{self._image} is over {MAX_PHOTO_PIXELS // 10**6} megapixels, the limit"
+                )
+            if options["bits_allocated"] not in (8, 16):  # GDCM would end the process
+                raise ValueError("neither a CT nor a photograph")
+            options["pixel_vr"], stored = dataset["PixelData"].VR, dataset.PixelData
+            self.stored_bytes = len(stored)
+            self._stored = [stored]
+            if self._syntax.is_encapsulated:
+                # Split once: with no offset table, finding one frame means walking them all.
+                count, offsets = options["number_of_frames"], options.pop("extended_offsets", None)
+                self._stored = list(
+                    generate_frames(stored, number_of_frames=count, extended_offsets=offsets)
+                )
+                if count > 1 and len(self._stored) != count:
+                    raise ValueError("frames would be matched with the wrong positions")
+                options["number_of_frames"] = 1
+            elif self._has_unstated_columns():
+                raise ValueError("the image would be sheared")
+
+    def frame(self, index: int, raw: bool) -> Array:
+        with self._explained():
+            source = self._stored[0]
+            if self._syntax.is_encapsulated:
+                self._require_stated_size(self._stored[index])
+                source, index = encapsulate([self._stored[index]]), 0
+            plugin = _PLUGINS.get(self._syntax, "")
+            return self._decoder.as_array(
+                source, index=index, raw=raw, decoding_plugin=plugin, **self._options
+            )[0]
+
+    def _has_unstated_columns(self) -> bool:
+        """pydicom takes whatever is left over for padding."""
+        rows, columns, samples = self._size
+        column_bytes = rows * samples * self._options["bits_allocated"] // 8
+        found, rest = divmod(self.stored_bytes, column_bytes * self._options["number_of_frames"])
+        return bool(found > columns and not rest)
+
+    def _require_stated_size(self, codestream: bytes) -> None:
+        rows, columns, samples = self._size
+        if self._syntax == RLELossless:  # it states no size, and at its worst doubles the data
+            plain_bytes = rows * columns * samples * self._options["bits_allocated"] // 8
+            if len(codestream) > 2 * plain_bytes + 1024:
+                raise LimitError(f"{self._image} has over twice its size in RLE data, the limit")
+        elif (found := codestreams.size_of(codestream)) != self._size:
+            inside, stated = (" x ".join(map(str, each)) for each in (found, self._size))
+            raise LimitError(
+                f"{self._image} is compressed as {inside} samples, where its header "
+                f"sets the limit at exactly {stated}"
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except PARSE_ERRORS as error:
+            syntax = self._syntax.name if self._syntax.is_valid else "no valid syntax"
+            raise UnreadableError(
+                f"the pixels of {self._image} cannot be decoded ({syntax}, {type(error).__name__})"
+            ) from None
