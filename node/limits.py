@@ -15,8 +15,10 @@ MAX_FILE_PIXELS = 4_000_000_000
 MAX_INFLATED_BYTES = 512 * 2**20
 MAX_SEQUENCE_DEPTH = 64
 MAX_SEQUENCE_ITEMS = 500_000
+MAX_PLAIN_FIELDS = 50_000
+MAX_FIELDS_PER_ITEM = 100
 MAX_HEADER_FIELDS = 4_000_000
-"""Tags, lengths and values: a few hundred for each frame of the largest file."""
+"""Tags, lengths and values: so many in any file, so many more for each item, so many in all."""
 MAX_STUDY_INSTANCES = 50_000
 MAX_ZIP_MEMBERS = 200_000
 MAX_ZIP_BYTES = 64 * 2**30

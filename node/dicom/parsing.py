@@ -17,8 +17,10 @@ from pydicom.uid import (
 
 from models.errors import HyoidError
 from node.limits import (
+    MAX_FIELDS_PER_ITEM,
     MAX_HEADER_FIELDS,
     MAX_INFLATED_BYTES,
+    MAX_PLAIN_FIELDS,
     MAX_SEQUENCE_DEPTH,
     MAX_SEQUENCE_ITEMS,
 )
@@ -57,12 +59,15 @@ class LimitError(UnreadableError):
 class _MeteredStream(io.BytesIO):
     """pydicom takes a run of zeros for millions of attributes or items, and builds each."""
 
-    fields = 0
+    fields, allowed = 0, MAX_PLAIN_FIELDS
 
     def read(self, size: int | None = -1, /) -> bytes:
         self.fields += 1
-        if self.fields > MAX_HEADER_FIELDS:
-            raise LimitError(f"its header has over {MAX_HEADER_FIELDS:,} fields, the limit")
+        if self.fields == MAX_PLAIN_FIELDS:
+            in_items = MAX_FIELDS_PER_ITEM * _item_tags_in(self.getvalue())
+            self.allowed = min(MAX_PLAIN_FIELDS + in_items, MAX_HEADER_FIELDS)
+        if self.fields > self.allowed:
+            raise LimitError(f"its header has over {self.allowed:,} fields, the limit")
         return super().read(size)
 
 

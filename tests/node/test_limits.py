@@ -134,6 +134,7 @@ EXPECTED = {
     "nested-past-the-limit": "nested over 64 deep",
     "nested-with-lengths": "nested over 64 deep",
     "items": "over 500,000 sequence items, the limit",
+    "zeros": "over 50,000 fields, the limit",
     "ratio.zip": "over 100 times its size, the limit",
     "total.zip": "over 64 GiB, the limit",
     "file.zip": "over 2 GiB, which is the limit",
@@ -165,6 +166,7 @@ def outcomes(tmp_path_factory):
         "nested-past-the-limit": nested(65, has_lengths=True),
         "nested-with-lengths": nested(3000, has_lengths=True),
         "items": many_items(),
+        "zeros": saved(header_only()) + CONTENT_SEQUENCE + UNDEFINED + bytes(2**24),
         "ratio.zip": a_zip(1000, 1000),
         "total.zip": a_zip(1, 2000, members=40),
         "file.zip": a_zip(25_000, 2100),
@@ -191,11 +193,14 @@ def test_nesting_with_no_lengths_is_refused_too(depth):
         parse(nested(depth, has_lengths=False))
 
 
-def test_a_run_of_zeros_is_not_taken_for_endless_items(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_HEADER_FIELDS", 1000)
-    for zeros in (CONTENT_SEQUENCE + UNDEFINED + bytes(80_000), bytes(80_000)):
-        with pytest.raises(LimitError, match="over 1,000 fields"):
-            parse(saved(header_only()) + zeros)
+def test_a_header_may_have_more_fields_for_its_items_but_not_without_end(monkeypatch):
+    items = (ITEM + UNDEFINED + b"\x08\0\0\1SH\2\0AB" * 20 + END_OF_ITEM_AND_SEQUENCE[:8]) * 1500
+    end = END_OF_ITEM_AND_SEQUENCE[8:]
+    content = saved(header_only()) + CONTENT_SEQUENCE + UNDEFINED + items + end
+    assert len(parse(content).ContentSequence) == 1500
+    monkeypatch.setattr(parsing, "MAX_HEADER_FIELDS", 55_000)
+    with pytest.raises(LimitError, match="over 55,000 fields"):
+        parse(content)
 
 
 def test_a_file_over_a_limit_is_left_out_alone(tmp_path, caplog):
