@@ -25,7 +25,8 @@ def size_of(codestream: bytes) -> tuple[int, int, int]:
 
 def _jpeg_size(codestream: bytes) -> tuple[int, int, int]:
     """Strict up to the scan: GDCM ends the whole process on a header that libjpeg warns about."""
-    at, sizes = 2, []
+    at = 2
+    sizes: list[tuple[int, int, int]] = []
     while codestream[at] == 0xFF:
         marker, length = struct.unpack_from(">BH", codestream, at + 1)
         if marker == _START_OF_SCAN and len(sizes) == 1:
