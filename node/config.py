@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from models.errors import HyoidError
 from node.dicom.settings import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.fhir.settings import FhirSection
+from node.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
 from node.sections import Host, Port, Section
 
 LOGIN_KEY = "fhir-login.pem"
@@ -32,9 +33,8 @@ class NodeSection(Section):
 
 
 class LimitsSection(Section):
-    instance_megabytes: Annotated[int, Field(ge=1, le=2047)] = 2047
-    """At most what AES-GCM seals in one call."""
-    study_instances: Annotated[int, Field(ge=1, le=1_000_000)] = 50_000
+    instance_megabytes: Annotated[int, Field(ge=1, le=MAX_FILE_BYTES >> 20)] = MAX_FILE_BYTES >> 20
+    study_instances: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_STUDY_INSTANCES
     associations: Annotated[int, Field(ge=1, le=256)] = 64
     idle_seconds: Annotated[Seconds, Field(gt=0)] = 120
     analysis_seconds: Annotated[Seconds, Field(gt=0)] = 1800

@@ -1,7 +1,11 @@
 """The largest input that is analysed: well above any scan of a person."""
 
-from handlers.contract.volume import Volume
+from typing import TYPE_CHECKING
+
 from models.errors import HyoidError
+
+if TYPE_CHECKING:
+    from handlers.contract.volume import Volume
 
 MAX_SIDE = 2048
 MAX_SLICES = 10_000
@@ -29,7 +33,7 @@ MAX_NIFTI_VOXELS = 800_000_000
 MAX_NIFTI_BYTES = 4 * 2**30
 
 
-def require_human_size(volume: Volume) -> None:
+def require_human_size(volume: "Volume") -> None:
     low, high = volume.bounds
     if not (high - low <= MAX_EXTENT_MM).all():
         found, most = (

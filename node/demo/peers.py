@@ -67,7 +67,7 @@ def route(images: list[Dataset], port: int, called_ae_title: str) -> None:
 
 
 @contextmanager
-def stand_in_fhir_server(resources: list[Json]) -> Iterator[str]:
+def stand_in_fhir_server(resources: list[Json], port: int = 0) -> Iterator[str]:
     """Gives its base URL. It answers every search with all that it has of that kind."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -83,7 +83,7 @@ def stand_in_fhir_server(resources: list[Json]) -> Iterator[str]:
         def log_message(self, *_: object) -> None:
             """The default would print the patient's identifier."""
 
-    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
+    with ThreadingHTTPServer((LOOPBACK, port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"http://{LOOPBACK}:{server.server_port}/fhir"

@@ -1,11 +1,13 @@
 """Turns bytes into a dataset, within limits: a small file can ask for any amount of memory."""
 
 import io
+import re
 import struct
 import zlib
 
 import pydicom
 from pydicom import Dataset, FileDataset, FileMetaDataset, Sequence
+from pydicom.charset import convert_encodings, python_encoding
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.uid import (
@@ -74,12 +76,30 @@ class _MeteredStream(io.BytesIO):
 def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
     try:
         dataset = _read(content, stop_before_pixels)
+        _respell_character_set(dataset)
         _require_shallow(dataset)
     except PARSE_ERRORS as error:
         _raise_any_limit_behind(error)
         raise UnreadableError(f"not readable as DICOM ({type(error).__name__})") from None
     dataset.buffer = None  # or each header would keep its whole file alive
     return dataset
+
+
+def _respell_character_set(dataset: Dataset) -> None:
+    """pydicom reads one that it does not know as Latin-1, which garbles the patient's name."""
+    declared = dataset.get("SpecificCharacterSet") or ""
+    terms = [declared] if isinstance(declared, str) else list(declared)
+    if any(term not in python_encoding for term in terms):
+        meant = [_TERMS.get(_letters(str(term)), term) for term in terms]
+        is_implicit, is_little_endian = dataset.original_encoding
+        dataset.set_original_encoding(is_implicit, is_little_endian, convert_encodings(meant))
+
+
+def _letters(term: str) -> str:
+    return re.sub(r"[^A-Z0-9]|2022", "", term.upper())
+
+
+_TERMS = {_letters(term): term for term in python_encoding}
 
 
 def _raise_any_limit_behind(error: BaseException | None) -> None:

@@ -71,11 +71,6 @@ def text(dataset: Dataset, keyword: str) -> str:
     return "\\".join(str(each).strip() for each in _values(dataset, keyword))
 
 
-def items(dataset: Dataset, keyword: str) -> list[Dataset]:
-    found = value(dataset, keyword)
-    return list(found) if isinstance(found, pydicom.Sequence) else []
-
-
 def numbers(dataset: Dataset, keyword: str) -> list[float]:
     """Empty unless every value is a finite number."""
     try:

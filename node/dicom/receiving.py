@@ -35,6 +35,8 @@ class Reception:
             study_uid = reading.uid(header, "StudyInstanceUID")
             sop_instance_uid = reading.uid(header, "SOPInstanceUID")
             reading.uid(header, "SeriesInstanceUID")
+        except reading.LimitError as error:
+            return self._refuse("too_large", str(error))
         except reading.UnreadableError as error:
             return self._refuse("unreadable", str(error), CANNOT_UNDERSTAND)
         if reading.is_own_result(header):

@@ -1,27 +1,30 @@
 """The pipeline on files, with no network."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from handlers.contract.case import Indication
+from handlers.contract.record import ClinicalRecord
 from handlers.contract.sites import Site
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
 from node.assessment import Assessment, ModelState
 from node.config import Config
 from node.dicom.folders import NoStudyError, open_studies
+from node.dicom.identity import Identity
 from node.nifti import is_nifti
 from node.photos import photos_at
 from node.pipeline.assess import Assessor
 from node.pipeline.exams import exam_in_nifti, exam_in_photos
 from node.pipeline.loading import ModelSet, load_model
-from node.pipeline.records import RecordReader
+from node.pipeline.records import RecordReader, audited
 from node.registry import SHIPPED, Registry, describe, open_bundle
 from node.report.result_set import encode, pages_of, to_dicom
 from node.report.results_json import study_entry
 from node.report.survival_report import survival_report
+from node.storage.audit import account
 from node.storage.store import Store
 
 RESULTS = "results.json"
@@ -32,8 +35,11 @@ def make_assessor(
 ) -> Assessor:
     """The site's models, if there is a config, and those named, which run as shadow."""
     given = [open_bundle(each) for each in bundles]
+    reader: Callable[[Identity], ClinicalRecord]
     reader = RecordReader(config.fhir if config else None, fhir_bundle).persistently
     store = Store.open(config.node) if config else None
+    if store and not fhir_bundle:
+        reader = audited(reader, store, None, by=account())
     if store:
         registry = Registry(store)
         models = {info.sha256: (info, registry.bundle(info)) for info in registry.running()}

@@ -10,7 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from node.config import NodeSection
 from node.storage import audit, outbox
 from node.storage.inbox import catch_up
-from node.storage.keys import SealError
+from node.storage.keys import SealError, SiteKey
 from node.storage.overview import prediction_context, results_context
 from node.storage.schema import AuditEntry, Prediction, ResultInstance, Segment, Study
 from node.storage.store import Lock, Store
@@ -46,12 +46,12 @@ def rotate(node: NodeSection) -> list[str]:
     old = Store.open(node)
     with old.alone(Lock.SERVE), old.alone(Lock.SPOOL):
         catch_up(old)
-        old.key.rotated(node.keys_dir)
+        SiteKey.read(node.keys_dir).rotated(node.keys_dir)  # read under the lock
         old.ledger.engine.dispose()
         store = Store.open(node)
         damaged = [fault for column in SEALED_COLUMNS for fault in _reseal_column(store, column)]
         damaged += _reseal_spool(store)
-        told = {"key": store.key.id.hex(), "by": audit.account(), "damaged": len(damaged)}
+        told = {"key_id": store.key.id.hex(), "by": audit.account(), "damaged": len(damaged)}
         audit.record_alone(store, "key rotated", **told)
         store.ledger.empty_its_journal()
     return damaged

@@ -82,3 +82,33 @@ def test_check_says_which_destination_is_down(node):
     assert "FAIL  destination clinical: no DICOM service answers" in result.stdout
     assert "FAIL  listener" in result.stdout  # the test's own listener has the port
     assert "results are held from: clinical" in result.stdout
+
+
+WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"\n'
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (f'{WEB}token_file = "t"', "a login would cross the network in clear"),
+        (f"{WEB}commitment = true", "a destination with a url takes no commitment"),
+        (WEB.replace("//", "//me:secret@"), "give a login as user or token_file"),
+        ('[[sources]]\nae_title = "A"\nhost = "a"\ntls = true', r"add a \[tls\] section"),
+        ('[[routes]]\ndestinations = "archiv"', "no destination is named 'archiv'"),
+        ('[[routes]]\nhandlers = ["stage"]', "'stage' is not one of staging"),
+        ('[[routes]]\nsender = "CT1"', r"CT1 is not in \[\[sources"),
+        ('[[routes]]\n[[routes]]\nsender = "PACS"', r"routes\[2\]: earlier routes take all"),
+        (
+            '[[sources]]\nae_title = "A"\nhost = "a"\n[[routes]]\nback_to_sender = true',
+            "say which destination is A's own",
+        ),
+        (
+            '[[sources]]\nae_title = "A"\nhost = "a"\n[[routes]]\nsender = "A"',
+            "none takes what PACS sends",
+        ),
+        ("[retention]\ndelivered_day = 3", "did you mean delivered_days"),
+    ],
+)
+def test_peers_and_routes_that_cannot_work_are_refused(tmp_path, more, message):
+    with pytest.raises(HyoidError, match=message):
+        load(tmp_path, f"{EXAMPLE}\n{more}")

@@ -5,10 +5,9 @@ import sys
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from driving import studies, wait_for
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, JPEGBaseline8Bit
-from pynetdicom import AE
-from samples import changed, tiny_scan
+from driving import associate, studies, wait_for
+from pydicom.uid import ExplicitVRLittleEndian, JPEGBaseline8Bit
+from samples import changed, flip_a_byte, tiny_scan
 
 from models.errors import HyoidError
 from node.dicom.admission import is_at
@@ -17,16 +16,6 @@ from node.storage import jobs
 from node.storage.inbox import catch_up
 from node.storage.schema import Base
 from node.storage.store import Store
-
-
-def associate(
-    node, calling="PACS", called="HYOID", source="127.0.0.1", syntaxes=ExplicitVRLittleEndian
-):
-    entity = AE(calling)
-    entity.add_requested_context(CTImageStorage, syntaxes)
-    entity.add_requested_context("1.2.840.10008.1.1")
-    port = node.config.node.port
-    return entity.associate("127.0.0.1", port, ae_title=called, bind_address=(source, 0))
 
 
 @pytest.mark.parametrize(
@@ -130,9 +119,7 @@ def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch
     images = tiny_scan()
     node.send(images)
     (segment,) = (node.store.folder / "spool").iterdir()
-    content = bytearray(segment.read_bytes())
-    content[-50] ^= 1
-    segment.write_bytes(content)
+    flip_a_byte(segment)
     while node.worker.work_once():
         pass
     assert node.status()["state"] == "failed"

@@ -1,8 +1,7 @@
 """[[routes]]: which handlers a study gets, and where their results go."""
 
 import pytest
-from driving import wait_for
-from pynetdicom import AE
+from driving import associate, wait_for
 from samples import report_text
 from stepped_node import SteppedNode
 
@@ -48,15 +47,9 @@ def routed(tmp_path, staging_bundle):
         yield node
 
 
-def associate(node, calling, called, images):
-    entity = AE(calling)
-    entity.add_requested_context(images[0].SOPClassUID, images[0].file_meta.TransferSyntaxUID)
-    return entity.associate("127.0.0.1", node.config.node.port, ae_title=called)
-
-
 def test_results_go_back_to_the_sender_alone(routed, images):
-    assert associate(routed, "NORTH", "HYOID_OROPHARYNX", images).is_rejected
-    association = associate(routed, "NORTH", "HYOID", images)
+    assert associate(routed, "NORTH", "HYOID_OROPHARYNX").is_rejected
+    association = associate(routed, "NORTH", "HYOID")
     assert {association.send_c_store(each).Status for each in images} == {0}
     association.release()
     wait_for(lambda: not routed.open_associations())

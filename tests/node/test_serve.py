@@ -1,50 +1,77 @@
 """The node as its own processes."""
 
-import socket
+import os
+import signal
 import subprocess
-import zlib
+import threading
 
-from driving import HYOID, hyoid, serving, studies, wait_for, write_config
-from samples import changed, phantom
+import httpx
+import poison
+import psutil
+from driving import HYOID, associate, hyoid, is_closed, serving, studies, wait_for, write_config
+from samples import tiny_scan
 
+from node.config import load_config
 from node.demo import peers
-from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
-from node.demo.scanner import scan
 from node.dicom.reading import parse
+from node.pipeline.supervisor import Supervisor
+from node.storage import jobs
 
 
-def is_closed(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
-
-
-def test_a_killed_node_loses_nothing_repeats_nothing_and_leaks_nothing(tmp_path):
+def test_sigterm_lets_the_sender_and_the_study_in_hand_finish(tmp_path, images):
     port, archive_port = peers.free_port(), peers.free_port()
-    images = changed(scan(phantom().ct), AccessionNumber="ACC99112")
-    with peers.stand_in_fhir_server(fhir_resources("T2", 0)) as url:
-        fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
-        config = write_config(tmp_path, port, [("archive", archive_port, True)], fhir, 600)
-        with serving(config) as process:
-            peers.route(images, port, "HYOID")
-            second = subprocess.run([HYOID, "serve", "--config", config], capture_output=True)
-            assert b"Another `hyoid serve`" in second.stderr
-            process.kill()
-            wait_for(lambda: is_closed(port))
-        logged = config.with_name("serve.log").read_bytes()
+    config = write_config(tmp_path, port, [("archive", archive_port, True)])
+    ready = f"http://127.0.0.1:{load_config(config).console.port}/readyz"
+    with (
+        peers.stand_in_archive(archive_port) as received,
+        serving(config, start_new_session=True) as process,
+    ):
+        second = subprocess.run([HYOID, "serve", "--config", config], capture_output=True)
+        assert (second.returncode, b"Another `hyoid serve`" in second.stderr) == (1, True)
+        assert hyoid("health", "--config", config).exit_code == 0
+        assert httpx.get(ready, trust_env=False).status_code == 200
+        parts, (first, last) = psutil.Process(process.pid).children(), tiny_scan(2)
+        sender = associate(None, port=port)
+        assert sender.send_c_store(first).Status == 0
+        peers.route(images, port, "HYOID")
+        wait_for(lambda: "analysing" in {each["state"] for each in studies(config)})
 
-        config.write_text(config.read_text().replace("quiet_seconds = 600", "quiet_seconds = 0"))
-        with serving(config) as process:
-            wait_for(lambda: "no DICOM service answers" in studies(config)[0]["reason"])
-            with peers.stand_in_archive(archive_port) as received:
-                wait_for(lambda: studies(config)[0]["state"] == "delivered")
-            assert hyoid("health", "--config", config).exit_code == 0
-    assert process.returncode == 0
-    assert subprocess.run([HYOID, "health", "--config", config]).returncode == 1
-    assert studies(config)[0]["instances"] == len(images)
+        os.killpg(process.pid, signal.SIGTERM)
+        wait_for(lambda: is_closed(port))
+        assert httpx.get(ready, trust_env=False).status_code == 503
+        assert sender.send_c_store(last).Status == 0
+        sender.release()
+        assert process.wait(120) == 0
     assert [parse(each).Modality for each in received] == ["SR", "OT"]
+    assert {each["state"]: each["instances"] for each in studies(config)} == {
+        "delivered": len(images),
+        "receiving": 2,
+    }
+    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in parts))
+    assert subprocess.run([HYOID, "health", "--config", config]).returncode == 1
 
-    stored = logged + b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert images[0].StudyInstanceUID.encode() in stored
-    pixels, result = images[30].PixelData[20000:20064], zlib.compress(received[0], 1)[:64]
-    for secret in (b"PHANTOM", b"ACC99112", b"19600101", b"Biopsy", pixels, result):
-        assert secret not in stored
+
+def test_a_study_that_kills_or_hangs_the_worker_is_set_aside_while_others_go_on(
+    lone_node, monkeypatch
+):
+    monkeypatch.setattr("node.pipeline.supervisor._work", poison.work)
+    monkeypatch.setattr(jobs, "RETRY_SECONDS", 0)
+    node = lone_node("[limits]\nanalysis_seconds = 1")
+    for uid in (poison.KILLS, poison.HANGS, "1.2.3"):
+        node.send(tiny_scan(1, StudyInstanceUID=uid))
+    supervisor = Supervisor(node.config, node.store, threading.Event())
+    node.callback(supervisor.close)
+    seen = []
+    while supervisor.work_once():
+        seen.append({each["state"] for each in studies(node.config_path)})
+    assert {"skipped", "analysing"} in seen
+    by_uid = {each["study_uid"]: each for each in studies(node.config_path)}
+    assert [by_uid[uid]["state"] for uid in sorted(by_uid)] == ["failed", "failed", "skipped"]
+    assert (
+        "the worker stopped as it analysed this study (SIGKILL)" in by_uid[poison.KILLS]["reason"]
+    )
+    assert "took over 1 s" in by_uid[poison.HANGS]["reason"]
+
+    assert "Queued 2 studies" in node.run("retry").stdout
+    node.go_on()
+    assert {each["state"] for each in studies(node.config_path)} == {"skipped"}

@@ -1,15 +1,19 @@
 """Runs Hyoid as its users do."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+from pynetdicom import AE
 from typer.testing import CliRunner
 
 from node.cli.main import app
+from node.demo.peers import free_port
 
 HYOID = Path(sys.executable).with_name("hyoid")
 
@@ -55,6 +59,29 @@ def serving(config, **options):
         process.wait(120)
 
 
+def associate(
+    node,
+    calling="PACS",
+    called="HYOID",
+    source="127.0.0.1",
+    syntaxes=ExplicitVRLittleEndian,
+    classes=(CTImageStorage,),
+    port=None,
+    **options,
+):
+    entity = AE(calling)
+    for each in classes:
+        entity.add_requested_context(each, syntaxes)
+    entity.add_requested_context("1.2.840.10008.1.1")
+    port = port or node.config.node.port
+    return entity.associate("127.0.0.1", port, ae_title=called, bind_address=(source, 0), **options)
+
+
+def is_closed(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
 def write_config(folder, port, destinations=(), extra="", quiet_seconds=0, node=""):
     """`destinations` holds (name, port, research)."""
     text = f"""
@@ -63,6 +90,9 @@ port = {port}
 quiet_seconds = {quiet_seconds}
 
 {node}
+
+[console]
+port = {free_port()}
 
 [[sources]]
 ae_title = "PACS"

@@ -93,3 +93,9 @@ def assert_conforms(path):
         rendered = subprocess.run([needs.program("dsr2html"), path], capture_output=True)
         assert rendered.returncode == 0 and b"E:" not in rendered.stderr, rendered.stderr
         assert b"Oncology Measurement Report" in rendered.stdout
+
+
+def flip_a_byte(path, at=-50):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)

@@ -35,9 +35,9 @@ class SteppedNode(ExitStack):
         models = warm_models(self.registry, self.store.key)
         self.worker = Worker(self.config, self.store, models, self.read_record)
         self._received = {}
-        listener = Listener(self.config, self.store)
-        listener.start()
-        self.callback(listener.stop)
+        self.listener = Listener(self.config, self.store)
+        self.listener.start()
+        self.callback(self.listener.stop)
 
     def start_archives(self, *names):
         for name in names or self.ports:

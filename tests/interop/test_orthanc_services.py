@@ -1,0 +1,163 @@
+"""TLS, storage commitment, DICOMweb, queries and withdrawal, each against Debian's Orthanc."""
+
+import copy
+from pathlib import Path
+
+import needs
+import pytest
+from certificates import Authority
+from driving import audit_log, wait_for
+from orthanc import orthanc
+from samples import assert_conforms, changed, save_dicom
+from stepped_node import SteppedNode
+
+from node.demo.peers import free_port
+from node.dicom.reading import parse
+from node.report.result_set import encode
+
+DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+
+
+def beside(node, **changes):
+    """It routes only when it is told to."""
+    ports = node.ports["research"], node.config.node.port
+    return node.enter_context(orthanc(node.config_path.parent, *ports, LuaScripts=[], **changes))
+
+
+def upload(pacs, images):
+    (study,) = {pacs.post("/instances", content=encode(e)).json()["ParentStudy"] for e in images}
+    return study
+
+
+def route(node, pacs, resources):
+    pacs.post("/modalities/hyoid/store", json=resources).raise_for_status()
+    wait_for(lambda: not node.open_associations())
+
+
+def results(pacs):
+    found = pacs.post(
+        "/tools/find", json={"Level": "Instance", "Query": {"SeriesDescription": "AI*"}}
+    )
+    files = [parse(pacs.get(f"/instances/{each}/file").content) for each in found.json()]
+    return sorted(files, key=lambda each: each.SeriesNumber)
+
+
+def test_mutual_tls_both_ways_with_commitment(lone_node, images, tmp_path):
+    site = Authority(tmp_path / "certificates")
+    node, (certificate, key) = lone_node("commitment = true" + site.section()), site.issue("pacs")
+    hyoid = {"AET": "HYOID", "Host": "127.0.0.1", "Port": node.config.tls.port, "UseDicomTls": True}
+    pacs = beside(
+        node,
+        DicomTlsEnabled=True,
+        DicomTlsCertificate=str(certificate),
+        DicomTlsPrivateKey=str(key),
+        DicomTlsTrustedCertificates=str(site.folder / "ca.pem"),
+        DicomTlsRemoteCertificateRequired=True,
+        DicomModalities={"hyoid": hyoid},
+    )
+    assert "answers over TLS" in node.run("check").stdout
+    route(node, pacs, [upload(pacs, images)])
+    node.go_on()
+    wait_for(lambda: node.status()["state"] == "delivered", 30)
+    assert [each.Modality for each in results(pacs)] == ["OT", "SR"]
+    received, *_, committed, _ = audit_log(node.config_path)
+    assert (received["has_tls"], committed["event"]) == (True, "committed")
+
+
+def test_a_result_that_the_archive_lost_fails_its_commitment_and_is_sent_again(
+    lone_node, images, tmp_path
+):
+    node = lone_node("commitment = true")
+    (tmp_path / "lose.lua").write_text(
+        "function ReceivedInstanceFilter(tags)\n"
+        "  if tags.Modality == 'OT' and not lost then lost = true return false end\n"
+        "  return true\nend"
+    )
+    pacs = beside(node)
+    pacs.post(
+        "/tools/execute-script", content=(tmp_path / "lose.lua").read_bytes()
+    ).raise_for_status()
+    node.send(images)
+    node.worker.work_once()
+    wait_for(lambda: node.deliver() or node.status()["state"] == "delivered", 60)
+    events = [each["event"] for each in audit_log(node.config_path)][2:-1]
+    stored = "result stored"
+    assert events == [stored, stored, "not committed", stored, "committed"]
+    assert [each.Modality for each in results(pacs)] == ["OT", "SR"]
+
+
+@pytest.mark.parametrize("keeps_its_uids", [True, False])
+def test_a_study_moved_to_another_patient_gets_nothing_under_the_old_one(
+    lone_node, images, keeps_its_uids
+):
+    node = lone_node()
+    pacs = beside(node)
+    study = upload(pacs, images)
+    route(node, pacs, [each["ID"] for each in pacs.get("/instances?expand").json()][:70])
+    node.go_on()
+    assert "70 of a series' 78 images have come" in node.status()["reason"]
+    route(node, pacs, [study])
+    node.worker.work_once()
+
+    kept = ["StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"] * keeps_its_uids
+    change = {"Replace": {"PatientID": "RIGHT"}, "Keep": kept, "Force": True}
+    moved = pacs.post(f"/studies/{study}/modify", json=change).raise_for_status().json()["ID"]
+    pacs.delete(f"/studies/{study}").raise_for_status()
+    node.deliver()
+    assert (node.status()["state"], results(pacs)) == ("held", [])
+
+    route(node, pacs, [moved])
+    node.go_on()
+    assert [each.PatientID for each in results(pacs)] == ["RIGHT"] * 2
+    assert len(pacs.get("/patients").json()) == 1
+
+
+def test_stow_rs_with_a_login_a_segmentation_a_recheck_and_a_withdrawal(tmp_path, images):
+    if not DICOMWEB.exists():
+        needs.lacking("Orthanc's DICOMweb plugin")
+    (tmp_path / "password").write_text("wrong\n")
+    web = f"""
+[[destinations]]
+name = "web"
+url = "http://127.0.0.1:{(http_port := free_port())}/dicom-web"
+user = "hyoid"
+password_file = "password"
+research = true
+segmentation = true
+"""
+    login = {"AuthenticationEnabled": True, "RegisteredUsers": {"hyoid": "right"}}
+    with (
+        SteppedNode(tmp_path, web, names=[]) as node,
+        orthanc(
+            tmp_path,
+            free_port(),
+            1,
+            HttpPort=http_port,
+            Plugins=[str(DICOMWEB)],
+            LuaScripts=[],
+            **login,
+        ) as pacs,
+    ):
+        pacs.auth = "hyoid", "right"
+        assert "HTTP 401: check its login" in node.process(images)["reason"]
+        (tmp_path / "password").write_text("right\n")
+        wrong = upload(pacs, changed(copy.deepcopy(images[:1]), PatientID="OTHER"))
+        node.deliver()
+        assert "web has this study under a patient of another ID" in node.status()["reason"]
+        pacs.delete(f"/studies/{wrong}")
+
+        upload(pacs, images)
+        node.run("retry", uid := images[0].StudyInstanceUID)
+        node.go_on()
+        assert node.status()["state"] == "delivered"
+        assert [each.Modality for each in results(pacs)] == ["OT", "SR", "SEG"]
+        node.run("withdraw", uid)
+        node.deliver()
+        assert [each.SeriesNumber for each in results(pacs)] == [9000, 9001, 9100, 9199, 9200]
+        assert len(pacs.get("/studies").json()) == 1
+        for path in save_dicom(results(pacs), tmp_path / "results").iterdir():
+            assert_conforms(path)
+
+        told = node.run("check", "--send-test").stdout
+        assert "answers DICOMweb (research); answers queries" in told
+        assert [each.PatientID for each in results(pacs)].count("HYOID-TEST") == 3

@@ -1,0 +1,192 @@
+"""SIGKILL at random moments, while the archive and the FHIR server come and go.
+
+HYOID_KILLS sets how many, and HYOID_SEED which.
+"""
+
+import os
+import queue
+import random
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack, suppress
+
+import psutil
+from driving import HYOID, associate, hyoid, studies, write_config
+from pacs import Pacs
+from samples import phantom, report_text
+from sqlalchemy import select
+
+from node.config import load_config
+from node.demo.peers import free_port, stand_in_fhir_server
+from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
+from node.demo.scanner import scan
+from node.dicom.reading import parse
+from node.storage import jobs
+from node.storage.schema import Study
+from node.storage.store import Store
+
+KILLS, SEED = int(os.environ.get("HYOID_KILLS", 20)), int(os.environ.get("HYOID_SEED", 0))
+VICTIMS = {
+    "receiving": ["all", "main", "listener"],
+    "analysing": ["all", "main", "worker"],
+    "delivering": ["all", "main"],
+}
+
+
+class Scanner(threading.Thread):
+    """Sends each instance until it is acknowledged, and never again: a loss would be for good."""
+
+    def __init__(self, port):
+        super().__init__(daemon=True)
+        self.port, self.waiting, self.acknowledged = port, queue.Queue(), []
+
+    def run(self):
+        while images := self.waiting.get():
+            while images:
+                association = associate(None, port=self.port)
+                association.dimse_timeout = 20
+                with suppress(RuntimeError):
+                    while images and association.send_c_store(images[0]).get("Status") == 0:
+                        self.acknowledged.append(images.pop(0))
+                association.release()
+                time.sleep(0.1)
+
+
+def come_and_go(make, rng, settled, ended):
+    while not ended.is_set():
+        with make():
+            settled.wait(rng.uniform(1, 8))
+            if settled.is_set():
+                ended.wait()
+        settled.wait(rng.uniform(0.2, 2))
+
+
+class Served:
+    def __init__(self, config):
+        self._config, self.process = config, None
+
+    def keep_running(self):
+        """As systemd would."""
+        if self.process is None or self.process.poll() is not None:
+            with self._config.with_name("serve.log").open("a") as log:
+                command = [HYOID, "serve", "--config", self._config]
+                self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
+
+    def until(self, condition):
+        deadline = time.monotonic() + 240
+        while not condition():
+            self.keep_running()
+            assert time.monotonic() < deadline, studies(self._config)
+            time.sleep(0.01)
+
+    def kill(self, victim):
+        """False if it was not there to be killed."""
+        with suppress(ProcessLookupError, psutil.Error, IndexError):
+            if victim == "all":
+                os.killpg(self.process.pid, signal.SIGKILL)
+            else:
+                main = psutil.Process(self.process.pid)
+                parts = [each for each in main.children() if "spawn_main" in str(each.cmdline())]
+                listener, *workers = sorted(parts, key=psutil.Process.create_time)
+                (
+                    main if victim == "main" else listener if victim == "listener" else workers[-1]
+                ).kill()
+            if victim != "worker":
+                self.process.wait(180)
+            return True
+        return False
+
+
+def test_nothing_acknowledged_is_lost_and_each_study_gets_one_set(tmp_path, staging_bundle):
+    rng, (port, pacs_port, fhir_port) = random.Random(SEED), (free_port() for _ in range(3))
+    fhir = f"""
+[fhir]
+base_url = "http://127.0.0.1:{fhir_port}/fhir"
+identifier_system = "{IDENTIFIER_SYSTEM}"
+retry_seconds = 3600
+"""
+    config = write_config(tmp_path, port, [("archive", pacs_port, True)], fhir, quiet_seconds=1)
+    hyoid("init", tmp_path)
+    hyoid("models", "install", staging_bundle, "--config", config)
+    store, node, scanner = Store.open(load_config(config).node), Served(config), Scanner(port)
+    pacs, made = Pacs(pacs_port, port, images=[]), []
+    pacs.status_for = lambda _: time.sleep(0.05) or 0
+    settled, ended, kills = threading.Event(), threading.Event(), Counter()
+
+    def in_analysis():
+        with store.ledger.reading() as session:
+            return session.scalar(select(Study).where(Study.job_lease_until > 0))
+
+    def new_study():
+        made.append(images := scan(phantom().ct))
+        pacs.images = [*pacs.images, *images]
+        scanner.waiting.put(list(images))
+
+    def has_reached(phase):
+        """Each moment is waited for afresh, with a study on its way so that it will come."""
+        acknowledged, stored = len(scanner.acknowledged) + rng.randint(1, 70), len(pacs.files)
+        if phase == "receiving":
+            new_study()
+            return lambda: len(scanner.acknowledged) >= acknowledged
+        is_sent = len(scanner.acknowledged) == len(pacs.images)
+        states = {each["state"] for each in studies(config)}
+        if is_sent and "receiving" not in states:
+            new_study()
+        if phase == "delivering":
+            return lambda: len(pacs.files) > stored
+        stale = (held := in_analysis()) and held.job_lease_until
+        return lambda: (now := in_analysis()) and now.job_lease_until != stale
+
+    with ExitStack() as stack:
+        for make in (
+            lambda: pacs,
+            lambda: stand_in_fhir_server(fhir_resources("T2", 0), fhir_port),
+        ):
+            arguments = make, random.Random(rng.random()), settled, ended
+            (peer := threading.Thread(target=come_and_go, args=arguments)).start()
+            stack.callback(peer.join)
+        stack.callback(ended.set)
+        stack.callback(settled.set)
+        stack.callback(node.kill, "all")
+        scanner.start()
+        while kills.total() < KILLS:
+            phase = list(VICTIMS)[kills.total() % 3]
+            victim, delay = rng.choice(VICTIMS[phase]), rng.random()
+            node.until(has_reached(phase))
+            time.sleep(delay * {"receiving": 0.02, "analysing": 2.5, "delivering": 0.15}[phase])
+            # A third death of the worker sets a study aside, as it should.
+            if victim == "worker" and (held := in_analysis()) and held.attempts > 1:
+                victim = "all"
+            kills[phase, victim] += node.kill(victim)
+
+        settled.set()
+        node.until(lambda: len(scanner.acknowledged) == len(pacs.images))
+        scanner.waiting.put(None)
+        node.until(
+            lambda: time.sleep(0.5) or {each["state"] for each in studies(config)} == {"delivered"}
+        )
+
+    copies = defaultdict(set)
+    for content, result in zip(pacs.files, pacs.results, strict=True):
+        copies[result.SOPInstanceUID].add(content)
+    assert {len(each) for each in copies.values()} == {1}
+    results = [parse(content, stop_before_pixels=True) for (content,) in copies.values()]
+    sets = set()
+    for images in made:
+        uid = images[0].StudyInstanceUID
+        held = [parse(store.spool.read(at)) for at in jobs.read_job(store, uid).locations]
+        assert {e.SOPInstanceUID: e.PixelData for e in held} == {
+            e.SOPInstanceUID: e.PixelData for e in images
+        }
+        theirs = [each for each in results if each.StudyInstanceUID == uid]
+        (report,) = (each for each in theirs if each.Modality == "SR")
+        assert "78 slices" in report_text(report) and "patient matched" in report_text(report)
+        sets.add(tuple(sorted((each.SeriesNumber, each.InstanceNumber) for each in theirs)))
+    (alike,) = sets
+    assert len(set(alike)) == len(alike) >= 3
+    assert hyoid("verify", "--config", config).exit_code == 0
+    resent = len(pacs.files) - len(copies)
+    print(f"{dict(kills)}; {len(made)} studies; {len(copies)} results, {resent} sent again")

@@ -1,0 +1,80 @@
+import socket
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from certificates import Authority
+from driving import associate, audit_log, is_closed, wait_for
+from samples import tiny_scan
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="module")
+def outsider(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("outsider"))
+
+
+def call(node, context, **options):
+    return associate(node, port=node.config.tls.port, tls_args=(context, "127.0.0.1"), **options)
+
+
+def test_only_a_certificate_of_the_sites_own_gets_in(lone_node, site, outsider):
+    node = lone_node(site.section())
+    assert is_closed(node.config.node.port)
+    assert not call(node, site.context()).is_established
+    assert not call(node, site.context(outsider.issue("pacs"))).is_established
+    assert not associate(node, port=node.config.tls.port).is_established
+    ours = site.context(site.issue("pacs"))
+    assert call(node, ours, calling="OTHER").is_rejected
+
+    with socket.create_connection(("127.0.0.1", node.config.tls.port)) as stalled:
+        stalled.sendall(b"\x16")  # a handshake that goes no further holds up nobody
+        association = call(node, ours)
+        assert association.send_c_store(tiny_scan(1)[0]).Status == 0
+        association.release()
+    wait_for(lambda: not node.open_associations())
+    events = audit_log(node.config_path)
+    assert {each["cause"] for each in events if each["event"] == "refused"} == {
+        "tls",
+        "unknown_sender",
+    }
+    assert [each["has_tls"] for each in events if each["event"] == "received"] == [True]
+
+
+def test_the_plain_port_is_for_the_senders_that_are_excused_alone(lone_node, site):
+    scanner = '[[sources]]\nae_title = "CT1"\nhost = "127.0.0.1"\ntls = false'
+    node = lone_node(scanner + site.section())
+    assert associate(node).is_rejected
+    excused = associate(node, calling="CT1")
+    assert excused.send_c_echo().Status == 0
+    excused.release()
+
+
+@pytest.mark.parametrize(
+    ("archive", "told"),
+    [
+        ("ours", "ok    destination research: answers over TLS"),
+        ("another host's", "its certificate is refused (IP address mismatch"),
+        ("another authority's", "its certificate is refused (unable to get local issuer"),
+        ("trusts another authority", "it refuses this node's certificate"),
+        ("plain", "it does not complete a TLS handshake"),
+    ],
+)
+def test_results_go_only_to_an_archive_that_proves_itself(lone_node, site, outsider, archive, told):
+    signer = outsider if archive == "another authority's" else site
+    files = signer.issue("pacs", "10.0.0.1" if archive == "another host's" else "127.0.0.1")
+    trusting = outsider if archive == "trusts another authority" else site
+    node = lone_node(site.section())
+    pacs = node.start_pacs(tls=None if archive == "plain" else trusting.context(files, True))
+    assert told in node.run("check", "--send-test").stdout
+    assert len(pacs.files) == 2 * (archive == "ours")
+
+
+def test_check_warns_before_a_certificate_ends_and_names_a_bad_file(lone_node, site):
+    node = lone_node(site.section(not_after=datetime.now(UTC) + timedelta(days=5)))
+    assert "FAIL  certificate tls.certificate: it expires on" in node.run("check").stdout
+    node.config.tls.private_key.write_bytes(site.issue("other")[1].read_bytes())
+    assert "tls.certificate and its private_key cannot be used" in node.run("check").stdout
