@@ -18,7 +18,7 @@ ENV PATH=/opt/hyoid/bin:$PATH
 USER 10001
 WORKDIR /node
 VOLUME /node
-EXPOSE 11112
+EXPOSE 11112 2762 8642
 HEALTHCHECK --interval=30s --timeout=15s --start-period=90s CMD ["hyoid", "health"]
 ENTRYPOINT ["hyoid"]
 CMD ["serve"]

@@ -81,11 +81,14 @@ def _listener(config: Config) -> str:
 
 
 def _monitoring(config: Config) -> str:
-    """A node runs without it, so this never fails."""
+    """A node runs without it, so it is told of and does not fail."""
     host, port = config.console.host, config.console.port
-    if not is_beating(config.node.data_dir) and (fault := _why_unusable(host, port)):
-        return f"will be off ({fault}); change console.port"
-    return f"/healthz, /readyz and /metrics at {host}:{port}"
+    fault, is_running = _why_unusable(host, port), is_beating(config.node.data_dir)
+    if is_running:
+        return f"port {port} is open" if fault else "is off; see the log"
+    return (
+        f"will be off ({fault}); change console.port" if fault else f"can listen at {host}:{port}"
+    )
 
 
 def _why_unusable(host: str, port: int) -> str | None:
@@ -102,7 +105,7 @@ def _certificate(expiry: datetime | None) -> str:
         raise HyoidError("it cannot be read as PEM; check the path")
     if (left := expiry - datetime.now(UTC)) < RENEW_WITHIN:
         ends = "expires" if left > timedelta() else "expired"
-        raise HyoidError(f"it {ends} on {expiry:%Y-%m-%d}; renew it, and restart the node")
+        raise HyoidError(f"it {ends} on {expiry:%Y-%m-%d}; renew it")
     return f"valid until {expiry:%Y-%m-%d}"
 
 

@@ -25,6 +25,9 @@ def analyze(
     site: Annotated[
         str | None, typer.Option(help="States a known cancer of this site, such as larynx.")
     ] = None,
+    segmentation: Annotated[
+        bool, typer.Option("--segmentation", help="Also write a DICOM SEG of the anatomy.")
+    ] = False,
 ) -> None:
     """Run the pipeline on files. Nothing is sent to an archive."""
     from handlers.contract.sites import Site
@@ -40,7 +43,7 @@ def analyze(
     from node.pipeline import analyze as pipeline
 
     assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
-    for entry in pipeline.analyze(source, out, assessor):
+    for entry in pipeline.analyze(source, out, assessor, segmentation):
         print_entry(entry)
     print(f"Results are in {out}")
 

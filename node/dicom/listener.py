@@ -4,9 +4,11 @@ import logging
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 
-from pynetdicom import AE, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from sqlalchemy.exc import SQLAlchemyError
@@ -36,15 +38,16 @@ class Listener:
         self._changed = threading.Condition()
         self._allowance = transport.Allowance(config.limits.instance_megabytes << 20)
         self._servers: list[transport.Server] = []
-        self._entity = AE(config.node.ae_title)
+        self._entity = transport.new_entity(config.node.ae_title)
         self._entity.maximum_associations = 2**16  # it would count strangers, so `_admit` counts
-        self._entity.maximum_pdu_size = transport.PDU_BYTES
         self._entity.acse_timeout = transport.GREETING_SECONDS
         self._entity.network_timeout = config.limits.idle_seconds
         self._entity.add_supported_context(contexts.VERIFICATION)
 
     def start(self) -> None:
-        secure = tls.server_context(self._config.tls) if self._config.tls else None
+        secure = partial(tls.server_context, self._config.tls) if self._config.tls else None
+        if secure:
+            secure()  # a bad file is to stop the start, and not each sender
         for port, has_tls in self._config.ports.items():
             self._servers.append(server := self._server(port, secure if has_tls else None))
             threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
@@ -57,7 +60,7 @@ class Listener:
             self._changed.wait_for(lambda: not self._open, patience_seconds)
         self._entity.shutdown()
 
-    def _server(self, port: int, secure: ssl.SSLContext | None) -> transport.Server:
+    def _server(self, port: int, secure: Callable[[], ssl.SSLContext] | None) -> transport.Server:
         host, key = self._config.node.host, "tls.port" if secure else "node.port"
         try:
             server = self._entity.make_server(
@@ -136,7 +139,7 @@ class Listener:
                 self._open.pop(association, None)
                 self._changed.notify_all()
 
-    def _note_tls_fault(self, address: str, error: OSError) -> None:
+    def _note_tls_fault(self, address: str, error: Exception) -> None:
         told = f"a TLS handshake from {address}: {tls.in_words(error)}"
         self._note_refusal(Caller("", address, "", True), Refusal.TLS, told)
 

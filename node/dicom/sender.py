@@ -14,7 +14,7 @@ from pydicom.uid import (
     SecondaryCaptureImageStorage,
     SegmentationStorage,
 )
-from pynetdicom import AE, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event, EventHandlerType
 
@@ -33,7 +33,7 @@ from node.dicom.peer import (
     UnreachableError,
 )
 from node.dicom.settings import Destination
-from node.dicom.transport import prepare_socket
+from node.dicom.transport import new_entity, prepare_socket
 from node.report.fallback import SR_CLASSES
 
 RESULT_CLASSES = (
@@ -114,7 +114,7 @@ class DimsePeer:
     def _associate(
         self, sop_classes: Sequence[UID], handlers: Sequence[EventHandlerType] = ()
     ) -> Iterator[Association]:
-        destination, entity = self._destination, AE(self._own_title)
+        destination, entity = self._destination, new_entity(self._own_title)
         entity.connection_timeout = entity.acse_timeout = CONNECT_SECONDS
         entity.dimse_timeout = entity.network_timeout = REPLY_SECONDS
         for sop_class in (VERIFICATION, *sop_classes):

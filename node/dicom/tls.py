@@ -37,7 +37,9 @@ def handshake_fault(settings: TlsSection, host: str, port: int, seconds: float) 
     return None
 
 
-def in_words(error: OSError) -> str:
+def in_words(error: Exception) -> str:
+    if isinstance(error, HyoidError):
+        return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         return error.verify_message
     return str(getattr(error, "reason", None) or type(error).__name__).replace("_", " ").lower()

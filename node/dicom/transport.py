@@ -5,13 +5,19 @@ import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from socketserver import BaseServer
 from typing import Any
 
+from pydicom.uid import UID
+from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
+from models.errors import HyoidError
+
+IMPLEMENTATION_UID = UID("2.25.159278300338173255158098175027026234599")
 PDU_BYTES = 2**20
 LONGEST_PDU_BYTES = 16 * PDU_BYTES
 """Some senders overlook the size that was agreed."""
@@ -20,6 +26,14 @@ IN_FLIGHT_BYTES = 2**31
 GREETING_SECONDS = 10
 MOST_SILENT = 256
 A_ASSOCIATE_RQ = b"\x01"
+
+
+def new_entity(ae_title: str) -> AE:
+    entity = AE(ae_title)
+    entity.implementation_class_uid = IMPLEMENTATION_UID
+    entity.implementation_version_name = f"HYOID_{version('hyoid')}"[:16]
+    entity.maximum_pdu_size = PDU_BYTES
+    return entity
 
 
 def prepare_socket(event: Event) -> None:
@@ -95,10 +109,11 @@ class Server(ThreadedAssociationServer):
     def __init__(
         self,
         *arguments: Any,
-        tls: ssl.SSLContext | None,
-        on_tls_fault: Callable[[str, OSError], None],
+        tls: Callable[[], ssl.SSLContext] | None,
+        on_tls_fault: Callable[[str, Exception], None],
         **options: Any,
     ) -> None:
+        """`tls` is called for each connection, so a renewed certificate needs no restart."""
         self.tls, self.on_tls_fault = tls, on_tls_fault
         self._silent: dict[socket.socket, None] = {}
         self._lock = threading.Lock()
@@ -135,8 +150,9 @@ class _Greeter(RequestHandler):
         first = self.server.first_byte(self.request)
         if first and self.server.tls:
             try:
-                self.request = self.server.tls.wrap_socket(self.request, server_side=True)
-            except OSError as error:
+                self.request = self.server.tls().wrap_socket(self.request, server_side=True)
+            except (OSError, HyoidError) as error:
+                self.request.close()
                 self.server.on_tls_fault(self.client_address[0], error)
                 return
         elif first != A_ASSOCIATE_RQ:

@@ -23,6 +23,7 @@ from node.pipeline.records import RecordReader, audited
 from node.registry import SHIPPED, Registry, describe, open_bundle
 from node.report.result_set import encode, pages_of, to_dicom
 from node.report.results_json import study_entry
+from node.report.segmentation import anatomy_segmentation
 from node.report.survival_report import survival_report
 from node.storage.audit import account
 from node.storage.store import Store
@@ -53,12 +54,18 @@ def make_assessor(
     return Assessor(ModelSet.of(loaded), reader, stated)
 
 
-def analyze(source: Path, out: Path, assessor: Assessor) -> list[dict[str, Any]]:
+def analyze(
+    source: Path, out: Path, assessor: Assessor, segmentation: bool = False
+) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
     for prefix, assessment, named in _assessments(source, out, assessor):
         if not entries:
             clear_earlier_results(out)
-        written = [] if assessment.held or assessment.skipped else _write(assessment, out, prefix)
+        written = (
+            []
+            if assessment.held or assessment.skipped
+            else _write(assessment, out, prefix, segmentation)
+        )
         entries.append(study_entry(assessment) | named | {"files": written})
         write_results(out, entries)
     return entries
@@ -114,7 +121,7 @@ def _assessments(
             yield prefix, assessment, {"photo": str(path)}
 
 
-def _write(assessment: Assessment, out: Path, prefix: str) -> list[str]:
+def _write(assessment: Assessment, out: Path, prefix: str, with_segmentation: bool) -> list[str]:
     pages = pages_of(assessment)
     written = [f"{prefix}{page.name}.png" for page in pages]
     for page, name in zip(pages, written, strict=True):
@@ -124,6 +131,9 @@ def _write(assessment: Assessment, out: Path, prefix: str) -> list[str]:
         for dataset, name in zip(to_dicom(assessment, pages), names, strict=True):
             (out / name).write_bytes(encode(dataset))
         written += names
+        if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
+            written.append(f"{prefix}anatomy.dcm")
+            (out / written[-1]).write_bytes(encode(segmentation))
     if assessment.prognoses:
         written.append(f"{prefix}survival.dcm")
         (out / written[-1]).write_bytes(encode(survival_report(assessment, None)))

@@ -55,6 +55,7 @@ class Supervisor:
 
     def _start(self) -> None:
         self.close()
+        jobs.release_all(self._store)  # the last one's failure may have found the disk full
         self._worker = Child(_work, self._config)
         try:
             self.is_ready = self._waits_out(self._worker, float("inf"), 0)

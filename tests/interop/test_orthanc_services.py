@@ -21,7 +21,9 @@ DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 def beside(node, **changes):
     """It routes only when it is told to."""
     ports = node.ports["research"], node.config.node.port
-    return node.enter_context(orthanc(node.config_path.parent, *ports, LuaScripts=[], **changes))
+    return node.enter_context(
+        orthanc(node.config_path.parent, *ports, **{"LuaScripts": []} | changes)
+    )
 
 
 def upload(pacs, images):
@@ -73,10 +75,7 @@ def test_a_result_that_the_archive_lost_fails_its_commitment_and_is_sent_again(
         "  if tags.Modality == 'OT' and not lost then lost = true return false end\n"
         "  return true\nend"
     )
-    pacs = beside(node)
-    pacs.post(
-        "/tools/execute-script", content=(tmp_path / "lose.lua").read_bytes()
-    ).raise_for_status()
+    pacs = beside(node, LuaScripts=[str(tmp_path / "lose.lua")])
     node.send(images)
     node.worker.work_once()
     wait_for(lambda: node.deliver() or node.status()["state"] == "delivered", 60)
@@ -101,12 +100,13 @@ def test_a_study_moved_to_another_patient_gets_nothing_under_the_old_one(
 
     kept = ["StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"] * keeps_its_uids
     change = {"Replace": {"PatientID": "RIGHT"}, "Keep": kept, "Force": True}
-    moved = pacs.post(f"/studies/{study}/modify", json=change).raise_for_status().json()["ID"]
-    pacs.delete(f"/studies/{study}").raise_for_status()
+    (patient,) = pacs.get("/patients").json()
+    pacs.post(f"/patients/{patient}/modify", json=change).raise_for_status()
+    pacs.delete(f"/patients/{patient}").raise_for_status()
     node.deliver()
     assert (node.status()["state"], results(pacs)) == ("held", [])
 
-    route(node, pacs, [moved])
+    route(node, pacs, pacs.get("/studies").json())
     node.go_on()
     assert [each.PatientID for each in results(pacs)] == ["RIGHT"] * 2
     assert len(pacs.get("/patients").json()) == 1

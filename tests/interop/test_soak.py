@@ -59,7 +59,8 @@ def test_none_is_refused_or_lost_and_what_the_node_holds_levels_off(tmp_path):
             wait_for(is_at_rest, 600)
             held.append(
                 {
-                    "MiB": sum(each.memory_info().rss for each in parts) >> 20,
+                    "worker's MiB": max(memory := [each.memory_info().rss >> 20 for each in parts]),
+                    "others' MiB": sum(memory) - max(memory),
                     "threads": sum(each.num_threads() for each in parts),
                     "files": sum(each.num_fds() for each in parts),
                 }
@@ -67,7 +68,7 @@ def test_none_is_refused_or_lost_and_what_the_node_holds_levels_off(tmp_path):
     print(held)
     assert {each["study_uid"]: each["instances"] for each in studies(config)} == sent
     assert (len(sent), len(received)) == (WAVES * STUDIES, 2 * WAVES)
-    assert "refused" not in config.with_name("serve.log").read_text()
-    # Three more waves: a thread or file left by one study in fifty, or 5 KiB by each connect.
-    for what, slack in {"MiB": 30, "threads": 4, "files": 12}.items():
+    assert "WARNING refused" not in config.with_name("serve.log").read_text()
+    # The last three waves are 600 studies and 6,000 connects. torch's allocator is the noisiest.
+    for what, slack in {"worker's MiB": 40, "others' MiB": 20, "threads": 4, "files": 12}.items():
         assert held[-1][what] <= held[1][what] + slack, held

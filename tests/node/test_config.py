@@ -23,10 +23,11 @@ def test_the_defaults_are_closed_and_paths_follow_the_file(tmp_path):
 
 def test_the_commented_parts_of_the_example_work(tmp_path):
     text = EXAMPLE
-    for start in ("[", "called_ae", "site", "base_url", "identifier", "method", "client"):
+    for start in ("[", "site", "base_url", "identifier", "method", "c", "pri"):
         text = text.replace(f"# {start}", start)
     config = load(tmp_path, f"{text}\n[console]\nport = 8642")
     assert config.called_ae_titles == ["HYOID", "HYOID_LARYNX"]
+    assert config.ports == {2762: True}
     assert config.fhir.identifier_system == "urn:oid:1.2.3.4"
 
 
@@ -106,7 +107,7 @@ WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"
             '[[sources]]\nae_title = "A"\nhost = "a"\n[[routes]]\nsender = "A"',
             "none takes what PACS sends",
         ),
-        ("[retention]\ndelivered_day = 3", "did you mean delivered_days"),
+        ("[limits]\nassociation = 3", "did you mean associations"),
     ],
 )
 def test_peers_and_routes_that_cannot_work_are_refused(tmp_path, more, message):

@@ -113,7 +113,9 @@ retry_seconds = 3600
     hyoid("models", "install", staging_bundle, "--config", config)
     store, node, scanner = Store.open(load_config(config).node), Served(config), Scanner(port)
     pacs, made = Pacs(pacs_port, port, images=[]), []
-    pacs.status_for = lambda _: time.sleep(0.05) or 0
+    # Slow to answer, so that some kills fall between its storing a result and saying so.
+    arrived = []
+    pacs.status_for = lambda result: arrived.append(result) or time.sleep(0.1) or 0
     settled, ended, kills = threading.Event(), threading.Event(), Counter()
 
     def in_analysis():
@@ -127,7 +129,7 @@ retry_seconds = 3600
 
     def has_reached(phase):
         """Each moment is waited for afresh, with a study on its way so that it will come."""
-        acknowledged, stored = len(scanner.acknowledged) + rng.randint(1, 70), len(pacs.files)
+        acknowledged, stored = len(scanner.acknowledged) + rng.randint(1, 70), len(arrived)
         if phase == "receiving":
             new_study()
             return lambda: len(scanner.acknowledged) >= acknowledged
@@ -136,7 +138,7 @@ retry_seconds = 3600
         if is_sent and "receiving" not in states:
             new_study()
         if phase == "delivering":
-            return lambda: len(pacs.files) > stored
+            return lambda: len(arrived) > stored
         stale = (held := in_analysis()) and held.job_lease_until
         return lambda: (now := in_analysis()) and now.job_lease_until != stale
 
@@ -156,7 +158,7 @@ retry_seconds = 3600
             phase = list(VICTIMS)[kills.total() % 3]
             victim, delay = rng.choice(VICTIMS[phase]), rng.random()
             node.until(has_reached(phase))
-            time.sleep(delay * {"receiving": 0.02, "analysing": 2.5, "delivering": 0.15}[phase])
+            time.sleep(delay * {"receiving": 0.02, "analysing": 2.5, "delivering": 0.25}[phase])
             # A third death of the worker sets a study aside, as it should.
             if victim == "worker" and (held := in_analysis()) and held.attempts > 1:
                 victim = "all"

@@ -394,7 +394,8 @@ def test_a_zip_a_folder_and_nifti_agree(tmp_path, staging_bundle):
 
 def test_a_saved_bundle_indicates_and_without_one_there_is_no_stage(tmp_path, staging_bundle):
     folder = save_dicom(scan(phantom().ct), tmp_path / "in")
-    (study,) = analyze(folder, tmp_path / "out", "--model", staging_bundle)
+    (study,) = analyze(folder, tmp_path / "out", "--model", staging_bundle, "--segmentation")
+    assert pydicom.dcmread(tmp_path / "out" / study["files"][-1]).Modality == "SEG"
     assert study["findings"] == []
     assert "no head-and-neck cancer" in study["not_assessed"][0]["reason"]
 
