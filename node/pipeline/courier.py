@@ -108,8 +108,11 @@ class Courier:
             if (listed := ask(archive, queries.owners, due.study_uid)) is None:
                 continue
             if cause := archives.objection(archive, filing, archive.name in senders, listed):
-                log.warning("study %s is held: %s", due.study_uid, cause)
-                deliveries.hold_study(store, due.study_uid, f"{cause}; {IF_MOVED}")
+                log.warning("study %s: %s", due.study_uid, cause)
+                if archive.research and archive.name not in senders:  # it may hold pseudonyms
+                    deliveries.withhold(store, due.id, cause)
+                else:
+                    deliveries.hold_study(store, due.study_uid, f"{cause}; {IF_MOVED}")
                 return False
         return True
 

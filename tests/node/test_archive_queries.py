@@ -69,6 +69,15 @@ def test_the_senders_archive_speaks_for_other_destinations_too(tmp_path, images)
         assert (node.process(images)["state"], research.files) == ("held", [])
 
 
+def test_a_research_archive_of_pseudonyms_stops_its_own_results_alone(node, images):
+    node.config.destinations[1].research = True
+    odd = node.start_pacs("research", images=changed(copy.deepcopy(images), PatientID="CASE-1"))
+    node.start_archives("clinical")
+    status = node.process(images)
+    assert (status["state"], odd.files, len(node.reports("clinical"))) == ("delivered", [], 1)
+    assert "not sent to research: research has this study under a patient" in status["reason"]
+
+
 def test_a_respelt_name_and_an_archive_that_never_had_the_images_stop_nothing(lone_node, images):
     node = lone_node()
     pacs = node.start_pacs(images=[])

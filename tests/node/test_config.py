@@ -23,7 +23,18 @@ def test_the_defaults_are_closed_and_paths_follow_the_file(tmp_path):
 
 def test_the_commented_parts_of_the_example_work(tmp_path):
     text = EXAMPLE
-    for start in ("[", "site", "base_url", "identifier", "method", "c", "pri"):
+    for start in (
+        "[",
+        "site",
+        "base_url",
+        "identifier",
+        "method",
+        "called_ae",
+        "client",
+        "certificate",
+        "ca_file",
+        "private",
+    ):
         text = text.replace(f"# {start}", start)
     config = load(tmp_path, f"{text}\n[console]\nport = 8642")
     assert config.called_ae_titles == ["HYOID", "HYOID_LARYNX"]

@@ -45,11 +45,11 @@ class Pacs:
         handlers = [
             (evt.EVT_CONN_OPEN, prepare_socket),
             (evt.EVT_C_STORE, self._store),
-            (evt.EVT_C_FIND, self._find),
+            (evt.EVT_C_FIND, self.find),
             (evt.EVT_N_ACTION, self._commit),
             (evt.EVT_DIMSE_SENT, self._report_on_this_association),
         ]
-        self._server = self._entity.start_server(
+        self.server = self._entity.start_server(
             ("127.0.0.1", self.port), False, self.tls, evt_handlers=handlers
         )
         return self
@@ -87,7 +87,7 @@ class Pacs:
                 self.hidden |= set(evidence_in(result))
         return status
 
-    def _find(self, event):
+    def find(self, event):
         query = event.identifier
         held = {
             each.SOPInstanceUID: each
