@@ -66,10 +66,13 @@ def binary_segmentation(
     sources: Sequence[Dataset], masks: Array, segments: Sequence[hd.seg.SegmentDescription]
 ) -> Dataset:
     """Not yet filed under a patient. `masks` is (sources, rows, columns, segments)."""
+    # Orthanc cannot serve one-bit frames whose rows end in mid-byte, so those get a byte a pixel.
+    kinds, is_packed = hd.seg.SegmentationTypeValues, masks.shape[2] % 8 == 0
     return hd.seg.Segmentation(
         source_images=sources,
         pixel_array=masks,
-        segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
+        segmentation_type=kinds.BINARY if is_packed else kinds.FRACTIONAL,
+        fractional_type=hd.seg.SegmentationFractionalTypeValues.OCCUPANCY,
         segment_descriptions=segments,
         series_instance_uid=new_uid(),
         series_number=SEGMENTATION_SERIES_NUMBER,

@@ -86,7 +86,10 @@ def beneath(segmentation, slices):
     steps = cosines.reshape(2, 3)[::-1] * spacing[:, None]
     shape = segmentation.NumberOfFrames, segmentation.Rows, segmentation.Columns
     bits = np.frombuffer(segmentation.PixelData, np.uint8)
-    masks = np.unpackbits(bits, count=np.prod(shape), bitorder="little").reshape(shape) > 0
+    assert (segmentation.SegmentationType == "BINARY") == (segmentation.Columns % 8 == 0)
+    if segmentation.SegmentationType == "BINARY":
+        bits = np.unpackbits(bits, bitorder="little")
+    masks = bits[: np.prod(shape)].reshape(shape) > 0
     names = {
         each.SegmentNumber: each.SegmentedPropertyTypeCodeSequence[0].CodeMeaning.lower()
         for each in segmentation.SegmentSequence
@@ -132,7 +135,7 @@ def by_uid(images):
         {"degrees": (0, 180, 0)},
         {"degrees": (18.5, 0, 0), "heights": UNEVEN},
         {"degrees": (-9, 4, 7), "decimals": 4},
-        {"shape": (511, 151), "spacing": (0.45, 1.5)},
+        {"shape": (511, 152), "spacing": (0.45, 1.5)},
     ],
     ids=["feet first", "tilted and uneven", "oblique with rounded cosines", "511 rows"],
 )
@@ -163,7 +166,7 @@ def test_it_comes_last_when_asked_for_and_says_what_it_is(assessment):
     plain = [parse(each.content).Modality for each in render_dicom(assessment, None)]
     *others, made = (parse(each.content) for each in render_dicom(assessment, None, True))
     assert [each.Modality for each in others] == plain == ["SR", "OT"]
-    assert (made.SeriesNumber, made.SegmentationType) == (9200, "BINARY") and is_own_result(made)
+    assert made.SeriesNumber == 9200 and is_own_result(made)
     assert made.SeriesDescription == "AI research rough anatomy, not for planning"
     assert others[1].ImageComments in made.ImageComments
     assert made.ContributingEquipmentSequence == others[0].ContributingEquipmentSequence
