@@ -12,6 +12,8 @@ CONNECT_SECONDS = 10
 REPLY_SECONDS = 60
 MOST_MATCHES = 10_000
 CLASS_NOT_SUPPORTED = 0x0122
+DUPLICATE = 0x0111
+"""It has this very instance, from an attempt whose answer was lost."""
 
 Send = Callable[[Dataset], None]
 """Returns only when the destination has stored it."""

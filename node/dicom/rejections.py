@@ -1,12 +1,13 @@
 """Rejection notes, by which an archive says that images it sent are not to be used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydicom import Dataset
 from pydicom.uid import KeyObjectSelectionDocumentStorage
 
-from node.dicom.reading import DicomFile, items, text
+from node.dicom.reading import DicomFile, UnreadableError, items, text, uid
 
 FAULTY = {"113001", "113037", "113038"}
 """DCM titles: rejected for quality, for patient safety, and as of the wrong worklist entry."""
@@ -20,14 +21,13 @@ class Sifted:
     faulty_uids: set[str]
 
 
-def sift(files: Sequence[DicomFile]) -> Sifted:
-    left_out: set[str] = set()
-    faulty: set[str] = set()
+def sift(files: Sequence[DicomFile], rejected_before: Collection[str] = ()) -> Sifted:
+    faulty, notes = set(rejected_before), set()
     for header in (file.header for file in files):
         if (title := _title(header)) in (*FAULTY, RETENTION_EXPIRED):
-            named = set(evidence_in(header))
-            left_out |= {*named, text(header, "SOPInstanceUID")}
-            faulty |= named if title in FAULTY else set()
+            notes.add(text(header, "SOPInstanceUID"))
+            faulty.update(evidence_in(header) if title in FAULTY else ())
+    left_out = faulty | notes
     return Sifted([f for f in files if text(f.header, "SOPInstanceUID") not in left_out], faulty)
 
 
@@ -37,7 +37,8 @@ def evidence_in(document: Dataset) -> Iterator[str]:
         for study in items(document, f"{kind}EvidenceSequence"):
             for series in items(study, "ReferencedSeriesSequence"):
                 for each in items(series, "ReferencedSOPSequence"):
-                    yield text(each, "ReferencedSOPInstanceUID")
+                    with suppress(UnreadableError):
+                        yield uid(each, "ReferencedSOPInstanceUID")
 
 
 def _title(header: Dataset) -> str | None:

@@ -24,6 +24,7 @@ from node.dicom.contexts import STORAGE_COMMITMENT, VERIFICATION
 from node.dicom.peer import (
     CLASS_NOT_SUPPORTED,
     CONNECT_SECONDS,
+    DUPLICATE,
     MOST_MATCHES,
     REPLY_SECONDS,
     ClassRefusedError,
@@ -44,7 +45,7 @@ RESULT_CLASSES = (
 )
 RESULT_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 STUDY_ROOT_FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")
-STORED = (0x0000, 0xB000, 0xB006, 0xB007)
+STORED = (0x0000, 0xB000, 0xB006, 0xB007, DUPLICATE)
 PENDING = (0xFF00, 0xFF01)
 
 

@@ -17,6 +17,7 @@ from node.dicom import reading
 from node.dicom.peer import (
     CLASS_NOT_SUPPORTED,
     CONNECT_SECONDS,
+    DUPLICATE,
     REPLY_SECONDS,
     ClassRefusedError,
     RefusedError,
@@ -29,8 +30,6 @@ from node.report.result_set import encode
 
 DICOM_JSON = "application/dicom+json"
 MOST_REPLY_BYTES = 16 * 2**20
-DUPLICATE = 0x0111
-"""It has this very instance, from an attempt whose answer was lost."""
 
 
 class WebPeer:

@@ -30,13 +30,18 @@ class Assessor:
     record_only_if_needed: bool = False
     """A node that is sent every study has no business in the records of those that it skips."""
 
-    def study(self, study_uid: str, files: Sequence[DicomFile]) -> Assessment:
+    def study(
+        self, study_uid: str, files: Sequence[DicomFile], doubt: str | None = None
+    ) -> Assessment:
+        """`doubt` is a reason, known from elsewhere, not to trust whose study it is."""
         draft = self._draft(study_uid)
         if not (files := sift(files).usable):
             return self._stopped(draft, skipped="the archive has rejected its images")
         identities = {Identity.of(file.header) for file in files}
         if field := disagreement(identities):
             return self._stopped(draft, held=f"the images disagree about the patient's {field}")
+        if doubt:
+            return self._stopped(draft, held=doubt)
         try:
             exam = exam_in_study(files, self.models.locator, self.stated_nasal)
         except NoSeriesError as fault:

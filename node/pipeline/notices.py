@@ -29,6 +29,9 @@ def deliver_notice(config: Config, store: Store, destination: Destination, due: 
     archives, peer = Archives(config, store), peer_for(config, destination)
     with store.ledger.reading() as session:
         withdrawn = headers_of(session, store.key, session.get_one(ResultSet, due.withdraws))
+    if not withdrawn:  # its one offer was refused, after it had been withdrawn
+        deliveries.withhold(store, due.id, "the archive has nothing to withdraw")
+        return
     series = {each.SeriesInstanceUID for each in withdrawn}
 
     def is_shown() -> bool | None:
@@ -64,7 +67,7 @@ def _patient_now(
     """Where the study has moved, the old identity would make the old patient's study again."""
     corrected = None
     with suppress(HyoidError):  # a damaged spool must not hold up a withdrawal
-        corrected = current_header(store, due.study_uid)
+        corrected = current_header(store, due.study_uid, may_be_corrected=True)
     return listed[0] if queries.difference(corrected or filed_as, listed) else corrected
 
 

@@ -10,16 +10,14 @@ from node.dicom.reading import text
 from node.dicom.settings import Destination
 
 RECENT_DAYS = 7
+TOO_OLD = f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)"
 
 
 class WithheldError(Exception):
     """Its message is the reason."""
 
 
-def released_to(
-    destination: Destination, assessment: Assessment, came_on: date | None
-) -> Assessment:
-    """`came_on` is None for a study that someone asked for, which may be of any age."""
+def released_to(destination: Destination, assessment: Assessment) -> Assessment:
     has_approved_survival = bool(assessment.approved_only().outlooks)
     if not destination.prognosis:
         assessment = replace(assessment, outlooks=())
@@ -38,10 +36,14 @@ def released_to(
     if assessment.scanned_at is None:
         raise WithheldError("the study has no date")
     scanned_on = assessment.scanned_at.date()
-    if came_on and came_on - scanned_on > timedelta(RECENT_DAYS):
-        raise WithheldError(f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)")
     if scanned_on - assessment.assessed_at.date() > timedelta(1):  # a day's grace, for time zones
         raise WithheldError("the study's date is in the future")
     if not text(assessment.header, "PatientID"):
         raise WithheldError("the images carry no patient ID")
     return approved
+
+
+def is_too_old(destination: Destination, assessment: Assessment, came_on: date) -> bool:
+    if destination.research or assessment.scanned_at is None:
+        return False
+    return came_on - assessment.scanned_at.date() > timedelta(RECENT_DAYS)

@@ -16,9 +16,23 @@ Handlers = frozenset[str] | None
 
 @dataclass(frozen=True)
 class Plan:
-    indication: IndicationRoute | None
+    stated: list[IndicationRoute]
+    """In the order in which each was first called."""
     handlers_for: dict[str, Handlers]
     """By the name of each destination that the study may go to."""
+
+    @property
+    def indication(self) -> IndicationRoute | None:
+        """A new title corrects an earlier one. That cannot return, or the PACS's own rule would
+        undo the correction each time that it routed the study again."""
+        return self.stated[-1] if self.stated else None
+
+    @property
+    def remarks(self) -> list[str]:
+        if len(self.stated) < 2:
+            return []
+        *earlier, last = (each.called_ae_title for each in self.stated)
+        return [f"{last} counts, and not {' or '.join(earlier)} (to go back, `hyoid forget` it)"]
 
     def needed_of(self, models: ModelSet) -> ModelSet:
         if not self.handlers_for or None in self.handlers_for.values():
@@ -41,9 +55,9 @@ class Plan:
 
 
 def plan_for(config: Config, calls: Sequence[Call]) -> Plan:
-    """Routes add up. Of indications the latest counts, so that a wrong one can be put right."""
+    """Routes add up."""
     stating = {each.called_ae_title: each for each in config.indications}
-    stated = [stating[call.called_ae_title] for call in calls if call.called_ae_title in stating]
+    titles = dict.fromkeys(call.called_ae_title for call in calls)
     handlers_for: dict[str, Handlers] = {}
     for call in calls:
         if (route := config.route_for(call.sender, call.called_ae_title)) is None:
@@ -59,4 +73,4 @@ def plan_for(config: Config, calls: Sequence[Call]) -> Plan:
             handlers_for[name] = (
                 None if is_all else frozenset((*(so_far or ()), *(route.handlers or ())))
             )
-    return Plan(stated[-1] if stated else None, handlers_for)
+    return Plan([stating[each] for each in titles if each in stating], handlers_for)

@@ -9,7 +9,7 @@ from models.errors import HyoidError
 from node.assessment import Assessment, ModelInfo
 from node.config import Config
 from node.dicom.settings import Destination
-from node.pipeline.release import WithheldError, released_to
+from node.pipeline.release import TOO_OLD, WithheldError, is_too_old, released_to
 from node.pipeline.routing import Plan
 from node.report import result_set
 from node.report.header import filing_attributes
@@ -29,19 +29,40 @@ def releases_for(
         return [], []
     came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
     releases: list[Release] = []
-    withheld = []
+    withheld: list[str] = []
     for destination in config.destinations:
         if destination.name not in plan.handlers_for:
             continue
-        routed = plan.view_for(destination.name, assessment)
+        name = destination.name
+        with store.ledger.reading() as session:
+            current = outbox.current_set(session, job.study_uid, name)
+            standing = outbox.last_in_archive(session, job.study_uid, name)
         try:
-            view = released_to(destination, routed, None if job.is_requested else came_on)
+            view = released_to(destination, plan.view_for(name, assessment))
+            is_old = not job.is_requested and is_too_old(destination, view, came_on)
+            if is_old and not current and not view.prognoses:
+                raise WithheldError(TOO_OLD)
+            due = list(_sets_due(store, job, destination, view))
+            # What it has, or is about to get, does not grow too old.
+            releases += (each for each in due if not (is_old and each.files))
+            if is_old and any(each.files for each in due):
+                raise WithheldError(TOO_OLD)
+            withheld += _why_no_estimate(store, job, destination, view)
         except WithheldError as reason:
-            withheld.append(f"not sent to {destination.name}: {reason}")
-            continue
-        releases += _sets_due(store, job, destination, view)
-        withheld += _why_no_estimate(store, job, destination, view)
+            withheld.append(f"not sent to {name}: {reason}")
+        is_renewed = any(each.destination == name and not each.cancer_digest for each in releases)
+        if _stands(standing, job) and not is_renewed:
+            withheld.append(
+                f"the results that {name} has MAY NO LONGER HOLD (see `hyoid withdraw`)"
+            )
     return releases, withheld
+
+
+def _stands(sent: ResultSet | None, job: Job) -> bool:
+    """One under another patient is about to be withdrawn."""
+    return bool(
+        sent and sent.state != SetState.WITHDRAWN and sent.patient_digest == job.patient_digest
+    )
 
 
 def _sets_due(
@@ -62,11 +83,7 @@ def _why_no_estimate(
     yield f"no survival estimate for {destination.name}: {causes}"
     with store.ledger.reading() as session:
         earlier = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
-    if (
-        earlier
-        and earlier.state != SetState.WITHDRAWN
-        and earlier.patient_digest == job.patient_digest
-    ):
+    if _stands(earlier, job):
         yield "its earlier estimate MAY NO LONGER HOLD (`hyoid withdraw --survival` takes it back)"
 
 
@@ -89,7 +106,11 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
     release = _empty(store, destination, content, [model for model, _ in view.prognoses])
     # Half tells the estimate, and half its filing, so that a corrected name reaches one that waits.
     estimate, filing = release.digest[:32], filing_attributes(view.header).to_json().encode()
-    release = replace(release, digest=estimate + store.key.digest(filing, "filing")[:32])
+    release = replace(
+        release,
+        digest=estimate + store.key.digest(filing, "filing")[:32],
+        cancer_digest=cancer_digest,
+    )
     with store.ledger.reading() as session:
         sent = outbox.prognosis_for(session, cancer_digest, destination.name)
         misplaced = outbox.last_in_archive(session, job.study_uid, destination.name, prognosis=True)
@@ -110,7 +131,7 @@ def _prognosis(store: Store, job: Job, destination: Destination, view: Assessmen
             return release
     replaced = sent if sent and sent.state != SetState.PENDING else misplaced
     files = result_set.render_prognosis(view, _predecessor(store, replaced, job))
-    return replace(release, files=files, cancer_digest=cancer_digest)
+    return replace(release, files=files)
 
 
 def _empty(

@@ -30,12 +30,12 @@ class Order:
 
 
 def withdraw_unsound(
-    session: Session, store: Store, study: Study, faulty_uids: Collection[str], is_moved: bool
+    session: Session, store: Store, study: Study, faulty_uids: Collection[str]
 ) -> None:
     """What an analysis shows to be wrong. Survival is not read from the images."""
     for result_set in outbox.standing_sets(session, study.uid):
         cause = None
-        if is_moved and result_set.patient_digest != study.patient_digest:
+        if result_set.patient_digest != study.patient_digest:
             cause = MISFILED
         elif faulty_uids and not result_set.cancer_digest:
             sources = evidence_in(outbox.report_of(session, store.key, result_set))

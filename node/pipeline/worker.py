@@ -1,16 +1,13 @@
-"""Analyses a settled study and commits its results to the outbox, all in one transaction."""
+"""Analyses a settled study."""
 
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from sqlalchemy.orm import Session
-
-from handlers.contract.case import NOT_READ, Indication
-from handlers.contract.record import RecordStatus
+from handlers.contract.case import Indication
 from models.errors import HyoidError
 from node.assessment import Assessment
 from node.config import Config
@@ -19,25 +16,17 @@ from node.dicom.rejections import sift
 from node.logs import without_message
 from node.pipeline.archives import Archives
 from node.pipeline.assess import Assessor
+from node.pipeline.conclusion import Conclusion
+from node.pipeline.history import History
 from node.pipeline.loading import ModelSet
-from node.pipeline.lookout import wait_after
 from node.pipeline.records import RecordReader, audited
 from node.pipeline.routing import Plan, plan_for
-from node.pipeline.sets import releases_for
-from node.pipeline.withdrawing import withdraw_unsound
-from node.report import wording
-from node.report.results_json import study_entry
-from node.storage import audit, jobs, outbox, waiting
-from node.storage.counters import Counted, count
-from node.storage.outbox import Release
-from node.storage.overview import results_context
-from node.storage.schema import Awaited, Outcome, Study
+from node.storage import jobs
+from node.storage.schema import Outcome
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-IN_DOUBT = (RecordStatus.UNAVAILABLE, RecordStatus.MISMATCH)
-IF_HELD = "correct it and send the study again, after `hyoid forget` if images were removed"
 COUNT_AGAIN_SECONDS = 60
 
 
@@ -75,59 +64,33 @@ class Worker:
             )
 
     def _run(self, job: jobs.Job) -> None:
-        store, models = self._store, self._models()
-        input_digest = self._input_digest(job, models)
-        is_withdrawn = job.outcome == Outcome.WITHDRAWN and not job.is_requested
-        if input_digest == job.analysed_input or is_withdrawn:
-            with store.ledger.writing() as session:
-                if (study := jobs.conclude(session, job)) and job.wait:
-                    study.look_again_at = 0  # it may have been sent because the record changed
-            log.info("study %s came again, and needs no analysis", job.study_uid)
-            return
+        config, store = self._config, self._store
+        if job.outcome == Outcome.WITHDRAWN and not job.is_requested:
+            return Conclusion(config, store, job).leave_as_it_is("it was withdrawn")
+        models = self._models()
+        if (input_digest := self._input_digest(job, models)) == job.analysed_input:
+            return Conclusion(config, store, job).leave_as_it_is("it came again unchanged")
 
+        history, archives = History.of(store, job.study_uid), Archives(config, store)
         files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
-        sifted = sift(files)
+        sifted, doubt = sift(files, history.rejected_uids), None
         if sifted.usable:  # the newest may have been a rejected image of somebody else
-            patient_id = text(sifted.usable[0].header, "PatientID")
-            job = replace(job, patient_digest=store.patient_digest(patient_id))
-        senders = (call.sender for call in job.calls)
-        short = Archives(self._config, store).short_series(job.study_uid, senders, files)
+            header = sifted.usable[0].header
+            job = replace(job, patient_digest=store.patient_digest(text(header, "PatientID")))
+            doubt = history.doubt_about_move(job, header, archives)
+        short = archives.short_series(job.study_uid, (call.sender for call in job.calls), files)
         if short and not sifted.faulty_uids and self._waits_for_the_rest(job, short):
-            return
-        plan = plan_for(self._config, job.calls)
-        assessment = _with_counts(self._assess(job, plan, models, files), short)
-        wait = wait_after(assessment, self._config, job.wait)
-        is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
-        releases: list[Release] = []
-        withheld = ["nothing is sent meanwhile"]
-        if not is_held_back:
-            releases, withheld = releases_for(self._config, store, job, plan, assessment)
-        outcome, reason = _outcome(assessment, releases, withheld)
-        # While the record is unread or in doubt, sending the study again must look again.
-        is_final = not assessment.record.is_in_outage and assessment.record.status not in IN_DOUBT
+            return None
+        plan = plan_for(config, job.calls)
+        assessor = self._assessor(job, plan, models)
+        assessment = _with_counts(assessor.study(job.study_uid, sifted.usable, doubt), short)
 
-        with store.ledger.writing() as session:
-            if (study := jobs.conclude(session, job)) is None:
-                return
-            is_afterthought = bool(
-                job.has_lost_images and assessment.skipped and not sifted.faulty_uids
-            )
-            if is_afterthought and job.outcome == Outcome.REPORTED:
-                return  # such as a dose report, for a study whose CT has expired
-            study.outcome, study.reason = outcome, reason
-            if not assessment.held:
-                study.patient_digest = job.patient_digest
-            study.analysed_input = input_digest if is_final else None
-            study.is_requested = job.is_requested and is_held_back
-            waiting.set_wait(study, wait)
-            self._keep(session, study, assessment)
-            outbox.cancel_pending(session, study.uid, keep=releases)
-            is_moved = not assessment.held and not assessment.skipped
-            withdraw_unsound(session, store, study, sifted.faulty_uids, is_moved)
-            for each in releases:
-                if each.files:
-                    outbox.commit_set(session, store.key, study, each)
-        log.info("study %s %s: %s", job.study_uid, outcome, reason)
+        conclusion = Conclusion(config, store, job, sifted.faulty_uids)
+        if history.saw_more(job, sifted, assessment):
+            return conclusion.leave_as_it_is("only a part came since its images expired")
+        if history.read_more(assessment):
+            return conclusion.await_the_record()
+        return conclusion.report(assessment, plan, input_digest)
 
     def _waits_for_the_rest(self, job: jobs.Job, short: Mapping[str, tuple[int, int]]) -> bool:
         """Not for ever: a routing rule may leave some of a series out."""
@@ -139,32 +102,17 @@ class Worker:
         jobs.defer(self._store, job, min(now + COUNT_AGAIN_SECONDS, until), reason)
         return True
 
-    def _assess(
-        self, job: jobs.Job, plan: Plan, models: ModelSet, files: Sequence[DicomFile]
-    ) -> Assessment:
+    def _assessor(self, job: jobs.Job, plan: Plan, models: ModelSet) -> Assessor:
         route, stated = plan.indication, []
         if route and route.site:
             stated.append(Indication(route.site, f"the AE title {route.called_ae_title}"))
-        assessor = Assessor(
+        return Assessor(
             plan.needed_of(models),
             audited(self._read_record, self._store, job.study_uid),
             tuple(stated),
             bool(route and route.nasal_endoscopy),
             record_only_if_needed=True,
         )
-        return assessor.study(job.study_uid, files)
-
-    def _keep(self, session: Session, study: Study, assessment: Assessment) -> None:
-        entry, key = study_entry(assessment), self._store.key
-        study.sealed_results = key.seal(json.dumps(entry).encode(), results_context(study.uid))
-        was_asked = self._config.fhir and assessment.record is not NOT_READ
-        study.record_status = assessment.record.status if was_asked else None
-        study.assessed_at = time.time()
-        count(session, Counted.ANALYSES, str(study.outcome))
-        models = (*assessment.models, *(each.model for each in assessment.outlooks))
-        told = {"outcome": study.outcome, "series": entry["series_uid"]}
-        ran = list(map(wording.model_line, models))
-        audit.record(session, key, "analysed", study=study.uid, models=ran, **told)
 
     def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
         config, plan = self._config, plan_for(self._config, job.calls)
@@ -194,18 +142,3 @@ def _with_counts(assessment: Assessment, short: Mapping[str, tuple[int, int]]) -
         return assessment
     told = "{}; only {} of the archive's {} images came".format(exam.description, *counts)
     return replace(assessment, exam=replace(exam, description=told))
-
-
-def _outcome(
-    assessment: Assessment, releases: list[Release], withheld: list[str]
-) -> tuple[Outcome, str]:
-    if assessment.held:
-        return Outcome.HELD, f"{assessment.held}; {IF_HELD}"
-    if assessment.skipped:
-        return Outcome.SKIPPED, assessment.skipped
-    notes = wording.status_notes(assessment)
-    if releases:
-        return Outcome.REPORTED, "; ".join(
-            [*withheld, *(r.remark for r in releases if r.remark), *notes]
-        )
-    return Outcome.HELD, "; ".join([*(withheld or ["no destination takes it"]), *notes])

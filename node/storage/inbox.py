@@ -15,7 +15,7 @@ from node.dicom.admission import Caller
 from node.dicom.reading import parse
 from node.storage import audit
 from node.storage.counters import Counted, count
-from node.storage.schema import AssociationLease, Instance, Segment, Study
+from node.storage.schema import AssociationLease, Instance, ResultSet, Segment, Study
 from node.storage.spool import Entry, Location, SegmentWriter
 from node.storage.store import Store
 
@@ -59,8 +59,6 @@ class Intake:
             _note_arrival(session, entry)
             if location:
                 _index(session, entry, location)
-            called_now = update(Segment).values(called_at=entry.received_at)
-            session.execute(called_now.filter_by(**_route_of(entry)))
             self._hold_open(session, study_uid)
             count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
@@ -117,17 +115,19 @@ def is_arriving(study_uid: str | InstrumentedAttribute[str]) -> Exists:
     return leases.where(AssociationLease.study_uid == study_uid).exists()
 
 
-def current_header(store: Store, study_uid: str) -> Dataset | None:
-    """Of the newest instance of the patient whose study it was last found to be."""
-    of_the_study = (
-        select(Instance)
-        .filter_by(study_uid=study_uid)
-        .join(Study)
-        .join(Segment, Instance.segment == Segment.name)
-    )
-    of_the_patient = of_the_study.where(Segment.patient_digest == Study.patient_digest)
+def current_header(store: Store, study_uid: str, may_be_corrected: bool = False) -> Dataset | None:
+    """Of the newest instance of the patient whose study it was last found to be.
+
+    With none left, they may have been replaced by a correction that is yet to be analysed.
+    """
+    of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Segment)
+    newest_first = of_the_study.order_by(Instance.received_at.desc()).limit(1)
+    filed_under = select(ResultSet.patient_digest).filter_by(study_uid=study_uid)
     with store.ledger.reading() as session:
-        newest = session.scalar(of_the_patient.order_by(Instance.received_at.desc()).limit(1))
+        study = session.get_one(Study, study_uid)
+        newest = session.scalar(newest_first.where(Segment.patient_digest == study.patient_digest))
+        if newest is None and may_be_corrected:
+            newest = session.scalar(newest_first.where(Segment.patient_digest.not_in(filed_under)))
     return parse(store.spool.read(location_of(newest)), stop_before_pixels=True) if newest else None
 
 

@@ -49,7 +49,7 @@ class Job:
 
     @property
     def calls(self) -> list[Call]:
-        """Latest last. What was stated for one patient does not follow the images to another."""
+        """Oldest first. What was stated for one patient does not follow the images to another."""
         return [each for each in self.all_calls if each.patient_digest == self.patient_digest]
 
 
@@ -141,11 +141,13 @@ def record_failure(store: Store, study_uid: str, cause: str, kind: str = "error"
 
 
 def _give_up(session: Session, store: Store, study: Study, cause: str) -> None:
+    was_to_run = study.outcome != Outcome.WITHDRAWN or study.is_requested
     set_wait(study, None)
     cancel_pending(session, study.uid, keep=())
     study.needs_work = study.is_requested = False
     study.analysed_input, study.delay = None, ""
-    study.outcome = Outcome.FAILED
-    study.reason = f"{cause}; run `hyoid retry`, or send the study again"
+    if was_to_run:
+        study.outcome = Outcome.FAILED
+        study.reason = f"{cause}; run `hyoid retry`, or send the study again"
     count(session, Counted.ANALYSES, Outcome.FAILED)
     audit.record(session, store.key, "set aside", study=study.uid, reason=cause)

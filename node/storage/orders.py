@@ -11,7 +11,15 @@ from models.errors import HyoidError
 from node.storage import audit
 from node.storage.inbox import is_arriving
 from node.storage.outbox import cancel_pending
-from node.storage.schema import Instance, Outcome, ResultSet, Segment, SetState, Study
+from node.storage.schema import (
+    Instance,
+    Outcome,
+    RejectedInstance,
+    ResultSet,
+    Segment,
+    SetState,
+    Study,
+)
 from node.storage.store import Lock, Store
 from node.storage.waiting import queue, set_wait
 
@@ -51,22 +59,23 @@ def retry(store: Store, study_uids: Sequence[str]) -> Retried:
 
 def forget(store: Store, study_uid: str) -> None:
     """Drops the images and how they were sent. What was delivered stays on record."""
-    with store.alone(Lock.SPOOL):
-        with store.ledger.writing() as session:
-            study = named_study(session, study_uid)
-            if study.needs_work or session.scalar(select(is_arriving(study_uid))):
-                raise HyoidError("That study is still being received or analysed. Try again later.")
-            segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
-            session.execute(delete(Instance).filter_by(study_uid=study_uid))
-            session.execute(delete(Segment).filter_by(study_uid=study_uid))
-            cancel_pending(session, study_uid, keep=())
-            set_wait(study, None)
-            study.is_requested, study.analysed_input = False, None
-            if study.outcome != Outcome.WITHDRAWN:
-                study.outcome = Outcome.SKIPPED
-                study.reason = "its images were forgotten; send the study again"
-            study.settled_at = time.time()
-            audit.record(session, store.key, "forgotten", study=study_uid, by=audit.account())
+    with store.alone(Lock.SPOOL), store.ledger.writing() as session:
+        study = named_study(session, study_uid)
+        if study.needs_work or session.scalar(select(is_arriving(study_uid))):
+            raise HyoidError("That study is still being received or analysed. Try again later.")
+        segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
+        session.execute(delete(Instance).filter_by(study_uid=study_uid))
+        session.execute(delete(Segment).filter_by(study_uid=study_uid))
+        session.execute(delete(RejectedInstance).filter_by(study_uid=study_uid))
+        cancel_pending(session, study_uid, keep=())
+        set_wait(study, None)
+        study.is_requested, study.analysed_input = False, None
+        if study.outcome != Outcome.WITHDRAWN:
+            study.outcome = Outcome.SKIPPED
+            study.reason = "its images were forgotten; send the study again"
+        study.settled_at = time.time()
+        audit.record(session, store.key, "forgotten", study=study_uid, by=audit.account())
+        # Before the commit: a file that outlived its rows would be taken for a new arrival.
         for segment in segments:
             store.spool.remove(segment)
 

@@ -101,7 +101,7 @@ class Segment(Base):
     calling_ae_title: Mapped[str]
     patient_digest: Mapped[str]
     called_at: Mapped[float]
-    """When the study last came by this title for this patient, even if nothing was new."""
+    """When its first instance came. Before revision 3, when its route was last used."""
     indexed_bytes: Mapped[int] = mapped_column(BigInteger)
     is_expired: Mapped[bool] = mapped_column(default=False, server_default=false())
     """The file is deleted. The row stays, as it holds what was stated by the AE title."""
@@ -117,6 +117,15 @@ class Instance(Base):
     segment: Mapped[str] = mapped_column(ForeignKey("segments.name"))
     start_byte: Mapped[int] = mapped_column(BigInteger)
     end_byte: Mapped[int] = mapped_column(BigInteger)
+
+
+class RejectedInstance(Base):
+    """An archive has said that it is not to be used, whenever it may come."""
+
+    __tablename__ = "rejected_instances"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), primary_key=True)
+    sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
 
 
 class ResultSet(Base):

@@ -2,11 +2,12 @@ import json
 
 import pytest
 from driving import associate, studies
-from samples import changed, report_text, tiny_scan
+from samples import changed, phantom, report_text, tiny_scan
 
 from models.errors import HyoidError
 from node.demo.peers import stand_in_fhir_server
 from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
+from node.demo.scanner import scan
 from node.dicom.reading import parse
 from node.pipeline.retention import expire_once, sweep
 from node.registry import open_bundle
@@ -62,8 +63,9 @@ def test_a_study_that_comes_again_after_it_expired_gets_no_second_result(
     node.start_pacs()
     node.process(images, "HYOID_OROPHARYNX")
     expire_after(node, 30)
-    late = tiny_scan(1, StudyInstanceUID=images[0].StudyInstanceUID)
-    for again in (late, images):
+    uid = images[0].StudyInstanceUID
+    lesser = changed(scan(phantom().ct), StudyInstanceUID=uid, ContrastBolusAgent="")
+    for again in (tiny_scan(1, StudyInstanceUID=uid), lesser, images):
         assert node.process(again)["state"] == "delivered"
     assert len(node.reports("research")) == 1
     assert (expire_after(node, 29), expire_after(node, 1)) == (0, 1)

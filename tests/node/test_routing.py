@@ -87,6 +87,19 @@ def test_the_clinical_archive_stays_quiet(approved, images, called, study_date, 
     assert has_finding(*approved.reports("research")) == (called == INDICATED)
 
 
+def test_a_result_that_waits_does_not_grow_too_old(approved, images):
+    uid, long_ago = images[0].StudyInstanceUID, f"{date.today() - timedelta(10):%Y%m%d}"
+    approved.send(changed(images, StudyDate=long_ago), INDICATED)
+    approved.run("reassess", uid)
+    approved.go_on()
+    approved.start_archives()
+    status = approved.process(tiny_scan(1, StudyInstanceUID=uid))
+    assert (len(approved.reports("clinical")), "clinical" in status["reason"]) == (1, False)
+    status = approved.process(changed(images, ContrastBolusAgent=""))
+    assert len(approved.reports("clinical")) == 1
+    assert "over 7 days old" in status["reason"] and "MAY NO LONGER HOLD" in status["reason"]
+
+
 def test_a_waiting_result_is_withheld_once_its_model_is_retired(approved, images):
     assert approved.process(images, INDICATED)["state"] == "sending"
     hyoid("models", "retire", "throat", "--config", approved.config_path)
@@ -204,14 +217,17 @@ def test_a_study_moved_to_another_patient_is_flagged_and_loses_its_indication(ap
     assert len(approved.reports("clinical")) == 1
 
 
-def test_the_latest_indication_counts_even_if_it_was_used_before(tmp_path, staging_bundle, images):
+def test_a_corrected_site_is_not_undone_when_the_pacs_routes_the_study_again(
+    tmp_path, staging_bundle, images
+):
     route = '[[indications]]\ncalled_ae_title = "HYOID_ORAL"\nsite = "oral cavity"'
     with SteppedNode(tmp_path, route) as node:
         node.registry.install(open_bundle(staging_bundle))
         node.start_archives()
         for title in (INDICATED, "HYOID_ORAL", INDICATED, "HYOID"):
-            node.process(images, title)
-        assert [has_finding(each) for each in node.reports("research")] == [True, False, True]
+            status = node.process(images, title)
+        assert [has_finding(each) for each in node.reports("research")] == [True, False]
+        assert "HYOID_ORAL counts, and not HYOID_OROPHARYNX" in status["reason"]
 
 
 def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images):
@@ -224,7 +240,9 @@ def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images
 
     hyoid("forget", uid, "--config", approved.config_path)
     assert approved.store.spool.segment_sizes() == {}
-    assert approved.process(images)["instances"] == len(images)
+    status = approved.process(images)
+    assert status["instances"] == len(images)
+    assert "the results that clinical has MAY NO LONGER HOLD" in status["reason"]
     assert [has_finding(each) for each in approved.reports("research")] == [True, False]
 
 
@@ -234,7 +252,7 @@ def test_what_arrives_during_an_analysis_is_not_missed(node, images, monkeypatch
         node.send(changed(images, PatientID="RIGHT"))
 
     node.start_archives()
-    monkeypatch.setattr("node.pipeline.worker.wait_after", correct_meanwhile)
+    monkeypatch.setattr("node.pipeline.conclusion.wait_after", correct_meanwhile)
     assert node.process(images)["state"] == "receiving"
     assert node.worker.work_once()
     node.deliver()

@@ -68,6 +68,13 @@ def test_a_refusal_is_retried_and_a_warning_means_stored(lone_node, images):
     assert "Comprehensive 3D" in pacs.results[0].SOPClassUID.name
 
 
+def test_an_archive_that_calls_a_resend_a_duplicate_has_it(lone_node, images):
+    node = lone_node()
+    pacs = node.start_pacs()
+    pacs.status_for = lambda result: 0x0111 * (result.Modality == "SR")
+    assert (node.process(images)["state"], pacs.modalities) == ("delivered", ["OT"])
+
+
 def test_a_host_that_takes_the_connection_and_says_nothing_is_given_up_on(
     lone_node, images, monkeypatch
 ):

@@ -8,10 +8,12 @@ import ehr
 import pytest
 from driving import hyoid
 from ehr import as_resources, condition, days_ago, document, observation, procedure, searchset
-from samples import changed, phantom, report_text
+from samples import changed, phantom, report_text, tiny_scan
 from stepped_node import SteppedNode
 
 from models.errors import HyoidError
+from node.demo import peers
+from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
 from node.demo.scanner import scan
 from node.registry import open_bundle
 
@@ -240,3 +242,17 @@ def test_a_shipped_model_can_be_retired_and_brought_back(node):
     assert running() == ["locator", "survival-pretreatment"]
     hyoid("models", "install", "survival-oral", "--config", node.config_path)
     assert sorted(running()) == ["locator", "survival-oral", "survival-pretreatment"]
+
+
+def test_an_outage_does_not_replace_a_result_that_had_the_record(lone_node, images):
+    port = peers.free_port()
+    fhir = f'[fhir]\nbase_url = "http://127.0.0.1:{port}/fhir"\nretry_seconds = 0\n'
+    node = lone_node(f'{fhir}identifier_system = "{IDENTIFIER_SYSTEM}"')
+    pacs = node.start_pacs()
+    with peers.stand_in_fhir_server(fhir_resources("T2", 0), port):
+        node.process(images)
+    status = node.process(tiny_scan(1, StudyInstanceUID=images[0].StudyInstanceUID))
+    assert (status["state"], pacs.modalities) == ("delivered", ["SR", "OT"])
+    assert "watching for the record to be readable" in status["reason"]
+    node.process(changed(images, PatientName="CORRECTED^NAME"))
+    assert [each.PatientName for each in node.reports("research")][1:] == ["CORRECTED^NAME"]

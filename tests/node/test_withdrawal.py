@@ -10,10 +10,14 @@ from pydicom.uid import Comprehensive3DSRStorage, SecondaryCaptureImageStorage
 from samples import changed, phantom, report_text, tiny_scan
 
 from models.errors import HyoidError
+from node.demo.peers import stand_in_fhir_server
+from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
 from node.demo.scanner import scan
 from node.dicom.rejections import evidence_in
+from node.pipeline import recall
 from node.pipeline.retention import expire_once
 from node.registry import open_bundle
+from node.storage import jobs
 
 NO_NOTES = Comprehensive3DSRStorage, SecondaryCaptureImageStorage
 
@@ -155,6 +159,8 @@ def test_results_from_rejected_images_are_withdrawn(lone_node, images, has_expir
     status = node.process([rejection_note(images)])
     assert (status["state"], pacs.modalities) == ("skipped", ["SR", "OT", "KO", "OT"])
     assert "were withdrawn from research; the archive has rejected its images" in status["reason"]
+    node.config.retention.skipped_days = 0
+    assert expire_once(node.store, node.config.retention)  # and the note with it
     assert node.process(images)["state"] == "skipped"
 
 
@@ -179,5 +185,50 @@ def test_an_archive_that_only_purges_a_study_is_sent_nothing(lone_node, images):
     node = lone_node()
     pacs = node.start_pacs()
     node.process(images)
-    node.process([rejection_note(images, "113039")])
+    assert node.process([rejection_note(images, "113039")])["state"] == "delivered"
     assert pacs.modalities == ["SR", "OT"]
+
+
+@pytest.mark.parametrize("answers_queries", [True, False])
+def test_a_copy_from_before_a_correction_withdraws_nothing(lone_node, images, answers_queries):
+    node, right = lone_node(), changed(copy.deepcopy(images), PatientID="RIGHT")
+    pacs = node.start_pacs(images=right if answers_queries else None)
+    if not answers_queries:
+        node.process(images)
+    node.process(right)
+    sent = len(pacs.files)
+    assert (node.process(images)["state"], len(pacs.files)) == ("held", sent)
+    assert (node.process(right)["state"], len(pacs.files)) == ("delivered", sent)
+
+
+def test_a_notice_goes_under_a_correction_that_is_yet_to_be_analysed(lone_node, images):
+    node = lone_node()
+    pacs = node.start_pacs()
+    node.process(images)
+    node.send(changed(images, PatientID="RIGHT"))
+    node.run("withdraw", images[0].StudyInstanceUID)
+    node.go_on()
+    assert [each.PatientID for each in pacs.results[2:]] == ["RIGHT"] * 2
+
+
+def test_the_old_ids_results_are_withdrawn_even_if_the_new_one_is_held(lone_node, images):
+    with stand_in_fhir_server(fhir_resources("T2", 0)) as url:
+        node = lone_node(f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"')
+        pacs = node.start_pacs()
+        node.process(changed(images, PatientID="WRONG"))
+        status = node.process(changed(images, PatientID="PHANTOM-1", PatientBirthDate="19010101"))
+    assert (status["state"], pacs.modalities) == ("held", ["SR", "OT", "KO", "OT"])
+
+
+def test_a_withdrawal_outlasts_failures_and_a_refusal_that_crosses_it(lone_node, images):
+    node, uid = lone_node("[retention]\nheld_days = 0"), images[0].StudyInstanceUID
+    pacs = node.start_pacs()
+    pacs.status_for = lambda _: recall.of_studies(node.store, [uid], False, "", False) and 0xA700
+    node.process(images)
+    node.send(images)
+    for _ in range(jobs.MAX_ATTEMPTS):
+        jobs.record_failure(node.store, uid, "the worker stopped")
+    node.run("retry")
+    node.go_on()
+    assert (node.status()["state"], pacs.files) == ("withdrawn", [])
+    assert expire_once(node.store, node.config.retention)

@@ -36,6 +36,11 @@ def upgrade() -> None:
     op.add_column("result_instances", sa.Column("offered_at", sa.Double))
     op.execute("UPDATE result_instances SET offered_at = stored_at")
     op.create_table(
+        "rejected_instances",
+        _required("study_uid", NAME, sa.ForeignKey("studies.uid"), primary_key=True),
+        _required("sop_instance_uid", NAME, primary_key=True),
+    )
+    op.create_table(
         "commitments",
         _required("transaction_uid", NAME, primary_key=True),
         _required("result_set_id", sa.Integer, sa.ForeignKey("result_sets.id"), index=True),

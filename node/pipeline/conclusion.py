@@ -1,0 +1,119 @@
+"""Writes what came of an analysis, and commits its results to the outbox, in one transaction."""
+
+import json
+import logging
+import time
+from collections.abc import Collection
+
+from sqlalchemy.orm import Session
+
+from handlers.contract.case import NOT_READ
+from handlers.contract.record import RecordStatus
+from node.assessment import Assessment
+from node.config import Config
+from node.pipeline.lookout import wait_after
+from node.pipeline.routing import Plan
+from node.pipeline.sets import releases_for
+from node.pipeline.withdrawing import withdraw_unsound
+from node.report import wording
+from node.report.results_json import study_entry
+from node.storage import audit, jobs, outbox, waiting
+from node.storage.counters import Counted, count
+from node.storage.outbox import Release
+from node.storage.overview import results_context
+from node.storage.schema import Awaited, Outcome, RejectedInstance, Study
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+IN_DOUBT = (RecordStatus.UNAVAILABLE, RecordStatus.MISMATCH)
+IF_HELD = "correct it and send the study again, after `hyoid forget` if images were removed"
+
+
+class Conclusion:
+    """Each does nothing if more of the study has arrived meanwhile."""
+
+    def __init__(
+        self, config: Config, store: Store, job: jobs.Job, faulty_uids: Collection[str] = ()
+    ) -> None:
+        self._config, self._store, self._job, self._faulty_uids = config, store, job, faulty_uids
+
+    def leave_as_it_is(self, why: str) -> None:
+        with self._store.ledger.writing() as session:
+            if (study := self._study(session)) and self._job.wait:
+                study.look_again_at = 0  # it may have been sent because the record changed
+        log.info("study %s stays as it is: %s", self._job.study_uid, why)
+
+    def await_the_record(self) -> None:
+        """Its results stand meanwhile."""
+        assert self._config.fhir is not None
+        with self._store.ledger.writing() as session:
+            if study := self._study(session):
+                now, so_far = time.time(), self._job.wait
+                until = now + self._config.fhir.wait_days * 86400
+                first = so_far.first_waited_at if so_far else now
+                waiting.set_wait(study, waiting.Wait(Awaited.RECORD, now, until, first))
+                study.analysed_input = None
+        log.info("study %s stays as it is until the record can be read", self._job.study_uid)
+
+    def report(self, assessment: Assessment, plan: Plan, input_digest: str) -> None:
+        store, job, record = self._store, self._job, assessment.record
+        wait = wait_after(assessment, self._config, job.wait)
+        is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
+        releases: list[Release] = []
+        withheld = ["nothing is sent meanwhile"]
+        if not is_held_back:
+            releases, withheld = releases_for(self._config, store, job, plan, assessment)
+        outcome, reason = _outcome(assessment, releases, [*withheld, *plan.remarks])
+        # While the record is unread or in doubt, sending the study again must look again.
+        is_final = not (record.is_in_outage or record.status in IN_DOUBT or assessment.held)
+
+        with store.ledger.writing() as session:
+            if (study := self._study(session)) is None:
+                return
+            study.outcome, study.reason = outcome, reason
+            # A stray image does not move a study: only a whole series, of one patient, does.
+            if assessment.exam or not (study.patient_digest or assessment.held):
+                study.patient_digest = job.patient_digest
+            study.analysed_input = input_digest if is_final else None
+            study.is_requested = job.is_requested and is_held_back
+            waiting.set_wait(study, wait)
+            self._keep(session, study, assessment)
+            outbox.cancel_pending(session, study.uid, keep=releases)
+            withdraw_unsound(session, store, study, self._faulty_uids)
+            for each in releases:
+                if each.files:
+                    outbox.commit_set(session, store.key, study, each)
+        log.info("study %s %s: %s", job.study_uid, outcome, reason)
+
+    def _study(self, session: Session) -> Study | None:
+        for uid in self._faulty_uids:  # the note that names them will expire
+            session.merge(RejectedInstance(study_uid=self._job.study_uid, sop_instance_uid=uid))
+        return jobs.conclude(session, self._job)
+
+    def _keep(self, session: Session, study: Study, assessment: Assessment) -> None:
+        entry, key = study_entry(assessment), self._store.key
+        study.sealed_results = key.seal(json.dumps(entry).encode(), results_context(study.uid))
+        was_asked = self._config.fhir and assessment.record is not NOT_READ
+        study.record_status = assessment.record.status if was_asked else None
+        study.assessed_at = time.time()
+        count(session, Counted.ANALYSES, str(study.outcome))
+        models = (*assessment.models, *(each.model for each in assessment.outlooks))
+        told = {"outcome": study.outcome, "series": entry["series_uid"]}
+        ran = list(map(wording.model_line, models))
+        audit.record(session, key, "analysed", study=study.uid, models=ran, **told)
+
+
+def _outcome(
+    assessment: Assessment, releases: list[Release], withheld: list[str]
+) -> tuple[Outcome, str]:
+    if assessment.held:
+        return Outcome.HELD, f"{assessment.held}; {IF_HELD}"
+    if assessment.skipped:
+        return Outcome.SKIPPED, assessment.skipped
+    notes = wording.status_notes(assessment)
+    if releases:
+        return Outcome.REPORTED, "; ".join(
+            [*withheld, *(r.remark for r in releases if r.remark), *notes]
+        )
+    return Outcome.HELD, "; ".join([*(withheld or ["no destination takes it"]), *notes])
