@@ -30,6 +30,7 @@ from node.pipeline.loading import load_model
 from node.pipeline.trial import send_trial
 from node.registry import Registry
 from node.sections import is_loopback
+from node.storage import deliveries
 from node.storage.store import Store
 
 RENEW_WITHIN = timedelta(days=14)
@@ -45,7 +46,7 @@ class CheckResult:
 def run_checks(config: Config, store: Store, send_test: bool = False) -> Iterator[CheckResult]:
     checks: list[tuple[str, Callable[[], str]]] = [
         ("listener", partial(_listener, config)),
-        ("routes", partial(_routes, config)),
+        ("routes", partial(_routes, config, store)),
         ("monitoring", partial(_monitoring, config)),
         *(
             (f"certificate {key}", partial(_certificate, end))
@@ -83,6 +84,8 @@ def _listener(config: Config) -> str:
 def _monitoring(config: Config) -> str:
     """A node runs without it, so it is told of and does not fail."""
     host, port = config.console.host, config.console.port
+    if port in config.ports:
+        return "is off, as DICOM has its port; change console.port"
     fault, is_running = _why_unusable(host, port), is_beating(config.node.data_dir)
     if is_running:
         return f"port {port} is open" if fault else "is off; see the log"
@@ -109,7 +112,9 @@ def _certificate(expiry: datetime | None) -> str:
     return f"valid until {expiry:%Y-%m-%d}"
 
 
-def _routes(config: Config) -> str:
+def _routes(config: Config, store: Store) -> str:
+    if gone := deliveries.mark_stranded(store, [each.name for each in config.destinations]):
+        raise HyoidError(f"results wait for {gone[0]}, but {deliveries.STRANDED}")
     if not config.sources:
         raise HyoidError("nobody may send; add the PACS under [[sources]]")
     if not config.destinations:

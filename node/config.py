@@ -195,6 +195,8 @@ def _explain(fault: Mapping[str, Any]) -> str:
             return f"{key}: write the heading with double brackets, [[{key}]]"
         case "model_type" if len(place) == 1:
             return f"{key}: write it as a section with single brackets, [{key}]"
+        case "too_short":
+            return f"{key}: is empty; fill it in, or leave it out"
         case "value_error":
             return ": ".join(filter(None, (key, str(fault["ctx"]["error"]))))
         case _:

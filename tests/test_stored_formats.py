@@ -19,14 +19,20 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
 from models.locator.anatomy import Anatomy, Structure
-from node.config import NodeSection
+from node.config import NodeSection, RetentionSection
 from node.dicom.reading import parse
+from node.pipeline import recall
+from node.pipeline.history import History
 from node.pipeline.loading import load_model
+from node.pipeline.retention import expire_once
 from node.registry import Registry
-from node.storage import deliveries, jobs, outbox, waiting
+from node.storage import audit, deliveries, jobs, outbox, waiting
+from node.storage.backup import restore
 from node.storage.inbox import catch_up
-from node.storage.overview import study_statuses
+from node.storage.overview import prediction_context, study_statuses
+from node.storage.schema import Prediction, ResultSet
 from node.storage.store import Store
+from node.storage.verifying import faults_in
 from node.training.seen import Seen
 
 STORED = Path(__file__).with_name("stored")
@@ -122,3 +128,41 @@ def test_a_survival_bundle_gives_the_estimate_that_it_gave():
     chance = load_model(Bundle.read(STORED / "0.3.0/survival"), None).assess(case).survival[5]
     assert chance.value == pytest.approx(0.53392, abs=1e-4)
     assert (chance.low, chance.high) == pytest.approx((0.467, 0.597), abs=0.02)
+
+
+def test_an_upgrade_alone_deletes_nothing(store):
+    with store.ledger.writing() as session:
+        session.query(ResultSet).update({ResultSet.state: "delivered"})
+    assert not expire_once(store, RetentionSection())
+    assert expire_once(store, RetentionSection(delivered_days=0))
+
+
+def test_a_revision_3_data_folder_restores_from_its_backup_under_its_rotated_key(tmp_path):
+    node = NodeSection(data_dir=tmp_path / "data", keys_dir=STORED / "0.4.0/keys")
+    restore(node, STORED / "0.4.0/backup")
+    store = Store.open(node)
+    assert list(faults_in(store)) == []
+    states = {each.study_uid: (each.state, each.instances) for each in study_statuses(store)}
+    assert states == {"1.2.1": ("delivered", 0), "1.2.2": ("withdrawn", 0), "1.2.3": ("skipped", 3)}
+    assert {"model approved", "expired", "key rotated"} < {e["event"] for e in audit.entries(store)}
+    held = [parse(store.spool.read(at)) for at in jobs.read_job(store, "1.2.3").locations]
+    assert History.of(store, "1.2.3").rejected_uids < {each.SOPInstanceUID for each in held}
+    notices = deliveries.offered_files(store, deliveries.next_due(store, "research").id)
+    assert [parse(content).Modality for _, content, _ in notices] == ["KO", "OT"]
+
+    registry = Registry(store)
+    model = registry.find("throat")
+    finding = load_model(registry.bundle(model), store.key).assess(case_for("staging"))
+    assert (model.state, finding.probabilities["T1"]) == (
+        "approved",
+        pytest.approx(0.50416, abs=2e-4),
+    )
+    with store.ledger.reading() as session:
+        sealed = session.query(Prediction).filter_by(study_uid="1.2.1").one().sealed_findings
+    prediction = json.loads(store.key.unseal(sealed, prediction_context("1.2.1")))
+    assert (prediction["patient_id"], prediction["findings"][0]["model"]) == ("PHANTOM-1", "throat")
+    withdrawn = recall.of_model(store, model.version, "", is_dry=False)
+    assert [(e.study_uid, e.was_withdrawn) for e in withdrawn] == [
+        ("1.2.1", False),
+        ("1.2.2", True),
+    ]

@@ -12,18 +12,26 @@ from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
 app = typer.Typer(help="Export and verify the audit log.", no_args_is_help=True)
 
 
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter("write it as 2026-03-01, or 2026-03-01T14:30") from None
+
+
 @app.command()
 def export(
     study: Annotated[str | None, typer.Option(metavar="UID", help="Only this study's.")] = None,
     since: Annotated[
-        datetime | None, typer.Option(help="Only from this day or time on, in local time.")
+        datetime | None,
+        typer.Option(parser=_moment, metavar="YYYY-MM-DD", help="Only from then on."),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Print the entries, one JSON object a line. Exits with 1 if the log was tampered with."""
     from node.storage import audit, orders
 
-    store = open_node(config)[1]
+    store = open_node(config, must_exist=True)[1]
     if study:
         with store.ledger.reading() as session:
             orders.named_study(session, study)
@@ -46,7 +54,7 @@ def verify(
     from node.storage import audit
 
     last, has_it = None, includes is None
-    for last in audit.entries(open_node(config)[1]):
+    for last in audit.entries(open_node(config, must_exist=True)[1]):
         has_it |= last["signature"] == str(includes).strip().lower()
     if not has_it:
         raise HyoidError("No entry has that signature: the log was replaced, or set back in time.")

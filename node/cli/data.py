@@ -16,7 +16,7 @@ def backup(
     """Copy the node's data, still encrypted. The node may be running."""
     from node.storage.backup import back_up
 
-    settings, store = open_node(config)
+    settings, store = open_node(config, must_exist=True)
     back_up(store, folder)
     print(f"Backed up to {folder}. It opens only with {settings.node.keys_dir}: keep that apart.")
 
@@ -41,7 +41,7 @@ def verify(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from node.storage.verifying import faults_in
 
     is_sound = True
-    for fault in faults_in(open_node(config)[1]):
+    for fault in faults_in(open_node(config, must_exist=True)[1]):
         print(fault, flush=True)
         is_sound = False
     if not is_sound:
@@ -51,11 +51,10 @@ def verify(config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 def rotate_key(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Encrypt the stored data under a new key. Stop the node first."""
-    from node.config import load_config
     from node.storage.keys import KEY_FILE
     from node.storage.rotation import rotate
 
-    node = load_config(config).node
+    node = open_node(config, must_exist=True)[0].node
     damaged = rotate(node)
     print(
         f"Rotated. Back up {node.keys_dir / KEY_FILE} now: earlier copies no longer open the data."

@@ -81,6 +81,6 @@ def run() -> None:
     except HyoidError as error:
         sys.exit(f"hyoid: {error}")
     except OSError as error:
-        if error.filename is None:
+        if error.strerror is None:
             raise
-        sys.exit(f"hyoid: {error.filename}: {error.strerror}")
+        sys.exit(": ".join(map(str, filter(None, ("hyoid", error.filename, error.strerror)))))

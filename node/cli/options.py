@@ -17,11 +17,13 @@ ConfigOption = Annotated[Path, typer.Option("--config", help="The node's hyoid.t
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def open_node(path: Path) -> "tuple[Config, Store]":
+def open_node(path: Path, must_exist: bool = False) -> "tuple[Config, Store]":
     from node.config import load_config
-    from node.storage.store import Store
+    from node.storage.store import Store, require_ledger
 
     config = load_config(path)
+    if must_exist:
+        require_ledger(config.node)
     return config, Store.open(config.node)
 
 

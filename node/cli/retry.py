@@ -18,7 +18,7 @@ def retry(
     from handlers.contract.finding import counted
     from node.storage import orders
 
-    store = open_node(config)[1]
+    store = open_node(config, must_exist=True)[1]
     retried = orders.retry(store, study_uids or ())
     if not retried.studies and not retried.result_sets:
         print("Nothing has failed, and nothing waits to be sent.")

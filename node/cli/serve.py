@@ -18,13 +18,15 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from node.pipeline import heartbeat
     from node.pipeline.service import running_node
     from node.storage import audit
-    from node.storage.store import Store, create_key_if_new
+    from node.storage.store import LEDGER_FILE, Store, create_key_if_new
 
     settings = load_config(config)
     node = settings.node
     configure_logging(logging.INFO, node.log_format)
     if create_key_if_new(node):
         log.warning("made a key in %s: back it up, as the data are lost without it", node.keys_dir)
+    elif not (node.data_dir / LEDGER_FILE).exists():
+        log.warning("%s held no ledger, so a new one is begun", node.data_dir)
     store = Store.open(node)
     if notice := held_notice(settings, store):
         log.warning("%s", notice)

@@ -35,7 +35,7 @@ def withdraw(
         raise HyoidError("Give either study UIDs, with --survival if you wish, or --model VERSION.")
     from node.pipeline import recall
 
-    settings, store = open_node(config)
+    settings, store = open_node(config, must_exist=True)
     if model:
         listed = recall.of_model(store, model, reason, dry_run)
     else:

@@ -140,7 +140,7 @@ class Listener:
                 self._changed.notify_all()
 
     def _note_tls_fault(self, address: str, error: Exception) -> None:
-        told = f"a TLS handshake from {address}: {tls.in_words(error)}"
+        told = f"a connection from {address}: {tls.in_words(error)}"
         self._note_refusal(Caller("", address, "", True), Refusal.TLS, told)
 
     def _note_refusal(self, caller: Caller, refusal: Refusal, told: str) -> None:

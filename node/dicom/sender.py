@@ -69,7 +69,7 @@ class DimsePeer:
         refused = ["any kind of SR"] * (report_class is None)
         refused += [each.name for each in wanted if each not in accepted]
         if refused or report_class is None:
-            raise SendError(f"it does not accept {' or '.join(refused)}: enable that there")
+            raise SendError(_not_accepted(refused))
         report = report_class.name.removesuffix(" Storage")
         return f"answers{' over TLS' * bool(self._tls)}, and accepts {report} and images"
 
@@ -149,19 +149,25 @@ class DimsePeer:
         if self._tls and (fault := tls.handshake_fault(self._tls, host, port, CONNECT_SECONDS)):
             return fault
         return (
-            f"no DICOM service answers at {host}:{port}: check its host and port, and the firewall"
+            f"no DICOM service answers at {host}:{port}: "
+            "check its host, port and TLS, and the firewall"
         )
 
 
 def _store(association: Association, result: Dataset) -> None:
     if result.SOPClassUID not in _accepted(association):
-        raise ClassRefusedError(f"it does not accept {result.SOPClassUID.name}: enable that there")
+        raise ClassRefusedError(_not_accepted([result.SOPClassUID.name]))
     status = _asked(association.send_c_store, result).get("Status")
     if status is None:
         raise SendError("it did not answer a C-STORE")
     if status not in STORED:
         kind = ClassRefusedError if status == CLASS_NOT_SUPPORTED else RefusedError
         raise kind(f"it refused a result with status 0x{status:04X}: see its log")
+
+
+def _not_accepted(names: Sequence[str]) -> str:
+    otherwise = ", or set segmentation = false" * (SegmentationStorage.name in names)
+    return f"it does not accept {' or '.join(names)}: enable that there{otherwise}"
 
 
 def _asked(request: Callable[..., Any], *arguments: object) -> Any:

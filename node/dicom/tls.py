@@ -41,21 +41,27 @@ def in_words(error: Exception) -> str:
     if isinstance(error, HyoidError):
         return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
-        return error.verify_message
-    return str(getattr(error, "reason", None) or type(error).__name__).replace("_", " ").lower()
+        return f"its certificate is not trusted ({error.verify_message})"
+    reason = str(getattr(error, "reason", None) or type(error).__name__)
+    return f"its TLS handshake failed ({reason.replace('_', ' ').lower()})"
 
 
 def _context(settings: TlsSection, protocol: int) -> ssl.SSLContext:
-    context, key = ssl.SSLContext(protocol), "ca_file"
+    context, files = ssl.SSLContext(protocol), f"tls.ca_file ({settings.ca_file})"
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.verify_mode = ssl.CERT_REQUIRED
     try:
         context.load_verify_locations(settings.ca_file)
-        key = "certificate and its private_key"
-        # With a password given, OpenSSL fails on a locked key and does not prompt for it.
-        context.load_cert_chain(settings.certificate, settings.private_key, password="")
+        files = f"tls.certificate ({settings.certificate}) and its private_key"
+        context.load_cert_chain(settings.certificate, settings.private_key, _refuse_to_prompt)
+    except ssl.SSLError as error:
+        is_mismatch = error.reason == "KEY_VALUES_MISMATCH"
+        cause = "they are not a pair" if is_mismatch else "PEM is needed, and is not there"
+        raise HyoidError(f"{files} cannot be used: {cause}") from error
     except OSError as error:
-        is_content = isinstance(error, ssl.SSLError)
-        cause = "not PEM, locked, or not a pair" if is_content else error.strerror
-        raise HyoidError(f"tls.{key} cannot be used: {cause}") from error
+        raise HyoidError(f"{files} cannot be used: {error.strerror}") from error
     return context
+
+
+def _refuse_to_prompt() -> str:
+    raise HyoidError("tls.private_key has a passphrase: remove it, with `openssl pkey`")

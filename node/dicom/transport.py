@@ -25,7 +25,7 @@ IN_FLIGHT_BYTES = 2**31
 """Of all the instances that are on their way in at one time."""
 GREETING_SECONDS = 10
 MOST_SILENT = 256
-A_ASSOCIATE_RQ = b"\x01"
+A_ASSOCIATE_RQ, TLS_HANDSHAKE = b"\x01", b"\x16"
 
 
 def new_entity(ae_title: str) -> AE:
@@ -147,15 +147,23 @@ class _Greeter(RequestHandler):
     server: Server
 
     def handle(self) -> None:
-        first = self.server.first_byte(self.request)
-        if first and self.server.tls:
-            try:
-                self.request = self.server.tls().wrap_socket(self.request, server_side=True)
-            except (OSError, HyoidError) as error:
-                self.request.close()
-                self.server.on_tls_fault(self.client_address[0], error)
-                return
-        elif first != A_ASSOCIATE_RQ:
+        try:
+            is_asking = self._greet(self.server.first_byte(self.request))
+        except (OSError, HyoidError) as error:
+            self.server.on_tls_fault(self.client_address[0], error)
+            is_asking = False
+        if is_asking:
+            super().handle()
+        else:
             self.request.close()
-            return
-        super().handle()
+
+    def _greet(self, first: bytes) -> bool:
+        if self.server.tls is None:
+            if first == TLS_HANDSHAKE:
+                raise HyoidError("it speaks TLS to the port that does not")
+            return first == A_ASSOCIATE_RQ
+        if first == A_ASSOCIATE_RQ:
+            raise HyoidError("it speaks plain DICOM to the TLS port")
+        if first == TLS_HANDSHAKE:
+            self.request = self.server.tls().wrap_socket(self.request, server_side=True)
+        return first == TLS_HANDSHAKE

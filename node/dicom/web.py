@@ -4,10 +4,10 @@ import json
 import ssl
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 from pydicom import Dataset
@@ -32,6 +32,12 @@ DICOM_JSON = "application/dicom+json"
 MOST_REPLY_BYTES = 16 * 2**20
 
 
+class Reply(NamedTuple):
+    status: int
+    kind: str
+    body: bytes
+
+
 class WebPeer:
     def __init__(self, config: Config, destination: Destination) -> None:
         self._tls = config.tls
@@ -39,8 +45,9 @@ class WebPeer:
 
     def check(self) -> str:
         with self._client() as client:
-            status, _ = _exchange(client, "GET", "studies", params={"StudyInstanceUID": "2.25.0"})
-        if status in (200, 204):
+            reply = _exchange(client, "GET", "studies", params={"StudyInstanceUID": "2.25.0"})
+        if (status := reply.status) in (200, 204):
+            _matches_in(reply)
             return "answers DICOMweb"
         if status in (401, 404) or status >= 500 or status < 400:
             raise SendError(_in_words(status))
@@ -59,13 +66,7 @@ class WebPeer:
             params["StudyInstanceUID"] = study_uid
         with self._client() as client:
             path = "studies" if is_study else f"studies/{study_uid}/series"
-            status, body = _exchange(client, "GET", path, params=params)
-        if status not in (200, 204):
-            raise SendError(f"it answered a search with HTTP {status}")
-        try:
-            return [Dataset.from_json(each) for each in json.loads(body or b"[]")]
-        except reading.PARSE_ERRORS:
-            raise SendError("its answer to a search is not DICOM JSON") from None
+            return _matches_in(_exchange(client, "GET", path, params=params))
 
     def _client(self) -> httpx.Client:
         """Files are read each time, so that a secret can be replaced with no restart."""
@@ -105,7 +106,7 @@ def _store(client: httpx.Client, result: Dataset) -> None:
     kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
     opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
     content = opening + encode(result) + f"\r\n--{boundary}--\r\n".encode()
-    status, body = _exchange(
+    status, _, body = _exchange(
         client, "POST", "studies", content=content, headers={"Content-Type": kind}
     )
     try:
@@ -126,7 +127,16 @@ def _store(client: httpx.Client, result: Dataset) -> None:
         raise SendError("its answer does not say that the result was stored: check its url")
 
 
-def _exchange(client: httpx.Client, method: str, path: str, **request: Any) -> tuple[int, bytes]:
+def _matches_in(reply: Reply) -> list[Dataset]:
+    if reply.status not in (200, 204):
+        raise SendError(f"it answered a search with HTTP {reply.status}")
+    with suppress(*reading.PARSE_ERRORS):
+        if not reply.body or DICOM_JSON in reply.kind.lower():
+            return [Dataset.from_json(each) for each in json.loads(reply.body or b"[]")]
+    raise SendError("its answer to a search is not DICOM JSON: is its url the DICOMweb root?")
+
+
+def _exchange(client: httpx.Client, method: str, path: str, **request: Any) -> Reply:
     body = bytearray()
     try:
         with client.stream(method, path, **request) as reply:
@@ -142,7 +152,7 @@ def _exchange(client: httpx.Client, method: str, path: str, **request: Any) -> t
         raise UnreachableError(
             f"no DICOMweb service answers at {client.base_url}: check its url, and the firewall"
         ) from None
-    return reply.status_code, bytes(body)
+    return Reply(reply.status_code, reply.headers.get("Content-Type", ""), bytes(body))
 
 
 def _in_words(status: int) -> str:

@@ -58,10 +58,14 @@ class Archives:
         """Why results must not be filed so, given the patients that it lists for the study."""
         if field := queries.difference(filing, listed):
             return f"{archive.name} has this study under a patient of another {field}"
-        known = self._known(archive)
-        if is_senders and not listed and known and known.keeps_what_it_sends:
+        if is_senders and not listed and self.keeps_studies(archive):
             return f"{archive.name} does not have this study's images: it may have been moved"
         return None
+
+    def keeps_studies(self, archive: Destination) -> bool:
+        """Only then does it mean something that it lists none. Some list nothing to strangers."""
+        known = self._known(archive)
+        return known is not None and known.keeps_what_it_sends
 
     def ask(
         self, archive: Destination, question: Callable[[Peer, str], Answer], study_uid: str

@@ -120,6 +120,9 @@ class Courier:
         with peer_for(self._config, self._destination).storing() as send:
             for uid, content, offered_at in deliveries.offered_files(self._store, due.id):
                 result = reading.parse(content)
+                if result.Modality == "SEG" and not self._destination.segmentation:
+                    deliveries.leave_out(self._store, uid)
+                    continue
                 try:
                     stored = send_in_a_class_it_takes(send, result)
                 except RefusedError:

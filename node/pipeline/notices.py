@@ -24,6 +24,8 @@ from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+GONE = "it no longer has the study; if that was moved under new UIDs, DELETE the results there"
+
 
 def deliver_notice(config: Config, store: Store, destination: Destination, due: ResultSet) -> None:
     archives, peer = Archives(config, store), peer_for(config, destination)
@@ -41,6 +43,10 @@ def deliver_notice(config: Config, store: Store, destination: Destination, due: 
     listed = archives.ask(destination, queries.owners, due.study_uid) or []
     patient = _patient_now(store, due, withdrawn[0], listed)
     was_shown = is_shown()
+    if not listed and was_shown is False and archives.keeps_studies(destination):
+        log.warning("study %s: no notice for %s: %s", due.study_uid, destination.name, GONE)
+        deliveries.withhold(store, due.id, GONE)
+        return
     for uid, content, offered_at in deliveries.offered_files(store, due.id):
         notice = reading.parse(content)
         is_note = notice.Modality == "KO"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from models.errors import HyoidError
 from node.assessment import ModelState
 from node.dicom import reading
 from node.pipeline.withdrawing import BY_HAND, BY_MODEL, Order, by_series, withdraw_set
@@ -50,10 +51,10 @@ def of_studies(
     return listed
 
 
-def of_model(store: Store, name: str, reason: str, is_dry: bool) -> list[Withdrawn]:
+def of_model(store: Store, given: str, reason: str, is_dry: bool) -> list[Withdrawn]:
     """A study at a time, so that the node goes on receiving. Run again, it does the rest."""
     registry, order = Registry(store), Order(BY_MODEL, audit.account(), reason)
-    version, can_run_again = _retired(registry, name, is_dry)
+    version, can_run_again = _retired(registry, given, is_dry)
     if not is_dry:
         with store.ledger.writing() as session:  # an analysis that is running now starts afresh
             session.execute(
@@ -77,12 +78,14 @@ def of_model(store: Store, name: str, reason: str, is_dry: bool) -> list[Withdra
     return listed
 
 
-def _retired(registry: Registry, name: str, is_dry: bool) -> tuple[str, bool]:
-    """Its version, and whether it goes on running: the shipped locator cannot be retired."""
-    is_version = re.fullmatch(r"[0-9a-f]{12}", name)
-    if is_version and all(each.version != name for each in registry.models()):
-        return name, False  # such as one that an earlier release shipped
-    model = registry.find(name)
+def _retired(registry: Registry, version: str, is_dry: bool) -> tuple[str, bool]:
+    """Its 12 characters, and whether it goes on running: the shipped locator cannot be retired."""
+    # A name may by now belong to the model that put the bad one right.
+    if not re.fullmatch(r"[0-9a-f]{12,64}", version := version.strip().lower()):
+        raise HyoidError("Give the model's version: 12 characters, as `hyoid models list` shows.")
+    model = next((each for each in registry.models() if each.sha256.startswith(version)), None)
+    if model is None:
+        return version[:12], False  # such as one that an earlier release shipped
     if model.sha256 == SHIPPED_LOCATOR.sha256:
         return model.version, True
     if not is_dry and model.state != ModelState.RETIRED:

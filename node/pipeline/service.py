@@ -1,5 +1,6 @@
 """The running node: a listener, a worker, a lookout, retention, and each destination's courier."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,6 +17,8 @@ from node.storage.store import Lock, Store
 
 if TYPE_CHECKING:
     from node.pipeline.loading import ModelSet
+
+log = logging.getLogger(__name__)
 
 RETENTION_POLL_SECONDS = 10
 SENDERS_FINISH_SECONDS = 20
@@ -60,6 +63,8 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
     with store.alone(Lock.SERVE), ExitStack() as console, ExitStack() as stack:
         jobs.release_all(store)
         deliveries.retry_now(store)
+        for name in deliveries.mark_stranded(store, [each.name for each in config.destinations]):
+            log.warning("results wait for %s: %s", name, deliveries.STRANDED)
         node = Node(Child(listen, config))
         stack.callback(node.drain)
         try:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -18,7 +18,7 @@ from node.config import NodeSection
 from node.storage import audit
 from node.storage.durable import sync_folder
 from node.storage.keys import KEY_FILE, SiteKey
-from node.storage.store import LEDGER_FILE, MODELS_FOLDER, SPOOL_FOLDER, Lock, Store
+from node.storage.store import LEDGER_FILE, MODELS_FOLDER, SPOOL_FOLDER, Lock, Store, locked
 
 MANIFEST = "backup.json"
 
@@ -68,7 +68,7 @@ def restore(node: NodeSection, folder: Path) -> Manifest:
         raise HyoidError(
             f"{node.keys_dir / KEY_FILE} is not the key of this backup. Put the node's own there."
         )
-    if any((node.data_dir / each).exists() for each in (LEDGER_FILE, SPOOL_FOLDER, MODELS_FOLDER)):
+    if _holds_data(node.data_dir):
         raise HyoidError(
             f"{node.data_dir} holds a node's data. Stop it, and move that folder away."
         )
@@ -78,12 +78,26 @@ def restore(node: NodeSection, folder: Path) -> Manifest:
         if not (is_inside and path.is_file() and _sha256(path) == expected):
             raise HyoidError(f"{path} is missing or damaged. Restore from another backup.")
     node.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in manifest.files:
-        _copy(folder / name, node.data_dir / name)
-    os.sync()
+    with locked(node.data_dir, Lock.SERVE):
+        for unused in node.data_dir.glob(f"{LEDGER_FILE}*"):
+            unused.unlink()
+        for name in manifest.files:
+            _copy(folder / name, node.data_dir / name)
+        os.sync()
     told = {"taken_at": manifest.taken_at.isoformat(), "by": audit.account()}
     audit.record_alone(Store.open(node), "restored", **told)
     return manifest
+
+
+def _holds_data(data_dir: Path) -> bool:
+    """Most commands leave an empty ledger where there was none."""
+    if any(any(data_dir.glob(f"{each}/*")) for each in (SPOOL_FOLDER, MODELS_FOLDER)):
+        return True
+    if not (data_dir / LEDGER_FILE).exists():
+        return False
+    with suppress(sqlite3.Error), closing(sqlite3.connect(data_dir / LEDGER_FILE)) as ledger:
+        return ledger.execute("SELECT 1 FROM studies LIMIT 1").fetchone() is not None
+    return True
 
 
 def _manifest_in(folder: Path) -> Manifest:

@@ -1,7 +1,7 @@
 """How far each set in the outbox has got, and when it is tried again."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
@@ -15,6 +15,7 @@ from node.storage.waiting import set_wait
 
 FIRST_RETRY_SECONDS = 2
 LONGEST_RETRY_SECONDS = 300
+STRANDED = "it is no longer in the settings: put it back, or run `hyoid reassess` on the study"
 
 
 def next_due(store: Store, destination: str) -> ResultSet | None:
@@ -65,6 +66,19 @@ def mark_refused(store: Store, sop_instance_uid: str, offered_at: float) -> None
     )
     with store.ledger.writing() as session:
         session.execute(this_offer.values(offered_at=None))
+
+
+def leave_out(store: Store, sop_instance_uid: str) -> None:
+    with store.ledger.writing() as session:
+        session.execute(delete(ResultInstance).filter_by(sop_instance_uid=sop_instance_uid))
+
+
+def mark_stranded(store: Store, destinations: Collection[str]) -> list[str]:
+    """Gives the destinations that sets wait for, and that are not among these."""
+    is_stranded = (ResultSet.state == SetState.PENDING) & ResultSet.destination.not_in(destinations)
+    with store.ledger.writing() as session:
+        session.execute(update(ResultSet).where(is_stranded).values(last_error=STRANDED))
+        return sorted(set(session.scalars(select(ResultSet.destination).where(is_stranded))))
 
 
 def is_all_stored(store: Store, set_id: int) -> bool:

@@ -15,9 +15,17 @@ from node.dicom.admission import Caller
 from node.dicom.reading import parse
 from node.storage import audit
 from node.storage.counters import Counted, count
-from node.storage.schema import AssociationLease, Instance, ResultSet, Segment, Study
+from node.storage.schema import (
+    AssociationLease,
+    Instance,
+    Outcome,
+    ResultSet,
+    Segment,
+    Setting,
+    Study,
+)
 from node.storage.spool import Entry, Location, SegmentWriter
-from node.storage.store import Store
+from node.storage.store import LEDGER_LOST, Store
 
 log = logging.getLogger(__name__)
 
@@ -152,6 +160,22 @@ def catch_up(store: Store) -> None:
                 else:
                     _note_arrival(session, entry)
                     _index(session, entry, location)
+    _hold_all_if_the_ledger_was_lost(store)
+
+
+def _hold_all_if_the_ledger_was_lost(store: Store) -> None:
+    """Nothing says any more which studies had their results, or had them withdrawn."""
+    with store.ledger.writing() as session:
+        if (lost := session.get(Setting, LEDGER_LOST)) is None:
+            return
+        reason = (
+            "it was recovered after the ledger was lost; if it has no results, `hyoid retry` it"
+        )
+        held = {"outcome": Outcome.HELD, "reason": reason, "settled_at": time.time()}
+        session.execute(update(Study).values(needs_work=False, **held))
+        audit.record(session, store.key, "ledger lost")
+        session.delete(lost)
+    log.error("the ledger was lost: studies in the spool are held, and no model is approved")
 
 
 def _route_of(entry: Entry) -> dict[str, str]:

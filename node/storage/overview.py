@@ -32,35 +32,48 @@ def study_statuses(store: Store) -> list[StudyStatus]:
     """Newest first."""
     counted = select(Study, func.count(Instance.sop_instance_uid)).outerjoin(Instance)
     with store.ledger.reading() as session:
-        waiting = defaultdict(list)
-        for result_set in session.scalars(select(ResultSet).filter_by(state=SetState.PENDING)):
-            waiting[result_set.study_uid].append(result_set)
+        waiting, notices = defaultdict(list), {}
+        undelivered = ResultSet.state.in_((SetState.PENDING, SetState.CANCELLED))
+        for result_set in session.scalars(select(ResultSet).where(undelivered)):
+            if result_set.withdraws:
+                notices[result_set.withdraws] = result_set
+            elif result_set.state == SetState.PENDING:
+                waiting[result_set.study_uid].append(result_set)
         stored = defaultdict(list)
         for result_set in session.scalars(select(ResultSet).where(IS_RESULT, IN_ARCHIVE)):
             stored[result_set.study_uid].append(result_set)
         rows = session.execute(counted.group_by(Study.uid).order_by(Study.last_arrival_at.desc()))
         statuses = []
         for study, instances in rows:
-            state, reason = _state_of(study, [s for s in waiting[study.uid] if not s.withdraws])
-            left = _left_in_archives(study, stored[study.uid], waiting[study.uid])
-            expired = "its images have expired" * bool(study.expired_at)
-            reason = "; ".join(filter(None, [*left, reason, expired]))
+            state, reason = _state_of(study, waiting[study.uid])
+            if study.expired_at:
+                reason = f"its images have expired, so send it again to retry or reassess; {reason}"
+            left = _left_in_archives(study, stored[study.uid], notices)
+            reason = "; ".join([*left, reason]).strip("; ")
             statuses.append(StudyStatus(study.uid, state, instances, reason, study.last_arrival_at))
         return statuses
 
 
-def _left_in_archives(study: Study, stored: list[ResultSet], waiting: list[ResultSet]) -> list[str]:
+def _left_in_archives(
+    study: Study, stored: list[ResultSet], notices: dict[int, ResultSet]
+) -> list[str]:
     """Someone must be told when a result that was delivered no longer holds."""
-    warnings, notices = [], {each.withdraws: each for each in waiting}
+    warnings = []
     for each in stored:
         sent = f"the results of {datetime.fromtimestamp(each.created_at):%Y-%m-%d %H:%M}"
-        if each.patient_digest != study.patient_digest:
-            warnings.append(f"MISFILED: {sent} went to {each.destination} under another patient ID")
-        if notice := notices.get(each.id):
+        is_misfiled, notice = each.patient_digest != study.patient_digest, notices.get(each.id)
+        if is_misfiled:
+            warnings.append(
+                f"MISFILED: {sent} went to {each.destination} under another patient ID: "
+                "delete them there (`hyoid withdraw --dry-run` lists them)"
+            )
+        if notice and notice.state == SetState.PENDING:
             warnings.append(f"the withdrawal of {sent} is {_waiting_for(notice)}")
-        elif each.state == SetState.WITHDRAWN:
+        elif notice:
+            warnings.append(f"{each.destination} got no notice about {sent}: {notice.last_error}")
+        elif not is_misfiled and each.state == SetState.WITHDRAWN:
             warnings.append(f"{sent} were withdrawn from {each.destination}")
-        elif each.patient_digest == study.patient_digest and _is_in_doubt(study):
+        elif not is_misfiled and _is_in_doubt(study):
             warnings.append(f"{sent} went to {each.destination}, and may no longer hold")
     return list(dict.fromkeys(warnings))
 

@@ -2,8 +2,9 @@
 
 import fcntl
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -19,6 +20,8 @@ from node.storage.spool import Spool
 LEDGER_FILE = "ledger.sqlite"
 SPOOL_FOLDER = "spool"
 MODELS_FOLDER = "models"
+LEDGER_LOST = "ledger_lost"
+"""The setting that stands from when that is noticed until the spool is indexed again."""
 
 
 class BusyError(HyoidError):
@@ -53,6 +56,8 @@ class Store:
                     f"{node.keys_dir / KEY_FILE} is not the key of the data in {node.data_dir}, "
                     "or is from before a rotation. Restore that data's own, latest key."
                 )
+            if used and not known:
+                session.add(Setting(name=LEDGER_LOST, value=str(time.time())))
             session.merge(Setting(name="key_id", value=key.id.hex()))
         return cls(node.data_dir, key, ledger, spool)
 
@@ -62,15 +67,27 @@ class Store:
     def patient_digest(self, patient_id: str) -> str:
         return self.key.digest(patient_id.encode(), "patient")
 
-    @contextmanager
-    def alone(self, lock: Lock) -> Iterator[None]:
-        """The system lets go of it when a process dies."""
-        with (self.folder / f"{lock.name.lower()}.lock").open("w") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BusyError(lock.value.format(self.folder)) from None
-            yield
+    def alone(self, lock: Lock) -> AbstractContextManager[None]:
+        return locked(self.folder, lock)
+
+
+@contextmanager
+def locked(folder: Path, lock: Lock) -> Iterator[None]:
+    """The system lets go of it when a process dies."""
+    with (folder / f"{lock.name.lower()}.lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BusyError(lock.value.format(folder)) from None
+        yield
+
+
+def require_ledger(node: NodeSection) -> None:
+    """For a command that would take a new, empty one for all that there is."""
+    if not (node.data_dir / LEDGER_FILE).exists():
+        raise HyoidError(
+            f"{node.data_dir} holds no ledger. Check node.data_dir, or run `hyoid restore`."
+        )
 
 
 def create_key_if_new(node: NodeSection) -> bool:

@@ -10,8 +10,8 @@ from models.errors import HyoidError
 from node.registry import Registry
 from node.storage import audit
 from node.storage.rotation import SEALED_COLUMNS
-from node.storage.schema import AuditEntry, Segment
-from node.storage.store import Lock, Store
+from node.storage.schema import AuditEntry, Segment, Setting
+from node.storage.store import LEDGER_LOST, Lock, Store
 
 
 def faults_in(store: Store) -> Iterator[str]:
@@ -29,6 +29,8 @@ def _ledger(store: Store) -> Iterator[str]:
     with store.ledger.reading() as session:
         if (verdict := session.scalar(text("PRAGMA integrity_check(1)"))) != "ok":
             yield f"the ledger is damaged: {verdict}"
+        if session.get(Setting, LEDGER_LOST):
+            yield "the ledger was lost, and the audit log with it: restore a backup"
         for column in SEALED_COLUMNS:
             if column.row is AuditEntry.number:
                 continue

@@ -161,3 +161,5 @@ segmentation = true
         told = node.run("check", "--send-test").stdout
         assert "answers DICOMweb (research); answers queries" in told
         assert [each.PatientID for each in results(pacs)].count("HYOID-TEST") == 3
+        node.config_path.write_text(node.config_path.read_text().replace("/dicom-web", ""))
+        assert "is its url the DICOMweb root?" in node.run("check").stdout

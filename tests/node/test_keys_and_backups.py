@@ -114,6 +114,9 @@ def test_a_backup_restores_on_another_machine_and_carries_on(used, tmp_path):
         hyoid("restore", tmp_path / "backup", "--config", config)
     assert not (elsewhere / "data").exists()
 
+    with pytest.raises(HyoidError, match="holds no ledger"):
+        hyoid("backup", tmp_path / "nothing", "--config", config)
+    assert studies(config) == []  # which leaves an empty one
     flip_a_byte(segment)
     hyoid("restore", tmp_path / "backup", "--config", config)
     assert (studies(config), audit_log(config)[-2]["event"]) == (before, "restored")

@@ -14,8 +14,10 @@ from node.dicom.admission import is_at
 from node.dicom.reading import parse
 from node.storage import jobs
 from node.storage.inbox import catch_up
+from node.storage.overview import study_statuses
 from node.storage.schema import Base
 from node.storage.store import Store
+from node.storage.verifying import faults_in
 
 
 @pytest.mark.parametrize(
@@ -110,8 +112,11 @@ def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tm
     (node.store.folder / "spool").rename(tmp_path / "new/spool")
 
     store = Store.open(node.config.node.model_copy(update={"data_dir": tmp_path / "new"}))
+    assert "the ledger was lost" in str(list(faults_in(store)))
     catch_up(store)
     assert [each.PatientID for each in spooled(store, images[0])] == ["CORRECTED"] * len(images)
+    assert jobs.claim_settled_study(store, 0) is None  # it may have had its results
+    assert "the ledger was lost" in study_statuses(store)[0].reason
 
 
 def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch):

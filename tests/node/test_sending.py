@@ -75,6 +75,18 @@ def test_an_archive_that_calls_a_resend_a_duplicate_has_it(lone_node, images):
     assert (node.process(images)["state"], pacs.modalities) == ("delivered", ["OT"])
 
 
+def test_changing_the_settings_frees_a_set_or_says_that_it_is_stranded(lone_node, images):
+    node = lone_node("segmentation = true")
+    pacs = node.start_pacs(classes=[EnhancedSRStorage, SecondaryCaptureImageStorage])
+    assert "or set segmentation = false" in node.process(images)["reason"]
+    node.config_path.write_text(node.config_path.read_text().replace('"research"', '"renamed"'))
+    assert "FAIL  routes: results wait for research" in node.run("check").stdout
+    assert "no longer in the settings" in node.status()["reason"]
+    node.config.destinations[0].segmentation = False
+    node.deliver()
+    assert (node.status()["state"], pacs.modalities) == ("delivered", ["SR", "OT"])
+
+
 def test_a_host_that_takes_the_connection_and_says_nothing_is_given_up_on(
     lone_node, images, monkeypatch
 ):

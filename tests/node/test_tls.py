@@ -77,7 +77,7 @@ def test_check_warns_before_a_certificate_ends_and_names_a_bad_file(lone_node, s
     node = lone_node(site.section(not_after=datetime.now(UTC) + timedelta(days=5)))
     assert "FAIL  certificate tls.certificate: it expires on" in node.run("check").stdout
     node.config.tls.private_key.write_bytes(site.issue("other")[1].read_bytes())
-    assert "tls.certificate and its private_key cannot be used" in node.run("check").stdout
+    assert "its private_key cannot be used: they are not a pair" in node.run("check").stdout
 
 
 def test_a_renewed_certificate_is_used_with_no_restart(lone_node, site):

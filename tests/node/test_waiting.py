@@ -15,6 +15,7 @@ from models.errors import HyoidError
 from node.demo import peers
 from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
 from node.demo.scanner import scan
+from node.dicom.rejections import evidence_in
 from node.registry import open_bundle
 
 ROW = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
@@ -216,6 +217,22 @@ def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_out
         assert "MAY NO LONGER HOLD" in node.status()["reason"]
 
 
+def test_a_survival_report_is_withdrawn_alone_and_comes_back_only_on_request(tmp_path, images):
+    with hospital(tmp_path, DIAGNOSED) as node:
+        node.config.destinations[0].prognosis = True
+        node.process(images)
+        node.run("withdraw", images[0].StudyInstanceUID, "--survival")
+        node.deliver()
+        (first,), note = survival_reports(node, "research"), node.received("research")[-2]
+        assert list(evidence_in(note)) == [first.SOPInstanceUID]
+        assert node.status()["state"] == "delivered"
+        node.send(second := scan(phantom().ct))
+        node.go_on()
+        assert len(survival_reports(node, "research")) == 1
+        reassess(node, second)
+        assert len(survival_reports(node, "research")) == 2
+
+
 def test_a_patient_is_one_under_two_ids_and_a_misfiled_estimate_is_not_theirs(tmp_path, images):
     ids = [{"system": "urn:hyoid:demo", "value": each} for each in ("PHANTOM-1", "OLD")]
     with hospital(tmp_path, [*DIAGNOSED, ehr.patient(identifier=ids)]) as node:
@@ -251,8 +268,8 @@ def test_an_outage_does_not_replace_a_result_that_had_the_record(lone_node, imag
     pacs = node.start_pacs()
     with peers.stand_in_fhir_server(fhir_resources("T2", 0), port):
         node.process(images)
-    status = node.process(tiny_scan(1, StudyInstanceUID=images[0].StudyInstanceUID))
+    status = node.process(late := tiny_scan(1, StudyInstanceUID=images[0].StudyInstanceUID))
     assert (status["state"], pacs.modalities) == ("delivered", ["SR", "OT"])
     assert "watching for the record to be readable" in status["reason"]
-    node.process(changed(images, PatientName="CORRECTED^NAME"))
+    node.process(changed([*images, *late], PatientName="CORRECTED^NAME"))
     assert [each.PatientName for each in node.reports("research")][1:] == ["CORRECTED^NAME"]

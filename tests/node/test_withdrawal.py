@@ -128,6 +128,8 @@ def test_a_models_results_are_found_after_they_expire_and_no_others(
     assert model.sha256 not in [each.sha256 for each in node.registry.running()]
     with pytest.raises(HyoidError, match="No model"):
         node.run("withdraw", "--model", "0123456789ab")
+    with pytest.raises(HyoidError, match="Give the model's version"):
+        node.run("withdraw", "--model", "locator")
 
 
 def test_a_notice_follows_the_study_to_its_new_patient(lone_node, images):
@@ -138,6 +140,17 @@ def test_a_notice_follows_the_study_to_its_new_patient(lone_node, images):
     node.run("withdraw", images[0].StudyInstanceUID)
     node.deliver()
     assert [(e.PatientID, e.PatientName) for e in pacs.results[2:]] == [("RIGHT", "RIGHT^ONE")] * 2
+
+
+def test_no_notice_makes_a_study_that_is_gone_again(lone_node, images):
+    node = lone_node()
+    pacs = node.start_pacs(images=images)
+    node.process(images)
+    pacs.hidden = uids([*images, *pacs.results])
+    node.run("withdraw", images[0].StudyInstanceUID)
+    node.deliver()
+    assert pacs.modalities == ["SR", "OT"]
+    assert "moved under new UIDs, DELETE the results there" in node.status()["reason"]
 
 
 def test_results_under_a_corrected_id_are_withdrawn_unasked(lone_node, images):
