@@ -2,7 +2,8 @@
 -- Name this file under "LuaScripts", and Hyoid under "DicomModalities": see orthanc.json.
 
 -- The key in "DicomModalities". Give that entry an AE title from Hyoid's [[indications]] only if
--- every study routed here is of a known cancer of that site.
+-- every study routed here is of a known cancer of that site. Keep an entry with the node's own title
+-- too, or Orthanc refuses its queries.
 local HYOID = 'hyoid'
 
 -- Hyoid's results make the study stable a second time, so it is routed again. That is safe: Hyoid

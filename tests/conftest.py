@@ -1,3 +1,4 @@
+import fcntl
 import os
 import tarfile
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from stepped_node import SteppedNode
 
 from handlers.contract.images import Scan
 from handlers.locating import locate
+from models.bundle import Bundle
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
 from node.demo.scanner import scan
@@ -54,8 +56,16 @@ def cache_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo_bundles(locator, key):
-    return train_demo_models(locator, key)
+def demo_bundles(locator, key, tmp_path_factory):
+    """Trained once for all of a run's workers."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "demo-bundles"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            for task, bundle in train_demo_models(locator, key).items():
+                bundle.write(folder / task)
+    return {each.name: Bundle.read(each) for each in sorted(folder.iterdir())}
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,10 @@ class UnreachableError(SendError):
     """Nothing else would get through either."""
 
 
+class NotAllowedError(SendError):
+    """It is up, and does not offer this to the node."""
+
+
 class RefusedError(SendError):
     """The destination has said that it did not store it."""
 

@@ -1,5 +1,6 @@
 """A destination that is reached by DICOM associations."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -28,6 +29,7 @@ from node.dicom.peer import (
     MOST_MATCHES,
     REPLY_SECONDS,
     ClassRefusedError,
+    NotAllowedError,
     RefusedError,
     Send,
     SendError,
@@ -82,10 +84,13 @@ class DimsePeer:
         matches: list[Dataset] = []
         with self._associate((STUDY_ROOT_FIND,)) as association:
             if STUDY_ROOT_FIND not in _accepted(association):
-                raise SendError("it does not accept C-FIND")
+                raise NotAllowedError("it does not accept C-FIND")
+            asked_at = time.monotonic()
             for status, match in _asked(association.send_c_find, query, STUDY_ROOT_FIND):
                 if status.get("Status") == 0:
                     return matches
+                if "Status" not in status and time.monotonic() - asked_at < REPLY_SECONDS:
+                    raise NotAllowedError("it ends the association at a C-FIND")  # as Orthanc does
                 if status.get("Status") not in PENDING or match is None:
                     break
                 matches.append(match)
@@ -133,7 +138,7 @@ class DimsePeer:
                 f"{destination.host} cannot be reached ({error}): check its host"
             ) from error
         if association.is_rejected:
-            raise SendError(
+            raise NotAllowedError(
                 "it refused the association: check its ae_title, "
                 f"and register {self._own_title} there"
             )

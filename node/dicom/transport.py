@@ -1,8 +1,10 @@
 """All that Hyoid changes in how pynetdicom uses a socket, so that no peer can exhaust the node."""
 
+import gc
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -24,6 +26,7 @@ LONGEST_PDU_BYTES = 16 * PDU_BYTES
 IN_FLIGHT_BYTES = 2**31
 """Of all the instances that are on their way in at one time."""
 GREETING_SECONDS = 10
+COLLECT_SECONDS = 10
 MOST_SILENT = 256
 A_ASSOCIATE_RQ, TLS_HANDSHAKE = b"\x01", b"\x16"
 
@@ -117,6 +120,7 @@ class Server(ThreadedAssociationServer):
         self.tls, self.on_tls_fault = tls, on_tls_fault
         self._silent: dict[socket.socket, None] = {}
         self._lock = threading.Lock()
+        self._collected_at = time.monotonic()
         options["request_handler"] = _Greeter
         super().__init__(*arguments, **options)
 
@@ -136,6 +140,12 @@ class Server(ThreadedAssociationServer):
         finally:
             with self._lock:
                 self._silent.pop(connection, None)
+
+    def service_actions(self) -> None:
+        """Ended associations hold their buffers in cycles. pynetdicom collects far more often."""
+        if time.monotonic() - self._collected_at > COLLECT_SECONDS:
+            gc.collect()
+            self._collected_at = time.monotonic()
 
     def shutdown(self) -> None:
         """Associations that are open go on."""

@@ -20,6 +20,7 @@ from node.dicom.peer import (
     DUPLICATE,
     REPLY_SECONDS,
     ClassRefusedError,
+    NotAllowedError,
     RefusedError,
     Send,
     SendError,
@@ -129,7 +130,8 @@ def _store(client: httpx.Client, result: Dataset) -> None:
 
 def _matches_in(reply: Reply) -> list[Dataset]:
     if reply.status not in (200, 204):
-        raise SendError(f"it answered a search with HTTP {reply.status}")
+        kind = NotAllowedError if reply.status in (403, 404, 405, 501) else SendError
+        raise kind(f"it answered a search with HTTP {reply.status}")
     with suppress(*reading.PARSE_ERRORS):
         if not reply.body or DICOM_JSON in reply.kind.lower():
             return [Dataset.from_json(each) for each in json.loads(reply.body or b"[]")]

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from pydicom import Dataset
@@ -11,7 +12,7 @@ from pydicom import Dataset
 from models.errors import HyoidError
 from node.config import Config
 from node.dicom import queries
-from node.dicom.peer import Peer, SendError, UnreachableError
+from node.dicom.peer import NotAllowedError, Peer, SendError, UnreachableError
 from node.dicom.reading import DicomFile, text
 from node.dicom.sender import DimsePeer
 from node.dicom.settings import Destination
@@ -70,15 +71,29 @@ class Archives:
     def ask(
         self, archive: Destination, question: Callable[[Peer, str], Answer], study_uid: str
     ) -> Answer | None:
-        """None from one that has never answered. Once it has, its silence is a fault."""
+        """None from one that takes no such questions. One that takes them and fails is at fault."""
         if not archive.query:
             return None
+        ask, is_known = (
+            partial(question, peer_for(self._config, archive), study_uid),
+            self._known(archive),
+        )
         try:
-            answer = question(peer_for(self._config, archive), study_uid)
-        except UnreachableError:
-            raise
+            try:
+                answer = ask()
+            except NotAllowedError:
+                if not is_known:
+                    return None
+                answer = ask()  # one that was only shutting down cannot be reached now
+        except NotAllowedError as error:
+            log.warning(
+                "study %s: %s no longer answers queries: %s", study_uid, archive.name, error
+            )
+            return None
         except SendError as error:
-            if self._known(archive):
+            if isinstance(error, UnreachableError):
+                raise
+            if is_known:
                 raise SendError(
                     f"{error}, as it used to: mend that, or set query = false"
                 ) from error

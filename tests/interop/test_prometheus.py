@@ -13,7 +13,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from node.config import load_config
 from node.console.server import serving_console
-from node.demo.peers import free_port
 from node.storage.store import Store, create_key_if_new
 
 ROOT = Path(__file__).parents[2]
@@ -32,13 +31,13 @@ def promtool(*arguments, text=None):
 @pytest.fixture(scope="module")
 def scrape(tmp_path_factory):
     """Of a node to which nothing has happened yet."""
-    folder, port = tmp_path_factory.mktemp("node"), free_port()
+    folder = tmp_path_factory.mktemp("node")
     trustme.CA().cert_pem.write_to_path(folder / "ca.pem")
-    extra = f'[console]\nport = {port}\n[tls]\ncertificate = "ca.pem"\nca_file = "ca.pem"\n'
+    extra = '[tls]\ncertificate = "ca.pem"\nca_file = "ca.pem"\n'
     config = load_config(write_config(folder, 11112, [("archive", 4242, False)], extra))
     create_key_if_new(config.node)
     with serving_console(config, Store.open(config.node), lambda: {"listener": True}):
-        reply = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False)
+        reply = httpx.get(f"http://127.0.0.1:{config.console.port}/metrics", trust_env=False)
     return reply.raise_for_status().text
 
 

@@ -21,7 +21,6 @@ from sqlalchemy import text
 from node.certificates import expiries
 from node.config import load_config
 from node.console.server import serving_console
-from node.demo.peers import free_port
 from node.storage.counters import Counted, count
 from node.storage.schema import Awaited, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store, create_key_if_new
@@ -33,7 +32,6 @@ TLS = '[tls]\ncertificate = "own.pem"\nca_file = "ca.pem"\n'
 
 class Monitored:
     def __init__(self, folder, extra=""):
-        extra += f"[console]\nport = {free_port()}\n"
         self.config = load_config(write_config(folder, 11112, [("archive", 4242, False)], extra))
         self.config.limits.free_megabytes = 1
         create_key_if_new(self.config.node)

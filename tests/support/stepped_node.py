@@ -1,10 +1,13 @@
 """A node whose steps a test takes one at a time, with stand-in archives on real sockets."""
 
+import hashlib
 from contextlib import ExitStack
+from unittest import mock
 
 from driving import hyoid, studies, wait_for, write_config
 from pacs import Pacs
 
+from handlers.locating import locate
 from node.config import load_config
 from node.demo import peers
 from node.dicom.listener import Listener
@@ -19,11 +22,28 @@ from node.storage import deliveries
 from node.storage.schema import AssociationLease
 from node.storage.store import Store
 
+_LOCATED = {}
+
+
+def locate_once(volume, locator):
+    """Most tests send the same phantom to the shipped locator."""
+    slices = hashlib.sha256(
+        b"".join(volume.decode(k).tobytes() for k in range(len(volume.origins)))
+    )
+    key = (
+        slices.digest(),
+        *(e.tobytes() for e in (volume.origins, volume.row_step, volume.column_step)),
+    )
+    if key not in _LOCATED:
+        _LOCATED[key] = locate(volume, locator)
+    return _LOCATED[key]
+
 
 class SteppedNode(ExitStack):
     def __init__(self, folder, extra="", names=("research", "clinical"), node=""):
         """`extra` goes on from the last destination's keys."""
         super().__init__()
+        self.enter_context(mock.patch("node.pipeline.exams.locate", locate_once))
         self.ports = {name: peers.free_port() for name in names}
         destinations = [(name, port, name == "research") for name, port in self.ports.items()]
         self.config_path = write_config(folder, peers.free_port(), destinations, extra, node=node)
