@@ -100,6 +100,7 @@ def _letters(term: str) -> str:
 
 
 _TERMS = {_letters(term): term for term in python_encoding}
+_TERMS["ISOIR203"] = "iso8859_15"  # Latin-9, which pydicom lacks
 
 
 def _raise_any_limit_behind(error: BaseException | None) -> None:

@@ -74,10 +74,8 @@ class Archives:
         """None from one that takes no such questions. One that takes them and fails is at fault."""
         if not archive.query:
             return None
-        ask, is_known = (
-            partial(question, peer_for(self._config, archive), study_uid),
-            self._known(archive),
-        )
+        ask = partial(question, peer_for(self._config, archive), study_uid)
+        is_known = self._known(archive) is not None
         try:
             try:
                 answer = ask()

@@ -208,6 +208,7 @@ def test_awkward_headers_give_valid_results_filed_under_the_same_patient(
         ("ISO IR 192", "Prüfung^Été", "Prüfung^Été".encode()),
         ("iso_ir192", "Prüfung^Été", "Prüfung^Été".encode()),
         ("ISO_IR144", "Фантом^Шея", "Фантом^Шея".encode("iso8859_5")),
+        ("ISO_IR 203", "Œil^Šea", "Œil^Šea".encode("iso8859_15")),
         ("GB18030", "Test^Jing=测试^颈", "Test^Jing=测试^颈".encode("gb18030")),
         (
             "\\ISO 2022 IR 149",
@@ -216,7 +217,15 @@ def test_awkward_headers_give_valid_results_filed_under_the_same_patient(
         ),
         ("", "Prüfung^Été", "Prüfung^Été".encode("latin_1")),
     ],
-    ids=["misspelt UTF-8", "worse", "misspelt Cyrillic", "Chinese", "Korean", "undeclared Latin-1"],
+    ids=[
+        "misspelt UTF-8",
+        "worse",
+        "misspelt Cyrillic",
+        "Latin-9",
+        "Chinese",
+        "Korean",
+        "undeclared Latin-1",
+    ],
 )
 def test_names_and_our_own_characters_survive(assessed, tmp_path, character_set, name, as_sent):
     # Put in as bytes, so that pydicom has no chance to mend them first.
