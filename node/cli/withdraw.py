@@ -43,7 +43,7 @@ def withdraw(
     if as_json:
         print(json.dumps({"withdrawn": list(map(asdict, listed)), "dry_run": dry_run}, indent=2))
         return
-    _print_uids(listed)
+    _print_uids(listed, dry_run)
     if dry_run:
         print("A dry run: nothing was changed." + " No archive has such results." * (not listed))
         return
@@ -55,9 +55,14 @@ def withdraw(
         print(f"{name} is no longer in the settings, so its notices wait until it is back.")
 
 
-def _print_uids(listed: "list[Withdrawn]") -> None:
+def _print_uids(listed: "list[Withdrawn]", is_dry: bool) -> None:
     for each in listed:
-        was = ", withdrawn earlier" * each.was_withdrawn
-        print(f"At {each.destination}, in study {each.study_uid}{was}:")
+        state = "still in force" if is_dry else "withdrawn now"
+        state = "MISFILED, " * each.is_misfiled + (
+            "withdrawn earlier" if each.was_withdrawn else state
+        )
+        print(
+            f"At {each.destination}, study {each.study_uid}, results of {each.made_at} ({state}):"
+        )
         for series_uid, instance_uids in each.series.items():
             print(f"  series {series_uid}", *instance_uids, sep="\n    instance ")

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -13,6 +14,7 @@ from node.assessment import ModelState
 from node.dicom import reading
 from node.pipeline.withdrawing import BY_HAND, BY_MODEL, Order, by_series, withdraw_set
 from node.registry import SHIPPED_LOCATOR, Registry
+from node.report.wording import moment
 from node.storage import audit, outbox
 from node.storage.orders import named_study
 from node.storage.outbox import IN_ARCHIVE, IS_RESULT
@@ -31,7 +33,9 @@ class Withdrawn:
     destination: str
     series: dict[str, list[str]]
     """The UIDs of each series' instances."""
+    made_at: str
     was_withdrawn: bool
+    is_misfiled: bool
 
 
 def of_studies(
@@ -102,7 +106,14 @@ def _rests_on(session: Session, store: Store, result_set: ResultSet, version: st
 
 def _listing(session: Session, store: Store, sets: Sequence[ResultSet]) -> list[Withdrawn]:
     return [
-        Withdrawn(each.study_uid, each.destination, series, each.state == SetState.WITHDRAWN)
+        Withdrawn(
+            each.study_uid,
+            each.destination,
+            series,
+            moment(datetime.fromtimestamp(each.created_at)),
+            each.state == SetState.WITHDRAWN,
+            each.patient_digest != session.get_one(Study, each.study_uid).patient_digest,
+        )
         for each in sets
         if (series := by_series(outbox.headers_of(session, store.key, each)))
     ]

@@ -58,15 +58,12 @@ def _left_in_archives(
     study: Study, stored: list[ResultSet], notices: dict[int, ResultSet]
 ) -> list[str]:
     """Someone must be told when a result that was delivered no longer holds."""
-    warnings = []
+    warnings, misfiled = [], []
     for each in stored:
         sent = f"the results of {datetime.fromtimestamp(each.created_at):%Y-%m-%d %H:%M}"
         is_misfiled, notice = each.patient_digest != study.patient_digest, notices.get(each.id)
         if is_misfiled:
-            warnings.append(
-                f"MISFILED: {sent} went to {each.destination} under another patient ID: "
-                "delete them there (`hyoid withdraw --dry-run` lists them)"
-            )
+            misfiled.append(f"{sent} went to {each.destination}")
         if notice and notice.state == SetState.PENDING:
             warnings.append(f"the withdrawal of {sent} is {_waiting_for(notice)}")
         elif notice:
@@ -75,6 +72,9 @@ def _left_in_archives(
             warnings.append(f"{sent} were withdrawn from {each.destination}")
         elif not is_misfiled and _is_in_doubt(study):
             warnings.append(f"{sent} went to {each.destination}, and may no longer hold")
+    if misfiled:
+        told = f"MISFILED: {', '.join(dict.fromkeys(misfiled))} under another patient ID"
+        warnings.insert(0, f"{told}: delete those that `hyoid withdraw UID --dry-run` marks so")
     return list(dict.fromkeys(warnings))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from driving import hyoid, serving, studies, wait_for, write_config
 from orthanc import orthanc
+from pacs import rejection_note
 from samples import assert_conforms, report_text, save_dicom
 
 from node.demo.nose import make_frame
@@ -15,6 +16,7 @@ from node.demo.peers import free_port
 from node.demo.scanner import photograph
 from node.dicom.reading import parse
 from node.nifti import read_nifti
+from node.report.result_set import encode
 from node.report.sagittal import COLOURS
 
 
@@ -171,3 +173,7 @@ def test_an_endoscopy_gets_its_results_in_its_study(hospital, nose_bundle, tmp_p
     assert "Read from 1 image; 1 more left out" in report_text(report)
     assert heatmap.SourceImageSequence[0].ReferencedSOPInstanceUID == images[1].SOPInstanceUID
     assert (summary.PatientID, len(hospital.pacs.get("/studies").json())) == ("PHANTOM-1", 1)
+
+    hospital.pacs.post("/instances", content=encode(rejection_note(images))).raise_for_status()
+    wait_for(lambda: "were withdrawn from orthanc" in studies(hospital.config)[0]["reason"])
+    assert hospital.results(uid)[0].SeriesDescription.startswith("AI WITHDRAWN")

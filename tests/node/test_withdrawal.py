@@ -161,6 +161,10 @@ def test_results_under_a_corrected_id_are_withdrawn_unasked(lone_node, images):
     assert pacs.modalities == ["SR", "OT", "KO", "OT", "SR", "OT"]
     assert set(evidence_in(pacs.results[2])) == uids(pacs.results[:2])
     assert {each.PatientID for each in pacs.results[2:]} == {"RIGHT"}
+    told = node.run("withdraw", images[0].StudyInstanceUID, "--dry-run").stdout
+    to_delete, to_keep = told.split("(still in force)")
+    assert "(MISFILED, withdrawn earlier)" in to_delete and "MISFILED" not in to_keep
+    assert pacs.results[0].SOPInstanceUID in to_delete and pacs.results[4].SOPInstanceUID in to_keep
 
 
 @pytest.mark.parametrize("has_expired", [False, True])
