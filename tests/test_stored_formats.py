@@ -28,7 +28,7 @@ from node.pipeline.retention import expire_once
 from node.registry import Registry
 from node.storage import audit, deliveries, jobs, outbox, waiting
 from node.storage.backup import restore
-from node.storage.inbox import catch_up
+from node.storage.indexing import catch_up
 from node.storage.overview import prediction_context, study_statuses
 from node.storage.schema import Prediction, ResultSet
 from node.storage.store import Store

@@ -13,7 +13,7 @@ from node.dicom.identity import Identity
 from node.logs import without_message
 from node.pipeline.records import RecordReader, audited
 from node.storage import jobs, waiting
-from node.storage.inbox import current_header
+from node.storage.holdings import current_header
 from node.storage.schema import Awaited
 from node.storage.store import Store
 from node.storage.waiting import Wait

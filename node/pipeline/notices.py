@@ -17,7 +17,7 @@ from node.dicom.settings import Destination
 from node.pipeline.archives import Archives, peer_for
 from node.report.header import filing_attributes
 from node.storage import deliveries
-from node.storage.inbox import current_header
+from node.storage.holdings import current_header
 from node.storage.outbox import headers_of
 from node.storage.schema import ResultSet
 from node.storage.store import Store

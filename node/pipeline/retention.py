@@ -17,7 +17,7 @@ from node.dicom.identity import Identity, scanned_at
 from node.report.header import filing_attributes
 from node.report.result_set import encode
 from node.storage import audit, outbox
-from node.storage.inbox import current_header, is_arriving
+from node.storage.holdings import current_header, is_arriving
 from node.storage.overview import prediction_context, results_context
 from node.storage.schema import (
     Instance,

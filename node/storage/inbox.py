@@ -1,33 +1,27 @@
-"""Takes instances into the spool and indexes them in the ledger."""
+"""Takes instances into the spool, and holds their studies open while they come."""
 
-import logging
 import time
 import uuid
 from dataclasses import asdict
 
-from pydicom import Dataset
-from sqlalchemy import Exists, delete, func, select, update
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.config import LimitsSection
 from node.dicom.admission import Caller
-from node.dicom.reading import parse
 from node.storage import audit
 from node.storage.counters import Counted, count
+from node.storage.holdings import location_of
+from node.storage.indexing import index_instance, note_arrival
 from node.storage.schema import (
     AssociationLease,
     Instance,
-    Outcome,
-    ResultSet,
     Segment,
-    Setting,
     Study,
 )
-from node.storage.spool import Entry, Location, SegmentWriter
-from node.storage.store import LEDGER_LOST, Store
-
-log = logging.getLogger(__name__)
+from node.storage.spool import Entry, SegmentWriter
+from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
 
@@ -64,9 +58,9 @@ class Intake:
                 self._segments[study_uid, patient] = self._store.spool.new_segment()
             location = self._segments[study_uid, patient].append(entry, dicom_file)
         with self._store.ledger.writing() as session:
-            _note_arrival(session, entry)
+            note_arrival(session, entry)
             if location:
-                _index(session, entry, location)
+                index_instance(session, entry, location)
             self._hold_open(session, study_uid)
             count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
@@ -118,105 +112,7 @@ class Intake:
             raise TooManyError
 
 
-def is_arriving(study_uid: str | InstrumentedAttribute[str]) -> Exists:
-    leases = select(AssociationLease).where(AssociationLease.until > time.time())
-    return leases.where(AssociationLease.study_uid == study_uid).exists()
-
-
-def current_header(store: Store, study_uid: str, may_be_corrected: bool = False) -> Dataset | None:
-    """Of the newest instance of the patient whose study it was last found to be.
-
-    With none left, they may have been replaced by a correction that is yet to be analysed.
-    """
-    of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Segment)
-    newest_first = of_the_study.order_by(Instance.received_at.desc()).limit(1)
-    filed_under = select(ResultSet.patient_digest).filter_by(study_uid=study_uid)
-    with store.ledger.reading() as session:
-        study = session.get_one(Study, study_uid)
-        newest = session.scalar(newest_first.where(Segment.patient_digest == study.patient_digest))
-        if newest is None and may_be_corrected:
-            newest = session.scalar(newest_first.where(Segment.patient_digest.not_in(filed_under)))
-    return parse(store.spool.read(location_of(newest)), stop_before_pixels=True) if newest else None
-
-
-def location_of(instance: Instance) -> Location:
-    return Location(instance.segment, instance.start_byte, instance.end_byte)
-
-
-def catch_up(store: Store) -> None:
-    """Indexes what the spool holds and the ledger lacks. Run it before the listener starts."""
-    with store.ledger.writing() as session:
-        # Senders that were cut off get a whole quiet period in which to come back.
-        session.execute(delete(AssociationLease))
-        session.execute(update(Study).where(Study.needs_work).values(last_arrival_at=time.time()))
-        indexed = {row.name: row.indexed_bytes for row in session.scalars(select(Segment))}
-    for segment, size in store.spool.segment_sizes().items():
-        if size <= indexed.get(segment, 0):
-            continue
-        with store.ledger.writing() as session:
-            for entry, location in store.spool.records(segment, indexed.get(segment, 0)):
-                if entry is None:
-                    log.error("spool segment %s is damaged at byte %d", segment, location.start)
-                else:
-                    _note_arrival(session, entry)
-                    _index(session, entry, location)
-    _hold_all_if_the_ledger_was_lost(store)
-
-
-def _hold_all_if_the_ledger_was_lost(store: Store) -> None:
-    """Nothing says any more which studies had their results, or had them withdrawn."""
-    with store.ledger.writing() as session:
-        if (lost := session.get(Setting, LEDGER_LOST)) is None:
-            return
-        reason = (
-            "it was recovered after the ledger was lost; if it has no results, `hyoid retry` it"
-        )
-        held = {"outcome": Outcome.HELD, "reason": reason, "settled_at": time.time()}
-        session.execute(update(Study).values(needs_work=False, **held))
-        audit.record(session, store.key, "ledger lost")
-        session.delete(lost)
-    log.error("the ledger was lost: studies in the spool are held, and no model is approved")
-
-
 def _route_of(entry: Entry) -> dict[str, str]:
     return entry.model_dump(
         include={"study_uid", "calling_ae_title", "called_ae_title", "patient_digest"}
     )
-
-
-def _note_arrival(session: Session, entry: Entry) -> None:
-    study = session.get(Study, entry.study_uid)
-    if study is None:
-        study = Study(uid=entry.study_uid, arrivals=0)
-        session.add(study)
-    study.arrivals += 1
-    study.last_arrival_at = time.time()
-    study.needs_work = True
-    study.attempts = study.interruptions = study.retry_at = 0
-    study.delay, study.expired_at, study.queued_at = "", None, None
-    session.flush()
-
-
-def _index(session: Session, entry: Entry, location: Location) -> None:
-    if segment := session.get(Segment, location.segment):
-        segment.indexed_bytes = location.end
-    else:
-        session.add(
-            Segment(
-                name=location.segment,
-                study_uid=entry.study_uid,
-                called_ae_title=entry.called_ae_title,
-                calling_ae_title=entry.calling_ae_title,
-                patient_digest=entry.patient_digest,
-                called_at=entry.received_at,
-                indexed_bytes=location.end,
-            )
-        )
-    held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
-    if held is None:
-        held = Instance(study_uid=entry.study_uid, sop_instance_uid=entry.sop_instance_uid)
-        session.add(held)
-    elif held.received_at > entry.received_at:
-        return
-    held.digest, held.received_at = entry.digest, entry.received_at
-    held.segment, held.start_byte, held.end_byte = location.segment, location.start, location.end

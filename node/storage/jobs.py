@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from node.storage import audit
 from node.storage.counters import Counted, count
-from node.storage.inbox import is_arriving, location_of
+from node.storage.holdings import is_arriving, location_of
 from node.storage.outbox import cancel_pending
 from node.storage.schema import Instance, Outcome, Segment, Study
 from node.storage.spool import Location

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.storage import audit
-from node.storage.inbox import is_arriving
+from node.storage.holdings import is_arriving
 from node.storage.outbox import cancel_pending
 from node.storage.schema import (
     Instance,

@@ -9,7 +9,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from node.config import NodeSection
 from node.storage import audit, outbox
-from node.storage.inbox import catch_up
+from node.storage.indexing import catch_up
 from node.storage.keys import SealError, SiteKey
 from node.storage.overview import prediction_context, results_context
 from node.storage.schema import AuditEntry, Prediction, ResultInstance, Segment, Study

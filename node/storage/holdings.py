@@ -1,0 +1,43 @@
+"""What the node holds of a study, and whether more is on its way."""
+
+import time
+
+from pydicom import Dataset
+from sqlalchemy import Exists, select
+from sqlalchemy.orm import InstrumentedAttribute
+
+from node.dicom.reading import parse
+from node.storage.schema import (
+    AssociationLease,
+    Instance,
+    ResultSet,
+    Segment,
+    Study,
+)
+from node.storage.spool import Location
+from node.storage.store import Store
+
+
+def is_arriving(study_uid: str | InstrumentedAttribute[str]) -> Exists:
+    leases = select(AssociationLease).where(AssociationLease.until > time.time())
+    return leases.where(AssociationLease.study_uid == study_uid).exists()
+
+
+def current_header(store: Store, study_uid: str, may_be_corrected: bool = False) -> Dataset | None:
+    """Of the newest instance of the patient whose study it was last found to be.
+
+    With none left, they may have been replaced by a correction that is yet to be analysed.
+    """
+    of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Segment)
+    newest_first = of_the_study.order_by(Instance.received_at.desc()).limit(1)
+    filed_under = select(ResultSet.patient_digest).filter_by(study_uid=study_uid)
+    with store.ledger.reading() as session:
+        study = session.get_one(Study, study_uid)
+        newest = session.scalar(newest_first.where(Segment.patient_digest == study.patient_digest))
+        if newest is None and may_be_corrected:
+            newest = session.scalar(newest_first.where(Segment.patient_digest.not_in(filed_under)))
+    return parse(store.spool.read(location_of(newest)), stop_before_pixels=True) if newest else None
+
+
+def location_of(instance: Instance) -> Location:
+    return Location(instance.segment, instance.start_byte, instance.end_byte)
