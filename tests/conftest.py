@@ -20,6 +20,14 @@ from node.demo.training import train_demo_models
 from node.pipeline.loading import load_model
 from node.storage.keys import SiteKey
 
+SLOWEST_FILES = ("crashes", "staging", "soak", "installed", "orthanc", "workshop", "locator")
+
+
+def pytest_collection_modifyitems(items):
+    """Long files first, so that neither worker is left with one at the end."""
+    ranks = {f"test_{name}.py": rank for rank, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
 
 @pytest.fixture(scope="session")
 def locator():
