@@ -1,6 +1,5 @@
 """What keeps a node from being alive, and from being ready."""
 
-import shutil
 from collections.abc import Callable, Mapping
 
 from sqlalchemy import select
@@ -33,7 +32,7 @@ def not_ready(config: Config, store: Store, parts: Parts) -> list[str]:
 def free_bytes(store: Store) -> int:
     """A folder that is gone has no room."""
     try:
-        return shutil.disk_usage(store.folder).free
+        return store.free_bytes()
     except OSError:
         return 0
 

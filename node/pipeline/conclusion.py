@@ -50,7 +50,7 @@ class Conclusion:
         with self._store.ledger.writing() as session:
             if study := self._study(session):
                 now, so_far = time.time(), self._job.wait
-                until = now + self._config.fhir.wait_days * 86400
+                until = now + self._config.fhir.wait_days * waiting.DAY_SECONDS
                 first = so_far.first_waited_at if so_far else now
                 waiting.set_wait(study, waiting.Wait(Awaited.RECORD, now, until, first))
                 study.analysed_input = None

@@ -14,6 +14,7 @@ from node.dicom import queries
 from node.dicom.reading import text
 from node.dicom.rejections import Sifted, evidence_in
 from node.pipeline.archives import Archives
+from node.pipeline.lookout import is_unread
 from node.report.header import filing_attributes
 from node.storage import outbox
 from node.storage.jobs import Job
@@ -80,9 +81,10 @@ class History:
 
     def read_more(self, assessment: Assessment) -> bool:
         """It was made from the same images, and with the record that cannot be read just now."""
-        record = assessment.record
-        is_unread = record.is_in_outage or record.status == RecordStatus.UNAVAILABLE
-        if not (self.report and self.had_record and is_unread) or assessment.held:
+        if (
+            not (self.report and self.had_record and is_unread(assessment.record))
+            or assessment.held
+        ):
             return False
         sources = {each.sop_instance_uid for each in assessment.examined.sources}
         filings = (filing_attributes(each).to_json() for each in (self.report, assessment.header))

@@ -16,11 +16,9 @@ from node.storage import jobs, waiting
 from node.storage.holdings import current_header
 from node.storage.schema import Awaited
 from node.storage.store import Store
-from node.storage.waiting import Wait
+from node.storage.waiting import DAY_SECONDS, Wait
 
 log = logging.getLogger(__name__)
-
-DAY_SECONDS = 86400
 
 
 def wait_after(assessment: Assessment, config: Config, so_far: Wait | None) -> Wait | None:
@@ -35,7 +33,7 @@ def wait_after(assessment: Assessment, config: Config, so_far: Wait | None) -> W
     lacks_inputs = any(each.not_assessed.startswith(TOO_FEW) for each in assessment.outlooks)
     for awaited, applies in (
         (Awaited.END_OF_OUTAGE, record.is_in_outage and not was_sent_without),
-        (Awaited.RECORD, _is_unread(record)),
+        (Awaited.RECORD, is_unread(record)),
         (Awaited.DIAGNOSIS, is_unindicated),
         (Awaited.STAGE, is_wanted and lacks_inputs and not _is_staged(record)),
     ):
@@ -69,14 +67,14 @@ def look_once(store: Store, read_record: RecordReader) -> bool:
 def _has_come(awaited: Awaited, record: ClinicalRecord) -> bool:
     has_come = {
         Awaited.END_OF_OUTAGE: not record.is_in_outage,
-        Awaited.RECORD: not _is_unread(record),
+        Awaited.RECORD: not is_unread(record),
         Awaited.DIAGNOSIS: bool(record.cancers),
         Awaited.STAGE: _is_staged(record),
     }
     return has_come[awaited] or record.status == RecordStatus.MISMATCH
 
 
-def _is_unread(record: ClinicalRecord) -> bool:
+def is_unread(record: ClinicalRecord) -> bool:
     return record.status == RecordStatus.UNAVAILABLE or record.is_in_outage
 
 

@@ -29,10 +29,10 @@ from node.storage.schema import (
     Study,
 )
 from node.storage.store import BusyError, Lock, Store
+from node.storage.waiting import DAY_SECONDS
 
 log = logging.getLogger(__name__)
 
-DAY_SECONDS = 86400
 FOR_A_WITHDRAWAL = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "Modality"),
     *("ContentDate", "ContentTime", "ContributingEquipmentSequence"),

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from node.storage.schema import Awaited, Study
 from node.storage.store import Store
 
+DAY_SECONDS = 86400
 SOONEST_SECONDS, LATEST_SECONDS = 2, 6 * 3600
 
 
