@@ -12,6 +12,7 @@ from node.cli import (
     analyze,
     audit,
     check,
+    cohort,
     data,
     demo,
     evaluate,
@@ -23,6 +24,7 @@ from node.cli import (
     serve,
     status,
     train,
+    users,
     withdraw,
 )
 
@@ -53,8 +55,10 @@ for command in (
     evaluate.evaluate,
 ):
     app.command()(command)
+app.add_typer(cohort.app, name="cohort")
 app.add_typer(train.app, name="train")
 app.add_typer(models.app, name="models")
+app.add_typer(users.app, name="users")
 app.add_typer(audit.app, name="audit")
 
 
