@@ -115,6 +115,14 @@ def prediction_context(study_uid: str) -> str:
     return f"prediction for {study_uid}"
 
 
+def evidence_context(model_sha256: str) -> str:
+    return f"evaluation of {model_sha256}"
+
+
+def approval_context(model_sha256: str) -> str:
+    return f"approval of {model_sha256}"
+
+
 def stored_results(store: Store, study_uid: str) -> bytes:
     """The JSON of a study's latest assessment."""
     with store.ledger.reading() as session:

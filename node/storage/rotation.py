@@ -11,8 +11,21 @@ from node.config import NodeSection
 from node.storage import audit, outbox
 from node.storage.indexing import catch_up
 from node.storage.keys import SealError, SiteKey
-from node.storage.overview import prediction_context, results_context
-from node.storage.schema import AuditEntry, Prediction, ResultInstance, Segment, Study
+from node.storage.overview import (
+    approval_context,
+    evidence_context,
+    prediction_context,
+    results_context,
+)
+from node.storage.schema import (
+    AuditEntry,
+    Prediction,
+    ResultInstance,
+    Segment,
+    StoredApproval,
+    StoredEvaluation,
+    Study,
+)
 from node.storage.store import Lock, Store
 
 BATCH = 200
@@ -36,6 +49,18 @@ SEALED_COLUMNS = (
         ResultInstance.sop_instance_uid,
         ResultInstance.sop_instance_uid,
         outbox.context_of,
+    ),
+    SealedColumn(
+        StoredEvaluation.sealed_evidence,
+        StoredEvaluation.id,
+        StoredEvaluation.model_sha256,
+        evidence_context,
+    ),
+    SealedColumn(
+        StoredApproval.sealed_approval,
+        StoredApproval.id,
+        StoredApproval.model_sha256,
+        approval_context,
     ),
     SealedColumn(AuditEntry.sealed_event, AuditEntry.number, AuditEntry.number, audit.context_of),
 )

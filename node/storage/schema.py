@@ -185,13 +185,16 @@ class Archive(Base):
 
 
 class Prediction(Base):
-    """What stays of a study's assessment when its images and record are deleted."""
+    """One assessment's answers. They stay when the study's images and record are deleted."""
 
     __tablename__ = "predictions"
 
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     sealed_findings: Mapped[bytes]
+    patient_digest: Mapped[str | None]
+    look_at: Mapped[float | None] = mapped_column(index=True)
+    """When the record is next read for the truth."""
 
 
 class AuditEntry(Base):
@@ -208,6 +211,22 @@ class Counter(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     label: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[int] = mapped_column(BigInteger)
+
+
+class StoredEvaluation(Base):
+    __tablename__ = "evaluations"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    model_sha256: Mapped[str] = mapped_column(index=True)
+    sealed_evidence: Mapped[bytes]
+
+
+class StoredApproval(Base):
+    __tablename__ = "approvals"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    model_sha256: Mapped[str] = mapped_column(index=True)
+    sealed_approval: Mapped[bytes]
 
 
 class InstalledModel(Base):
