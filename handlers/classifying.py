@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from handlers.collage import NEEDS_THE_CT
 from handlers.contract import criteria
 from handlers.contract.case import Case
 from handlers.contract.finding import (
@@ -12,7 +13,7 @@ from handlers.contract.finding import (
     counted,
     percent,
 )
-from handlers.contract.images import Modality
+from handlers.contract.images import Collage, Modality
 from handlers.contract.record import RecordStatus
 from handlers.contract.task import Task
 from handlers.documented import compare
@@ -20,6 +21,7 @@ from handlers.notes import record_row
 from handlers.trained import Trained
 from models.classifier.calibration import Verdict
 from models.classifier.model import OF_LEARNER, Prediction, Source
+from models.classifier.recipe import IN_THE_WINDOW
 from models.classifier.records import RecordRow
 
 UNFAMILIAR = "the images are unlike those that the model learnt from"
@@ -45,6 +47,9 @@ class ClassifyingHandler:
         assumed = [criteria.known_cancer(site)] if site else []
         assumed += criteria.assumptions(case, task.criteria)
         assumed += criteria.assumptions(case, [criteria.HAD_THE_CANCER] if site else [])
+        channels = settings.recipe and settings.recipe.channels
+        if isinstance(case.images, Collage) and channels not in IN_THE_WINDOW:
+            raise NotAssessedError(NEEDS_THE_CT)
         views = task.prepare(case, settings.plan) if settings.plan else None
         notes = [note.text for note in case.record_at_scan.notes]
         row = record_row(notes, case.age_years, case.sex, site)

@@ -1,12 +1,14 @@
 """Whether a known stage IVA or IVB cancer of the buccal mucosa can be resected upfront."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from handlers import cutting
+from handlers import collage, cutting
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, CONTRAST, UNTREATED, Criterion
 from handlers.contract.finding import NotAssessedError, Question
-from handlers.contract.images import Modality, Orientation, Plan, Plane, Views
+from handlers.contract.images import Collage, Modality, Orientation, Plan, Plane, Views
 from handlers.contract.sites import Site
 from handlers.contract.task import DEFAULT, PAPER, Preset, Target, Task
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
@@ -56,10 +58,15 @@ LOCALLY_ADVANCED = Criterion(
     "the documented stage is not IVA or IVB, or there is distant spread",
     "Assumes stage IVA or IVB.",
 )
+ENHANCED = replace(
+    CONTRAST, holds=lambda case: None if isinstance(case.images, Collage) else CONTRAST.holds(case)
+)
 
 
 def prepare(case: Case, plan: Plan) -> Views:
     """An axial and a coronal view through both sigmoid notches, and a sagittal one through each."""
+    if isinstance(case.images, Collage):
+        return collage.views_in(case.images, plan)
     volume = case.scan.volume
     (mandible,) = cutting.whole(case.scan, "mandible")
     right, left = _ramus(mandible, side=-1), _ramus(mandible, side=1)
@@ -104,11 +111,18 @@ TASK = Task(
     question=Question("PRED_RESECT", "Resectability"),
     target=lambda _name, _labels: RESECTABILITY,
     sites=(Site.ORAL_CAVITY,),
-    criteria=(BUCCAL, LOCALLY_ADVANCED, ADULT, CONTRAST, UNTREATED),
+    criteria=(BUCCAL, LOCALLY_ADVANCED, ADULT, ENHANCED, UNTREATED),
     prepare=prepare,
     sensitivity=0.9,
     presets={
-        DEFAULT: Preset(PLAN, Recipe(augmentation=Augmentation(degrees=8, shift=0.06), epochs=40)),
+        DEFAULT: Preset(
+            PLAN,
+            Recipe(
+                channels=Channels.SOFT_TISSUE_AND_ENHANCEMENT,
+                augmentation=Augmentation(degrees=8, shift=0.06),
+                epochs=40,
+            ),
+        ),
         PAPER: Preset(
             PLAN,
             Recipe(

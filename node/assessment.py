@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from handlers.contract.case import Indication
 from handlers.contract.finding import Finding, Question
-from handlers.contract.images import Endoscopy, Modality, Scan
+from handlers.contract.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord
 from handlers.contract.volume import SourceImage
@@ -58,16 +58,16 @@ class Outlook:
 
 @dataclass(frozen=True)
 class Exam:
-    """The images that serve every handler: one CT series, or an endoscopy's photographs."""
+    """The images that serve every handler: one CT series, a collage, or endoscopic photographs."""
 
-    images: Scan | Endoscopy
+    images: Images
     description: str
     header: Dataset | None = None
     """Of one of them; None where they did not come from DICOM."""
 
     @property
     def modality(self) -> Modality:
-        return Modality.CT if self.scan else Modality.ENDOSCOPY
+        return Modality.ENDOSCOPY if isinstance(self.images, Endoscopy) else Modality.CT
 
     @property
     def scan(self) -> Scan | None:
@@ -77,6 +77,8 @@ class Exam:
     def sources(self) -> tuple[SourceImage, ...]:
         if isinstance(self.images, Scan):
             return self.images.volume.sources
+        if isinstance(self.images, Collage):
+            return ()
         return tuple(photo.source for photo in self.images.photos if photo.source)
 
 
@@ -95,6 +97,8 @@ class Assessment:
     """Why nothing may be reported: the patient's identity is in doubt."""
     skipped: str = ""
     """Why there is nothing to report."""
+    is_upload: bool = False
+    """Nobody vouches for an upload, so it is research even where its models are approved."""
 
     @property
     def examined(self) -> Exam:
@@ -123,7 +127,8 @@ class Assessment:
 
     @property
     def state(self) -> ModelState:
-        return least_trusted(self.models)
+        state = least_trusted(self.models)
+        return ModelState.SHADOW if self.is_upload and state == ModelState.APPROVED else state
 
     def approved_only(self) -> Self:
         answers = [a for a in self.answers if a.model and a.model.state == ModelState.APPROVED]

@@ -1,5 +1,6 @@
-"""A photograph from a JPEG or PNG file."""
+"""A photograph or a collage from a JPEG or PNG file."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from models.grid import Array
 from node.limits import MAX_PHOTO_PIXELS
 
 SUFFIXES = (".jpg", ".jpeg", ".png")
+HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 
 
 def photos_at(path: Path) -> list[Path]:
@@ -23,18 +25,36 @@ def photos_at(path: Path) -> list[Path]:
 
 def read_photo(path: Path) -> Photo:
     def decode() -> Array:
-        too_large = HyoidError(f"{path} is over {MAX_PHOTO_PIXELS // 10**6} megapixels, the limit.")
         try:
-            with (
-                warnings.catch_warnings(action="ignore"),
-                Image.open(path, formats=("JPEG", "PNG")) as image,
-            ):
-                if image.width * image.height > MAX_PHOTO_PIXELS:
-                    raise too_large
-                return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-        except Image.DecompressionBombError:
-            raise too_large from None
-        except (OSError, SyntaxError, ValueError) as error:
-            raise HyoidError(f"{path} cannot be read as JPEG or PNG: {error}") from error
+            return decode_picture(path.read_bytes(), str(path))
+        except OSError as error:
+            raise HyoidError(f"{path} cannot be read: {error.strerror}") from error
 
     return Photo(decode)
+
+
+def decode_picture(content: bytes, name: str) -> Array:
+    """(rows, columns, 3) in 8-bit RGB, the way up that the camera was held."""
+    if content[4:12].startswith(HEIF_BRANDS):
+        raise HyoidError(
+            f"{name} is a HEIC photograph, which is not read. Export it as JPEG, or on an "
+            "iPhone choose Settings, Camera, Formats, Most Compatible."
+        )
+    too_large = HyoidError(f"{name} is over {MAX_PHOTO_PIXELS // 10**6} megapixels, the limit.")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(content), formats=("JPEG", "PNG")) as image,
+        ):
+            if image.width * image.height > MAX_PHOTO_PIXELS:
+                raise too_large
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode == "I;16":  # Pillow would clip it to white
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert("RGB"))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise HyoidError(f"{name} cannot be read as JPEG or PNG: it is neither.") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise HyoidError(f"{name} cannot be read as JPEG or PNG: {error}") from error

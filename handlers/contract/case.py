@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Endoscopy, Scan
+from handlers.contract.images import Endoscopy, Images, Scan
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.contract.sites import Site
 
@@ -19,7 +19,7 @@ class Indication:
 
 @dataclass(frozen=True)
 class Case:
-    images: Scan | Endoscopy
+    images: Images
     indications: tuple[Indication, ...] = ()
     record: ClinicalRecord = NOT_READ
     """As of today. A model's input comes from `record_at_scan` alone."""

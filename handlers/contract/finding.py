@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from handlers.contract.images import Photo, Plane
+from handlers.contract.images import Places, Plane
 from handlers.contract.record import DocumentedStage
 from handlers.contract.sites import Site
 from models.grid import Array
@@ -23,7 +23,7 @@ class Attention:
 
     maps: Array
     """(views, rows, columns), scaled so that the peak over all views is 1."""
-    places: tuple[Plane, ...] | tuple[Photo, ...]
+    places: Places
     window: tuple[float, float]
     """The level and width at which a CT is best shown beneath it."""
 

@@ -38,6 +38,17 @@ class Endoscopy:
     is_nasal: bool | None = None
 
 
+@dataclass(frozen=True)
+class Collage:
+    """Four slices of a CT in one picture."""
+
+    decode: Callable[[], Array]
+    """Gives (rows, columns, 3), in 8-bit RGB."""
+
+
+Images = Scan | Endoscopy | Collage
+
+
 class Orientation(StrEnum):
     AXIAL = "axial"
     CORONAL = "coronal"
@@ -66,6 +77,17 @@ class Plane:
         return self.centre + offsets[None, :, None] * across + offsets[:, None, None] * down
 
 
+@dataclass(frozen=True)
+class Tile:
+    """A quarter of a collage. Where it lies in the patient is not known."""
+
+    description: str
+    grey: Array
+
+
+Places = tuple[Plane, ...] | tuple[Photo, ...] | tuple[Tile, ...]
+
+
 class Plan(BaseModel):
     """How many views are taken, and how large. A CT's alone have a field, and a fixed count."""
 
@@ -80,6 +102,6 @@ class Plan(BaseModel):
 class Views:
     pixels: Array
     """(views, rows, columns) in HU, or (views, rows, columns, 3) in RGB."""
-    places: tuple[Plane, ...] | tuple[Photo, ...]
+    places: Places
     remarks: tuple[str, ...] = ()
     """What the report must say about them."""

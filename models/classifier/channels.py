@@ -3,7 +3,7 @@
 import torch
 
 from models.classifier.augmentation import moved, relit
-from models.classifier.recipe import Augmentation, Channels
+from models.classifier.recipe import SOFT_TISSUE_WINDOW, Augmentation, Channels
 from models.grid import AIR_HU, Array
 
 
@@ -21,12 +21,15 @@ def as_input(
         photos = values[:, 0].movedim(-1, 1) / 255
         return (moved(relit(photos), change, 0) if change else photos)[:, :, None]
     hu = moved(values, change, AIR_HU) if change else values
-    soft_tissue = (hu - 40) / 400 + 0.5
+    level, width = SOFT_TISSUE_WINDOW
+    soft_tissue = (hu - level) / width + 0.5
     if channels == Channels.SOFT_TISSUE:
         layers = [soft_tissue] * 3
     elif channels == Channels.SOFT_TISSUE_AND_BONE:
         layers = [soft_tissue, (hu - 450) / 3000 + 0.5, soft_tissue]
     else:
         # A band, not a ramp: beside a saturated skeleton, enhancing tissue would hardly show.
-        layers = [soft_tissue, 1 - (hu - 115).abs() / 65, (hu + 1000) / 2600]
+        band = 1 - (hu - 115).abs() / 65
+        wide = (hu + 1000) / 2600 if channels == Channels.ENHANCEMENT else soft_tissue
+        layers = [soft_tissue, band, wide]
     return torch.stack(layers, 1).clamp(0, 1)

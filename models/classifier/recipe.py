@@ -9,6 +9,8 @@ SMALL = "small"
 """Hyoid's own backbone, which starts from nothing."""
 SIDES = ("left", "right")
 """The classes of the head of that name, in order."""
+SOFT_TISSUE_WINDOW = (40, 400)
+"""Its level and width, in HU."""
 
 
 class Head(StrEnum):
@@ -22,7 +24,12 @@ class Channels(StrEnum):
     ENHANCEMENT = "soft tissue, enhancement and air to bone"
     SOFT_TISSUE = "soft tissue"
     SOFT_TISSUE_AND_BONE = "soft tissue and bone"
+    SOFT_TISSUE_AND_ENHANCEMENT = "soft tissue and enhancement"
     COLOUR = "colour"
+
+
+IN_THE_WINDOW = (Channels.SOFT_TISSUE, Channels.SOFT_TISSUE_AND_ENHANCEMENT)
+"""These read no density outside the soft-tissue window, so a picture in it holds all they need."""
 
 
 class Augmentation(BaseModel):

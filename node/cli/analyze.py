@@ -28,6 +28,9 @@ def analyze(
     segmentation: Annotated[
         bool, typer.Option("--segmentation", help="Also write a DICOM SEG of the anatomy.")
     ] = False,
+    collage: Annotated[
+        bool, typer.Option("--collage", help="The picture is four CT slices, for resectability.")
+    ] = False,
 ) -> None:
     """Run the pipeline on files. Nothing is sent to an archive."""
     from handlers.contract.sites import Site
@@ -43,7 +46,7 @@ def analyze(
     from node.pipeline import analyze as pipeline
 
     assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
-    for entry in pipeline.analyze(source, out, assessor, segmentation):
+    for entry in pipeline.analyze(source, out, assessor, segmentation, collage):
         print_entry(entry)
     print(f"Results are in {out}")
 
@@ -56,9 +59,10 @@ def print_entry(entry: dict[str, Any]) -> None:
         print(f"  {entry['state']}: {entry['reason']}")
         return
     print(f"  {entry['stamp']}")
-    for name, found in entry["anatomy"].items() if entry["modality"] == "CT" else ():
+    for name, found in entry["anatomy"].items():
         located = found and f"located, about {found['volume_ml']:.0f} mL"
-        print(f"  {name}: {located or entry['anatomy_missing'][name]}")
+        if told := located or entry["anatomy_missing"].get(name):
+            print(f"  {name}: {told}")
     print(f"  record: {entry['record']['detail'] or entry['record']['status']}")
     for line in entry["record"]["remarks"]:
         print(f"    {line}")

@@ -15,9 +15,9 @@ from node.config import Config
 from node.dicom.folders import NoStudyError, open_studies
 from node.dicom.identity import Identity
 from node.nifti import is_nifti
-from node.photos import photos_at
+from node.photos import photos_at, read_photo
 from node.pipeline.assess import Assessor
-from node.pipeline.exams import exam_in_nifti, exam_in_photos
+from node.pipeline.exams import exam_in_collage, exam_in_nifti, exam_in_photos
 from node.pipeline.loading import ModelSet, load_model
 from node.pipeline.records import RecordReader, audited
 from node.registry import SHIPPED, Registry, describe, open_bundle
@@ -55,10 +55,14 @@ def make_assessor(
 
 
 def analyze(
-    source: Path, out: Path, assessor: Assessor, segmentation: bool = False
+    source: Path,
+    out: Path,
+    assessor: Assessor,
+    segmentation: bool = False,
+    is_collage: bool = False,
 ) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
-    for prefix, assessment, named in _assessments(source, out, assessor):
+    for prefix, assessment, named in _assessments(source, out, assessor, is_collage):
         if not entries:
             clear_earlier_results(out)
         written = (
@@ -91,9 +95,16 @@ def clear_earlier_results(out: Path) -> None:
 
 
 def _assessments(
-    source: Path, out: Path, assessor: Assessor
+    source: Path, out: Path, assessor: Assessor, is_collage: bool
 ) -> Iterator[tuple[str, Assessment, dict[str, str]]]:
     """Each with the prefix of its files, and what tells it apart where no UID does."""
+    if is_collage:
+        yield (
+            "",
+            assessor.collage(exam_in_collage(read_photo(source).decode)),
+            {"photo": str(source)},
+        )
+        return
     if is_nifti(source):
         yield "", assessor.unidentified(exam_in_nifti(source, assessor.models.locator)), {}
         return

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
+from handlers import resectability
 from handlers.catalogue import TASKS
 from handlers.contract.case import NOT_READ, Case, Indication
 from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Modality, Scan
+from handlers.contract.images import Endoscopy, Modality, Scan
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.endoscopy import NOT_NASAL
 from node.assessment import NO_MODEL, Answer, Assessment, Exam, Outlook
@@ -71,6 +72,14 @@ class Assessor:
         draft = replace(self._draft(None), exam=exam, record=NO_PATIENT_ID)
         return self._answered(draft, Case(exam.images, self.stated, NO_PATIENT_ID))
 
+    def collage(self, exam: Exam) -> Assessment:
+        """No other question is asked of one."""
+        task = resectability.TASK.name
+        asked = [(info, handler) for info, handler in self.models.handlers if info.task == task]
+        assessment = replace(self, models=replace(self.models, handlers=asked)).unidentified(exam)
+        answers = tuple(each for each in assessment.answers if each.handler == task)
+        return replace(assessment, answers=answers)
+
     def unreadable(self, exam: Exam, reason: str) -> Assessment:
         return self._stopped(replace(self._draft(None), exam=exam), skipped=reason)
 
@@ -86,7 +95,7 @@ class Assessor:
         if isinstance(exam.images, Scan):
             anatomy = exam.images.anatomy
             return "" if anatomy.whole else f"no anatomy: {anatomy.describe_missing()}"
-        if exam.images.is_nasal is False:
+        if isinstance(exam.images, Endoscopy) and exam.images.is_nasal is False:
             return NOT_NASAL
         return "" if self.models.reading(exam.modality) else NO_MODEL
 

@@ -1,15 +1,16 @@
 """Chooses the images that the handlers are given. Serving and training both come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from handlers.contract.finding import counted
-from handlers.contract.images import Endoscopy, Scan
+from handlers.contract.images import Collage, Endoscopy, Scan
 from handlers.locating import locate
 from handlers.staging import BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
 from models.errors import HyoidError
+from models.grid import Array
 from models.locator.anatomy import STRUCTURES
 from models.locator.locator import Locator
 from node.assessment import Exam
@@ -43,6 +44,10 @@ def exam_in_nifti(path: Path, locator: Locator) -> Exam:
 def exam_in_photos(paths: Sequence[Path]) -> Exam:
     description = counted(len(paths), "photograph")
     return Exam(Endoscopy(tuple(map(read_photo, paths))), description)
+
+
+def exam_in_collage(decode: Callable[[], Array]) -> Exam:
+    return Exam(Collage(decode), "a collage of four slices")
 
 
 def _best_series(files: Sequence[DicomFile], locator: Locator) -> Exam:

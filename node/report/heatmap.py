@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from handlers.contract.finding import Attention, Finding
-from handlers.contract.images import Orientation, Photo, Plane
+from handlers.contract.images import Orientation, Photo, Plane, Tile
 from handlers.contract.volume import SourceImage
 from handlers.field_of_view import field_of_view
 from models.grid import Array
@@ -56,6 +56,8 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
             level, width = attention.window
             beneath = greyscale(exam.scan.volume.sample(place.positions(VIEW_SIZE)), level, width)
             detail = f"W {width:.0f} L {level:.0f}"
+        elif isinstance(place, Tile):
+            beneath, detail = place.grey[..., None].repeat(3, -1) / 255, ""
         else:
             beneath = without_text(place, VIEW_SIZE)
             detail = "blurred, as it holds text" * bool(place.has_burned_in_text)
@@ -69,7 +71,7 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
             filter(None, (place_of(exam, place), detail, f"map {rank} of {len(views)}"))
         )
         _captions(draw, finding, footer)
-        if isinstance(place, Plane):
+        if isinstance(place, Plane):  # a tile's sides are only assumed
             _markers(draw, place.orientation)
         pages.append(
             Page(
@@ -108,8 +110,10 @@ def may_show_text(photo: Photo) -> bool | None:
     return None if photo.has_burned_in_text is None else False
 
 
-def place_of(exam: Exam, place: Plane | Photo) -> str:
+def place_of(exam: Exam, place: Plane | Photo | Tile) -> str:
     """How to find a view among the source images."""
+    if isinstance(place, Tile):
+        return place.description
     if isinstance(place, Photo):
         number = place.source and place.source.instance_number
         return "The photograph" if number is None else f"Endoscopic image {number}"
@@ -132,9 +136,11 @@ def place_of(exam: Exam, place: Plane | Photo) -> str:
     return f"{series}, {'near ' * (volume.tilt_degrees > 1)}{image}"
 
 
-def _sources(exam: Exam, place: Plane | Photo) -> tuple[SourceImage, ...]:
+def _sources(exam: Exam, place: Plane | Photo | Tile) -> tuple[SourceImage, ...]:
     if isinstance(place, Photo):
         return (place.source,) if place.source else ()
+    if isinstance(place, Tile):
+        return ()
     if exam.scan and exam.sources and place.orientation == Orientation.AXIAL:
         return (exam.scan.volume.source_of(place.centre)[0],)
     return exam.sources

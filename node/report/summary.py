@@ -1,9 +1,9 @@
 """The one-page summary."""
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from handlers.contract.finding import Finding, percent
-from handlers.contract.images import Modality, Photo, Scan
+from handlers.contract.images import Collage, Modality, Photo, Scan
 from node.assessment import Answer, Assessment
 from node.report import wording
 from node.report.drawing import (
@@ -60,6 +60,12 @@ def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -
     has_burned_in_text: bool | None = False
     if exam.scan:
         _anatomy(image, beside, exam.scan)
+    elif isinstance(exam.images, Collage):
+        whole = ImageOps.contain(Image.fromarray(exam.images.decode()), (VIEW_WIDTH, VIEW_WIDTH))
+        image.paste(whole, (beside.left, beside.y))
+        beside.y += whole.height + 10
+        beside.write("The picture, as it was given", 22, QUIET)
+        has_burned_in_text = None
     elif photo := _key_photo(assessment):
         image.paste(to_image(without_text(photo, VIEW_WIDTH)), (beside.left, beside.y))
         beside.y += VIEW_WIDTH + 10

@@ -7,6 +7,7 @@ from datetime import datetime
 from pydicom.uid import Comprehensive3DSRStorage
 
 from handlers.contract.finding import Finding, counted, percent
+from handlers.contract.images import Modality
 from handlers.contract.record import RecordStatus
 from handlers.contract.timing import timing_of
 from models.locator.anatomy import Anatomy
@@ -73,9 +74,10 @@ def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
 def provenance(assessment: Assessment) -> dict[str, str]:
     """What was used, under its heading."""
     stated = "; ".join(f"{each.site}, from {each.stated_by}" for each in assessment.indications)
+    is_ct = assessment.examined.modality == Modality.CT
     return {
         "Images": assessment.examined.description,
-        **({"Indication": stated or "none stated"} if assessment.examined.scan else {}),
+        **({"Indication": stated or "none stated"} if is_ct else {}),
         "Record": record_line(assessment),
         **from_the_record(assessment),
         "Models": "; ".join(map(model_line, assessment.models)),
