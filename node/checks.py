@@ -9,9 +9,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-import torch
-
-from models.device import best_device
 from models.errors import HyoidError
 from node.assessment import ModelInfo
 from node.certificates import expiries
@@ -26,7 +23,6 @@ from node.fhir.settings import FhirSection
 from node.fhir.source import NotAuthorisedError, UnavailableError
 from node.pipeline.archives import peer_for
 from node.pipeline.heartbeat import is_beating
-from node.pipeline.loading import load_model
 from node.pipeline.trial import send_trial
 from node.registry import Registry
 from node.sections import is_loopback
@@ -43,11 +39,30 @@ class CheckResult:
     detail: str
 
 
+Check = tuple[str, Callable[[], str]]
+"""Its subject, and a test that says what it found or raises the fault."""
+
+
 def run_checks(config: Config, store: Store, send_test: bool = False) -> Iterator[CheckResult]:
-    checks: list[tuple[str, Callable[[], str]]] = [
-        ("listener", partial(_listener, config)),
+    return map(run_check, checks_for(config, store, is_beating(config.node.data_dir), send_test))
+
+
+def run_check(check: Check) -> CheckResult:
+    subject, test = check
+    try:
+        return CheckResult(subject, True, test())
+    except HyoidError as fault:
+        return CheckResult(subject, False, str(fault))
+
+
+def checks_for(
+    config: Config, store: Store, is_running: bool, send_test: bool = False
+) -> list[Check]:
+    """A node that is running has its own ports open, and that is no fault."""
+    return [
+        ("listener", partial(_listener, config, is_running)),
         ("routes", partial(_routes, config, store)),
-        ("monitoring", partial(_monitoring, config)),
+        ("monitoring", partial(_monitoring, config, is_running)),
         *(
             (f"certificate {key}", partial(_certificate, end))
             for key, end in expiries(config).items()
@@ -62,18 +77,13 @@ def run_checks(config: Config, store: Store, send_test: bool = False) -> Iterato
         ("disk", partial(_disk, config, store)),
         ("device", _device),
     ]
-    for subject, test in checks:
-        try:
-            yield CheckResult(subject, True, test())
-        except HyoidError as fault:
-            yield CheckResult(subject, False, str(fault))
 
 
-def _listener(config: Config) -> str:
+def _listener(config: Config, is_running: bool) -> str:
     where = f"{' and '.join(config.called_ae_titles)} at {config.addresses}"
     if config.tls:
         tls.server_context(config.tls)
-    if is_beating(config.node.data_dir):
+    if is_running:
         return f"running as {where}"
     for port, has_tls in config.ports.items():
         if fault := _why_unusable(config.node.host, port):
@@ -81,12 +91,12 @@ def _listener(config: Config) -> str:
     return f"can listen as {where}"
 
 
-def _monitoring(config: Config) -> str:
+def _monitoring(config: Config, is_running: bool) -> str:
     """A node runs without it, so it is told of and does not fail."""
     host, port = config.console.host, config.console.port
     if port in config.ports:
         return "is off, as DICOM has its port; change console.port"
-    fault, is_running = _why_unusable(host, port), is_beating(config.node.data_dir)
+    fault = _why_unusable(host, port)
     if is_running:
         return f"port {port} is open" if fault else "is off; see the log"
     return (
@@ -173,6 +183,8 @@ def _is_refused(server: FhirServer, kind: str, patient_id: str) -> bool:
 
 
 def _model(store: Store, model: ModelInfo) -> str:
+    from node.pipeline.loading import load_model  # with torch, so only once the peers are checked
+
     load_model(Registry(store).bundle(model), store.key)
     return f"{model.version} loads ({', '.join(filter(None, (model.state, model.note)))})"
 
@@ -191,6 +203,10 @@ def _disk(config: Config, store: Store) -> str:
 
 
 def _device() -> str:
+    import torch
+
+    from models.device import best_device
+
     if best_device().type == "cuda":
         return f"CUDA, {torch.cuda.get_device_name()}"
     return f"CPU, {torch.get_num_threads()} threads"

@@ -1,5 +1,6 @@
 """The studies in a folder or a zip file."""
 
+import io
 import logging
 import zipfile
 import zlib
@@ -25,6 +26,8 @@ from node.limits import (
 log = logging.getLogger(__name__)
 
 SizeAndReader = tuple[int, Callable[[], bytes]]
+Named = Path | str
+"""What messages call the input."""
 
 
 class NoStudyError(HyoidError):
@@ -40,20 +43,29 @@ def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
         elif zipfile.is_zipfile(path):
             with _explained(path):
                 archive = stack.enter_context(zipfile.ZipFile(path))
-            found = _members(archive, path)
+            found = _members(archive, path, path.stat().st_size, MAX_ZIP_BYTES)
         elif path.is_file():
             found = [_on_disk(path)]
         else:
             raise HyoidError(f"{path} does not exist.")
-        if any(size > MAX_FILE_BYTES for size, _ in found):
-            raise HyoidError(f"{path} holds a file of over 2 GiB, which is the limit.")
-        yield _studies([DicomFile(read) for _, read in found], path)
+        yield _studies(found, path)
 
 
-def _studies(files: list[DicomFile], path: Path) -> dict[str, list[DicomFile]]:
+def studies_in(content: bytes, name: str, most_expanded: int) -> dict[str, list[DicomFile]]:
+    """Of a zip or a lone DICOM file that is in memory."""
+    if content[:2] != b"PK" or content[128:132] == b"DICM":
+        return _studies([(len(content), lambda: content)], name)
+    with _explained(name):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    return _studies(_members(archive, name, len(content), most_expanded), name)
+
+
+def _studies(found: list[SizeAndReader], path: Named) -> dict[str, list[DicomFile]]:
+    if any(size > MAX_FILE_BYTES for size, _ in found):
+        raise HyoidError(f"{path} holds a file of over 2 GiB, which is the limit.")
     studies: dict[str, list[DicomFile]] = defaultdict(list)
     seen, refusals = set(), []
-    for file in files:
+    for file in (DicomFile(read) for _, read in found):
         try:
             study_uid = reading.uid(file.header, "StudyInstanceUID")
             instance = study_uid, reading.uid(file.header, "SOPInstanceUID")
@@ -86,31 +98,33 @@ def _on_disk(path: Path) -> SizeAndReader:
     return path.stat().st_size, path.read_bytes
 
 
-def _members(archive: zipfile.ZipFile, path: Path) -> list[SizeAndReader]:
+def _members(archive: zipfile.ZipFile, path: Named, size: int, most: int) -> list[SizeAndReader]:
     if len(archive.infolist()) > MAX_ZIP_MEMBERS:
         raise HyoidError(f"{path} has over {MAX_ZIP_MEMBERS:,} members, the limit.")
     members = [each for each in archive.infolist() if not each.filename.endswith("/")]
     total = sum(member.file_size for member in members)
-    if total > MAX_ZIP_BYTES:
-        raise HyoidError(f"{path} expands to over {MAX_ZIP_BYTES >> 30} GiB, the limit.")
-    if total > max(SMALL_ZIP_BYTES, MAX_ZIP_RATIO * path.stat().st_size):
+    if total > most:
+        raise HyoidError(f"{path} expands to over {most >> 30} GiB, the limit.")
+    if total > max(SMALL_ZIP_BYTES, MAX_ZIP_RATIO * size):
         raise HyoidError(f"{path} expands to over {MAX_ZIP_RATIO} times its size, the limit.")
     # zipfile cannot bound what bzip2 and LZMA expand to.
     if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-        raise HyoidError(f"{path} is not compressed with Deflate: unpack it and give the folder.")
+        raise HyoidError(f"{path} is not compressed with Deflate: {_remedy(path)}.")
     return [(member.file_size, partial(_unzip, archive, member, path)) for member in members]
 
 
-def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> bytes:
+def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Named) -> bytes:
     with _explained(path), archive.open(member) as file:
         return file.read(member.file_size)  # with no size, it inflates first and checks after
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explained(path: Named) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OSError) as error:
-        raise HyoidError(
-            f"{path} is damaged, or needs a password: unpack it and give the folder."
-        ) from error
+        raise HyoidError(f"{path} is damaged, or needs a password: {_remedy(path)}.") from error
+
+
+def _remedy(path: Named) -> str:
+    return "unpack it and " + ("give the folder" if isinstance(path, Path) else "zip it again")

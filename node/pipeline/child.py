@@ -5,9 +5,11 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 from models.errors import HyoidError
 from node.config import Config
@@ -16,7 +18,7 @@ from node.logs import configure_logging, without_message
 log = logging.getLogger(__name__)
 
 Part = Callable[[Config, Connection], None]
-"""It sends None down the pipe once it is ready."""
+"""It sends None down the pipe once it is ready. A string is a fault."""
 
 
 class ChildDiedError(HyoidError):
@@ -36,20 +38,35 @@ class Child:
         with suppress(OSError):  # `has_answered` tells of its death
             self._pipe.send(message)
 
+    def hand_over(self, content: bytes | bytearray) -> None:
+        """For `recv_bytes`. Pickling would copy it."""
+        with suppress(OSError):
+            self._pipe.send_bytes(content)
+
     def has_answered(self, seconds: float | None) -> bool:
         """Raises the fault that it reports."""
+        if has_come := self._pipe.poll(seconds):
+            self._receive()
+        return has_come
+
+    def answer(self, deadline: float, stopping: threading.Event) -> Any:
+        """Its next message. TimeoutError at the monotonic `deadline`, or on `stopping`."""
+        while not self._pipe.poll(0.1):
+            if stopping.is_set() or time.monotonic() >= deadline:
+                raise TimeoutError
+        return self._receive()
+
+    def _receive(self) -> Any:
         try:
-            if not self._pipe.poll(seconds):
-                return False
-            fault = self._pipe.recv()
+            message = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(5)
             code = self._process.exitcode or 0
             how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
             raise ChildDiedError(how) from None
-        if fault:
-            raise HyoidError(fault)
-        return True
+        if isinstance(message, str):
+            raise HyoidError(message)
+        return message
 
     def is_alive(self) -> bool:
         return self._process.is_alive()

@@ -1,7 +1,7 @@
 """Turns bundles into models that are ready to run, and keeps them warm."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import ValidationError
@@ -33,6 +33,13 @@ class ModelSet:
     locator: Locator
     handlers: Sequence[tuple[ModelInfo, Handler]]
     survival: Sequence[tuple[ModelInfo, SurvivalHandler]]
+    bundles: Sequence[tuple[ModelInfo, Bundle]] = ()
+    """Kept where no registry holds them, so that another process can load the same."""
+
+    @classmethod
+    def unregistered(cls, bundles: Sequence[tuple[ModelInfo, Bundle]], key: SiteKey) -> Self:
+        loaded = [(info, load_model(bundle, key)) for info, bundle in bundles]
+        return replace(cls.of(loaded), bundles=bundles)
 
     @classmethod
     def of(cls, loaded: Sequence[tuple[ModelInfo, Model]]) -> Self:
