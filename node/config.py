@@ -12,7 +12,7 @@ from models.errors import HyoidError
 from node.dicom.settings import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.fhir.settings import FhirSection
 from node.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
-from node.sections import Host, Port, Section
+from node.sections import File, Host, Port, Section
 
 LOGIN_KEY = "fhir-login.pem"
 
@@ -50,6 +50,18 @@ class RetentionSection(Section):
 class ConsoleSection(Section):
     host: Host = "127.0.0.1"
     port: Port = 8642
+    certificate: File | None = None
+    private_key: File | None = None
+    names: list[Host] = Field(default_factory=list)
+    behind_proxy: bool = False
+    idle_minutes: Annotated[float, Field(ge=1, le=1440)] = 30
+    session_hours: Annotated[float, Field(ge=1, le=168)] = 12
+
+    @model_validator(mode="after")
+    def _key_has_its_certificate(self) -> Self:
+        if self.private_key and not self.certificate:
+            raise ValueError("private_key is given without its certificate; add that")
+        return self
 
 
 class Config(Section):

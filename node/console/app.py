@@ -1,26 +1,33 @@
 """The console's routes. Those for monitoring need no login."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from node.config import Config
-from node.console.health import Parts, not_ready, stopped_parts
+from node.console import errors
+from node.console.frame import Console, authorised
+from node.console.gate import Gate
+from node.console.health import not_ready, stopped_parts
 from node.console.metrics import NodeCollector
+from node.console.pages import account, connections, models, studies, trial
+from node.console.sessions import Sessions
+from node.console.throttle import Throttle
 from node.logs import without_message
-from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def console_app(config: Config, store: Store, parts: Parts) -> FastAPI:
+def console_app(console: Console) -> FastAPI:
+    config, store, parts = console.config, console.store, console.parts
     # With no schema there are no documentation pages, which would load scripts from a CDN.
     app = FastAPI(openapi_url=None)
-    app.middleware("http")(_keep_errors_discreet)
+    app.add_middleware(_Discreet)
     registry = CollectorRegistry()
     registry.register(NodeCollector(config, store, parts))
 
@@ -38,6 +45,21 @@ def console_app(config: Config, store: Store, parts: Parts) -> FastAPI:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(registry), media_type=content_type)
 
+    app.mount("", pages_app(console))
+    return app
+
+
+def pages_app(console: Console) -> FastAPI:
+    app = FastAPI(openapi_url=None, dependencies=[Depends(authorised)], redirect_slashes=False)
+    app.state.console, app.state.throttle = console, Throttle()
+    app.state.sessions = Sessions(console.config.console, console.store)
+    app.add_middleware(Gate, console, app.state.sessions)
+    app.add_middleware(_Discreet)
+    for kind in errors.HANDLED:
+        app.add_exception_handler(kind, errors.answer)
+    for page in (account, studies, models, connections, trial):
+        app.include_router(page.router)
+    app.mount("/static", StaticFiles(packages=[("node.console", "static")]))
     return app
 
 
@@ -45,11 +67,14 @@ def _verdict(wrong: list[str]) -> Response:
     return JSONResponse({"ok": not wrong, "wrong": wrong}, 503 if wrong else 200)
 
 
-async def _keep_errors_discreet(
-    request: Request, answer: Callable[[Request], Awaitable[Response]]
-) -> Response:
-    try:
-        return await answer(request)
-    except Exception as error:  # noqa: BLE001 - uvicorn's report could quote a patient
-        log.error("the console could not answer: %s", without_message(error))
-        return Response("See the node's log.", 500, media_type="text/plain")
+class _Discreet:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._app(scope, receive, send)
+        except Exception as error:  # noqa: BLE001 - uvicorn's report could quote a patient
+            log.error("the console could not answer: %s", without_message(error))
+            with suppress(RuntimeError):  # part of an answer has gone out
+                await PlainTextResponse("See the node's log.", 500)(scope, receive, send)

@@ -5,13 +5,18 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import uvicorn
 
 from node.config import Config, ConsoleSection
 from node.console.app import console_app
+from node.console.frame import Console
 from node.console.health import Parts
 from node.storage.store import Store
+
+if TYPE_CHECKING:
+    from node.pipeline.loading import ModelSet
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +25,16 @@ GRACE_SECONDS = 1
 
 
 @contextmanager
-def serving_console(config: Config, store: Store, parts: Parts) -> Iterator[None]:
+def serving_console(
+    config: Config, store: Store, parts: Parts, models: "ModelSet | None" = None
+) -> Iterator[None]:
     """`parts` is called from other threads, and must not block."""
     if (listening := _listen(config.console)) is None:
         yield
         return
     with listening:
         settings = uvicorn.Config(
-            console_app(config, store, parts),
+            console_app(Console(config, store, parts, models)),
             log_config=None,
             access_log=False,
             ws="none",  # its handshakes are logged with their URLs, access log or not

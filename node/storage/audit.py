@@ -8,6 +8,8 @@ import json
 import os
 import pwd
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
@@ -20,6 +22,8 @@ from node.storage.schema import AuditEntry, Setting
 from node.storage.store import Store
 
 NEXT_LINK = "audit_link"
+
+_CONSOLE_USER: ContextVar[str | None] = ContextVar("console_user", default=None)
 
 
 class TamperedError(HyoidError):
@@ -41,13 +45,29 @@ def record_alone(store: Store, event: str, **details: Any) -> None:
         record(session, store.key, event, **details)
 
 
+@contextmanager
+def acting_as(console_user: str) -> Iterator[None]:
+    token = _CONSOLE_USER.set(console_user)
+    try:
+        yield
+    finally:
+        _CONSOLE_USER.reset(token)
+
+
 def account() -> str:
-    """Who runs this command, as the system knows them."""
+    """The console's user while their request is served. Otherwise, who runs this command."""
+    if console_user := _CONSOLE_USER.get():
+        return console_account(console_user)
     try:
         name = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         name = f"uid {os.getuid()}"
     return f"{name}, by sudo from {caller}" if (caller := os.environ.get("SUDO_USER")) else name
+
+
+def console_account(name: str) -> str:
+    """Told apart from the system's account of the same name."""
+    return f"{name} (console)"
 
 
 def entries(store: Store) -> Iterator[dict[str, Any]]:

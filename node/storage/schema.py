@@ -241,3 +241,12 @@ class InstalledModel(Base):
     approved_at: Mapped[float | None]
     approved_with_locator: Mapped[str | None]
     signature: Mapped[str]
+
+
+class Login(Base):
+    __tablename__ = "logins"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    password_hash: Mapped[str] = mapped_column(Text)
+    signature: Mapped[str]

@@ -1,0 +1,5 @@
+"""The Connections page."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/connections")

@@ -1,0 +1,5 @@
+"""The Models pages."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/models")

@@ -1,0 +1,5 @@
+"""The Try-a-case page."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/try")

@@ -1,0 +1,30 @@
+"""The templates, and the filters that they share."""
+
+import re
+from datetime import datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
+
+
+def with_code(text: str) -> Markup:
+    """Messages are shared with the command line, and put commands in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("node.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {"moment": moment, "with_code": with_code, "sentence": sentence}
