@@ -86,7 +86,7 @@ def _listener(config: Config, is_running: bool) -> str:
     if is_running:
         return f"running as {where}"
     for port, has_tls in config.ports.items():
-        if fault := _why_unusable(config.node.host, port):
+        if fault := why_unusable(config.node.host, port):
             raise HyoidError(f"{fault}; change node.host or {'tls' if has_tls else 'node'}.port")
     return f"can listen as {where}"
 
@@ -96,7 +96,7 @@ def _monitoring(config: Config, is_running: bool) -> str:
     host, port = config.console.host, config.console.port
     if port in config.ports:
         return "is off, as DICOM has its port; change console.port"
-    fault = _why_unusable(host, port)
+    fault = why_unusable(host, port)
     if is_running:
         return f"port {port} is open" if fault else "is off; see the log"
     return (
@@ -104,7 +104,7 @@ def _monitoring(config: Config, is_running: bool) -> str:
     )
 
 
-def _why_unusable(host: str, port: int) -> str | None:
+def why_unusable(host: str, port: int) -> str | None:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server((host, port), family=family).close()

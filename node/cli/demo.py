@@ -5,21 +5,44 @@ from typing import Annotated
 
 import typer
 
+from models.errors import HyoidError
 from node.cli.analyze import print_entry
 
 
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("hyoid-demo"),
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Then stay up with the console, until Ctrl-C.")
+    ] = False,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The console's, with --stay.")
+    ] = None,
 ) -> None:
     """Show the whole loop on this machine, with phantoms. Needs no network."""
+    if port and not stay:
+        raise HyoidError("--port is the console's, which opens only with --stay.")
     print(
         "Hyoid demo: train four models on phantoms, then send each an unseen one over DICOM.",
         flush=True,
     )
-    from node.demo.run import run_demo
+    from node.demo.run import running_demo
+    from node.demo.staying import console_at, console_until_stopped, write_samples
+    from node.storage.logins import FIRST_NAME
 
-    outcome = run_demo(out)
-    for shown in outcome.shown:
-        print_entry(shown.entry)
-        print(f"  The truth about this phantom: {shown.unseen.truth}")
-    print(f"Open {outcome.page.resolve().as_uri()}")
+    console = console_at(port)
+    with running_demo(out, console) as running:
+        for shown in running.shown:
+            print_entry(shown.entry)
+            print(f"  The truth about this phantom: {shown.unseen.truth}")
+        print(f"Open {running.page.resolve().as_uri()}")
+        if not stay:
+            print("To see these in the console, and try files of your own: hyoid demo --stay")
+            return
+        samples = write_samples(running, out)
+        with console_until_stopped(running) as password:
+            print(f"\nThe console is at http://{console.host}:{console.port}")
+            print(f"Log in as {FIRST_NAME}, with the password {password}")
+            print("To try a case, upload one of these:")
+            for path, stated in samples.items():
+                print(f"  {path}, as {stated}")
+            print("Ctrl-C stops it.", flush=True)

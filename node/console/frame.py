@@ -6,15 +6,19 @@ marked `for_viewers` or `open_to_all`. A `HyoidError` from a form is shown on th
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from node.config import Config
+from node.console.checking import Checker
 from node.console.health import Parts
+from node.console.refusals import Refusals
 from node.console.sessions import LoginSession, Notice
 from node.console.templating import TEMPLATES
+from node.console.trials import Trials
 from node.storage import audit
 from node.storage.logins import User
 from node.storage.store import Store
@@ -36,6 +40,23 @@ class Console:
     parts: Parts
     models: "ModelSet | None" = None
     """The demo's, which are in no registry."""
+
+    @cached_property
+    def trials(self) -> Trials:
+        return Trials(self.config, self.models.bundles if self.models else ())
+
+    @cached_property
+    def checker(self) -> Checker:
+        return Checker(self.config)
+
+    @cached_property
+    def refusals(self) -> Refusals:
+        return Refusals(self.store)
+
+    def close(self) -> None:
+        """Ends the processes that its pages started."""
+        self.trials.close()
+        self.checker.close()
 
 
 class NotLoggedInError(Exception):

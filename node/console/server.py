@@ -4,7 +4,7 @@ import logging
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 import uvicorn
@@ -32,9 +32,9 @@ def serving_console(
     if (listening := _listen(config.console)) is None:
         yield
         return
-    with listening:
+    with listening, closing(Console(config, store, parts, models)) as console:
         settings = uvicorn.Config(
-            console_app(Console(config, store, parts, models)),
+            console_app(console),
             log_config=None,
             access_log=False,
             ws="none",  # its handshakes are logged with their URLs, access log or not

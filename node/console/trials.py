@@ -34,10 +34,12 @@ class Trial:
     stated: Stated
     content: bytearray = field(default_factory=bytearray)
     id: str = field(default_factory=lambda: secrets.token_hex(16))
+    begun_at: float = field(default_factory=time.time)
     step: Step = Step.READING
     result: Result | None = None
     fault: str = ""
     ended_at: float | None = None
+    """By the monotonic clock."""
 
 
 class Trials:

@@ -4,7 +4,8 @@ import json
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
 from node.assessment import ModelState
-from node.config import Config, NodeSection
+from node.config import Config, ConsoleSection, NodeSection
 from node.demo import peers
 from node.demo.page import Shown, write_page
 from node.demo.records import IDENTIFIER_SYSTEM
@@ -22,12 +23,13 @@ from node.demo.training import train_demo_models
 from node.demo.unseen import Unseen, unseen_studies
 from node.dicom.reading import parse
 from node.pipeline.analyze import clear_earlier_results, write_results
-from node.pipeline.loading import ModelSet, load_model
-from node.pipeline.service import running_node
+from node.pipeline.loading import ModelSet
+from node.pipeline.service import Node, running_node
 from node.progress import progress
 from node.registry import LOCATOR, SHIPPED_LOCATOR, describe
 from node.report.header import FIRST_SERIES_NUMBER
 from node.report.result_set import encode
+from node.storage.keys import SiteKey
 from node.storage.overview import stored_results, study_statuses
 from node.storage.store import Store, create_key_if_new
 
@@ -35,59 +37,59 @@ PATIENCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class DemoOutcome:
+class Demo:
     shown: list[Shown]
     page: Path
+    config: Config
+    store: Store
+    models: ModelSet
+    node: Node
 
 
-def run_demo(out: Path) -> DemoOutcome:
+@contextmanager
+def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
+    """Given once its results are in `out`. The node and its peers run until the block ends."""
     clear_earlier_results(out)
-    with tempfile.TemporaryDirectory(prefix="hyoid-demo-") as folder:
+    with tempfile.TemporaryDirectory(prefix="hyoid-demo-") as folder, ExitStack() as stack:
         node = NodeSection(
-            port=peers.free_port(),
-            data_dir=Path(folder, "data"),
-            keys_dir=Path(folder, "keys"),
-            quiet_seconds=0.5,
+            data_dir=Path(folder, "data"), keys_dir=Path(folder, "keys"), quiet_seconds=0.5
         )
         create_key_if_new(node)
         store = Store.open(node)
-        locator = Locator.load(shipped_bundle(LOCATOR))
-        bundles = train_demo_models(locator, store.key)
-        loaded = [
-            (describe(b, ModelState.DEMO), load_model(b, store.key)) for b in bundles.values()
-        ]
-        models = ModelSet.of([(SHIPPED_LOCATOR, locator), *loaded])
-
-        studies = list(unseen_studies())
-        with peers.stand_in_fhir_server([r for each in studies for r in each.record]) as fhir_url:
-            received = _through_the_node(studies, node, fhir_url, models, store)
+        models, studies = _trained_models(store.key), list(unseen_studies())
+        records = [resource for study in studies for resource in study.record]
+        fhir_url = stack.enter_context(peers.stand_in_fhir_server(records))
+        received = stack.enter_context(peers.stand_in_archive(archive_port := peers.free_port()))
+        node.port = peers.free_port()
+        config = _config(node, console, archive_port, fhir_url)
+        with progress("Sending phantoms through the node", len(studies)) as advance:
+            running = stack.enter_context(running_node(config, models))
+            for study in studies:
+                peers.route(study.images, node.port, node.ae_title)
+            _wait_for_delivery(store, lambda: not running.fault, advance)
         shown = [_saved(each, received, store, out) for each in studies]
-    write_results(out, [each.entry for each in shown])
-    return DemoOutcome(shown, write_page(out, shown))
+        write_results(out, [each.entry for each in shown])
+        yield Demo(shown, write_page(out, shown), config, store, models, running)
 
 
-def _through_the_node(
-    studies: list[Unseen], node: NodeSection, fhir_url: str, models: ModelSet, store: Store
-) -> list[bytes]:
+def _trained_models(key: SiteKey) -> ModelSet:
+    locator = shipped_bundle(LOCATOR)
+    trained = train_demo_models(Locator.load(locator), key).values()
+    bundles = [(describe(each, ModelState.DEMO), each) for each in trained]
+    return ModelSet.unregistered([(SHIPPED_LOCATOR, locator), *bundles], key)
+
+
+def _config(node: NodeSection, console: ConsoleSection, archive_port: int, fhir_url: str) -> Config:
     pacs = {"ae_title": peers.ARCHIVE_AE_TITLE, "host": peers.LOOPBACK}
-    archive_port = peers.free_port()
-    config = Config.model_validate(
+    return Config.model_validate(
         {
             "node": node,
             "sources": [pacs],
             "destinations": [pacs | {"name": "archive", "port": archive_port, "research": True}],
             "fhir": {"base_url": fhir_url, "identifier_system": IDENTIFIER_SYSTEM},
+            "console": console,
         }
     )
-    with (
-        progress("Sending phantoms through the node", len(studies)) as advance,
-        peers.stand_in_archive(archive_port) as received,
-        running_node(config, models) as running,
-    ):
-        for study in studies:
-            peers.route(study.images, node.port, node.ae_title)
-        _wait_for_delivery(store, lambda: not running.fault, advance)
-    return received
 
 
 def _wait_for_delivery(

@@ -1,5 +1,39 @@
-"""The Connections page."""
+"""The checks of `hyoid check`, and the senders that were refused."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+
+from node.cli.options import held_notice
+from node.console import refusals
+from node.console.frame import Visit
+from node.dicom.remedies import remedy_for
+from node.storage import audit
+
+MOST_SHOWN = 50
 
 router = APIRouter(prefix="/connections")
+
+
+@router.get("")
+def connections(visit: Visit) -> Response:
+    refused, config = visit.console.refusals.recent(), visit.config
+    return visit.page(
+        "connections.html",
+        config=config,
+        held=held_notice(config, visit.store),
+        checks=visit.console.checker.last,
+        refused=[(r, remedy_for(r.caller, r.cause, config)) for r in refused[:MOST_SHOWN]],
+        not_shown=len(refused[MOST_SHOWN:]),
+        days=refusals.DAYS,
+    )
+
+
+@router.get("/checks")
+def checks_now(visit: Visit) -> Response:
+    return visit.fragment("connections-checks.html", checks=visit.console.checker.last)
+
+
+@router.post("/checks")
+def run_checks(visit: Visit) -> Response:
+    visit.console.checker.begin(audit.account())
+    visit.audit("checks run")
+    return visit.redirect(router.prefix)
