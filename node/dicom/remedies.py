@@ -23,9 +23,8 @@ def remedy_for(caller: Caller, cause: Refusal, config: Config) -> Remedy:
     if cause == Refusal.TLS and caller.has_tls:
         return Remedy(
             (
-                "Its TLS handshake failed, so its AE title is not known. It needs TLS 1.2 or "
-                "later, and a certificate from an authority in tls.ca_file. The node's log has "
-                "the exact fault.",
+                "It needs TLS 1.2 or later, and a certificate from an authority in tls.ca_file. "
+                "The node's log has the exact fault.",
             )
         )
     match rights_of(caller, config):

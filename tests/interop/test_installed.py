@@ -3,13 +3,18 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
+from contextlib import closing
 from pathlib import Path
 
 import needs
+from browser import Served
+from driving import wait_for
 from samples import assert_conforms
+from uploading import outcome, send
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,12 +61,38 @@ def installed(folder, source):
     return folder / "venv/bin/hyoid", files
 
 
+def stay_in_the_demo(hyoid, folder):
+    """Logs in as it says, tries its samples, and presses Ctrl-C."""
+    command, log = (hyoid, "demo", "--out", "demo", "--stay"), folder / "demo.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+    try:
+        wait_for(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, 900)
+        assert process.poll() is None, log.read_text()
+        told = log.read_text()
+        (url,) = re.findall(r"http://127.0.0.1:\d+", told)
+        (login,) = re.findall(r"Log in as (\w+), with the password (\S+)", told)
+        with closing(Served(url).client(*login)) as client:
+            for name, kind, site, answer in (
+                ("phantom.zip", "study", "oropharynx", "T2"),
+                ("collage.png", "collage", "oral cavity", "Borderline"),
+                ("photo.jpg", "photo", "", "Deviated septum"),
+            ):
+                content = (folder / "demo" / name).read_bytes()
+                html = outcome(client, send(client, kind, content, site))
+                assert f"demo/{name}" in told and f"<h2>{answer}</h2>" in html and "DEMO" in html
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.wait(120)
+    assert process.returncode == 0, log.read_text()
+
+
 def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
     from_wheel, wheel_files = installed(tmp_path / "wheel", as_wheel)
     from_git, git_files = installed(tmp_path / "git", as_git_url)
     assert wheel_files == git_files  # so one demo speaks for both
 
-    run(from_wheel, "demo", "--out", "demo", cwd=tmp_path)
+    stay_in_the_demo(from_wheel, tmp_path)
     demo = tmp_path / "demo"
     studies = json.loads((demo / "results.json").read_text())["studies"]
     findings = [finding for study in studies for finding in study["findings"]]

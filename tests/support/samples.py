@@ -10,6 +10,7 @@ import nibabel
 import numpy as np
 from PIL import Image
 
+from models.bundle import MANIFEST, Bundle
 from models.grid import Grid
 from node.demo.nose import make_frame
 from node.demo.phantom import Neck
@@ -21,6 +22,13 @@ from node.report.result_set import encode
 @cache
 def phantom(seed=500, label="T2", side="left"):
     return Neck(seed).with_lesion(label, side)
+
+
+def not_a_demo(bundle):
+    """One of the demo's models, which a site can then install."""
+    files = {name: content for name, content in bundle.contents.items() if name != MANIFEST}
+    name = bundle.manifest.name.replace("demo", "site")
+    return Bundle.assemble(bundle.manifest.model_copy(update={"demo": False, "name": name}), files)
 
 
 def nose_table(folder, patients):

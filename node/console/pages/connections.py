@@ -5,10 +5,18 @@ from fastapi import APIRouter, Response
 from node.cli.options import held_notice
 from node.console import refusals
 from node.console.frame import Visit
+from node.dicom.admission import Refusal
 from node.dicom.remedies import remedy_for
 from node.storage import audit
 
 MOST_SHOWN = 50
+CAUSES = {
+    Refusal.UNKNOWN_SENDER: "It was not among the sources",
+    Refusal.TLS: "It did not use TLS",
+    Refusal.UNKNOWN_TITLE: "It called a title that is not this node's",
+    Refusal.NO_ROUTE: "No route took it",
+    Refusal.BUSY: "Too many senders were connected",
+}
 
 router = APIRouter(prefix="/connections")
 
@@ -23,6 +31,7 @@ def connections(visit: Visit) -> Response:
         checks=visit.console.checker.last,
         refused=[(r, remedy_for(r.caller, r.cause, config)) for r in refused[:MOST_SHOWN]],
         not_shown=len(refused[MOST_SHOWN:]),
+        causes=CAUSES,
         days=refusals.DAYS,
     )
 

@@ -11,7 +11,7 @@ from handlers.collage import LEVEL, WIDTH
 from handlers.contract.finding import percent
 from handlers.contract.prognosis import SURVIVAL
 from handlers.contract.sites import Site
-from node.assessment import ModelState
+from node.assessment import NO_MODEL, ModelState
 from node.console import trials
 from node.console.frame import Visit, Visitor, for_viewers
 from node.console.trials import BusyError, Trial
@@ -92,7 +92,8 @@ def _own(visit: Visitor, name: str) -> Trial:
 
 
 def _shown(trial: Trial | None) -> dict[str, object]:
-    return {"trial": trial, "gone": GONE, "percent": percent, "stamp": STAMPS[ModelState.SHADOW]}
+    words = {"gone": GONE, "no_model": NO_MODEL, "stamp": STAMPS[ModelState.SHADOW]}
+    return {"trial": trial, "percent": percent, **words}
 
 
 def _declared_size(request: Request, kind: Kind) -> int:

@@ -46,7 +46,10 @@ form.addEventListener("submit", (event) => {
   send(file.files[0]);
 });
 document.getElementById("camera").addEventListener("click", () => shot.click());
-shot.addEventListener("change", () => shot.files.length && send(shot.files[0]));
+shot.addEventListener("change", () => {
+  if (shot.files.length) send(shot.files[0]);
+  shot.value = ""; // or a second photo of the same name would be no change
+});
 addEventListener("pageshow", () => {
   show({});
   showFieldsOfKind();
