@@ -7,8 +7,9 @@ from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, CONTRAST, UNTREATED
 from handlers.contract.finding import NotAssessedError, Question
 from handlers.contract.images import Modality, Plan, Views
+from handlers.contract.measures import Answer
 from handlers.contract.sites import Site
-from handlers.contract.task import DEFAULT, PAPER, Preset, Target, Task
+from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 
 THICKEST_SLICE_MM = 3.0
@@ -29,6 +30,7 @@ INVASION = Target(
         "Does not tell T3 from T4a.",
         "Uneven ossification of the cartilage can mimic invasion.",
     ),
+    label_source=LabelSource(Answer.CARTILAGE_INVASION),
 )
 
 

@@ -7,8 +7,9 @@ from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, CONTRAST, UNTREATED, Criterion
 from handlers.contract.finding import NotAssessedError, Question
 from handlers.contract.images import Modality, Orientation, Plan, Plane, Views
+from handlers.contract.measures import Answer
 from handlers.contract.sites import Site
-from handlers.contract.task import DEFAULT, PAPER, Preset, Target, Task
+from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 from models.grid import AIR_HU, Array
 from models.locator.anatomy import Structure
@@ -31,6 +32,7 @@ RESECTABILITY = Target(
     },
     positive="borderline",
     caveats=("Assumes operable disease; does not assess unresectability.",),
+    label_source=LabelSource(Answer.RESECTABILITY, pathologic=False),
 )
 
 

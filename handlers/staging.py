@@ -10,7 +10,7 @@ from handlers.contract.criteria import ADULT, UNTREATED
 from handlers.contract.finding import NotAssessedError, Question
 from handlers.contract.images import Modality, Plan, Views
 from handlers.contract.sites import THROAT
-from handlers.contract.task import DEFAULT, PAPER, Preset, Target, Task
+from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 
 BELOW_LARYNX_MM = 20.0
@@ -23,8 +23,14 @@ STAGE_GROUP = Target(
     Question("PRED_STAGE", "Predicted stage group"),
     part="stage",
     caveats=("M not assessed: the model does not look for distant spread.",),
+    label_source=LabelSource("stage"),
 )
-T_CATEGORY = Target("T category", Question("PRED_T", "Predicted T category"), part="t")
+T_CATEGORY = Target(
+    "T category",
+    Question("PRED_T", "Predicted T category"),
+    part="t",
+    label_source=LabelSource("t"),
+)
 
 
 def target(name: str | None, labels: Collection[str]) -> Target:

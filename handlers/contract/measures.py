@@ -20,6 +20,13 @@ class Measure(StrEnum):
     DEPTH_MM = "depth_mm"
 
 
+class Answer(StrEnum):
+    """What a model predicts, as people later settled it. A label, and never an input."""
+
+    CARTILAGE_INVASION = "cartilage_invasion"
+    RESECTABILITY = "resectability"
+
+
 OF_THE_PATIENT = (Measure.ECOG, Measure.SMOKING, Measure.PACK_YEARS)
 POSITIVE, NEGATIVE = "positive", "negative"
 SQUAMOUS, NOT_CARCINOMA = "squamous cell carcinoma", "not a carcinoma"

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Literal, Self, get_args
 
-from handlers.contract.measures import SPELLINGS, Measure
+from handlers.contract.measures import SPELLINGS, Answer, Measure
 from handlers.contract.sites import Site
 
 StagePart = Literal["t", "n", "m", "stage"]
@@ -99,6 +99,13 @@ class Result(RecordItem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RecordedAnswer(RecordItem):
+    answer: Answer
+    spellings: tuple[str, ...]
+    """Every way in which it may be read, the surest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Treatment(RecordItem):
     therapy: Therapy
 
@@ -129,6 +136,7 @@ class ClinicalRecord:
     """One that may be another cancer's."""
     stages: tuple[DocumentedStage, ...] = ()
     results: tuple[Result, ...] = ()
+    answers: tuple[RecordedAnswer, ...] = ()
     treatments: tuple[Treatment, ...] = ()
     notes: tuple[Note, ...] = ()
     sections: Mapping[Section, Reading] = field(default_factory=dict)
@@ -150,6 +158,7 @@ class ClinicalRecord:
             distant_spread=tuple(filter(known, self.distant_spread)),
             stages=tuple(filter(known, self.stages)),
             results=tuple(filter(known, self.results)),
+            answers=(),
             treatments=tuple(filter(known, self.treatments)),
             notes=tuple(filter(known, self.notes)),
         )
@@ -158,7 +167,7 @@ class ClinicalRecord:
         """The latest pathologic value, else the latest clinical one."""
         return max(
             (stage for stage in self.stages if stage.part == part),
-            key=lambda stage: (stage.pathologic, _stage_precedence(stage)),
+            key=lambda stage: (stage.pathologic, stage_precedence(stage)),
             default=None,
         )
 
@@ -168,7 +177,7 @@ class ClinicalRecord:
     def coded_stages(self, pathologic: bool) -> dict[StagePart, DocumentedStage]:
         """The latest of each part in one classification, and nothing that was read from a note."""
         coded = (s for s in self.stages if s.pathologic == pathologic and not s.from_note)
-        return {stage.part: stage for stage in sorted(coded, key=_stage_precedence)}
+        return {stage.part: stage for stage in sorted(coded, key=stage_precedence)}
 
     def latest(self, measure: Measure) -> Result | None:
         theirs = (result for result in self.results if result.measure == measure)
@@ -195,7 +204,7 @@ class ClinicalRecord:
         return bool(self.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS})
 
 
-def _precedence(item: RecordItem) -> tuple[date, date, int]:
+def precedence(item: RecordItem) -> tuple[date, date, int]:
     """By the day that it speaks of, then the day that it was entered, then how firm it is."""
     first, second = (
         m.astimezone().date() if m else date.min for m in (item.dated, item.available_at)
@@ -203,13 +212,13 @@ def _precedence(item: RecordItem) -> tuple[date, date, int]:
     return first, second, item.firmness
 
 
-def _stage_precedence(stage: DocumentedStage) -> tuple[object, ...]:
+def stage_precedence(stage: DocumentedStage) -> tuple[object, ...]:
     """Of equals, the more advanced."""
-    return _precedence(stage), not stage.value.endswith(("X", "is")), stage.value
+    return precedence(stage), not stage.value.endswith(("X", "is")), stage.value
 
 
 def _result_precedence(result: Result) -> tuple[object, ...]:
     """Of equals, such as the specimens of one operation, the worse."""
     value = result.value
     rank = list(SPELLINGS[result.measure]).index(value) if isinstance(value, str) else value
-    return result.is_p16, _precedence(result), rank
+    return result.is_p16, precedence(result), rank

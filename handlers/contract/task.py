@@ -9,11 +9,21 @@ from handlers.contract.case import Case
 from handlers.contract.criteria import Criterion
 from handlers.contract.finding import Question
 from handlers.contract.images import Modality, Plan, Views
+from handlers.contract.measures import Answer
 from handlers.contract.record import StagePart
 from handlers.contract.sites import Site
 from models.classifier.recipe import Recipe
 
 DEFAULT, PAPER = "default", "paper"
+
+
+@dataclass(frozen=True)
+class LabelSource:
+    """Where the patient's record holds the truth."""
+
+    entry: StagePart | Answer
+    pathologic: bool = True
+    """It comes of an operation, and not of a clinician's judgement."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Target:
     positive: str | None = None
     """The class that must not be missed."""
     caveats: tuple[str, ...] = ()
+    label_source: LabelSource | None = None
 
     @property
     def is_free(self) -> bool:

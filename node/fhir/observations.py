@@ -6,8 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from handlers.contract import measures, tnm
-from handlers.contract.measures import OF_THE_PATIENT, Measure
-from handlers.contract.record import DocumentedStage, Reading, Result, Section, StagePart
+from handlers.contract.measures import OF_THE_PATIENT, Answer, Measure
+from handlers.contract.record import (
+    DocumentedStage,
+    Reading,
+    RecordedAnswer,
+    Result,
+    Section,
+    StagePart,
+)
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
 from node.fhir.resources import (
@@ -70,6 +77,7 @@ def _has_a_named_part(observation: Any, vocabulary: Vocabulary) -> bool:
 class Observed:
     stages: list[DocumentedStage] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+    answers: list[RecordedAnswer] = field(default_factory=list)
     other_stages: list[DocumentedStage] = field(default_factory=list)
     """Those that are, or may be, another cancer's."""
 
@@ -106,6 +114,10 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
                     and not any(map(_NO_ANSWER.search, spellings))
                 ):
                     chart.note_damage(Section.OBSERVATIONS)
+            elif meaning in tuple(Answer) and is_ours:
+                written = tuple(_spellings(part, vocabulary))
+                answer = Answer(str(meaning))
+                observed.answers.append(RecordedAnswer(answer=answer, spellings=written, **about))
             elif meaning == Measure.HPV and _may_be_screening(part, links, vocabulary):
                 continue
             elif meaning in OF_THE_PATIENT or (meaning in tuple(Measure) and is_ours):

@@ -88,6 +88,7 @@ def _with_the_rest(
         has_stage_set_aside=bool(observed.other_stages) and not observed.stages and bool(sites),
         stages=(*observed.stages, *(each for each in stated if _is_news(each, observed.stages))),
         results=(*diagnoses.histologies(), *observed.results),
+        answers=tuple(observed.answers),
         treatments=treatments,
         notes=tuple(notes),
     )

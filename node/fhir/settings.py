@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, model_validator
 
-from handlers.contract.measures import Measure
+from handlers.contract.measures import Answer, Measure
 from handlers.contract.record import Therapy
 from handlers.contract.sites import Site
 from node.sections import File, Section, is_loopback
@@ -15,7 +15,7 @@ STAGE_MEANINGS = {
     for kind in ("clinical", "pathologic")
     for part in ("t", "n", "m", "stage")
 }
-MEANINGS = (*Site, *STAGE_MEANINGS, *Measure, *Therapy, BIOPSY)
+MEANINGS = (*Site, *STAGE_MEANINGS, *Measure, *Answer, *Therapy, BIOPSY)
 NEEDED_BY = {
     "smart": ("client_id",),
     "bearer": ("token_file",),

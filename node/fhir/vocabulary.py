@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from handlers.contract.measures import NEGATIVE, POSITIVE, SQUAMOUS, Measure
+from handlers.contract.measures import NEGATIVE, POSITIVE, SQUAMOUS, Answer, Measure
 from node.fhir.resources import LOINC, SNOMED, codes, wording, words
 from node.fhir.settings import STAGE_MEANINGS, LocalCode
 
@@ -93,7 +93,8 @@ class Vocabulary:
 
     @property
     def questions(self) -> list[tuple[str, str]]:
-        own = [c for c, means in self._meanings.items() if means in (*STAGE_MEANINGS, *Measure)]
+        observed = (*STAGE_MEANINGS, *Measure, *Answer)
+        own = [code for code, means in self._meanings.items() if means in observed]
         return [*QUESTIONS, *own]
 
     def local_meaning(self, concept: Any) -> str | None:

@@ -1,0 +1,170 @@
+"""The truth about a scan, from the patient's record. Cohorts and monitoring both read it here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from handlers.catalogue import TASKS
+from handlers.contract.measures import Answer
+from handlers.contract.record import (
+    ClinicalRecord,
+    RecordItem,
+    RecordStatus,
+    Section,
+    Therapy,
+    precedence,
+    stage_precedence,
+)
+from handlers.contract.task import Target
+from models.errors import HyoidError
+
+MOST_DAYS = 90
+"""From a scan to its label, where the task sets no limit of its own."""
+REPORTED_WITHIN = timedelta(30)
+"""Pathology is often dated by its report, and not by its operation."""
+AFTER_TREATMENT = "the label is from after radiotherapy or chemotherapy, or of a recurrence"
+
+
+class NoLabelError(HyoidError):
+    """Its message names nobody."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Label:
+    value: str
+    pathologic: bool
+    ajcc_edition: int | None
+    available_at: datetime | None
+    source: str
+
+
+@dataclass(frozen=True)
+class _Stated:
+    item: RecordItem
+    value: str | None
+    pathologic: bool
+    ajcc_edition: int | None = None
+    after_treatment: bool = False
+
+
+def has_label_source(task_name: str, target_name: str) -> bool:
+    return task_name in TASKS and TASKS[task_name].target(target_name, ()).label_source is not None
+
+
+def label_in(
+    record: ClinicalRecord,
+    task_name: str,
+    target_name: str,
+    scanned_at: datetime | None,
+    allow_clinical: bool = False,
+) -> Label:
+    """A pathologic label outranks a clinical one, and a later or firmer one an earlier."""
+    stated = _candidates(record, task_name, target_name, allow_clinical)
+    if scanned_at is None:
+        raise NoLabelError("the scan has no date")
+    most_days = TASKS[task_name].most_days_to_surgery or MOST_DAYS
+    reasons = []
+    for pathologic in (True, False):
+        kind = [each for each in stated if each.pathologic == pathologic]
+        faults = [_why_untrue_of(scanned_at, each, record, most_days) for each in kind]
+        reasons += filter(None, faults)
+        if timely := [each for each, fault in zip(kind, faults, strict=True) if not fault]:
+            last = timely[-1]
+            if last.value:
+                item = last.item
+                return Label(
+                    last.value, pathologic, last.ajcc_edition, item.available_at, item.source
+                )
+            reasons.insert(0, f"the record's {target_name} is none of the classes")
+    raise NoLabelError(reasons[0])
+
+
+def require_a_label(
+    record: ClinicalRecord, task_name: str, target_name: str, allow_clinical: bool = False
+) -> None:
+    """Raises NoLabelError where no scan, of any date, could be given one."""
+    _candidates(record, task_name, target_name, allow_clinical)
+
+
+def _candidates(
+    record: ClinicalRecord, task_name: str, target_name: str, allow_clinical: bool
+) -> list[_Stated]:
+    if not has_label_source(task_name, target_name):
+        raise NoLabelError(f"the record has no place for {target_name}")
+    if record.status != RecordStatus.MATCHED:
+        raise NoLabelError(record.detail)
+    if record.has_damaged_entry:
+        raise NoLabelError("an entry in the record could not be made out")
+    target = TASKS[task_name].target(target_name, ())
+    is_pathologic = bool(target.part) and not allow_clinical
+    stated = [each for each in _stated(record, target) if each.pathologic or not is_pathologic]
+    if settled := [each for each in stated if each.item.firmness >= 0]:
+        return settled
+    if stated:
+        raise NoLabelError(f"the record's {target.name} is only preliminary")
+    if Section.OBSERVATIONS in record.gaps:
+        raise NoLabelError("the observations could not all be read")
+    if record.has_stage_set_aside and target.part:
+        raise NoLabelError("the record's stage is, or may be, another cancer's")
+    raise NoLabelError(f"the record has no coded {'pathologic ' * is_pathologic}{target.name}")
+
+
+def _stated(record: ClinicalRecord, target: Target) -> Iterator[_Stated]:
+    """The one that counts most comes last."""
+    source = target.label_source
+    assert source is not None
+    if isinstance(source.entry, Answer):
+        read = [
+            _Stated(
+                each,
+                next(filter(None, map(target.class_of, each.spellings)), None),
+                source.pathologic,
+            )
+            for each in record.answers
+            if each.answer == source.entry
+        ]
+        # Of one operation's specimens, the worse.
+        yield from sorted(read, key=lambda e: (precedence(e.item), e.value == target.positive))
+        return
+    for stage in sorted(record.stages, key=stage_precedence):
+        if stage.part == source.entry and not stage.from_note:
+            value = target.class_of(stage.value)
+            yield _Stated(stage, value, stage.pathologic, stage.ajcc_edition, stage.after_treatment)
+
+
+def _why_untrue_of(scanned_at: datetime, stated: _Stated, record: ClinicalRecord, most: int) -> str:
+    then = _operated_at(stated.item, record) if stated.pathologic else stated.item.dated
+    if stated.after_treatment:
+        return AFTER_TREATMENT
+    if then is None:
+        return "the label has no date"
+    days = (then.astimezone().date() - scanned_at.astimezone().date()).days
+    if stated.pathologic:
+        if then <= scanned_at or days > most:
+            return f"the operation was not within {most} days after the scan"
+        # A stage group, or a finding, has no y of its own: the categories beside it do.
+        beside = (each for each in record.stages if each.pathologic and each.after_treatment)
+        if any(_operated_at(each, record) == then for each in beside):
+            return AFTER_TREATMENT
+    elif abs(days) > most:
+        return f"the label is not from within {most} days of the scan"
+    if record.has_unread_treatments:
+        return "the treatments could not all be read"
+    starts = [each.happened_at for each in record.treatments if each.therapy != Therapy.SURGERY]
+    return AFTER_TREATMENT * any(start is None or start <= then for start in starts)
+
+
+def _operated_at(item: RecordItem, record: ClinicalRecord) -> datetime | None:
+    """The operation that a pathology result is of; with none in the record, its own date."""
+    operations = [e.happened_at for e in record.treatments if e.therapy == Therapy.SURGERY]
+    dated = [each for each in operations if each]
+    if item.dated is None:
+        return dated[0] if len(operations) == len(dated) == 1 else None
+    day = item.dated.astimezone().date()
+    last = max((each for each in dated if each.astimezone().date() <= day), default=None)
+    is_its_own = last and (not item.happened_at or item.happened_at - last <= REPORTED_WITHIN)
+    return last if is_its_own else item.dated
