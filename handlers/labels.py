@@ -67,7 +67,7 @@ def label_in(
     if scanned_at is None:
         raise NoLabelError("the scan has no date")
     most_days = TASKS[task_name].most_days_to_surgery or MOST_DAYS
-    reasons = []
+    reasons: list[str] = []
     for pathologic in (True, False):
         kind = [each for each in stated if each.pathologic == pathologic]
         faults = [_why_untrue_of(scanned_at, each, record, most_days) for each in kind]
