@@ -17,6 +17,7 @@ def expiries(config: Config) -> dict[str, datetime | None]:
     trusted: dict[str, Path | None] = {}
     if tls := config.tls:
         own["tls.certificate"], trusted["tls.ca_file"] = tls.certificate, tls.ca_file
+    own["console.certificate"] = config.console.certificate
     if fhir := config.fhir:
         own["fhir.client_certificate"] = fhir.client_certificate
         trusted["fhir.ca_file"] = fhir.ca_file

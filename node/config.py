@@ -57,6 +57,14 @@ class ConsoleSection(Section):
     idle_minutes: Annotated[float, Field(ge=1, le=1440)] = 30
     session_hours: Annotated[float, Field(ge=1, le=168)] = 12
 
+    @property
+    def url(self) -> str:
+        host = self.host
+        if host in ("0.0.0.0", "::"):
+            host = self.names[0] if self.certificate and self.names else "localhost"
+        host = f"[{host}]" if ":" in host else host
+        return f"{'https' if self.certificate else 'http'}://{host}:{self.port}/"
+
     @model_validator(mode="after")
     def _key_has_its_certificate(self) -> Self:
         if self.private_key and not self.certificate:

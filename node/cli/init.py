@@ -11,9 +11,10 @@ from node.cli.options import DEFAULT_CONFIG, held_notice
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's folder.")]) -> None:
-    """Set up a node: its settings, its keys and an empty ledger. Overwrites nothing."""
+    """Set up a node: its settings, keys, ledger and first login. Overwrites nothing."""
     from node.config import load_config
     from node.fhir import signing
+    from node.storage import logins
     from node.storage.store import Store, create_key_if_new
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -24,12 +25,15 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
         path.write_bytes(files("node").joinpath("example.toml").read_bytes())
         print(f"Wrote {path}")
     config = load_config(path)
-    if create_key_if_new(config.node):
+    if is_new := create_key_if_new(config.node):
         print(f"Made a key in {config.node.keys_dir}. Back it up: the data are lost without it.")
     store = Store.open(config.node)
     if signing.create_key_if_new(config.node.keys_dir):
         print(f"For a SMART login, register {config.node.keys_dir / signing.JWKS} with the EHR.")
     print(f"The ledger is in {store.folder}")
+    if password := logins.create_first_if_none(store, is_new):
+        print(f"\nThe console will be at {config.console.url}. This login is shown only now:")
+        print(f"  name      {logins.FIRST_NAME}\n  password  {password}")
     if notice := held_notice(config, store):
         print(f"\n{notice}")
     print("\nNext, put your PACS's AE title, host and port in the settings, and run:")

@@ -1,5 +1,88 @@
 """hyoid users"""
 
+import sys
+from typing import Annotated
+
 import typer
 
+from models.errors import HyoidError
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, print_table
+from node.roles import Role
+
 app = typer.Typer(help="Say who may log in to the console.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Generate = Annotated[
+    bool, typer.Option("--generate", help="Make a password and print it, instead of reading one.")
+]
+
+
+@app.command()
+def add(
+    name: Name,
+    role: Annotated[Role, typer.Option(help="A viewer can change nothing.")] = Role.VIEWER,
+    generate: Generate = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Add a login. Its password is asked for, or read from standard input."""
+    from node.storage import logins
+
+    store, name = open_node(config, must_exist=True)[1], logins.valid_name(name)
+    secret = logins.new_password() if generate else _typed_password()
+    logins.add(store, name, role, secret)
+    print(f"Added {name}, as {role}." + f" The password, shown only now: {secret}" * generate)
+
+
+@app.command("list")
+def list_users(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """List the logins, with their roles."""
+    from node.storage import logins
+
+    if users := logins.users(open_node(config, must_exist=True)[1]):
+        print_table(["name", "role"], [[each.name, each.role] for each in users])
+    else:
+        print("There is no login. `hyoid users add admin --role administrator` makes one.")
+
+
+@app.command()
+def password(name: Name, generate: Generate = False, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Set a login's password, and end its sessions."""
+    from node.storage import logins
+
+    store = open_node(config, must_exist=True)[1]
+    secret = logins.new_password() if generate else _typed_password()
+    logins.set_password(store, name, secret)
+    print(f"Changed the password of {name}." + f" It is shown only now: {secret}" * generate)
+
+
+@app.command()
+def role(
+    name: Name,
+    new_role: Annotated[Role, typer.Argument(metavar="viewer|administrator")],
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Change a login's role, and end its sessions."""
+    from node.storage import logins
+
+    logins.set_role(open_node(config, must_exist=True)[1], name, new_role)
+    print(f"The role of {name} is now {new_role}.")
+
+
+@app.command()
+def remove(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Remove a login, and end its sessions. Its opinions and audit entries stay."""
+    from node.storage import logins
+
+    store = open_node(config, must_exist=True)[1]
+    logins.remove(store, name)
+    is_last = not any(each.is_administrator for each in logins.users(store))
+    print(f"Removed {name}." + " No administrator is left." * is_last)
+
+
+def _typed_password() -> str:
+    """Never an argument, which other accounts can see and the shell remembers."""
+    if sys.stdin.isatty():
+        return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    if line := sys.stdin.readline(4096).removeprefix("\ufeff").rstrip("\r\n"):
+        return line
+    raise HyoidError("Standard input gave no password. Pipe one in, or add --generate.")

@@ -92,6 +92,13 @@ class Visitor:
 
     def audit(self, event: str, **details: Any) -> None:
         audit.record_alone(self.store, event, **details, by=audit.account())
+        if self._session:
+            self._session.audited.add((event, repr(details)))
+
+    def audit_once(self, event: str, **details: Any) -> None:
+        """For what a page goes on to fetch: nothing is written if this session has the entry."""
+        if (event, repr(details)) not in self.session.audited:
+            self.audit(event, **details)
 
 
 async def _visitor(request: Request) -> Visitor:

@@ -2,17 +2,22 @@
 
 import logging
 import socket
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import uvicorn
 
+from models.errors import HyoidError
 from node.config import Config, ConsoleSection
 from node.console.app import console_app
 from node.console.frame import Console
 from node.console.health import Parts
+from node.pipeline.crew import Crew
+from node.storage import audit, identities
 from node.storage.store import Store
 
 if TYPE_CHECKING:
@@ -22,6 +27,7 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1
 """For requests in hand when the node stops."""
+INDEX_POLL_SECONDS = 5
 
 
 @contextmanager
@@ -29,7 +35,12 @@ def serving_console(
     config: Config, store: Store, parts: Parts, models: "ModelSet | None" = None
 ) -> Iterator[None]:
     """`parts` is called from other threads, and must not block."""
-    if (listening := _listen(config.console)) is None:
+    try:
+        tls, listening = _tls(config.console), _listen(config.console)
+    except HyoidError as error:
+        log.error("running without the console, health and metrics: %s", error)
+        listening = None
+    if listening is None:
         yield
         return
     with listening:
@@ -43,20 +54,27 @@ def serving_console(
             server_header=False,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
+        settings.load()
+        settings.ssl = tls
         server = uvicorn.Server(settings)
         # Outside the main thread, uvicorn leaves signals alone.
         thread = threading.Thread(
             target=server.run, args=([listening],), name="console", daemon=True
         )
         thread.start()
+        indexer = Crew(GRACE_SECONDS)
+        indexer.add(partial(identities.read_some, store), INDEX_POLL_SECONDS)
+        indexer.add(partial(audit.index_some, store), 3600)
+        log.info("the console is at %s", config.console.url)
         try:
             yield
         finally:
             server.should_exit = True
+            indexer.stop()
             thread.join(GRACE_SECONDS + 2)
 
 
-def _listen(console: ConsoleSection) -> socket.socket | None:
+def _listen(console: ConsoleSection) -> socket.socket:
     """Bound here, since uvicorn exits when it cannot bind."""
     try:
         found = socket.getaddrinfo(console.host, console.port, type=socket.SOCK_STREAM)
@@ -65,11 +83,25 @@ def _listen(console: ConsoleSection) -> socket.socket | None:
         takes_ipv4_too = address[0] == "::" and socket.has_dualstack_ipv6()
         return socket.create_server(address, family=family, dualstack_ipv6=takes_ipv4_too)
     except OSError as error:
-        log.error(
-            "running without health and metrics: port %d of %s cannot be opened (%s). "
-            "Change console.port, or console.host if that is not this machine",
-            console.port,
-            console.host,
-            error.strerror,
-        )
+        raise HyoidError(
+            f"port {console.port} of {console.host} cannot be opened ({error.strerror}). "
+            "Change console.port, or console.host if that is not this machine"
+        ) from error
+
+
+def _tls(console: ConsoleSection) -> ssl.SSLContext | None:
+    """Made here, since uvicorn would ask at the terminal for a key's passphrase."""
+    if console.certificate is None:
         return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        context.load_cert_chain(console.certificate, console.private_key, password="")
+    except OSError as error:
+        is_content = isinstance(error, ssl.SSLError)
+        cause = "they must be a pair, in PEM, with no passphrase" if is_content else error.strerror
+        raise HyoidError(
+            f"console.certificate ({console.certificate}) and its private_key cannot be used: "
+            f"{cause}"
+        ) from error
+    return context

@@ -26,6 +26,7 @@ class LoginSession:
     used_at: float
     notices: list[Notice] = field(default_factory=list)
     """For the next page that is shown."""
+    audited: set[tuple[str, str]] = field(default_factory=set)
     kept: dict[str, Any] = field(default_factory=dict)
     """Whatever a page must remember between requests, and may put in no URL and no file."""
 

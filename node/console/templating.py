@@ -6,6 +6,8 @@ from datetime import datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from handlers.contract.finding import percent
+
 
 def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
@@ -28,3 +30,4 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"moment": moment, "with_code": with_code, "sentence": sentence}
+TEMPLATES.filters["percent"] = percent

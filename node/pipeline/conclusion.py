@@ -12,12 +12,13 @@ from handlers.contract.record import RecordStatus
 from node.assessment import Assessment
 from node.config import Config
 from node.pipeline.lookout import wait_after
+from node.pipeline.previewing import previews_of
 from node.pipeline.routing import Plan
 from node.pipeline.sets import releases_for
 from node.pipeline.withdrawing import withdraw_unsound
 from node.report import wording
 from node.report.results_json import study_entry
-from node.storage import audit, jobs, outbox, waiting
+from node.storage import audit, jobs, outbox, previews, waiting
 from node.storage.counters import Counted, count
 from node.storage.outbox import Release
 from node.storage.overview import results_context
@@ -67,6 +68,7 @@ class Conclusion:
         outcome, reason = _outcome(assessment, releases, [*withheld, *plan.remarks])
         # While the record is unread or in doubt, sending the study again must look again.
         is_final = not (record.is_in_outage or record.status in IN_DOUBT or assessment.held)
+        unsent = previews_of(self._config, plan, assessment, releases)
 
         with store.ledger.writing() as session:
             if (study := self._study(session)) is None:
@@ -80,6 +82,8 @@ class Conclusion:
             waiting.set_wait(study, wait)
             self._keep(session, study, assessment)
             outbox.cancel_pending(session, study.uid, keep=releases)
+            outbox.mark_outdated(session, study.uid, releases)
+            previews.replace(session, store.key, study.uid, unsent)
             withdraw_unsound(session, store, study, self._faulty_uids)
             for each in releases:
                 if each.files:

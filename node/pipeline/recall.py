@@ -15,7 +15,7 @@ from node.dicom import reading
 from node.pipeline.withdrawing import BY_HAND, BY_MODEL, Order, by_series, withdraw_set
 from node.registry import SHIPPED_LOCATOR, Registry
 from node.report.wording import moment
-from node.storage import audit, outbox
+from node.storage import audit, outbox, previews
 from node.storage.orders import named_study
 from node.storage.outbox import IN_ARCHIVE, IS_RESULT
 from node.storage.schema import Outcome, ResultSet, SetState, Study
@@ -135,6 +135,7 @@ def _withdraw(
     if not stops_the_study and (not fresh or session.scalar(select(live.exists()))):
         return
     outbox.cancel_pending(session, study.uid, keep=())
+    previews.drop(session, study.uid)
     set_wait(study, None)
     study.arrivals += 1  # so that an analysis which is running now comes to nothing
     study.needs_work = study.is_requested = False

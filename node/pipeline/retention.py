@@ -18,6 +18,7 @@ from node.report.header import filing_attributes
 from node.report.result_set import encode
 from node.storage import audit, outbox
 from node.storage.holdings import current_header, is_arriving
+from node.storage.orders import clear_from_console
 from node.storage.overview import prediction_context, results_context
 from node.storage.schema import (
     Instance,
@@ -113,6 +114,7 @@ def _expire(session: Session, store: Store, study: Study) -> list[str]:
     segments = session.scalars(select(Segment.name).filter_by(study_uid=study.uid)).all()
     session.execute(delete(Instance).filter_by(study_uid=study.uid))
     session.execute(update(Segment).filter_by(study_uid=study.uid).values(is_expired=True))
+    clear_from_console(session, study.uid)
     study.sealed_results, study.expired_at = None, time.time()
     audit.record(session, key, "expired", study=study.uid)
     return list(segments)

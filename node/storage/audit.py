@@ -36,7 +36,10 @@ def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
     told = json.dumps({"time": moment, "event": event, **details}).encode()
     signature = _signature(key, _stored_link(session), told)
     sealed = key.seal(told, context_of(number))
-    session.add(AuditEntry(number=number, sealed_event=sealed, signature=signature))
+    study_uid = details.get("study") or ""
+    session.add(
+        AuditEntry(number=number, sealed_event=sealed, signature=signature, study_uid=study_uid)
+    )
     session.merge(Setting(name=NEXT_LINK, value=_link(key, signature)))
 
 
@@ -91,8 +94,35 @@ def entries(store: Store) -> Iterator[dict[str, Any]]:
         raise TamperedError(f"The audit log was tampered with, or is damaged: {breaks[0]}.")
 
 
+def of_study(store: Store, study_uid: str) -> list[dict[str, Any]]:
+    """Oldest first, by the index. Only `entries` shows that none is missing."""
+    filed = select(AuditEntry).filter_by(study_uid=study_uid).order_by(AuditEntry.number)
+    with store.ledger.reading() as session:
+        told = [_told(store.key, entry) for entry in session.scalars(filed)]
+    return [each for each in told if each.get("study") == study_uid]
+
+
+def index_some(store: Store) -> bool:
+    """Files entries from before revision 5 under their study. False when none is left."""
+    unfiled = select(AuditEntry).filter_by(study_uid=None).order_by(AuditEntry.number.desc())
+    with store.ledger.reading() as session:
+        if not session.scalar(select(unfiled.exists())):
+            return False
+    with store.ledger.writing() as session:
+        for entry in session.scalars(unfiled.limit(500)).all():
+            entry.study_uid = _told(store.key, entry).get("study") or ""
+    return True
+
+
 def context_of(number: int) -> str:
     return f"audit entry {number}"
+
+
+def _told(key: SiteKey, entry: AuditEntry) -> dict[str, Any]:
+    try:
+        return dict(json.loads(key.unseal(entry.sealed_event, context_of(entry.number))))
+    except SealError:
+        return {}
 
 
 def _stored_link(session: Session) -> str:

@@ -6,7 +6,6 @@ import secrets
 import threading
 import unicodedata
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cache
 
 from argon2 import PasswordHasher
@@ -15,6 +14,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
+from node.roles import Role
 from node.storage import audit
 from node.storage.keys import SiteKey
 from node.storage.schema import Login
@@ -26,11 +26,6 @@ UNMISTAKABLE = "abcdefghjkmnpqrstuvwxyz23456789"
 
 _HASHER = PasswordHasher()
 _HASHING = threading.Lock()  # each hash takes 64 MB
-
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    ADMINISTRATOR = "administrator"
 
 
 @dataclass(frozen=True)
@@ -50,21 +45,23 @@ def new_password() -> str:
     return "-".join("".join(secrets.choice(UNMISTAKABLE) for _ in range(5)) for _ in range(4))
 
 
-def create_first_if_none(store: Store) -> str | None:
-    """Gives its password."""
+def create_first_if_none(store: Store, is_new_node: bool) -> str | None:
+    """Gives its password. As with the key, what a new node starts with is no event."""
     if users(store):
         return None
-    add(store, FIRST_NAME, Role.ADMINISTRATOR, password := new_password())
+    add(store, FIRST_NAME, Role.ADMINISTRATOR, password := new_password(), not is_new_node)
     return password
 
 
-def add(store: Store, name: str, role: Role, password: str) -> None:
+def add(store: Store, name: str, role: Role, password: str, is_audited: bool = True) -> None:
     name, hashed = valid_name(name), _hashed(password)
     with store.ledger.writing() as session:
         if _user(store.key, session.get(Login, name)):
             raise HyoidError(f"{name} has a login already. See `hyoid users --help`.")
         row = session.merge(Login(name=name, role=role, password_hash=hashed, signature=""))
-        _sign_and_record(session, store.key, row, "login added")
+        row.signature = _signed(store.key, row)
+        if is_audited:
+            _record(session, store.key, row, "login added")
 
 
 def set_password(store: Store, name: str, password: str) -> None:
@@ -72,20 +69,22 @@ def set_password(store: Store, name: str, password: str) -> None:
     with store.ledger.writing() as session:
         row = _named(session, store.key, name)
         row.password_hash = hashed
-        _sign_and_record(session, store.key, row, "password changed")
+        row.signature = _signed(store.key, row)
+        _record(session, store.key, row, "password changed")
 
 
 def set_role(store: Store, name: str, role: Role) -> None:
     with store.ledger.writing() as session:
         row = _named(session, store.key, name)
         row.role = role
-        _sign_and_record(session, store.key, row, "role changed")
+        row.signature = _signed(store.key, row)
+        _record(session, store.key, row, "role changed")
 
 
 def remove(store: Store, name: str) -> None:
     with store.ledger.writing() as session:
         session.delete(row := _named(session, store.key, name))
-        audit.record(session, store.key, "login removed", user=row.name, by=audit.account())
+        _record(session, store.key, row, "login removed")
 
 
 def users(store: Store) -> list[User]:
@@ -162,6 +161,5 @@ def _signed(key: SiteKey, row: Login) -> str:
     return key.digest(f"{row.name}\n{row.role}\n{row.password_hash}".encode(), "login")
 
 
-def _sign_and_record(session: Session, key: SiteKey, row: Login, event: str) -> None:
-    row.signature = _signed(key, row)
+def _record(session: Session, key: SiteKey, row: Login, event: str) -> None:
     audit.record(session, key, event, user=row.name, role=row.role, by=audit.account())

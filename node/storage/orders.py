@@ -8,7 +8,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.storage import audit
+from node.storage import audit, identities, opinions, previews
 from node.storage.holdings import is_arriving
 from node.storage.outbox import cancel_pending
 from node.storage.schema import (
@@ -67,6 +67,7 @@ def forget(store: Store, study_uid: str) -> None:
         session.execute(delete(Instance).filter_by(study_uid=study_uid))
         session.execute(delete(Segment).filter_by(study_uid=study_uid))
         session.execute(delete(RejectedInstance).filter_by(study_uid=study_uid))
+        clear_from_console(session, study_uid)
         cancel_pending(session, study_uid, keep=())
         set_wait(study, None)
         study.is_requested, study.analysed_input = False, None
@@ -78,6 +79,13 @@ def forget(store: Store, study_uid: str) -> None:
         # Before the commit: a file that outlived its rows would be taken for a new arrival.
         for segment in segments:
             store.spool.remove(segment)
+
+
+def clear_from_console(session: Session, study_uid: str) -> None:
+    """What was kept for the console alone, and could tell whose study it is."""
+    identities.drop(session, study_uid)
+    previews.drop(session, study_uid)
+    opinions.drop_notes(session, study_uid)
 
 
 def named_study(session: Session, study_uid: str) -> Study:

@@ -76,6 +76,12 @@ def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) ->
             result_set.state = SetState.CANCELLED
 
 
+def mark_outdated(session: Session, study_uid: str, current: Sequence[Release]) -> None:
+    told = {(each.destination, each.digest) for each in current}
+    for each in session.scalars(select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT)):
+        each.is_outdated = (each.destination, each.content_digest) not in told
+
+
 def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -> ResultSet:
     files = release.files
     result_set = ResultSet(

@@ -2,15 +2,17 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, case, func, select
 
 from node.storage.outbox import IN_ARCHIVE, IS_RESULT
 from node.storage.schema import Awaited, Instance, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
 
+NEWEST_FIRST = (Study.last_arrival_at.desc(), Study.uid)
 AWAITED: dict[str, str] = {
     Awaited.END_OF_OUTAGE: "the FHIR server to answer",
     Awaited.RECORD: "the record to be readable",
@@ -28,29 +30,49 @@ class StudyStatus:
     last_arrival_at: float
 
 
-def study_statuses(store: Store) -> list[StudyStatus]:
-    """Newest first."""
-    counted = select(Study, func.count(Instance.sop_instance_uid)).outerjoin(Instance)
+def state_of_study() -> ColumnElement[str]:
+    """Worked out by the ledger, so that studies can be counted and chosen by it."""
+    pending = select(ResultSet.study_uid).filter_by(state=SetState.PENDING).where(IS_RESULT)
+    is_sending, is_reported = Study.uid.in_(pending), Study.outcome == Outcome.REPORTED
+    is_running = (Study.job_lease_until > time.time()) | (Study.attempts > 0)
+    is_watching = is_reported & (Study.waiting_for != Awaited.DIAGNOSIS)
+    return case(
+        (Study.needs_work, case((is_running, "analysing"), else_="receiving")),
+        (
+            Study.waiting_for.is_not(None) & ~is_sending,
+            case((is_watching, "delivered"), else_="waiting"),
+        ),
+        (is_reported, case((is_sending, "sending"), else_="delivered")),
+        else_=Study.outcome,
+    )
+
+
+def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> list[StudyStatus]:
+    """Newest first. Of all, unless some are named."""
+    instances = select(func.count()).where(Instance.study_uid == Study.uid).scalar_subquery()
+    studies, sets = select(Study, state_of_study(), instances), select(ResultSet)
+    if study_uids is not None:
+        studies = studies.where(Study.uid.in_(study_uids))
+        sets = sets.where(ResultSet.study_uid.in_(study_uids))
     with store.ledger.reading() as session:
         waiting, notices = defaultdict(list), {}
         undelivered = ResultSet.state.in_((SetState.PENDING, SetState.CANCELLED))
-        for result_set in session.scalars(select(ResultSet).where(undelivered)):
+        for result_set in session.scalars(sets.where(undelivered)):
             if result_set.withdraws:
                 notices[result_set.withdraws] = result_set
             elif result_set.state == SetState.PENDING:
                 waiting[result_set.study_uid].append(result_set)
         stored = defaultdict(list)
-        for result_set in session.scalars(select(ResultSet).where(IS_RESULT, IN_ARCHIVE)):
+        for result_set in session.scalars(sets.where(IS_RESULT, IN_ARCHIVE)):
             stored[result_set.study_uid].append(result_set)
-        rows = session.execute(counted.group_by(Study.uid).order_by(Study.last_arrival_at.desc()))
         statuses = []
-        for study, instances in rows:
-            state, reason = _state_of(study, waiting[study.uid])
+        for study, state, held in session.execute(studies.order_by(*NEWEST_FIRST)):
+            reason = _reason_for(state, study, waiting[study.uid])
             if study.expired_at:
                 reason = f"its images have expired, so send it again to retry or reassess; {reason}"
             left = _left_in_archives(study, stored[study.uid], notices)
             reason = "; ".join([*left, reason]).strip("; ")
-            statuses.append(StudyStatus(study.uid, state, instances, reason, study.last_arrival_at))
+            statuses.append(StudyStatus(study.uid, state, held, reason, study.last_arrival_at))
         return statuses
 
 
@@ -87,24 +109,19 @@ def _waiting_for(result_set: ResultSet) -> str:
     return ": ".join(filter(None, (f"waiting for {result_set.destination}", result_set.last_error)))
 
 
-def _state_of(study: Study, waiting: list[ResultSet]) -> tuple[str, str]:
-    if study.needs_work:
-        if study.job_lease_until > time.time():
-            return "analysing", ""
-        if study.attempts:
-            return "analysing", f"attempt {study.attempts} failed and will be repeated; see the log"
-        return "receiving", study.delay or "waiting until nothing more arrives"
+def _reason_for(state: str, study: Study, waiting: list[ResultSet]) -> str:
+    if state == "receiving":
+        return study.delay or "waiting until nothing more arrives"
+    if state == "analysing":
+        failed = f"attempt {study.attempts} failed and will be repeated; see the log"
+        return failed if study.attempts and study.job_lease_until <= time.time() else ""
+    if state == "sending":
+        return "; ".join(dict.fromkeys(map(_waiting_for, waiting)))
     if study.waiting_for and not waiting:
         until = datetime.fromtimestamp(study.waiting_until or 0)
         reason = f"for {AWAITED[study.waiting_for]}, until {until:%Y-%m-%d %H:%M}; {study.reason}"
-        if study.outcome == Outcome.REPORTED and study.waiting_for != Awaited.DIAGNOSIS:
-            return "delivered", f"watching {reason}".rstrip("; ")
-        return "waiting", reason.rstrip("; ")
-    if study.outcome != Outcome.REPORTED:
-        return str(study.outcome), study.reason
-    if waiting:
-        return "sending", "; ".join(dict.fromkeys(map(_waiting_for, waiting)))
-    return "delivered", study.reason
+        return ("watching " * (state == "delivered") + reason).rstrip("; ")
+    return study.reason
 
 
 def results_context(study_uid: str) -> str:

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import InstrumentedAttribute
 
 from node.config import NodeSection
-from node.storage import audit, outbox
+from node.storage import audit, identities, opinions, outbox, previews
 from node.storage.indexing import catch_up
 from node.storage.keys import SealError, SiteKey
 from node.storage.overview import (
@@ -20,11 +20,14 @@ from node.storage.overview import (
 from node.storage.schema import (
     AuditEntry,
     Prediction,
+    Preview,
     ResultInstance,
     Segment,
     StoredApproval,
     StoredEvaluation,
+    StoredOpinion,
     Study,
+    StudyIdentity,
 )
 from node.storage.store import Lock, Store
 
@@ -61,6 +64,16 @@ SEALED_COLUMNS = (
         StoredApproval.id,
         StoredApproval.model_sha256,
         approval_context,
+    ),
+    SealedColumn(
+        StudyIdentity.sealed_identity,
+        StudyIdentity.study_uid,
+        StudyIdentity.study_uid,
+        identities.context_of,
+    ),
+    SealedColumn(Preview.sealed_png, Preview.name, Preview.name, previews.context_of),
+    SealedColumn(
+        StoredOpinion.sealed_note, StoredOpinion.id, StoredOpinion.study_uid, opinions.context_of
     ),
     SealedColumn(AuditEntry.sealed_event, AuditEntry.number, AuditEntry.number, audit.context_of),
 )

@@ -151,6 +151,8 @@ class ResultSet(Base):
     """The id of another set, if this one is the notice of its withdrawal."""
     is_expired: Mapped[bool] = mapped_column(default=False, server_default=false())
     """Its files are cut down to what a withdrawal needs."""
+    is_outdated: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """The study's latest analysis did not come to the same."""
 
 
 class ResultInstance(Base):
@@ -203,6 +205,8 @@ class AuditEntry(Base):
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     sealed_event: Mapped[bytes]
     signature: Mapped[str]
+    study_uid: Mapped[str | None] = mapped_column(index=True)
+    """Empty where it is of no study. None for one from before revision 5, until it is read."""
 
 
 class Counter(Base):
@@ -250,3 +254,45 @@ class Login(Base):
     role: Mapped[str]
     password_hash: Mapped[str] = mapped_column(Text)
     signature: Mapped[str]
+
+
+class StudyIdentity(Base):
+    """Whose study it is, for as long as its images are held."""
+
+    __tablename__ = "identities"
+
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), primary_key=True)
+    sealed_identity: Mapped[bytes | None]
+    """None where its images could not be read."""
+    id_digest: Mapped[str | None] = mapped_column(index=True)
+    accession_digest: Mapped[str | None] = mapped_column(index=True)
+    arrivals: Mapped[int]
+    patient_digest: Mapped[str | None]
+    """Both as the study had them when this was read. Once they differ, it is read again."""
+
+
+class Preview(Base):
+    """A picture of findings that no destination may see."""
+
+    __tablename__ = "previews"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    position: Mapped[int]
+    series: Mapped[str] = mapped_column(Text)
+    sealed_png: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class StoredOpinion(Base):
+    """A user's latest on what one model found in one study."""
+
+    __tablename__ = "opinions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    model_version: Mapped[str] = mapped_column(index=True)
+    finding_digest: Mapped[str]
+    user: Mapped[str]
+    agrees: Mapped[bool]
+    given_at: Mapped[float]
+    sealed_note: Mapped[bytes | None]

@@ -12,28 +12,26 @@ import re
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import httpx
 import needs
-from argon2 import PasswordHasher
+from driving import quick_hashing
 from playwright.sync_api import sync_playwright
 
 from node.console.server import serving_console
+from node.roles import Role
 from node.storage import logins
-from node.storage.logins import Role
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 WIDTHS = {"desktop": DESKTOP, "phone": PHONE}
 PASSWORD = "a password for tests"
 USERS = {"admin": Role.ADMINISTRATOR, "viewer": Role.VIEWER}
-QUICK_HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
 
 
 @contextmanager
 def served(config, store, parts=dict, models=None):
     """With the logins of USERS. Chromium starts with the first tab, and ends with this."""
-    with mock.patch.object(logins, "_HASHER", QUICK_HASHER):
+    with quick_hashing():
         for name, role in USERS.items():
             if logins.user_named(store, name):
                 logins.set_password(store, name, PASSWORD)

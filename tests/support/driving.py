@@ -7,7 +7,9 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
+from argon2 import PasswordHasher
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 from pynetdicom import AE
 from typer.testing import CliRunner
@@ -18,9 +20,16 @@ from node.demo.peers import free_port
 HYOID = Path(sys.executable).with_name("hyoid")
 
 
-def hyoid(*arguments):
+def quick_hashing():
+    """A real hash of a password takes a good part of a second, and most tests make a node."""
+    quick = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
+    return mock.patch("node.storage.logins._HASHER", quick)
+
+
+def hyoid(*arguments, typed=None):
     """In this process, which saves importing torch again. A HyoidError comes through."""
-    return CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
+    with quick_hashing():
+        return CliRunner().invoke(app, list(map(str, arguments)), typed, catch_exceptions=False)
 
 
 def analyze(source, out, *options):

@@ -1,0 +1,94 @@
+"""Which studies a list holds, and what it tells of each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, select, true
+
+from node.console.results import Results, ShownFinding, answer_of, results_of
+from node.console.templating import moment
+from node.storage.identities import Label, labels_of
+from node.storage.overview import NEWEST_FIRST, StudyStatus, state_of_study, study_statuses
+from node.storage.schema import Study
+from node.storage.store import Store
+
+STATES = {
+    **dict.fromkeys(("receiving", "analysing", "sending"), "busy"),
+    **{"waiting": "warning", "delivered": "good", "held": "warning", "skipped": ""},
+    **{"failed": "bad", "withdrawn": "bad"},
+}
+"""In the order of the filter, with the class of each one's badge."""
+EXPORT_BATCH = 500
+EXPORT_HEADER = (
+    *("received", "patient_name", "patient_id", "accession", "study_date", "study_uid"),
+    *("state", "reason", "question", "answer", "probability", "model", "version", "model_state"),
+    *("agreed", "disagreed", "notes"),
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    status: StudyStatus
+    label: Label | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    store: Store
+    matches: Sequence[str] | None
+    """Of a search."""
+    state: str
+
+    def counts(self) -> dict[str, int]:
+        """By state, whichever is chosen."""
+        states = select(state_of_study().label("state")).where(self._is_matched()).subquery()
+        with self.store.ledger.reading() as session:
+            counted = session.execute(select(states.c.state, func.count()).group_by(states.c.state))
+            return dict(counted.tuples().all())
+
+    def study_uids(self, first: int = 0, most: int | None = None) -> Sequence[str]:
+        chosen = select(Study.uid).where(self._is_matched()).order_by(*NEWEST_FIRST)
+        if self.state:
+            chosen = chosen.where(state_of_study() == self.state)
+        with self.store.ledger.reading() as session:
+            return session.scalars(chosen.offset(first).limit(most)).all()
+
+    def _is_matched(self) -> ColumnElement[bool]:
+        return true() if self.matches is None else Study.uid.in_(self.matches)
+
+
+def rows_of(store: Store, study_uids: Sequence[str]) -> list[Row]:
+    labels = labels_of(store, study_uids)
+    return [Row(each, labels.get(each.study_uid)) for each in study_statuses(store, study_uids)]
+
+
+def export_rows(store: Store, study_uids: Sequence[str]) -> Iterator[Sequence[object]]:
+    """One for each finding, or one for a study that has none. Survival is left out."""
+    for first in range(0, len(study_uids), EXPORT_BATCH):
+        rows = rows_of(store, study_uids[first : first + EXPORT_BATCH])
+        labels = {each.status.study_uid: each.label for each in rows if each.label}
+        with store.ledger.reading() as session:
+            results = results_of(session, store.key, labels)
+        for row in rows:
+            yield from _exported(row, results.get(row.status.study_uid))
+
+
+def _exported(row: Row, results: Results | None) -> Iterator[Sequence[object]]:
+    status, label = row.status, row.label
+    whose = (label.name, label.patient_id, label.accession, label.study_date) if label else [""] * 4
+    study = (moment(status.last_arrival_at), *whose, status.study_uid, status.state, status.reason)
+    if not (results and results.findings):
+        yield (*study, *[""] * (len(EXPORT_HEADER) - len(study)))
+        return
+    yield from ((*study, *_finding_cells(each)) for each in results.findings)
+
+
+def _finding_cells(finding: ShownFinding) -> Sequence[object]:
+    told = finding.told
+    chance = "" if told.get("indeterminate") else round(told["probabilities"][told["label"]], 3)
+    notes = "\n".join(f"{each.note} ({each.user})" for each in finding.opinions if each.note)
+    return (
+        *(told["question"], answer_of(told), chance),
+        *(told["model"], told["version"], told["model_state"]),
+        *(finding.count(True), finding.count(False), notes),
+    )

@@ -1,0 +1,138 @@
+"""One study: its state, findings, pictures and timeline, and what users make of the findings."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Form, HTTPException, Response
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from handlers.catalogue import TASKS
+from models.errors import HyoidError
+from node.assessment import ModelState
+from node.console import pictures, timeline
+from node.console.frame import Visit, Visitor, for_viewers
+from node.console.listing import STATES, Row, rows_of
+from node.console.results import Results, answer_of, results_of
+from node.registry import Registry
+from node.report.survival_report import OF_GROUPS
+from node.report.wording import STAMPS
+from node.storage import audit, opinions
+from node.storage.schema import ResultSet, SetState, Study
+
+router = APIRouter(prefix="/studies/{study_uid}")
+
+
+def _row(visit: Visit, study_uid: str) -> Row:
+    for row in rows_of(visit.store, [study_uid]):
+        return row
+    raise HTTPException(404, "No study has that UID.")
+
+
+Named = Annotated[Row, Depends(_row)]
+
+
+@router.get("")
+def study_page(visit: Visit, row: Named) -> Response:
+    uid, key = row.status.study_uid, visit.store.key
+    visit.audit("study viewed", study=uid)
+    entries = audit.of_study(visit.store, uid)
+    with visit.store.ledger.reading() as session:
+        study, results = session.get_one(Study, uid), _results(visit, session, row)
+        galleries = list(pictures.galleries_of(session, key, study)) if results else []
+        edition = _edition(visit, session, row)
+    return visit.page(
+        "study.html",
+        **_shared(visit, row),
+        results=results,
+        galleries=galleries,
+        steps=timeline.steps_of(entries),
+        viewers=timeline.viewers_of(entries),
+        edition=edition,
+        is_stale=False,
+        questions={name: task.question.wording for name, task in TASKS.items()},
+        answer_of=answer_of,
+        longest_note=opinions.LONGEST_NOTE,
+    )
+
+
+@router.get("/live")
+def live(visit: Visit, row: Named, edition: str = "") -> Response:
+    """The state alone is refreshed, so that nothing changes under a reader's eyes or hands."""
+    visit.audit_once("study viewed", study=row.status.study_uid)
+    with visit.store.ledger.reading() as session:
+        is_stale = edition != _edition(visit, session, row)
+    return visit.fragment("study-state.html", row=row, states=STATES, is_stale=is_stale)
+
+
+@router.get("/pictures/{name}.png")
+def picture(visit: Visit, row: Named, name: str) -> Response:
+    uid, png = row.status.study_uid, None
+    visit.audit_once("study viewed", study=uid)
+    with visit.store.ledger.reading() as session:
+        if _results(visit, session, row):
+            png = pictures.png_named(session, visit.store.key, session.get_one(Study, uid), name)
+    if png is None:
+        raise HTTPException(404, "That picture was replaced, withdrawn or deleted.")
+    return Response(png, media_type="image/png")
+
+
+@router.get("/survival")
+def survival(visit: Visit, row: Named) -> Response:
+    uid = row.status.study_uid
+    visit.audit("survival viewed", study=uid)
+    reports = select(ResultSet).filter_by(study_uid=uid).where(ResultSet.cancer_digest.is_not(None))
+    with visit.store.ledger.reading() as session:
+        results = _results(visit, session, row)
+        latest = session.scalar(reports.order_by(ResultSet.id.desc()).limit(1))
+    is_withdrawn = bool(latest and latest.state == SetState.WITHDRAWN)
+    return visit.page(
+        "survival.html",
+        **_shared(visit, row),
+        told=results.survival if results else [],
+        is_withdrawn=is_withdrawn or bool(results and results.is_withdrawn),
+        of_groups=OF_GROUPS,
+    )
+
+
+@router.post("/opinion")
+@for_viewers
+def give_opinion(
+    visit: Visit,
+    row: Named,
+    finding: Annotated[str, Form()],
+    verdict: Annotated[Literal["agree", "disagree"], Form()],
+    note: Annotated[str, Form()] = "",
+) -> Response:
+    uid, store = row.status.study_uid, visit.store
+    with store.ledger.writing() as session:
+        results = _results(visit, session, row)
+        standing = results.findings if results and not results.is_withdrawn else []
+        seen = next((each for each in standing if each.digest == finding), None)
+        if seen is None:
+            raise HyoidError(
+                "That finding was changed or withdrawn after you opened the page, so your opinion "
+                "was not recorded." + f" Your note was: {note}" * bool(note.strip())
+            )
+        version, user, agrees = seen.told["version"], visit.user.name, verdict == "agree"
+        opinions.give(session, store.key, uid, version, seen.digest, user, agrees, note)
+    return visit.redirect(f"/studies/{uid}#model-{version}")
+
+
+def _results(visit: Visitor, session: Session, row: Row) -> Results | None:
+    uid = row.status.study_uid
+    return results_of(session, visit.store.key, {uid: row.label}).get(uid) if row.label else None
+
+
+def _shared(visit: Visitor, row: Row) -> dict[str, Any]:
+    models = Registry(visit.store).models()
+    retired = {each.version for each in models if each.state == ModelState.RETIRED}
+    return {"row": row, "states": STATES, "retired": retired, "stamps": STAMPS}
+
+
+def _edition(visit: Visitor, session: Session, row: Row) -> str:
+    """Changes when more of the page than the state would."""
+    study = session.get_one(Study, row.status.study_uid)
+    sets = session.scalars(select(ResultSet.state).filter_by(study_uid=study.uid)).all()
+    told = (study.assessed_at, study.outcome, sets, row.label and row.label.patient_digest)
+    return visit.store.key.digest(json.dumps(told).encode(), "edition")[:16]

@@ -1,0 +1,98 @@
+"""A study's summaries and heatmaps: each destination's own, and those drawn for the console."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from PIL import Image
+from pydicom.uid import SecondaryCaptureImageStorage
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from models.errors import HyoidError
+from node.dicom import reading
+from node.report.png import as_png
+from node.report.wording import SERIES_PREFIXES
+from node.storage import outbox, previews
+from node.storage.keys import SiteKey
+from node.storage.schema import Outcome, Preview, ResultInstance, ResultSet, SetState, Study
+
+
+@dataclass
+class Gallery:
+    title: str
+    badge: str
+    kind: str
+    """The badge's class."""
+    caution: str = ""
+    """Why it may mislead. Such pictures are shown only on request."""
+    series: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the pictures under each heading."""
+
+
+def galleries_of(session: Session, key: SiteKey, study: Study) -> Iterator[Gallery]:
+    for result_set in _latest_sets(session, study):
+        gallery = _gallery_for(result_set, study)
+        try:
+            if result_set.state != SetState.WITHDRAWN:
+                gallery.series = _series_of(session, key, result_set)
+        except HyoidError:
+            gallery.caution = "The node's copy is damaged: see `hyoid verify`."
+        yield gallery
+    if unsent := previews.of_study(session, study.uid):
+        gallery = Gallery("In the console alone", "Sent nowhere", "")
+        for each in unsent:
+            gallery.series.setdefault(each.series, []).append(each.name)
+        yield gallery
+
+
+def png_named(session: Session, key: SiteKey, study: Study, name: str) -> bytes | None:
+    """None unless one of the study's galleries has it."""
+    if (preview := session.get(Preview, name)) and preview.study_uid == study.uid:
+        return previews.png_of(preview, key)
+    shown = {each.id for each in _latest_sets(session, study) if each.state != SetState.WITHDRAWN}
+    instance = session.get(ResultInstance, name)
+    if instance is None or instance.result_set_id not in shown:
+        return None
+    capture = reading.parse(outbox.content_of(instance, key))
+    if capture.SOPClassUID != SecondaryCaptureImageStorage:
+        return None
+    return as_png(Image.fromarray(capture.pixel_array))
+
+
+def _latest_sets(session: Session, study: Study) -> list[ResultSet]:
+    """One that was replaced, or filed under another patient, is never shown."""
+    sets = select(ResultSet).filter_by(study_uid=study.uid, cancer_digest=None, is_expired=False)
+    in_order = session.scalars(sets.where(outbox.IS_RESULT).order_by(ResultSet.id))
+    latest = {each.destination: each for each in in_order}
+    return [each for each in latest.values() if each.patient_digest == study.patient_digest]
+
+
+def _gallery_for(result_set: ResultSet, study: Study) -> Gallery:
+    title = f"For {result_set.destination}"
+    if result_set.state == SetState.WITHDRAWN:
+        return Gallery(
+            title, "Withdrawn", "bad", "These results were withdrawn, and are not shown."
+        )
+    if result_set.is_outdated:
+        caution = "These are of an earlier analysis, and may no longer hold."
+        return Gallery(title, "Outdated", "warning", caution)
+    if result_set.state == SetState.CANCELLED:
+        return Gallery(title, "Stopped", "warning", "Their sending was stopped.")
+    if study.outcome != Outcome.REPORTED:
+        caution = f"The study is now {study.outcome}, so these may no longer hold."
+        return Gallery(title, "In doubt", "warning", caution)
+    if result_set.state == SetState.PENDING:
+        return Gallery(title, "Sending", "busy")
+    return Gallery(title, "Delivered", "good")
+
+
+def _series_of(session: Session, key: SiteKey, result_set: ResultSet) -> dict[str, list[str]]:
+    series: dict[str, list[str]] = {}
+    for instance in outbox.instances_of(session, result_set.id):
+        header = reading.parse(outbox.content_of(instance, key), stop_before_pixels=True)
+        if header.SOPClassUID == SecondaryCaptureImageStorage:
+            heading = reading.text(header, "SeriesDescription")
+            for prefix in SERIES_PREFIXES.values():
+                heading = heading.removeprefix(f"{prefix} ")
+            series.setdefault(heading, []).append(instance.sop_instance_uid)
+    return series

@@ -1,0 +1,68 @@
+"""What happened to a study, from its entries in the audit log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+from handlers.contract.finding import counted
+
+VIEWS = ("study viewed", "survival viewed")
+HEADINGS = {
+    "received": "Received from {ae_title}",
+    "record read": "Record read: {status}",
+    "analysed": "Analysed: {outcome}",
+    "set aside": "Analysis failed",
+    "result stored": "Results stored by {destination}",
+    "notice stored": "Withdrawal notice stored by {destination}",
+    "committed": "Storage committed by {destination}",
+    "not committed": "Storage not committed by {destination}",
+    "withheld": "Withheld from {destination}",
+    "withdrawn": "Withdrawn from {destination}",
+    "agreed": "Agreed with model {version}",
+    "disagreed": "Disagreed with model {version}",
+    "expired": "Images and record deleted",
+    "forgotten": "Images forgotten",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    at: float
+    heading: str
+    detail: str
+
+
+def steps_of(entries: Sequence[dict[str, Any]]) -> list[Step]:
+    """Newest first. A run of the same, such as one for each file stored, is one step."""
+    steps, events = [], (each for each in entries if each["event"] not in VIEWS)
+    for (event, heading, detail), run in groupby(events, _in_words):
+        times = [_time_of(each) for each in run]
+        if event.endswith(" stored"):
+            detail = counted(len(times), "file")
+        elif len(times) > 1:
+            heading += f" ({len(times)} times)"
+        steps.append(Step(times[-1], heading, detail))
+    return steps[::-1]
+
+
+def viewers_of(entries: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """When each last looked."""
+    return {each["by"]: _time_of(each) for each in entries if each["event"] in VIEWS}
+
+
+def _in_words(entry: dict[str, Any]) -> tuple[str, str, str]:
+    event = entry["event"]
+    details = (
+        entry.get("called_ae_title") and f"sent to {entry['called_ae_title']}",
+        ", ".join(entry.get("models", ())),
+        entry.get("by") and f"by {entry['by']}",
+        entry.get("reason"),
+    )
+    heading = HEADINGS[event].format_map(entry) if event in HEADINGS else event.capitalize()
+    return event, heading, ": ".join(filter(None, details))
+
+
+def _time_of(entry: dict[str, Any]) -> float:
+    return datetime.fromisoformat(entry["time"]).timestamp()

@@ -1,0 +1,169 @@
+"""Whose each study is, read from the spool and sealed in the ledger, for the console's list.
+
+Nothing here decides where a result is filed. It is read apart from the pipeline, so that a study
+has a name while it arrives, when its analysis fails, and when it is from an earlier release.
+"""
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from pydicom import Dataset
+from sqlalchemy import Select, delete, select
+from sqlalchemy.orm import Session
+
+from models.errors import HyoidError
+from node.dicom import reading
+from node.dicom.identity import date_in, scanned_at
+from node.storage.holdings import location_of
+from node.storage.keys import SealError, SiteKey
+from node.storage.overview import NEWEST_FIRST
+from node.storage.schema import Instance, Segment, Study, StudyIdentity
+from node.storage.store import Store
+
+BATCH = 50
+LONGEST_VALUE = 200
+
+
+@dataclass(frozen=True, repr=False)
+class Label:
+    """What a person knows a study by."""
+
+    name: str
+    patient_id: str
+    birth_date: str
+    sex: str
+    accession: str
+    study_date: str
+    description: str
+    patient_digest: str
+
+    @classmethod
+    def of(cls, header: Dataset, patient_digest: str) -> Self:
+        def text(keyword: str) -> str:
+            return reading.text(header, keyword)[:LONGEST_VALUE]
+
+        scanned = scanned_at(header)
+        return cls(
+            name=_readable(text("PatientName")),
+            patient_id=text("PatientID"),
+            birth_date=str(date_in(header, "PatientBirthDate") or ""),
+            sex=text("PatientSex"),
+            accession=text("AccessionNumber"),
+            study_date=str(scanned.date()) if scanned else "",
+            description=text("StudyDescription"),
+            patient_digest=patient_digest,
+        )
+
+
+def labels_of(store: Store, study_uids: Collection[str]) -> dict[str, Label]:
+    """Of those whose images are held, and can be read."""
+    _read(store, _unread().where(Study.uid.in_(study_uids)))
+    chosen = _sealed().where(StudyIdentity.study_uid.in_(study_uids))
+    with store.ledger.reading() as session:
+        rows = session.execute(chosen).all()
+    return {uid: label for uid, sealed in rows if (label := _opened(store.key, uid, sealed))}
+
+
+def matching(store: Store, wanted: str) -> list[str]:
+    """Studies with just this UID, patient ID or accession. With none, by parts of the name."""
+    digest = _digest(store.key, wanted)
+    is_exact = (StudyIdentity.id_digest == digest) | (StudyIdentity.accession_digest == digest)
+    with store.ledger.reading() as session:
+        by_uid = select(Study.uid).filter_by(uid=wanted.strip())
+        exact = session.scalars(by_uid.union(select(StudyIdentity.study_uid).where(is_exact)))
+        if found := list(exact):
+            return found
+        rows = session.execute(_sealed()).all() if (parts := _folded(wanted).split()) else []
+    labels = ((uid, _opened(store.key, uid, sealed)) for uid, sealed in rows)
+    names = ((uid, _folded(label.name)) for uid, label in labels if label)
+    return [uid for uid, name in names if all(part in name for part in parts)]
+
+
+def read_some(store: Store) -> bool:
+    """The newest first. False once none is left."""
+    return _read(store, _unread().order_by(*NEWEST_FIRST).limit(BATCH)) == BATCH
+
+
+def drop(session: Session, study_uid: str) -> None:
+    session.execute(delete(StudyIdentity).filter_by(study_uid=study_uid))
+
+
+def context_of(study_uid: str) -> str:
+    return f"identity of {study_uid}"
+
+
+def _unread() -> Select[Study]:
+    has_changed = StudyIdentity.arrivals.is_distinct_from(Study.arrivals)
+    has_moved = StudyIdentity.patient_digest.is_distinct_from(Study.patient_digest)
+    studies = select(Study).outerjoin(StudyIdentity).filter(Study.expired_at.is_(None))
+    return studies.where(has_changed | has_moved, _instances_of(Study.uid).exists())
+
+
+def _read(store: Store, studies: Select[Study]) -> int:
+    with store.ledger.reading() as session:
+        rows = [_row_for(session, store, study) for study in session.scalars(studies).all()]
+    if rows:
+        with store.ledger.writing() as session:
+            for row in rows:  # one may have expired, or been forgotten, meanwhile
+                if session.scalar(select(_instances_of(row.study_uid).exists())):
+                    session.merge(row)
+    return len(rows)
+
+
+def _row_for(session: Session, store: Store, study: Study) -> StudyIdentity:
+    """A stray image of somebody else does not rename a study."""
+    is_of_its_patient = Segment.patient_digest == (study.patient_digest or "")
+    instances = _instances_of(study.uid).join(Segment).add_columns(Segment.patient_digest)
+    best = instances.order_by(is_of_its_patient.desc(), Instance.received_at.desc()).limit(1)
+    instance, patient_digest = session.execute(best).one()
+    row = StudyIdentity(
+        study_uid=study.uid, arrivals=study.arrivals, patient_digest=study.patient_digest
+    )
+    row.sealed_identity = row.id_digest = row.accession_digest = None
+    with suppress(HyoidError, OSError):
+        header = reading.parse(store.spool.read(location_of(instance)), stop_before_pixels=True)
+        label, key = Label.of(header, patient_digest), store.key
+        row.sealed_identity = key.seal(json.dumps(asdict(label)).encode(), context_of(study.uid))
+        row.id_digest = _digest(key, label.patient_id) if label.patient_id else None
+        row.accession_digest = _digest(key, label.accession) if label.accession else None
+    return row
+
+
+def _instances_of(study_uid: object) -> Select[Instance]:
+    return select(Instance).where(Instance.study_uid == study_uid)
+
+
+def _sealed() -> Select[str, bytes | None]:
+    return select(StudyIdentity.study_uid, StudyIdentity.sealed_identity)
+
+
+def _opened(key: SiteKey, study_uid: str, sealed: bytes | None) -> Label | None:
+    try:
+        return Label(**json.loads(key.unseal(sealed or b"", context_of(study_uid))))
+    except SealError:
+        return None
+
+
+def _digest(key: SiteKey, identifier: str) -> str:
+    return key.digest(identifier.strip().casefold().encode(errors="replace"), "search")
+
+
+def _readable(person_name: str) -> str:
+    """FAMILY^GIVEN^MIDDLE as "FAMILY, GIVEN MIDDLE", in each script that it is given in."""
+    spellings = []
+    for group in person_name.split("="):
+        family, _, rest = group.partition("^")
+        given = " ".join(rest.replace("^", " ").split())
+        spellings.append(", ".join(filter(None, (family.strip(), given))))
+    return "=".join(spellings).rstrip("=")
+
+
+def _folded(text: str) -> str:
+    """Without case, accents and apostrophes, and with a space for other punctuation."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return re.sub(r"\W+", " ", re.sub("[\u0300-\u036f'\u2019]", "", letters))

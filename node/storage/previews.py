@@ -1,0 +1,44 @@
+"""The pictures that were drawn for the console alone."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from node.storage.keys import SiteKey
+from node.storage.schema import Preview
+
+
+@dataclass(frozen=True)
+class Drawn:
+    series: str
+    png: bytes
+
+
+def replace(session: Session, key: SiteKey, study_uid: str, pictures: Sequence[Drawn]) -> None:
+    """Under new names, so that an open page never shows them beside earlier findings."""
+    drop(session, study_uid)
+    for position, picture in enumerate(pictures):
+        name = uuid.uuid4().hex
+        row = Preview(name=name, study_uid=study_uid, position=position, series=picture.series)
+        row.sealed_png = key.seal(picture.png, context_of(name))
+        session.add(row)
+
+
+def of_study(session: Session, study_uid: str) -> Sequence[Preview]:
+    in_order = select(Preview).filter_by(study_uid=study_uid).order_by(Preview.position)
+    return session.scalars(in_order).all()
+
+
+def png_of(preview: Preview, key: SiteKey) -> bytes:
+    return key.unseal(preview.sealed_png, context_of(preview.name))
+
+
+def drop(session: Session, study_uid: str) -> None:
+    session.execute(delete(Preview).filter_by(study_uid=study_uid))
+
+
+def context_of(name: str) -> str:
+    return f"preview {name}"
