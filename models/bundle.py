@@ -90,6 +90,17 @@ class Bundle:
             shutil.move(staged, folder)
 
 
+def read_file(folder: Path, name: str, sha256: str) -> bytes:
+    """One file of a bundle, for when its weights are not needed."""
+    try:
+        content = (folder / name).read_bytes()
+    except OSError as error:
+        raise HyoidError(f"{error.filename}: {error.strerror}. Install the model again.") from error
+    if _sha256(content) != sha256:
+        raise HyoidError(f"{folder / name} does not match its hash: install the model again.")
+    return content
+
+
 def require_free(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HyoidError(f"{folder} already exists. Choose another place, or move it away.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 from typing import Self
 
@@ -32,6 +32,9 @@ class ModelInfo:
     sha256: str
     state: ModelState
     note: str = ""
+    approved_since: float | None = None
+    """From when a model of this name has been approved without a break."""
+    review_on: date | None = None
 
     @property
     def version(self) -> str:
@@ -45,6 +48,9 @@ class Answer:
     model: ModelInfo | None
     finding: Finding | None = None
     not_assessed: str = ""
+    target: str = ""
+    has_abstained: bool = False
+    """The model is for this patient, and gave no finding."""
 
 
 @dataclass(frozen=True)

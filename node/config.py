@@ -47,6 +47,11 @@ class RetentionSection(Section):
     skipped_days: Days = 7
 
 
+class ModelsSection(Section):
+    cases_per_class: Annotated[int, Field(ge=10, le=100_000)] = 10
+    pathology_days: Annotated[float, Field(ge=0, le=730)] = 180
+
+
 class ConsoleSection(Section):
     host: Host = "127.0.0.1"
     port: Port = 8642
@@ -74,6 +79,7 @@ class Config(Section):
     fhir: FhirSection | None = None
     retention: RetentionSection = Field(default_factory=RetentionSection)
     limits: LimitsSection = Field(default_factory=LimitsSection)
+    models: ModelsSection = Field(default_factory=ModelsSection)
     console: ConsoleSection = Field(default_factory=ConsoleSection)
 
     @property

@@ -5,16 +5,18 @@ import json
 import shutil
 import time
 from collections.abc import Sequence
-from datetime import date
+from dataclasses import replace
 from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from handlers.contract.prognosis import SURVIVAL
-from models.bundle import Bundle
+from models.bundle import CARD, MANIFEST, Bundle, Manifest, read_file
 from models.errors import HyoidError
 from models.shipped import SHIPPED_SHA256, shipped_bundle
+from node.approval import approvals
+from node.approval.approvals import Approval
 from node.assessment import ModelInfo, ModelState
 from node.storage import audit
 from node.storage.schema import InstalledModel
@@ -28,6 +30,7 @@ SHIPPED_SURVIVAL = tuple(
     if name != LOCATOR
 )
 SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL)
+AUDITED = {"evidence", "override", "review_on"}
 
 
 def open_bundle(name_or_path: str | Path) -> Bundle:
@@ -56,7 +59,9 @@ class Registry:
         with self._store.ledger.reading() as session:
             rows = self._rows(session)
             locator = _locator_among(rows)
-            others = [_info(row, locator) for row in rows if row.sha256 != locator.sha256]
+            others = [
+                self._info(session, row, locator) for row in rows if row.sha256 != locator.sha256
+            ]
             others += [each for each in SHIPPED_SURVIVAL if all(r.name != each.name for r in rows)]
         if any(each.state == ModelState.APPROVED for each in others):
             note = "signed off with each approved model"
@@ -73,6 +78,17 @@ class Registry:
         if bundle.sha256 != model.sha256:
             raise HyoidError(f"The model {model.name} was changed after it was installed.")
         return bundle
+
+    def manifest(self, model: ModelInfo) -> Manifest:
+        return Manifest.model_validate_json(self._file(model, MANIFEST, model.sha256))
+
+    def card(self, model: ModelInfo) -> str:
+        return self._file(model, CARD, self.manifest(model).files[CARD]).decode()
+
+    def _file(self, model: ModelInfo, name: str, sha256: str) -> bytes:
+        if SHIPPED_SHA256.get(model.name) == model.sha256:
+            return shipped_bundle(model.name).contents[name]
+        return read_file(self._folder(model.sha256), name, sha256)
 
     def install(self, bundle: Bundle) -> ModelInfo:
         """As shadow, in place of any shadow version of the same name, or of any other locator."""
@@ -97,27 +113,30 @@ class Registry:
             self._audit(session, "model installed", row)
         return next(each for each in self.models() if each.sha256 == bundle.sha256)
 
-    def approve(self, name: str, person: str) -> ModelInfo:
+    def approve(self, chosen: ModelInfo, approval: Approval) -> ModelInfo:
         """In place of any approved version of the same name."""
-        if not person.strip():
-            raise HyoidError("Name the person who signs this model off, with --by.")
-        chosen = self.find(name)
-        if chosen.task == LOCATOR:
-            raise HyoidError("The locator is not approved alone, but with each model that uses it.")
         self._keep_if_shipped(chosen)
         self.bundle(chosen)
         with self._store.ledger.writing() as session:
             rows = self._rows(session)
             for row in rows:
                 if row.sha256 == chosen.sha256:
-                    row.approved_by, row.approved_at = person.strip(), time.time()
+                    row.approved_by, row.approved_at = approval.person, time.time()
                     row.approved_with_locator = _locator_among(rows).sha256
                     self._set_state(row, ModelState.APPROVED)
-                    told = {"approved_by": row.approved_by, "locator": row.approved_with_locator}
+                    approvals.keep(session, self._store.key, row.sha256, approval)
+                    told = approval.model_dump(mode="json", include=AUDITED)
+                    told |= {"approved_by": row.approved_by, "locator": row.approved_with_locator}
                     self._audit(session, "model approved", row, **told)
                 elif row.name == chosen.name and row.state == ModelState.APPROVED:
                     self._retire(session, row)
         return self.find(chosen.sha256)
+
+    def approvals(self, model: ModelInfo) -> list[Approval]:
+        """Newest first. Releases before 0.5 kept only who gave the last, and when."""
+        with self._store.ledger.reading() as session:
+            row = session.get(InstalledModel, model.sha256)
+            return self._approvals(session, row) if row else []
 
     def retire(self, name: str) -> ModelInfo:
         chosen = self.find(name)
@@ -159,6 +178,22 @@ class Registry:
                 )
         return rows
 
+    def _info(self, session: Session, row: InstalledModel, locator: ModelInfo) -> ModelInfo:
+        info = ModelInfo(row.name, row.task, row.sha256, ModelState(row.state))
+        if info.state != ModelState.APPROVED:
+            return info
+        if row.approved_with_locator != locator.sha256:
+            note = "approved with another locator: approve it again"
+            return replace(info, state=ModelState.SHADOW, note=note)
+        last = self._approvals(session, row)[0]
+        return replace(info, note=last.note, approved_since=last.since, review_on=last.review_on)
+
+    def _approvals(self, session: Session, row: InstalledModel) -> list[Approval]:
+        kept = approvals.approvals_of(session, self._store.key, row.sha256)
+        if kept or not (row.approved_by and row.approved_at):
+            return kept
+        return [Approval.without_evidence(row.approved_by, row.approved_at)]
+
     def _retire(self, session: Session, row: InstalledModel) -> None:
         self._set_state(row, ModelState.RETIRED)
         self._audit(session, "model retired", row)
@@ -191,12 +226,3 @@ def _locator_among(rows: Sequence[InstalledModel]) -> ModelInfo:
     if not own:
         return SHIPPED_LOCATOR
     return ModelInfo(own[-1].name, LOCATOR, own[-1].sha256, ModelState.SHADOW)
-
-
-def _info(row: InstalledModel, locator: ModelInfo) -> ModelInfo:
-    state, note = ModelState(row.state), ""
-    if state == ModelState.APPROVED:
-        note = f"by {row.approved_by} on {date.fromtimestamp(row.approved_at or 0)}"
-        if row.approved_with_locator != locator.sha256:
-            state, note = ModelState.SHADOW, "approved with another locator: approve it again"
-    return ModelInfo(row.name, row.task, row.sha256, state, note)

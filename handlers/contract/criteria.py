@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from handlers.contract.case import Case
-from handlers.contract.finding import NotAssessedError
+from handlers.contract.finding import NotAssessedError, OutOfScopeError
 from handlers.contract.sites import Site
 from handlers.contract.timing import Phase, timing_of
 
@@ -19,6 +19,8 @@ class Criterion:
     holds: Callable[[Case], bool | None]
     if_contradicted: str
     if_unknown: str
+    is_of_technique: bool = False
+    """Of how the images were made, and not of whose they are."""
 
 
 def _is_adult(case: Case) -> bool | None:
@@ -54,6 +56,7 @@ CONTRAST = Criterion(
     lambda case: case.scan.has_contrast,
     "the scan was made without contrast",
     "Assumes a contrast-enhanced scan: the images do not say.",
+    is_of_technique=True,
 )
 
 
@@ -62,11 +65,11 @@ def indicated_site(case: Case, sites: Collection[Site]) -> Site:
     if len(stated) > 1 and Site.OTHER in stated:  # a vague code often stands beside the exact one
         stated.remove(Site.OTHER)
     if not stated:
-        raise NotAssessedError(NO_INDICATION)
+        raise OutOfScopeError(NO_INDICATION)
     if len(stated) > 1:
-        raise NotAssessedError(f"more than one tumour site is stated ({', '.join(stated)})")
+        raise OutOfScopeError(f"more than one tumour site is stated ({', '.join(stated)})")
     if stated[0] not in sites:
-        raise NotAssessedError(
+        raise OutOfScopeError(
             f"the cancer is of {stated[0].in_a_sentence}, and the model is for: {', '.join(sites)}"
         )
     return stated[0]
@@ -83,5 +86,6 @@ def assumptions(case: Case, criteria: Iterable[Criterion]) -> list[str]:
         if holds is None:
             assumed.append(criterion.if_unknown)
         elif not holds:
-            raise NotAssessedError(criterion.if_contradicted)
+            kind = NotAssessedError if criterion.is_of_technique else OutOfScopeError
+            raise kind(criterion.if_contradicted)
     return assumed

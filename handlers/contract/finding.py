@@ -73,6 +73,10 @@ class NotAssessedError(Exception):
     """Its message is the reason, as the report prints it after "not assessed:"."""
 
 
+class OutOfScopeError(NotAssessedError):
+    """The model is not for this patient, so its silence is no abstention."""
+
+
 def percent(probability: float) -> str:
     """Never 0 or 100: no model is that sure."""
     return (

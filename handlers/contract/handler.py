@@ -5,9 +5,13 @@ from typing import Protocol
 from handlers.contract.case import Case
 from handlers.contract.finding import Finding, Question
 from handlers.contract.images import Modality
+from handlers.contract.task import Target
 
 
 class Handler(Protocol):
+    @property
+    def target(self) -> Target: ...
+
     @property
     def question(self) -> Question: ...
 

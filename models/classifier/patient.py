@@ -22,6 +22,8 @@ class Patient:
     site_id: str | None = None
     study_date: date | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
+    traits: Mapping[str, str] = field(default_factory=dict)
+    """How the first scan was made."""
     readers: Mapping[str, str] = field(default_factory=dict)
     lesion: Array | None = None
     """A mask on the first scan's pixels. It judges heatmaps, and is never learnt from."""

@@ -1,19 +1,23 @@
 """The pictures of an evaluation, as PNG files in memory."""
 
 import io
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from models.estimates import proportion
-from models.evaluation.summary import Summary
+from models.estimates import Estimate, proportion
 from models.grid import Array
+
+if TYPE_CHECKING:  # it imports torch, which the console does without
+    from models.evaluation.summary import Summary
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a label may hold a dollar sign
@@ -22,26 +26,27 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
 }
 MOST_BINS, PATIENTS_A_BIN = 10, 15
-MOST_CURVES = 10
+MOST_CURVES, MOST_POINTS = 10, 40
+_ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global
 
 
-def confusion_matrix(summary: Summary) -> bytes:
-    counts, places = np.array(summary.confusion), range(len(summary.classes))
+def confusion_matrix(classes: Sequence[str], confusion: list[list[int]]) -> bytes:
+    counts, places = np.array(confusion), range(len(classes))
     shares = counts / counts.sum(1, keepdims=True).clip(1)
-    is_wordy = max(map(len, summary.classes)) * len(places) > 40
+    is_wordy = max(map(len, classes)) * len(places) > 40
     with _drawing(size=6.4 if is_wordy else 4.6) as (axes, png):
         axes.imshow(shares, "Blues", vmin=0, vmax=1)
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
         slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if is_wordy else {}
-        axes.set_xticks(places, summary.classes, **slant)
-        axes.set_yticks(places, summary.classes)
+        axes.set_xticks(places, classes, **slant)
+        axes.set_yticks(places, classes)
         axes.set(xlabel="The model's answer", ylabel="The truth")
     return png.getvalue()
 
 
-def roc_curves(summary: Summary, truth: Array, probabilities: Array) -> bytes:
+def roc_curves(summary: "Summary", truth: Array, probabilities: Array) -> bytes:
     """Readers are points, for the class that sensitivity speaks of."""
     shown = [summary.positive] if len(summary.classes) == 2 else summary.classes[:MOST_CURVES]
     with _drawing(size=4.6) as (axes, png):
@@ -61,11 +66,12 @@ def roc_curves(summary: Summary, truth: Array, probabilities: Array) -> bytes:
     return png.getvalue()
 
 
-def calibration_plot(summary: Summary, truth: Array, probabilities: Array) -> bytes:
+def calibration_plot(
+    classes: Sequence[str], positive: str | None, truth: Array, probabilities: Array
+) -> bytes:
     """Bins of equal size, each with Wilson's interval."""
-    if len(summary.classes) == 2 and summary.positive:
-        claimed = np.full(len(truth), summary.classes.index(summary.positive))
-        name = summary.positive
+    if len(classes) == 2 and positive in classes:
+        claimed, name = np.full(len(truth), classes.index(positive)), positive
     else:
         claimed, name = probabilities.argmax(1), "the likeliest class"
     stated = probabilities[np.arange(len(truth)), claimed]
@@ -83,10 +89,28 @@ def calibration_plot(summary: Summary, truth: Array, probabilities: Array) -> by
     return png.getvalue()
 
 
+def running_accuracy(is_right: Sequence[bool], expected: Estimate | None) -> bytes:
+    """Patient by patient, with Wilson's interval, over that of an evaluation."""
+    counts = np.unique(np.linspace(1, len(is_right), MOST_POINTS).round().astype(int))
+    so_far = [proportion(is_right[:count]) for count in counts]
+    with _drawing(size=4.6) as (axes, png):
+        if expected:
+            axes.axhspan(expected.low, expected.high, color="0.9", label="in its evaluation")
+        axes.vlines(
+            counts, [each.low for each in so_far], [each.high for each in so_far], alpha=0.4
+        )
+        axes.plot(counts, [each.value for each in so_far], ".-", label="live")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set(xlabel="Patients with pathology", ylabel="Accuracy so far", ylim=(-0.03, 1.03))
+        axes.set_xlim(0, len(is_right) + 1)
+        axes.legend(loc="lower right", fontsize=8, frameon=False)
+    return png.getvalue()
+
+
 @contextmanager
 def _drawing(size: float) -> Iterator[tuple[Axes, io.BytesIO]]:
     """The file is filled when the block ends."""
-    with matplotlib.rc_context(STYLE):
+    with _ONE_AT_A_TIME, matplotlib.rc_context(STYLE):
         figure, png = Figure((size, size), dpi=150), io.BytesIO()
         yield figure.subplots(), png
         figure.savefig(png, format="png", bbox_inches="tight")

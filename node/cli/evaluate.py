@@ -13,7 +13,7 @@ from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_worksho
 
 if TYPE_CHECKING:
     from models.bundle import Bundle
-    from node.storage.keys import SiteKey
+    from node.storage.store import Store
 
 
 def evaluate(
@@ -42,16 +42,18 @@ def evaluate(
         _evaluate_locator(opened, cohort, as_json)
         return
 
-    from node.training import cards, classifier, report
+    from node.training import cards, classifier, evidence, report
 
     out = out or Path(f"{opened.manifest.name}-on-{cohort.stem}")
     report.require_report_folder(out)
+    store = open_node(config)[1] if config else None
     if opened.manifest.task == SURVIVAL:
-        key = open_node(config)[1].key if config else None
-        _evaluate_survival(opened, cohort, out, key, unseen_only, as_json)
+        _evaluate_survival(opened, cohort, out, store, unseen_only, as_json)
         return
     workshop = open_workshop(config, cache)
     evaluation = classifier.evaluate(opened, cohort, workshop, unseen_only, not without_patient_ids)
+    if store:
+        evidence.keep_evaluation(store, opened, evaluation, cohort, workshop.locator)
     if as_json:
         print(json.dumps(evaluation.as_json(opened), indent=2))
     else:
@@ -64,13 +66,15 @@ def _evaluate_survival(
     bundle: "Bundle",
     cohort: Path,
     out: Path,
-    key: "SiteKey | None",
+    store: "Store | None",
     unseen_only: bool,
     as_json: bool,
 ) -> None:
-    from node.training import survival, survival_report
+    from node.training import evidence, survival, survival_report
 
-    evaluation = survival.evaluate(bundle, cohort, key, unseen_only)
+    evaluation = survival.evaluate(bundle, cohort, store.key if store else None, unseen_only)
+    if store:
+        evidence.keep_survival_evaluation(store, bundle, evaluation)
     print(json.dumps(evaluation.as_json(), indent=2) if as_json else evaluation.as_text())
     survival_report.write_report(out, bundle, evaluation)
     if seen := evaluation.seen_in_training:

@@ -2,19 +2,25 @@
 
 import json
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from node.cli.monitor import monitor
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, print_table
 
 if TYPE_CHECKING:
+    from node.assessment import ModelInfo
     from node.registry import Registry
+    from node.storage.store import Store
 
-app = typer.Typer(help="List, install, approve and retire models.", no_args_is_help=True)
+app = typer.Typer(help="Install, approve, watch and retire models.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The model's name, or its version.")]
+By = Annotated[str, typer.Option(metavar="PERSON", help="Who signs it off.")]
+app.command()(monitor)
 
 
 @app.command("list")
@@ -28,7 +34,7 @@ def list_models(
     config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
     models = _registry(config).models() if config else SHIPPED
     if as_json:
-        print(json.dumps({"models": [asdict(each) for each in models]}, indent=2))
+        print(json.dumps({"models": [asdict(each) for each in models]}, indent=2, default=str))
     else:
         rows = [[each.name, each.task, each.version, each.state, each.note] for each in models]
         print_table(["name", "task", "version", "state", "note"], rows)
@@ -57,16 +63,62 @@ def install(
 @app.command()
 def approve(
     name: Name,
-    by: Annotated[str, typer.Option(help="The person who signs it off.")],
+    by: By,
+    override: Annotated[
+        str, typer.Option(metavar="REASON", help="Why it is fit for use without a local test.")
+    ] = "",
+    review: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%d"],
+            metavar="YYYY-MM-DD",
+            help="In a year; or in 90 days, by override.",
+        ),
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Let a model's results reach clinical destinations. Read its model card first."""
-    from models.bundle import CARD
+    """Let a model's results reach clinical destinations. Read `hyoid models show` first."""
+    from node.approval import decision
 
-    registry = _registry(config)
-    model = registry.approve(name, by)
-    print(registry.bundle(model).contents[CARD].decode())
-    print(f"{model.name} {model.version} is approved {model.note}, for studies sent from now on.")
+    settings, store = open_node(config)
+    review_on = review.date() if review else None
+    _tell_approved(store, decision.approve(store, settings.models, name, by, override, review_on))
+
+
+@app.command()
+def rollback(
+    name: Annotated[str, typer.Argument(help="The model's name.")],
+    by: By,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Go back to the version that was approved before, and retire the one that is now."""
+    from node.approval.decision import roll_back
+
+    settings, store = open_node(config)
+    _tell_approved(store, roll_back(store, settings.models, name, by))
+
+
+@app.command()
+def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Print a model's card, its evaluations at this site and its approvals."""
+    from node.approval.decision import standing_of
+    from node.approval.evidence import evidence_for
+    from node.registry import LOCATOR, Registry
+
+    settings, store = open_node(config)
+    registry = Registry(store)
+    model = registry.find(name)
+    print(registry.card(model))
+    print(f"{model.name} {model.version} is {model.state}.")
+    for evidence in reversed(evidence_for(store, model.sha256)):
+        print(f"Evaluated in {evidence.describe()}")
+    for approval in reversed(registry.approvals(model)):
+        print(f"Approved {approval.note}. {approval.grounds}")
+    if model.task != LOCATOR:
+        lack = standing_of(store, settings.models, model).lack
+        print(
+            f"An approval needs an override: {lack}." if lack else "That is enough to approve it."
+        )
 
 
 @app.command()
@@ -74,6 +126,14 @@ def retire(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Stop using a model."""
     model = _registry(config).retire(name)
     print(f"Retired {model.name} {model.version}.")
+
+
+def _tell_approved(store: "Store", model: "ModelInfo") -> None:
+    from node.registry import Registry
+
+    print(f"{model.name} {model.version} is approved {model.note}.")
+    print(Registry(store).approvals(model)[0].grounds)
+    print("It reports on studies that come from now on. `hyoid reassess` sends an earlier one.")
 
 
 def _registry(config: Path) -> "Registry":

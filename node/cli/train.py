@@ -175,6 +175,7 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
         from handlers.catalogue import TASKS
         from node.training.choices import Choices
         from node.training.classifier import train
+        from node.training.evidence import keep_evaluation
         from node.training.report import PAGE, require_report_folder, write_report
 
         out = out if out.name else out.resolve()
@@ -207,6 +208,8 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
         _show(bundle, out)
         write_report(report, bundle, evaluation, bundle.contents[CARD].decode())
         print(f"The full evaluation is {report / PAGE}")
+        if config:
+            keep_evaluation(open_node(config)[1], bundle, evaluation, cohort, workshop.locator)
 
     return command
 

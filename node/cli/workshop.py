@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 Cohort = Annotated[Path, typer.Option(metavar="TABLE", help="A cohort table, CSV or XLSX.")]
 KeyConfig = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="The node whose locator and key are used. Notes need one."),
+    typer.Option(
+        metavar="FILE",
+        help="The node whose locator and key are used, and which keeps the evaluation.",
+    ),
 ]
 Cache = Annotated[
     Path | None,

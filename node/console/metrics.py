@@ -12,9 +12,12 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from handlers.contract.record import RecordStatus
+from models.errors import HyoidError
 from node.certificates import expiries
 from node.config import Config
 from node.console.health import Parts, free_bytes, reserve_bytes
+from node.monitoring.gauges import model_gauges
+from node.monitoring.watch import watches
 from node.storage.counters import Counted
 from node.storage.schema import Counter, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
@@ -55,6 +58,15 @@ class NodeCollector(Collector):
         from_ledger = self._from_ledger()
         yield _gauge("ledger_up", "Whether this scrape could read the ledger.", bool(from_ledger))
         yield from from_ledger
+        if from_ledger:
+            yield from self._models()
+
+    def _models(self) -> list[Metric]:
+        try:
+            return list(model_gauges(watches(self._store)))
+        except (HyoidError, DBAPIError) as error:
+            log.error("the models' figures cannot be read: %s", getattr(error, "orig", error))
+            return []
 
     def _from_ledger(self) -> list[Metric]:
         """All or nothing. Zeros in their place would read as a reset, or as an empty outbox."""

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from handlers.catalogue import TASKS
 from handlers.contract.case import NOT_READ, Case, Indication
-from handlers.contract.finding import NotAssessedError
+from handlers.contract.finding import NotAssessedError, OutOfScopeError
 from handlers.contract.images import Modality, Scan
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.endoscopy import NOT_NASAL
@@ -96,13 +96,14 @@ class Assessor:
             return self._stopped(draft, skipped=reason)
         answers = []
         for info, handler in self.models.reading(exam.modality):
-            answer = Answer(info.task, handler.question, info)
+            answer = Answer(info.task, handler.question, info, target=handler.target.name)
             try:
                 finding = handler.assess(case)
                 _require_numbers(finding.probabilities.values())
                 answers.append(replace(answer, finding=finding))
             except (NotAssessedError, UnreadableError) as fault:
-                answers.append(replace(answer, not_assessed=str(fault)))
+                is_for_them = not isinstance(fault, OutOfScopeError)
+                answers.append(replace(answer, not_assessed=str(fault), has_abstained=is_for_them))
         answers.sort(key=lambda answer: answer.finding is None)
         answers += self._without_model(exam.modality, NO_MODEL)
         outlooks = tuple(self._outlooks(case)) if exam.scan else ()

@@ -11,6 +11,7 @@ from handlers.contract.case import NOT_READ
 from handlers.contract.record import RecordStatus
 from node.assessment import Assessment
 from node.config import Config
+from node.monitoring.predictions import predicted_in
 from node.pipeline.lookout import wait_after
 from node.pipeline.routing import Plan
 from node.pipeline.sets import releases_for
@@ -97,6 +98,7 @@ class Conclusion:
         was_asked = self._config.fhir and assessment.record is not NOT_READ
         study.record_status = assessment.record.status if was_asked else None
         study.assessed_at = time.time()
+        predicted_in(study, assessment, entry).add_to(session, key, study.uid)
         count(session, Counted.ANALYSES, str(study.outcome))
         models = (*assessment.models, *(each.model for each in assessment.outlooks))
         told = {"outcome": study.outcome, "series": entry["series_uid"]}

@@ -1,16 +1,18 @@
 """What each destination may see."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import date, timedelta
 
 from handlers.contract.criteria import NO_INDICATION
 from handlers.contract.images import Endoscopy
-from node.assessment import Assessment
+from node.assessment import Assessment, ModelInfo
 from node.dicom.reading import text
 from node.dicom.settings import Destination
 
 RECENT_DAYS = 7
 TOO_OLD = f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)"
+BEFORE_APPROVAL = "the study came before its model was approved (`hyoid reassess` sends it)"
 
 
 class WithheldError(Exception):
@@ -41,6 +43,19 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
     if not text(assessment.header, "PatientID"):
         raise WithheldError("the images carry no patient ID")
     return approved
+
+
+def without_backlog(view: Assessment, came_at: float, has: Collection[str]) -> Assessment:
+    """Less the models that were approved after the study came, but for those that it `has`."""
+
+    def is_due(model: ModelInfo | None) -> bool:
+        return bool(model and ((model.approved_since or 0) <= came_at or model.sha256 in has))
+
+    answers = tuple(each for each in view.answers if is_due(each.model))
+    outlooks = tuple(each for each in view.outlooks if is_due(each.model))
+    if not answers and not outlooks:
+        raise WithheldError(BEFORE_APPROVAL)
+    return replace(view, answers=answers, outlooks=outlooks)
 
 
 def is_too_old(destination: Destination, assessment: Assessment, came_on: date) -> bool:

@@ -4,7 +4,6 @@ import json
 import logging
 import time
 from contextlib import suppress
-from typing import Any
 
 from pydicom import Dataset
 from sqlalchemy import ColumnElement, delete, select, update
@@ -13,12 +12,12 @@ from sqlalchemy.orm import Session
 from models.errors import HyoidError
 from node.config import RetentionSection
 from node.dicom import reading
-from node.dicom.identity import Identity, scanned_at
+from node.monitoring.predictions import Predicted
 from node.report.header import filing_attributes
 from node.report.result_set import encode
 from node.storage import audit, outbox
 from node.storage.holdings import current_header, is_arriving
-from node.storage.overview import prediction_context, results_context
+from node.storage.overview import results_context
 from node.storage.schema import (
     Instance,
     Outcome,
@@ -38,11 +37,6 @@ FOR_A_WITHDRAWAL = (
     *("ContentDate", "ContentTime", "ContributingEquipmentSequence"),
     *("CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"),
 )
-OF_A_FINDING = (
-    *("handler", "model", "version", "model_state", "label", "probabilities"),
-    *("indeterminate", "possible", "survival"),
-)
-"""The rest of a finding quotes the record."""
 
 
 def expire_once(store: Store, retention: RetentionSection) -> bool:
@@ -98,9 +92,7 @@ def _is_due(retention: RetentionSection) -> ColumnElement[bool]:
 def _expire(session: Session, store: Store, study: Study) -> list[str]:
     key = store.key
     with suppress(HyoidError):  # what is damaged must be deleted too
-        if prediction := _prediction(store, study):
-            sealed = key.seal(json.dumps(prediction).encode(), prediction_context(study.uid))
-            session.add(Prediction(study_uid=study.uid, sealed_findings=sealed))
+        _keep_its_prediction(session, store, study)
     sets = select(ResultSet).filter_by(study_uid=study.uid, is_expired=False)
     for result_set in session.scalars(sets).all():
         result_set.is_expired = True
@@ -118,21 +110,16 @@ def _expire(session: Session, store: Store, study: Study) -> list[str]:
     return list(segments)
 
 
-def _prediction(store: Store, study: Study) -> dict[str, Any] | None:
-    """With whose it is and when, so that it can be set beside what the pathologist finds."""
-    if study.sealed_results is None:
-        return None
+def _keep_its_prediction(session: Session, store: Store, study: Study) -> None:
+    """One that was assessed before Hyoid 0.5 has it in its results alone."""
+    kept = select(Prediction).filter_by(study_uid=study.uid)
+    if study.sealed_results is None or session.scalar(select(kept.exists())):
+        return
     entry = json.loads(store.key.unseal(study.sealed_results, results_context(study.uid)))
-    if not entry["findings"]:
-        return None
-    findings = [{k: each[k] for k in OF_A_FINDING if k in each} for each in entry["findings"]]
-    prediction = {"findings": findings, "assessed_at": study.assessed_at, "outcome": study.outcome}
+    header = None
     with suppress(HyoidError):
-        if header := current_header(store, study.uid):
-            patient, scanned = Identity.of(header), scanned_at(header)
-            prediction |= {"patient_id": patient.patient_id, "issuer": patient.issuer}
-            prediction["scanned_at"] = scanned.isoformat() if scanned else None
-    return prediction
+        header = current_header(store, study.uid)
+    Predicted.of(study, entry, header).add_to(session, store.key, study.uid)
 
 
 def _stub(result: Dataset) -> bytes:

@@ -84,6 +84,7 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
 
 def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet | None") -> None:
     # Imported once the port is open, as they take seconds to load.
+    from node.monitoring import pathology
     from node.pipeline import retention
     from node.pipeline.courier import Courier
     from node.pipeline.lookout import look_once
@@ -95,6 +96,10 @@ def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet 
 
         node.workers.add(Worker(config, store, lambda: models, read_record).work_once)
     node.workers.add(partial(look_once, store, read_record))
+    if config.fhir:
+        node.workers.add(
+            partial(pathology.pair_next, store, config.models, read_record), pathology.PAUSE_SECONDS
+        )
     retention.sweep(store, config.retention)
     node.workers.add(
         partial(retention.expire_once, store, config.retention), RETENTION_POLL_SECONDS

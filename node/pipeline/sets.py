@@ -9,7 +9,7 @@ from models.errors import HyoidError
 from node.assessment import Assessment, ModelInfo
 from node.config import Config
 from node.dicom.settings import Destination
-from node.pipeline.release import TOO_OLD, WithheldError, is_too_old, released_to
+from node.pipeline.release import TOO_OLD, WithheldError, is_too_old, released_to, without_backlog
 from node.pipeline.routing import Plan
 from node.report import result_set
 from node.report.header import filing_attributes
@@ -37,8 +37,11 @@ def releases_for(
         with store.ledger.reading() as session:
             current = outbox.current_set(session, job.study_uid, name)
             standing = outbox.last_in_archive(session, job.study_uid, name)
+            has = outbox.models_released(session, job.study_uid, name)
         try:
             view = released_to(destination, plan.view_for(name, assessment))
+            if not (destination.research or job.is_requested):
+                view = without_backlog(view, job.last_arrival_at, has)
             is_old = not job.is_requested and is_too_old(destination, view, came_on)
             if is_old and not current and not view.prognoses:
                 raise WithheldError(TOO_OLD)

@@ -57,6 +57,15 @@ def standing_sets(session: Session, study_uid: str) -> Sequence[ResultSet]:
     return session.scalars(sets.where(ResultSet.state != SetState.WITHDRAWN)).all()
 
 
+def models_released(session: Session, study_uid: str, destination: str) -> set[str]:
+    """The hashes of the approved models whose results it has, or is about to get."""
+    hashes = select(ResultSet.approved_models).filter_by(
+        study_uid=study_uid, destination=destination
+    )
+    live = hashes.where(ResultSet.state.in_((SetState.PENDING, SetState.DELIVERED)))
+    return {sha256 for each in session.scalars(live) for sha256 in (each or "").split()}
+
+
 def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
     """The latest, from any study, that the destination has had or is about to get.
 

@@ -192,7 +192,6 @@ class Prediction(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     sealed_findings: Mapped[bytes]
-    patient_digest: Mapped[str | None]
     look_at: Mapped[float | None] = mapped_column(index=True)
     """When the record is next read for the truth."""
 

@@ -82,7 +82,13 @@ def build_bundle(
         evaluation=trained.performance.model_dump(mode="json"),
     )
     evaluation = Evaluation(
-        task, build.subjects, design.description, judge.summary(outcomes), outcomes, build.left_out
+        task,
+        build.subjects,
+        design.description,
+        judge.summary(outcomes),
+        outcomes,
+        build.left_out,
+        design.is_cross_validated,
     )
 
     def seal(plain: bytes) -> bytes:

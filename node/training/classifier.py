@@ -22,13 +22,12 @@ from node.training.building import Build, build_bundle
 from node.training.choices import Choices
 from node.training.cohort import Cohort, Demands, read_cohort
 from node.training.design import COLUMNS, design_for, require_enough
-from node.training.evaluation import Evaluation
+from node.training.evaluation import WITHOUT_IDS, Evaluation
 from node.training.patients import describe_left_out, gather_patients
 from node.training.preparing import Preparer
 from node.training.seen import Seen
 from node.training.table import listed
 
-WITHOUT_IDS = "images without patient ids"
 TRAINED_ON = "the model was trained on this patient"
 
 

@@ -10,6 +10,8 @@ from models.evaluation.outcomes import Outcome
 from models.evaluation.summary import Summary
 from node.training.patients import LeftOut
 
+WITHOUT_IDS = "images without patient ids"
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -20,6 +22,16 @@ class Evaluation:
     summary: Summary
     outcomes: Sequence[Outcome]
     left_out: LeftOut
+    is_cross_validated: bool = False
+
+    @property
+    def flaw(self) -> str:
+        """Why it is no held-out test of the bundle itself."""
+        if self.is_cross_validated:
+            return "cross-validation tests the recipe, and the bundle learnt from all its patients"
+        return "without patient IDs, nothing is known to be held out" * (
+            self.subjects == WITHOUT_IDS
+        )
 
     def as_json(self, bundle: Bundle) -> dict[str, Any]:
         return {

@@ -114,6 +114,7 @@ def _patient(visits: list[_Visit], task: Task) -> Patient:
         site_id=entry.groups.get("site"),
         study_date=first.day,
         groups={kind: value for kind, value in found.items() if value} | dict(entry.groups),
+        traits=first.images.facts.traits,
         readers=entry.readers,
         lesion=first.images.lesion,
         rescanned=first.images.rescanned,

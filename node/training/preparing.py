@@ -20,6 +20,7 @@ from models.locator.locator import Locator
 from node.assessment import Exam
 from node.dicom.identity import Identity, age_years, scanned_at
 from node.dicom.reading import text
+from node.monitoring.traits import traits_of
 from node.nifti import read_mask
 from node.training.cache import CacheEntry, require_writable
 from node.training.likeness import photo_mark, scan_mark
@@ -37,6 +38,7 @@ class Facts(BaseModel):
     sex: str | None = None
     scanner: str = ""
     study_date: date | None = None
+    traits: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ def _facts_in(exam: Exam) -> Facts:
         sex=Identity.of(header).sex,
         scanner=f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}".strip(),
         study_date=moment and moment.date(),
+        traits=traits_of(exam),
     )
 
 

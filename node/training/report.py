@@ -39,9 +39,11 @@ def write_report(folder: Path, bundle: Bundle, evaluation: Evaluation, card: str
         bundle=bundle,
         evaluation=evaluation,
         summary=summary,
-        confusion=_inline(plots.confusion_matrix(summary)),
+        confusion=_inline(plots.confusion_matrix(summary.classes, summary.confusion)),
         roc=_inline(plots.roc_curves(summary, truth, probabilities)),
-        calibration=_inline(plots.calibration_plot(summary, truth, probabilities)),
+        calibration=_inline(
+            plots.calibration_plot(summary.classes, summary.positive, truth, probabilities)
+        ),
         examples=list(_examples(evaluation)),
     )
     folder.mkdir(parents=True, exist_ok=True)

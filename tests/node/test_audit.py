@@ -21,7 +21,7 @@ def test_it_tells_who_sent_what_was_read_which_model_who_approved_and_where_it_w
     with stand_in_fhir_server(fhir_resources("T2", 0)) as url:
         node = lone_node(f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"')
         node.run("models", "install", staging_bundle)
-        node.run("models", "approve", "throat", "--by", "the test")
+        node.run("models", "approve", "throat", "--by", "the test", "--override", "a test")
         pacs = node.start_pacs()
         node.process(images)
     approval = audit_log(node.config_path)[1]

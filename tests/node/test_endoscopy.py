@@ -28,7 +28,7 @@ def nose_node(tmp_path, nose_bundle):
     route = '[[indications]]\ncalled_ae_title = "HYOID_NOSE"\nnasal_endoscopy = true'
     with SteppedNode(tmp_path, route) as node:
         node.registry.install(open_bundle(nose_bundle))
-        node.registry.approve("nose", "the test")
+        node.approve("nose")
         node.start_archives()
         yield node
 

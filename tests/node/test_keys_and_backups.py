@@ -23,7 +23,7 @@ def used(lone_node, images, staging_bundle):
     """With an approved model, and results that wait for their archive."""
     node = lone_node()
     node.registry.install(open_bundle(staging_bundle))
-    node.registry.approve("throat", "the test")
+    node.approve("throat")
     node.process(images, "HYOID_OROPHARYNX")
     return node
 

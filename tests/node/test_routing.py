@@ -20,7 +20,17 @@ INDICATED = "HYOID_OROPHARYNX"
 @pytest.fixture
 def approved(node, staging_bundle):
     hyoid("models", "install", staging_bundle, "--config", node.config_path)
-    hyoid("models", "approve", "throat", "--by", "the test", "--config", node.config_path)
+    hyoid(
+        "models",
+        "approve",
+        "throat",
+        "--by",
+        "the test",
+        "--override",
+        "a test",
+        "--config",
+        node.config_path,
+    )
     return node
 
 
@@ -46,7 +56,7 @@ def test_an_unapproved_models_result_reaches_research_alone(node, staging_bundle
     assert node.received("clinical") == []
     assert "not sent to clinical: no model is approved" in status["reason"]
 
-    node.registry.approve("throat", "the test")
+    node.approve("throat")
     assert not node.worker.work_once()
     node.deliver()
     assert node.received("clinical") == []

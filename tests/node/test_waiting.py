@@ -47,7 +47,7 @@ def hospital(folder, resources, bundle=None, fails=lambda: False):
         fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "urn:hyoid:demo"'
         with SteppedNode(folder, fhir) as node:
             if bundle:
-                node.registry.approve(node.registry.install(open_bundle(bundle)).name, "the test")
+                node.approve(node.registry.install(open_bundle(bundle)).name)
             node.start_archives()
             node.requests = seen
             yield node
@@ -159,7 +159,15 @@ def test_survival_goes_only_where_it_is_wanted_and_approved(tmp_path, images):
         node.process(images)
         assert node.received("clinical") == []
         hyoid(
-            "models", "approve", "survival-pretreatment", "--by", "me", "--config", node.config_path
+            "models",
+            "approve",
+            "survival-pretreatment",
+            "--by",
+            "me",
+            "--override",
+            "a test",
+            "--config",
+            node.config_path,
         )
         reassess(node, images)
         (report,) = node.received("clinical")

@@ -8,6 +8,7 @@ from driving import hyoid, studies, wait_for, write_config
 from pacs import Pacs
 
 from handlers.locating import locate
+from node.approval import decision
 from node.config import load_config
 from node.demo import peers
 from node.dicom.listener import Listener
@@ -96,6 +97,10 @@ class SteppedNode(ExitStack):
 
     def run(self, *arguments):
         return hyoid(*arguments, "--config", self.config_path)
+
+    def approve(self, name):
+        """Without evidence, for tests of where results go."""
+        return decision.approve(self.store, self.config.models, name, "the test", "a test")
 
     def status(self):
         (study,) = studies(self.config_path)

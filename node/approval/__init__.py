@@ -1,0 +1,1 @@
+"""The evidence for a model, and the decision that rests on it. Imports no torch."""

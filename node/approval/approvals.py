@@ -1,0 +1,64 @@
+"""Each time that a model was signed off, as the ledger keeps it."""
+
+from datetime import date, datetime, timedelta
+from typing import Self
+
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from node.storage.keys import SiteKey
+from node.storage.overview import approval_context
+from node.storage.schema import StoredApproval
+
+REVIEW_DAYS = 365
+
+
+class Approval(BaseModel):
+    person: str
+    account: str
+    """The login that gave the order."""
+    made_at: datetime
+    since: float
+    """From when a model of this name has been approved without a break."""
+    review_on: date
+    evidence: str
+    """The evaluation that it rests on or, under an override, what the evaluations lacked."""
+    override: str = ""
+
+    @classmethod
+    def without_evidence(cls, person: str, approved_at: float) -> Self:
+        made_at = datetime.fromtimestamp(approved_at).astimezone()
+        return cls(
+            person=person,
+            account="",
+            made_at=made_at,
+            since=approved_at,
+            review_on=made_at.date() + timedelta(REVIEW_DAYS),
+            evidence="none was recorded: it was approved before Hyoid 0.5",
+        )
+
+    @property
+    def grounds(self) -> str:
+        overridden = f"Override: {self.override.rstrip('.')}. " * bool(self.override)
+        return f"{overridden}Evidence: {self.evidence}."
+
+    @property
+    def note(self) -> str:
+        review = "REVIEW OVERDUE since" if self.review_on < date.today() else "review by"
+        how = ", by override" * bool(self.override)
+        return f"by {self.person} on {self.made_at.date()}{how}; {review} {self.review_on}"
+
+
+def keep(session: Session, key: SiteKey, sha256: str, approval: Approval) -> None:
+    sealed = key.seal(approval.model_dump_json().encode(), approval_context(sha256))
+    session.add(StoredApproval(model_sha256=sha256, sealed_approval=sealed))
+
+
+def approvals_of(session: Session, key: SiteKey, sha256: str) -> list[Approval]:
+    """Newest first."""
+    rows = select(StoredApproval.sealed_approval).filter_by(model_sha256=sha256)
+    return [
+        Approval.model_validate_json(key.unseal(sealed, approval_context(sha256)))
+        for sealed in session.scalars(rows.order_by(StoredApproval.id.desc()))
+    ]

@@ -1,0 +1,96 @@
+"""Whether the evidence is enough to approve a model, and the approval that follows."""
+
+import time
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from models.errors import HyoidError
+from node.approval.approvals import REVIEW_DAYS, Approval
+from node.approval.evidence import Evidence, evidence_for
+from node.assessment import ModelInfo, ModelState
+from node.config import ModelsSection
+from node.registry import LOCATOR, Registry
+from node.storage import audit
+from node.storage.store import Store
+
+REVIEW_DAYS_IF_OVERRIDDEN, MOST_REVIEW_DAYS = 90, 3 * 366
+LONGEST_NAME, LONGEST_REASON = 100, 1000
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One of the two is there."""
+
+    evidence: Evidence | None = None
+    lack: str = ""
+
+    def review_on(self) -> date:
+        return date.today() + timedelta(REVIEW_DAYS_IF_OVERRIDDEN if self.lack else REVIEW_DAYS)
+
+
+def standing_of(store: Store, settings: ModelsSection, model: ModelInfo) -> Standing:
+    """The latest evaluation that is large enough decides, so a good one cannot hide a later bad."""
+    least, locator = settings.cases_per_class, Registry(store).models()[0].sha256
+    if not (recorded := evidence_for(store, model.sha256)):
+        return Standing(lack="it has not been evaluated on this site's patients")
+    test = next((each for each in recorded if not each.why_no_test(least, locator)), None)
+    if test is None:
+        why = recorded[0].why_no_test(least, locator)
+        return Standing(lack=f"its last evaluation ({recorded[0].counts}) does not count: {why}")
+    if not test.beats_chance:
+        return Standing(lack=f"it was not shown to beat chance in {test.describe()}")
+    return Standing(test)
+
+
+def approve(
+    store: Store,
+    settings: ModelsSection,
+    name: str,
+    person: str,
+    override: str = "",
+    review_on: date | None = None,
+) -> ModelInfo:
+    registry = Registry(store)
+    model = registry.find(name)
+    person, override = (" ".join(each.split()) for each in (person, override))
+    if model.task == LOCATOR:
+        raise HyoidError("The locator is not approved alone, but with each model that uses it.")
+    if not 0 < len(person) <= LONGEST_NAME:
+        raise HyoidError(f"Name the person who signs it off, in 1 to {LONGEST_NAME} characters.")
+    if len(override) > LONGEST_REASON:
+        raise HyoidError(f"The reason for an override may have {LONGEST_REASON} characters.")
+    if review_on and not 0 < (review_on - date.today()).days <= MOST_REVIEW_DAYS:
+        raise HyoidError("The review date must be after today, and within three years.")
+    standing = standing_of(store, settings, model)
+    if standing.lack and not override:
+        raise HyoidError(
+            f"{model.name} {model.version} cannot be approved: {standing.lack}. Score it on "
+            "patients that it has not seen, with `hyoid evaluate BUNDLE --cohort COHORT --config "
+            'FILE`, or record why it is fit without that, with --override "REASON".'
+        )
+    namesakes = (each for each in registry.models() if each.name == model.name)
+    approval = Approval(
+        person=person,
+        account=audit.account(),
+        made_at=datetime.now().astimezone(),
+        since=next(filter(None, (each.approved_since for each in namesakes)), time.time()),
+        review_on=review_on or standing.review_on(),
+        evidence=standing.evidence.describe() if standing.evidence else standing.lack,
+        override=override if standing.lack else "",
+    )
+    return registry.approve(model, approval)
+
+
+def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> ModelInfo:
+    """To the version that was approved last before this one, on the grounds that it had then."""
+    registry = Registry(store)
+    others = (e for e in registry.models() if e.name == name and e.state != ModelState.APPROVED)
+    last = {each: history[0] for each in others if (history := registry.approvals(each))}
+    if not last:
+        raise HyoidError(
+            f"No other version of {name!r} was ever approved. See `hyoid models list`."
+        )
+    model = max(last, key=lambda each: last[each].made_at)
+    grounds = f"rolled back to the approval of {last[model].made_at.date()}"
+    review_on = max(last[model].review_on, date.today() + timedelta(1))
+    return approve(store, settings, model.sha256, person, grounds, review_on)

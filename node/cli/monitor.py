@@ -1,0 +1,82 @@
+"""hyoid models monitor"""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from models.errors import HyoidError
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, print_table
+
+if TYPE_CHECKING:
+    from node.config import Config
+    from node.monitoring.watch import Watch
+    from node.storage.store import Store
+
+
+def monitor(
+    name: Annotated[str | None, typer.Argument(help="One model's name, or its version.")] = None,
+    look_now: Annotated[
+        bool, typer.Option("--look-now", help="First read the record for new pathology.")
+    ] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how the image models do on live studies: accuracy, calibration, abstention, drift."""
+    from handlers.catalogue import TASKS
+    from node.monitoring.watch import watches
+    from node.registry import Registry
+
+    settings, store = open_node(config, must_exist=True)
+    registry = Registry(store)
+    named = [registry.find(name)] if name else registry.running()
+    if not (models := [each for each in named if each.task in TASKS]):
+        which = f"{name} is not one" if name else "none is installed"
+        raise HyoidError(f"Only models of {', '.join(TASKS)} are monitored, and {which}.")
+    if look_now:
+        _look(settings, store)
+    found = watches(store, models)
+    if as_json:
+        print(json.dumps({"models": list(map(_as_json, found))}, indent=2))
+    else:
+        for watch in found:
+            _print(watch)
+
+
+def _look(settings: "Config", store: "Store") -> None:
+    from node.monitoring import pathology
+    from node.pipeline.records import RecordReader
+
+    if settings.fhir is None:
+        raise HyoidError("Pathology is read from the record: add [fhir] to the settings.")
+    read = RecordReader(settings.fhir).persistently
+    for each in pathology.watched(store):
+        if fault := pathology.pair(store, settings.models, read, each):
+            raise HyoidError(f"The search for pathology stopped: {fault}.")
+
+
+def _print(watch: "Watch") -> None:
+    from node.monitoring import wording
+
+    model, live = watch.model, watch.live
+    print(f"{model.name} {model.version}, {model.state}")
+    print(f"Studies: {len(live.studies)}. Patients with pathology since: {len(live.paired)}.\n")
+    print_table(["figure", "live", "in its evaluation"], wording.figure_rows(watch))
+    print()
+    print_table(["drift in", "found"], [[e.name, wording.verdict(e)] for e in watch.checks])
+    print("", *wording.remarks(watch), sep="\n")
+    print(*(f"ALERT {kind}: {told}\n" for kind, told in watch.alerts), sep="")
+
+
+def _as_json(watch: "Watch") -> dict[str, Any]:
+    model, live = watch.model, watch.live
+    names = ("accuracy", "coverage", "overconfidence", "indeterminate", "abstention")
+    return {
+        "model": model.name,
+        "version": model.version,
+        "state": model.state,
+        "studies": len(live.studies),
+        "paired_patients": len(live.paired),
+        **{name: (figure := getattr(live, name)) and figure.model_dump() for name in names},
+        "alerts": [{"kind": kind, "detail": told} for kind, told in watch.alerts],
+    }

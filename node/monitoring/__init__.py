@@ -1,0 +1,1 @@
+"""How the models do on the studies that the node is sent. Imports no torch."""

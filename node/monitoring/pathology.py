@@ -1,0 +1,109 @@
+"""Reads the record again, day by day, for the pathology that says whether a prediction held."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import select, update
+
+from handlers.catalogue import TASKS
+from handlers.contract.record import ClinicalRecord, RecordStatus, Section
+from handlers.labels import NoLabelError, has_label_source, label_in
+from models.errors import HyoidError
+from node.config import ModelsSection
+from node.dicom.identity import Identity
+from node.logs import without_message
+from node.monitoring.predictions import Predicted, Said
+from node.pipeline.records import audited
+from node.storage.schema import Prediction, Study
+from node.storage.store import Store
+from node.storage.waiting import DAY_SECONDS
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 1
+"""Between two patients, to spare the FHIR server."""
+DAYS_ONCE_PAIRED = 7
+"""A report can still be amended or taken back."""
+FOR_A_LABEL = {Section.OBSERVATIONS, Section.PROCEDURES, Section.MEDICATIONS}
+
+Read = Callable[[Identity], ClinicalRecord]
+
+
+def look_soon(store: Store) -> int:
+    """Makes every prediction that is still watched due, for the node. Gives their number."""
+    watched = update(Prediction).where(Prediction.look_at.is_not(None)).values(look_at=0)
+    with store.ledger.writing() as session:
+        return session.connection().execute(watched).rowcount
+
+
+def watched(store: Store) -> list[int]:
+    with store.ledger.reading() as session:
+        return list(session.scalars(select(Prediction.id).where(Prediction.look_at.is_not(None))))
+
+
+def pair_next(store: Store, settings: ModelsSection, read: Read) -> bool:
+    """Always False, so that whatever repeats it pauses between two patients."""
+    due = select(Prediction.id).where(Prediction.look_at <= time.time())
+    with store.ledger.reading() as session:
+        prediction_id = session.scalar(due.order_by(Prediction.look_at).limit(1))
+    if prediction_id is not None:
+        pair(store, settings, read, prediction_id)
+    return False
+
+
+def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) -> str:
+    """Gives why the record could not be read, if it could not."""
+    with store.ledger.reading() as session:
+        row = session.get_one(Prediction, prediction_id)
+        patient_digest = session.get_one(Study, row.study_uid).patient_digest
+    changes: dict[str, Any] = {"look_at": time.time() + DAY_SECONDS}
+    try:
+        kept = Predicted.read(store.key, row)
+        ends_at = (kept.assessed_at or 0) + settings.pathology_days * DAY_SECONDS
+        waiting = [each for each in kept.findings if _can_be_paired(each)]
+        is_over = time.time() > ends_at or kept.is_moved(store, patient_digest)
+        if is_over or not (waiting and kept.patient_id):
+            changes["look_at"] = None
+            return ""
+        record = audited(read, store, row.study_uid, purpose="pathology")(kept.identity)
+        # A pair that was made must not be lost to a record that is only partly there.
+        if record.status == RecordStatus.UNAVAILABLE or record.is_in_outage:
+            return record.detail or "the record could not all be read"
+        for said in waiting:
+            _note_the_truth(said, kept, record)
+        changes["sealed_findings"] = kept.sealed(store.key, row.study_uid)
+        if all(each.truth for each in waiting):
+            changes["look_at"] = time.time() + DAYS_ONCE_PAIRED * DAY_SECONDS
+        return ""
+    except Exception as error:  # noqa: BLE001 - one study must not end the watch over the others
+        cause = str(error) if isinstance(error, HyoidError) else without_message(error)
+        log.error("study %s: its pathology was not looked for: %s", row.study_uid, cause)
+        return cause
+    finally:
+        with store.ledger.writing() as session:
+            session.execute(update(Prediction).filter_by(id=prediction_id).values(changes))
+
+
+def _can_be_paired(said: Said) -> bool:
+    is_open = said.label is not None and not said.was_known and said.handler in TASKS
+    return is_open and has_label_source(said.handler, _target_of(said))
+
+
+def _target_of(said: Said) -> str:
+    return said.target or TASKS[said.handler].target(None, said.probabilities).name
+
+
+def _note_the_truth(said: Said, kept: Predicted, record: ClinicalRecord) -> None:
+    try:
+        label = label_in(record, said.handler, _target_of(said), kept.scanned_at)
+    except NoLabelError:
+        if not (record.gaps.keys() & FOR_A_LABEL or record.has_damaged_entry):
+            said.truth = said.ajcc_edition = None
+        return
+    came_at = label.available_at.timestamp() if label.available_at else 0
+    if said.was_known is None and came_at <= (kept.assessed_at or 0):
+        said.was_known = True
+    else:
+        said.truth, said.ajcc_edition = label.value, label.ajcc_edition

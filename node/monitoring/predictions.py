@@ -1,0 +1,136 @@
+"""What the models said of a study, kept past its expiry to be set beside the pathology."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Any, Self
+
+from pydantic import BaseModel
+from pydicom import Dataset
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from handlers.contract.record import RecordStatus
+from handlers.labels import NoLabelError, has_label_source, label_in
+from node.assessment import Assessment
+from node.dicom.identity import Identity, scanned_at
+from node.monitoring.traits import traits_of
+from node.storage.keys import SealError, SiteKey
+from node.storage.overview import prediction_context
+from node.storage.schema import Prediction, Study
+from node.storage.store import Store
+from node.storage.waiting import DAY_SECONDS
+
+MOST_READ = 5000
+
+
+class Said(BaseModel):
+    """Its fields are those of a finding in results.json that do not quote the record."""
+
+    handler: str
+    model: str
+    version: str
+    model_state: str
+    label: str | None = None
+    """None where the model abstained."""
+    probabilities: dict[str, float] = {}
+    possible: list[str] = []
+    survival: dict[str, Any] | None = None
+    target: str | None = None
+    """None in what a release before 0.5 kept."""
+    was_known: bool | None = None
+    """Whether the record already held the truth. None where it was not read."""
+    truth: str | None = None
+    ajcc_edition: int | None = None
+    """Of the truth."""
+
+
+class Predicted(BaseModel):
+    findings: list[Said]
+    assessed_at: float | None
+    patient_id: str = ""
+    issuer: str = ""
+    birth_date: date | None = None
+    sex: str | None = None
+    scanned_at: datetime | None = None
+    traits: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, study: Study, entry: Mapping[str, Any], header: Dataset | None) -> Self:
+        kept = cls(findings=entry["findings"], assessed_at=study.assessed_at)
+        if header:
+            patient = Identity.of(header)
+            kept.patient_id, kept.issuer = patient.patient_id, patient.issuer
+            kept.birth_date, kept.sex = patient.birth_date, patient.sex
+            kept.scanned_at = scanned_at(header)
+        return kept
+
+    @classmethod
+    def read(cls, key: SiteKey, row: Prediction) -> Self:
+        context = prediction_context(row.study_uid)
+        return cls.model_validate_json(key.unseal(row.sealed_findings, context))
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.patient_id, self.issuer, "", self.birth_date, self.sex)
+
+    @property
+    def dated(self) -> tuple[float, float]:
+        assessed_at = self.assessed_at or 0
+        return self.scanned_at.timestamp() if self.scanned_at else assessed_at, assessed_at
+
+    def sealed(self, key: SiteKey, study_uid: str) -> bytes:
+        return key.seal(self.model_dump_json().encode(), prediction_context(study_uid))
+
+    def add_to(self, session: Session, key: SiteKey, study_uid: str) -> None:
+        if self.findings:
+            look_at = (self.assessed_at or 0) + DAY_SECONDS
+            sealed = self.sealed(key, study_uid)
+            session.add(Prediction(study_uid=study_uid, sealed_findings=sealed, look_at=look_at))
+
+    def is_moved(self, store: Store, study_patient_digest: str | None) -> bool:
+        """The study has since been found to be another patient's."""
+        return bool(self.patient_id) and (
+            store.patient_digest(self.patient_id) != study_patient_digest
+        )
+
+
+def predicted_in(study: Study, assessment: Assessment, entry: Mapping[str, Any]) -> Predicted:
+    kept = Predicted.of(study, entry, assessment.exam.header if assessment.exam else None)
+    by_version = {each.version: each for each in kept.findings}
+    for answer in assessment.answers:
+        if (model := answer.model) is None:
+            continue
+        if answer.has_abstained:
+            kept.findings.append(
+                Said(
+                    handler=answer.handler,
+                    model=model.name,
+                    version=model.version,
+                    model_state=model.state,
+                )
+            )
+        elif said := by_version.get(model.version):
+            said.target, said.was_known = answer.target, _is_known(assessment, said, answer.target)
+    kept.traits = traits_of(assessment.exam) if kept.findings else {}
+    return kept
+
+
+def latest_predictions(store: Store) -> Iterator[tuple[str, Predicted]]:
+    """Oldest first, each with its study's UID. `hyoid verify` is the one to report damage."""
+    newest = select(Prediction, Study.patient_digest).join(Study).order_by(Prediction.id.desc())
+    with store.ledger.reading() as session:
+        rows = session.execute(newest.limit(MOST_READ)).all()
+    for row, patient_digest in reversed(rows):
+        with suppress(SealError):
+            if not (kept := Predicted.read(store.key, row)).is_moved(store, patient_digest):
+                yield row.study_uid, kept
+
+
+def _is_known(assessment: Assessment, said: Said, target: str) -> bool | None:
+    record = assessment.record
+    if record.status != RecordStatus.MATCHED or not has_label_source(said.handler, target):
+        return None
+    with suppress(NoLabelError):
+        return bool(label_in(record, said.handler, target, assessment.scanned_at))
+    return None if record.gaps else False

@@ -1,0 +1,134 @@
+"""One model's live figures, beside those of its evaluation, and the alerts that follow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+from functools import cached_property
+
+from handlers.catalogue import TASKS
+from handlers.labels import has_label_source
+from node.approval.evidence import evidence_for
+from node.assessment import ModelInfo
+from node.monitoring.drift import LEAST_REFERENCE, Comparison, Rise
+from node.monitoring.figures import Figures
+from node.monitoring.predictions import Predicted, Said, latest_predictions
+from node.monitoring.reply import Reply
+from node.monitoring.traits import SCANNER
+from node.registry import LOCATOR, Registry
+from node.storage.store import Store
+
+ABSTAINED, WRONG = "no answer", "a wrong answer"
+
+
+class Alert(StrEnum):
+    SCANNER = "scanner"
+    PROTOCOL = "protocol"
+    PREDICTIONS = "predictions"
+    ABSTENTION = "abstention"
+    ACCURACY = "accuracy"
+    REVIEW = "review"
+
+
+@dataclass(frozen=True)
+class Check:
+    alert: Alert
+    name: str
+    comparison: Comparison
+    rise: Rise | None
+
+
+@dataclass(frozen=True)
+class Watch:
+    model: ModelInfo
+    live: Figures
+    evaluated: Figures
+    """Of its latest evaluation of some size. It may be empty."""
+    positive: str | None = None
+    has_label_source: bool = False
+    left_unpaired: int = 0
+    """Studies whose truth was known before the prediction, or is of another AJCC edition."""
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        def check(
+            alert: Alert, name: str, read: Callable[[Reply], str | None], only: str = ""
+        ) -> Check:
+            both = (self.evaluated, self.live)
+            replies = (each.paired if alert == Alert.ACCURACY else each.studies for each in both)
+            compared = Comparison.of(*(list(filter(None, map(read, each))) for each in replies))
+            return Check(alert, name, compared, compared.rise([only] if only else None))
+
+        def trait(name: str) -> Check:
+            alert = Alert.SCANNER if name == SCANNER else Alert.PROTOCOL
+            return check(alert, name, lambda reply: reply.traits.get(name))
+
+        traits = dict.fromkeys(name for each in self.live.studies for name in each.traits)
+        return [
+            *map(trait, traits),
+            check(Alert.PREDICTIONS, "answer", lambda reply: reply.label),
+            check(Alert.ABSTENTION, "abstention", _whether_answered, ABSTAINED),
+            check(Alert.ACCURACY, "errors", _whether_right, WRONG),
+        ]
+
+    @property
+    def alerts(self) -> list[tuple[Alert, str]]:
+        raised = [(e.alert, f"{e.name}: {e.rise.describe()}") for e in self.checks if e.rise]
+        if (due := self.model.review_on) and due < date.today():
+            raised.append((Alert.REVIEW, f"its approval was to be reviewed by {due}"))
+        return raised
+
+
+def watches(store: Store, models: Sequence[ModelInfo] | None = None) -> list[Watch]:
+    """Of every running model but the locator, unless some are named."""
+    registry, predictions = Registry(store), list(latest_predictions(store))
+    chosen = registry.running() if models is None else models
+    return [_watch(store, registry, each, predictions) for each in chosen if each.task != LOCATOR]
+
+
+def _watch(
+    store: Store, registry: Registry, model: ModelInfo, predictions: list[tuple[str, Predicted]]
+) -> Watch:
+    if model.task not in TASKS:
+        return Watch(model, Figures((), (), ()), Figures((), (), ()))
+    settings = registry.manifest(model).settings
+    target, edition = TASKS[model.task].target(settings["target"], ()), settings["ajcc_edition"]
+    studies, by_patient, left_unpaired = [], {}, 0
+    for kept, said in _one_a_study(model, predictions):
+        reply = Reply(**said.model_dump(include=set(Reply.model_fields)), traits=kept.traits)
+        studies.append(reply)
+        if said.was_known or len({edition, said.ajcc_edition} - {None}) > 1:
+            left_unpaired += 1
+        elif said.truth:
+            by_patient[kept.patient_id, kept.issuer] = reply
+    recorded = (each.replies for each in evidence_for(store, model.sha256))
+    tested = next((each for each in recorded if len(each) >= LEAST_REFERENCE), [])
+    return Watch(
+        model,
+        Figures(studies, list(by_patient.values()), settings["classes"]),
+        Figures(tested, [each for each in tested if each.label], settings["classes"]),
+        target.positive,
+        has_label_source(model.task, target.name),
+        left_unpaired,
+    )
+
+
+def _one_a_study(
+    model: ModelInfo, predictions: list[tuple[str, Predicted]]
+) -> list[tuple[Predicted, Said]]:
+    """The last that was made before the truth came, in the order of the scans."""
+    chosen: dict[str, tuple[Predicted, Said]] = {}
+    for study_uid, kept in predictions:
+        for said in kept.findings:
+            is_hindsight = said.was_known and study_uid in chosen
+            if said.version == model.version and not is_hindsight:
+                chosen[study_uid] = kept, said
+    return sorted(chosen.values(), key=lambda each: each[0].dated)
+
+
+def _whether_answered(reply: Reply) -> str:
+    return "an answer" if reply.label else ABSTAINED
+
+
+def _whether_right(reply: Reply) -> str:
+    return "a right answer" if reply.label == reply.truth else WRONG

@@ -1,0 +1,67 @@
+"""Puts an evaluation in the node's ledger, where an approval can rest on it."""
+
+from datetime import date
+from pathlib import Path
+
+from handlers.contract.images import Modality
+from models.bundle import Bundle
+from models.evaluation.outcomes import Outcome
+from node.approval.evidence import Evidence, keep
+from node.monitoring.reply import Reply
+from node.storage import audit
+from node.storage.store import Store
+from node.training.cards import results_section
+from node.training.evaluation import Evaluation
+from node.training.survival_report import SurvivalEvaluation
+
+CHANCE = 0.5
+"""Of an AUC, and of a C-index."""
+
+
+def keep_evaluation(
+    store: Store, bundle: Bundle, evaluation: Evaluation, cohort: Path, locator: Bundle
+) -> None:
+    summary, auc = evaluation.summary, evaluation.summary.auc
+    is_located = evaluation.task.modality == Modality.CT and bundle.manifest.settings["plan"]
+    evidence = Evidence(
+        made_on=date.today(),
+        by=audit.account(),
+        data=f"a test on {cohort.resolve().name}",
+        cases=dict(zip(summary.classes, map(sum, summary.confusion), strict=True)),
+        headline=f"accuracy {summary.accuracy.describe('.0%')}"
+        + (f", AUC {auc.describe()}" if auc else ""),
+        # A threshold set for sensitivity can lose to the commonest class and still rank well.
+        beats_chance=summary.beats_guessing or bool(auc and auc.low > CHANCE),
+        flaw=evaluation.flaw,
+        locator=locator.sha256 if is_located else None,
+        results=results_section(evaluation),
+        replies=[_reply(each, summary.classes) for each in evaluation.outcomes],
+    )
+    keep(store, bundle.manifest.name, bundle.sha256, evidence)
+
+
+def keep_survival_evaluation(store: Store, bundle: Bundle, evaluation: SurvivalEvaluation) -> None:
+    """Of the patients whom a node would assess."""
+    died = [patient.died for patient, _, refusal in evaluation.predictions if not refusal]
+    c_index = evaluation.of_the_assessed
+    evidence = Evidence(
+        made_on=date.today(),
+        by=audit.account(),
+        data=evaluation.split,
+        cases={"died": sum(died), "alive": len(died) - sum(died)},
+        headline=f"C-index {c_index.describe() if c_index else 'not defined'}",
+        beats_chance=bool(c_index and c_index.low > CHANCE),
+        flaw="the model learnt from some of its patients" if evaluation.seen_in_training else "",
+        results=evaluation.as_text(),
+    )
+    keep(store, bundle.manifest.name, bundle.sha256, evidence)
+
+
+def _reply(outcome: Outcome, classes: list[str]) -> Reply:
+    reply = Reply(truth=outcome.patient.label, traits=dict(outcome.patient.traits))
+    if outcome.source:
+        verdict = outcome.verdict
+        reply.label = classes[verdict.choice]
+        reply.possible = [classes[k] for k in verdict.possible]
+        reply.probabilities = dict(zip(classes, verdict.probabilities.tolist(), strict=True))
+    return reply
