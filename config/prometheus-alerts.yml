@@ -109,3 +109,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Hyoid refused images ({{ $labels.cause }}). Read its log, and send them again.
+
+      - alert: HyoidModelChanged
+        expr: hyoid_model_alert{kind!="review"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.model }} is not as it was evaluated ({{ $labels.kind }}).
+            See `hyoid models monitor`, and evaluate it again or retire it.
+
+      - alert: HyoidModelReviewOverdue
+        expr: hyoid_model_alert{kind="review"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The review of {{ $labels.model }} is overdue. Approve it again, or retire it.

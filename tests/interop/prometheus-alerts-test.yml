@@ -201,3 +201,26 @@ tests:
             exp_annotations:
               summary: Hyoid refused images (disk_full). Read its log, and send them again.
       - {eval_time: 90m, alertname: HyoidInstancesRefused, exp_alerts: []}
+
+  - name: a protocol changes, and later a review falls due
+    interval: 5m
+    input_series:
+      - {series: 'hyoid_model_alert{model="throat", kind="protocol"}', values: 0 1 0}
+      - {series: 'hyoid_model_alert{model="throat", kind="review"}', values: 0 0 1}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: HyoidModelChanged
+        exp_alerts:
+          - exp_labels: {severity: warning, model: throat, kind: protocol}
+            exp_annotations:
+              summary: >-
+                throat is not as it was evaluated (protocol).
+                See `hyoid models monitor`, and evaluate it again or retire it.
+      - {eval_time: 5m, alertname: HyoidModelReviewOverdue, exp_alerts: []}
+      - {eval_time: 10m, alertname: HyoidModelChanged, exp_alerts: []}
+      - eval_time: 10m
+        alertname: HyoidModelReviewOverdue
+        exp_alerts:
+          - exp_labels: {severity: warning, model: throat, kind: review}
+            exp_annotations:
+              summary: The review of throat is overdue. Approve it again, or retire it.
