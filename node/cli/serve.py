@@ -17,7 +17,7 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from node.logs import configure_logging
     from node.pipeline import heartbeat
     from node.pipeline.service import running_node
-    from node.storage import audit
+    from node.storage import audit, logins
     from node.storage.store import LEDGER_FILE, Store, create_key_if_new
 
     settings = load_config(config)
@@ -30,6 +30,8 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     store = Store.open(node)
     if notice := held_notice(settings, store):
         log.warning("%s", notice)
+    if not logins.users(store):
+        log.warning("the console has no login: `hyoid users add` makes one")
     signalled: list[int] = []
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda number, _: signalled.append(number))

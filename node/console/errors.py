@@ -23,6 +23,8 @@ def answer(request: Request, error: Exception) -> Response:
     visit, (status, message) = Visitor(request), _in_words(error)
     if POLL_HEADER in request.headers or "X-CSRF-Token" in request.headers:
         return PlainTextResponse(message, status)
+    if status == 404 and (path := request.scope["path"]).endswith("/") and own_path(path):
+        return RedirectResponse(path.rstrip("/"), 307)
     is_form = request.method not in SAFE_METHODS
     came_from = _own_page(request.headers.get("Referer", ""))
     if isinstance(error, NotLoggedInError):

@@ -2,17 +2,18 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 from fastapi import Response
 
-FORMULA_STARTS = ("=", "+", "-", "@")
+BEFORE_A_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+@-])")
+"""Also within a cell: a spreadsheet that splits at semicolons or tabs pays no heed to quotes."""
 
 
 def csv_response(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Response:
-    """Every cell is quoted, so that a spreadsheet that splits at semicolons finds no new ones."""
     table = io.StringIO()
-    writer = csv.writer(table, quoting=csv.QUOTE_ALL)
+    writer = csv.writer(table)
     writer.writerow(map(_inert, header))
     writer.writerows(map(_inert, row) for row in rows)
     return Response(
@@ -23,5 +24,4 @@ def csv_response(name: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def _inert(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+    return BEFORE_A_FORMULA.sub("'", cell) if isinstance(cell, str) else cell

@@ -44,7 +44,7 @@ class Listing:
         states = select(state_of_study().label("state")).where(self._is_matched()).subquery()
         with self.store.ledger.reading() as session:
             counted = session.execute(select(states.c.state, func.count()).group_by(states.c.state))
-            return dict(counted.tuples().all())
+            return {row[0]: row[1] for row in counted}
 
     def study_uids(self, first: int = 0, most: int | None = None) -> Sequence[str]:
         chosen = select(Study.uid).where(self._is_matched()).order_by(*NEWEST_FIRST)

@@ -68,11 +68,9 @@ def _latest_sets(session: Session, study: Study) -> list[ResultSet]:
 
 
 def _gallery_for(result_set: ResultSet, study: Study) -> Gallery:
-    title = f"For {result_set.destination}"
+    title = f"Destination: {result_set.destination}"
     if result_set.state == SetState.WITHDRAWN:
-        return Gallery(
-            title, "Withdrawn", "bad", "These results were withdrawn, and are not shown."
-        )
+        return Gallery(title, "Withdrawn", "bad", "Withdrawn pictures are not shown.")
     if result_set.is_outdated:
         caution = "These are of an earlier analysis, and may no longer hold."
         return Gallery(title, "Outdated", "warning", caution)

@@ -19,7 +19,8 @@ def with_code(text: str) -> Markup:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """With a capital, unless the first word's case means something, as in cT2 or p16."""
+    return text[0].upper() + text[1:] if re.match(r"[a-z]+\b", text) else text
 
 
 TEMPLATES = Environment(

@@ -69,7 +69,7 @@ class Conclusion:
         outcome, reason = _outcome(assessment, releases, [*withheld, *plan.remarks])
         # While the record is unread or in doubt, sending the study again must look again.
         is_final = not (record.is_in_outage or record.status in IN_DOUBT or assessment.held)
-        unsent = previews_of(self._config, plan, assessment, releases)
+        unsent = previews_of(plan, assessment, releases)
 
         with store.ledger.writing() as session:
             if (study := self._study(session)) is None:

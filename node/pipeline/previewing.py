@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from node.assessment import Assessment
-from node.config import Config
 from node.logs import without_message
-from node.pipeline.release import released_to
 from node.pipeline.routing import Plan
 from node.report.png import as_png
 from node.report.result_set import pages_of
@@ -18,20 +16,14 @@ log = logging.getLogger(__name__)
 
 
 def previews_of(
-    config: Config, plan: Plan, assessment: Assessment, releases: Sequence[Release]
+    plan: Plan, assessment: Assessment, releases: Sequence[Release]
 ) -> list[Drawn]:
     if assessment.held or assessment.skipped:
         return []
-    served = {each.destination for each in releases if not each.cancer_digest}
-    sent = {
-        answer.model
-        for destination in config.destinations
-        if destination.name in served
-        for answer in released_to(destination, plan.view_for(destination.name, assessment)).answers
-    }
     answers = assessment.answers
-    if served:
-        answers = tuple(each for each in answers if each.finding and each.model not in sent)
+    for release in (each for each in releases if not each.cancer_digest):
+        sent = _models_in(release, plan, assessment)
+        answers = tuple(a for a in answers if a.finding and a.model and a.model.sha256 not in sent)
     if not answers:
         return []
     try:
@@ -41,3 +33,9 @@ def previews_of(
         log.error("study %s has no pictures for the console: %s", study, without_message(error))
         return []
     return [Drawn(page.series, as_png(page.image)) for page in pages]
+
+
+def _models_in(release: Release, plan: Plan, assessment: Assessment) -> list[str]:
+    if release.approved_models is not None:
+        return release.approved_models.split()
+    return [model.sha256 for model in plan.view_for(release.destination, assessment).models]

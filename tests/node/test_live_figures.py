@@ -50,7 +50,9 @@ def model(node, staging_bundle):
 
 
 def monitored(node, *options):
-    return json.loads(node.run("models", "monitor", "throat", "--json", *options).stdout)["models"][0]
+    return json.loads(node.run("models", "monitor", "throat", "--json", *options).stdout)["models"][
+        0
+    ]
 
 
 def watch_of(node):
