@@ -46,7 +46,10 @@ def remarks(watch: Watch) -> list[str]:
 def _figures(figures: Figures) -> dict[str, Estimate | None]:
     return {
         "accuracy": figures.accuracy,
-        **{f"accuracy where it was {name}": each for name, each in figures.sensitivities.items()},
+        **{
+            f"accuracy when the truth is {name}": each
+            for name, each in figures.sensitivities.items()
+        },
         "answers that held the truth": figures.coverage,
         "overconfidence": figures.overconfidence,
         "indeterminate answers": figures.indeterminate,

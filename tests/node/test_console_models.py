@@ -47,7 +47,7 @@ def test_a_model_is_read_approved_watched_and_retired(site, staging_bundle, widt
         expect(row).to_contain_text("88% (95% CI 64% to 97%, n=16)")
         look(page, "models")
         row.get_by_role("link").click()
-        expect(page.get_by_text("Scanner alert")).to_be_visible()
+        expect(page.get_by_text("in 5 of the last 5, against 0 of 24")).to_be_visible()
         for section in ("#drift", "#card"):
             expect(page.locator(section)).to_contain_text(HTML)
         expect(page.locator("main form, #card img, #card a")).to_have_count(0)

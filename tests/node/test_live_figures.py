@@ -50,7 +50,9 @@ def model(node, staging_bundle):
 
 
 def monitored(node, *options):
-    return json.loads(node.run("models", "monitor", "throat", "--json", *options).stdout)["models"][0]
+    return json.loads(node.run("models", "monitor", "throat", "--json", *options).stdout)["models"][
+        0
+    ]
 
 
 def watch_of(node):
@@ -72,7 +74,7 @@ def test_pathology_is_paired_after_expiry_and_follows_corrections_but_not_outage
     pathology.look_soon(site.store)
     pathology.pair_next(site.store, site.config.models, site.read_record)
     assert monitored(site)["accuracy"]["value"] == 1
-    assert audit_log(site.config_path)[-1]["purpose"] == "pathology"
+    assert [each.get("purpose") for each in audit_log(site.config_path)].count("pathology") == 2
 
     site.record.is_down = True
     with pytest.raises(HyoidError, match="HTTP 503"):

@@ -114,11 +114,11 @@ def _installed(visit: Visitor, version: str) -> ModelInfo:
 
 def _card(visit: Visitor, info: ModelInfo) -> str:
     if info.state == ModelState.DEMO:
-        return "Trained on phantoms, to show the plumbing. It loads nowhere but in this demo."
+        return "# Model card\nTrained on phantoms, to show the plumbing. It loads nowhere else."
     try:
         return Registry(visit.store).card(info)
     except HyoidError as error:
-        return f"The card cannot be read: {error}"
+        return f"# Model card\nIt cannot be read: {error}"
 
 
 def _html(markdown: str) -> Markup:
