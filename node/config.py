@@ -47,6 +47,11 @@ class RetentionSection(Section):
     skipped_days: Days = 7
 
 
+class ModelsSection(Section):
+    cases_per_class: Annotated[int, Field(ge=10, le=100_000)] = 10
+    pathology_days: Annotated[float, Field(ge=0, le=730)] = 180
+
+
 class ConsoleSection(Section):
     host: Host = "127.0.0.1"
     port: Port = 8642
@@ -56,6 +61,14 @@ class ConsoleSection(Section):
     behind_proxy: bool = False
     idle_minutes: Annotated[float, Field(ge=1, le=1440)] = 30
     session_hours: Annotated[float, Field(ge=1, le=168)] = 12
+
+    @property
+    def url(self) -> str:
+        host = self.host
+        if host in ("0.0.0.0", "::"):
+            host = self.names[0] if self.certificate and self.names else "localhost"
+        host = f"[{host}]" if ":" in host else host
+        return f"{'https' if self.certificate else 'http'}://{host}:{self.port}/"
 
     @model_validator(mode="after")
     def _key_has_its_certificate(self) -> Self:
@@ -74,6 +87,7 @@ class Config(Section):
     fhir: FhirSection | None = None
     retention: RetentionSection = Field(default_factory=RetentionSection)
     limits: LimitsSection = Field(default_factory=LimitsSection)
+    models: ModelsSection = Field(default_factory=ModelsSection)
     console: ConsoleSection = Field(default_factory=ConsoleSection)
 
     @property

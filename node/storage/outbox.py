@@ -57,6 +57,15 @@ def standing_sets(session: Session, study_uid: str) -> Sequence[ResultSet]:
     return session.scalars(sets.where(ResultSet.state != SetState.WITHDRAWN)).all()
 
 
+def models_released(session: Session, study_uid: str, destination: str) -> set[str]:
+    """The hashes of the approved models whose results it has, or is about to get."""
+    hashes = select(ResultSet.approved_models).filter_by(
+        study_uid=study_uid, destination=destination
+    )
+    live = hashes.where(ResultSet.state.in_((SetState.PENDING, SetState.DELIVERED)))
+    return {sha256 for each in session.scalars(live) for sha256 in (each or "").split()}
+
+
 def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
     """The latest, from any study, that the destination has had or is about to get.
 
@@ -74,6 +83,12 @@ def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) ->
     for result_set in session.scalars(pending.where(IS_RESULT)):
         if (result_set.destination, result_set.content_digest) not in kept:
             result_set.state = SetState.CANCELLED
+
+
+def mark_outdated(session: Session, study_uid: str, current: Sequence[Release]) -> None:
+    told = {(each.destination, each.digest) for each in current}
+    for each in session.scalars(select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT)):
+        each.is_outdated = (each.destination, each.content_digest) not in told
 
 
 def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -> ResultSet:
