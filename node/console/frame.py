@@ -6,7 +6,6 @@ marked `for_viewers` or `open_to_all`. A `HyoidError` from a form is shown on th
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request, Response
@@ -33,7 +32,7 @@ _OPEN_TO_ALL: set[Callable[..., Any]] = set()
 _FOR_VIEWERS: set[Callable[..., Any]] = set()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Console:
     config: Config
     store: Store
@@ -41,17 +40,9 @@ class Console:
     models: "ModelSet | None" = None
     """The demo's, which are in no registry."""
 
-    @cached_property
-    def trials(self) -> Trials:
-        return Trials(self.config, self.models.bundles if self.models else ())
-
-    @cached_property
-    def checker(self) -> Checker:
-        return Checker(self.config)
-
-    @cached_property
-    def refusals(self) -> Refusals:
-        return Refusals(self.store)
+    def __post_init__(self) -> None:
+        self.trials = Trials(self.config, self.models.bundles if self.models else ())
+        self.checker, self.refusals = Checker(self.config), Refusals(self.store)
 
     def close(self) -> None:
         """Ends the processes that its pages started."""

@@ -57,7 +57,7 @@ def console_until_stopped(demo: Demo) -> Iterator[str | None]:
         signal.signal(each, lambda number, _: signalled.append(number))
     console_at(demo.config.console.port)  # it may have been taken while the models were trained
     with serving_console(demo.config, demo.store, demo.node.parts, demo.models):
-        yield logins.create_first_if_none(demo.store)
+        yield logins.create_first_if_none(demo.store, is_new_node=True)
         while not signalled:
             if demo.node.fault:
                 raise HyoidError(demo.node.fault)

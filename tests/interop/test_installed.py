@@ -73,6 +73,8 @@ def stay_in_the_demo(hyoid, folder):
         (url,) = re.findall(r"http://127.0.0.1:\d+", told)
         (login,) = re.findall(r"Log in as (\w+), with the password (\S+)", told)
         with closing(Served(url).client(*login)) as client:
+            listed = re.findall(r'href="/studies/([\d.]+)"', client.get("/studies").text)
+            assert len(set(listed)) == 4
             for name, kind, site, answer in (
                 ("phantom.zip", "study", "oropharynx", "T2"),
                 ("collage.png", "collage", "oral cavity", "Borderline"),

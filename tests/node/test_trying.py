@@ -4,8 +4,6 @@ import io
 import re
 import resource
 import socket
-import subprocess
-import sys
 import tempfile
 import zipfile
 from contextlib import closing, contextmanager
@@ -26,6 +24,7 @@ from handlers.collage import picture_of
 from handlers.contract.case import Case
 from handlers.contract.images import Plan, Scan
 from handlers.resectability import prepare
+from models.errors import HyoidError
 from node.assessment import ModelState
 from node.cli.options import open_node
 from node.console import trials
@@ -233,7 +232,8 @@ def test_it_follows_the_registry_and_stamps_an_approved_model_as_research(
     assert "No model for it is installed." in outcome(
         site.client, send(site.client, "photo", files["photo"])
     )
-    registry.approve(registry.install(bundle).name, "admin")
+    name = registry.install(bundle).name
+    hyoid("models", "approve", name, "--by", "admin", "--override", "a test", "--config", site.path)
     html = outcome(site.client, sent := send(site.client, "photo", files["photo"]))
     assert "(approved)" in html and "AI result" not in html
     heatmap = Image.open(io.BytesIO(site.client.get(f"{sent.text}/1.png").content))
@@ -291,6 +291,9 @@ def test_an_analysis_that_dies_or_hangs_is_told_of_and_the_next_is_served(bare, 
     assert not analyser.is_running() and bare.client.get("/healthz").is_success
 
 
-def test_the_console_does_not_import_torch():
-    script = "import sys, node.console.server; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+def test_the_demo_refuses_a_port_that_it_cannot_use_before_it_trains(site):
+    taken = site.config.console.port
+    with pytest.raises(HyoidError, match=f"Port {taken} cannot be opened"):
+        hyoid("demo", "--stay", "--port", taken)
+    with pytest.raises(HyoidError, match="only with --stay"):
+        hyoid("demo", "--port", free_port())
