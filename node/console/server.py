@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1
 """For requests in hand when the node stops."""
-INDEX_POLL_SECONDS = 5
+INDEX_POLL_SECONDS = 20
+"""A page reads for itself the few studies that came since."""
 
 
 @contextmanager

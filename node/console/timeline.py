@@ -1,5 +1,6 @@
 """What happened to a study, from its entries in the audit log."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -60,7 +61,7 @@ def _in_words(entry: dict[str, Any]) -> tuple[str, str, str]:
         entry.get("by") and f"by {entry['by']}",
         entry.get("reason"),
     )
-    heading = HEADINGS[event].format_map(entry) if event in HEADINGS else event.capitalize()
+    heading = HEADINGS.get(event, event.capitalize()).format_map(defaultdict(str, entry))
     return event, heading, ": ".join(filter(None, details))
 
 

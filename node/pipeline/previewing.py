@@ -15,9 +15,7 @@ from node.storage.previews import Drawn
 log = logging.getLogger(__name__)
 
 
-def previews_of(
-    plan: Plan, assessment: Assessment, releases: Sequence[Release]
-) -> list[Drawn]:
+def previews_of(plan: Plan, assessment: Assessment, releases: Sequence[Release]) -> list[Drawn]:
     if assessment.held or assessment.skipped:
         return []
     answers = assessment.answers

@@ -89,6 +89,12 @@ def read_some(store: Store) -> bool:
     return _read(store, _unread().order_by(*NEWEST_FIRST).limit(BATCH)) == BATCH
 
 
+def write_label(row: StudyIdentity, key: SiteKey, label: Label) -> None:
+    row.sealed_identity = key.seal(json.dumps(asdict(label)).encode(), context_of(row.study_uid))
+    row.id_digest = _digest(key, label.patient_id) if label.patient_id else None
+    row.accession_digest = _digest(key, label.accession) if label.accession else None
+
+
 def drop(session: Session, study_uid: str) -> None:
     session.execute(delete(StudyIdentity).filter_by(study_uid=study_uid))
 
@@ -127,10 +133,7 @@ def _row_for(session: Session, store: Store, study: Study) -> StudyIdentity:
     row.sealed_identity = row.id_digest = row.accession_digest = None
     with suppress(HyoidError, OSError):
         header = reading.parse(store.spool.read(location_of(instance)), stop_before_pixels=True)
-        label, key = Label.of(header, patient_digest), store.key
-        row.sealed_identity = key.seal(json.dumps(asdict(label)).encode(), context_of(study.uid))
-        row.id_digest = _digest(key, label.patient_id) if label.patient_id else None
-        row.accession_digest = _digest(key, label.accession) if label.accession else None
+        write_label(row, store.key, Label.of(header, patient_digest))
     return row
 
 

@@ -13,8 +13,11 @@ from node.dicom.reading import parse
 from node.storage.keys import SiteKey
 from node.storage.schema import ResultInstance, ResultSet, SetState, Study
 
-IN_ARCHIVE = ResultSet.id.in_(
-    select(ResultInstance.result_set_id).where(ResultInstance.offered_at.is_not(None))
+IN_ARCHIVE = (
+    select(ResultInstance.position)
+    .where(ResultInstance.result_set_id == ResultSet.id, ResultInstance.offered_at.is_not(None))
+    .correlate_except(ResultInstance)
+    .exists()
 )
 """Or it may be: some of it was sent, and not refused."""
 IS_RESULT = ResultSet.withdraws.is_(None)
