@@ -32,7 +32,9 @@ def answer(request: Request, error: Exception) -> Response:
         return RedirectResponse(f"{LOGIN}?{urlencode({'next': wanted})}" if wanted else LOGIN, 303)
     if isinstance(error, HyoidError) and is_form and came_from and visit.is_logged_in:
         return visit.redirect(came_from, message, "bad")
-    return visit.page("error.html", status, title=HTTPStatus(status).phrase, message=message)
+    return visit.page(
+        "error.html", status, title=HTTPStatus(status).phrase.capitalize(), message=message
+    )
 
 
 def own_path(path: str) -> str:

@@ -5,6 +5,7 @@ import re
 import shutil
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import ehr
 import pytest
@@ -20,6 +21,7 @@ from node.demo.peers import stand_in_fhir_server
 from node.demo.records import IDENTIFIER_SYSTEM
 from node.pipeline.retention import expire_once
 from node.registry import open_bundle
+from node.report.result_set import pages_of
 from node.storage import audit, identities, rotation
 from node.storage.backup import restore
 from node.storage.opinions import opinions_of
@@ -46,9 +48,8 @@ def kept(store):
         return [each.count() > 0 for each in rows]
 
 
-@pytest.mark.parametrize("end", ["expiry", "forget"])
 def test_a_held_study_is_shown_from_sealed_rows_that_go_with_its_images(
-    tmp_path, images, staging_bundle, end
+    tmp_path, images, staging_bundle
 ):
     with SteppedNode(tmp_path, names=["clinical"]) as node:
         model = node.registry.install(open_bundle(staging_bundle))
@@ -69,15 +70,32 @@ def test_a_held_study_is_shown_from_sealed_rows_that_go_with_its_images(
     store = Store.open(node.config.node)
     with served(node.config, store) as console, closing(console.client()) as client:
         assert client.get(summary).content == png and NOTE in client.get(path).text
-        if end == "forget":
-            node.run("forget", status["study_uid"])
-        else:
-            assert expire_once(store, RetentionSection(held_days=0))
+        assert expire_once(store, RetentionSection(held_days=0))
         shown = client.get(path).text + client.get("/studies").text
         assert "Name deleted" in shown and client.get(summary).status_code == 404
         assert not re.search(f"{NAME}|PHANTOM-1|{NOTE}", shown + client.get("/studies/export").text)
     assert kept(store) == [False] * 3 and identities.matching(store, "PHANTOM-1") == []
     assert opinions_of(store, model.version) == (1, 0) and list(faults_in(store)) == []
+
+
+def test_only_a_shadow_model_is_drawn_again_and_forget_clears_it(tmp_path, images, staging_bundle):
+    with SteppedNode(tmp_path, names=["clinical"]) as node:
+        node.approve(node.registry.install(open_bundle(staging_bundle)).name)
+        node.registry.install(open_bundle(STORED / "0.2.0/staging"))
+        node.start_archives()
+        with mock.patch("node.pipeline.previewing.pages_of", wraps=pages_of) as drawn:
+            uid = node.process(images, INDICATED)["study_uid"]
+    assert [each.model.state for each in drawn.call_args.args[0].answers] == ["shadow"]
+    with served(node.config, node.store) as console, closing(console.client()) as client:
+        page = client.get(f"/studies/{uid}").text
+        sent, unsent = map(pictures_in, page.split("In the console alone"))
+        assert unsent and len(sent) == len(node.received("clinical")) - 1
+        opinion = {"finding": finding_in(page), "verdict": "agree", "note": NOTE}
+        client.post_form(f"/studies/{uid}/opinion", **opinion)
+        assert kept(node.store) == [True] * 3
+        node.run("forget", uid)
+        assert "PHANTOM" not in client.get(f"/studies/{uid}").text
+        assert client.get(sent[0]).status_code == 404 and kept(node.store) == [False] * 3
 
 
 def test_results_are_never_shown_beside_another_name_or_as_current_once_outdated(

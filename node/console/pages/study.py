@@ -36,20 +36,17 @@ Named = Annotated[Row, Depends(_row)]
 def study_page(visit: Visit, row: Named) -> Response:
     uid, key = row.status.study_uid, visit.store.key
     visit.audit("study viewed", study=uid)
-    entries = audit.of_study(visit.store, uid)
+    shared, entries = _shared(visit, row), audit.of_study(visit.store, uid)
     with visit.store.ledger.reading() as session:
         study, results = session.get_one(Study, uid), _results(visit, session, row)
         galleries = list(pictures.galleries_of(session, key, study)) if results else []
-        edition = _edition(visit, session, row)
     return visit.page(
         "study.html",
-        **_shared(visit, row),
+        **shared,
         results=results,
         galleries=galleries,
         steps=timeline.steps_of(entries),
         viewers=timeline.viewers_of(entries),
-        edition=edition,
-        is_stale=False,
         questions={name: task.question.wording for name, task in TASKS.items()},
         answer_of=answer_of,
         longest_note=opinions.LONGEST_NOTE,
@@ -60,9 +57,8 @@ def study_page(visit: Visit, row: Named) -> Response:
 def live(visit: Visit, row: Named, edition: str = "") -> Response:
     """The state alone is refreshed, so that nothing changes under a reader's eyes or hands."""
     visit.audit_once("study viewed", study=row.status.study_uid)
-    with visit.store.ledger.reading() as session:
-        is_stale = edition != _edition(visit, session, row)
-    return visit.fragment("study-state.html", row=row, states=STATES, is_stale=is_stale)
+    now = heading_of(visit, row)
+    return visit.fragment("study-state.html", **now | {"is_stale": edition != now["edition"]})
 
 
 @router.get("/pictures/{name}.png")
@@ -119,6 +115,13 @@ def give_opinion(
     return visit.redirect(f"/studies/{uid}#model-{version}")
 
 
+def heading_of(visit: Visitor, row: Row) -> dict[str, Any]:
+    """What study-base.html needs."""
+    with visit.store.ledger.reading() as session:
+        edition = _edition(visit, session, row)
+    return {"row": row, "states": STATES, "edition": edition, "is_stale": False}
+
+
 def _results(visit: Visitor, session: Session, row: Row) -> Results | None:
     uid = row.status.study_uid
     return results_of(session, visit.store.key, {uid: row.label}).get(uid) if row.label else None
@@ -127,7 +130,7 @@ def _results(visit: Visitor, session: Session, row: Row) -> Results | None:
 def _shared(visit: Visitor, row: Row) -> dict[str, Any]:
     models = Registry(visit.store).models()
     retired = {each.version for each in models if each.state == ModelState.RETIRED}
-    return {"row": row, "states": STATES, "retired": retired, "stamps": STAMPS}
+    return heading_of(visit, row) | {"retired": retired, "stamps": STAMPS}
 
 
 def _edition(visit: Visitor, session: Session, row: Row) -> str:

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from models.errors import HyoidError
 from node.console.frame import Visit, administrator
-from node.console.pages.study import Named
+from node.console.pages.study import Named, heading_of
 from node.pipeline import recall
 from node.storage import orders
 from node.storage.schema import ResultSet
@@ -47,7 +47,7 @@ def withdrawal(visit: Visit, row: Named) -> Response:
         has_survival = session.scalar(select(live.exists()))
     return visit.page(
         "withdraw.html",
-        row=row,
+        **heading_of(visit, row),
         listed=recall.of_studies(visit.store, [uid], False, "", is_dry=True),
         has_survival=has_survival,
         longest_reason=LONGEST_REASON,
