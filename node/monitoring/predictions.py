@@ -35,7 +35,7 @@ class Said(BaseModel):
     """None where the model abstained."""
     probabilities: dict[str, float] = {}
     possible: list[str] = []
-    survival: dict[str, Any] | None = None
+    survival: dict[int, Any] | None = None
     target: str | None = None
     """None in what a release before 0.5 kept."""
     was_known: bool | None = None

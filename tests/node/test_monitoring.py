@@ -58,7 +58,7 @@ class Monitored:
             for sample in family.samples:
                 name = sample.name.removeprefix("hyoid_")
                 if sample.labels:
-                    (label,) = sample.labels.values()
+                    label = " ".join(sample.labels.values())
                     found.setdefault(name, {})[label] = sample.value
                 else:
                     found[name] = sample.value
