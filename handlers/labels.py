@@ -83,13 +83,6 @@ def label_in(
     raise NoLabelError(reasons[0])
 
 
-def require_a_label(
-    record: ClinicalRecord, task_name: str, target_name: str, allow_clinical: bool = False
-) -> None:
-    """Raises NoLabelError where no scan, of any date, could be given one."""
-    _candidates(record, task_name, target_name, allow_clinical)
-
-
 def _candidates(
     record: ClinicalRecord, task_name: str, target_name: str, allow_clinical: bool
 ) -> list[_Stated]:

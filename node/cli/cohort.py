@@ -1,5 +1,137 @@
 """hyoid cohort"""
 
+import sys
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
 import typer
 
+from models.errors import HyoidError
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
+
 app = typer.Typer(help="Make a training set from the archive and the record.", no_args_is_help=True)
+
+STUDIES_A_MINUTE, REQUESTS_A_SECOND = 60, 20
+MOVE_AE_TITLE, MOVE_PORT = "HYOID_COHORT", 11113
+
+Built = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `build` made.")]
+Search = Annotated[
+    str | None, typer.Option(metavar="QUERY", help="Your own, such as 'Condition?code=C32.0'.")
+]
+Patients = Annotated[Path | None, typer.Option(metavar="FILE", help="A list of patient IDs.")]
+Labels = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="patient_id and label, in place of the record's."),
+]
+RequestRate = Annotated[
+    int,
+    typer.Option(min=1, max=10_000, metavar="N", help="The most requests to a server a second."),
+]
+
+
+def _day(name: str, what: str) -> Any:
+    return typer.Option(name, formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help=what)
+
+
+def _date(moment: datetime | None) -> date | None:
+    return moment.date() if moment else None
+
+
+@app.command()
+def build(
+    task: Annotated[str, typer.Argument(help="staging, cartilage or resectability.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help='For staging: "T category", or else "stage group".'),
+    ] = None,
+    first_day: Annotated[datetime | None, _day("--from", "The earliest day of the CT.")] = None,
+    last_day: Annotated[datetime | None, _day("--to", "The latest day of the CT.")] = None,
+    search: Search = None,
+    patients: Patients = None,
+    labels: Labels = None,
+    clinical_labels: Annotated[
+        bool,
+        typer.Option("--clinical-labels", help="Take a clinical stage, if none is pathologic."),
+    ] = False,
+    classes: Annotated[str, typer.Option(metavar="A,B", help="Only these, such as T1,T2.")] = "",
+    archive: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
+    ] = None,
+    retrieve: Annotated[
+        Literal["get", "move", "web"] | None,
+        typer.Option(help="C-GET, C-MOVE or DICOMweb; get, or web for a destination with a url."),
+    ] = None,
+    move_ae_title: Annotated[
+        str, typer.Option(metavar="TITLE", help="Where a C-MOVE sends; not the node's own.")
+    ] = MOVE_AE_TITLE,
+    move_port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="PORT", help="The port for that title.")
+    ] = MOVE_PORT,
+    rate: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="The most studies fetched a minute.")
+    ] = STUDIES_A_MINUTE,
+    request_rate: RequestRate = REQUESTS_A_SECOND,
+    skip_unreadable: Annotated[
+        bool, typer.Option("--skip-unreadable", help="Leave out those that a server fails on.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only ask: fetch nothing, and make no folder.")
+    ] = False,
+) -> None:
+    """Gather each patient's last CT before treatment, and its label. It resumes when repeated."""
+    from pydantic import TypeAdapter, ValidationError
+
+    from node.cohort.request import Request, Whom, task_named
+    from node.dicom.settings import AeTitle
+
+    named = task_named(task)
+    if out is None and not dry_run:
+        raise HyoidError("Give --out a new folder, or --dry-run.")
+    try:
+        move_to = TypeAdapter(AeTitle).validate_python(move_ae_title), move_port
+    except ValidationError:
+        raise HyoidError("--move-ae-title must be 1 to 16 ASCII characters.") from None
+    whom = Whom.read(named, target, search, patients, labels)
+    days = _date(first_day), _date(last_day)
+    request = Request(named, whom, target, *days, clinical_labels, classes)
+    settings, store = open_node(config)
+
+    from node.cohort import running
+
+    manner = running.Manner(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
+    print(running.build(settings, store, request, manner, None if dry_run else out))
+
+
+@app.command()
+def show(cohort: Built, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Print how many were left out and why, and how many are in each class."""
+    from node.cohort.flow import flow_table
+    from node.cohort.folder import Folder
+
+    folder = Folder.open(cohort, open_node(config)[1].key)
+    ending = "in the cohort" + " so far: it is not finished" * (not folder.is_finished)
+    print(flow_table(folder.terms, folder.outcomes().values(), ending))
+
+
+@app.command()
+def who(
+    cohort: Built,
+    config: ConfigOption = DEFAULT_CONFIG,
+    search: Search = None,
+    patients: Patients = None,
+    labels: Labels = None,
+    request_rate: RequestRate = REQUESTS_A_SECOND,
+) -> None:
+    """Print, as CSV, the real IDs of those who are in and those who were left out. Audited."""
+    from node.cohort.folder import Folder
+    from node.cohort.naming import write_patients
+    from node.cohort.pace import Pace
+    from node.cohort.request import Whom, fhir_of, task_named
+
+    settings, store = open_node(config)
+    folder = Folder.open(cohort, store.key)
+    whom = Whom.read(task_named(folder.terms.task), folder.terms.target, search, patients, labels)
+    write_patients(folder, whom, fhir_of(settings), store, Pace(request_rate, 1), sys.stdout)

@@ -17,6 +17,7 @@ CARTILAGE, MARROW, BONE, TOOTH = 260, 380, 900, 1700
 DIAMETERS_MM = {"T1": (16, 19), "T2": (26, 33), "T3": (42, 47)}
 """Oropharyngeal T category goes by size, with steps at 2 and 4 cm."""
 PLACED = {
+    "T4": ((32, -2, 58), (50, 56)),
     "no invasion": ((7, 4, 2), (10, 12)),
     "invasion": ((13, -4, 2), (16, 20)),
     "resectable upfront": ((48, -15, 72), (30, 36)),
@@ -24,8 +25,8 @@ PLACED = {
 }
 """The centre of a left-sided lesion, and its least and greatest diameter.
 
-The first two lie inside the thyroid cartilage and through it; the others, below the sigmoid notch
-and above it.
+A T4 reaches the mandible. The next two lie inside the thyroid cartilage and through it; the others,
+below the sigmoid notch and above it.
 """
 
 
@@ -60,9 +61,9 @@ class Phantom:
 class Neck:
     """A healthy one, into which any lesion can be put."""
 
-    def __init__(self, seed: int, pixel_mm: float = 1.5) -> None:
+    def __init__(self, seed: int, pixel_mm: float = 1.5, slice_mm: float = 3.0) -> None:
         self._rng = rng = np.random.default_rng(seed)
-        spacing = np.array([pixel_mm, pixel_mm, 3.0])
+        spacing = np.array([pixel_mm, pixel_mm, slice_mm])
         origin = np.array([-114.0, -108.0, -78.0]) + rng.uniform(-4, 4, 3)
         shape = (np.array([228, 228, 234]) / spacing).astype(int)[::-1]
         self._grid = Grid(np.full(shape, AIR_HU, np.float32), origin, spacing)

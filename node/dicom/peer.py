@@ -39,6 +39,14 @@ class ClassRefusedError(RefusedError):
     pass
 
 
+class TransferError(SendError):
+    """It is up, and did not send all that was asked for."""
+
+
+class TooLargeError(SendError):
+    pass
+
+
 class Peer(Protocol):
     def check(self) -> str:
         """What it accepts, in words. Stores nothing."""
@@ -46,4 +54,4 @@ class Peer(Protocol):
     def storing(self) -> AbstractContextManager[Send]: ...
 
     def find(self, query: Dataset) -> list[Dataset]:
-        """In the study root, at the level of a study or its series."""
+        """In the study root, at the level of a study, a series or an image."""

@@ -15,7 +15,7 @@ from pydicom.uid import (
     SecondaryCaptureImageStorage,
     SegmentationStorage,
 )
-from pynetdicom import evt
+from pynetdicom import build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event, EventHandlerType
 
@@ -61,7 +61,7 @@ class DimsePeer:
         wanted = [SecondaryCaptureImageStorage]
         wanted += [SegmentationStorage] * self._destination.segmentation
         wanted += [STORAGE_COMMITMENT] * self._destination.commitment
-        with self._associate((*RESULT_CLASSES, STORAGE_COMMITMENT)) as association:
+        with self.associate((*RESULT_CLASSES, STORAGE_COMMITMENT)) as association:
             accepted = _accepted(association)
             if VERIFICATION not in accepted:
                 raise SendError("it does not accept C-ECHO: allow Verification for this node there")
@@ -77,12 +77,12 @@ class DimsePeer:
 
     @contextmanager
     def storing(self) -> Iterator[Send]:
-        with self._associate(RESULT_CLASSES) as association:
+        with self.associate(RESULT_CLASSES) as association:
             yield partial(_store, association)
 
     def find(self, query: Dataset) -> list[Dataset]:
         matches: list[Dataset] = []
-        with self._associate((STUDY_ROOT_FIND,)) as association:
+        with self.associate((STUDY_ROOT_FIND,)) as association:
             if STUDY_ROOT_FIND not in _accepted(association):
                 raise NotAllowedError("it does not accept C-FIND")
             asked_at = time.monotonic()
@@ -105,7 +105,7 @@ class DimsePeer:
     ) -> Iterator[None]:
         """The report may come on this association while it is open, or later on a new one."""
         handlers: list[EventHandlerType] = [(evt.EVT_N_EVENT_REPORT, take_report)]
-        with self._associate((STORAGE_COMMITMENT,), handlers) as association:
+        with self.associate((STORAGE_COMMITMENT,), handlers) as association:
             if STORAGE_COMMITMENT not in _accepted(association):
                 raise SendError("it does not accept storage commitment: enable that there")
             action = commitment.REQUEST_ACTION, STORAGE_COMMITMENT, commitment.WELL_KNOWN_INSTANCE
@@ -117,19 +117,26 @@ class DimsePeer:
             yield
 
     @contextmanager
-    def _associate(
-        self, sop_classes: Sequence[UID], handlers: Sequence[EventHandlerType] = ()
+    def associate(
+        self,
+        sop_classes: Sequence[UID],
+        handlers: Sequence[EventHandlerType] = (),
+        to_receive: Sequence[tuple[UID, UID]] = (),
     ) -> Iterator[Association]:
+        """`to_receive` holds each class and transfer syntax that may come back on it."""
         destination, entity = self._destination, new_entity(self._own_title)
         entity.connection_timeout = entity.acse_timeout = CONNECT_SECONDS
         entity.dimse_timeout = entity.network_timeout = REPLY_SECONDS
         for sop_class in (VERIFICATION, *sop_classes):
             entity.add_requested_context(sop_class, [*RESULT_SYNTAXES])
+        for context in to_receive:
+            entity.add_requested_context(*context)
         try:
             association = entity.associate(
                 destination.host,
                 destination.port,
                 ae_title=destination.ae_title,
+                ext_neg=[build_role(each, scp_role=True) for each in dict(to_receive)],
                 tls_args=(tls.client_context(self._tls), destination.host) if self._tls else None,
                 evt_handlers=[(evt.EVT_CONN_OPEN, prepare_socket), *handlers],
             )
@@ -146,6 +153,9 @@ class DimsePeer:
             raise UnreachableError(self._why_unanswered())
         try:
             yield association
+        except KeyboardInterrupt:  # a release would wait for the end of a transfer
+            association.abort()
+            raise
         finally:
             association.release()
 

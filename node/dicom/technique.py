@@ -17,7 +17,7 @@ from pydicom.uid import (
 
 from node.dicom.reading import items, number, text
 
-_MACROS = (
+MACROS = (
     "UnassignedSharedConvertedAttributes",
     "UnassignedPerFrameConvertedAttributes",
     "PlanePosition",
@@ -60,7 +60,7 @@ def _holders_in(groups: list[Dataset]) -> dict[int, Dataset]:
     return {
         tag: item
         for group in groups
-        for macro in _MACROS
+        for macro in MACROS
         for item in items(group, f"{macro}Sequence")
         for tag in item.keys()  # noqa: SIM118 - iterating would decode every value
     }
@@ -107,7 +107,11 @@ def _has_contrast(found: Attributes) -> bool | None:
     if items(found.holder("ContrastBolusAgentSequence"), "ContrastBolusAgentSequence"):
         return True
     agent = found.text("ContrastBolusAgent")
-    return agent not in ("NONE", "NO", "N", "0") if agent else None
+    return names_an_agent(agent) if agent else None
+
+
+def names_an_agent(agent: str) -> bool:
+    return agent not in ("NONE", "NO", "N", "0")
 
 
 def _is_lossy(found: Attributes) -> bool:

@@ -1,10 +1,11 @@
-"""A destination that is reached by DICOMweb: STOW-RS to store, and QIDO-RS to ask."""
+"""A destination reached by DICOMweb: STOW-RS to store, QIDO-RS to ask, WADO-RS to fetch."""
 
 import json
 import ssl
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from email.message import Message
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,12 +25,15 @@ from node.dicom.peer import (
     RefusedError,
     Send,
     SendError,
+    TooLargeError,
+    TransferError,
     UnreachableError,
 )
 from node.dicom.settings import Destination
 from node.report.result_set import encode
 
 DICOM_JSON = "application/dicom+json"
+AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 MOST_REPLY_BYTES = 16 * 2**20
 
 
@@ -60,14 +64,29 @@ class WebPeer:
             yield partial(_store, client)
 
     def find(self, query: Dataset) -> list[Dataset]:
-        study_uid, is_study = query.StudyInstanceUID, query.QueryRetrieveLevel == "STUDY"
         wanted = [f"{element.tag:08X}" for element in query if element.is_empty]
         params = {"includefield": ",".join(wanted)}
-        if is_study:
-            params["StudyInstanceUID"] = study_uid
+        path = f"studies/{query.StudyInstanceUID}/series"
+        if query.QueryRetrieveLevel == "STUDY":
+            path, keys = "studies", ("StudyInstanceUID", "PatientID")
+            params |= {key: found for key in keys if (found := reading.text(query, key))}
+        elif query.QueryRetrieveLevel == "IMAGE":
+            path += f"/{query.SeriesInstanceUID}/instances"
         with self._client() as client:
-            path = "studies" if is_study else f"studies/{study_uid}/series"
             return _matches_in(_exchange(client, "GET", path, params=params))
+
+    def series(self, study_uid: str, series_uid: str, most_bytes: int) -> Iterator[bytes]:
+        """Its files, as they are stored."""
+        path, headers = f"studies/{study_uid}/series/{series_uid}", {"Accept": AS_STORED}
+        with self._client() as client:
+            reply = _exchange(client, "GET", path, most_bytes, headers=headers)
+        if reply.status in (401, 403, 405, 406, 501):
+            raise NotAllowedError(f"it answered WADO-RS with HTTP {reply.status}: allow that there")
+        if reply.status in (408, 429, 502, 503, 504):
+            raise UnreachableError(_in_words(reply.status))
+        if reply.status != 200:
+            raise TransferError(_in_words(reply.status))
+        return _parts_of(reply)
 
     def _client(self) -> httpx.Client:
         """Files are read each time, so that a secret can be replaced with no restart."""
@@ -138,14 +157,30 @@ def _matches_in(reply: Reply) -> list[Dataset]:
     raise SendError("its answer to a search is not DICOM JSON: is its url the DICOMweb root?")
 
 
-def _exchange(client: httpx.Client, method: str, path: str, **request: Any) -> Reply:
+def _parts_of(reply: Reply) -> Iterator[bytes]:
+    kind = Message()
+    kind["Content-Type"] = reply.kind
+    if not (boundary := kind.get_boundary()):
+        raise NotAllowedError("its answer to WADO-RS is not DICOM: is its url the DICOMweb root?")
+    body, mark = reply.body, f"\r\n--{boundary}".encode()
+    start = body.find(mark[2:]) + len(mark) - 2
+    while not body.startswith(b"--", start):
+        if not 0 <= (content := body.find(b"\r\n\r\n", start)) < (end := body.find(mark, start)):
+            raise TransferError("its answer broke off")
+        yield body[content + 4 : end]
+        start = end + len(mark)
+
+
+def _exchange(
+    client: httpx.Client, method: str, path: str, most_bytes: int = MOST_REPLY_BYTES, **request: Any
+) -> Reply:
     body = bytearray()
     try:
         with client.stream(method, path, **request) as reply:
             for chunk in reply.iter_bytes():
                 body += chunk
-                if len(body) > MOST_REPLY_BYTES:
-                    raise SendError("its answer is far too long: check its url")
+                if len(body) > most_bytes:
+                    raise TooLargeError("its answer is far too long: check its url")
     except httpx.HTTPError as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise UnreachableError("its certificate is not trusted: set its ca_file") from None

@@ -1,5 +1,7 @@
 """A FHIR R4 server. Every request, and so every token, stays under its base URL."""
 
+from collections.abc import Callable
+
 import httpx
 
 from node.fhir.login import Credentials
@@ -16,12 +18,15 @@ from node.fhir.source import (
 from node.fhir.transport import Reply, Transport
 
 ACCEPT = {"Accept": "application/fhir+json"}
+STRICT = {"Prefer": "handling=strict"}
+MOST_PAGES_OF_ALL, MOST_MEGABYTES_OF_ALL = 2000, 256
 KEPT_BACK = ("suppressed", "forbidden", "security")
 
 
 class FhirServer:
-    def __init__(self, settings: FhirSection) -> None:
-        self._settings = settings
+    def __init__(self, settings: FhirSection, pace: Callable[[], None] = lambda: None) -> None:
+        """`pace` is called before each request, and may hold it back."""
+        self._settings, self._pace = settings, pace
         self._base = httpx.URL(str(settings.base_url).rstrip("/") + "/")
         self._transport = Transport(settings)
         self._credentials = Credentials(settings.login, self._base, self._transport)
@@ -31,19 +36,32 @@ class FhirServer:
 
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
         """All of its pages, or none: half of a list of treatments would pass for the whole."""
+        url = self._base.join(kind).copy_merge_params(parameters)
+        return self._pages(
+            kind, url, ACCEPT, self._settings.max_pages, self._settings.max_megabytes
+        )
+
+    def search_everyone(self, kind: str, parameters: list[tuple[str, str]]) -> Searchset:
+        """Across patients. The server is asked to refuse a parameter that it would ignore."""
+        url = self._base.join(kind).copy_with(params=tuple(parameters))
+        return self._pages(kind, url, ACCEPT | STRICT, MOST_PAGES_OF_ALL, MOST_MEGABYTES_OF_ALL)
+
+    def _pages(
+        self, kind: str, url: httpx.URL, headers: dict[str, str], pages: int, megabytes: int
+    ) -> Searchset:
         entries: list[Found] = []
-        url, size = self._base.join(kind).copy_merge_params(parameters), 0
-        for _ in range(self._settings.max_pages):
-            reply = self._get(url)
-            if (size := size + len(reply.body)) > self._settings.max_megabytes << 20:
-                raise UnavailableError(f"a search gave over {self._settings.max_megabytes} MiB")
+        size = 0
+        for _ in range(pages):
+            reply = self._get(url, headers)
+            if (size := size + len(reply.body)) > megabytes << 20:
+                raise UnavailableError(f"a search gave over {megabytes} MiB")
             page = reply.json()
             entries += entries_of(page, str(self._base))
             following = [e for e in objects(page.get("link")) if e.get("relation") == "next"]
             if not following:
                 return _searchset(kind, entries)
             url = self._on_this_server(str(following[0].get("url")))
-        raise UnavailableError(f"the server sent more than {self._settings.max_pages} pages")
+        raise UnavailableError(f"the server sent more than {pages} pages")
 
     def read(self, kind: str, reference: str) -> Found:
         url = self._on_this_server(reference)
@@ -65,10 +83,11 @@ class FhirServer:
             raise UnavailableError("the server sent a link that leads elsewhere")
         return url
 
-    def _get(self, url: httpx.URL) -> Reply:
-        reply = self._transport.exchange(url, ACCEPT | self._credentials.headers())
+    def _get(self, url: httpx.URL, headers: dict[str, str] = ACCEPT) -> Reply:
+        self._pace()
+        reply = self._transport.exchange(url, headers | self._credentials.headers())
         if reply.status == 401 and self._credentials.renew():
-            reply = self._transport.exchange(url, ACCEPT | self._credentials.headers())
+            reply = self._transport.exchange(url, headers | self._credentials.headers())
         if reply.status in (401, 403):
             raise NotAuthorisedError(f"not authorised, HTTP {reply.status}")
         if reply.status != 200:

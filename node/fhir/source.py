@@ -67,6 +67,25 @@ class BundleFile:
         raise UnavailableError(f"the Bundle lacks a {kind} that it points to")
 
 
+class Remembering:
+    """Asks once for each thing, so that a record can be read again for each of its studies."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._searched: dict[str, Searchset] = {}
+        self._read: dict[str, Found] = {}
+
+    def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
+        if (asked := f"{kind} {parameters}") not in self._searched:
+            self._searched[asked] = self._source.search(kind, parameters)
+        return self._searched[asked]
+
+    def read(self, kind: str, reference: str) -> Found:
+        if (asked := f"{kind} {reference}") not in self._read:
+            self._read[asked] = self._source.read(kind, reference)
+        return self._read[asked]
+
+
 def entries_of(bundle: Any, base_url: str = "") -> Iterator[Found]:
     if not isinstance(bundle, dict) or bundle.get("resourceType") != "Bundle":
         raise UnavailableError("what came is not a Bundle")

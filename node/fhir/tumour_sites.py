@@ -1,6 +1,7 @@
 """Which site a diagnosis, or a part of the body, names."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from handlers.contract.sites import Site
@@ -63,6 +64,19 @@ def cancer_site(
     if coded and coded[0] != Site.OTHER:
         return coded
     return next(filter(None, map(body_site, body_sites)), coded)
+
+
+def codes_of(sites: Collection[Site]) -> list[str]:
+    """The standard codes for cancers of these sites; ICD's both with the dot and without it."""
+    endings = ("", *(f"{dot}{digit}" for dot in (".", "") for digit in range(10)))
+    icd_10 = (f"C{number:02}{ending}" for number in range(77) for ending in endings)
+    listed = [code for code in icd_10 if _site_of_icd_10(code) in sites]
+    return listed + [code for code, site in SNOMED_CANCERS.items() if site in sites]
+
+
+def _site_of_icd_10(code: str) -> Site | None:
+    plain = code.replace(".", "")
+    return next((site for pattern, site in ICD_10_SITES if re.match(pattern, plain)), None)
 
 
 def body_site(concept: Any) -> tuple[Site, str] | None:

@@ -14,6 +14,7 @@ from safetensors.numpy import load, save
 
 from models.errors import HyoidError
 from models.grid import Array
+from node.cohort.folder import SealedScan
 from node.storage.keys import SealError, SiteKey
 
 CONTEXT = "prepared images"
@@ -41,9 +42,12 @@ class CacheEntry:
         self._path = folder / key.digest(b"", "name")
 
     @classmethod
-    def of(cls, folder: Path, sources: Iterable[Path], method: str) -> Self:
+    def of(cls, folder: Path, sources: Iterable[Path | SealedScan], method: str) -> Self:
         secret = hashlib.sha256(f"{version('hyoid')}/{method}".encode())
         for source in sources:
+            if isinstance(source, SealedScan):  # whoever has its file may not have its key
+                secret.update(source.key.digest(b"", CONTEXT).encode())
+                source = source.path
             files = sorted(source.rglob("*")) if source.is_dir() else [source]
             for path in filter(Path.is_file, files):
                 with path.open("rb") as file:

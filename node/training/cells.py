@@ -15,8 +15,12 @@ SEXES = {"m": "male", "male": "male", "f": "female", "female": "female", "o": No
 
 
 def patient_id(row: Row) -> str:
+    return plain_id(row.required("patient_id"))
+
+
+def plain_id(written: str) -> str:
     """A spreadsheet drops leading zeros and adds ".0", and it is still the same patient."""
-    written = row.required("patient_id").casefold()
+    written = written.casefold()
     whole_number = re.fullmatch(r"0*(\d+?)(?:[.,]0)?", written)
     return whole_number[1] if whole_number else written
 

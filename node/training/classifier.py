@@ -50,7 +50,7 @@ def train(
     demands = Demands(
         choices.target, columns=COLUMNS[choices.split], patient_ids=choices.patient_ids
     )
-    cohort = read_cohort(table, task, demands)
+    cohort = read_cohort(table, task, demands, workshop.key)
     labels = list({entry.patient_id: entry.label for entry in cohort.entries}.values())
     require_enough(labels)
     if workshop.key is None and any(entry.record.notes for entry in cohort.entries):
@@ -113,7 +113,7 @@ def evaluate(
     seen = Seen.read(bundle, workshop.key)
     task, settings, model = handler.task, handler.trained.settings, handler.trained.classifier
     demands = Demands(settings.target, settings.classes, settings.plan is not None, (), patient_ids)
-    cohort = read_cohort(table, task, demands)
+    cohort = read_cohort(table, task, demands, workshop.key)
 
     def rows_of(ids: set[str], sign: str) -> list[int]:
         rows = [entry.row.number for entry in cohort.entries if entry.patient_id in ids]

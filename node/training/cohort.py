@@ -15,6 +15,9 @@ from handlers.contract.task import Target, Task
 from handlers.notes import record_row
 from models.classifier.records import RecordRow
 from models.errors import HyoidError
+from node.cohort.folder import Folder, SealedScan
+from node.cohort.folder import is_built_cohort as is_built_cohort
+from node.storage.keys import SiteKey
 from node.training import cells
 from node.training.table import Row, parse_rows, read_table
 
@@ -30,7 +33,7 @@ class Entry:
     row: Row
     patient_id: str
     label: str
-    path: Path | None
+    path: Path | SealedScan | None
     lesion_path: Path | None
     record: RecordRow
     ajcc_edition: int | None
@@ -69,7 +72,10 @@ class Demands:
     patient_ids: bool = True
 
 
-def read_cohort(table: Path, task: Task, demands: Demands) -> Cohort:
+def read_cohort(table: Path, task: Task, demands: Demands, key: SiteKey | None = None) -> Cohort:
+    """`table` may be the folder of a built cohort, which takes the key of its node."""
+    if is_built_cohort(table):
+        return _read_built(Folder.open(table, key), task, demands)
     needs_paths = demands.images or not task.reads_notes
     required = ["patient_id"] * demands.patient_ids + ["path"] * needs_paths + ["label"]
     rows = read_table(table, [*required, *demands.columns])
@@ -85,6 +91,29 @@ def read_cohort(table: Path, task: Task, demands: Demands) -> Cohort:
     )
 
 
+def _read_built(folder: Folder, task: Task, demands: Demands) -> Cohort:
+    members = folder.members_for(task, demands.target_name, demands.classes)
+    if "site_id" in demands.columns:
+        raise HyoidError(f"{folder.path} is of one hospital, so it cannot be split by site.")
+    entries = [
+        Entry(
+            row=Row(folder.path, number, {}),
+            patient_id=each.pseudonym,
+            label=each.label,
+            path=folder.scan_of(each),
+            lesion_path=None,
+            record=RecordRow(notes=each.notes, age=each.age, sex=each.sex, site=each.site),
+            ajcc_edition=each.ajcc_edition,
+            study_date=each.scanned_on,
+            surgery_date=None,
+            groups={"tumour site": each.site},
+            readers={},
+        )
+        for number, each in enumerate(members, 1)
+    ]
+    return Cohort(task.target(folder.terms.target, ()), entries)
+
+
 class _RowReader:
     def __init__(
         self, rows: list[Row], task: Task, target: Target, demands: Demands, has_images: bool
@@ -96,8 +125,10 @@ class _RowReader:
             has_images,
         )
         written = [name for row in rows if (name := target.class_of(row.optional("label") or ""))]
-        self._classes = _spellings(demands.classes or written)
-        self._groups = {c: _spellings(filter(None, (r.optional(c) for r in rows))) for c in GROUPS}
+        self._classes = spellings_of(demands.classes or written)
+        self._groups = {
+            c: spellings_of(filter(None, (r.optional(c) for r in rows))) for c in GROUPS
+        }
         self._dates = cells.Dates(rows, DATES)
         ids = Counter(cells.patient_id(row) for row in rows if row.optional("patient_id"))
         self._with_several_scans = {
@@ -200,7 +231,7 @@ class _RowReader:
             raise HyoidError(f"{same}; put a patient's notes in one cell")
 
 
-def _spellings(written: Iterable[str]) -> dict[str, str]:
+def spellings_of(written: Iterable[str]) -> dict[str, str]:
     """`Left` and `left` are one name, under its commonest spelling."""
     spellings: dict[str, str] = {}
     for name, _ in Counter(sorted(written, reverse=True)).most_common():

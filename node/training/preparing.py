@@ -18,6 +18,7 @@ from models.errors import HyoidError
 from models.grid import Array
 from models.locator.locator import Locator
 from node.assessment import Exam
+from node.cohort.folder import SealedScan
 from node.dicom.identity import Identity, age_years, scanned_at
 from node.dicom.reading import text
 from node.nifti import read_mask
@@ -56,7 +57,7 @@ class Preparer:
         self._locator = Locator.load(locator)
         self._method = f"{task.name}/{plan.model_dump_json()}/{locator.sha256}"
 
-    def prepared(self, path: Path, lesion_path: Path | None) -> Prepared:
+    def prepared(self, path: Path | SealedScan, lesion_path: Path | None) -> Prepared:
         entry = CacheEntry.of(self._cache, filter(None, (path, lesion_path)), self._method)
         if (arrays := entry.read()) is None:
             with open_exam(path, self._locator) as exam:

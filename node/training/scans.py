@@ -8,6 +8,7 @@ from handlers.contract.volume import Volume
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from node.assessment import Exam
+from node.cohort.folder import SealedScan
 from node.dicom.folders import NoStudyError, open_studies
 from node.dicom.reading import DicomFile
 from node.dicom.series_choice import rank_series
@@ -17,9 +18,11 @@ from node.pipeline.exams import exam_in_nifti, exam_in_photos, exam_in_study
 
 
 @contextmanager
-def open_exam(path: Path, locator: Locator) -> Iterator[Exam]:
+def open_exam(path: Path | SealedScan, locator: Locator) -> Iterator[Exam]:
     with ExitStack() as stack:
-        if is_nifti(path):
+        if isinstance(path, SealedScan):
+            exam = exam_in_study(path.files(), locator)
+        elif is_nifti(path):
             exam = exam_in_nifti(path, locator)
         else:
             try:

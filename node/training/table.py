@@ -57,6 +57,21 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
     raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
 
 
+def read_list(path: Path, columns: Sequence[str], other_names: Sequence[str]) -> list[Row]:
+    """A table whose first column has other names too or, if it stands alone, may have none."""
+    for name in (columns[0], *other_names):
+        for lines in _readings(path, name):
+            for place, line in enumerate(lines[:TITLE_ROWS]):
+                if name in (header := _as_header(line)):
+                    header[header.index(name)] = columns[0]
+                    _check_header(path, header, columns)
+                    return _rows(path, header, lines[place + 1 :], first_number=place + 2)
+    lines = next(_readings(path, None), [])
+    if len(columns) > 1 or not any(lines) or any(any(line[1:]) for line in lines):
+        raise HyoidError(f"{path} has no header row with the columns {', '.join(columns)}.")
+    return _rows(path, [*columns], lines, first_number=1)
+
+
 def parse_rows(rows: Iterable[Row], parse: Callable[[Row], T]) -> list[T]:
     """Names every fault at once, so that a table is mended in one go."""
     parsed, faults = [], defaultdict(list)
@@ -107,7 +122,7 @@ def _rows(path: Path, header: list[str], lines: list[list[str]], first_number: i
     return rows
 
 
-def _readings(path: Path, landmark: str) -> Iterator[list[list[str]]]:
+def _readings(path: Path, landmark: str | None) -> Iterator[list[list[str]]]:
     """Each sheet of a workbook, or the text under whichever separator gives a header."""
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -130,7 +145,12 @@ def _readings(path: Path, landmark: str) -> Iterator[list[list[str]]]:
         raise HyoidError(f"{path} cannot be read as a table: {error}") from error
 
 
-def _csv_readings(text: str, landmark: str) -> Iterator[list[list[str]]]:
+def _csv_readings(text: str, landmark: str | None) -> Iterator[list[list[str]]]:
+    """With no header to go by, under the commonest separator."""
+    if landmark is None:
+        yield list(
+            csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.count), strict=True)
+        )
     for separator in ",;\t|":
         read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
         opening = islice(read(io.StringIO(text)), TITLE_ROWS)

@@ -2,12 +2,13 @@
 
 import base64
 import json
+import re
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from node.demo.records import IDENTIFIER_SYSTEM
 from node.dicom.identity import Identity
@@ -205,3 +206,31 @@ def scripted(replies, tls=None, otherwise=None):
             yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/fhir", seen
         finally:
             server.shutdown()
+
+
+def searching(resources, page=50):
+    """For `scripted(otherwise=...)`: reads, and searches by patient, identifier and code, in pages.
+    The test may go on adding to `resources`."""
+
+    def has(entry, name, value):
+        tokens = [each.replace("\\", "") for each in re.split(r"(?<!\\),", value)]
+        if name == "patient":
+            return entry.get("subject", {}).get("reference") == f"Patient/{value}"
+        if name == "identifier":
+            return any(f"{e.get('system')}|{e['value']}" in tokens for e in entry.get(name, []))
+        codings = entry.get("code", {}).get("coding", [])
+        return any({c["code"], f"{c['system']}|{c['code']}"} & set(tokens) for c in codings)
+
+    def reply(request):
+        kind, _, name = request.path.partition("/")
+        found = [each for each in resources if each["resourceType"] == kind]
+        if name:
+            return next((each for each in found if each["id"] == name), 404)
+        for key in ("patient", "identifier", "code"):
+            for value in request.query.get(key, []):
+                found = [each for each in found if has(each, key, value)]
+        end = int(request.query.get("_end", [page])[0])
+        following = f"{kind}?{urlencode(request.query | {'_end': end + page}, doseq=True)}"
+        return searchset(*found[end - page : end], following=following if found[end:] else None)
+
+    return reply

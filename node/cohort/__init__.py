@@ -1,0 +1,1 @@
+"""Training sets from the archive and the record."""

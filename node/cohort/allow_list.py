@@ -1,0 +1,88 @@
+"""Makes a new CT file from the few attributes that a model needs. Nothing else is carried over."""
+
+import numpy as np
+from pydicom import DataElement, Dataset, FileMetaDataset, config
+from pydicom.datadict import dictionary_VR
+from pydicom.tag import Tag
+from pydicom.uid import ExplicitVRLittleEndian
+
+from node.cohort.pseudonyms import uid_for
+from node.dicom import reading
+from node.dicom.decoding import PixelData
+from node.dicom.technique import MACROS, Attributes, Technique, names_an_agent
+from node.report.result_set import encode
+from node.storage.keys import SiteKey
+
+NUMBERS = (
+    *("Rows", "Columns", "SamplesPerPixel", "NumberOfFrames", "PixelRepresentation"),
+    *("BitsAllocated", "BitsStored", "HighBit", "RescaleSlope", "RescaleIntercept"),
+    *("PixelPaddingValue", "PixelPaddingRangeLimit"),
+    *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "KVP"),
+    *("InstanceNumber", "AcquisitionNumber", "FrameAcquisitionNumber"),
+    *("TemporalPositionIndex", "TemporalPositionIdentifier"),
+)
+WORDS = (
+    *("Modality", "Manufacturer", "ManufacturerModelName", "PhotometricInterpretation"),
+    *("ImageType", "FrameType", "VolumeBasedCalculationTechnique", "RescaleType"),
+    *("ConvolutionKernel", "ConvolutionKernelGroup", "ContrastBolusAgentAdministered"),
+)
+"""Written by the scanner, and not typed by anyone."""
+UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
+SEQUENCES = tuple(
+    f"{name}Sequence" for name in ("SharedFunctionalGroups", "PerFrameFunctionalGroups", *MACROS)
+)
+_TAGS = {keyword: Tag(keyword) for keyword in (*NUMBERS, *WORDS, *SEQUENCES)}
+_KEYWORDS = {tag: keyword for keyword, tag in _TAGS.items()}
+
+
+def pseudonymised(file: reading.DicomFile, pseudonym: str, key: SiteKey) -> bytes:
+    header = file.header
+    try:
+        image = _allowed(header, key)
+        image.SpecificCharacterSet, image.SOPClassUID = "ISO_IR 192", header.SOPClassUID
+        image.PatientID, image.PatientIdentityRemoved = pseudonym, "YES"
+        for keyword in UIDS:
+            setattr(image, keyword, uid_for(reading.text(header, keyword), key))
+        image.LossyImageCompression = "01" if _technique(header).is_lossy else "00"
+        image.add_new("PixelData", "OW", _bare_pixels(file))
+        image.file_meta = FileMetaDataset()
+        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        return encode(image)
+    except reading.PARSE_ERRORS:
+        raise reading.UnreadableError("an image's header is damaged") from None
+
+
+def _allowed(source: Dataset, key: SiteKey) -> Dataset:
+    kept = Dataset()
+    for tag in _KEYWORDS.keys() & source.keys():
+        keyword, kind = _KEYWORDS[tag], dictionary_VR(tag)
+        value: object = None
+        if keyword in SEQUENCES:
+            value = [_allowed(item, key) for item in reading.items(source, keyword)]
+        elif keyword in WORDS:
+            value = reading.text(source, keyword)
+        elif numbers := reading.numbers(source, keyword):
+            value = reading.value(source, keyword)
+            if kind == "US or SS":
+                kind = "SS" if numbers[0] < 0 else "US"
+        kept.add(DataElement(tag, kind, value, validation_mode=config.IGNORE))
+    # These may be typed by hand, so only their sense is kept.
+    if agent := reading.text(source, "ContrastBolusAgent"):
+        kept.ContrastBolusAgent = "CONTRAST" if names_an_agent(agent.upper()) else "NONE"
+    if reading.items(source, "ContrastBolusAgentSequence"):
+        kept.ContrastBolusAgentSequence = [Dataset()]
+    if stack := reading.text(source, "StackID"):
+        kept.StackID = stack if stack.isdigit() and len(stack) < 4 else uid_for(stack, key)[-16:]
+    return kept
+
+
+def _technique(header: Dataset) -> Technique:
+    return Technique.of(Attributes(header, {}))
+
+
+def _bare_pixels(file: reading.DicomFile) -> bytes:
+    """Decoded, as a codestream can hold comments, and unused bits an overlay."""
+    stored = PixelData(reading.parse(file.read()))
+    count = int(reading.number(file.header, "NumberOfFrames") or 1)
+    frames = np.stack([stored.frame(index, raw=True) for index in range(count)])
+    return frames.astype(frames.dtype.newbyteorder("<")).tobytes()

@@ -1,0 +1,141 @@
+"""Whether a scan of a certain date can stand for a patient, by the record alone."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, time
+
+from pydicom import Dataset
+
+from handlers.contract import criteria
+from handlers.contract.case import Case, Indication
+from handlers.contract.finding import NotAssessedError
+from handlers.contract.images import Endoscopy, Scan
+from handlers.contract.record import ClinicalRecord, RecordItem, Section
+from handlers.contract.sites import Site
+from handlers.contract.task import Task
+from handlers.contract.timing import Phase, timing_of
+from handlers.labels import MOST_DAYS, NoLabelError, label_in
+from node.cohort.lists import Labels
+from node.cohort.outcomes import LeftOutError, Member, Step, Terms, UnsettledError
+from node.dicom.identity import Identity, age_years, scanned_at, time_in
+from node.training.cells import plain_id
+
+NOT_FETCHED = Endoscopy(())
+"""In a case whose images are still in the archive."""
+AFTER_TREATMENT = "no CT is from before treatment"
+
+
+@dataclass(frozen=True)
+class Rules:
+    task: Task
+    terms: Terms
+    sites: Collection[Site]
+    labels: Labels | None
+
+    @property
+    def window_days(self) -> int:
+        return self.task.most_days_to_surgery or MOST_DAYS
+
+    def case(self, record: ClinicalRecord, header: Dataset, scan: Scan | None = None) -> Case:
+        """As serving makes it. `header` is an image's, or the archive's answer about its study."""
+        moment = scanned_at(header)
+        record = _before_treatment(record, moment)
+        return Case(
+            images=scan or NOT_FETCHED,
+            indications=tuple(Indication(each.site, "the record") for each in record.cancers),
+            record=record,
+            scanned_at=moment,
+            age_years=age_years(header, record.birth_date),
+            sex=Identity.of(header).sex or record.sex,
+        )
+
+    def member(
+        self, record: ClinicalRecord, header: Dataset, pseudonym: str, ids: Collection[str]
+    ) -> Member:
+        """Without their notes. Raises LeftOutError for a study that cannot be theirs to learn."""
+        case = self.case(record, header)
+        try:
+            site = criteria.indicated_site(case, self.sites)
+        except NotAssessedError as reason:
+            raise LeftOutError(Step.CANCER, str(reason)) from None
+        moment = self._require_untreated(case, has_time=time_in(header, "StudyTime") is not None)
+        for criterion in (*self.task.criteria, criteria.HAD_THE_CANCER):
+            holds = None
+            with suppress(NotAssessedError):  # it needs the images
+                holds = criterion.holds(case)
+            if holds is False:
+                raise LeftOutError(Step.CANCER, criterion.if_contradicted)
+        label, pathologic, edition = self._label(record, moment, ids)
+        if self.terms.classes and label not in self.terms.classes:
+            raise LeftOutError(Step.LABEL, f"the label is {label}, which is not in --classes")
+        return Member(
+            pseudonym=pseudonym,
+            label=label,
+            pathologic=pathologic,
+            ajcc_edition=edition,
+            scanned_on=moment.date(),
+            site=site,
+            age=case.age_years,
+            sex=case.sex,
+        )
+
+    def _require_untreated(self, case: Case, has_time: bool) -> datetime:
+        record, moment = case.record, case.scanned_at
+        if moment is None:
+            raise LeftOutError(Step.TIMING, "the CT has no date")
+        latest = moment if has_time else datetime.combine(moment, time.max, moment.tzinfo)
+        timing = timing_of(record, latest)
+        if timing.phase == Phase.POST_TREATMENT:
+            if any(each.happened_at is None for each in record.treatments):
+                raise LeftOutError(Step.TIMING, "a treatment has no date")
+            is_recurrent = any(each.recurrent for each in record.cancers)
+            reason = "the cancer is recorded as recurrent" if is_recurrent else AFTER_TREATMENT
+            raise LeftOutError(Step.TIMING, reason)
+        if timing.phase == Phase.UNKNOWN:
+            if record.has_unread_treatments and not record.has_damaged_entry:
+                raise UnsettledError("the treatments could not all be read")
+            raise LeftOutError(Step.TIMING, "the record does not show when treatment began")
+        began = _treated_from(record)
+        if began and (began.date() - moment.date()).days > self.window_days:
+            reason = f"no CT is from the {self.window_days} days before treatment"
+            raise LeftOutError(Step.TIMING, reason)
+        return moment
+
+    def _label(
+        self, record: ClinicalRecord, moment: datetime, ids: Collection[str]
+    ) -> tuple[str, bool | None, int | None]:
+        if self.labels:
+            given = dict(filter(None, (self.labels.by_patient.get(plain_id(i)) for i in ids)))
+            if len(given) != 1:
+                reason = "gives the patient's IDs different labels" if given else "has no label"
+                raise LeftOutError(Step.LABEL, f"the table {reason}")
+            label, edition = given.popitem()
+            return label, None, edition
+        terms = self.terms
+        try:
+            found = label_in(record, terms.task, terms.target, moment, terms.clinical_labels)
+        except NoLabelError as error:
+            if Section.OBSERVATIONS in record.gaps and not record.has_damaged_entry:
+                raise UnsettledError("the observations could not all be read") from None
+            raise LeftOutError(Step.LABEL, error.reason) from None
+        return found.value, found.pathologic, found.ajcc_edition
+
+
+def _treated_from(record: ClinicalRecord) -> datetime | None:
+    return min(filter(None, (each.happened_at for each in record.treatments)), default=None)
+
+
+def _before_treatment(record: ClinicalRecord, moment: datetime | None) -> ClinicalRecord:
+    """A later recurrence or restaging must not cost a patient their place: it would bias a cohort
+    towards those who did well."""
+    began = _treated_from(record)
+    if not began or not moment or began <= moment:
+        return record
+
+    def is_later(item: RecordItem) -> bool:
+        return bool(item.dated and item.dated >= began)
+
+    cancers = tuple(each for each in record.cancers if not is_later(each))
+    stages = tuple(each for each in record.stages if not is_later(each))
+    return replace(record, cancers=cancers or record.cancers, stages=stages)

@@ -1,0 +1,172 @@
+"""A built cohort on disk. All but the number of its format is sealed, and it holds no real ID."""
+
+import fcntl
+import io
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from handlers.contract.task import Task
+from models.errors import HyoidError
+from node.cohort.outcomes import Member, Outcome, Terms
+from node.dicom.reading import DicomFile
+from node.storage.durable import written_whole
+from node.storage.keys import ID_BYTES, SealError, SiteKey
+
+FORMAT = 1
+MARKER, STATE, PATIENTS, SCANS = "cohort.json", "state.sealed", "patients", "scans"
+LENGTH_BYTES = 8
+
+
+def is_built_cohort(path: Path) -> bool:
+    return (path / MARKER).is_file()
+
+
+class State(BaseModel):
+    terms: Terms
+    size: int | None = None
+    """How many patients were looked at. None until all have been."""
+
+
+@dataclass(frozen=True)
+class SealedScan:
+    path: Path
+    key: SiteKey
+
+    def files(self) -> list[DicomFile]:
+        stream, files = io.BytesIO(_unsealed(self.path, self.key)), []
+        while length := stream.read(LENGTH_BYTES):
+            files.append(DicomFile(partial(bytes, stream.read(int.from_bytes(length)))))
+        return files
+
+
+class Folder:
+    def __init__(self, path: Path, key: SiteKey, state: State) -> None:
+        self.path, self._key, self._state = path, key, state
+        self.terms = state.terms
+
+    @classmethod
+    def open(cls, path: Path, key: SiteKey | None) -> Self:
+        try:
+            found = json.loads((path / MARKER).read_bytes())["format"]
+        except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+            raise HyoidError(f"{path} is not a folder that `hyoid cohort build` made.") from None
+        if found != FORMAT:
+            raise HyoidError(f"{path} was built by a later Hyoid: upgrade to read it.")
+        if key is None:
+            raise HyoidError(f"{path} is encrypted. Give --config, for the node that built it.")
+        if (path / STATE).is_file() and not key.has((path / STATE).read_bytes()[:ID_BYTES]):
+            raise HyoidError(
+                f"{path} is encrypted with another key. Give --config for the node that built it."
+            )
+        return cls(path, key, State.model_validate_json(_unsealed(path / STATE, key)))
+
+    @classmethod
+    def resumed(cls, path: Path, key: SiteKey, terms: Terms) -> Self | None:
+        """None where there is nothing yet."""
+        if not is_built_cohort(path):
+            begun = {STATE, f"{STATE}.new", f"{MARKER}.new"}
+            if path.is_file() or {each.name for each in path.glob("*")} - begun:
+                raise HyoidError(f"{path} is in use, and is not a cohort. Give --out a new folder.")
+            return None
+        folder = cls.open(path, key)
+        if unlike := terms.options_unlike(folder.terms):
+            raise HyoidError(
+                f"{path} was begun with another {' and '.join(unlike)}. Repeat the command as it "
+                "was, or give --out a new folder."
+            )
+        return folder
+
+    @classmethod
+    def create(cls, path: Path, key: SiteKey, terms: Terms) -> Self:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = cls(path, key, State(terms=terms))
+        folder._write(path / STATE, folder._state.model_dump_json().encode())
+        with written_whole(path / MARKER) as file:
+            file.write(json.dumps({"format": FORMAT}).encode() + b"\n")
+        return folder
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with (self.path / MARKER).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise HyoidError(f"Another build is writing to {self.path}.") from None
+            yield
+
+    @property
+    def is_finished(self) -> bool:
+        return self._state.size is not None
+
+    def outcomes(self) -> dict[str, Outcome]:
+        found = {
+            path.stem: Outcome.model_validate_json(_unsealed(path, self._key))
+            for path in sorted((self.path / PATIENTS).glob("*.sealed"))
+        }
+        if self.is_finished and len(found) != self._state.size:
+            raise HyoidError(f"{self.path} is not whole. Copy it again, or build it anew.")
+        return found
+
+    def add(self, name: str, outcome: Outcome, images: Sequence[bytes]) -> None:
+        """The scan goes first: a patient is done once their outcome is there."""
+        if outcome.member:
+            packed = (part for e in images for part in (len(e).to_bytes(LENGTH_BYTES), e))
+            self._write(self._scan_path(outcome.member), b"".join(packed))
+        self._write(self.path / PATIENTS / f"{name}.sealed", outcome.model_dump_json().encode())
+
+    def finish(self) -> None:
+        self._state.size = len(self.outcomes())
+        self._write(self.path / STATE, self._state.model_dump_json().encode())
+
+    def members_for(self, task: Task, target: str | None, classes: Sequence[str]) -> list[Member]:
+        """In the order of their rows. `classes` are those of a model that is already trained."""
+        path, terms = self.path, self.terms
+        if not self.is_finished:
+            raise HyoidError(f"{path} is not finished. Repeat its `hyoid cohort build`.")
+        if terms.task != task.name:
+            raise HyoidError(f"{path} was built for {terms.task}, and not for {task.name}.")
+        if target and target.strip().casefold() != terms.target.casefold():
+            raise HyoidError(f"{path} is labelled by {terms.target}, and not by {target}.")
+        members = [each.member for each in self.outcomes().values() if each.member]
+        if not members:
+            raise HyoidError(f"{path} holds nobody. `hyoid cohort show` tells why.")
+        if classes and (others := sorted({each.label for each in members} - set(classes))):
+            raise HyoidError(
+                f"{path} has patients with {', '.join(others)}, and the model knows only "
+                f"{', '.join(classes)}. Build it again with --classes '{','.join(classes)}'."
+            )
+        return members
+
+    def scan_of(self, member: Member) -> SealedScan:
+        if not (path := self._scan_path(member)).is_file():
+            raise HyoidError(f"{path} is missing. Copy the cohort again, or build it anew.")
+        return SealedScan(path, self._key)
+
+    def _scan_path(self, member: Member) -> Path:
+        return self.path / SCANS / f"{member.pseudonym}.sealed"
+
+    def _write(self, path: Path, plain: bytes) -> None:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with written_whole(path) as file:
+            file.write(self._key.seal(plain, _context(path)))
+
+
+def _unsealed(path: Path, key: SiteKey) -> bytes:
+    try:
+        return key.unseal(path.read_bytes(), _context(path))
+    except (FileNotFoundError, SealError):
+        raise HyoidError(
+            f"{path} is damaged or missing. Copy the cohort again, or build it anew."
+        ) from None
+
+
+def _context(path: Path) -> str:
+    """With its name, so that one patient's file cannot pass for another's."""
+    return f"cohort {path.name}"

@@ -1,0 +1,79 @@
+"""From a fetched study to the one series that serving would read, pseudonymised."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from handlers.contract import criteria
+from handlers.contract.case import Case
+from handlers.contract.finding import NotAssessedError
+from handlers.contract.task import DEFAULT, Task
+from models.locator.locator import Locator
+from node.assessment import Exam
+from node.cohort.allow_list import pseudonymised
+from node.cohort.outcomes import LeftOutError, Step
+from node.dicom.identity import Identity, disagreement
+from node.dicom.reading import DicomFile, UnreadableError, number, text
+from node.dicom.rejections import sift
+from node.dicom.series_choice import rank_series
+from node.limits import MAX_FILE_BYTES
+from node.pipeline.exams import NoSeriesError, exam_in_study
+from node.storage.keys import SiteKey
+
+NO_SERIES = "the study has no usable axial CT series"
+UNREADABLE = "the images cannot be decoded"
+TOO_LARGE = "the study is too large"
+HEADER_BYTES = 4096
+
+
+def exam_in(files: Sequence[DicomFile], patient_id: str, locator: Locator) -> Exam:
+    if not (files := sift(files).usable):
+        raise LeftOutError(Step.IMAGES, "the archive has rejected the images")
+    identities = {Identity.of(file.header) for file in files}
+    if any(each.patient_id != patient_id for each in identities):
+        raise LeftOutError(Step.IDENTITY, "the images name another patient than the archive does")
+    if field := disagreement(identities):
+        raise LeftOutError(Step.IDENTITY, f"the images disagree about the patient's {field}")
+    try:
+        return exam_in_study(files, locator)
+    except NoSeriesError:  # its message may hold a UID
+        raise LeftOutError(Step.IMAGES, NO_SERIES) from None
+    except UnreadableError:
+        raise LeftOutError(Step.IMAGES, UNREADABLE) from None
+
+
+def series_for(
+    task: Task, case: Case, exam: Exam, files: Sequence[DicomFile], pseudonym: str, key: SiteKey
+) -> list[bytes]:
+    """Raises LeftOutError where the node would not assess it."""
+    used = {source.sop_instance_uid for source in exam.sources}
+    files = [file for file in files if text(file.header, "SOPInstanceUID") in used]
+    if any(text(file.header, "BurnedInAnnotation").upper() == "YES" for file in files):
+        raise LeftOutError(Step.IMAGES, "text is burned into the images")
+    if sum(map(_decoded_bytes, files)) > MAX_FILE_BYTES:
+        raise LeftOutError(Step.IMAGES, TOO_LARGE)
+    try:
+        criteria.assumptions(case, task.criteria)
+        task.prepare(case, task.presets[DEFAULT].plan)
+        images = [pseudonymised(file, pseudonym, key) for file in files]
+    except NotAssessedError as reason:
+        raise LeftOutError(Step.IMAGES, str(reason)) from None
+    except UnreadableError:
+        raise LeftOutError(Step.IMAGES, UNREADABLE) from None
+    if len(files) < len(exam.sources):
+        _require_the_same_volume(images, case)
+    return images
+
+
+def _decoded_bytes(file: DicomFile) -> float:
+    sides = (number(file.header, each) or 1 for each in ("Rows", "Columns"))
+    frames = number(file.header, "NumberOfFrames") or 1
+    return frames * (2 * float(np.prod([*sides])) + HEADER_BYTES)
+
+
+def _require_the_same_volume(images: list[bytes], case: Case) -> None:
+    """A multi-frame file may hold passes that only its times, which are gone, tell apart."""
+    usable, _ = rank_series(DicomFile(partial(bytes, each)) for each in images)
+    if not any(np.array_equal(each.volume.origins, case.scan.volume.origins) for each in usable):
+        raise LeftOutError(Step.IMAGES, "the series cannot be told from others without its times")

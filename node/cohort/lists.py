@@ -1,0 +1,58 @@
+"""The tables that name a cohort's patients, or give their labels."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from handlers.contract.task import Target, Task
+from models.errors import HyoidError
+from node.training import cells
+from node.training.cohort import LONGEST_NAME, spellings_of
+from node.training.table import Row, parse_rows, read_list
+
+ID_NAMES = ("patientid", "mrn", "id")
+LONGEST_ID = 64
+
+
+@dataclass(frozen=True)
+class Labels:
+    target: Target
+    patient_ids: list[str]
+    by_patient: dict[str, tuple[str, int | None]]
+    """The class and AJCC edition, by plain ID. A patient whose cell is empty has none."""
+
+
+def read_patients(path: Path) -> list[str]:
+    rows = read_list(path, ["patient_id"], ID_NAMES)
+    return sorted(set(parse_rows(rows, _written_id)))
+
+
+def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
+    rows = read_list(path, ["patient_id", "label"], ID_NAMES)
+    written = [label for row in rows if (label := row.optional("label"))]
+    target = task.target(target_name, written)
+    classes = spellings_of(filter(None, map(target.class_of, written)))
+    by_patient: dict[str, tuple[str, int | None]] = {}
+
+    def read(row: Row) -> str:
+        patient_id = _written_id(row)
+        if label := row.optional("label"):
+            if (name := target.class_of(label)) is None or len(name) > LONGEST_NAME:
+                known = f": {', '.join(target.spellings)}" * bool(target.spellings)
+                raise HyoidError(f"label {label!r} is not a class of {target.name}{known}")
+            given = classes[name.casefold()], cells.ajcc_edition(row)
+            if by_patient.setdefault(cells.plain_id(patient_id), given)[0] != given[0]:
+                raise HyoidError("the same patient as an earlier row, with another label")
+        return patient_id
+
+    return Labels(target, sorted(set(parse_rows(rows, read))), by_patient)
+
+
+def _written_id(row: Row) -> str:
+    """Letter for letter, as the record is asked for exactly this."""
+    written = row.required("patient_id")
+    if re.fullmatch(r"\d[.,]\d+E\+\d+", written, re.IGNORECASE):
+        raise HyoidError("a spreadsheet has rounded this patient_id: format the column as text")
+    if len(written) > LONGEST_ID or not written.isprintable():
+        raise HyoidError(f"patient_id must be one line of up to {LONGEST_ID} characters")
+    return re.sub(r"^(\d+)[.,]0$", r"\1", written)

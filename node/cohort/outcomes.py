@@ -1,0 +1,78 @@
+"""What a build was asked for, and what came of each patient."""
+
+from datetime import date
+from enum import IntEnum
+
+from pydantic import BaseModel
+
+from handlers.contract.sites import Site
+from models.errors import HyoidError
+
+
+class Terms(BaseModel):
+    """All that decides who is in a cohort. A search or a table may name people, so is hashed."""
+
+    task: str
+    target: str
+    archive: str
+    first_day: date | None = None
+    last_day: date | None = None
+    clinical_labels: bool = False
+    classes: list[str] = []
+    """With none, all."""
+    search: str = ""
+    patients: str = ""
+    labels: str = ""
+
+    def covers(self, day: date) -> bool:
+        return (self.first_day or date.min) <= day <= (self.last_day or date.max)
+
+    def options_unlike(self, other: "Terms") -> list[str]:
+        spelt = {"task": "task", "first_day": "--from", "last_day": "--to"}
+        differing = (name for name, value in self if getattr(other, name) != value)
+        return [spelt.get(name, f"--{name.replace('_', '-')}") for name in differing]
+
+
+class Step(IntEnum):
+    """In the order in which patients are left out."""
+
+    IDENTITY = 1
+    ARCHIVE = 2
+    CANCER = 3
+    TIMING = 4
+    LABEL = 5
+    IMAGES = 6
+    UNREADABLE = 7
+
+
+class LeftOutError(HyoidError):
+    """Its message names nobody."""
+
+    def __init__(self, step: Step, reason: str) -> None:
+        super().__init__(reason)
+        self.step = step
+
+
+class UnsettledError(HyoidError):
+    """A server that is up failed on this patient. Another try may do better."""
+
+
+class Member(BaseModel):
+    pseudonym: str
+    label: str
+    pathologic: bool | None = None
+    """None for a label from a table."""
+    ajcc_edition: int | None = None
+    scanned_on: date
+    site: Site
+    age: float | None = None
+    sex: str | None = None
+    notes: str = ""
+
+
+class Outcome(BaseModel):
+    """A member, or the step at which the patient was left out and why."""
+
+    member: Member | None = None
+    step: Step | None = None
+    reason: str = ""

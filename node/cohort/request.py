@@ -1,0 +1,150 @@
+"""What the user asked for, checked before any server is asked anything."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from handlers.catalogue import TASKS
+from handlers.contract.images import Modality
+from handlers.contract.measures import Answer
+from handlers.contract.prognosis import SURVIVAL
+from handlers.contract.sites import Site
+from handlers.contract.task import Target, Task
+from handlers.staging import T_CATEGORY
+from models.errors import HyoidError
+from node.cohort import finding
+from node.cohort.eligibility import Rules
+from node.cohort.finding import Lead
+from node.cohort.lists import Labels, read_labels, read_patients
+from node.cohort.outcomes import Terms
+from node.config import Config
+from node.fhir.client import FhirServer
+from node.fhir.settings import FhirSection
+from node.storage.keys import SiteKey
+from node.training.cohort import LONGEST_NAME
+
+FROM_A_TABLE = {
+    SURVIVAL: "a record does not say when a living patient was last known to be alive, and often "
+    "misses deaths, which would flatter survival. Export a table from your cancer registry",
+    "endoscopy": "a record does not say what each photograph shows. List them in a table",
+    "locator": "it learns from contours, which a record lacks. List scans and masks in a table",
+}
+
+
+def task_named(name: str) -> Task:
+    if why := FROM_A_TABLE.get(name := name.strip().lower()):
+        raise HyoidError(
+            f"No cohort can be built for {name}: {why}, "
+            f"and run `hyoid train {name} --cohort TABLE`."
+        )
+    if name not in TASKS:
+        known = (each.name for each in TASKS.values() if each.modality == Modality.CT)
+        raise HyoidError(f"{name!r} is not one of {', '.join(known)}.")
+    return TASKS[name]
+
+
+def fhir_of(config: Config) -> FhirSection:
+    if config.fhir is None:
+        raise HyoidError("Only the record can tell which CT came before treatment: set up [fhir].")
+    return config.fhir
+
+
+@dataclass(frozen=True)
+class Whom:
+    """How the patients are named. With none of these, by the task's cancers."""
+
+    search: str | None
+    patient_ids: list[str] | None
+    labels: Labels | None
+
+    @classmethod
+    def read(
+        cls,
+        task: Task,
+        target: str | None,
+        search: str | None,
+        patients: Path | None,
+        labels: Path | None,
+    ) -> "Whom":
+        if search and patients:
+            raise HyoidError("Give --search or --patients, and not both.")
+        if target is not None and not (
+            0 < len(target.strip()) <= LONGEST_NAME and target.isprintable()
+        ):
+            raise HyoidError(f"--target must be a name of 1 to {LONGEST_NAME} characters.")
+        if search:
+            finding.parse_search(search)
+        return cls(
+            search and search.strip(),
+            read_patients(patients) if patients else None,
+            read_labels(labels, task, target and target.strip()) if labels else None,
+        )
+
+    def digests(self, key: SiteKey) -> dict[str, str]:
+        labels = self.labels and (self.labels.patient_ids, sorted(self.labels.by_patient.items()))
+        given = {"search": self.search, "patients": self.patient_ids, "labels": labels}
+        return {
+            name: key.digest(repr(value).encode(), "cohort terms") if value else ""
+            for name, value in given.items()
+        }
+
+    def leads(self, server: FhirServer, fhir: FhirSection, task: Task) -> list[Lead]:
+        if self.search:
+            return finding.by_search(server, finding.parse_search(self.search))
+        if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
+            return [Lead(each) for each in listed]
+        return finding.by_cancer(server, fhir, task.sites)
+
+
+@dataclass(frozen=True)
+class Request:
+    task: Task
+    whom: Whom
+    target: str | None = None
+    first_day: date | None = None
+    last_day: date | None = None
+    clinical_labels: bool = False
+    classes: str = ""
+
+    def rules(self, fhir: FhirSection, archive: str, key: SiteKey) -> Rules:
+        if self.first_day and self.last_day and self.first_day > self.last_day:
+            raise HyoidError("--from is later than --to.")
+        task, target, digests = self.task, self._target(fhir), self.whom.digests(key)
+        classes = {each: target.class_of(each) for each in self.classes.split(",") if each.strip()}
+        if unknown := [written for written, name in classes.items() if name is None]:
+            raise HyoidError(f"--classes: {unknown[0].strip()!r} is not a class of {target.name}.")
+        terms = Terms(
+            task=task.name,
+            target=target.name,
+            archive=archive,
+            first_day=self.first_day,
+            last_day=self.last_day,
+            clinical_labels=self.clinical_labels,
+            classes=sorted(set(filter(None, classes.values()))),
+            search=digests["search"],
+            patients=digests["patients"],
+            labels=digests["labels"],
+        )
+        is_any_site = task.learns_sites and any(digests.values())
+        return Rules(task, terms, tuple(Site) if is_any_site else task.sites, self.whom.labels)
+
+    def _target(self, fhir: FhirSection) -> Target:
+        name, labels = self.target and self.target.strip(), self.whom.labels
+        target = labels.target if labels else self.task.target(name or T_CATEGORY.name, ())
+        if name and name.casefold() != target.name.casefold():
+            raise HyoidError(f"{self.task.name} has one target: leave out --target.")
+        if self.clinical_labels and (labels or not target.part):
+            raise HyoidError("--clinical-labels is for a stage that is read from the record.")
+        if labels:
+            return target
+        if (source := target.label_source) is None:
+            raise HyoidError(
+                f'The record has no place for {target.name}. Give --target "T category" or '
+                '"stage group", or the labels in a table with --labels.'
+            )
+        if isinstance(source.entry, Answer) and all(c.means != source.entry for c in fhir.codes):
+            raise HyoidError(
+                f"No standard code states {target.name}. Add yours to [[fhir.codes]] with "
+                f'means = "{source.entry}", or give the labels in a table with --labels.'
+            )
+        return target

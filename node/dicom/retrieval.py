@@ -1,0 +1,144 @@
+"""Fetches a series from an archive into memory, by C-GET, C-MOVE or WADO-RS."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from pydicom import Dataset, uid
+from pynetdicom import evt
+from pynetdicom.association import Association
+
+from node.dicom import reading
+from node.dicom.frames import MULTI_FRAME_CLASSES
+from node.dicom.peer import NotAllowedError, TooLargeError, TransferError, UnreachableError
+from node.dicom.reading import DicomFile
+from node.dicom.receiving import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
+from node.dicom.sender import PENDING, DimsePeer
+from node.dicom.web import WebPeer
+
+STUDY_ROOT_MOVE = uid.UID("1.2.840.10008.5.1.4.1.2.2.2")
+STUDY_ROOT_GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
+CT_CLASSES = (uid.CTImageStorage, *MULTI_FRAME_CLASSES)
+# A picture that is filed within a CT series must not make its transfer fail.
+CLASSES = (*CT_CLASSES, uid.KeyObjectSelectionDocumentStorage, uid.SecondaryCaptureImageStorage)
+SYNTAXES = (
+    *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.JPEGLossless),
+    *(uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless),
+    *(uid.JPEGLSNearLossless, uid.JPEG2000),
+)
+MOST_STUDY_BYTES = 4 * 2**30
+SILENT_SECONDS = 600
+"""An old study may have to come from tape."""
+NOT_AUTHORISED, UNKNOWN_DESTINATION = 0x0124, 0xA801
+
+
+class Delivery:
+    """Takes the instances of one study's series, as each is asked for, and nothing else."""
+
+    def __init__(self, study_uid: str) -> None:
+        self.study_uid, self.series_uid = study_uid, ""
+        self.files: dict[str, DicomFile] = {}
+        self.free_bytes = MOST_STUDY_BYTES
+
+    def take(self, content: bytes) -> int:
+        file = DicomFile(partial(bytes, content))
+        try:
+            study, series, instance = (
+                reading.uid(file.header, f"{level}InstanceUID")
+                for level in ("Study", "Series", "SOP")
+            )
+        except reading.UnreadableError:
+            return CANNOT_UNDERSTAND
+        if (study, series) != (self.study_uid, self.series_uid):
+            return NOT_AUTHORISED
+        self.free_bytes -= len(content)
+        if self.free_bytes < 0:
+            return OUT_OF_RESOURCES
+        self.files[instance] = file
+        return SUCCESS
+
+    def fetch(self, retrieve: "Retrieve", series_uid: str, expected: int | None) -> None:
+        before, self.series_uid = len(self.files), series_uid
+        try:
+            retrieve(self)
+        except TransferError:
+            if self.free_bytes >= 0:
+                raise
+        if self.free_bytes < 0:
+            raise TooLargeError("the study is too large")
+        if len(self.files) - before < (expected or 1):
+            raise TransferError("it sent fewer of a series' images than it lists")
+
+
+Retrieve = Callable[[Delivery], None]
+
+
+def by_web(peer: WebPeer, delivery: Delivery) -> None:
+    for content in peer.series(delivery.study_uid, delivery.series_uid, delivery.free_bytes):
+        if delivery.take(content) != SUCCESS:
+            raise TransferError("it sent a file that is damaged, or was not asked for")
+
+
+def by_get(peer: DimsePeer, delivery: Delivery) -> None:
+    handler = (evt.EVT_C_STORE, lambda event: delivery.take(event.encoded_dataset()))
+    # One syntax a context, so that the archive can send each image as it keeps it.
+    contexts = [(sop_class, syntax) for sop_class in CLASSES for syntax in SYNTAXES]
+    with peer.associate((STUDY_ROOT_GET,), [handler], contexts) as association:
+        _require(association, STUDY_ROOT_GET, "C-GET", "move")
+        with _patiently(association):
+            status = _last(association.send_c_get(_identifier(delivery), STUDY_ROOT_GET))
+    _require_success(status, "C-GET", "move")
+
+
+def by_move(peer: DimsePeer, title: str, address: str, delivery: Delivery) -> None:
+    """To the receiver that has this AE title and address."""
+    before = len(delivery.files)
+    with peer.associate((STUDY_ROOT_MOVE,)) as association:
+        _require(association, STUDY_ROOT_MOVE, "C-MOVE", "get")
+        with _patiently(association):
+            status = _last(association.send_c_move(_identifier(delivery), title, STUDY_ROOT_MOVE))
+    register = f"register {title} at {address} there, or use --retrieve get"
+    if status == UNKNOWN_DESTINATION:
+        raise NotAllowedError(f"it does not know where to send a C-MOVE: {register}")
+    if status not in (None, NOT_AUTHORISED) and len(delivery.files) == before:
+        raise TransferError(f"nothing came of a C-MOVE (status 0x{status:04X}): {register}")
+    _require_success(status, "C-MOVE", "get")
+
+
+def _identifier(delivery: Delivery) -> Dataset:
+    asked = Dataset()
+    asked.QueryRetrieveLevel = "SERIES"
+    asked.StudyInstanceUID, asked.SeriesInstanceUID = delivery.study_uid, delivery.series_uid
+    return asked
+
+
+@contextmanager
+def _patiently(association: Association) -> Iterator[None]:
+    association.dimse_timeout = association.network_timeout = SILENT_SECONDS
+    try:
+        yield
+    except RuntimeError as error:
+        raise UnreachableError("it closed the connection") from error
+
+
+def _last(responses: Iterator[tuple[Dataset, Any]]) -> int | None:
+    statuses = [status.get("Status") for status, _ in responses]
+    return None if not statuses or statuses[-1] in PENDING else statuses[-1]
+
+
+def _require(association: Association, service: uid.UID, name: str, other_way: str) -> None:
+    if all(each.abstract_syntax != service for each in association.accepted_contexts):
+        raise NotAllowedError(
+            f"it does not accept {name}: allow that there, or use --retrieve {other_way}"
+        )
+
+
+def _require_success(status: int | None, name: str, other_way: str) -> None:
+    advice = f"allow {name} for this node there, or use --retrieve {other_way}"
+    if status is None:  # as Orthanc refuses, and as any archive goes down
+        raise UnreachableError(f"it ended the association at a {name}. If it is up, {advice}")
+    if status == NOT_AUTHORISED:
+        raise NotAllowedError(f"it refused a {name}: {advice}")
+    if status != SUCCESS:
+        raise TransferError(f"a {name} ended with status 0x{status:04X}: see the archive's log")
