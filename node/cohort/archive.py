@@ -92,11 +92,9 @@ class Archive:
             if modality == "KO" and not is_own_result(each):
                 notes[series_uid] = size
             elif modality in ("CT", ""):
-                classes = (
-                    [] if size and size >= FEWEST_SLICES else self._classes(study_uid, series_uid)
-                )
+                classes = self._classes(study_uid, series_uid)
                 if _may_be_a_volume(classes):
-                    volumes[series_uid] = size or len(classes) or None
+                    volumes[series_uid] = max(size or 0, len(classes)) or None
         return volumes and volumes | notes
 
     def fetch(
@@ -130,7 +128,7 @@ class Archive:
 
 
 def _may_be_a_volume(classes: list[str]) -> bool:
-    """Scouts and dose pages are filed as CT too."""
+    """Scouts, dose pages and renderings are filed as CT too."""
     slices = classes.count(CTImageStorage)
     others = set(classes) - {CTImageStorage}
     return not classes or slices >= FEWEST_SLICES or bool(others & {"", *retrieval.CT_CLASSES})

@@ -136,6 +136,6 @@ def _before_treatment(record: ClinicalRecord, moment: datetime | None) -> Clinic
     def is_later(item: RecordItem) -> bool:
         return bool(item.dated and item.dated >= began)
 
-    cancers = tuple(each for each in record.cancers if not is_later(each))
+    cancers = tuple(each for each in record.cancers if not (each.recurrent and is_later(each)))
     stages = tuple(each for each in record.stages if not is_later(each))
     return replace(record, cancers=cancers or record.cancers, stages=stages)

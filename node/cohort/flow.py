@@ -38,6 +38,7 @@ def _make_up(members: list[Member]) -> Iterator[str]:
         ("classes", [each.label for each in members]),
         ("labels", [KINDS[each.pathologic] for each in members]),
         ("editions", [f"AJCC {e}" if e else "not stated" for e in editions] * any(editions)),
+        ("inputs", ["CT and notes" if each.notes else "CT alone" for each in members]),
         ("sites", [str(each.site) for each in members]),
     ):
         if counts := sorted(Counter(values).items()):

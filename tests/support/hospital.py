@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 
 import ehr
+import numpy as np
+from ct_forms import multi_frame
 from orthanc import orthanc
 from samples import changed
 
+from models.grid import AIR_HU
 from node.demo.peers import free_port
 from node.demo.phantom import Neck
 from node.demo.records import IDENTIFIER_SYSTEM, SYMPTOMS
@@ -20,18 +23,23 @@ CLASSES = ("T1", "T4")
 DAYS_TO_SURGERY = 14
 PIXEL_MM, SLICE_MM = 3.0, 5.0
 """About the coarsest in which the shipped locator finds the anatomy, and that staging takes."""
+FIELD_MM = ((-75, -81, -50), (75, 60, 135))
+"""The locator's time goes by the volume that is scanned."""
 
 
 def at(day, hour):
     return datetime.combine(day, time(hour)).astimezone()
 
 
-def neck_ct(seed, label, patient_id, moment, kernel="STANDARD", kvp=120, thickness_mm=SLICE_MM):
-    phantom = Neck(seed, PIXEL_MM, thickness_mm).with_lesion(
-        label, ("left", "right")[seed // 2 % 2]
-    )
-    return changed(
-        scan(phantom.ct, patient_id=patient_id),
+def neck_ct(
+    seed, label, patient_id, moment, kernel="STANDARD", kvp=120, thickness_mm=SLICE_MM, slices=False
+):
+    """One multi-frame file, which is far quicker to store and fetch; or a file for each slice."""
+    side = ("left", "right")[seed // 2 % 2]
+    ct = Neck(seed, PIXEL_MM, thickness_mm).with_lesion(label, side).ct
+    low, high = (np.rint(ct.index(np.array(corner))).astype(int) for corner in FIELD_MM)
+    images = changed(
+        scan(ct.window(low, high - low, AIR_HU), patient_id=patient_id),
         StudyDate=f"{moment:%Y%m%d}",
         StudyTime=f"{moment:%H%M%S}",
         Manufacturer="Phantom",
@@ -39,6 +47,10 @@ def neck_ct(seed, label, patient_id, moment, kernel="STANDARD", kvp=120, thickne
         ConvolutionKernel=kernel,
         KVP=kvp,
     )
+    if slices:
+        return images
+    whole = [multi_frame(images, legacy=True)]
+    return changed(whole, ConvolutionKernel=kernel, SliceThickness=thickness_mm)
 
 
 @dataclass
@@ -86,7 +98,7 @@ class Hospital:
         return added
 
     def add_untreated(self, label, **protocol):
-        """Scanned a minute ago. `protocol` may have a `kernel`, `kvp` and `thickness_mm`."""
+        """Scanned a minute ago. `protocol` may have a `kernel`, `kvp`, `thickness_mm`, `slices`."""
         now = datetime.now().astimezone()
         patient = self.register(label, now - timedelta(7))
         self.add_scan(patient, now - timedelta(minutes=1), **protocol)
