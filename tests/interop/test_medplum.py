@@ -11,6 +11,10 @@ import httpx
 import needs
 import pytest
 
+from handlers.contract.sites import Site
+from node.cohort import finding
+from node.fhir.client import FhirServer
+
 MODULES = Path(__file__).parents[2] / "build/medplum/node_modules"
 
 
@@ -79,3 +83,17 @@ def test_it_matches_one_patient_or_says_why_not(medplum):
         value: ehr.read_from(medplum, replace(ehr.IDENTITY, patient_id=value)).status
         for value in expected
     } == expected
+
+
+def test_a_cohort_s_patients_are_found_by_their_cancers_over_several_pages(medplum):
+    diagnoses = [ehr.coded(code) for code in ("C11.0", "C11.1", "C11.9", "C119", "C34.1")]
+    for number, code in enumerate([*diagnoses, ehr.coded("187692001", ehr.SNOMED)]):
+        subject = {"reference": f"Patient/nose-{number}"}
+        put(medplum, ehr.patient(f"NOSE-{number}", id=f"nose-{number}"))
+        put(medplum, ehr.condition(name=f"nose-{number}", code=code, subject=subject))
+    server = FhirServer(settings := ehr.settings(medplum))
+    leads = finding.by_cancer(server, settings, [Site.NASOPHARYNX])
+    found = [finding.person_of(each, server, settings).found_as.patient_id for each in leads]
+    assert found == ["NOSE-0", "NOSE-1", "NOSE-2", "NOSE-3", "NOSE-5"]
+    own = finding.by_search(server, finding.parse_search("Condition?code=C34.1"))
+    assert [each.text for each in own] == ["Patient/nose-4"]
