@@ -12,7 +12,7 @@ from models.errors import HyoidError
 from node.dicom.settings import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.fhir.settings import FhirSection
 from node.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
-from node.sections import Host, Port, Section
+from node.sections import File, Host, Port, Section
 
 LOGIN_KEY = "fhir-login.pem"
 
@@ -47,9 +47,26 @@ class RetentionSection(Section):
     skipped_days: Days = 7
 
 
+class ModelsSection(Section):
+    cases_per_class: Annotated[int, Field(ge=10, le=100_000)] = 10
+    pathology_days: Annotated[float, Field(ge=0, le=730)] = 180
+
+
 class ConsoleSection(Section):
     host: Host = "127.0.0.1"
     port: Port = 8642
+    certificate: File | None = None
+    private_key: File | None = None
+    names: list[Host] = Field(default_factory=list)
+    behind_proxy: bool = False
+    idle_minutes: Annotated[float, Field(ge=1, le=1440)] = 30
+    session_hours: Annotated[float, Field(ge=1, le=168)] = 12
+
+    @model_validator(mode="after")
+    def _key_has_its_certificate(self) -> Self:
+        if self.private_key and not self.certificate:
+            raise ValueError("private_key is given without its certificate; add that")
+        return self
 
 
 class Config(Section):
@@ -62,6 +79,7 @@ class Config(Section):
     fhir: FhirSection | None = None
     retention: RetentionSection = Field(default_factory=RetentionSection)
     limits: LimitsSection = Field(default_factory=LimitsSection)
+    models: ModelsSection = Field(default_factory=ModelsSection)
     console: ConsoleSection = Field(default_factory=ConsoleSection)
 
     @property

@@ -192,7 +192,6 @@ class Prediction(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     sealed_findings: Mapped[bytes]
-    patient_digest: Mapped[str | None]
     look_at: Mapped[float | None] = mapped_column(index=True)
     """When the record is next read for the truth."""
 
@@ -240,4 +239,13 @@ class InstalledModel(Base):
     approved_by: Mapped[str | None] = mapped_column(Text)
     approved_at: Mapped[float | None]
     approved_with_locator: Mapped[str | None]
+    signature: Mapped[str]
+
+
+class Login(Base):
+    __tablename__ = "logins"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    password_hash: Mapped[str] = mapped_column(Text)
     signature: Mapped[str]

@@ -14,7 +14,7 @@ import pytest
 from certificates import Authority
 from driving import audit_log, hyoid, studies, write_config
 from hospital import at, days_in, hospital, neck_ct
-from planted import NAME, NOTE, planted, secrets_in
+from identifiers import NAME, NOTE, planted, secrets_in
 from pydicom.uid import SecondaryCaptureImageStorage
 from samples import as_files, changed, tiny_scan
 from stepped_node import locate_once

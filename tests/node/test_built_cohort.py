@@ -13,7 +13,7 @@ import openpyxl
 import pytest
 from ct_forms import by_pydicom, files_of, multi_frame, saved, slices_in, stored_as
 from driving import hyoid
-from planted import planted, secrets_in
+from identifiers import planted, secrets_in
 from pydicom import Dataset, uid
 from samples import as_files, changed, flip_a_byte, tiny_scan
 

@@ -1,41 +1,52 @@
-"""A CT and a record with identifiers wherever they are known to hide."""
+"""Evaluations and live predictions put straight in a ledger, where a test needs many."""
 
-from pydicom import Dataset
-from samples import changed
+import time
+from datetime import date
 
-NAME = {"family": "Quillfeather", "given": ["Zébulon"]}
-NOTE = "Mr QUILLFEATHER (Zebulon), MRN77123456, born 17/03/1958, is hoarse. Stage IVA, cT4aN0."
-SECRETS = ("quillfeather", "bulon", "77123456", "19580317", "1958-03-17", "17/03/1958", "planted")
+from pydicom.uid import generate_uid
+
+from node.approval import evidence
+from node.monitoring.predictions import Predicted, Said
+from node.monitoring.reply import Reply
+from node.storage.schema import Study
+
+USUAL = {"scanner": "ACME One", "kernel": "SOFT", "slice thickness": "2.0 mm"}
 
 
-def planted(images, patient_id="77123456"):
-    earlier, original, nested = Dataset(), Dataset(), Dataset()
-    earlier.PatientID, earlier.PatientName = "PLANTED-OLD-ID", "PLANTED^MAIDEN"
-    original.ModifiedAttributesSequence = [earlier]
-    nested.CodeMeaning = "planted in a code"
-    for image in images:
-        image.private_block(0x0009, "PLANTED", create=True).add_new(0x01, "LO", "planted private")
-        image.add_new(0x60003000, "OW", b"planted overlay.")
-        image.file_meta.SourceApplicationEntityTitle = "PLANTED"
-        image.preamble = b"planted".ljust(128)
-        for group in image.get("PerFrameFunctionalGroupsSequence", []):
-            group.PlanePositionSequence[0].ImageComments = "planted in a frame"
-    return changed(
-        images,
-        PatientID=patient_id,
-        PatientName="Quillfeather^Zebulon",
-        PatientBirthDate="19580317",
-        OriginalAttributesSequence=[original],
-        OtherPatientIDsSequence=[earlier],
-        ContrastBolusAgentSequence=[nested],
-        ContrastBolusAgent="Omnipaque for Mr Quillfeather",
-        **dict.fromkeys(
-            ("AccessionNumber", "StudyID", "StudyDescription", "SeriesDescription", "StationName"),
-            "PLANTED",
-        ),
-        **dict.fromkeys(("ImageComments", "InstitutionName", "ReferringPhysicianName"), "PLANTED"),
+def answer(label, sure=0.8):
+    if label is None:
+        return {}
+    chances = {name: sure if name == label else 1 - sure for name in ("T1", "T3")}
+    return {"label": label, "possible": [label], "probabilities": chances}
+
+
+def evaluation(store, model, each_class=12, **changes):
+    """In which it was always right."""
+    replies = [Reply(**answer(c), truth=c, traits=USUAL) for c in ("T1", "T3") * each_class]
+    fields = {
+        "made_on": date.today(),
+        "by": "the test",
+        "data": "a test on planted",
+        "cases": {"T1": each_class, "T3": each_class},
+        "headline": "accuracy 100%",
+        "beats_chance": True,
+        "results": "## Results\n\n| figure | value |\n|---|---|\n| accuracy | 100% |",
+        "replies": replies,
+    }
+    evidence.keep(store, model.name, model.sha256, evidence.Evidence(**fields | changes))
+
+
+def prediction(store, model, label, traits=USUAL, patient_id=None, sure=0.8, **more):
+    uid = generate_uid()
+    named = {"model": model.name, "version": model.version, "model_state": model.state}
+    said = Said(handler=model.task, **named, **answer(label, sure), **more)
+    kept = Predicted(
+        findings=[said], assessed_at=time.time(), patient_id=patient_id or uid, traits=traits
     )
-
-
-def secrets_in(content, *more):
-    return [each for each in (*SECRETS, *more) if each.lower().encode() in content.lower()]
+    digest = store.patient_digest(kept.patient_id)
+    with store.ledger.writing() as session:
+        study = Study(uid=uid, last_arrival_at=time.time(), patient_digest=digest)
+        study.needs_work, study.outcome = False, "held"
+        session.add(study)
+        session.flush()
+        kept.add_to(session, store.key, uid)
