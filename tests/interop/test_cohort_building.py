@@ -29,6 +29,7 @@ from node.cohort.pseudonyms import pseudonym_of
 from node.config import load_config
 from node.demo.peers import free_port
 from node.dicom.listener import Listener
+from node.monitoring.traits import traits_of
 from node.pipeline.exams import exam_in_study
 from node.storage.keys import SiteKey
 from node.storage.store import Store
@@ -158,7 +159,7 @@ def test_the_model_gets_what_serving_would_and_no_identifier(site, early, locato
     preparer = Preparer(TASK, plan, shipped_bundle("locator"), tmp_path)
     prepared = preparer.prepared(entry.path, None)
     assert np.array_equal(prepared.pixels, TASK.prepare(Case(served.images), plan).pixels)
-    assert prepared.facts.scanner == "Phantom One"
+    assert (prepared.facts.scanner, prepared.facts.traits) == ("Phantom One", traits_of(served))
     assert {(f.header.ConvolutionKernel, f.header.KVP) for f in entry.path.files()} == {
         ("STANDARD", 120)
     }
