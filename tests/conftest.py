@@ -20,7 +20,16 @@ from node.demo.training import train_demo_models
 from node.pipeline.loading import load_model
 from node.storage.keys import SiteKey
 
-SLOWEST_FILES = ("crashes", "staging", "soak", "installed", "orthanc", "workshop", "locator")
+SLOWEST_FILES = (
+    "crashes",
+    "story",
+    "staging",
+    "soak",
+    "installed",
+    "orthanc",
+    "workshop",
+    "locator",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -11,7 +11,10 @@ from node.cli.options import open_node
 if TYPE_CHECKING:
     from node.training.classifier import Workshop
 
-Cohort = Annotated[Path, typer.Option(metavar="TABLE", help="A cohort table, CSV or XLSX.")]
+Cohort = Annotated[
+    Path,
+    typer.Option(metavar="PATH", help="A table, CSV or XLSX; or what `hyoid cohort build` made."),
+]
 KeyConfig = Annotated[
     Path | None,
     typer.Option(

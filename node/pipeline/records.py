@@ -50,7 +50,7 @@ def audited(
         record = read(identity)
         if record is not NO_SOURCE and record is not NO_PATIENT_ID:
             items = (record.order, *record.cancers, *record.distant_spread, *record.stages)
-            items += (*record.results, *record.treatments, *record.notes)
+            items += (*record.results, *record.answers, *record.treatments, *record.notes)
             audit.record_alone(
                 store,
                 "record read",

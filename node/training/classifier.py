@@ -141,4 +141,4 @@ def evaluate(
     ]
     summary = Judge(settings.classes, handler.target.positive).summary(outcomes)
     subjects = "patients" if patient_ids else WITHOUT_IDS
-    return Evaluation(task, subjects, f"the table {table.name}", summary, outcomes, left_out)
+    return Evaluation(task, subjects, f"the cohort {table.name}", summary, outcomes, left_out)

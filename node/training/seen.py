@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from models.bundle import Bundle
 from models.classifier.patient import Patient
 from models.errors import HyoidError
+from node.cohort.pseudonyms import pseudonym_of
 from node.storage.keys import SiteKey
 from node.training.likeness import ImageMarks, record_mark, telling_marks
 
@@ -21,6 +22,8 @@ class Seen(BaseModel):
     is_keyed: bool
     """With the site's key. Without one, IDs go through scrypt, which makes guessing them slow."""
     ids: list[str] = []
+    pseudonyms: list[str] = []
+    """The same patients as a built cohort names them."""
     images: list[str] = []
     records: list[str] = []
     """Only where there are no images to know a patient by."""
@@ -37,6 +40,10 @@ class Seen(BaseModel):
     def of_ids(cls, patient_ids: Sequence[str], key: SiteKey | None) -> Self:
         seen = cls(salt=os.urandom(16).hex(), is_keyed=key is not None)
         seen.ids = sorted(seen._disguised(each, key) for each in patient_ids)
+        if key:
+            seen.pseudonyms = sorted(
+                seen._disguised(pseudonym_of(e, key), key) for e in patient_ids
+            )
         return seen
 
     @classmethod
@@ -56,8 +63,13 @@ class Seen(BaseModel):
         return seen
 
     def has_id(self, patient_ids: Sequence[str], key: SiteKey | None) -> set[str]:
-        known = set(self.ids)
-        return {each for each in set(patient_ids) if self._disguised(each, key) in known}
+        known = {*self.ids, *self.pseudonyms}
+
+        def is_known(patient_id: str) -> bool:
+            names = [patient_id, *([pseudonym_of(patient_id, key)] if key else [])]
+            return any(self._disguised(each, key) in known for each in names)
+
+        return set(filter(is_known, set(patient_ids)))
 
     def has_content(self, patients: Sequence[Patient], key: SiteKey | None) -> set[str]:
         """The IDs of those whose images or record it saw, under whatever ID."""

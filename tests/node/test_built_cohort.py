@@ -42,6 +42,7 @@ from node.fhir.source import Found
 from node.storage.keys import SiteKey
 from node.training.cache import CacheEntry
 from node.training.cohort import Demands, read_cohort
+from node.training.seen import Seen
 
 STORED = Path(__file__).parents[1] / "stored/0.5.0/cohort"
 STAGING = TASKS["staging"]
@@ -290,3 +291,11 @@ def test_the_conformance_statement_has_what_a_cohort_asks_for():
     for level, keys in KEYS.items():
         (row,) = re.findall(rf"\| {level}.*\|(.*)\|", section)
         assert tuple(re.findall(r"`(\w+)`", row)) == keys
+
+
+def test_a_model_knows_its_patients_by_real_id_and_by_pseudonym_alike(key):
+    names = {"7", pseudonym_of("007", key)}
+    for learnt in names:
+        assert (
+            Seen.of_ids([learnt], key).has_id([*names, "8", pseudonym_of("8", key)], key) == names
+        )
