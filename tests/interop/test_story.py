@@ -44,7 +44,7 @@ def site(tmp_path, monkeypatch):
     (tmp_path / "node").mkdir()
     monkeypatch.chdir(tmp_path / "node")
     node_port = free_port()
-    with hospital(tmp_path / "orthanc", node_port) as site:
+    with hospital(tmp_path, node_port) as site:
         site.node_port = node_port
         site.fill(days_in(2024, 40), several=2, no_scan=2, post_operative=2)
         site.fill(days_in(2025, 24), several=2)
