@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from samples import changed, tiny_scan
 from stepped_node import SteppedNode
 
+from models.bundle import Bundle
 from node.config import RetentionSection, load_config
 from node.console.pages import studies
 from node.demo.peers import stand_in_fhir_server
@@ -80,8 +81,10 @@ def test_a_held_study_is_shown_from_sealed_rows_that_go_with_its_images(
 
 def test_only_a_shadow_model_is_drawn_again_and_forget_clears_it(tmp_path, images, staging_bundle):
     with SteppedNode(tmp_path, names=["clinical"]) as node:
-        node.approve(node.registry.install(open_bundle(staging_bundle)).name)
-        node.registry.install(open_bundle(STORED / "0.2.0/staging"))
+        first = open_bundle(staging_bundle)
+        node.approve(node.registry.install(first).name)
+        files = {name: first.contents[name] for name in first.manifest.files}
+        node.registry.install(Bundle.assemble(first.manifest, files | {"model-card.md": b"Next."}))
         node.start_archives()
         with mock.patch("node.pipeline.previewing.pages_of", wraps=pages_of) as drawn:
             uid = node.process(images, INDICATED)["study_uid"]
