@@ -23,6 +23,8 @@ def answer(request: Request, error: Exception) -> Response:
     visit, (status, message) = Visitor(request), _in_words(error)
     if POLL_HEADER in request.headers or "X-CSRF-Token" in request.headers:
         return PlainTextResponse(message, status)
+    if status == 404 and (path := request.scope["path"]).endswith("/") and own_path(path):
+        return RedirectResponse(path.rstrip("/"), 307)
     is_form = request.method not in SAFE_METHODS
     came_from = _own_page(request.headers.get("Referer", ""))
     if isinstance(error, NotLoggedInError):
@@ -30,7 +32,9 @@ def answer(request: Request, error: Exception) -> Response:
         return RedirectResponse(f"{LOGIN}?{urlencode({'next': wanted})}" if wanted else LOGIN, 303)
     if isinstance(error, HyoidError) and is_form and came_from and visit.is_logged_in:
         return visit.redirect(came_from, message, "bad")
-    return visit.page("error.html", status, title=HTTPStatus(status).phrase, message=message)
+    return visit.page(
+        "error.html", status, title=HTTPStatus(status).phrase.capitalize(), message=message
+    )
 
 
 def own_path(path: str) -> str:

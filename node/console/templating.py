@@ -6,6 +6,8 @@ from datetime import datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from handlers.contract.finding import percent
+
 
 def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
@@ -17,7 +19,8 @@ def with_code(text: str) -> Markup:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """With a capital, unless the first word's case means something, as in cT2 or p16."""
+    return text[0].upper() + text[1:] if re.match(r"[a-z]+\b", text) else text
 
 
 TEMPLATES = Environment(
@@ -28,3 +31,4 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"moment": moment, "with_code": with_code, "sentence": sentence}
+TEMPLATES.filters["percent"] = percent

@@ -13,8 +13,11 @@ from node.dicom.reading import parse
 from node.storage.keys import SiteKey
 from node.storage.schema import ResultInstance, ResultSet, SetState, Study
 
-IN_ARCHIVE = ResultSet.id.in_(
-    select(ResultInstance.result_set_id).where(ResultInstance.offered_at.is_not(None))
+IN_ARCHIVE = (
+    select(ResultInstance.position)
+    .where(ResultInstance.result_set_id == ResultSet.id, ResultInstance.offered_at.is_not(None))
+    .correlate_except(ResultInstance)
+    .exists()
 )
 """Or it may be: some of it was sent, and not refused."""
 IS_RESULT = ResultSet.withdraws.is_(None)
@@ -83,6 +86,12 @@ def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) ->
     for result_set in session.scalars(pending.where(IS_RESULT)):
         if (result_set.destination, result_set.content_digest) not in kept:
             result_set.state = SetState.CANCELLED
+
+
+def mark_outdated(session: Session, study_uid: str, current: Sequence[Release]) -> None:
+    told = {(each.destination, each.digest) for each in current}
+    for each in session.scalars(select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT)):
+        each.is_outdated = (each.destination, each.content_digest) not in told
 
 
 def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -> ResultSet:

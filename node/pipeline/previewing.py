@@ -1,0 +1,39 @@
+"""Draws, for the console, the findings that are in no destination's set."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from node.assessment import Assessment
+from node.logs import without_message
+from node.pipeline.routing import Plan
+from node.report.png import as_png
+from node.report.result_set import pages_of
+from node.storage.outbox import Release
+from node.storage.previews import Drawn
+
+log = logging.getLogger(__name__)
+
+
+def previews_of(plan: Plan, assessment: Assessment, releases: Sequence[Release]) -> list[Drawn]:
+    if assessment.held or assessment.skipped:
+        return []
+    answers = assessment.answers
+    for release in (each for each in releases if not each.cancer_digest):
+        sent = _models_in(release, plan, assessment)
+        answers = tuple(a for a in answers if a.finding and a.model and a.model.sha256 not in sent)
+    if not answers:
+        return []
+    try:
+        pages = pages_of(replace(assessment, answers=answers, outlooks=()))
+    except Exception as error:  # noqa: BLE001 - a shadow model must not stop an approved one
+        study = assessment.study_uid
+        log.error("study %s has no pictures for the console: %s", study, without_message(error))
+        return []
+    return [Drawn(page.series, as_png(page.image)) for page in pages]
+
+
+def _models_in(release: Release, plan: Plan, assessment: Assessment) -> list[str]:
+    if release.approved_models is not None:
+        return release.approved_models.split()
+    return [model.sha256 for model in plan.view_for(release.destination, assessment).models]
