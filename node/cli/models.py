@@ -111,7 +111,7 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     print(registry.card(model))
     print(f"{model.name} {model.version} is {model.state}.")
     for evidence in reversed(evidence_for(store, model.sha256)):
-        print(f"Evaluated in {evidence.describe()}")
+        print(f"Evaluated: {evidence.describe()}")
     for approval in reversed(registry.approvals(model)):
         print(f"Approved {approval.note}. {approval.grounds}")
     if model.task != LOCATOR:

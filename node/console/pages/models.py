@@ -16,6 +16,7 @@ from node.console.frame import Visit, Visitor
 from node.monitoring import charts, pathology, wording
 from node.monitoring.watch import watches
 from node.registry import LOCATOR, Registry
+from node.storage.opinions import opinions_of
 
 router = APIRouter(prefix="/models")
 Text = Annotated[str, Form()]
@@ -49,6 +50,7 @@ def model(visit: Visit, version: str) -> Response:
         approvals=registry.approvals(info),
         evaluations=[(e, _html(e.results)) for e in evidence_for(store, info.sha256)],
         watch=watches(store, [info])[0] if is_watched else None,
+        opinions=opinions_of(store, info.version),
         wording=wording,
         reads_the_record=visit.config.fhir is not None,
     )
