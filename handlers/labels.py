@@ -73,6 +73,8 @@ def label_in(
         faults = [_why_untrue_of(scanned_at, each, record, most_days) for each in kind]
         reasons += filter(None, faults)
         if timely := [each for each, fault in zip(kind, faults, strict=True) if not fault]:
+            if pathologic and _operations_disagree(timely, record):
+                raise NoLabelError("two operations give different labels")
             last = timely[-1]
             if last.value:
                 item = last.item
@@ -149,6 +151,13 @@ def _why_untrue_of(scanned_at: datetime, stated: _Stated, record: ClinicalRecord
         return "the treatments could not all be read"
     starts = [each.happened_at for each in record.treatments if each.therapy != Therapy.SURGERY]
     return AFTER_TREATMENT * any(start is None or start <= then for start in starts)
+
+
+def _operations_disagree(stated: list[_Stated], record: ClinicalRecord) -> bool:
+    """A re-excision is of a neck that the scan never saw, and a first one may have been partial."""
+    recorded = {e.happened_at for e in record.treatments if e.therapy == Therapy.SURGERY}
+    last_of_each = {_operated_at(each.item, record): each.value for each in stated}
+    return len({value for then, value in last_of_each.items() if then in recorded}) > 1
 
 
 def _operated_at(item: RecordItem, record: ClinicalRecord) -> datetime | None:

@@ -25,6 +25,8 @@ class Approval(BaseModel):
     evidence: str
     """The evaluation that it rests on or, under an override, what the evaluations lacked."""
     override: str = ""
+    fallback: str | None = None
+    """The hash of the version that a rollback goes to."""
 
     @classmethod
     def without_evidence(cls, person: str, approved_at: float) -> Self:

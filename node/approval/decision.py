@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from models.errors import HyoidError
 from node.approval.approvals import REVIEW_DAYS, Approval
 from node.approval.evidence import Evidence, evidence_for
-from node.assessment import ModelInfo, ModelState
+from node.assessment import ModelInfo
 from node.config import ModelsSection
 from node.registry import LOCATOR, Registry
 from node.storage import audit
@@ -15,6 +15,7 @@ from node.storage.store import Store
 
 REVIEW_DAYS_IF_OVERRIDDEN, MOST_REVIEW_DAYS = 90, 3 * 366
 LONGEST_NAME, LONGEST_REASON = 100, 1000
+NOT_EVALUATED = "it has not been evaluated on this site's patients"
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,13 @@ def standing_of(store: Store, settings: ModelsSection, model: ModelInfo) -> Stan
     """The latest evaluation that is large enough decides, so a good one cannot hide a later bad."""
     least, locator = settings.cases_per_class, Registry(store).models()[0].sha256
     if not (recorded := evidence_for(store, model.sha256)):
-        return Standing(lack="it has not been evaluated on this site's patients")
+        return Standing(lack=NOT_EVALUATED)
     test = next((each for each in recorded if not each.why_no_test(least, locator)), None)
     if test is None:
         why = recorded[0].why_no_test(least, locator)
-        return Standing(lack=f"its last evaluation ({recorded[0].counts}) does not count: {why}")
+        return Standing(
+            lack=f"its last evaluation does not count, as {why}. That was {recorded[0].describe()}"
+        )
     if not test.beats_chance:
         return Standing(lack=f"it was not shown to beat chance in {test.describe()}")
     return Standing(test)
@@ -49,6 +52,7 @@ def approve(
     person: str,
     override: str = "",
     review_on: date | None = None,
+    is_rollback: bool = False,
 ) -> ModelInfo:
     registry = Registry(store)
     model = registry.find(name)
@@ -66,31 +70,43 @@ def approve(
         raise HyoidError(
             f"{model.name} {model.version} cannot be approved: {standing.lack}. Score it on "
             "patients that it has not seen, with `hyoid evaluate BUNDLE --cohort COHORT --config "
-            'FILE`, or record why it is fit without that, with --override "REASON".'
+            'FILE`, or say why it is fit all the same: `hyoid models approve --override "REASON"`.'
         )
-    namesakes = (each for each in registry.models() if each.name == model.name)
+    present = next(
+        (e for e in registry.models() if e.name == model.name and e.approved_since), None
+    )
+    if is_rollback or present == model:
+        fallback = registry.approvals(model)[0].fallback
+    else:
+        fallback = present.sha256 if present else None
     approval = Approval(
         person=person,
         account=audit.account(),
         made_at=datetime.now().astimezone(),
-        since=next(filter(None, (each.approved_since for each in namesakes)), time.time()),
+        since=(present and present.approved_since) or time.time(),
         review_on=review_on or standing.review_on(),
         evidence=standing.evidence.describe() if standing.evidence else standing.lack,
         override=override if standing.lack else "",
+        fallback=fallback,
     )
     return registry.approve(model, approval)
 
 
 def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> ModelInfo:
-    """To the version that was approved last before this one, on the grounds that it had then."""
+    """To the version that the last approved one replaced, whether or not that is retired by now."""
     registry = Registry(store)
-    others = (e for e in registry.models() if e.name == name and e.state != ModelState.APPROVED)
-    last = {each: history[0] for each in others if (history := registry.approvals(each))}
-    if not last:
+    given = (a for each in registry.models() if each.name == name for a in registry.approvals(each))
+    last = max(given, key=lambda each: each.made_at, default=None)
+    if last is None or last.fallback is None:
         raise HyoidError(
-            f"No other version of {name!r} was ever approved. See `hyoid models list`."
+            f"The last approval of {name!r} replaced no other version. To bring one back, approve "
+            "it by its version, which `hyoid models list` shows."
         )
-    model = max(last, key=lambda each: last[each].made_at)
-    grounds = f"rolled back to the approval of {last[model].made_at.date()}"
-    review_on = max(last[model].review_on, date.today() + timedelta(1))
-    return approve(store, settings, model.sha256, person, grounds, review_on)
+    model = registry.find(last.fallback)
+    earlier = registry.approvals(model)[0]
+    # An override carries over, but covers nothing that has come to light since.
+    lack = standing_of(store, settings, model).lack
+    is_as_before = lack == (earlier.evidence if earlier.account else NOT_EVALUATED)
+    grounds = f"rolled back to the approval of {earlier.made_at.date()}" * is_as_before
+    review_on = max(earlier.review_on, date.today() + timedelta(1))
+    return approve(store, settings, model.sha256, person, grounds, review_on, is_rollback=True)

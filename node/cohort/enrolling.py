@@ -131,7 +131,8 @@ class Enrolment:
         return record
 
     def _member(self, record: ClinicalRecord, header: Dataset) -> Member:
-        ids = [each.patient_id for each in self._person.identities]
+        # A table has this hospital's IDs: another issuer's number may be somebody else's here.
+        ids = [each.patient_id for each in self._person.identities if not each.issuer]
         return self._rules.member(record, header, self._pseudonym, ids)
 
     def _tried(self, study: Dataset, member: Member) -> Enrolled:

@@ -1,5 +1,7 @@
 """How a study's images were made, in words that are compared from study to study."""
 
+from pydicom import Dataset
+
 from node.assessment import Exam
 from node.dicom.reading import text
 from node.dicom.technique import Attributes, Technique, attributes_by_frame
@@ -9,11 +11,15 @@ NOT_STATED = "not stated"
 LONGEST = 64
 
 
+def scanner_of(header: Dataset) -> str:
+    return f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}".strip()
+
+
 def traits_of(exam: Exam | None) -> dict[str, str]:
     """Nothing, for images that did not come from DICOM."""
     if exam is None or (header := exam.header) is None:
         return {}
-    found = {SCANNER: f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}"}
+    found = {SCANNER: scanner_of(header)}
     if scan := exam.scan:
         technique = Technique.of(next(attributes_by_frame(header), Attributes(header, {})))
         found |= {

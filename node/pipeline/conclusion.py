@@ -11,6 +11,7 @@ from handlers.contract.case import NOT_READ
 from handlers.contract.record import RecordStatus
 from node.assessment import Assessment
 from node.config import Config
+from node.logs import without_message
 from node.monitoring.predictions import predicted_in
 from node.pipeline.lookout import wait_after
 from node.pipeline.previewing import previews_of
@@ -102,7 +103,10 @@ class Conclusion:
         was_asked = self._config.fhir and assessment.record is not NOT_READ
         study.record_status = assessment.record.status if was_asked else None
         study.assessed_at = time.time()
-        predicted_in(study, assessment, entry).add_to(session, key, study.uid)
+        try:
+            predicted_in(study, assessment, entry).add_to(session, key, study.uid)
+        except Exception as error:  # noqa: BLE001 - the watch over a model must not cost a result
+            log.error("study %s is not monitored: %s", study.uid, without_message(error))
         count(session, Counted.ANALYSES, str(study.outcome))
         models = (*assessment.models, *(each.model for each in assessment.outlooks))
         told = {"outcome": study.outcome, "series": entry["series_uid"]}

@@ -26,11 +26,11 @@ def previews_of(plan: Plan, assessment: Assessment, releases: Sequence[Release])
         return []
     try:
         pages = pages_of(replace(assessment, answers=answers, outlooks=()))
+        return [Drawn(page.series, as_png(page.image)) for page in pages]
     except Exception as error:  # noqa: BLE001 - a shadow model must not stop an approved one
         study = assessment.study_uid
         log.error("study %s has no pictures for the console: %s", study, without_message(error))
         return []
-    return [Drawn(page.series, as_png(page.image)) for page in pages]
 
 
 def _models_in(release: Release, plan: Plan, assessment: Assessment) -> list[str]:

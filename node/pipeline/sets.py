@@ -28,6 +28,7 @@ def releases_for(
     if assessment.held or assessment.skipped:
         return [], []
     came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
+    came_at = min(job.received_at[each.sop_instance_uid] for each in assessment.examined.sources)
     releases: list[Release] = []
     withheld: list[str] = []
     for destination in config.destinations:
@@ -41,7 +42,7 @@ def releases_for(
         try:
             view = released_to(destination, plan.view_for(name, assessment))
             if not (destination.research or job.is_requested):
-                view = without_backlog(view, job.last_arrival_at, has)
+                view = without_backlog(view, came_at, has)
             is_old = not job.is_requested and is_too_old(destination, view, came_on)
             if is_old and not current and not view.prognoses:
                 raise WithheldError(TOO_OLD)

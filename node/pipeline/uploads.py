@@ -1,6 +1,5 @@
 """Analyses what is uploaded to the console, in a process of its own, from memory alone."""
 
-import io
 import resource
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -133,11 +132,10 @@ def _only_study(content: bytes) -> tuple[str, list[DicomFile]]:
 
 
 def _drawn(assessment: Assessment) -> Result:
+    from node.report.png import as_png
     from node.report.result_set import pages_of
     from node.report.results_json import study_entry
 
-    pictures = []
-    for page in [] if assessment.held or assessment.skipped else pages_of(assessment):
-        page.image.save(png := io.BytesIO(), "PNG", compress_level=3)
-        pictures.append((page.series, png.getvalue()))
+    pages = [] if assessment.held or assessment.skipped else pages_of(assessment)
+    pictures = [(page.series, as_png(page.image)) for page in pages]
     return Result(study_entry(assessment), pictures)

@@ -39,6 +39,8 @@ class Job:
     outcome: str | None
     locations: list[Location]
     digests: list[str]
+    received_at: dict[str, float]
+    """By each instance's UID."""
     all_calls: list[Call]
     patient_digest: str
     """That of the newest instance, until the images have been read."""
@@ -100,6 +102,7 @@ def read_job(store: Store, study_uid: str) -> Job:
             outcome=study.outcome,
             locations=list(map(location_of, instances)),
             digests=[each.digest for each in instances],
+            received_at={each.sop_instance_uid: each.received_at for each in instances},
             all_calls=[
                 Call(each.calling_ae_title, each.called_ae_title, each.patient_digest)
                 for each in segments

@@ -14,6 +14,7 @@ from node.storage.outbox import cancel_pending
 from node.storage.schema import (
     Instance,
     Outcome,
+    Prediction,
     RejectedInstance,
     ResultSet,
     Segment,
@@ -58,7 +59,7 @@ def retry(store: Store, study_uids: Sequence[str]) -> Retried:
 
 
 def forget(store: Store, study_uid: str) -> None:
-    """Drops the images and how they were sent. What was delivered stays on record."""
+    """Drops the images, their routes and predictions. What was delivered stays on record."""
     with store.alone(Lock.SPOOL), store.ledger.writing() as session:
         study = named_study(session, study_uid)
         if study.needs_work or session.scalar(select(is_arriving(study_uid))):
@@ -67,10 +68,11 @@ def forget(store: Store, study_uid: str) -> None:
         session.execute(delete(Instance).filter_by(study_uid=study_uid))
         session.execute(delete(Segment).filter_by(study_uid=study_uid))
         session.execute(delete(RejectedInstance).filter_by(study_uid=study_uid))
+        session.execute(delete(Prediction).filter_by(study_uid=study_uid))
         clear_from_console(session, study_uid)
         cancel_pending(session, study_uid, keep=())
         set_wait(study, None)
-        study.is_requested, study.analysed_input = False, None
+        study.is_requested, study.analysed_input, study.sealed_results = False, None, None
         if study.outcome != Outcome.WITHDRAWN:
             study.outcome = Outcome.SKIPPED
             study.reason = "its images were forgotten; send the study again"

@@ -21,7 +21,7 @@ from node.progress import each_with_progress, progress
 from node.storage.keys import SiteKey
 from node.training.cards import classifier_card
 from node.training.design import Design
-from node.training.evaluation import Evaluation
+from node.training.evaluation import CROSS_VALIDATED, NOT_KNOWN_APART, WITHOUT_IDS, Evaluation
 from node.training.patients import LeftOut
 from node.training.seen import SEEN, Seen
 
@@ -81,6 +81,9 @@ def build_bundle(
         settings=settings.model_dump(mode="json"),
         evaluation=trained.performance.model_dump(mode="json"),
     )
+    flaw = CROSS_VALIDATED * design.is_cross_validated or NOT_KNOWN_APART * (
+        build.subjects == WITHOUT_IDS
+    )
     evaluation = Evaluation(
         task,
         build.subjects,
@@ -88,7 +91,7 @@ def build_bundle(
         judge.summary(outcomes),
         outcomes,
         build.left_out,
-        design.is_cross_validated,
+        flaw,
     )
 
     def seal(plain: bytes) -> bytes:

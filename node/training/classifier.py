@@ -15,6 +15,7 @@ from models.classifier.training import Brief
 from models.errors import HyoidError
 from models.evaluation.outcomes import outcome_of
 from models.evaluation.summary import Judge
+from node.cohort.folder import is_built_cohort
 from node.pipeline.loading import load_model
 from node.progress import each_with_progress
 from node.storage.keys import SiteKey
@@ -22,7 +23,7 @@ from node.training.building import Build, build_bundle
 from node.training.choices import Choices
 from node.training.cohort import Cohort, Demands, read_cohort
 from node.training.design import COLUMNS, design_for, require_enough
-from node.training.evaluation import WITHOUT_IDS, Evaluation
+from node.training.evaluation import BY_REAL_IDS, NOT_KNOWN_APART, WITHOUT_IDS, Evaluation
 from node.training.patients import describe_left_out, gather_patients
 from node.training.preparing import Preparer
 from node.training.seen import Seen
@@ -141,4 +142,7 @@ def evaluate(
     ]
     summary = Judge(settings.classes, handler.target.positive).summary(outcomes)
     subjects = "patients" if patient_ids else WITHOUT_IDS
-    return Evaluation(task, subjects, f"the cohort {table.name}", summary, outcomes, left_out)
+    flaw = BY_REAL_IDS * (is_built_cohort(table) and not seen.pseudonyms)
+    if not patient_ids or WITHOUT_IDS in handler.trained.performance.data:
+        flaw = NOT_KNOWN_APART
+    return Evaluation(task, subjects, f"the cohort {table.name}", summary, outcomes, left_out, flaw)

@@ -11,6 +11,9 @@ from models.evaluation.summary import Summary
 from node.training.patients import LeftOut
 
 WITHOUT_IDS = "images without patient ids"
+NOT_KNOWN_APART = "without patient IDs, nobody is known to have been held out"
+CROSS_VALIDATED = "cross-validation tests the recipe, and the bundle learnt from all its patients"
+BY_REAL_IDS = "the model knows its training patients by real IDs, which a built cohort lacks"
 
 
 @dataclass(frozen=True)
@@ -22,16 +25,8 @@ class Evaluation:
     summary: Summary
     outcomes: Sequence[Outcome]
     left_out: LeftOut
-    is_cross_validated: bool = False
-
-    @property
-    def flaw(self) -> str:
-        """Why it is no held-out test of the bundle itself."""
-        if self.is_cross_validated:
-            return "cross-validation tests the recipe, and the bundle learnt from all its patients"
-        return "without patient IDs, nothing is known to be held out" * (
-            self.subjects == WITHOUT_IDS
-        )
+    flaw: str = ""
+    """Why it is no held-out test of the bundle itself."""
 
     def as_json(self, bundle: Bundle) -> dict[str, Any]:
         return {

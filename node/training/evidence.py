@@ -1,5 +1,6 @@
 """Puts an evaluation in the node's ledger, where an approval can rest on it."""
 
+import logging
 from datetime import date
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from node.storage.store import Store
 from node.training.cards import results_section
 from node.training.evaluation import Evaluation
 from node.training.survival_report import SurvivalEvaluation
+
+log = logging.getLogger(__name__)
 
 CHANCE = 0.5
 """Of an AUC, and of a C-index."""
@@ -38,6 +41,8 @@ def keep_evaluation(
         replies=[_reply(each, summary.classes) for each in evaluation.outcomes],
     )
     keep(store, bundle.manifest.name, bundle.sha256, evidence)
+    if evidence.flaw:
+        log.warning("this evaluation cannot support an approval: %s", evidence.flaw)
 
 
 def keep_survival_evaluation(store: Store, bundle: Bundle, evaluation: SurvivalEvaluation) -> None:

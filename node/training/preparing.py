@@ -20,8 +20,7 @@ from models.locator.locator import Locator
 from node.assessment import Exam
 from node.cohort.folder import SealedScan
 from node.dicom.identity import Identity, age_years, scanned_at
-from node.dicom.reading import text
-from node.monitoring.traits import traits_of
+from node.monitoring.traits import scanner_of, traits_of
 from node.nifti import read_mask
 from node.training.cache import CacheEntry, require_writable
 from node.training.likeness import photo_mark, scan_mark
@@ -113,7 +112,7 @@ def _facts_in(exam: Exam) -> Facts:
     return Facts(
         age=age_years(header),
         sex=Identity.of(header).sex,
-        scanner=f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}".strip(),
+        scanner=scanner_of(header),
         study_date=moment and moment.date(),
         traits=traits_of(exam),
     )

@@ -78,6 +78,12 @@ def test_a_pathologic_t_counts_only_where_it_is_true_of_the_scan(resources, expe
     assert expected in outcome(*resources)
 
 
+def test_two_operations_that_disagree_give_no_label():
+    first = operation(10), pt("pT3", 15)
+    assert outcome(*first, operation(35), pt("pT1", 40)) == "two operations give different labels"
+    assert outcome(*first, operation(35), pt("pT3", 40)) == "T3"
+
+
 def test_a_stage_group_takes_the_y_of_its_categories():
     group = [operation(), stated("21902-2", "IVA", 27)]
     assert outcome(*group, target="stage group") == "IV"

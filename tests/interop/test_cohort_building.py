@@ -24,6 +24,7 @@ from handlers.staging import TASK
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
+from node.approval.evidence import evidence_for
 from node.cohort.folder import Folder
 from node.cohort.pseudonyms import pseudonym_of
 from node.config import load_config
@@ -34,7 +35,9 @@ from node.pipeline.exams import exam_in_study
 from node.storage.keys import SiteKey
 from node.storage.store import Store
 from node.training.cohort import Demands, read_cohort
+from node.training.evaluation import BY_REAL_IDS
 from node.training.preparing import Preparer
+from node.training.seen import SEEN, Seen
 
 DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 AWKWARD, DAY = "77123456", date(2024, 12, 20)
@@ -189,6 +192,15 @@ def test_train_and_evaluate_read_it_and_two_periods_share_nobody(site, early, tm
     with pytest.raises(HyoidError, match="going by their IDs"):
         hyoid(*evaluate, folder)
 
+    trained = Bundle.read(model)
+    by_real_ids = {SEEN: Seen.of_ids(["MRN-00008"], None).model_dump_json().encode()}
+    files = {name: trained.contents[name] for name in trained.manifest.files} | by_real_ids
+    (keyless := Bundle.assemble(trained.manifest, files)).write(tmp_path / "keyless")
+    hyoid("evaluate", tmp_path / "keyless", *evaluate[2:], late)
+    store = Store.open(load_config(site.config).node)
+    flaws = [evidence_for(store, each.sha256)[0].flaw for each in (trained, keyless)]
+    assert flaws == ["", BY_REAL_IDS]
+
 
 def test_move_and_dicomweb_fetch_the_same_and_the_node_sees_none_of_it(site, early, tmp_path):
     url = f'[[destinations]]\nname = "web"\nurl = "{site.pacs.base_url}/dicom-web"\n'
@@ -327,6 +339,18 @@ def test_cartilage_by_a_table_or_a_mapped_code(site, tmp_path):
     with pytest.raises(HyoidError, match="the --labels that it was built with"):
         hyoid(*who)
     assert "\n'=LARYNX,1,no invasion,\n" in hyoid(*who, "--labels", labels).stdout
+
+
+def test_another_issuers_number_takes_no_label_from_a_table(site, tmp_path):
+    patient = site.register("T1", at(DAY, 0), "TWO-NUMBERS")
+    (entry,) = (each for each in site.resources if each["id"] == f"p{patient.seed}")
+    entry["identifier"].append({"system": "urn:north", "value": "SOMEBODY-ELSE"})
+    site.add_scan(patient, at(DAY, 10))
+    site.post_pathology(patient, operated_at=at(DAY + timedelta(9), 8))
+    (labels := tmp_path / "labels.csv").write_text("patient_id,label\nSOMEBODY-ELSE,T4\n")
+    config = variant(site, "north.toml", more='[fhir.issuers]\nNORTH = "urn:north"')
+    options = *only(tmp_path, patient.id), "--labels", labels, "--dry-run"
+    assert "the table has no label" in build(site, tmp_path / "out", *options, config=config)
 
 
 def test_over_tls_an_archive_that_refuses_c_get_is_told_apart(site, tmp_path):

@@ -7,6 +7,7 @@ import ehr
 import planted
 import pytest
 from driving import audit_log
+from samples import tiny_scan
 from stepped_node import SteppedNode
 
 from models.bundle import MANIFEST, Bundle
@@ -16,6 +17,7 @@ from node.registry import open_bundle
 from node.storage.rotation import rotate
 from node.storage.schema import Study
 from node.storage.store import Store
+from node.training.evaluation import NOT_KNOWN_APART
 
 INDICATED = "HYOID_OROPHARYNX"
 APPROVE = ("models", "approve", "throat", "--by", "the lead radiologist")
@@ -40,7 +42,7 @@ def states(node):
     ("evaluations", "cause"),
     [
         ([], "has not been evaluated"),
-        ([{"cases": {"T1": 200, "T3": 9}}], "T3: 9.*each class needs 10"),
+        ([{"cases": {"T1": 200, "T3": 9}}], "each class needs 10.*T3: 9"),
         ([{"flaw": "it is no test"}], "it is no test"),
         ([{"locator": "0" * 64}], "another locator"),
         ([{}, {"beats_chance": False}], "not shown to beat chance"),
@@ -89,6 +91,19 @@ def test_evaluations_are_kept_and_only_a_held_out_one_can_count(node, nose_cohor
     with pytest.raises(HyoidError, match="cross-validation tests the recipe"):
         node.run("models", "approve", "nose", "--by", "the test")
 
+    node.run(*train, "--without-patient-ids", "--out", tmp_path / "unnamed")
+    node.run(
+        "evaluate",
+        tmp_path / "unnamed",
+        "--cohort",
+        nose_cohort,
+        "--unseen-only",
+        "--out",
+        tmp_path / "report",
+    )
+    recorded = evidence_for(node.store, open_bundle(tmp_path / "unnamed").sha256)
+    assert [each.flaw for each in recorded] == [NOT_KNOWN_APART] * 2
+
 
 def test_a_new_version_runs_in_shadow_is_approved_and_is_rolled_back(
     node, model, staging_bundle, images
@@ -99,7 +114,7 @@ def test_a_new_version_runs_in_shadow_is_approved_and_is_rolled_back(
         told = (str(node.reports(name)[-1]) for name in ("clinical", "research"))
         return [{v for v in states(node) if v in text} for text in told]
 
-    with pytest.raises(HyoidError, match="No other version"):
+    with pytest.raises(HyoidError, match="replaced no other version"):
         node.run("models", "rollback", "throat", "--by", "the test")
     node.start_archives()
     first = node.approve("throat").version
@@ -111,6 +126,23 @@ def test_a_new_version_runs_in_shadow_is_approved_and_is_rolled_back(
     assert "rolled back" in node.run("models", "rollback", "throat", "--by", "the test").stdout
     assert versions_in_the_last_result() == [{first}, {first}]
     assert states(node) == {first: "approved", second: "retired"}
+
+
+def test_a_rollback_never_brings_back_the_version_that_it_is_from(node, model, staging_bundle):
+    roll_back = ("models", "rollback", "throat", "--by", "the test")
+    first = node.approve("throat").version
+    second = node.approve(node.registry.install(next_version(staging_bundle)).version).version
+    node.approve(second)  # a review
+    node.registry.retire(second)
+    node.run(*roll_back)
+    with pytest.raises(HyoidError, match="replaced no other version"):
+        node.run(*roll_back)
+    assert states(node) == {first: "approved", second: "retired"}
+
+    node.approve(second)
+    planted.evaluation(node.store, model, beats_chance=False)
+    with pytest.raises(HyoidError, match="not shown to beat chance"):
+        node.run(*roll_back)
 
 
 @pytest.mark.parametrize("is_a_renewal", [False, True])
@@ -134,6 +166,7 @@ def test_a_study_from_before_the_approval_is_not_sent_when_its_record_wakes_it(
             assert node.process(images)["state"] == "waiting"
             node.approve("throat")
             resources.append(ehr.condition())
+            node.send(tiny_scan(1, StudyInstanceUID=images[0].StudyInstanceUID))
             wake()
             assert len(node.reports("clinical")) == is_a_renewal
             if not is_a_renewal:

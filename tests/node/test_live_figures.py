@@ -109,6 +109,9 @@ def test_a_study_that_moved_to_another_patient_leaves_the_figures(site):
     assert monitored(site, "--look-now")["paired_patients"] == 1
     site.process(changed(site.images, PatientID="ANOTHER"))
     assert monitored(site, "--look-now")["studies"] == 0
+    site.run("forget", site.images[0].StudyInstanceUID)
+    with site.store.ledger.reading() as session:
+        assert session.query(Prediction).count() == 0
 
 
 def test_only_a_study_that_the_model_is_for_can_be_an_abstention(site):

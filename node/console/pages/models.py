@@ -76,8 +76,6 @@ def approve(
     review_on: Annotated[date | None, Form()] = None,
 ) -> Response:
     info, store, settings = _installed(visit, version), visit.store, visit.config.models
-    if not override.strip() and (lack := decision.standing_of(store, settings, info).lack):
-        raise HyoidError(f"Not approved: {lack}. Give a reason to override that.")
     decision.approve(store, settings, info.sha256, person, override, review_on)
     told = f"{info.name} is approved, for studies that come from now on."
     return visit.redirect(f"/models/{info.version}", told)
