@@ -278,7 +278,7 @@ def test_a_taken_port_is_one_error_and_the_node_goes_on(tmp_path, console, caplo
     with second.serving():
         assert console.verdict("/healthz") == (200, [])
     (record,) = [each for each in caplog.records if each.levelno >= logging.WARNING]
-    assert record.levelname == "ERROR" and "Change console.port" in record.message
+    assert record.levelname == "ERROR" and "Change console.port" in record.getMessage()
 
 
 def test_it_leaves_signals_alone_and_stops_with_a_client_connected(tmp_path):
