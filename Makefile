@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Modules are compiled as they are first used, as most of PyTorch never is.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint medplum locator survival-oral survival-pretreatment
 
@@ -8,7 +10,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 demo: $(INSTALLED)

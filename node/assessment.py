@@ -40,6 +40,10 @@ class ModelInfo:
     def version(self) -> str:
         return self.sha256[:12]
 
+    def is_for(self, came_at: float) -> bool:
+        """False for a study from before its approval."""
+        return (self.approved_since or 0) <= came_at
+
 
 @dataclass(frozen=True)
 class Answer:

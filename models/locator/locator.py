@@ -40,6 +40,8 @@ class Locator:
         settings = LocatorSettings.model_validate(bundle.manifest.settings)
         network = LocatorNetwork(settings.recipe.channels, len(STRUCTURES))
         load_for_inference(network, bundle.contents[WEIGHTS])
+        # The layout of its input: any other is converted at every layer.
+        network.to(memory_format=torch.channels_last_3d)
         return cls(network, settings)
 
     def locate(self, ct: Grid) -> Anatomy:

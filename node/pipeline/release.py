@@ -49,7 +49,7 @@ def without_backlog(view: Assessment, came_at: float, has: Collection[str]) -> A
     """Less the models that were approved after the study came, but for those that it `has`."""
 
     def is_due(model: ModelInfo | None) -> bool:
-        return bool(model and ((model.approved_since or 0) <= came_at or model.sha256 in has))
+        return bool(model and (model.is_for(came_at) or model.sha256 in has))
 
     answers = tuple(each for each in view.answers if is_due(each.model))
     outlooks = tuple(each for each in view.outlooks if is_due(each.model))

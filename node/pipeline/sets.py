@@ -9,7 +9,14 @@ from models.errors import HyoidError
 from node.assessment import Assessment, ModelInfo
 from node.config import Config
 from node.dicom.settings import Destination
-from node.pipeline.release import TOO_OLD, WithheldError, is_too_old, released_to, without_backlog
+from node.pipeline.release import (
+    BEFORE_APPROVAL,
+    TOO_OLD,
+    WithheldError,
+    is_too_old,
+    released_to,
+    without_backlog,
+)
 from node.pipeline.routing import Plan
 from node.report import result_set
 from node.report.header import filing_attributes
@@ -28,7 +35,7 @@ def releases_for(
     if assessment.held or assessment.skipped:
         return [], []
     came_on = date.fromtimestamp(job.wait.first_waited_at) if job.wait else date.today()
-    came_at = min(job.received_at[each.sop_instance_uid] for each in assessment.examined.sources)
+    came_at = min(job.sent_at[each.sop_instance_uid] for each in assessment.examined.sources)
     releases: list[Release] = []
     withheld: list[str] = []
     for destination in config.destinations:
@@ -42,7 +49,9 @@ def releases_for(
         try:
             view = released_to(destination, plan.view_for(name, assessment))
             if not (destination.research or job.is_requested):
-                view = without_backlog(view, came_at, has)
+                whole, view = view, without_backlog(view, came_at, has)
+                if len(view.answers + view.outlooks) < len(whole.answers + whole.outlooks):
+                    withheld.append(f"not all was sent to {name}: {BEFORE_APPROVAL}")
             is_old = not job.is_requested and is_too_old(destination, view, came_on)
             if is_old and not current and not view.prognoses:
                 raise WithheldError(TOO_OLD)

@@ -9,7 +9,7 @@ from functools import partial
 
 from handlers.contract.case import Indication
 from models.errors import HyoidError
-from node.assessment import Assessment
+from node.assessment import Assessment, ModelInfo, ModelState
 from node.config import Config
 from node.dicom.reading import DicomFile, text
 from node.dicom.rejections import sift
@@ -119,7 +119,7 @@ class Worker:
         route = plan.indication
         parts = (
             job.digests,
-            [(info.sha256, info.state) for info in models.infos],
+            [(info.sha256, _state_for(job, info)) for info in models.infos],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
             [
                 (
@@ -134,6 +134,11 @@ class Worker:
             config.fhir and config.fhir.model_dump(mode="json"),
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
+
+
+def _state_for(job: jobs.Job, model: ModelInfo) -> ModelState:
+    """A study that is sent again after an approval is new to that model."""
+    return model.state if model.is_for(min(job.sent_at.values())) else ModelState.SHADOW
 
 
 def _with_counts(assessment: Assessment, short: Mapping[str, tuple[int, int]]) -> Assessment:

@@ -61,6 +61,11 @@ class Intake:
             note_arrival(session, entry)
             if location:
                 index_instance(session, entry, location)
+            else:
+                same = update(Instance).filter_by(
+                    study_uid=study_uid, sop_instance_uid=sop_instance_uid
+                )
+                session.execute(same.values(resent_at=entry.received_at))
             self._hold_open(session, study_uid)
             count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 

@@ -39,8 +39,8 @@ class Job:
     outcome: str | None
     locations: list[Location]
     digests: list[str]
-    received_at: dict[str, float]
-    """By each instance's UID."""
+    sent_at: dict[str, float]
+    """When each instance last came, by its UID."""
     all_calls: list[Call]
     patient_digest: str
     """That of the newest instance, until the images have been read."""
@@ -102,7 +102,7 @@ def read_job(store: Store, study_uid: str) -> Job:
             outcome=study.outcome,
             locations=list(map(location_of, instances)),
             digests=[each.digest for each in instances],
-            received_at={each.sop_instance_uid: each.received_at for each in instances},
+            sent_at={e.sop_instance_uid: max(e.received_at, e.resent_at or 0) for e in instances},
             all_calls=[
                 Call(each.calling_ae_title, each.called_ae_title, each.patient_digest)
                 for each in segments

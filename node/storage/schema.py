@@ -114,6 +114,8 @@ class Instance(Base):
     sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
     digest: Mapped[str]
     received_at: Mapped[float]
+    resent_at: Mapped[float | None]
+    """When it last came again, unchanged."""
     segment: Mapped[str] = mapped_column(ForeignKey("segments.name"))
     start_byte: Mapped[int] = mapped_column(BigInteger)
     end_byte: Mapped[int] = mapped_column(BigInteger)

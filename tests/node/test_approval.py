@@ -145,10 +145,11 @@ def test_a_rollback_never_brings_back_the_version_that_it_is_from(node, model, s
         node.run(*roll_back)
 
 
-@pytest.mark.parametrize("is_a_renewal", [False, True])
+@pytest.mark.parametrize("then", ["reassessed", "sent again", "it was only a review"])
 def test_a_study_from_before_the_approval_is_not_sent_when_its_record_wakes_it(
-    tmp_path, staging_bundle, images, is_a_renewal
+    tmp_path, staging_bundle, images, then
 ):
+    is_a_renewal = then == "it was only a review"
     resources = [ehr.patient()]
     with ehr.scripted({}, otherwise=lambda _: ehr.searchset(*resources)) as (url, _):
         fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "urn:hyoid:demo"'
@@ -171,6 +172,9 @@ def test_a_study_from_before_the_approval_is_not_sent_when_its_record_wakes_it(
             assert len(node.reports("clinical")) == is_a_renewal
             if not is_a_renewal:
                 assert "came before its model was approved" in node.status()["reason"]
-                node.run("reassess", images[0].StudyInstanceUID)
+                if then == "reassessed":
+                    node.run("reassess", images[0].StudyInstanceUID)
+                else:
+                    node.send(images)
                 node.go_on()
                 assert len(node.reports("clinical")) == 1

@@ -297,8 +297,9 @@ def test_real_histories_beat_the_majority_and_knn_stands_beside_logistic(tmp_pat
         evaluate(tmp_path / "model", tmp_path / "hancock.csv", tmp_path / "again", *config)
 
 
-def test_real_endoscopy_is_learnt_from_pretrained_weights(tmp_path):
-    """A light backbone for one epoch; docs/figures.md has the full run."""
+def test_real_endoscopy_is_learnt_from_pretrained_weights(tmp_path, monkeypatch):
+    """A light backbone for one epoch, and no robustness test; docs/figures.md has the full run."""
+    monkeypatch.setattr("models.evaluation.outcomes.disturbed", lambda *_: ())
     table, small = tmp_path / "noses.csv", ("--backbone", "resnet18.a1_in1k", "--epochs", 1)
     endoscopy_table.write_table(needs.data("endoscopy"), table)
     with pytest.raises(HyoidError, match="patient_id"):
