@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# Modules are compiled as they are first used, as most of PyTorch never is.
+# The tests start many processes, and each would compile Hyoid afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint medplum locator survival-oral survival-pretreatment
@@ -10,7 +10,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 demo: $(INSTALLED)

@@ -13,6 +13,7 @@ from models.errors import HyoidError
 from node.assessment import ModelInfo
 from node.certificates import expiries
 from node.config import Config
+from node.console.reach import tls_context
 from node.dicom import queries, tls
 from node.dicom.peer import Peer, SendError
 from node.dicom.settings import Destination
@@ -26,7 +27,7 @@ from node.pipeline.heartbeat import is_beating
 from node.pipeline.trial import send_trial
 from node.registry import Registry
 from node.sections import is_loopback
-from node.storage import deliveries
+from node.storage import deliveries, logins
 from node.storage.store import Store
 
 RENEW_WITHIN = timedelta(days=14)
@@ -62,7 +63,7 @@ def checks_for(
     return [
         ("listener", partial(_listener, config, is_running)),
         ("routes", partial(_routes, config, store)),
-        ("monitoring", partial(_monitoring, config, is_running)),
+        ("console", partial(_console, config, store, is_running)),
         *(
             (f"certificate {key}", partial(_certificate, end))
             for key, end in expiries(config).items()
@@ -91,7 +92,13 @@ def _listener(config: Config, is_running: bool) -> str:
     return f"can listen as {where}"
 
 
-def _monitoring(config: Config, is_running: bool) -> str:
+def _console(config: Config, store: Store, is_running: bool) -> str:
+    tls_context(config.console)
+    lack = "" if logins.users(store) else "; it has no login: run `hyoid init DIR` again"
+    return _console_port(config, is_running) + lack
+
+
+def _console_port(config: Config, is_running: bool) -> str:
     """A node runs without it, so it is told of and does not fail."""
     host, port = config.console.host, config.console.port
     if port in config.ports:

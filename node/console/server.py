@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,6 +15,7 @@ from node.config import Config, ConsoleSection
 from node.console.app import console_app
 from node.console.frame import Console
 from node.console.health import Parts
+from node.console.reach import tls_context
 from node.pipeline.crew import Crew
 from node.storage import audit, identities
 from node.storage.store import Store
@@ -37,7 +37,7 @@ def serving_console(
 ) -> Iterator[None]:
     """`parts` is called from other threads, and must not block."""
     try:
-        tls, listening = _tls(config.console), _listen(config.console)
+        tls, listening = tls_context(config.console), _listen(config.console)
     except HyoidError as error:
         log.error("running without the console, health and metrics: %s", error)
         listening = None
@@ -88,21 +88,3 @@ def _listen(console: ConsoleSection) -> socket.socket:
             f"port {console.port} of {console.host} cannot be opened ({error.strerror}). "
             "Change console.port, or console.host if that is not this machine"
         ) from error
-
-
-def _tls(console: ConsoleSection) -> ssl.SSLContext | None:
-    """Made here, since uvicorn would ask at the terminal for a key's passphrase."""
-    if console.certificate is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    try:
-        context.load_cert_chain(console.certificate, console.private_key, password="")
-    except OSError as error:
-        is_content = isinstance(error, ssl.SSLError)
-        cause = "they must be a pair, in PEM, with no passphrase" if is_content else error.strerror
-        raise HyoidError(
-            f"console.certificate ({console.certificate}) and its private_key cannot be used: "
-            f"{cause}"
-        ) from error
-    return context

@@ -17,6 +17,7 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
 from models.errors import HyoidError
+from node.checks import run_checks
 from node.config import load_config
 from node.console.app import console_app, pages_app
 from node.console.exports import csv_response
@@ -267,6 +268,8 @@ def test_https_and_a_key_that_does_not_fit(site, tmp_path, caplog):
     with served(site.config, site.store) as console, pytest.raises(httpx.ConnectError):
         console.client()
     assert "they must be a pair" in caplog.text
+    (result,) = (each for each in run_checks(site.config, site.store) if each.subject == "console")
+    assert not result.passed and "they must be a pair" in result.detail
 
 
 def test_no_cell_becomes_a_formula_where_a_spreadsheet_splits_at_semicolons():
