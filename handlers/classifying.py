@@ -16,7 +16,7 @@ from handlers.contract.finding import (
 from handlers.contract.images import Collage, Modality
 from handlers.contract.record import RecordStatus
 from handlers.contract.task import Task
-from handlers.documented import compare
+from handlers.documented import compare, unlearnt
 from handlers.notes import record_row
 from handlers.trained import Trained
 from models.classifier.calibration import Verdict
@@ -65,7 +65,9 @@ class ClassifyingHandler:
         possible = tuple(settings.classes[k] for k in verdict.possible)
         documented = case.record.documented(target.part) if target.part else None
         comparison, disagrees = (
-            compare(possible, settings.ajcc_edition, documented) if documented else ("", False)
+            compare(possible, settings.ajcc_edition, documented, settings.classes)
+            if documented
+            else ("", False)
         )
         return Finding(
             question=target.question,
@@ -74,7 +76,7 @@ class ClassifyingHandler:
             possible=possible,
             probabilities=dict(zip(settings.classes, verdict.probabilities.tolist(), strict=True)),
             inputs=self._inputs(prediction, case, row),
-            remarks=tuple(self._remarks(source, verdict)),
+            remarks=(*unlearnt(target.part, settings.classes), *self._remarks(source, verdict)),
             assumptions=(*assumed, *(views.remarks if views else ()), *target.caveats),
             performance=f"{self.trained.performance.describe(source)} {self._certainty(source)}",
             attention=Attention(maps, views.places, task.window)

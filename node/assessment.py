@@ -35,6 +35,8 @@ class ModelInfo:
     approved_since: float | None = None
     """From when a model of this name has been approved without a break."""
     review_on: date | None = None
+    local_test: str = ""
+    """What a report says of the grounds for its approval."""
 
     @property
     def version(self) -> str:

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from sqlalchemy import select
@@ -123,6 +124,7 @@ class Registry:
                 if row.sha256 == chosen.sha256:
                     row.approved_by, row.approved_at = approval.person, time.time()
                     row.approved_with_locator = _locator_among(rows).sha256
+                    row.withdrawn_at = None
                     self._set_state(row, ModelState.APPROVED)
                     approvals.keep(session, self._store.key, row.sha256, approval)
                     told = approval.model_dump(mode="json", include=AUDITED)
@@ -138,15 +140,23 @@ class Registry:
             row = session.get(InstalledModel, model.sha256)
             return self._approvals(session, row) if row else []
 
-    def retire(self, name: str) -> ModelInfo:
+    def retire(self, name: str, is_withdrawn: bool = False) -> ModelInfo:
         chosen = self.find(name)
         self._keep_if_shipped(chosen)
         with self._store.ledger.writing() as session:
             row = session.get(InstalledModel, chosen.sha256)
             if row is None:
                 raise HyoidError("The shipped locator cannot be retired: every study needs one.")
-            self._retire(session, row)
+            if is_withdrawn:
+                row.withdrawn_at = time.time()
+            if row.state != ModelState.RETIRED:
+                self._retire(session, row)
         return chosen
+
+    def withdrawn_on(self, model: ModelInfo) -> date | None:
+        with self._store.ledger.reading() as session:
+            row = session.get(InstalledModel, model.sha256)
+            return date.fromtimestamp(row.withdrawn_at) if row and row.withdrawn_at else None
 
     def _keep_if_shipped(self, model: ModelInfo) -> None:
         """What a site decided about a model must outlast an upgrade that ships another."""
@@ -186,7 +196,13 @@ class Registry:
             note = "approved with another locator: approve it again"
             return replace(info, state=ModelState.SHADOW, note=note)
         last = self._approvals(session, row)[0]
-        return replace(info, note=last.note, approved_since=last.since, review_on=last.review_on)
+        return replace(
+            info,
+            note=last.note,
+            approved_since=last.since,
+            review_on=last.review_on,
+            local_test=last.for_a_report,
+        )
 
     def _approvals(self, session: Session, row: InstalledModel) -> list[Approval]:
         kept = approvals.approvals_of(session, self._store.key, row.sha256)

@@ -3,7 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import ehr
@@ -27,7 +27,17 @@ from node.pipeline.history import History
 from node.pipeline.loading import load_model
 from node.pipeline.retention import expire_once
 from node.registry import Registry
-from node.storage import audit, deliveries, jobs, outbox, waiting
+from node.storage import (
+    audit,
+    deliveries,
+    identities,
+    jobs,
+    logins,
+    opinions,
+    outbox,
+    previews,
+    waiting,
+)
 from node.storage.backup import restore
 from node.storage.indexing import catch_up
 from node.storage.overview import prediction_context, study_statuses
@@ -169,3 +179,21 @@ def test_a_revision_3_data_folder_restores_from_its_backup_under_its_rotated_key
         ("1.2.1", False),
         ("1.2.2", True),
     ]
+
+
+def test_a_revision_5_ledger_keeps_its_evidence_pairs_logins_and_opinions(tmp_path):
+    node = NodeSection(data_dir=tmp_path / "data", keys_dir=STORED / "0.4.0/keys")
+    shutil.copytree(STORED / "0.4.0/backup", node.data_dir)
+    shutil.copy(STORED / "0.5.0/ledger.sqlite", node.data_dir)
+    store = Store.open(node)
+    assert list(faults_in(store)) == []
+    model = Registry(store).find("throat")
+    assert (model.state, model.review_on) == ("approved", date(2027, 12, 31))
+    (watch,) = watches(store, [model])
+    assert (len(watch.evaluated.paired), watch.live.accuracy.n) == (24, 1)
+    assert logins.authenticated(store, "reader", "a password for tests").role == "viewer"
+    assert identities.matching(store, "phantom-1") == ["1.2.3"]
+    with store.ledger.reading() as session:
+        (opinion,) = opinions.by_finding(session, store.key, ["1.2.3"])["a finding"]
+        (picture,) = previews.of_study(session, "1.2.3")
+        assert (opinion.note, previews.png_of(picture, store.key)) == ("a note", b"a picture")

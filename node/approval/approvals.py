@@ -25,6 +25,8 @@ class Approval(BaseModel):
     evidence: str
     """The evaluation that it rests on or, under an override, what the evaluations lacked."""
     override: str = ""
+    headline: str = ""
+    """The figures of that evaluation."""
     fallback: str | None = None
     """The hash of the version that a rollback goes to."""
 
@@ -44,6 +46,12 @@ class Approval(BaseModel):
     def grounds(self) -> str:
         overridden = f"Override: {self.override.rstrip('.')}. " * bool(self.override)
         return f"{overridden}Evidence: {self.evidence}."
+
+    @property
+    def for_a_report(self) -> str:
+        if self.override:
+            return "Approved without a sufficient test at this site."
+        return self.headline and f"Tested at this site: {self.headline}."
 
     @property
     def note(self) -> str:

@@ -31,7 +31,10 @@ class Standing:
 
 def standing_of(store: Store, settings: ModelsSection, model: ModelInfo) -> Standing:
     """The latest evaluation that is large enough decides, so a good one cannot hide a later bad."""
-    least, locator = settings.cases_per_class, Registry(store).models()[0].sha256
+    registry = Registry(store)
+    least, locator = settings.cases_per_class, registry.models()[0].sha256
+    if withdrawn_on := registry.withdrawn_on(model):
+        return Standing(lack=f"its results were withdrawn on {withdrawn_on}")
     if not (recorded := evidence_for(store, model.sha256)):
         return Standing(lack=NOT_EVALUATED)
     test = next((each for each in recorded if not each.why_no_test(least, locator)), None)
@@ -87,6 +90,7 @@ def approve(
         review_on=review_on or standing.review_on(),
         evidence=standing.evidence.describe() if standing.evidence else standing.lack,
         override=override if standing.lack else "",
+        headline=standing.evidence.headline if standing.evidence else "",
         fallback=fallback,
     )
     return registry.approve(model, approval)

@@ -32,7 +32,7 @@ def restore(
     taken_at = backup.restore(load_config(config).node, folder).taken_at
     print(
         f"Restored the data as of {taken_at:%Y-%m-%d %H:%M}. Before you start the node, repeat any "
-        "`hyoid withdraw` or `hyoid models retire` since then."
+        "withdrawal, approval, retirement or change to a login since then."
     )
 
 

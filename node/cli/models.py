@@ -1,6 +1,7 @@
 """hyoid models"""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -82,7 +83,9 @@ def approve(
 
     settings, store = open_node(config)
     review_on = review.date() if review else None
-    _tell_approved(store, decision.approve(store, settings.models, name, by, override, review_on))
+    _approved(
+        store, lambda: decision.approve(store, settings.models, name, by, override, review_on)
+    )
 
 
 @app.command()
@@ -95,7 +98,7 @@ def rollback(
     from node.approval.decision import roll_back
 
     settings, store = open_node(config)
-    _tell_approved(store, roll_back(store, settings.models, name, by))
+    _approved(store, lambda: roll_back(store, settings.models, name, by))
 
 
 @app.command()
@@ -128,12 +131,19 @@ def retire(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     print(f"Retired {model.name} {model.version}.")
 
 
-def _tell_approved(store: "Store", model: "ModelInfo") -> None:
+def _approved(store: "Store", decide: Callable[[], "ModelInfo"]) -> None:
     from node.registry import Registry
 
+    registry = Registry(store)
+    before = [each for each in registry.models() if each.approved_since]
+    model = decide()
     print(f"{model.name} {model.version} is approved {model.note}.")
-    print(Registry(store).approvals(model)[0].grounds)
-    print("It reports on studies that come from now on. `hyoid reassess` sends an earlier one.")
+    print(registry.approvals(model)[0].grounds)
+    namesakes = [each for each in before if each.name == model.name]
+    if not namesakes:
+        print("It reports on studies that come from now on. `hyoid reassess` sends an earlier one.")
+    for old in (each.version for each in namesakes if each.sha256 != model.sha256):
+        print(f"Retired {old}. What it sent stays, unless you run `hyoid withdraw --model {old}`.")
 
 
 def _registry(config: Path) -> "Registry":

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def monitor(
-    name: Annotated[str | None, typer.Argument(help="One model's name, or its version.")] = None,
+    name: Annotated[str | None, typer.Argument(help="A model's name, or one version.")] = None,
     look_now: Annotated[
         bool, typer.Option("--look-now", help="First read the record for new pathology.")
     ] = False,
@@ -29,7 +29,8 @@ def monitor(
 
     settings, store = open_node(config, must_exist=True)
     registry = Registry(store)
-    named = [registry.find(name)] if name else registry.running()
+    named = [each for each in registry.running() if name in (None, each.name)]
+    named = named or [registry.find(name or "")]
     if not (models := [each for each in named if each.task in TASKS]):
         which = f"{name} is not one" if name else "none is installed"
         raise HyoidError(f"Only models of {', '.join(TASKS)} are monitored, and {which}.")

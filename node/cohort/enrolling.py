@@ -88,7 +88,7 @@ class Enrolment:
             if (latest - member.scanned_on).days > self._rules.window_days:
                 break
             try:
-                enrolled = self._tried(study, member)
+                enrolled = self._tried(study, member, record)
             except LeftOutError as fault:
                 if fault.step == Step.IDENTITY:
                     raise
@@ -135,13 +135,13 @@ class Enrolment:
         ids = [each.patient_id for each in self._person.identities if not each.issuer]
         return self._rules.member(record, header, self._pseudonym, ids)
 
-    def _tried(self, study: Dataset, member: Member) -> Enrolled:
+    def _tried(self, study: Dataset, member: Member, record: ClinicalRecord) -> Enrolled:
         archive, fetching = self._hospital.archive, self._hospital.fetching
         study_uid, task = text(study, "StudyInstanceUID"), self._rules.task
         if not (series := archive.series_of(study_uid)):
             raise LeftOutError(Step.IMAGES, images.NO_SERIES)
         if fetching is None:
-            return Enrolled(member)
+            return Enrolled(self._with_notes(member, record, study))
         fetching.before_study()
         self._audit("study retrieved", study=study_uid, archive=archive.name, series=[*series])
         try:
@@ -161,11 +161,14 @@ class Enrolment:
         )
         key = self._hospital.store.key
         kept = images.series_for(task, case, exam, files, self._pseudonym, key)
-        if task.reads_notes:
-            notes = [note.text for note in record.as_of(case.scanned_at).notes]
+        return Enrolled(self._with_notes(member, record, exam.header), kept)
+
+    def _with_notes(self, member: Member, record: ClinicalRecord, header: Dataset) -> Member:
+        if self._rules.task.reads_notes:
+            notes = [note.text for note in record.as_of(scanned_at(header)).notes]
             masked = record_row(notes, None, None, None).notes
-            member.notes = scrubbed(masked, self._person.patient, exam.header)
-        return Enrolled(member, kept)
+            member.notes = scrubbed(masked, self._person.patient, header)
+        return member
 
     def _audit(self, event: str, **details: object) -> None:
         audit.record_alone(self._hospital.store, event, **self._told, **details)

@@ -10,7 +10,7 @@ from node.training import cells
 from node.training.cohort import LONGEST_NAME, spellings_of
 from node.training.table import Row, parse_rows, read_list
 
-ID_NAMES = ("patientid", "mrn", "id")
+ID_NAMES = ("patientid", "mrn", "id", "patient_number", "hospital_number", "hospital_no")
 LONGEST_ID = 64
 
 
@@ -31,12 +31,20 @@ def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
     rows = read_list(path, ["patient_id", "label"], ID_NAMES)
     written = [label for row in rows if (label := row.optional("label"))]
     target = task.target(target_name, written)
+    if target.is_free and not target_name:
+        raise HyoidError(
+            f'The labels in {path} could be of anything: give --target, such as "T category".'
+        )
     classes = spellings_of(filter(None, map(target.class_of, written)))
     by_patient: dict[str, tuple[str, int | None]] = {}
 
     def read(row: Row) -> str:
         patient_id = _written_id(row)
         if label := row.optional("label"):
+            if target.part and label[0] in "yYrR":
+                raise HyoidError(
+                    f"label {label!r} is from after treatment, so is not true of the CT"
+                )
             if (name := target.class_of(label)) is None or len(name) > LONGEST_NAME:
                 known = f": {', '.join(target.spellings)}" * bool(target.spellings)
                 raise HyoidError(f"label {label!r} is not a class of {target.name}{known}")

@@ -4,21 +4,25 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
+from typing import TypeVar
 
 from handlers import resectability
 from handlers.catalogue import TASKS
 from handlers.contract.case import NOT_READ, Case, Indication
-from handlers.contract.finding import NotAssessedError, OutOfScopeError
+from handlers.contract.finding import Finding, NotAssessedError, OutOfScopeError
 from handlers.contract.images import Endoscopy, Modality, Scan
+from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.endoscopy import NOT_NASAL
-from node.assessment import NO_MODEL, Answer, Assessment, Exam, Outlook
+from node.assessment import NO_MODEL, Answer, Assessment, Exam, ModelInfo, Outlook
 from node.dicom.identity import Identity, age_years, disagreement, scanned_at
 from node.dicom.reading import DicomFile, UnreadableError
 from node.dicom.rejections import sift
 from node.fhir.record import NO_PATIENT_ID
 from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
+
+Reported = TypeVar("Reported", Finding, Prognosis)
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,7 @@ class Assessor:
             try:
                 finding = handler.assess(case)
                 _require_numbers(finding.probabilities.values())
-                answers.append(replace(answer, finding=finding))
+                answers.append(replace(answer, finding=_with_local_test(finding, info)))
             except (NotAssessedError, UnreadableError) as fault:
                 is_for_them = not isinstance(fault, OutOfScopeError)
                 answers.append(replace(answer, not_assessed=str(fault), has_abstained=is_for_them))
@@ -124,7 +128,7 @@ class Assessor:
                 prognosis = handler.assess(case)
                 chances = (n for chance in prognosis.survival.values() for n in astuple(chance))
                 _require_numbers((*chances, *prognosis.probabilities.values()))
-                yield Outlook(info, prognosis)
+                yield Outlook(info, _with_local_test(prognosis, info))
             except NotAssessedError as fault:
                 yield Outlook(info, not_assessed=str(fault))
 
@@ -142,6 +146,12 @@ class Assessor:
         for task in TASKS.values():
             if task.modality == modality and task.name not in installed:
                 yield Answer(task.name, task.question, None, not_assessed=reason)
+
+
+def _with_local_test(answer: Reported, model: ModelInfo) -> Reported:
+    if not model.local_test:
+        return answer
+    return replace(answer, performance=f"{model.local_test} From training: {answer.performance}")
 
 
 def _require_numbers(probabilities: Iterable[float]) -> None:

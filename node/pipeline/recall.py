@@ -10,7 +10,6 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.assessment import ModelState
 from node.dicom import reading
 from node.pipeline.withdrawing import BY_HAND, BY_MODEL, Order, by_series, withdraw_set
 from node.registry import SHIPPED_LOCATOR, Registry
@@ -92,8 +91,8 @@ def _retired(registry: Registry, version: str, is_dry: bool) -> tuple[str, bool]
         return version[:12], False  # such as one that an earlier release shipped
     if model.sha256 == SHIPPED_LOCATOR.sha256:
         return model.version, True
-    if not is_dry and model.state != ModelState.RETIRED:
-        registry.retire(model.sha256)
+    if not is_dry:
+        registry.retire(model.sha256, is_withdrawn=True)
     return model.version, False
 
 

@@ -9,6 +9,7 @@ from handlers.contract.images import Endoscopy
 from node.assessment import Assessment, ModelInfo
 from node.dicom.reading import text
 from node.dicom.settings import Destination
+from node.storage.overview import NONE_APPROVED
 
 RECENT_DAYS = 7
 TOO_OLD = f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)"
@@ -27,7 +28,7 @@ def released_to(destination: Destination, assessment: Assessment) -> Assessment:
         return assessment
     approved = assessment.approved_only()
     if not approved.answers and not approved.outlooks:
-        raise WithheldError("no model is approved" + " but for survival" * has_approved_survival)
+        raise WithheldError(NONE_APPROVED + " but for survival" * has_approved_survival)
     if isinstance(images := assessment.examined.images, Endoscopy):
         if not images.is_nasal:
             raise WithheldError(

@@ -9,10 +9,20 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, case, func, select
 
 from node.storage.outbox import IN_ARCHIVE, IS_RESULT
-from node.storage.schema import Awaited, Instance, Outcome, ResultSet, SetState, Study
+from node.storage.schema import (
+    Awaited,
+    InstalledModel,
+    Instance,
+    Outcome,
+    ResultSet,
+    SetState,
+    Study,
+)
 from node.storage.store import Store
 
 NEWEST_FIRST = (Study.last_arrival_at.desc(), Study.uid)
+NONE_APPROVED = "no model is approved"
+NONE_WAS_APPROVED = "it was analysed when no model was approved"
 AWAITED: dict[str, str] = {
     Awaited.END_OF_OUTAGE: "the FHIR server to answer",
     Awaited.RECORD: "the record to be readable",
@@ -65,9 +75,12 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
         stored = defaultdict(list)
         for result_set in session.scalars(sets.where(IS_RESULT, IN_ARCHIVE)):
             stored[result_set.study_uid].append(result_set)
-        statuses = []
+        approved = select(func.max(InstalledModel.approved_at)).filter_by(state="approved")
+        last_approved_at, statuses = session.scalar(approved) or 0, []
         for study, state, held in session.execute(studies.order_by(*NEWEST_FIRST)):
             reason = _reason_for(state, study, waiting[study.uid])
+            if (study.assessed_at or 0) < last_approved_at:
+                reason = reason.replace(NONE_APPROVED, NONE_WAS_APPROVED)
             if study.expired_at:
                 reason = f"its images have expired, so send it again to retry or reassess; {reason}"
             left = _left_in_archives(study, stored[study.uid], notices)

@@ -245,6 +245,8 @@ class InstalledModel(Base):
     approved_by: Mapped[str | None] = mapped_column(Text)
     approved_at: Mapped[float | None]
     approved_with_locator: Mapped[str | None]
+    withdrawn_at: Mapped[float | None]
+    """When all its results were, unless it has been approved since."""
     signature: Mapped[str]
 
 

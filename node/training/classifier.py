@@ -29,6 +29,7 @@ from node.training.preparing import Preparer
 from node.training.seen import Seen
 from node.training.table import listed
 
+FROM_THE_ARCHIVE = "From the site's own archive and record, by `hyoid cohort build`."
 TRAINED_ON = "the model was trained on this patient"
 
 
@@ -94,7 +95,7 @@ def train(
         brief=brief,
         key=workshop.key,
         ajcc_edition=cohort.ajcc_edition,
-        credit=choices.credit,
+        credit=choices.credit or FROM_THE_ARCHIVE * is_built_cohort(table),
         subjects="patients" if choices.patient_ids else WITHOUT_IDS,
         left_out=left_out,
         checkpoints=checkpoints,
@@ -120,8 +121,8 @@ def evaluate(
         if rows and not unseen_only:
             raise HyoidError(
                 f"{bundle.manifest.name} was trained on {len(ids)} of these patients, going by "
-                f"{sign}, and a score on them would flatter it. Take them out of the table, or "
-                f"give --unseen-only.{listed([f'row {row}' for row in rows])}"
+                f"{sign}, and a score on them would flatter it. Use another cohort, or leave "
+                f"them out with --unseen-only.{listed([f'row {row}' for row in rows])}"
             )
         return rows
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from handlers.contract.images import Modality
 from models.bundle import Bundle
 from models.evaluation.outcomes import Outcome
+from models.evaluation.summary import Summary
 from node.approval.evidence import Evidence, keep
 from node.monitoring.reply import Reply
 from node.storage import audit
@@ -31,8 +32,7 @@ def keep_evaluation(
         by=audit.account(),
         data=f"a test on {cohort.resolve().name}",
         cases=dict(zip(summary.classes, map(sum, summary.confusion), strict=True)),
-        headline=f"accuracy {summary.accuracy.describe('.0%')}"
-        + (f", AUC {auc.describe()}" if auc else ""),
+        headline=_headline(summary),
         # A threshold set for sensitivity can lose to the commonest class and still rank well.
         beats_chance=summary.beats_guessing or bool(auc and auc.low > CHANCE),
         flaw=evaluation.flaw,
@@ -60,6 +60,17 @@ def keep_survival_evaluation(store: Store, bundle: Bundle, evaluation: SurvivalE
         results=evaluation.as_text(),
     )
     keep(store, bundle.manifest.name, bundle.sha256, evidence)
+
+
+def _headline(summary: Summary) -> str:
+    told = [f"accuracy {summary.accuracy.describe('.0%')}"]
+    if summary.sets and (share := summary.sets.indeterminate.value):
+        told[0] += f", taking the likeliest class of the {share:.0%} that were indeterminate"
+    if share := summary.abstained.value:
+        told.append(f"it abstained on {share:.0%}")
+    if summary.auc:
+        told.append(f"AUC {summary.auc.describe()}")
+    return "; ".join(told)
 
 
 def _reply(outcome: Outcome, classes: list[str]) -> Reply:

@@ -46,7 +46,7 @@ def write_report(folder: Path, bundle: Bundle, evaluation: Evaluation, card: str
         ),
         examples=list(_examples(evaluation)),
     )
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the page shows patients' images
     (folder / PAGE).write_text(page, "utf-8")
     (folder / FIGURES).write_text(json.dumps(evaluation.as_json(bundle), indent=1) + "\n", "utf-8")
     (folder / CARD).write_text(card, "utf-8")

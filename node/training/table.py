@@ -68,7 +68,10 @@ def read_list(path: Path, columns: Sequence[str], other_names: Sequence[str]) ->
                     return _rows(path, header, lines[place + 1 :], first_number=place + 2)
     lines = next(_readings(path, None), [])
     if len(columns) > 1 or not any(lines) or any(any(line[1:]) for line in lines):
-        raise HyoidError(f"{path} has no header row with the columns {', '.join(columns)}.")
+        raise HyoidError(
+            f"{path} has no header row with the columns {', '.join(columns)}. "
+            f"The first may also be headed {', '.join(other_names)}."
+        )
     return _rows(path, [*columns], lines, first_number=1)
 
 

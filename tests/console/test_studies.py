@@ -119,7 +119,7 @@ def test_a_viewer_gives_an_opinion_and_html_stays_text(ward, size):
         look(page, "study-skipped")
 
         page.goto(f"/studies/{ward.uid}")
-        expect(page.get_by_role("button", name=re.compile("Retry|Reassess"))).to_have_count(0)
+        expect(page.get_by_text(re.compile("^(Retry|Reassess|Withdraw)"))).to_have_count(0)
         expect(page.locator(".finding")).to_contain_text("Research use, not for diagnosis")
         expect(page.locator(".timeline")).to_contain_text("Results stored by research")
         page.get_by_role("button", name="Agree", exact=True).click()
@@ -231,7 +231,9 @@ def test_a_withdrawal_asks_first_and_takes_the_pictures_away(ward):
         late = client.post_form(f"/studies/{ward.uid}/opinion", finding=seen, verdict="agree")
         assert "was not recorded" in late.text
 
-        page.get_by_role("button", name="Reassess").click()
+        page.get_by_role("link", name="Reassess").click()
+        look(page, "reassess")
+        page.get_by_role("button", name="Reassess and send").click()
         expect(page.get_by_role("status")).to_contain_text("queued")
     ward.go_on()
     assert len(ward.reports("research")) == 2

@@ -10,13 +10,15 @@ from handlers.contract.finding import NotAssessedError
 from handlers.contract.images import Scan
 from handlers.contract.record import Cancer, ClinicalRecord, DocumentedStage, Note, RecordStatus
 from handlers.contract.sites import Site
-from handlers.documented import compare
+from handlers.documented import compare, unlearnt
 from handlers.locating import locate
 from handlers.notes import record_row
 from handlers.staging import target
 
 SCAN = datetime(2026, 3, 1, 12, tzinfo=UTC)
 BEFORE, AFTER = SCAN - timedelta(hours=1), SCAN + timedelta(hours=1)
+
+STAGES = ["I", "II", "III", "IV"]
 
 
 def matched(**items):
@@ -151,10 +153,19 @@ def test_tnm_spellings(part, written, value):
 
 def test_a_stage_in_another_edition_is_not_called_a_disagreement():
     documented = DocumentedStage(part="stage", value="IVA", ajcc_edition=7, available_at=None)
-    assert compare(("I",), 8, documented) == ("not compared: the model follows AJCC 8", False)
-    assert compare(("IV",), 7, documented) == ("agrees", False)
-    assert compare(("III", "IV"), 7, documented) == ("among those not ruled out", False)
-    assert compare(("II", "III"), 7, documented) == ("DISAGREES with the prediction", True)
+    assert compare(("I",), 8, documented, STAGES) == (
+        "not compared: the model follows AJCC 8",
+        False,
+    )
+    assert compare(("I",), 7, documented, ["I", "II"]) == (
+        "not compared: the model never answers IV",
+        False,
+    )
+    assert "cannot find or rule out T2 or T3" in unlearnt("t", ["T1", "T4"])[0]
+    assert unlearnt("stage", STAGES) == unlearnt(None, ["left", "right"]) == []
+    assert compare(("IV",), 7, documented, STAGES) == ("agrees", False)
+    assert compare(("III", "IV"), 7, documented, STAGES) == ("among those not ruled out", False)
+    assert compare(("II", "III"), 7, documented, STAGES) == ("DISAGREES with the prediction", True)
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,15 @@ def test_it_records_who_when_the_evidence_and_a_review_date(node, model):
     assert (listed["state"], listed["review_on"]) == ("approved", in_a_year)
 
 
+def test_a_withdrawn_version_needs_an_override_whatever_its_evidence(node, model):
+    planted.evaluation(node.store, model)
+    node.run(*APPROVE)
+    node.run("withdraw", "--model", model.version)
+    with pytest.raises(HyoidError, match="its results were withdrawn"):
+        node.run("models", "approve", model.version, "--by", "the test")
+    assert "without a sufficient test" in node.approve(model.version).local_test
+
+
 def test_an_override_is_recorded_reviewed_sooner_and_outlasts_a_key_rotation(node, model):
     planted.evaluation(node.store, model, 2)
     with pytest.raises(HyoidError, match="must be after today"):

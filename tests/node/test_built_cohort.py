@@ -187,6 +187,10 @@ def test_a_table_of_labels_names_all_its_faults(tmp_path):
     path.write_text("patient_id,label,AJCC edition\n007,pT4a,8\n7,T4,8\n8,,\n")
     labels = lists.read_labels(path, STAGING, None)
     assert (labels.target.name, labels.by_patient) == ("T category", {"7": ("T4", 8)})
+    for written, fault in (("1,ypT4a\n2,T1", "after treatment"), ("1,1\n2,4", "give --target")):
+        path.write_text(f"Hospital number,label\n{written}")
+        with pytest.raises(HyoidError, match=fault):
+            lists.read_labels(path, STAGING, None)
     path.write_text("patient_id,label\n1,yes\n01,no\n2,perhaps\n1.2345E+11,no\n")
     with pytest.raises(HyoidError, match=r"(?s)3: the same patient.*4: label.*5: a spreadsheet"):
         lists.read_labels(path, TASKS["cartilage"], None)

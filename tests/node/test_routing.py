@@ -60,6 +60,7 @@ def test_an_unapproved_models_result_reaches_research_alone(node, staging_bundle
     assert not node.worker.work_once()
     node.deliver()
     assert node.received("clinical") == []
+    assert "it was analysed when no model was approved" in node.status()["reason"]
 
 
 def test_a_clinical_destination_gets_the_approved_model_and_no_trace_of_a_shadow(

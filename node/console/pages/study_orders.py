@@ -29,6 +29,12 @@ def retry(visit: Visit, row: Named) -> Response:
     return visit.redirect(page, "Nothing has failed, and nothing waits to be sent.", "warning")
 
 
+@router.get("/reassess")
+def reassessment(visit: Visit, row: Named) -> Response:
+    visit.audit_once("study viewed", study=row.status.study_uid)
+    return visit.page("reassess.html", **heading_of(visit, row))
+
+
 @router.post("/reassess")
 def reassess(visit: Visit, row: Named) -> Response:
     orders.reassess(visit.store, [uid := row.status.study_uid])

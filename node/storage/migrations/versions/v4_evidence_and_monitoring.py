@@ -16,6 +16,7 @@ def upgrade() -> None:
             sa.Column(sealed, sa.LargeBinary, nullable=False),
         )
     op.add_column("instances", sa.Column("resent_at", sa.Double))
+    op.add_column("models", sa.Column("withdrawn_at", sa.Double))
     op.add_column("predictions", sa.Column("look_at", sa.Double))
     op.create_index("ix_predictions_look_at", "predictions", ["look_at"])
     op.execute("UPDATE predictions SET look_at = 0")
