@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from models.errors import HyoidError
+from node.console.settings import ConsoleSection
 from node.dicom.settings import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.fhir.settings import FhirSection
 from node.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
-from node.sections import File, Host, Port, Section
+from node.sections import Host, Port, Section
 
 LOGIN_KEY = "fhir-login.pem"
 
@@ -50,31 +51,6 @@ class RetentionSection(Section):
 class ModelsSection(Section):
     cases_per_class: Annotated[int, Field(ge=10, le=100_000)] = 10
     pathology_days: Annotated[float, Field(ge=0, le=730)] = 180
-
-
-class ConsoleSection(Section):
-    host: Host = "127.0.0.1"
-    port: Port = 8642
-    certificate: File | None = None
-    private_key: File | None = None
-    names: list[Host] = Field(default_factory=list)
-    behind_proxy: bool = False
-    idle_minutes: Annotated[float, Field(ge=1, le=1440)] = 30
-    session_hours: Annotated[float, Field(ge=1, le=168)] = 12
-
-    @property
-    def url(self) -> str:
-        host = self.host
-        if host in ("0.0.0.0", "::"):
-            host = self.names[0] if self.certificate and self.names else "localhost"
-        host = f"[{host}]" if ":" in host else host
-        return f"{'https' if self.certificate else 'http'}://{host}:{self.port}/"
-
-    @model_validator(mode="after")
-    def _key_has_its_certificate(self) -> Self:
-        if self.private_key and not self.certificate:
-            raise ValueError("private_key is given without its certificate; add that")
-        return self
 
 
 class Config(Section):

@@ -135,10 +135,10 @@ class Registry:
         return self.find(chosen.sha256)
 
     def approvals(self, model: ModelInfo) -> list[Approval]:
-        """Newest first. Releases before 0.5 kept only who gave the last, and when."""
+        """Newest first."""
         with self._store.ledger.reading() as session:
             row = session.get(InstalledModel, model.sha256)
-            return self._approvals(session, row) if row else []
+            return approvals.approvals_of(session, self._store.key, row) if row else []
 
     def retire(self, name: str, is_withdrawn: bool = False) -> ModelInfo:
         chosen = self.find(name)
@@ -195,7 +195,7 @@ class Registry:
         if row.approved_with_locator != locator.sha256:
             note = "approved with another locator: approve it again"
             return replace(info, state=ModelState.SHADOW, note=note)
-        last = self._approvals(session, row)[0]
+        last = approvals.approvals_of(session, self._store.key, row)[0]
         return replace(
             info,
             note=last.note,
@@ -203,12 +203,6 @@ class Registry:
             review_on=last.review_on,
             local_test=last.for_a_report,
         )
-
-    def _approvals(self, session: Session, row: InstalledModel) -> list[Approval]:
-        kept = approvals.approvals_of(session, self._store.key, row.sha256)
-        if kept or not (row.approved_by and row.approved_at):
-            return kept
-        return [Approval.without_evidence(row.approved_by, row.approved_at)]
 
     def _retire(self, session: Session, row: InstalledModel) -> None:
         self._set_state(row, ModelState.RETIRED)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from node.storage.keys import SiteKey
 from node.storage.overview import approval_context
-from node.storage.schema import StoredApproval
+from node.storage.schema import InstalledModel, StoredApproval
 
 REVIEW_DAYS = 365
 
@@ -65,10 +65,13 @@ def keep(session: Session, key: SiteKey, sha256: str, approval: Approval) -> Non
     session.add(StoredApproval(model_sha256=sha256, sealed_approval=sealed))
 
 
-def approvals_of(session: Session, key: SiteKey, sha256: str) -> list[Approval]:
-    """Newest first."""
-    rows = select(StoredApproval.sealed_approval).filter_by(model_sha256=sha256)
-    return [
-        Approval.model_validate_json(key.unseal(sealed, approval_context(sha256)))
+def approvals_of(session: Session, key: SiteKey, model: InstalledModel) -> list[Approval]:
+    """Newest first. Releases before 0.5 kept only who gave the last, and when."""
+    rows = select(StoredApproval.sealed_approval).filter_by(model_sha256=model.sha256)
+    kept = [
+        Approval.model_validate_json(key.unseal(sealed, approval_context(model.sha256)))
         for sealed in session.scalars(rows.order_by(StoredApproval.id.desc()))
     ]
+    if kept or not (model.approved_by and model.approved_at):
+        return kept
+    return [Approval.without_evidence(model.approved_by, model.approved_at)]

@@ -8,7 +8,7 @@ from cryptography import x509
 from fastapi import Request
 
 from models.errors import HyoidError
-from node.config import ConsoleSection
+from node.console.settings import ConsoleSection
 
 IN_CLEAR = (
     "Passwords and patient data would cross the network in clear, so these pages are served only "

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from models.errors import HyoidError
-from node.config import Config, ConsoleSection
+from node.config import Config
 from node.console.app import console_app
 from node.console.frame import Console
 from node.console.health import Parts
 from node.console.reach import tls_context
+from node.console.settings import ConsoleSection
 from node.pipeline.crew import Crew
 from node.storage import audit, identities
 from node.storage.store import Store

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from time import time
 from typing import Any
 
-from node.config import ConsoleSection
+from node.console.settings import ConsoleSection
 from node.storage import logins
 from node.storage.logins import User
 from node.storage.store import Store

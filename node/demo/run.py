@@ -15,7 +15,8 @@ from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
 from node.assessment import ModelState
-from node.config import Config, ConsoleSection, NodeSection
+from node.config import Config, NodeSection
+from node.console.settings import ConsoleSection
 from node.demo import peers
 from node.demo.page import Shown, write_page
 from node.demo.records import IDENTIFIER_SYSTEM

@@ -14,8 +14,8 @@ from handlers.contract.images import Scan
 from handlers.locating import locate
 from models.errors import HyoidError
 from node.checks import why_unusable
-from node.config import ConsoleSection
 from node.console.server import serving_console
+from node.console.settings import ConsoleSection
 from node.demo.nose import make_frame
 from node.demo.peers import LOOPBACK, free_port
 from node.demo.phantom import Neck
