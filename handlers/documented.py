@@ -24,10 +24,10 @@ def compare(
         return "not compared", False
     if edition and documented.ajcc_edition and edition != documented.ajcc_edition:
         return f"not compared: the model follows AJCC {edition}", False
-    if (division := tnm.main_division(documented.value)) not in classes:
-        return f"not compared: the model never answers {division}", False
-    if division in possible:
+    if (division := tnm.main_division(documented.value)) in possible:
         return "agrees" if len(possible) == 1 else "among those not ruled out", False
+    if division not in classes:
+        return f"DISAGREES with the prediction, as the model never answers {division}", True
     if edition and documented.ajcc_edition:
         return "DISAGREES with the prediction", True
     return "differs from the prediction; the AJCC editions may differ", True

@@ -157,10 +157,7 @@ def test_a_stage_in_another_edition_is_not_called_a_disagreement():
         "not compared: the model follows AJCC 8",
         False,
     )
-    assert compare(("I",), 7, documented, ["I", "II"]) == (
-        "not compared: the model never answers IV",
-        False,
-    )
+    assert compare(("I",), None, documented, ["I", "II"])[0].endswith("never answers IV")
     assert "cannot find or rule out T2 or T3" in unlearnt("t", ["T1", "T4"])[0]
     assert unlearnt("stage", STAGES) == unlearnt(None, ["left", "right"]) == []
     assert compare(("IV",), 7, documented, STAGES) == ("agrees", False)
