@@ -11,6 +11,8 @@ from models.grid import Array
 
 UNCAST_SHARE = 0.1
 """What a voter gives to the classes that it did not choose, so that none is left at zero."""
+EVEN_PATIENTS = 1
+"""A prior, worth so many for each model: a handful of patients would take the weight to an end."""
 
 
 class Rule(StrEnum):
@@ -36,8 +38,13 @@ class Fusion(BaseModel):
                 int((each.argmax(1) == classes).sum()) + 1 for each in (image, record)
             )
             return cls(rule=rule, image_weight=by_image / (by_image + by_record))
+
+        def misfit(fusion: "Fusion") -> float:
+            prior = -EVEN_PATIENTS * np.log(fusion.image_weight * (1 - fusion.image_weight))
+            return len(classes) * log_loss(fusion.fuse(image, record), classes) + float(prior)
+
         tried = (cls(rule=rule, image_weight=tenths / 10) for tenths in range(1, 10))
-        return min(tried, key=lambda each: log_loss(each.fuse(image, record), classes))
+        return min(tried, key=misfit)
 
 
 def _ballot(probabilities: Array) -> Array:

@@ -85,6 +85,9 @@ def alerts():
 
 def test_from_the_archive_to_an_approved_and_watched_model(site):
     reader = Reader()
+    # The key makes the pseudonyms, and they decide the split.
+    Path("keys").mkdir(mode=0o700)
+    Path("keys/site.key").write_text(bytes(range(32)).hex())
     assert "password" in reader.runs("init")
     archive = ("archive", site.dicom_port, False)
     write_config(Path(), site.node_port, [archive], site.fhir_section)
@@ -98,7 +101,8 @@ def test_from_the_archive_to_an_approved_and_watched_model(site):
     assert studies(CONFIG) == []
     reader.runs("train", "--epochs", 8)
     reader.runs("evaluate")
-    assert json.loads(Path("throat-on-late/evaluation.json").read_text())["beats_guessing"]
+    figures = json.loads(Path("throat-on-late/evaluation.json").read_text())
+    assert figures["beats_guessing"] and figures["ablation"]["image"]["beats_guessing"]
     assert Path("throat-on-late/evaluation.html").exists()
 
     with ExitStack() as stack:

@@ -95,6 +95,8 @@ def test_the_weight_goes_to_the_model_that_is_right():
     for rule in Rule:
         assert Fusion.fit(rule, right, wrong, truth).image_weight == pytest.approx(0.9)
         assert Fusion.fit(rule, wrong, right, truth).image_weight == pytest.approx(0.1)
+    unsure, sure = np.full((4, 2), (0.7, 0.3)), np.full((4, 2), (0.9, 0.1))
+    assert Fusion.fit(Rule.MEAN, unsure, sure, np.zeros(4, int)).image_weight == pytest.approx(0.4)
 
 
 def test_a_mean_can_choose_what_neither_voter_did_and_a_vote_cannot():

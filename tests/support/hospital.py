@@ -110,7 +110,8 @@ class Hospital:
         self.patients.append(patient)
         self.resources.append(ehr.patient(patient.id, id=f"p{seed}", **demographics))
         symptoms = SYMPTOMS[:4] if label in ("T1", "T2") else SYMPTOMS[4:]
-        note = f"{symptoms[seed // 2 % 4]} {SYMPTOMS[seed % 7]} Biopsy shows carcinoma, c{label}N0."
+        note = f"{symptoms[seed // 2 % 4]} {symptoms[seed // 8 % 4]} "
+        note += f"Biopsy shows carcinoma, c{label}N0."
         self.file(
             patient,
             ehr.condition(icd_10, recordedDate=diagnosed_at.isoformat()),
