@@ -122,11 +122,11 @@ class Registry:
             rows = self._rows(session)
             for row in rows:
                 if row.sha256 == chosen.sha256:
+                    approvals.keep(session, self._store.key, row, approval)
                     row.approved_by, row.approved_at = approval.person, time.time()
                     row.approved_with_locator = _locator_among(rows).sha256
                     row.withdrawn_at = None
                     self._set_state(row, ModelState.APPROVED)
-                    approvals.keep(session, self._store.key, row.sha256, approval)
                     told = approval.model_dump(mode="json", include=AUDITED)
                     told |= {"approved_by": row.approved_by, "locator": row.approved_with_locator}
                     self._audit(session, "model approved", row, **told)

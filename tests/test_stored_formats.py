@@ -19,7 +19,8 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
 from models.locator.anatomy import Anatomy, Structure
-from node.config import NodeSection, RetentionSection
+from node.approval import decision
+from node.config import ModelsSection, NodeSection, RetentionSection
 from node.dicom.reading import parse
 from node.monitoring.watch import watches
 from node.pipeline import recall
@@ -173,6 +174,8 @@ def test_a_revision_3_data_folder_restores_from_its_backup_under_its_rotated_key
     prediction = json.loads(store.key.unseal(sealed, prediction_context("1.2.1")))
     assert (prediction["patient_id"], prediction["findings"][0]["model"]) == ("PHANTOM-1", "throat")
     assert "before Hyoid 0.5" in registry.approvals(model)[0].evidence and model.review_on
+    decision.approve(store, ModelsSection(), "throat", "a reviewer", "a review")
+    assert [each.override for each in registry.approvals(model)] == ["a review", ""]
     assert [each.label for each in watches(store, [model])[0].live.studies] == ["T1"] * 2
     withdrawn = recall.of_model(store, model.version, "", is_dry=False)
     assert [(e.study_uid, e.was_withdrawn) for e in withdrawn] == [

@@ -60,9 +60,13 @@ class Approval(BaseModel):
         return f"by {self.person} on {self.made_at.date()}{how}; {review} {self.review_on}"
 
 
-def keep(session: Session, key: SiteKey, sha256: str, approval: Approval) -> None:
-    sealed = key.seal(approval.model_dump_json().encode(), approval_context(sha256))
-    session.add(StoredApproval(model_sha256=sha256, sealed_approval=sealed))
+def keep(session: Session, key: SiteKey, model: InstalledModel, approval: Approval) -> None:
+    """Before the model's row is changed: that may be all there is of an earlier approval."""
+    earlier = approvals_of(session, key, model)
+    is_only_in_the_row = len(earlier) == 1 and not earlier[0].account
+    for each in (*earlier * is_only_in_the_row, approval):
+        sealed = key.seal(each.model_dump_json().encode(), approval_context(model.sha256))
+        session.add(StoredApproval(model_sha256=model.sha256, sealed_approval=sealed))
 
 
 def approvals_of(session: Session, key: SiteKey, model: InstalledModel) -> list[Approval]:

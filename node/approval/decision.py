@@ -103,8 +103,8 @@ def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> 
     last = max(given, key=lambda each: each.made_at, default=None)
     if last is None or last.fallback is None:
         raise HyoidError(
-            f"The last approval of {name!r} replaced no other version. To bring one back, approve "
-            "it by its version, which `hyoid models list` shows."
+            f"No version is on record as replaced by the last approval of {name!r}. To bring one "
+            "back, approve it by its version, which `hyoid models list` shows."
         )
     model = registry.find(last.fallback)
     earlier = registry.approvals(model)[0]

@@ -19,7 +19,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
 
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / DEFAULT_CONFIG
-    if path.exists():
+    if was_set_up := path.exists():
         print(f"Kept the settings in {path}")
     else:
         path.write_bytes(files("node").joinpath("example.toml").read_bytes())
@@ -36,6 +36,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
         print(f"  name      {logins.FIRST_NAME}\n  password  {password}")
     if notice := held_notice(config, store):
         print(f"\n{notice}")
-    print("\nNext, put your PACS's AE title, host and port in the settings, and run:")
+    first = "put your PACS's AE title, host and port in the settings, and " * (not was_set_up)
+    print(f"\nNext, {first}run:")
     for command in ("check", "serve"):
         print(f"  hyoid {command} --config {shlex.quote(str(path))}")

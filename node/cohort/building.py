@@ -59,8 +59,8 @@ def settle_all(
     if failures:
         causes = [f"{counted(count, 'patient')}: {cause}" for cause, count in failures.items()]
         raise StoppedError(
-            "Some patients could not be read. Mend the cause or, if it is theirs alone, leave them "
-            f"out with --skip-unreadable.{listed(causes)}"
+            f"Some patients could not be read:{listed(causes)}\n"
+            "Mend the cause or, if it is theirs alone, leave them out with --skip-unreadable."
         )
     return list(outcomes.values())
 

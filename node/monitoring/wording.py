@@ -8,6 +8,7 @@ from node.monitoring.figures import Figures
 from node.monitoring.watch import Check, Watch
 
 NONE_YET, MOST_VALUES = "none yet", 4
+LEANING = "An indeterminate answer counts as its likeliest class."
 BIAS = "Only patients who were operated on have pathology, so accuracy speaks of them alone."
 
 
@@ -35,12 +36,15 @@ def shares(values: Sequence[str]) -> str:
 
 def remarks(watch: Watch) -> list[str]:
     if not watch.has_label_source:
-        return ["The record has no place for this model's truth, so its accuracy is not followed."]
+        return [
+            LEANING,
+            "The record has no place for this model's truth, so its accuracy is not followed.",
+        ]
     unpaired = (
         "Studies left out of accuracy, as their pathology was known beforehand or follows "
         f"another AJCC edition: {watch.left_unpaired}."
     )
-    return [BIAS, *[unpaired] * bool(watch.left_unpaired)]
+    return [LEANING, BIAS, *[unpaired] * bool(watch.left_unpaired)]
 
 
 def _figures(figures: Figures) -> dict[str, Estimate | None]:
