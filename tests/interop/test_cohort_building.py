@@ -12,7 +12,7 @@ import needs
 import numpy as np
 import pytest
 from certificates import Authority
-from driving import audit_log, hyoid, studies, write_config
+from driving import audit_log, fix_the_key, hyoid, studies, write_config
 from hospital import at, days_in, hospital, neck_ct
 from identifiers import NAME, NOTE, planted, secrets_in
 from pydicom.uid import SecondaryCaptureImageStorage
@@ -90,6 +90,7 @@ def site(tmp_path_factory):
         site.register("T1", at(DAY, 9), "LUNG", icd_10="C34.1")
         archives = [("archive", site.dicom_port, False)]
         site.config = write_config(folder / "node", node_port, archives, site.fhir_section)
+        fix_the_key(site.config.parent)
         hyoid("init", site.config.parent)
         site.key = SiteKey.read(site.config.with_name("keys"))
         yield site

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from driving import hyoid, serving, studies, wait_for, write_config
+from driving import fix_the_key, hyoid, serving, studies, wait_for, write_config
 from hospital import days_in, hospital
 from prometheus_client.parser import text_string_to_metric_families
 from samples import report_text
@@ -85,9 +85,7 @@ def alerts():
 
 def test_from_the_archive_to_an_approved_and_watched_model(site):
     reader = Reader()
-    # The key makes the pseudonyms, and they decide the split.
-    Path("keys").mkdir(mode=0o700)
-    Path("keys/site.key").write_text(bytes(range(32)).hex())
+    fix_the_key(Path())
     assert "password" in reader.runs("init")
     archive = ("archive", site.dicom_port, False)
     write_config(Path(), site.node_port, [archive], site.fhir_section)

@@ -7,7 +7,7 @@ import ehr
 import planted
 import pytest
 from driving import audit_log
-from samples import tiny_scan
+from samples import nose_table, tiny_scan
 from stepped_node import SteppedNode
 
 from models.bundle import MANIFEST, Bundle
@@ -101,15 +101,8 @@ def test_evaluations_are_kept_and_only_a_held_out_one_can_count(node, nose_cohor
         node.run("models", "approve", "nose", "--by", "the test")
 
     node.run(*train, "--without-patient-ids", "--out", tmp_path / "unnamed")
-    node.run(
-        "evaluate",
-        tmp_path / "unnamed",
-        "--cohort",
-        nose_cohort,
-        "--unseen-only",
-        "--out",
-        tmp_path / "report",
-    )
+    others = nose_table(tmp_path, range(30, 39))
+    node.run("evaluate", tmp_path / "unnamed", "--cohort", others, "--out", tmp_path / "report")
     recorded = evidence_for(node.store, open_bundle(tmp_path / "unnamed").sha256)
     assert [each.flaw for each in recorded] == [NOT_KNOWN_APART] * 2
 

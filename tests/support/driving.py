@@ -91,6 +91,12 @@ def is_closed(port):
         return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
+def fix_the_key(folder):
+    """Before `hyoid init`. The key makes a cohort's pseudonyms, and they decide its split."""
+    (folder / "keys").mkdir(mode=0o700)
+    (folder / "keys/site.key").write_text(bytes(range(32)).hex())
+
+
 def write_config(folder, port, destinations=(), extra="", quiet_seconds=0, node=""):
     """`destinations` holds (name, port, research)."""
     text = f"""
