@@ -37,3 +37,9 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_network(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def plain_address(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """A port that takes IPv6 too gives an IPv4 peer as ::ffff:a.b.c.d."""
+    parsed = ipaddress.ip_address(address)
+    return getattr(parsed, "ipv4_mapped", None) or parsed

@@ -16,6 +16,7 @@ from node.cohort.request import Whom
 from node.fhir.client import FhirServer
 from node.fhir.settings import FhirSection
 from node.fhir.source import OutageError, UnavailableError
+from node.spreadsheets import inert
 from node.storage import audit
 from node.storage.store import Store
 
@@ -45,7 +46,7 @@ def write_patients(
             else:
                 rows.append((patient_id, "", "", outcome.reason))
     rows.sort(key=lambda cells: (cells[3], cells[0]))
-    csv.writer(out, lineterminator="\n").writerows([HEADER, *(map(_as_text, e) for e in rows)])
+    csv.writer(out, lineterminator="\n").writerows([HEADER, *(map(inert, e) for e in rows)])
 
 
 def _id_of(lead: Lead, server: FhirServer, fhir: FhirSection) -> str:
@@ -56,8 +57,3 @@ def _id_of(lead: Lead, server: FhirServer, fhir: FhirSection) -> str:
     except UnavailableError:
         identity = None
     return identity.patient_id if identity else lead.text
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" * cell.lstrip().startswith(tuple("=+-@")) + cell

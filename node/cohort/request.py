@@ -21,7 +21,7 @@ from node.config import Config
 from node.fhir.client import FhirServer
 from node.fhir.settings import FhirSection
 from node.storage.keys import SiteKey
-from node.training.cohort import LONGEST_NAME
+from node.training.cohort import check_target_name
 
 FROM_A_TABLE = {
     SURVIVAL: "a record does not say when a living patient was last known to be alive, and often "
@@ -68,10 +68,7 @@ class Whom:
     ) -> "Whom":
         if search and patients:
             raise HyoidError("Give --search or --patients, and not both.")
-        if target is not None and not (
-            0 < len(target.strip()) <= LONGEST_NAME and target.isprintable()
-        ):
-            raise HyoidError(f"--target must be a name of 1 to {LONGEST_NAME} characters.")
+        check_target_name(target)
         if search:
             finding.parse_search(search)
         return cls(

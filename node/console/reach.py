@@ -9,6 +9,7 @@ from fastapi import Request
 
 from models.errors import HyoidError
 from node.console.settings import ConsoleSection
+from node.sections import plain_address
 
 IN_CLEAR = (
     "Passwords and patient data would cross the network in clear, so these pages are served only "
@@ -67,12 +68,12 @@ def client_address(request: Request) -> str:
 
 def _is_local(request: Request) -> bool:
     address = _address(client_address(request))
-    return address is not None and (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return address is not None and address.is_loopback
 
 
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(text)
+        return plain_address(text)
     except ValueError:
         return None
 

@@ -16,6 +16,7 @@ from node.storage import audit
 from node.storage.keys import SealError
 from node.storage.schema import AuditEntry
 from node.storage.store import Store
+from node.storage.waiting import DAY_SECONDS
 
 DAYS = 30
 MOST_EVENTS = 10_000
@@ -40,7 +41,7 @@ class Refusals:
 
     def recent(self) -> list[Refused]:
         """One for each caller, with its latest cause. The latest comes first."""
-        since = time.time() - DAYS * 86400
+        since = time.time() - DAYS * DAY_SECONDS
         with self._lock:
             self._events.extend(reversed(list(self._unread(since))))
             events = [each for each in self._events if each.last_at >= since]

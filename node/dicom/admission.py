@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from node.config import Config
+from node.sections import plain_address
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,7 @@ def rights_of(caller: Caller, config: Config) -> Rights | Refusal:
 
 
 def is_at(hosts: Sequence[str], address: str) -> bool:
-    peer = ipaddress.ip_address(address)
-    peer = getattr(peer, "ipv4_mapped", None) or peer
+    peer = plain_address(address)
     return any(peer in ipaddress.ip_network(each) for host in hosts for each in _networks(host))
 
 

@@ -1,6 +1,5 @@
 """What would let a refused peer in, under the settings that the node has now."""
 
-import ipaddress
 import json
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from pydantic import ValidationError
 from node.config import Config
 from node.dicom.admission import Caller, Refusal, Rights, rights_of
 from node.dicom.settings import Source
+from node.sections import plain_address
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def remedy_for(caller: Caller, cause: Refusal, config: Config) -> Remedy:
 def _additions(caller: Caller, config: Config, is_new: bool) -> Remedy:
     title, called, advice, tables = caller.ae_title, caller.called_ae_title, [], []
     try:
-        Source(ae_title=title, host=[host := _plain(caller.address)])
+        Source(ae_title=title, host=[host := str(plain_address(caller.address))])
     except ValidationError:
         return Remedy(("Give it an AE title of 1 to 16 ASCII characters, with no backslash.",))
     if called not in config.called_ae_titles:
@@ -85,11 +85,6 @@ def _additions(caller: Caller, config: Config, is_new: bool) -> Remedy:
 
 def _title_to_call(config: Config) -> str:
     return f"On the sender, change the called AE title to {' or '.join(config.called_ae_titles)}."
-
-
-def _plain(address: str) -> str:
-    """A port that takes IPv6 too gives an IPv4 peer as ::ffff:a.b.c.d."""
-    return str(getattr(ipaddress.ip_address(address), "ipv4_mapped", None) or address)
 
 
 def _table(name: str, **values: str | bool | None) -> str:

@@ -26,7 +26,6 @@ PAUSE_SECONDS = 1
 """Between two patients, to spare the FHIR server."""
 DAYS_ONCE_PAIRED = 7
 """A report can still be amended or taken back."""
-FOR_A_LABEL = {Section.OBSERVATIONS, Section.PROCEDURES, Section.MEDICATIONS}
 
 Read = Callable[[Identity], ClinicalRecord]
 
@@ -99,7 +98,8 @@ def _note_the_truth(said: Said, kept: Predicted, record: ClinicalRecord) -> None
     try:
         label = label_in(record, said.handler, _target_of(said), kept.scanned_at)
     except NoLabelError:
-        if not (record.gaps.keys() & FOR_A_LABEL or record.has_damaged_entry):
+        has_gap = Section.OBSERVATIONS in record.gaps or record.has_unread_treatments
+        if not (has_gap or record.has_damaged_entry):
             said.truth = said.ajcc_edition = None
         return
     came_at = label.available_at.timestamp() if label.available_at else 0

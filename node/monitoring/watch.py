@@ -81,8 +81,10 @@ class Watch:
 
 def watches(store: Store, models: Sequence[ModelInfo] | None = None) -> list[Watch]:
     """Of every running model but the locator, unless some are named."""
-    registry, predictions = Registry(store), list(latest_predictions(store))
+    registry = Registry(store)
     chosen = registry.running() if models is None else models
+    is_any_followed = any(each.task in TASKS for each in chosen)
+    predictions = list(latest_predictions(store)) if is_any_followed else []
     return [_watch(store, registry, each, predictions) for each in chosen if each.task != LOCATOR]
 
 

@@ -18,7 +18,7 @@ from node.pipeline.lookout import is_unread
 from node.report.header import filing_attributes
 from node.storage import outbox
 from node.storage.jobs import Job
-from node.storage.schema import Outcome, RejectedInstance, ResultSet, SetState, Study
+from node.storage.schema import LIVE, Outcome, RejectedInstance, ResultSet, Study
 from node.storage.store import Store
 
 
@@ -39,7 +39,7 @@ class History:
         with store.ledger.reading() as session:
             study, report = session.get_one(Study, study_uid), None
             made = session.scalars(sets.order_by(ResultSet.id)).all()
-            live = [each for each in made if each.state in (SetState.PENDING, SetState.DELIVERED)]
+            live = [each for each in made if each.state in LIVE]
             with suppress(HyoidError):  # a damaged copy must not stop its successor
                 if live and study.outcome == Outcome.REPORTED:
                     report = outbox.report_of(session, store.key, live[-1])

@@ -116,10 +116,10 @@ class Worker:
 
     def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
         config, plan = self._config, plan_for(self._config, job.calls)
-        route = plan.indication
+        route, came_at = plan.indication, min(job.sent_at.values())
         parts = (
             job.digests,
-            [(info.sha256, _state_for(job, info)) for info in models.infos],
+            [(info.sha256, _state_for(came_at, info)) for info in models.infos],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
             [
                 (
@@ -136,9 +136,9 @@ class Worker:
         return self._store.key.digest(json.dumps(parts).encode(), "input")
 
 
-def _state_for(job: jobs.Job, model: ModelInfo) -> ModelState:
+def _state_for(came_at: float, model: ModelInfo) -> ModelState:
     """A study that is sent again after an approval is new to that model."""
-    return model.state if model.is_for(min(job.sent_at.values())) else ModelState.SHADOW
+    return model.state if model.is_for(came_at) else ModelState.SHADOW
 
 
 def _with_counts(assessment: Assessment, short: Mapping[str, tuple[int, int]]) -> Assessment:

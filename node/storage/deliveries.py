@@ -9,7 +9,15 @@ from sqlalchemy.orm import Session
 from node.storage import audit, outbox
 from node.storage.counters import Counted, count
 from node.storage.outbox import IS_RESULT
-from node.storage.schema import Commitment, Outcome, ResultInstance, ResultSet, SetState, Study
+from node.storage.schema import (
+    LIVE,
+    Commitment,
+    Outcome,
+    ResultInstance,
+    ResultSet,
+    SetState,
+    Study,
+)
 from node.storage.store import Store
 from node.storage.waiting import set_wait
 
@@ -126,7 +134,7 @@ def withhold(store: Store, set_id: int, cause: str) -> None:
         study = session.get_one(Study, result_set.study_uid)
         study.reason = f"not sent to {result_set.destination}: {cause}"
         others = select(ResultSet).filter_by(study_uid=study.uid).where(IS_RESULT)
-        live = others.where(ResultSet.state.in_((SetState.PENDING, SetState.DELIVERED)))
+        live = others.where(ResultSet.state.in_(LIVE))
         if not session.scalar(select(live.exists())):
             study.outcome = Outcome.HELD
         study.analysed_input, study.settled_at = None, time.time()

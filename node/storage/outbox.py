@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from node.dicom.reading import parse
 from node.storage.keys import SiteKey
-from node.storage.schema import ResultInstance, ResultSet, SetState, Study
+from node.storage.schema import LIVE, ResultInstance, ResultSet, SetState, Study
 
 IN_ARCHIVE = (
     select(ResultInstance.position)
@@ -44,7 +44,7 @@ class Release:
 def current_set(session: Session, study_uid: str, destination: str) -> ResultSet | None:
     """The latest set, unless it was cancelled or withdrawn."""
     latest = session.scalar(_sets_for(study_uid, destination))
-    return latest if latest and latest.state in (SetState.PENDING, SetState.DELIVERED) else None
+    return latest if latest and latest.state in LIVE else None
 
 
 def last_in_archive(
@@ -65,7 +65,7 @@ def models_released(session: Session, study_uid: str, destination: str) -> set[s
     hashes = select(ResultSet.approved_models).filter_by(
         study_uid=study_uid, destination=destination
     )
-    live = hashes.where(ResultSet.state.in_((SetState.PENDING, SetState.DELIVERED)))
+    live = hashes.where(ResultSet.state.in_(LIVE))
     return {sha256 for each in session.scalars(live) for sha256 in (each or "").split()}
 
 

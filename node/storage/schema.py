@@ -36,6 +36,10 @@ class SetState(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
+LIVE = (SetState.PENDING, SetState.DELIVERED)
+"""The states of a set that its destination has, or is about to get."""
+
+
 class Setting(Base):
     __tablename__ = "settings"
 

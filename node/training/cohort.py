@@ -80,8 +80,7 @@ def read_cohort(table: Path, task: Task, demands: Demands, key: SiteKey | None =
     required = ["patient_id"] * demands.patient_ids + ["path"] * needs_paths + ["label"]
     rows = read_table(table, [*required, *demands.columns])
     name = demands.target_name and demands.target_name.strip()
-    if name is not None and not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
-        raise HyoidError(f"--target must be a name of 1 to {LONGEST_NAME} characters.")
+    check_target_name(name)
     target = task.target(name, [label for row in rows if (label := row.optional("label"))])
     has_images = needs_paths or (demands.images is None and any(r.optional("path") for r in rows))
     if not has_images and not any(row.optional("notes") for row in rows):
@@ -89,6 +88,11 @@ def read_cohort(table: Path, task: Task, demands: Demands, key: SiteKey | None =
     return Cohort(
         target, parse_rows(rows, _RowReader(rows, task, target, demands, has_images).entry)
     )
+
+
+def check_target_name(name: str | None) -> None:
+    if name is not None and not (0 < len(name.strip()) <= LONGEST_NAME and name.isprintable()):
+        raise HyoidError(f"--target must be a name of 1 to {LONGEST_NAME} characters.")
 
 
 def _read_built(folder: Folder, task: Task, demands: Demands) -> Cohort:

@@ -17,6 +17,7 @@ from models.survival.metrics import Scores
 from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE, SurvivalModel
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.validation import DENSE, FOREST, SVM
+from node.spreadsheets import inert
 from node.training.cards import TEMPLATES
 from node.training.report import FIGURES
 from node.training.survival_cohort import Followed
@@ -108,6 +109,4 @@ def write_report(folder: Path, bundle: Bundle, evaluation: SurvivalEvaluation) -
             ["patient_id", *(f"alive_at_{m}_months" for m in YEAR_ENDS), "not_assessed"]
         )
         for patient, curve, refusal in evaluation.predictions:
-            # A spreadsheet would run an ID that starts like a formula.
-            guard = "'" * patient.written_id.startswith(tuple("=+-@"))
-            writer.writerow([guard + patient.written_id, *curve.round(6), refusal])
+            writer.writerow([inert(patient.written_id), *curve.round(6), refusal])
