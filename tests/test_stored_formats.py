@@ -40,8 +40,8 @@ from node.storage import (
     waiting,
 )
 from node.storage.backup import restore
-from node.storage.indexing import catch_up
 from node.storage.overview import prediction_context, study_statuses
+from node.storage.recovery import catch_up
 from node.storage.schema import Prediction, ResultSet
 from node.storage.store import Store
 from node.storage.verifying import faults_in

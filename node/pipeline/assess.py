@@ -21,6 +21,7 @@ from node.dicom.rejections import sift
 from node.fhir.record import NO_PATIENT_ID
 from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
+from node.stopwatch import stage
 
 Reported = TypeVar("Reported", Finding, Prognosis)
 
@@ -56,7 +57,8 @@ class Assessor:
         header = draft.header
         identity = Identity.of(header)
         is_needed = not (self.record_only_if_needed and self._why_skipped(exam))
-        record = self.read_record(identity) if is_needed else NOT_READ
+        with stage("record"):
+            record = self.read_record(identity) if is_needed else NOT_READ
         draft = replace(draft, record=record, scanned_at=scanned_at(header))
         if record.status == RecordStatus.MISMATCH:
             return self._stopped(draft, held=record.detail)
@@ -111,7 +113,8 @@ class Assessor:
         for info, handler in self.models.reading(exam.modality):
             answer = Answer(info.task, handler.question, info, target=handler.target.name)
             try:
-                finding = handler.assess(case)
+                with stage(info.task):
+                    finding = handler.assess(case)
                 _require_numbers(finding.probabilities.values())
                 answers.append(replace(answer, finding=_with_local_test(finding, info)))
             except (NotAssessedError, UnreadableError) as fault:

@@ -20,6 +20,7 @@ from node.pipeline.sets import releases_for
 from node.pipeline.withdrawing import withdraw_unsound
 from node.report import wording
 from node.report.results_json import study_entry
+from node.stopwatch import stage
 from node.storage import audit, jobs, outbox, previews, waiting
 from node.storage.counters import Counted, count
 from node.storage.outbox import Release
@@ -66,11 +67,13 @@ class Conclusion:
         releases: list[Release] = []
         withheld = ["nothing is sent meanwhile"]
         if not is_held_back:
-            releases, withheld = releases_for(self._config, store, job, plan, assessment)
+            with stage("rendering"):
+                releases, withheld = releases_for(self._config, store, job, plan, assessment)
         outcome, reason = _outcome(assessment, releases, [*withheld, *plan.remarks])
         # While the record is unread or in doubt, sending the study again must look again.
         is_final = not (record.is_in_outage or record.status in IN_DOUBT or assessment.held)
-        unsent = previews_of(plan, assessment, releases)
+        with stage("rendering"):
+            unsent = previews_of(plan, assessment, releases)
 
         with store.ledger.writing() as session:
             if (study := self._study(session)) is None:

@@ -19,6 +19,7 @@ from node.dicom.reading import DicomFile, UnreadableError
 from node.dicom.series_choice import rank_series, series_name
 from node.nifti import read_nifti
 from node.photos import read_photo
+from node.stopwatch import stage
 
 
 class NoSeriesError(HyoidError):
@@ -52,11 +53,13 @@ def exam_in_collage(decode: Callable[[], Array]) -> Exam:
 
 def _best_series(files: Sequence[DicomFile], locator: Locator) -> Exam:
     """The best by its headers in which the anatomy is whole."""
-    candidates, unusable = rank_series(files)
+    with stage("headers"):
+        candidates, unusable = rank_series(files)
     tried = []
     for candidate in candidates:
         try:
-            anatomy = locate(candidate.volume, locator)
+            with stage("locating"):
+                anatomy = locate(candidate.volume, locator)
         except UnreadableError as fault:
             unusable.insert(0, f"{series_name(candidate.stack.header)}: {fault}")
             continue

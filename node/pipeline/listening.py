@@ -4,7 +4,7 @@ from multiprocessing.connection import Connection
 
 from node.config import Config
 from node.dicom.listener import Listener
-from node.storage.indexing import catch_up
+from node.storage.recovery import catch_up
 from node.storage.store import Store
 
 

@@ -21,6 +21,7 @@ from node.pipeline.history import History
 from node.pipeline.loading import ModelSet
 from node.pipeline.records import RecordReader, audited
 from node.pipeline.routing import Plan, plan_for
+from node.stopwatch import in_words, stage, stopwatch
 from node.storage import jobs
 from node.storage.schema import Outcome
 from node.storage.store import Store
@@ -53,7 +54,9 @@ class Worker:
     def attempt(self, study_uid: str) -> None:
         """For a study that has been claimed."""
         try:
-            self._run(jobs.read_job(self._store, study_uid))
+            with stopwatch() as seconds:
+                self._run(jobs.read_job(self._store, study_uid))
+            log.info("study %s took %s", study_uid, in_words(seconds))
         except HyoidError as error:
             log.error("study %s: %s", study_uid, error)
             jobs.record_failure(self._store, study_uid, str(error).rstrip("."))
@@ -72,8 +75,9 @@ class Worker:
             return Conclusion(config, store, job).leave_as_it_is("it came again unchanged")
 
         history, archives = History.of(store, job.study_uid), Archives(config, store)
-        files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
-        sifted, doubt = sift(files, history.rejected_uids), None
+        with stage("headers"):
+            files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
+            sifted, doubt = sift(files, history.rejected_uids), None
         if sifted.usable:  # the newest may have been a rejected image of somebody else
             header = sifted.usable[0].header
             job = replace(job, patient_digest=store.patient_digest(text(header, "PatientID")))

@@ -9,7 +9,6 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from node.config import NodeSection
 from node.storage import audit, identities, opinions, outbox, previews
-from node.storage.indexing import catch_up
 from node.storage.keys import SealError, SiteKey
 from node.storage.overview import (
     approval_context,
@@ -17,6 +16,7 @@ from node.storage.overview import (
     prediction_context,
     results_context,
 )
+from node.storage.recovery import catch_up
 from node.storage.schema import (
     AuditEntry,
     Prediction,

@@ -13,8 +13,8 @@ from models.errors import HyoidError
 from node.dicom.admission import is_at
 from node.dicom.reading import parse
 from node.storage import jobs
-from node.storage.indexing import catch_up
 from node.storage.overview import study_statuses
+from node.storage.recovery import catch_up
 from node.storage.schema import Base
 from node.storage.store import Store
 from node.storage.verifying import faults_in
