@@ -108,7 +108,8 @@ class Trials:
     def _analysed(self, trial: Trial, deadline: float) -> Result:
         if not (self._child and self._child.is_alive()):
             self._end_child()
-            self._child = Child(partial(analyse_uploads, self._unregistered), self._config)
+            analyse = partial(analyse_uploads, self._unregistered)
+            self._child = Child(analyse, self._config, gives_way=True)
             self._child.answer(deadline, self._closing)
         self._child.tell(trial.stated)
         self._child.hand_over(trial.content)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from models.errors import HyoidError
@@ -16,6 +17,8 @@ from node.config import Config
 from node.logs import configure_logging, without_message
 
 log = logging.getLogger(__name__)
+
+NICENESS = 10
 
 Part = Callable[[Config, Connection], None]
 """It sends None down the pipe once it is ready. A string is a fault."""
@@ -26,10 +29,11 @@ class ChildDiedError(HyoidError):
 
 
 class Child:
-    def __init__(self, part: Part, config: Config) -> None:
+    def __init__(self, part: Part, config: Config, gives_way: bool = False) -> None:
+        """One that `gives_way` gets the processor when the listener has no use for it."""
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        arguments = part, config, log.getEffectiveLevel(), theirs
+        arguments = part, config, log.getEffectiveLevel(), gives_way, theirs
         self._process = context.Process(target=_run, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
@@ -78,7 +82,9 @@ class Child:
         self._pipe.close()
 
 
-def _run(part: Part, config: Config, log_level: int, pipe: Connection) -> None:
+def _run(part: Part, config: Config, log_level: int, gives_way: bool, pipe: Connection) -> None:
+    if gives_way:
+        _give_way()
     for each in (signal.SIGINT, signal.SIGTERM):  # the parent stops its parts in order
         signal.signal(each, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -91,6 +97,15 @@ def _run(part: Part, config: Config, log_level: int, pipe: Connection) -> None:
         log.critical("%s", without_message(error))
         os._exit(1)
     os._exit(0)  # a library's thread must not keep it alive
+
+
+def _give_way() -> None:
+    """It stays in the listener's session, as Linux weighs niceness only within one (autogroups)."""
+    niceness = os.nice(NICENESS)
+    # On Linux that was for this thread and those to come. Importing numpy has started others.
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
 
 
 def _end_with_parent() -> None:

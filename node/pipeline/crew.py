@@ -23,19 +23,30 @@ class Crew:
         self.fault: str | None = None
         self._finish_seconds, self._deadline = finish_seconds, float("inf")
         self._threads: list[threading.Thread] = []
+        self._bells: list[threading.Event] = []
 
-    def add(self, step: Callable[[], bool], pause: float = POLL_SECONDS) -> None:
-        self._threads.append(threading.Thread(target=self._repeat, args=(step, pause), daemon=True))
-        self._threads[-1].start()
+    def add(self, step: Callable[[], bool], pause: float = POLL_SECONDS) -> Callable[[], None]:
+        """Gives what cuts this step's pause short."""
+        self._bells.append(bell := threading.Event())
+        thread = threading.Thread(target=self._repeat, args=(step, pause, bell), daemon=True)
+        self._threads.append(thread)
+        thread.start()
+        return bell.set
+
+    def wake(self) -> None:
+        for bell in self._bells:
+            bell.set()
 
     def stop(self) -> None:
         self._deadline = time.monotonic() + self._finish_seconds
         self.stopping.set()
+        self.wake()
         for thread in self._threads:
             thread.join(max(0, self._deadline - time.monotonic()))
 
-    def _repeat(self, step: Callable[[], bool], pause: float) -> None:
+    def _repeat(self, step: Callable[[], bool], pause: float, bell: threading.Event) -> None:
         while time.monotonic() < self._deadline:
+            bell.clear()
             is_last = self.stopping.is_set()
             if is_last and not self._takes_more:
                 return
@@ -54,4 +65,4 @@ class Crew:
                 return
             if is_last:
                 return
-            self.stopping.wait(pause)
+            bell.wait(pause)

@@ -1,9 +1,12 @@
 """The running node: a listener, a worker, a lookout, retention, and each destination's courier."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from models.errors import HyoidError
@@ -30,6 +33,22 @@ class Node:
         self.listener = listener
         self.workers, self.couriers = Crew(FINISH_SECONDS + 10), Crew(COURIERS_FINISH_SECONDS, True)
         self.supervisor: Supervisor | None = None
+        self._look_for_work: Callable[[], None] = lambda: None
+
+    def work_with(self, work_once: Callable[[], bool]) -> None:
+        def work_and_wake_couriers() -> bool:
+            if has_worked := work_once():
+                self.couriers.wake()
+            return has_worked
+
+        self._look_for_work = self.workers.add(work_and_wake_couriers)
+
+    def hear(self, rings: Connection) -> None:
+        """Until the listener has ended."""
+        with rings, suppress(EOFError):
+            while True:
+                rings.recv_bytes()
+                self._look_for_work()
 
     @property
     def fault(self) -> str | None:
@@ -65,7 +84,10 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
         deliveries.retry_now(store)
         for name in deliveries.mark_stranded(store, [each.name for each in config.destinations]):
             log.warning("results wait for %s: %s", name, deliveries.STRANDED)
-        node = Node(Child(listen, config))
+        rings, bell = multiprocessing.Pipe(duplex=False)
+        with bell:
+            node = Node(Child(partial(listen, bell=bell), config))
+        threading.Thread(target=node.hear, args=(rings,), daemon=True).start()
         stack.callback(node.drain)
         try:
             node.listener.has_answered(None)
@@ -73,7 +95,7 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
             raise HyoidError("The listener stopped as it started; see the log.") from None
         if models is None:
             node.supervisor = Supervisor(config, store, node.workers.stopping)
-            node.workers.add(node.supervisor.work_once)
+            node.work_with(node.supervisor.work_once)
         _start_the_rest(node, config, store, models)
         if models is None:
             from node.console.server import serving_console
@@ -94,7 +116,7 @@ def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet 
     if models:
         from node.pipeline.worker import Worker
 
-        node.workers.add(Worker(config, store, lambda: models, read_record).work_once)
+        node.work_with(Worker(config, store, lambda: models, read_record).work_once)
     node.workers.add(partial(look_once, store, read_record))
     if config.fhir:
         node.workers.add(

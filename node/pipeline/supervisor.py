@@ -56,7 +56,7 @@ class Supervisor:
     def _start(self) -> None:
         self.close()
         jobs.release_all(self._store)  # the last one's failure may have found the disk full
-        self._worker = Child(_work, self._config)
+        self._worker = Child(_work, self._config, gives_way=True)
         try:
             self.is_ready = self._waits_out(self._worker, float("inf"), 0)
             self._failed_starts = 0

@@ -64,6 +64,9 @@ def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
         .order_by(Study.attempts + Study.interruptions, Study.last_arrival_at)
         .limit(1)
     )
+    with store.ledger.reading() as session:  # so that looking does not hold the listener up
+        if session.scalar(settled) is None:
+            return None
     with store.ledger.writing() as session:
         study = session.scalar(settled)
         if study is None:

@@ -14,7 +14,12 @@ from samples import tiny_scan
 from node.config import load_config
 from node.demo import peers
 from node.dicom.reading import parse
+from node.pipeline.child import NICENESS
+from node.pipeline.crew import Crew
+from node.pipeline.loading import ModelSet
+from node.pipeline.service import running_node
 from node.pipeline.supervisor import Supervisor
+from node.registry import SHIPPED_LOCATOR
 from node.storage import jobs
 
 
@@ -30,7 +35,10 @@ def test_sigterm_lets_the_sender_and_the_study_in_hand_finish(tmp_path, images):
         assert (second.returncode, b"Another `hyoid serve`" in second.stderr) == (1, True)
         assert hyoid("health", "--config", config).exit_code == 0
         assert httpx.get(ready, trust_env=False).status_code == 200
-        parts, (first, last) = psutil.Process(process.pid).children(), tiny_scan(2)
+        parts = sorted(psutil.Process(process.pid).children(), key=psutil.Process.create_time)
+        first, last = tiny_scan(2)
+        niceness = [{os.getpriority(os.PRIO_PROCESS, t.id) for t in p.threads()} for p in parts]
+        assert niceness[-2:] == [{os.nice(0)}, {min(os.nice(0) + NICENESS, 19)}]
         sender = associate(None, port=port)
         assert sender.send_c_store(first).Status == 0
         peers.route(images, port, "HYOID")
@@ -49,6 +57,19 @@ def test_sigterm_lets_the_sender_and_the_study_in_hand_finish(tmp_path, images):
     }
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in parts))
     assert subprocess.run([HYOID, "health", "--config", config]).returncode == 1
+
+
+def test_a_study_goes_through_without_waiting_for_any_poll(tmp_path, images, locator, monkeypatch):
+    monkeypatch.setattr(Crew.add, "__defaults__", (3600,))
+    port, archive_port = peers.free_port(), peers.free_port()
+    config = write_config(tmp_path, port, [("archive", archive_port, True)])
+    hyoid("init", tmp_path)
+    with (
+        peers.stand_in_archive(archive_port) as received,
+        running_node(load_config(config), ModelSet.of([(SHIPPED_LOCATOR, locator)])),
+    ):
+        peers.route(images, port, "HYOID")
+        wait_for(lambda: len(received) == 2)
 
 
 def test_a_study_that_kills_or_hangs_the_worker_is_set_aside_while_others_go_on(
