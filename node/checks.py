@@ -12,6 +12,7 @@ from functools import partial
 from models.errors import HyoidError
 from node.assessment import ModelInfo
 from node.certificates import expiries
+from node.cluster_checks import cluster_checks
 from node.config import Config
 from node.console.reach import tls_context
 from node.dicom import queries, tls
@@ -23,7 +24,7 @@ from node.fhir.matching import matching_patients
 from node.fhir.settings import FhirSection
 from node.fhir.source import NotAuthorisedError, UnavailableError
 from node.pipeline.archives import peer_for
-from node.pipeline.heartbeat import is_beating
+from node.pipeline.heartbeat import is_beating_here
 from node.pipeline.trial import send_trial
 from node.registry import Registry
 from node.sections import is_loopback
@@ -45,7 +46,7 @@ Check = tuple[str, Callable[[], str]]
 
 
 def run_checks(config: Config, store: Store, send_test: bool = False) -> Iterator[CheckResult]:
-    return map(run_check, checks_for(config, store, is_beating(config.node.data_dir), send_test))
+    return map(run_check, checks_for(config, store, is_beating_here(config.node), send_test))
 
 
 def run_check(check: Check) -> CheckResult:
@@ -62,6 +63,7 @@ def checks_for(
     """A node that is running has its own ports open, and that is no fault."""
     return [
         ("listener", partial(_listener, config, is_running)),
+        *cluster_checks(config.node, store),
         ("routes", partial(_routes, config, store)),
         ("console", partial(_console, config, store, is_running)),
         *(

@@ -27,10 +27,10 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
     config = load_config(path)
     if is_new := create_key_if_new(config.node):
         print(f"Made a key in {config.node.keys_dir}. Back it up: the data are lost without it.")
-    store = Store.open(config.node)
+    store = Store.open(config.node, may_begin=True)
     if signing.create_key_if_new(config.node.keys_dir):
         print(f"For a SMART login, register {config.node.keys_dir / signing.JWKS} with the EHR.")
-    print(f"The ledger is in {store.folder}")
+    print(f"The ledger is in {store.ledger.name if store.shared else store.folder}")
     if password := logins.create_first_if_none(store, is_new):
         print(f"\nThe console will be at {config.console.url}. This login is shown only now:")
         print(f"  name      {logins.FIRST_NAME}\n  password  {password}")

@@ -26,6 +26,7 @@ from node.cli import (
     train,
     users,
     withdraw,
+    worker,
 )
 
 app = typer.Typer(
@@ -41,6 +42,7 @@ for command in (
     init.init,
     check.check,
     serve.serve,
+    worker.worker,
     status.status,
     status.health,
     retry.retry,

@@ -18,14 +18,14 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from node.pipeline import heartbeat
     from node.pipeline.service import running_node
     from node.storage import audit, logins
-    from node.storage.store import LEDGER_FILE, Store, create_key_if_new
+    from node.storage.store import Store, create_key_if_new, has_ledger
 
     settings = load_config(config)
     node = settings.node
     configure_logging(logging.INFO, node.log_format)
-    if create_key_if_new(node):
+    if not node.ledger and create_key_if_new(node):
         log.warning("made a key in %s: back it up, as the data are lost without it", node.keys_dir)
-    elif not (node.data_dir / LEDGER_FILE).exists():
+    elif not has_ledger(node):
         log.warning("%s held no ledger, so a new one is begun", node.data_dir)
     store = Store.open(node)
     if notice := held_notice(settings, store):
@@ -40,13 +40,13 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
         destinations = [each.name for each in settings.destinations]
         told = {"version": version("hyoid"), "by": audit.account(), "destinations": destinations}
         audit.record_alone(store, "started", **told)
-        was_ready = False
+        was_ready, name = False, heartbeat.name_for(node)
         while not signalled and not running.fault:
-            heartbeat.beat(node.data_dir)
+            heartbeat.beat(node.data_dir, name)
             if not was_ready and (was_ready := all(running.parts().values())):
                 log.info("ready: %s at %s", node.ae_title, settings.addresses)
             time.sleep(0.2)
-        heartbeat.stop_beating(node.data_dir)
+        heartbeat.stop_beating(node.data_dir, name)
         if not signalled:
             raise HyoidError(f"{running.fault} Start the node again: nothing is lost.")
         log.info("stopping, once the work in hand is done")

@@ -12,16 +12,19 @@ from node.cli.options import (
     open_node,
     print_table,
 )
-from node.pipeline.heartbeat import is_beating
+from node.pipeline.heartbeat import is_beating, is_beating_here
 
 
 def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List the studies received, newest first, with each one's state and the reason for it."""
+    from node.cluster_checks import NO_WORKER, lacks_workers
     from node.storage.overview import study_statuses
 
     settings, store = open_node(config)
     studies, notice = study_statuses(store), held_notice(settings, store)
     running = is_beating(store.folder)
+    if lacks_workers(settings.node, store):
+        notice = " ".join(filter(None, (NO_WORKER, notice)))
     if as_json:
         entries = [
             {
@@ -57,6 +60,6 @@ def health(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Exit with 0 if the node is running, and with 1 if not."""
     from node.config import load_config
 
-    if not is_beating(load_config(config).node.data_dir):
+    if not is_beating_here(load_config(config).node):
         raise HyoidError("The node is not running.")
     print("The node is running.")

@@ -19,6 +19,7 @@ from node.console.health import Parts, free_bytes, reserve_bytes
 from node.monitoring.gauges import model_gauges
 from node.monitoring.watch import watches
 from node.storage.counters import Counted
+from node.storage.presence import Part, how_many
 from node.storage.schema import Counter, Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
 
@@ -68,6 +69,11 @@ class NodeCollector(Collector):
             log.error("the models' figures cannot be read: %s", getattr(error, "orig", error))
             return []
 
+    def _workers(self) -> Iterator[Metric]:
+        if self._config.node.broker:
+            running = how_many(self._store, Part.WORKER)
+            yield _gauge("workers", "Running `hyoid worker` processes.", running)
+
     def _from_ledger(self) -> list[Metric]:
         """All or nothing. Zeros in their place would read as a reset, or as an empty outbox."""
         try:
@@ -76,6 +82,7 @@ class NodeCollector(Collector):
                     *_counters(session, self._config),
                     *_studies(session),
                     *_outbox(session, self._config),
+                    *self._workers(),
                 ]
         except DBAPIError as error:
             log.error("the ledger cannot be read for metrics: %s", error.orig)
@@ -122,7 +129,9 @@ def _studies(session: Session) -> Iterator[Metric]:
     )
     states = _zeros((QUEUED, WAITING, *Outcome))
     last_arrival = 0.0
-    by_state = select(state_of, func.count(), func.max(Study.last_arrival_at)).group_by(state_of)
+    by_state = select(
+        state_of.label("state"), func.count(), func.max(Study.last_arrival_at)
+    ).group_by("state")
     for state, number, newest in session.execute(by_state):
         if state:
             states[state] = number

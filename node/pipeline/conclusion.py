@@ -35,7 +35,7 @@ IF_HELD = "correct it and send the study again, after `hyoid forget` if images w
 
 
 class Conclusion:
-    """Each does nothing if more of the study has arrived meanwhile."""
+    """Each does nothing if more of the study has arrived meanwhile, or another has claimed it."""
 
     def __init__(
         self, config: Config, store: Store, job: jobs.Job, faulty_uids: Collection[str] = ()
@@ -61,7 +61,14 @@ class Conclusion:
         log.info("study %s stays as it is until the record can be read", self._job.study_uid)
 
     def report(self, assessment: Assessment, plan: Plan, input_digest: str) -> None:
+        while not self._reports(assessment, plan, input_digest):
+            log.info("study %s: another has brought its survival estimate", self._job.study_uid)
+
+    def _reports(self, assessment: Assessment, plan: Plan, input_digest: str) -> bool:
+        """False if what is due was changed meanwhile, by a worker on another of its studies."""
         store, job, record = self._store, self._job, assessment.record
+        with store.ledger.reading() as session:
+            last_set_id = outbox.last_set_id(session)
         wait = wait_after(assessment, self._config, job.wait)
         is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
         releases: list[Release] = []
@@ -76,8 +83,10 @@ class Conclusion:
             unsent = previews_of(plan, assessment, releases)
 
         with store.ledger.writing() as session:
+            if outbox.has_prognosis_since(session, last_set_id, releases):
+                return False
             if (study := self._study(session)) is None:
-                return
+                return True
             study.outcome, study.reason = outcome, reason
             # A stray image does not move a study: only a whole series, of one patient, does.
             if assessment.exam or not (study.patient_digest or assessment.held):
@@ -94,6 +103,7 @@ class Conclusion:
                 if each.files:
                     outbox.commit_set(session, store.key, study, each)
         log.info("study %s %s: %s", job.study_uid, outcome, reason)
+        return True
 
     def _study(self, session: Session) -> Study | None:
         for uid in self._faulty_uids:  # the note that names them will expire

@@ -9,10 +9,15 @@ from sqlalchemy.exc import OperationalError
 
 from models.errors import HyoidError
 from node.logs import without_message
+from node.storage.ledger import cause_of
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+OUTAGE_SECONDS = 5
+
+Step = Callable[[], bool]
+"""False when it had nothing to do."""
 
 
 class Crew:
@@ -25,7 +30,7 @@ class Crew:
         self._threads: list[threading.Thread] = []
         self._bells: list[threading.Event] = []
 
-    def add(self, step: Callable[[], bool], pause: float = POLL_SECONDS) -> Callable[[], None]:
+    def add(self, step: Step, pause: float = POLL_SECONDS) -> Callable[[], None]:
         """Gives what cuts this step's pause short."""
         self._bells.append(bell := threading.Event())
         thread = threading.Thread(target=self._repeat, args=(step, pause, bell), daemon=True)
@@ -44,25 +49,28 @@ class Crew:
         for thread in self._threads:
             thread.join(max(0, self._deadline - time.monotonic()))
 
-    def _repeat(self, step: Callable[[], bool], pause: float, bell: threading.Event) -> None:
+    def take(self, step: Step) -> bool:
+        """Once, in this thread. An error is waited out, or becomes the crew's fault."""
+        try:
+            return step()
+        except OperationalError as error:
+            log.error("the ledger cannot be used: %s", cause_of(error))
+            self.stopping.wait(OUTAGE_SECONDS)
+        except HyoidError as error:
+            self.fault = str(error)
+        except Exception as error:  # noqa: BLE001 - the default report could quote a patient
+            log.critical("%s", without_message(error))
+            self.fault = "A part of the node stopped; see the log."
+        return False
+
+    def _repeat(self, step: Step, pause: float, bell: threading.Event) -> None:
         while time.monotonic() < self._deadline:
             bell.clear()
             is_last = self.stopping.is_set()
             if is_last and not self._takes_more:
                 return
-            try:
-                if step():
-                    continue
-            except OperationalError as error:
-                log.error("the ledger cannot be used: %s", error.orig)
-                self.stopping.wait(10)
-            except HyoidError as error:
-                self.fault = str(error)
-                return
-            except Exception as error:  # noqa: BLE001 - the default report could quote a patient
-                log.critical("%s", without_message(error))
-                self.fault = "A part of the node stopped; see the log."
-                return
-            if is_last:
+            if self.take(step):
+                continue
+            if is_last or self.fault:
                 return
             bell.wait(pause)

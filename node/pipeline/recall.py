@@ -21,8 +21,10 @@ from node.storage.schema import Outcome, ResultSet, SetState, Study
 from node.storage.store import Store
 from node.storage.waiting import set_wait
 
-SENT_OR_TO_BE = select(ResultSet).where(
-    IS_RESULT, (ResultSet.state == SetState.PENDING) | IN_ARCHIVE
+SENT_OR_TO_BE = (
+    select(ResultSet)
+    .where(IS_RESULT, (ResultSet.state == SetState.PENDING) | IN_ARCHIVE)
+    .order_by(ResultSet.id)
 )
 
 

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 from models.errors import HyoidError
 from node.config import Config
 from node.pipeline.child import Child, ChildDiedError
-from node.pipeline.crew import Crew
+from node.pipeline.crew import Crew, Step
 from node.pipeline.listening import listen
 from node.pipeline.supervisor import FINISH_SECONDS, Supervisor
+from node.servers import needing_the_extra
 from node.storage import deliveries, jobs
+from node.storage.presence import BEAT_SECONDS, Part, Presence, present
 from node.storage.store import Lock, Store
 
 if TYPE_CHECKING:
@@ -29,13 +31,17 @@ COURIERS_FINISH_SECONDS = 20
 
 
 class Node:
-    def __init__(self, listener: Child) -> None:
-        self.listener = listener
+    def __init__(self, listener: Child, presence: Presence | None, beating: Crew | None) -> None:
+        self.listener, self._presence, self._beating = listener, presence, beating
         self.workers, self.couriers = Crew(FINISH_SECONDS + 10), Crew(COURIERS_FINISH_SECONDS, True)
         self.supervisor: Supervisor | None = None
         self._look_for_work: Callable[[], None] = lambda: None
 
-    def work_with(self, work_once: Callable[[], bool]) -> None:
+    def as_a_duty(self, step: Step) -> Step:
+        """Of the nodes that share a ledger, one at a time takes this step."""
+        return self._presence.while_leading(step) if self._presence else step
+
+    def work_with(self, work_once: Step) -> None:
         def work_and_wake_couriers() -> bool:
             if has_worked := work_once():
                 self.couriers.wake()
@@ -53,7 +59,8 @@ class Node:
     @property
     def fault(self) -> str | None:
         stopped = None if self.listener.is_alive() else "The listener stopped; see the log."
-        return self.workers.fault or self.couriers.fault or stopped
+        cut_off = self._beating.fault if self._beating else None
+        return cut_off or self.workers.fault or self.couriers.fault or stopped
 
     def parts(self) -> dict[str, bool]:
         is_stopping = self.workers.stopping.is_set()
@@ -76,24 +83,46 @@ class Node:
 
 
 @contextmanager
+def staying_present(config: Config, store: Store, part: Part) -> Iterator[tuple[Presence, Crew]]:
+    """With a crew of its own, which goes on while the others drain."""
+    with present(store, part, config.node.lease_seconds) as presence:
+        beating = Crew(BEAT_SECONDS)
+        beating.add(presence.beat, BEAT_SECONDS)
+        try:
+            yield presence, beating
+        finally:
+            beating.stop()
+
+
+@contextmanager
 def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[Node]:
     """Given once its ports are open. `models` stands in for the site's own, in this process."""
     store = Store.open(config.node)
-    with store.alone(Lock.SERVE), ExitStack() as console, ExitStack() as stack:
-        jobs.release_all(store)
+    with ExitStack() as place, ExitStack() as console, ExitStack() as stack:
+        presence = beating = None
+        if store.shared:
+            presence, beating = place.enter_context(staying_present(config, store, Part.SERVE))
+        else:
+            place.enter_context(store.alone(Lock.SERVE))
+            jobs.release_all(store)
         deliveries.retry_now(store)
         for name in deliveries.mark_stranded(store, [each.name for each in config.destinations]):
             log.warning("results wait for %s: %s", name, deliveries.STRANDED)
         rings, bell = multiprocessing.Pipe(duplex=False)
         with bell:
-            node = Node(Child(partial(listen, bell=bell), config))
+            node = Node(Child(partial(listen, bell=bell), config), presence, beating)
         threading.Thread(target=node.hear, args=(rings,), daemon=True).start()
         stack.callback(node.drain)
         try:
             node.listener.has_answered(None)
         except ChildDiedError:
             raise HyoidError("The listener stopped as it started; see the log.") from None
-        if models is None:
+        if config.node.broker:
+            with needing_the_extra("broker"):
+                from node.pipeline.broker import Announcer
+
+            node.work_with(node.as_a_duty(Announcer(config.node, store).announce_once))
+        elif models is None:
             node.supervisor = Supervisor(config, store, node.workers.stopping)
             node.work_with(node.supervisor.work_once)
         _start_the_rest(node, config, store, models)
@@ -117,14 +146,12 @@ def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet 
         from node.pipeline.worker import Worker
 
         node.work_with(Worker(config, store, lambda: models, read_record).work_once)
-    node.workers.add(partial(look_once, store, read_record))
+    node.workers.add(node.as_a_duty(partial(look_once, store, read_record)))
     if config.fhir:
-        node.workers.add(
-            partial(pathology.pair_next, store, config.models, read_record), pathology.PAUSE_SECONDS
-        )
+        pair = partial(pathology.pair_next, store, config.models, read_record)
+        node.workers.add(node.as_a_duty(pair), pathology.PAUSE_SECONDS)
     retention.sweep(store, config.retention)
-    node.workers.add(
-        partial(retention.expire_once, store, config.retention), RETENTION_POLL_SECONDS
-    )
+    expire = partial(retention.expire_once, store, config.retention)
+    node.workers.add(node.as_a_duty(expire), RETENTION_POLL_SECONDS)
     for destination in config.destinations:
-        node.couriers.add(Courier(config, store, destination).deliver_once)
+        node.couriers.add(node.as_a_duty(Courier(config, store, destination).deliver_once))

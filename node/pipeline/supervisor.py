@@ -1,50 +1,64 @@
 """Gives the worker its own process, so that a study which kills or hangs it stops no other."""
 
 import logging
+import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from models.errors import HyoidError
 from node.config import Config
 from node.pipeline.child import Child, ChildDiedError
 from node.storage import jobs
+from node.storage.ledger import NoLedgerError
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 MOST_FAILED_STARTS = 5
+RENEWALS = 5
+"""Within the time that a lease lasts."""
 FINISH_SECONDS = 100
 """What the study in hand is given once the node is told to stop."""
 
 
 class Supervisor:
-    def __init__(self, config: Config, store: Store, stopping: threading.Event) -> None:
-        self._config, self._store, self._stopping = config, store, stopping
+    def __init__(
+        self, config: Config, store: Store, stopping: threading.Event, gpu: int | None = None
+    ) -> None:
+        self._config, self._store, self._stopping, self._gpu = config, store, stopping, gpu
         self._worker: Child | None = None
         self._failed_starts = 0
         self.is_ready = False
 
-    def work_once(self) -> bool:
-        """False when no study is ready."""
-        if not (self.is_ready and self._worker and self._worker.is_alive()):
-            self._start()
+    def work_once(self, only: str | None = None) -> bool:
+        """False when no study is ready, or not the `only` one that is asked for."""
+        if self.start_if_need_be():
             return True
-        study_uid = jobs.claim_settled_study(self._store, self._config.node.quiet_seconds)
+        assert self._worker is not None
+        node, most = self._config.node, self._config.limits.analysis_seconds
+        lease = jobs.Lease(node.lease_seconds)
+        study_uid = jobs.claim_settled_study(self._store, node.quiet_seconds, lease, only)
         if study_uid is None:
             return False
-        self._worker.tell(study_uid)
-        most = self._config.limits.analysis_seconds
+        log.info("study %s is being analysed", study_uid)
+        self._worker.tell((study_uid, lease.token))
         try:
-            if self._waits_out(self._worker, most, FINISH_SECONDS):
-                return True
+            with self._renewing(study_uid, lease):
+                if self._waits_out(self._worker, most, FINISH_SECONDS):
+                    return True
             kind, cause = "hang", f"its analysis took over {most:g} s (limits.analysis_seconds)"
         except ChildDiedError as how:
             kind, cause = "crash", f"the worker stopped as it analysed this study ({how})"
         self.close()
         if kind == "crash" or not self._stopping.is_set():
             log.error("study %s: %s", study_uid, cause)
-            jobs.record_failure(self._store, study_uid, cause, kind)
+            jobs.record_failure(self._store, study_uid, cause, kind, lease.token)
         return True
 
     def close(self) -> None:
@@ -53,10 +67,16 @@ class Supervisor:
             self._worker.end()
         self._worker = None
 
-    def _start(self) -> None:
+    def start_if_need_be(self) -> bool:
+        if self.is_ready and self._worker and self._worker.is_alive():
+            return False
         self.close()
-        jobs.release_all(self._store)  # the last one's failure may have found the disk full
-        self._worker = Child(_work, self._config, gives_way=True)
+        if self._store.shared:
+            self._store.shared.require_an_answer()  # an outage is not to count as failed starts
+        else:
+            jobs.release_all(self._store)  # the last one's failure may have found the disk full
+        work = _work if self._gpu is None else partial(_work_on, self._gpu)
+        self._worker = Child(work, self._config, gives_way=True)
         try:
             self.is_ready = self._waits_out(self._worker, float("inf"), 0)
             self._failed_starts = 0
@@ -65,6 +85,22 @@ class Supervisor:
             log.error("the worker stopped as it loaded the models (%s)", how)
             if self._failed_starts >= MOST_FAILED_STARTS:
                 raise HyoidError("The worker cannot load the models; see the log.") from None
+        return True
+
+    @contextmanager
+    def _renewing(self, study_uid: str, lease: jobs.Lease) -> Iterator[None]:
+        has_ended = threading.Event()
+
+        def renew() -> None:
+            while not has_ended.wait(lease.seconds / RENEWALS):
+                with suppress(SQLAlchemyError):  # if it runs out, another takes the study
+                    jobs.renew(self._store, study_uid, lease)
+
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield
+        finally:
+            has_ended.set()
 
     def _waits_out(self, worker: Child, seconds: float, once_stopping: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -76,6 +112,15 @@ class Supervisor:
         return True
 
 
+def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
+    os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=str(gpu))
+    from models.device import best_device
+
+    if best_device().type != "cuda":
+        raise HyoidError(f"CUDA finds no GPU {gpu}. See `nvidia-smi`, or leave --gpu out.")
+    _work(config, pipe)
+
+
 def _work(config: Config, pipe: Connection) -> None:
     # Imported here alone: torch takes seconds to load, and much memory.
     from node.pipeline.loading import warm_models
@@ -83,10 +128,14 @@ def _work(config: Config, pipe: Connection) -> None:
     from node.pipeline.worker import Worker
     from node.registry import Registry
 
-    store = Store.open(config.node)
+    try:
+        store = Store.open(config.node)
+    except NoLedgerError as error:  # the supervisor waits for it, and starts another
+        log.error("%s", error)
+        return
     models = warm_models(Registry(store), store.key)
     models()
     worker = Worker(config, store, models, RecordReader(config.fhir))
     while True:
         pipe.send(None)
-        worker.attempt(pipe.recv())
+        worker.attempt(*pipe.recv())

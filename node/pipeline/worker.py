@@ -51,20 +51,19 @@ class Worker:
             self.attempt(study_uid)
         return study_uid is not None
 
-    def attempt(self, study_uid: str) -> None:
+    def attempt(self, study_uid: str, token: str | None = None) -> None:
         """For a study that has been claimed."""
         try:
             with stopwatch() as seconds:
-                self._run(jobs.read_job(self._store, study_uid))
+                self._run(jobs.read_job(self._store, study_uid, token))
             log.info("study %s took %s", study_uid, in_words(seconds))
         except HyoidError as error:
             log.error("study %s: %s", study_uid, error)
-            jobs.record_failure(self._store, study_uid, str(error).rstrip("."))
+            jobs.record_failure(self._store, study_uid, str(error).rstrip("."), token=token)
         except Exception as error:  # noqa: BLE001 - one study must not stop all the others
             log.error("study %s: %s", study_uid, without_message(error))
-            jobs.record_failure(
-                self._store, study_uid, f"unexpected {type(error).__name__}; see the log"
-            )
+            cause = f"unexpected {type(error).__name__}; see the log"
+            jobs.record_failure(self._store, study_uid, cause, token=token)
 
     def _run(self, job: jobs.Job) -> None:
         config, store = self._config, self._store

@@ -1,22 +1,27 @@
 """Which study is analysed next, and what came of it. A job's id is its study's UID."""
 
+import logging
 import time
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import Select, select, update
 from sqlalchemy.orm import Session
 
 from node.storage import audit
 from node.storage.counters import Counted, count
 from node.storage.holdings import is_arriving, location_of
 from node.storage.outbox import cancel_pending
-from node.storage.schema import Instance, Outcome, Segment, Study
+from node.storage.schema import Instance, Outcome, Segment, Setting, Study
 from node.storage.spool import Location
-from node.storage.store import Store
+from node.storage.store import LEDGER_LOST, Store
 from node.storage.waiting import Wait, set_wait, wait_of
 
+log = logging.getLogger(__name__)
+
 LEASE_SECONDS = 2 * 86400
-"""Longer than any analysis is allowed."""
+"""Longer than any analysis is allowed, for a claim that is not renewed."""
 MAX_ATTEMPTS = 3
 MAX_INTERRUPTIONS = 10
 """When the whole node stops, the study in hand is seldom to blame."""
@@ -48,6 +53,8 @@ class Job:
     """To retention, so that what is held now may be only a late addition."""
     wait: Wait | None
     is_requested: bool
+    token: str | None
+    """Of the lease under which it runs."""
 
     @property
     def calls(self) -> list[Call]:
@@ -55,15 +62,35 @@ class Job:
         return [each for each in self.all_calls if each.patient_digest == self.patient_digest]
 
 
-def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
-    now = time.time()
-    settled = (
-        select(Study)
-        .where(Study.needs_work, Study.last_arrival_at <= now - quiet_seconds)
-        .where(Study.retry_at <= now, Study.job_lease_until <= now, ~is_arriving(Study.uid))
-        .order_by(Study.attempts + Study.interruptions, Study.last_arrival_at)
-        .limit(1)
-    )
+class Ready(NamedTuple):
+    """It is another once its study has been claimed, or added to."""
+
+    study_uid: str
+    arrivals: int
+    interruptions: int
+    retry_at: float
+
+
+@dataclass(frozen=True)
+class Lease:
+    """On a job, for a holder that renews it."""
+
+    seconds: float
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def ready(store: Store, quiet_seconds: float, most: int) -> list[Ready]:
+    with store.ledger.reading() as session:
+        studies = session.scalars(_settled(quiet_seconds).limit(most))
+        return [Ready(e.uid, e.arrivals, e.interruptions, e.retry_at) for e in studies]
+
+
+def claim_settled_study(
+    store: Store, quiet_seconds: float, lease: Lease | None = None, only: str | None = None
+) -> str | None:
+    settled = _settled(quiet_seconds).limit(1)
+    if only is not None:
+        settled = settled.where(Study.uid == only)
     with store.ledger.reading() as session:  # so that looking does not hold the listener up
         if session.scalar(settled) is None:
             return None
@@ -71,28 +98,48 @@ def claim_settled_study(store: Store, quiet_seconds: float) -> str | None:
         study = session.scalar(settled)
         if study is None:
             return None
+        study.job_token = None
         if study.interruptions >= MAX_INTERRUPTIONS:
             _give_up(
                 session, store, study, "the node stopped each time that it analysed this study"
             )
             return None
         study.interruptions += 1  # taken back when the job ends, however it ends
-        study.job_lease_until = now + LEASE_SECONDS
+        study.job_lease_until = time.time() + (lease.seconds if lease else LEASE_SECONDS)
+        study.job_token = lease.token if lease else None
         return study.uid
 
 
-def release_all(store: Store) -> None:
-    """For a node that has just started, and so knows that no job is running."""
+def _settled(quiet_seconds: float) -> Select[Study]:
+    now = time.time()
+    return (
+        select(Study)
+        .where(Study.needs_work, Study.last_arrival_at <= now - quiet_seconds)
+        .where(Study.retry_at <= now, Study.job_lease_until <= now, ~is_arriving(Study.uid))
+        .where(~select(Setting).filter_by(name=LEDGER_LOST).exists())
+        .order_by(Study.attempts + Study.interruptions, Study.last_arrival_at)
+    )
+
+
+def renew(store: Store, study_uid: str, lease: Lease) -> None:
+    held = update(Study).filter_by(uid=study_uid, job_token=lease.token)
     with store.ledger.writing() as session:
-        session.execute(update(Study).where(Study.job_lease_until > 0).values(job_lease_until=0))
+        session.execute(held.values(job_lease_until=time.time() + lease.seconds))
 
 
-def read_job(store: Store, study_uid: str) -> Job:
+def release_all(store: Store) -> None:
+    """For a node that is alone and has just started, and so knows that no job is running."""
+    claimed = update(Study).where(Study.job_lease_until > 0)
+    with store.ledger.writing() as session:
+        session.execute(claimed.values(job_lease_until=0, job_token=None))
+
+
+def read_job(store: Store, study_uid: str, token: str | None = None) -> Job:
     with store.ledger.reading() as session:
         study = session.get_one(Study, study_uid)
-        instances = session.scalars(
-            select(Instance).filter_by(study_uid=study_uid).order_by(Instance.sop_instance_uid)
-        ).all()
+        held = session.scalars(select(Instance).filter_by(study_uid=study_uid))
+        # Not by the database: its collation would change the digest of the input.
+        instances = sorted(held, key=lambda instance: instance.sop_instance_uid)
         segments = session.scalars(
             select(Segment).filter_by(study_uid=study_uid).order_by(Segment.called_at)
         ).all()
@@ -114,13 +161,15 @@ def read_job(store: Store, study_uid: str) -> Job:
             has_lost_images=any(each.is_expired for each in segments),
             wait=wait_of(study),
             is_requested=study.is_requested,
+            token=token,
         )
 
 
 def conclude(session: Session, job: Job) -> Study | None:
     """The study to write the outcome on, or None if more arrived meanwhile and it must wait."""
-    study = session.get_one(Study, job.study_uid)
-    study.job_lease_until = study.attempts = study.interruptions = 0
+    if (study := _released(session, job.study_uid, job.token)) is None:
+        return None
+    study.attempts = 0
     if study.arrivals != job.arrivals or not study.needs_work:
         return None
     study.needs_work, study.delay, study.settled_at = False, "", time.time()
@@ -133,17 +182,28 @@ def defer(store: Store, job: Job, until: float, reason: str) -> None:
             study.needs_work, study.retry_at, study.delay = True, until, reason
 
 
-def record_failure(store: Store, study_uid: str, cause: str, kind: str = "error") -> None:
+def record_failure(
+    store: Store, study_uid: str, cause: str, kind: str = "error", token: str | None = None
+) -> None:
     with store.ledger.writing() as session:
-        study = session.get_one(Study, study_uid)
-        study.job_lease_until = study.interruptions = 0
-        if not study.needs_work:  # it ended well, and only the word of that was lost
+        study = _released(session, study_uid, token)
+        if not (study and study.needs_work):  # it ended well, and only the word of that was lost
             return
         count(session, Counted.ANALYSIS_FAILURES, kind)
         study.attempts += 1
         study.retry_at = time.time() + RETRY_SECONDS * study.attempts
         if study.attempts >= MAX_ATTEMPTS:
             _give_up(session, store, study, cause)
+
+
+def _released(session: Session, study_uid: str, token: str | None) -> Study | None:
+    """None for one whose lease ran out, if the study has been claimed since."""
+    study = session.get_one(Study, study_uid)
+    if study.job_token != token:
+        log.warning("study %s is no longer this worker's, so its attempt is dropped", study_uid)
+        return None
+    study.job_lease_until, study.interruptions, study.job_token = 0, 0, None
+    return study
 
 
 def _give_up(session: Session, store: Store, study: Study, cause: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydicom import Dataset
-from sqlalchemy import Select, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from node.dicom.reading import parse
@@ -57,7 +57,8 @@ def last_in_archive(
 def standing_sets(session: Session, study_uid: str) -> Sequence[ResultSet]:
     """The results that an archive has, and has not been told to withdraw."""
     sets = select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT, IN_ARCHIVE)
-    return session.scalars(sets.where(ResultSet.state != SetState.WITHDRAWN)).all()
+    standing = sets.where(ResultSet.state != SetState.WITHDRAWN)
+    return session.scalars(standing.order_by(ResultSet.id)).all()
 
 
 def models_released(session: Session, study_uid: str, destination: str) -> set[str]:
@@ -78,6 +79,17 @@ def prognosis_for(session: Session, cancer_digest: str, destination: str) -> Res
     sets = sets.join(Study).where(Study.patient_digest == ResultSet.patient_digest)
     live = sets.where((ResultSet.state != SetState.CANCELLED) | IN_ARCHIVE)
     return session.scalar(live.order_by(ResultSet.id.desc()).limit(1))
+
+
+def last_set_id(session: Session) -> int:
+    return session.scalar(select(func.max(ResultSet.id))) or 0
+
+
+def has_prognosis_since(session: Session, set_id: int, releases: Sequence[Release]) -> bool:
+    """Whether a later set than this is for any of their cancers."""
+    cancers = [each.cancer_digest for each in releases if each.cancer_digest]
+    later = select(ResultSet).where(ResultSet.id > set_id, ResultSet.cancer_digest.in_(cancers))
+    return bool(cancers and session.scalar(select(later.exists())))
 
 
 def cancel_pending(session: Session, study_uid: str, keep: Sequence[Release]) -> None:

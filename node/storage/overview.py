@@ -60,7 +60,8 @@ def state_of_study() -> ColumnElement[str]:
 def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> list[StudyStatus]:
     """Newest first. Of all, unless some are named."""
     instances = select(func.count()).where(Instance.study_uid == Study.uid).scalar_subquery()
-    studies, sets = select(Study, state_of_study(), instances), select(ResultSet)
+    studies = select(Study, state_of_study(), instances)
+    sets = select(ResultSet).order_by(ResultSet.id)
     if study_uids is not None:
         studies = studies.where(Study.uid.in_(study_uids))
         sets = sets.where(ResultSet.study_uid.in_(study_uids))

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
 
 from node.storage import audit
 from node.storage.indexing import index_instance, note_arrival
@@ -22,21 +24,33 @@ log = logging.getLogger(__name__)
 def catch_up(store: Store) -> None:
     """Indexes what the spool holds and the ledger lacks. Run it before the listener starts."""
     with store.ledger.writing() as session:
-        # Senders that were cut off get a whole quiet period in which to come back.
-        session.execute(delete(AssociationLease))
-        session.execute(update(Study).where(Study.needs_work).values(last_arrival_at=time.time()))
+        if store.shared:  # the others may be another listener's
+            session.execute(delete(AssociationLease).where(AssociationLease.until <= time.time()))
+        else:
+            # Senders that were cut off get a whole quiet period in which to come back.
+            session.execute(delete(AssociationLease))
+            from_now = update(Study).values(last_arrival_at=time.time())
+            session.execute(from_now.where(Study.needs_work))
+    with store.ledger.reading() as session:
         indexed = {row.name: row.indexed_bytes for row in session.scalars(select(Segment))}
     for segment, size in store.spool.segment_sizes().items():
-        if size <= indexed.get(segment, 0):
-            continue
-        with store.ledger.writing() as session:
-            for entry, location in store.spool.records(segment, indexed.get(segment, 0)):
-                if entry is None:
-                    log.error("spool segment %s is damaged at byte %d", segment, location.start)
-                else:
-                    note_arrival(session, entry)
-                    index_instance(session, entry, location)
+        if size > indexed.get(segment, 0):
+            with suppress(FileNotFoundError), store.ledger.writing() as session:
+                _index_the_rest(session, store, segment)
     _hold_all_if_the_ledger_was_lost(store)
+
+
+def _index_the_rest(session: Session, store: Store, segment: str) -> None:
+    """Other machines may have added to it, or deleted it, since it was listed."""
+    known = session.get(Segment, segment)
+    if known and known.is_expired:
+        return
+    for entry, location in store.spool.records(segment, known.indexed_bytes if known else 0):
+        if entry is None:
+            log.error("spool segment %s is damaged at byte %d", segment, location.start)
+        else:
+            note_arrival(session, entry)
+            index_instance(session, entry, location)
 
 
 def _hold_all_if_the_ledger_was_lost(store: Store) -> None:

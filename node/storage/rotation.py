@@ -91,7 +91,7 @@ def rotate(node: NodeSection) -> list[str]:
         damaged += _reseal_spool(store)
         told = {"key_id": store.key.id.hex(), "by": audit.account(), "damaged": len(damaged)}
         audit.record_alone(store, "key rotated", **told)
-        store.ledger.empty_its_journal()
+        store.ledger.drop_what_was_overwritten()
     return damaged
 
 

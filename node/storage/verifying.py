@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from sqlalchemy import select, text
+from sqlalchemy import select
 from sqlalchemy.exc import DatabaseError
 
 from models.errors import HyoidError
@@ -26,9 +26,9 @@ def faults_in(store: Store) -> Iterator[str]:
 
 
 def _ledger(store: Store) -> Iterator[str]:
+    if damage := store.ledger.damage():
+        yield f"the ledger is damaged: {damage}"
     with store.ledger.reading() as session:
-        if (verdict := session.scalar(text("PRAGMA integrity_check(1)"))) != "ok":
-            yield f"the ledger is damaged: {verdict}"
         if session.get(Setting, LEDGER_LOST):
             yield "the ledger was lost, and the audit log with it: restore a backup"
         for column in SEALED_COLUMNS:

@@ -13,7 +13,7 @@ def work(config, pipe):
     store = Store.open(config.node)
     while True:
         pipe.send(None)
-        job = jobs.read_job(store, pipe.recv())
+        job = jobs.read_job(store, *pipe.recv())
         if job.study_uid == KILLS:
             os.kill(os.getpid(), 9)
         if job.study_uid == HANGS:

@@ -136,6 +136,7 @@ def _shared(visit: Visitor, row: Row) -> dict[str, Any]:
 def _edition(visit: Visitor, session: Session, row: Row) -> str:
     """Changes when more of the page than the state would."""
     study = session.get_one(Study, row.status.study_uid)
-    sets = session.scalars(select(ResultSet.state).filter_by(study_uid=study.uid)).all()
+    states = select(ResultSet.state).filter_by(study_uid=study.uid).order_by(ResultSet.id)
+    sets = session.scalars(states).all()
     told = (study.assessed_at, study.outcome, sets, row.label and row.label.patient_digest)
     return visit.store.key.digest(json.dumps(told).encode(), "edition")[:16]

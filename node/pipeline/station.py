@@ -1,0 +1,84 @@
+"""`hyoid worker`: takes job ids from the broker, and hands each to the same supervisor."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+from celery.worker import WorkController, state
+
+from node.config import Config
+from node.pipeline import broker
+from node.pipeline.crew import Crew, Step
+from node.pipeline.service import staying_present
+from node.pipeline.supervisor import FINISH_SECONDS, Supervisor
+from node.storage.presence import Part
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Station:
+    def __init__(self, config: Config, store: Store, presence: Crew, gpu: int | None) -> None:
+        self._config, self._presence = config, presence
+        self._crew, self._turn = Crew(FINISH_SECONDS + 10), threading.Lock()
+        self._supervisor = Supervisor(config, store, self._crew.stopping, gpu)
+        self._consumer = threading.Thread(target=self._consume, daemon=True)
+        self._consumer.start()
+
+    @property
+    def fault(self) -> str | None:
+        stopped = None if self._consumer.is_alive() else "Celery stopped; see the log."
+        return self._presence.fault or self._crew.fault or stopped
+
+    def close(self) -> None:
+        """Once the study in hand is done."""
+        state.should_stop = 0
+        self._crew.stop()
+        with self._turn:
+            self._supervisor.close()
+
+    def _consume(self) -> None:
+        while not self._supervisor.is_ready:
+            if not self._take_turn(self._supervisor.start_if_need_be):
+                return
+        self._crew.take(self._run_celery)
+
+    def _run_celery(self) -> bool:
+        app = broker.celery_for(self._config.node)
+
+        @app.task(name=broker.TASK, shared=False)
+        def analyse(job_id: str) -> None:
+            start = self._supervisor.start_if_need_be
+            # Started again at once after a crash, so that the next job goes to another meanwhile.
+            for step in (start, partial(self._supervisor.work_once, str(job_id)), start):
+                self._take_turn(step)
+
+        WorkController(
+            app=app,
+            pool_cls="solo",
+            concurrency=1,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+            ready_callback=lambda _: log.info("ready: for jobs from %s", self._config.node.broker),
+        ).start()
+        return False
+
+    def _take_turn(self, step: Step) -> bool:
+        """False once there is to be no more work."""
+        with self._turn:
+            if self._crew.stopping.is_set() or self._crew.fault:
+                return False
+            self._crew.take(step)
+            return True
+
+
+@contextmanager
+def running_station(config: Config, store: Store, gpu: int | None) -> Iterator[Station]:
+    with (
+        staying_present(config, store, Part.WORKER) as (_, beating),
+        closing(Station(config, store, beating, gpu)) as station,
+    ):
+        yield station

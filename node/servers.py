@@ -1,0 +1,72 @@
+"""The URLs of PostgreSQL and RabbitMQ. One may hold a password, so none is ever quoted whole."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from pydantic import SecretStr
+
+from models.errors import HyoidError
+
+SCHEMES = {"ledger": ("postgresql", "postgres"), "broker": ("amqp", "amqps")}
+EXTRA = ("psycopg", "celery", "kombu", "amqp")
+
+
+@dataclass(frozen=True, repr=False)
+class Server:
+    key: str
+    """`ledger` or `broker`, as its settings begin."""
+    url: SplitResult
+    password_file: Path | None
+
+    @classmethod
+    def of(cls, key: str, url: SecretStr, password_file: Path | None) -> Self:
+        schemes = SCHEMES[key]
+        form = f"{key}_url must be like {schemes[0]}://USER@HOST:PORT/NAME"
+        try:
+            parts = urlsplit(url.get_secret_value().strip())
+            is_whole = parts.scheme in schemes and parts.hostname and parts.port != 0
+        except ValueError:
+            is_whole = False
+        # An @ further on means that a part of the password would be taken for the host.
+        if not is_whole or "@" in parts.path + parts.query or parts.fragment:
+            raise ValueError(f"{form}, with any / ? # or @ in a password written as %XX")
+        if key == "ledger" and not parts.path.strip("/"):
+            raise ValueError(f"{form}: it names no database")
+        if key == "broker" and parts.query:
+            raise ValueError(f"{form}, with no options after it")
+        if parts.password and password_file:
+            raise ValueError(f"{key}_url holds a password; drop it, or {key}_password_file")
+        return cls(key, parts, password_file)
+
+    def __str__(self) -> str:
+        return f"{self.url.scheme}://{self.url.netloc.rpartition('@')[2]}{self.url.path}"
+
+    @property
+    def user(self) -> str | None:
+        return unquote(self.url.username) if self.url.username else None
+
+    def password(self) -> str | None:
+        if self.password_file is None:
+            return unquote(self.url.password) if self.url.password else None
+        try:
+            return self.password_file.read_text("utf-8-sig").rstrip("\r\n")
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise HyoidError(f"node.{self.key}_password_file cannot be read: {cause}") from None
+
+
+@contextmanager
+def needing_the_extra(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in EXTRA:
+            raise
+        raise HyoidError(
+            f"node.{key}_url needs {error.name}, which is not installed. Install Hyoid again with "
+            "its extra: `pip install '.[cluster]'` in its source folder."
+        ) from None

@@ -1,0 +1,128 @@
+"""Which processes are running on a shared ledger, and which `serve` leads.
+
+Each holds locks in a session of its own. PostgreSQL ends that session, and so frees them, when the
+process dies or stays silent for `lease_seconds`.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from enum import StrEnum
+from functools import partial
+
+from sqlalchemy import Connection, select
+from sqlalchemy.exc import OperationalError
+
+from models.errors import HyoidError
+from node.storage.ledger import cause_of, writing_only_if
+from node.storage.schema import Setting
+from node.storage.store import KEY_ID, BusyError, Lock, Store
+
+log = logging.getLogger(__name__)
+
+LEAD = "lead"
+BEAT_SECONDS = 1
+
+
+class Part(StrEnum):
+    SERVE = "serving"
+    WORKER = "working"
+
+
+class NotLeadingError(HyoidError):
+    pass
+
+
+class Presence:
+    def __init__(self, store: Store, part: Part, lease_seconds: float) -> None:
+        assert store.shared is not None
+        self._store, self._ledger, self._part = store, store.shared, part
+        self._lease_seconds = lease_seconds
+        self._turn, self._held = threading.RLock(), ExitStack()
+        self._session: Connection | None = None
+        self._term: object | None = None
+        """Stands while this process leads, and is another each time that it does."""
+
+    def beat(self) -> bool:
+        """For a crew to repeat. It raises HyoidError if this process must not go on."""
+        with self._turn:
+            try:
+                if not self._answers():
+                    self.join()
+                    log.info("the ledger answers again")
+                if self._part == Part.SERVE and not self._term and self._takes(LEAD):
+                    self._term = object()
+                    log.info("this node leads: it delivers, watches the record and expires")
+            except OperationalError:
+                self.leave()
+        return False
+
+    def join(self) -> None:
+        try:
+            session = self._session = self._held.enter_context(self._ledger.own_session())
+            session.exec_driver_sql(f"SET idle_session_timeout = {self._lease_seconds * 1000:.0f}")
+            if not self._takes(Lock.SERVE.name, is_shared=True):
+                raise BusyError("A key rotation or a restore is under way. Wait until it is done.")
+            if session.scalar(select(Setting.value).filter_by(name=KEY_ID)) != self._key_id:
+                raise HyoidError("The key was rotated while this process was cut off.")
+            self._takes(self._part, is_shared=True)
+        except BaseException:
+            self.leave()
+            raise
+
+    def leave(self) -> None:
+        with self._turn:
+            self._session = self._term = None
+            self._held.close()
+
+    def while_leading(self, step: Callable[[], bool]) -> Callable[[], bool]:
+        """From the moment that another may lead, the step in hand can write nothing."""
+
+        def led() -> bool:
+            if term := self._term:
+                with suppress(NotLeadingError), writing_only_if(partial(self._require, term)):
+                    return step()
+            return False
+
+        return led
+
+    @property
+    def _key_id(self) -> str:
+        return self._store.key.id.hex()
+
+    def _require(self, term: object) -> None:
+        with self._turn:
+            if self._term is not term or not self._answers():
+                raise NotLeadingError("this node no longer leads")
+
+    def _answers(self) -> bool:
+        if self._session is not None:
+            try:
+                self._session.exec_driver_sql("SELECT 1")
+            except OperationalError as error:
+                log.error("the ledger was cut off from this process: %s", cause_of(error))
+                self.leave()
+        return self._session is not None
+
+    def _takes(self, name: str, is_shared: bool = False) -> bool:
+        assert self._session is not None
+        return self._ledger.takes(self._session, name, is_shared)
+
+
+@contextmanager
+def present(store: Store, part: Part, lease_seconds: float) -> Iterator[Presence]:
+    """Its `beat` must then be called every `BEAT_SECONDS`."""
+    assert store.shared is not None
+    store.shared.require_the_same_time()
+    presence = Presence(store, part, lease_seconds)
+    presence.join()
+    try:
+        yield presence
+    finally:
+        presence.leave()
+
+
+def how_many(store: Store, part: Part) -> int:
+    assert store.shared is not None
+    return store.shared.holders_of(part)
