@@ -104,6 +104,9 @@ class Listener:
                 # Storage is offered only here, so that an error above leaves nothing open.
                 association.acceptor.supported_contexts = contexts.contexts_for(event, rights)
                 association.acceptor.ae_title = called
+                if rights.may_store:
+                    classes = contexts.storage_classes(event)
+                    transport.Shortcut(association, classes, self._allowance, reception.take).open()
                 return
         refusal = rights if isinstance(rights, Refusal) else Refusal.BUSY
         cause, codes = refusal.value

@@ -1,6 +1,7 @@
 """What becomes of each instance that a sender stores, and the status that it is answered with."""
 
 import logging
+import threading
 from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -25,8 +26,23 @@ class Reception:
     def __init__(self, store: Store, limits: LimitsSection, caller: Caller) -> None:
         self._store, self._limits, self._caller = store, limits, caller
         self._intake = Intake(store, limits, caller)
+        # Either of an association's threads may bring an instance, and any thread may end it.
+        self._turn = threading.Lock()
 
     def take(self, content: bytes) -> int:
+        with self._turn:
+            return self._take(content)
+
+    def refuse_as_too_large(self) -> int:
+        most = self._limits.instance_megabytes
+        told = f"it is over {most} MiB (limits.instance_megabytes), or 2 GiB are arriving at once"
+        return self._refuse("too_large", told)
+
+    def close(self) -> None:
+        with self._turn:
+            self._intake.close()
+
+    def _take(self, content: bytes) -> int:
         limits = self._limits
         if len(content) > limits.instance_megabytes << 20:
             return self.refuse_as_too_large()
@@ -54,14 +70,6 @@ class Reception:
         except (OSError, SQLAlchemyError) as error:
             return self._refuse("write_failed", f"study {study_uid} cannot be stored: {error}")
         return SUCCESS
-
-    def refuse_as_too_large(self) -> int:
-        most = self._limits.instance_megabytes
-        told = f"it is over {most} MiB (limits.instance_megabytes), or 2 GiB are arriving at once"
-        return self._refuse("too_large", told)
-
-    def close(self) -> None:
-        self._intake.close()
 
     def _refuse(self, cause: str, told: str, status: int = OUT_OF_RESOURCES) -> int:
         log.warning("refused an instance from %r: %s", self._caller.ae_title, told)

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from sqlalchemy import bindparam, insert, update
 from sqlalchemy.orm import Session
 
 from node.storage.schema import Counter
@@ -25,8 +26,14 @@ class Counted(StrEnum):
     """Both by destination."""
 
 
+_ADD_ONE = (
+    update(Counter)
+    .filter_by(name=bindparam("counted"), label=bindparam("by"))
+    .values(value=Counter.value + 1)
+)
+
+
 def count(session: Session, name: Counted, label: str) -> None:
-    if counter := session.get(Counter, (name, label)):
-        counter.value += 1
-    else:
-        session.add(Counter(name=name, label=label, value=1))
+    connection = session.connection()
+    if not connection.execute(_ADD_ONE, {"counted": name, "by": label}).rowcount:
+        connection.execute(insert(Counter).values(name=name, label=label, value=1))

@@ -4,7 +4,7 @@ import time
 import uuid
 from dataclasses import asdict
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
@@ -24,6 +24,21 @@ from node.storage.spool import Entry, SegmentWriter
 from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
+
+# Built once, as in `indexing`.
+_IS_THIS_INSTANCE = (Instance.study_uid == Study.uid) & (
+    Instance.sop_instance_uid == bindparam("instance")
+)
+_STANDING = (
+    select(Study.arrivals, Instance.digest)
+    .outerjoin(Instance, _IS_THIS_INSTANCE)
+    .where(Study.uid == bindparam("study"))
+)
+_RENEW_LEASES = (
+    update(AssociationLease)
+    .filter_by(association=bindparam("holder"))
+    .values(until=bindparam("new_until"))
+)
 
 
 class TooManyError(Exception):
@@ -89,20 +104,25 @@ class Intake:
 
     def _hold_open(self, session: Session, study_uid: str) -> None:
         until = time.time() + self._limits.idle_seconds + LEASE_GRACE_SECONDS
-        session.execute(
-            update(AssociationLease).filter_by(association=self._id).values(until=until)
-        )
-        session.merge(AssociationLease(association=self._id, study_uid=study_uid, until=until))
+        renewal = {"holder": self._id, "new_until": until}
+        renewed = session.connection().execute(_RENEW_LEASES, renewal).rowcount
+        # It has leases on no other studies than these, so with as many it has this one.
+        if study_uid not in self._carried or renewed < len(self._carried):
+            lease = AssociationLease(association=self._id, study_uid=study_uid, until=until)
+            session.merge(lease)
 
     def _already_holds(self, entry: Entry) -> bool:
         """A copy that no longer opens does not count, so that sending it again mends it."""
-        by_this_route = select(Segment).filter_by(**_route_of(entry))
+        asked = {"study": entry.study_uid, "instance": entry.sop_instance_uid}
         with self._store.ledger.reading() as session:
-            held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
-            if held is None:
-                self._require_room(session, entry.study_uid)
+            arrivals, digest = session.connection().execute(_STANDING, asked).first() or (0, None)
+            if digest is None:
+                self._require_room(session, entry.study_uid, arrivals)
+            if digest != entry.digest:
                 return False
-            if held.digest != entry.digest or not session.scalar(select(by_this_route.exists())):
+            held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
+            by_this_route = select(Segment).filter_by(**_route_of(entry)).exists()
+            if not held or held.digest != digest or not session.scalar(select(by_this_route)):
                 return False
         try:
             self._store.spool.read(location_of(held))
@@ -110,10 +130,11 @@ class Intake:
             return False
         return True
 
-    def _require_room(self, session: Session, study_uid: str) -> None:
-        study, most = session.get(Study, study_uid), self._limits.study_instances
+    def _require_room(self, session: Session, study_uid: str, arrivals: int) -> None:
+        if arrivals < (most := self._limits.study_instances):
+            return
         held = select(func.count()).select_from(Instance).filter_by(study_uid=study_uid)
-        if study and study.arrivals >= most and session.execute(held).scalar_one() >= most:
+        if session.execute(held).scalar_one() >= most:
             raise TooManyError
 
 

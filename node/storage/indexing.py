@@ -1,7 +1,12 @@
-"""Keeps the ledger's index of the spool."""
+"""Keeps the ledger's index of the spool.
+
+This runs for every slice, so its statements are built once and go past the ORM. Writers take
+turns, so a row that one statement does not find is still missing at the next.
+"""
 
 import time
 
+from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.orm import Session
 
 from node.storage.schema import (
@@ -11,40 +16,61 @@ from node.storage.schema import (
 )
 from node.storage.spool import Entry, Location
 
+_ARRIVAL = (
+    update(Study)
+    .filter_by(uid=bindparam("study"))
+    .values(arrivals=Study.arrivals + 1, last_arrival_at=bindparam("now"), needs_work=True)
+    .values(attempts=0, interruptions=0, retry_at=0, delay="", expired_at=None, queued_at=None)
+)
+_GROWTH = update(Segment).filter_by(name=bindparam("segment")).values(indexed_bytes=bindparam("end"))
+
+_PLACED = ("digest", "received_at", "segment", "start_byte", "end_byte")
+_NEW = {
+    name: bindparam(f"new_{name}", type_=Instance.__table__.c[name].type)
+    for name in ("study_uid", "sop_instance_uid", *_PLACED)
+}
+_IS_HELD = (Instance.study_uid == _NEW["study_uid"]) & (
+    Instance.sop_instance_uid == _NEW["sop_instance_uid"]
+)
+_FIRST_COPY = (
+    insert(Instance)
+    .from_select(list(_NEW), select(*_NEW.values()).where(~select(1).where(_IS_HELD).exists()))
+    .execution_options(preserve_rowcount=True)
+)
+_LATER_COPY = (
+    update(Instance)
+    .where(_IS_HELD, Instance.received_at <= _NEW["received_at"])
+    .values({name: _NEW[name] for name in _PLACED})
+)
+
 
 def note_arrival(session: Session, entry: Entry) -> None:
-    study = session.get(Study, entry.study_uid)
-    if study is None:
-        study = Study(uid=entry.study_uid, arrivals=0)
-        session.add(study)
-    study.arrivals += 1
-    study.last_arrival_at = time.time()
-    study.needs_work = True
-    study.attempts = study.interruptions = study.retry_at = 0
-    study.delay, study.expired_at, study.queued_at = "", None, None
-    session.flush()
+    connection, uid, now = session.connection(), entry.study_uid, time.time()
+    if not connection.execute(_ARRIVAL, {"study": uid, "now": now}).rowcount:
+        connection.execute(insert(Study), {"uid": uid, "arrivals": 1, "last_arrival_at": now})
 
 
 def index_instance(session: Session, entry: Entry, location: Location) -> None:
-    if segment := session.get(Segment, location.segment):
-        segment.indexed_bytes = location.end
-    else:
-        session.add(
-            Segment(
-                name=location.segment,
-                study_uid=entry.study_uid,
-                called_ae_title=entry.called_ae_title,
-                calling_ae_title=entry.calling_ae_title,
-                patient_digest=entry.patient_digest,
-                called_at=entry.received_at,
-                indexed_bytes=location.end,
-            )
-        )
-    held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
-    if held is None:
-        held = Instance(study_uid=entry.study_uid, sop_instance_uid=entry.sop_instance_uid)
-        session.add(held)
-    elif held.received_at > entry.received_at:
-        return
-    held.digest, held.received_at = entry.digest, entry.received_at
-    held.segment, held.start_byte, held.end_byte = location.segment, location.start, location.end
+    connection = session.connection()
+    if not connection.execute(_GROWTH, {"segment": location.segment, "end": location.end}).rowcount:
+        segment = {
+            "name": location.segment,
+            "study_uid": entry.study_uid,
+            "called_ae_title": entry.called_ae_title,
+            "calling_ae_title": entry.calling_ae_title,
+            "patient_digest": entry.patient_digest,
+            "called_at": entry.received_at,
+            "indexed_bytes": location.end,
+        }
+        connection.execute(insert(Segment), segment)
+    copy = {
+        "new_study_uid": entry.study_uid,
+        "new_sop_instance_uid": entry.sop_instance_uid,
+        "new_digest": entry.digest,
+        "new_received_at": entry.received_at,
+        "new_segment": location.segment,
+        "new_start_byte": location.start,
+        "new_end_byte": location.end,
+    }
+    if not connection.execute(_FIRST_COPY, copy).rowcount:
+        connection.execute(_LATER_COPY, copy)

@@ -1,0 +1,30 @@
+"""All that Hyoid changes in pynetdicom, so that it is quick and no peer can exhaust the node.
+
+Each change is to one association, never to the library as a whole. They reach into its internals,
+so its version is pinned, and tests/node/test_transport.py fails when those change.
+"""
+
+from node.dicom.transport.allowance import Allowance
+from node.dicom.transport.entity import (
+    IMPLEMENTATION_UID,
+    PDU_BYTES,
+    context_with,
+    new_entity,
+    prepare_socket,
+    shorten_uid,
+)
+from node.dicom.transport.server import GREETING_SECONDS, Server
+from node.dicom.transport.shortcut import Shortcut
+
+__all__ = [
+    "GREETING_SECONDS",
+    "IMPLEMENTATION_UID",
+    "PDU_BYTES",
+    "Allowance",
+    "Server",
+    "Shortcut",
+    "context_with",
+    "new_entity",
+    "prepare_socket",
+    "shorten_uid",
+]

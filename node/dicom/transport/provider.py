@@ -1,0 +1,176 @@
+"""Makes an association's two threads wait for work. pynetdicom has each look every millisecond."""
+
+import select
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
+
+from pynetdicom.association import Association
+from pynetdicom.dul import DULServiceProvider
+from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.transport import AssociationSocket
+
+from node.dicom.transport.wire import Wire, data_pdu
+
+TICK_SECONDS = 0.25
+"""How often an idle association looks at its timers."""
+WRITE_BYTES = 2**18
+TRANSFERRING, CLOSING, CLOSED = "Sta6", "Sta13", "Sta1"
+"""States of the upper layer, as PS3.8 names them."""
+
+
+class Provider(DULServiceProvider):
+    """The thread that reads and writes the socket."""
+
+    socket: AssociationSocket
+    wire: Wire
+    shortcut: Callable[[], bool] | None = None
+    """Is offered each PDU first, and says whether it has dealt with it."""
+    _bell: "_Bell"
+    _checkpoint: "_Checkpoint"
+
+    @classmethod
+    def take_over(cls, association: Association) -> None:
+        """In place: a requestor's is running already when its connection opens."""
+        provider = cast(Provider, association.dul)
+        assert provider.socket.socket is not None
+        provider.wire = Wire(provider.socket.socket, association.network_timeout)
+        provider._bell = _Bell()
+        provider._checkpoint = association._reactor_checkpoint = _Checkpoint(association)
+        provider.socket.recv = provider.wire.take  # type: ignore[method-assign]
+        provider._run_loop_delay = 0
+        provider.__class__ = cls
+
+    @property
+    def is_transferring(self) -> bool:
+        return self.state_machine.current_state == TRANSFERRING
+
+    def send_pdu(self, primitive: Any) -> None:
+        super().send_pdu(primitive)
+        self._bell.ring()
+
+    def kill_dul(self) -> None:
+        super().kill_dul()
+        self._bell.close()
+        self._checkpoint.look()
+
+    def stop_dul(self) -> bool:
+        if self.state_machine.current_state == CLOSED:
+            self.kill_dul()
+        self.join(0.01)
+        return not self.is_alive()
+
+    def _process_recv_primitive(self) -> bool:
+        """Data goes out in few writes, however small the PDUs that the peer asks for."""
+        waiting, pdus = self.to_provider_queue, bytearray()
+        while self.is_transferring and self.event_queue.empty() and len(pdus) < WRITE_BYTES:
+            if waiting.empty() or not isinstance(primitive := waiting.queue[0], P_DATA):
+                break
+            waiting.get()
+            for context_id, value in primitive.presentation_data_value_list:
+                pdus += data_pdu(context_id, value)
+        if not pdus:
+            return super()._process_recv_primitive()
+        self.socket.send(bytes(pdus))
+        return True
+
+    def _is_transport_event(self) -> bool:
+        self._checkpoint.look()
+        if self.state_machine.current_state == CLOSING:
+            return super()._is_transport_event()
+        while self._wait_for_bytes():
+            if not (self.shortcut and self.is_transferring and self.shortcut()):
+                self._read_pdu_data()
+                return True
+            self._idle_timer.restart()
+        return False
+
+    def _wait_for_bytes(self) -> bool:
+        """False as soon as there is something else to do, and at each tick."""
+        if self._kill_thread or self.event_queue.queue or self.to_provider_queue.queue:
+            return False
+        connection = self.socket.socket if self.socket._is_connected else None
+        if connection is not None and connection.fileno() < 0:
+            self.event_queue.put("Evt17")
+            return False
+        if connection is not None and self.wire.has_bytes_in_hand():
+            return True
+        return self._bell.wait_beside(connection)
+
+
+class _Bell:
+    """Lets another thread end a wait for a socket."""
+
+    def __init__(self) -> None:
+        self._near, self._far = socket.socketpair()
+        self._near.setblocking(False)
+        self._has_rung = False
+        # A number that is closed may at once be another file's, so none is closed while in use.
+        self._ringing, self._listening = threading.Lock(), threading.Lock()
+
+    def ring(self) -> None:
+        with self._ringing, suppress(OSError):
+            if not self._has_rung:
+                self._has_rung = True
+                self._far.send(b"!")
+
+    def wait_beside(self, connection: socket.socket | None) -> bool:
+        """Whether the connection can be read."""
+        with self._listening:
+            if (own := self._near.fileno()) < 0:
+                return False
+            watched = select.poll()
+            watched.register(own, select.POLLIN)
+            if connection is not None and (other := connection.fileno()) >= 0:
+                watched.register(other, select.POLLIN)
+            ready = dict(watched.poll(TICK_SECONDS * 1000))
+            if own not in ready:
+                return bool(ready)
+            with self._ringing:
+                self._near.recv(1)
+                self._has_rung = False
+            return False
+
+    def close(self) -> None:
+        with self._ringing:
+            self._far.close()
+        with self._listening:
+            self._near.close()
+
+
+class _Checkpoint(threading.Event):
+    """The association's own thread passes it in each round. It now stays until it has work."""
+
+    def __init__(self, association: Association) -> None:
+        super().__init__()
+        self._association = association
+        self._changed = threading.Condition()
+        self.set()
+
+    def set(self) -> None:
+        super().set()
+        self.look()
+
+    def clear(self) -> None:
+        with self._changed:
+            super().clear()
+
+    def look(self) -> None:
+        with self._changed:
+            if self._has_work():
+                self._changed.notify_all()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        with self._changed:
+            while not (self._changed.wait_for(self._has_work, TICK_SECONDS) or self.is_set()):
+                pass
+            # Under the lock, or a request could go out now and this thread take its answer.
+            self._association._is_paused = False
+        return True
+
+    def _has_work(self) -> bool:
+        association, provider = self._association, self._association.dul
+        has_news = association.dimse.msg_queue.queue or provider.to_user_queue.queue
+        return self.is_set() and bool(has_news or provider._kill_thread)

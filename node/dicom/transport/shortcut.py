@@ -1,0 +1,160 @@
+"""Serves a usual C-STORE in the thread that reads it. All else goes pynetdicom's own way."""
+
+import io
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import cast
+
+from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import P_DATA
+
+from node.dicom.transport.allowance import Allowance
+from node.dicom.transport.commands import LONGEST_BYTES, StoreRequest
+from node.dicom.transport.provider import Provider
+from node.dicom.transport.wire import (
+    LONGEST_PDU_BYTES,
+    P_DATA_TF,
+    PDU_HEADER,
+    VALUE_HEADER,
+    data_pdu,
+)
+from node.logs import without_message
+
+log = logging.getLogger(__name__)
+
+DATA, LAST_DATA, WHOLE_COMMAND = 0, 2, 3
+"""What the first byte of a value says that the rest is."""
+HANDLER_FAILED = 0xC211
+"""As pynetdicom answers."""
+
+
+@dataclass(frozen=True)
+class _Arriving:
+    context_id: int
+    command: bytes
+    request: StoreRequest
+    transfer_syntax: str
+    data: io.BytesIO = field(default_factory=io.BytesIO)
+
+
+class Shortcut:
+    """pynetdicom takes longer over a slice's messages than Hyoid does to store it.
+
+    At the first PDU that is not as expected, or is past the allowance, the message so far is handed
+    to pynetdicom. So every refusal and abort is still made there.
+    """
+
+    def __init__(
+        self,
+        association: Association,
+        sop_classes: Collection[str],
+        allowance: Allowance,
+        take: Callable[[bytes], int],
+    ) -> None:
+        """`take` is given each DICOM file of those classes, and gives the status."""
+        self._association, self._sop_classes = association, sop_classes
+        self._allowance, self._take = allowance, take
+        self._provider = cast(Provider, association.dul)
+        self._arriving: _Arriving | None = None
+
+    def open(self) -> None:
+        """After `prepare_socket`, once the peer has asked for the association."""
+        longest = self._association.requestor.maximum_length
+        if longest == 0 or (longest or 0) >= LONGEST_BYTES:  # so that an answer is one PDU
+            self._provider.shortcut = self._took_next_pdu
+
+    def _took_next_pdu(self) -> bool:
+        unread = self._provider.wire.unread
+        try:
+            end = self._end_of_data_pdu()
+        except OSError:
+            self._arriving = None
+            self._provider.event_queue.put("Evt17")  # the connection is closed
+            return True
+        with memoryview(unread) as pdu:
+            kind = self._gather(pdu, end) if end else None
+        if kind is None:
+            self._hand_over()
+            return False
+        del unread[:end]
+        if kind == LAST_DATA:
+            self._serve()
+        return True
+
+    def _end_of_data_pdu(self) -> int:
+        """0 where the next one is of another type, too long or cut short."""
+        wire = self._provider.wire
+        if not wire.fill(PDU_HEADER.size):
+            return 0
+        kind, length = PDU_HEADER.unpack_from(wire.unread)
+        end: int = PDU_HEADER.size + length
+        return end if kind == P_DATA_TF and length <= LONGEST_PDU_BYTES and wire.fill(end) else 0
+
+    def _gather(self, pdu: memoryview, end: int) -> int | None:
+        """Gives the kind of its last value. With None, nothing of it was taken."""
+        arriving, values = self._arriving, _values_in(pdu, end)
+        if arriving is None and values and values[0][1][0] == WHOLE_COMMAND:
+            context_id, command = values.pop(0)
+            arriving = self._begun(context_id, bytes(command))
+            if arriving and not values:
+                self._arriving = arriving
+                return WHOLE_COMMAND
+        if arriving is None or len(values) != 1:
+            return None
+        _, value = values[0]
+        size = len(arriving.command) + arriving.data.tell()
+        if value[0] not in (DATA, LAST_DATA) or not self._allowance.allows(self._association, size):
+            return None
+        self._arriving = arriving
+        arriving.data.write(value[1:])
+        return value[0]
+
+    def _begun(self, context_id: int, command: bytes) -> _Arriving | None:
+        association, request = self._association, StoreRequest.read(command[1:])
+        is_busy = association.dimse.message is not None or association.dimse.msg_queue.queue
+        context = association._accepted_cx.get(context_id)
+        if is_busy or request is None or context is None:
+            return None
+        sop_class = request.sop_class.decode()
+        if sop_class != context.abstract_syntax or sop_class not in self._sop_classes:
+            return None
+        return _Arriving(context_id, command, request, context.transfer_syntax[0])
+
+    def _hand_over(self) -> None:
+        arriving, self._arriving = self._arriving, None
+        if arriving:
+            dimse, command = self._association.dimse, P_DATA()
+            command.presentation_data_value_list.append((arriving.context_id, arriving.command))
+            dimse.receive_primitive(command)
+            assert dimse.message is not None
+            dimse.message.data_set = arriving.data
+
+    def _serve(self) -> None:
+        arriving, self._arriving = self._arriving, None
+        assert arriving is not None
+        self._provider._idle_timer.restart()
+        self._provider._idle_timer.stop()  # a slow disk is not the sender's silence
+        try:
+            start = arriving.request.file_start(arriving.transfer_syntax)
+            status = self._take(start + arriving.data.getvalue())
+        except Exception as error:  # noqa: BLE001 - the instance alone is to fail
+            log.error("an instance was not stored: %s", without_message(error))
+            status = HANDLER_FAILED
+        finally:
+            self._allowance.release(self._association)
+        answer = bytes([WHOLE_COMMAND]) + arriving.request.answer(status)
+        self._provider.socket.send(data_pdu(arriving.context_id, answer))
+
+
+def _values_in(pdu: memoryview, end: int) -> list[tuple[int, memoryview]]:
+    """Each with its context. Some senders put data beside the command. Empty if it is not so."""
+    values: list[tuple[int, memoryview]] = []
+    at = PDU_HEADER.size
+    while at + VALUE_HEADER.size < end and len(values) < 2:
+        length, context_id = VALUE_HEADER.unpack_from(pdu, at)
+        if length < 2:
+            return []
+        start, at = at + VALUE_HEADER.size, at + VALUE_HEADER.size + length - 1
+        values.append((context_id, pdu[start:at]))
+    return values if at == end else []
