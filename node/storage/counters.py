@@ -5,6 +5,7 @@ from enum import StrEnum
 from sqlalchemy import bindparam, insert, update
 from sqlalchemy.orm import Session
 
+from node.storage.prepared import Prepared
 from node.storage.schema import Counter
 
 
@@ -26,7 +27,7 @@ class Counted(StrEnum):
     """Both by destination."""
 
 
-_ADD_ONE = (
+_ADD_ONE = Prepared(
     update(Counter)
     .filter_by(name=bindparam("counted"), label=bindparam("by"))
     .values(value=Counter.value + 1)
@@ -34,6 +35,5 @@ _ADD_ONE = (
 
 
 def count(session: Session, name: Counted, label: str) -> None:
-    connection = session.connection()
-    if not connection.execute(_ADD_ONE, {"counted": name, "by": label}).rowcount:
-        connection.execute(insert(Counter).values(name=name, label=label, value=1))
+    if not _ADD_ONE.change(session, counted=name.value, by=str(label)):
+        session.execute(insert(Counter).values(name=name, label=label, value=1))

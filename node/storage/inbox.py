@@ -14,6 +14,7 @@ from node.storage import audit
 from node.storage.counters import Counted, count
 from node.storage.holdings import location_of
 from node.storage.indexing import index_instance, note_arrival
+from node.storage.prepared import Prepared
 from node.storage.schema import (
     AssociationLease,
     Instance,
@@ -25,16 +26,15 @@ from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
 
-# Built once, as in `indexing`.
 _IS_THIS_INSTANCE = (Instance.study_uid == Study.uid) & (
     Instance.sop_instance_uid == bindparam("instance")
 )
-_STANDING = (
+_STANDING = Prepared(
     select(Study.arrivals, Instance.digest)
     .outerjoin(Instance, _IS_THIS_INSTANCE)
     .where(Study.uid == bindparam("study"))
 )
-_RENEW_LEASES = (
+_RENEW_LEASES = Prepared(
     update(AssociationLease)
     .filter_by(association=bindparam("holder"))
     .values(until=bindparam("new_until"))
@@ -104,8 +104,7 @@ class Intake:
 
     def _hold_open(self, session: Session, study_uid: str) -> None:
         until = time.time() + self._limits.idle_seconds + LEASE_GRACE_SECONDS
-        renewal = {"holder": self._id, "new_until": until}
-        renewed = session.connection().execute(_RENEW_LEASES, renewal).rowcount
+        renewed = _RENEW_LEASES.change(session, holder=self._id, new_until=until)
         # It has leases on no other studies than these, so with as many it has this one.
         if study_uid not in self._carried or renewed < len(self._carried):
             lease = AssociationLease(association=self._id, study_uid=study_uid, until=until)
@@ -113,14 +112,15 @@ class Intake:
 
     def _already_holds(self, entry: Entry) -> bool:
         """A copy that no longer opens does not count, so that sending it again mends it."""
-        asked = {"study": entry.study_uid, "instance": entry.sop_instance_uid}
-        with self._store.ledger.reading() as session:
-            arrivals, digest = session.connection().execute(_STANDING, asked).first() or (0, None)
-            if digest is None:
-                self._require_room(session, entry.study_uid, arrivals)
-            if digest != entry.digest:
-                return False
-            held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
+        ledger, study_uid = self._store.ledger, entry.study_uid
+        standing = _STANDING.first_row(ledger, study=study_uid, instance=entry.sop_instance_uid)
+        arrivals, digest = standing or (0, None)
+        if digest is None:
+            self._require_room(study_uid, arrivals)
+        if digest != entry.digest:
+            return False
+        with ledger.reading() as session:
+            held = session.get(Instance, (study_uid, entry.sop_instance_uid))
             by_this_route = select(Segment).filter_by(**_route_of(entry)).exists()
             if not held or held.digest != digest or not session.scalar(select(by_this_route)):
                 return False
@@ -130,12 +130,13 @@ class Intake:
             return False
         return True
 
-    def _require_room(self, session: Session, study_uid: str, arrivals: int) -> None:
+    def _require_room(self, study_uid: str, arrivals: int) -> None:
         if arrivals < (most := self._limits.study_instances):
             return
         held = select(func.count()).select_from(Instance).filter_by(study_uid=study_uid)
-        if session.execute(held).scalar_one() >= most:
-            raise TooManyError
+        with self._store.ledger.reading() as session:
+            if session.execute(held).scalar_one() >= most:
+                raise TooManyError
 
 
 def _route_of(entry: Entry) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Keeps the ledger's index of the spool.
 
-This runs for every slice, so its statements are built once and go past the ORM. Writers take
-turns, so a row that one statement does not find is still missing at the next.
+Writers take turns, so a row that one statement does not find is still missing at the next.
 """
 
 import time
@@ -9,6 +8,7 @@ import time
 from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.orm import Session
 
+from node.storage.prepared import Prepared
 from node.storage.schema import (
     Instance,
     Segment,
@@ -16,13 +16,13 @@ from node.storage.schema import (
 )
 from node.storage.spool import Entry, Location
 
-_ARRIVAL = (
+_ARRIVAL = Prepared(
     update(Study)
     .filter_by(uid=bindparam("study"))
     .values(arrivals=Study.arrivals + 1, last_arrival_at=bindparam("now"), needs_work=True)
     .values(attempts=0, interruptions=0, retry_at=0, delay="", expired_at=None, queued_at=None)
 )
-_GROWTH = update(Segment).filter_by(name=bindparam("segment")).values(indexed_bytes=bindparam("end"))
+_GROWTH = Prepared(update(Segment).filter_by(name=bindparam("segment")).values(indexed_bytes=bindparam("end")))
 
 _PLACED = ("digest", "received_at", "segment", "start_byte", "end_byte")
 _NEW = {
@@ -32,12 +32,11 @@ _NEW = {
 _IS_HELD = (Instance.study_uid == _NEW["study_uid"]) & (
     Instance.sop_instance_uid == _NEW["sop_instance_uid"]
 )
-_FIRST_COPY = (
+_FIRST_COPY = Prepared(
     insert(Instance)
     .from_select(list(_NEW), select(*_NEW.values()).where(~select(1).where(_IS_HELD).exists()))
-    .execution_options(preserve_rowcount=True)
 )
-_LATER_COPY = (
+_LATER_COPY = Prepared(
     update(Instance)
     .where(_IS_HELD, Instance.received_at <= _NEW["received_at"])
     .values({name: _NEW[name] for name in _PLACED})
@@ -45,14 +44,13 @@ _LATER_COPY = (
 
 
 def note_arrival(session: Session, entry: Entry) -> None:
-    connection, uid, now = session.connection(), entry.study_uid, time.time()
-    if not connection.execute(_ARRIVAL, {"study": uid, "now": now}).rowcount:
-        connection.execute(insert(Study), {"uid": uid, "arrivals": 1, "last_arrival_at": now})
+    uid, now = entry.study_uid, time.time()
+    if not _ARRIVAL.change(session, study=uid, now=now):
+        session.execute(insert(Study).values(uid=uid, arrivals=1, last_arrival_at=now))
 
 
 def index_instance(session: Session, entry: Entry, location: Location) -> None:
-    connection = session.connection()
-    if not connection.execute(_GROWTH, {"segment": location.segment, "end": location.end}).rowcount:
+    if not _GROWTH.change(session, segment=location.segment, end=location.end):
         segment = {
             "name": location.segment,
             "study_uid": entry.study_uid,
@@ -62,7 +60,7 @@ def index_instance(session: Session, entry: Entry, location: Location) -> None:
             "called_at": entry.received_at,
             "indexed_bytes": location.end,
         }
-        connection.execute(insert(Segment), segment)
+        session.execute(insert(Segment).values(segment))
     copy = {
         "new_study_uid": entry.study_uid,
         "new_sop_instance_uid": entry.sop_instance_uid,
@@ -72,5 +70,5 @@ def index_instance(session: Session, entry: Entry, location: Location) -> None:
         "new_start_byte": location.start,
         "new_end_byte": location.end,
     }
-    if not connection.execute(_FIRST_COPY, copy).rowcount:
-        connection.execute(_LATER_COPY, copy)
+    if not _FIRST_COPY.change(session, **copy):
+        _LATER_COPY.change(session, **copy)

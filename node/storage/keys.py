@@ -3,11 +3,13 @@
 import hashlib
 import hmac
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -18,6 +20,9 @@ KEY_FILE = "site.key"
 KEY_BYTES = 32
 ID_BYTES = 4
 SALT_BYTES = 16
+TAG_BYTES = 16
+SEAL_BYTES = ID_BYTES + SALT_BYTES + TAG_BYTES
+"""What sealing adds."""
 
 
 class SealError(HyoidError):
@@ -75,6 +80,18 @@ class SiteKey:
         cipher = self._cipher(self.id, salt)
         return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
 
+    def seal_into(self, sealed: memoryview, parts: Sequence[bytes], context: str) -> None:
+        """As `seal` would the parts joined, with no copy. `sealed` has exactly the room."""
+        salt, at = os.urandom(SALT_BYTES), ID_BYTES + SALT_BYTES
+        sealed[:at] = self.id + salt
+        key = algorithms.AES(self._sealing_key(self.id, salt))
+        encryptor = Cipher(key, modes.GCM(bytes(12))).encryptor()
+        encryptor.authenticate_additional_data(context.encode())
+        for part in parts:
+            at += encryptor.update_into(part, sealed[at:])
+        encryptor.finalize()
+        sealed[at:] = encryptor.tag
+
     def unseal(self, sealed: bytes, context: str) -> bytes:
         key_id, salt = sealed[:ID_BYTES], sealed[ID_BYTES : ID_BYTES + SALT_BYTES]
         if not self.has(key_id):
@@ -95,7 +112,10 @@ class SiteKey:
         return hmac.new(key, content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
-        return AESGCM(_derive(self._by_id[key_id], b"seal/" + salt))
+        return AESGCM(self._sealing_key(key_id, salt))
+
+    def _sealing_key(self, key_id: bytes, salt: bytes) -> bytes:
+        return _derive(self._by_id[key_id], b"seal/" + salt)
 
     def _as_text(self) -> bytes:
         return "".join(f"{secret.hex()}\n" for secret in self._by_id.values()).encode()

@@ -5,6 +5,7 @@ block, which holds one line of JSON and then the DICOM file.
 """
 
 import os
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,10 +16,13 @@ from pydantic import BaseModel
 
 from models.errors import HyoidError
 from node.storage.durable import sync_folder, written_whole
-from node.storage.keys import ID_BYTES, SealError, SiteKey
+from node.storage.keys import ID_BYTES, SEAL_BYTES, SealError, SiteKey
 
 MAGIC = b"HYOID SPOOL 1\n"
 LENGTH_BYTES = 4
+KEPT_ROOM_BYTES = 2**21
+
+_THIS_THREAD = threading.local()
 
 
 class Entry(BaseModel):
@@ -45,6 +49,7 @@ class SegmentWriter:
         self._path = folder / self.name
         self._key = key
         self._end = len(MAGIC)
+        self._is_torn = False
         self._path.touch(mode=0o600, exist_ok=False)
         self._path.write_bytes(MAGIC)
         sync_folder(folder)
@@ -53,14 +58,23 @@ class SegmentWriter:
         """When this returns, the record is on disk. After a failure, the next one replaces it."""
         start = self._end
         described = entry.model_dump_json().encode() + b"\n"
-        sealed = self._key.seal(described + dicom_file, _context(self.name, start))
-        with self._path.open("r+b") as file:
-            file.seek(start)
-            file.write(len(sealed).to_bytes(LENGTH_BYTES))
-            file.write(sealed)
-            file.truncate()
-            os.fsync(file.fileno())
-        self._end = start + LENGTH_BYTES + len(sealed)
+        length = SEAL_BYTES + len(described) + len(dicom_file)
+        record = _room_for(LENGTH_BYTES + length)
+        record[:LENGTH_BYTES] = length.to_bytes(LENGTH_BYTES)
+        context = _context(self.name, start)
+        self._key.seal_into(record[LENGTH_BYTES:], (described, dicom_file), context)
+        # Opened each time, so that nothing is acknowledged into a file that has been deleted.
+        descriptor = os.open(self._path, os.O_WRONLY)
+        try:
+            if self._is_torn:
+                os.ftruncate(descriptor, start)
+            self._is_torn, written = True, 0
+            while written < len(record):
+                written += os.pwrite(descriptor, record[written:], start + written)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        self._is_torn, self._end = False, start + len(record)
         return Location(self.name, start, self._end)
 
 
@@ -141,6 +155,16 @@ class Spool:
         plain = self._key.unseal(sealed, _context(location.segment, location.start))
         entry, _, dicom_file = plain.partition(b"\n")
         return Entry.model_validate_json(entry), dicom_file
+
+
+def _room_for(size: int) -> memoryview:
+    """Good until this thread asks again. To get new memory takes longer than to encrypt into it."""
+    room = getattr(_THIS_THREAD, "room", b"")
+    if len(room) < size:
+        room = bytearray(size)
+        if size <= KEPT_ROOM_BYTES:
+            _THIS_THREAD.room = room
+    return memoryview(room)[:size]
 
 
 def _context(segment: str, start: int) -> str:

@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import cast
 
 from pynetdicom.association import Association
@@ -34,8 +34,8 @@ class _Arriving:
     context_id: int
     command: bytes
     request: StoreRequest
-    transfer_syntax: str
-    data: io.BytesIO = field(default_factory=io.BytesIO)
+    file: io.BytesIO
+    data_start: int
 
 
 class Shortcut:
@@ -103,11 +103,11 @@ class Shortcut:
         if arriving is None or len(values) != 1:
             return None
         _, value = values[0]
-        size = len(arriving.command) + arriving.data.tell()
+        size = len(arriving.command) + arriving.file.tell() - arriving.data_start
         if value[0] not in (DATA, LAST_DATA) or not self._allowance.allows(self._association, size):
             return None
         self._arriving = arriving
-        arriving.data.write(value[1:])
+        arriving.file.write(value[1:])
         return value[0]
 
     def _begun(self, context_id: int, command: bytes) -> _Arriving | None:
@@ -119,7 +119,9 @@ class Shortcut:
         sop_class = request.sop_class.decode()
         if sop_class != context.abstract_syntax or sop_class not in self._sop_classes:
             return None
-        return _Arriving(context_id, command, request, context.transfer_syntax[0])
+        file = io.BytesIO()
+        data_start = file.write(request.file_start(context.transfer_syntax[0]))
+        return _Arriving(context_id, command, request, file, data_start)
 
     def _hand_over(self) -> None:
         arriving, self._arriving = self._arriving, None
@@ -128,7 +130,7 @@ class Shortcut:
             command.presentation_data_value_list.append((arriving.context_id, arriving.command))
             dimse.receive_primitive(command)
             assert dimse.message is not None
-            dimse.message.data_set = arriving.data
+            dimse.message.data_set = _without_start(arriving.file, arriving.data_start)
 
     def _serve(self) -> None:
         arriving, self._arriving = self._arriving, None
@@ -136,8 +138,7 @@ class Shortcut:
         self._provider._idle_timer.restart()
         self._provider._idle_timer.stop()  # a slow disk is not the sender's silence
         try:
-            start = arriving.request.file_start(arriving.transfer_syntax)
-            status = self._take(start + arriving.data.getvalue())
+            status = self._take(arriving.file.getvalue())
         except Exception as error:  # noqa: BLE001 - the instance alone is to fail
             log.error("an instance was not stored: %s", without_message(error))
             status = HANDLER_FAILED
@@ -145,6 +146,14 @@ class Shortcut:
             self._allowance.release(self._association)
         answer = bytes([WHOLE_COMMAND]) + arriving.request.answer(status)
         self._provider.socket.send(data_pdu(arriving.context_id, answer))
+
+
+def _without_start(file: io.BytesIO, count: int) -> io.BytesIO:
+    """In place, as there may be no memory for a copy."""
+    with file.getbuffer() as content:
+        content[: len(content) - count] = content[count:]
+    file.truncate(file.seek(-count, io.SEEK_END))
+    return file
 
 
 def _values_in(pdu: memoryview, end: int) -> list[tuple[int, memoryview]]:
