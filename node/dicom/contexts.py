@@ -28,7 +28,7 @@ TRANSFER_SYNTAXES = sorted(
 def contexts_for(event: Event, rights: Rights) -> list[PresentationContext]:
     contexts = [build_context(VERIFICATION)]
     if rights.may_store:
-        contexts += [context_with(each, TRANSFER_SYNTAXES) for each in storage_classes(event)]
+        contexts += [context_with(each, TRANSFER_SYNTAXES) for each in _storage_classes(event)]
     if rights.may_commit_for:
         contexts.append(build_context(STORAGE_COMMITMENT))
         contexts[-1].scu_role = contexts[-1].scp_role = True
@@ -37,13 +37,13 @@ def contexts_for(event: Event, rights: Rights) -> list[PresentationContext]:
 
 def as_storage(event: Event) -> dict[UID, SOPClassCommonExtendedNegotiation]:
     """For EVT_SOP_COMMON: tells pynetdicom which service a private class belongs to."""
-    told = {each: SOPClassCommonExtendedNegotiation() for each in storage_classes(event)}
+    told = {each: SOPClassCommonExtendedNegotiation() for each in _storage_classes(event)}
     for sop_class, item in told.items():
         item.sop_class_uid, item.service_class_uid = sop_class, UID(StorageServiceClass.uid)
     return told
 
 
-def storage_classes(event: Event) -> set[UID]:
+def _storage_classes(event: Event) -> set[UID]:
     """Unknown ones too, as many senders give up on a whole study when one class is refused."""
     request = event.assoc.requestor.primitive
     assert request is not None

@@ -20,6 +20,7 @@ from node.dicom.admission import Caller, Refusal, Rights, rights_of
 from node.dicom.receiving import Reception
 from node.storage import audit
 from node.storage.counters import Counted, count
+from node.storage.group_commit import GroupCommit
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class Listener:
         self._refused_at: dict[str, float] = {}
         self._changed = threading.Condition()
         self._allowance = transport.Allowance(config.limits.instance_megabytes << 20)
+        self._agreements = transport.Agreements()
+        self._commits = GroupCommit(store.ledger)
         self._servers: list[transport.Server] = []
         self._entity = transport.new_entity(config.node.ae_title)
         self._entity.maximum_associations = 2**16  # it would count strangers, so `_admit` counts
@@ -99,14 +102,14 @@ class Listener:
             self._forget(ended)  # pynetdicom tells of no end where its own thread failed
         with self._changed:
             if isinstance(rights, Rights) and len(self._open) < self._config.limits.associations:
-                reception = Reception(self._store, self._config.limits, caller)
+                reception = Reception(self._store, self._commits, self._config.limits, caller)
                 self._open[association] = rights, reception
                 # Storage is offered only here, so that an error above leaves nothing open.
-                association.acceptor.supported_contexts = contexts.contexts_for(event, rights)
+                offered = partial(contexts.contexts_for, event, rights)
+                self._agreements.offer(association, rights, offered)
                 association.acceptor.ae_title = called
                 if rights.may_store:
-                    classes = contexts.storage_classes(event)
-                    transport.Shortcut(association, classes, self._allowance, reception.take).open()
+                    transport.Shortcut(association, self._allowance, reception.take).open()
                 return
         refusal = rights if isinstance(rights, Refusal) else Refusal.BUSY
         cause, codes = refusal.value

@@ -10,6 +10,7 @@ from node.config import LimitsSection
 from node.dicom import reading
 from node.dicom.admission import Caller
 from node.storage.counters import Counted, count
+from node.storage.group_commit import GroupCommit
 from node.storage.inbox import Intake, TooManyError
 from node.storage.store import Store
 
@@ -23,9 +24,11 @@ CANNOT_UNDERSTAND = 0xC000
 class Reception:
     """Of one association."""
 
-    def __init__(self, store: Store, limits: LimitsSection, caller: Caller) -> None:
+    def __init__(
+        self, store: Store, commits: GroupCommit, limits: LimitsSection, caller: Caller
+    ) -> None:
         self._store, self._limits, self._caller = store, limits, caller
-        self._intake = Intake(store, limits, caller)
+        self._intake = Intake(store, commits, limits, caller)
         # Either of an association's threads may bring an instance, and any thread may end it.
         self._turn = threading.Lock()
 

@@ -3,8 +3,9 @@
 import time
 import uuid
 from dataclasses import asdict
+from functools import partial
 
-from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy import Double, String, bindparam, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
@@ -12,6 +13,7 @@ from node.config import LimitsSection
 from node.dicom.admission import Caller
 from node.storage import audit
 from node.storage.counters import Counted, count
+from node.storage.group_commit import GroupCommit
 from node.storage.holdings import location_of
 from node.storage.indexing import index_instance, note_arrival
 from node.storage.prepared import Prepared
@@ -21,7 +23,7 @@ from node.storage.schema import (
     Segment,
     Study,
 )
-from node.storage.spool import Entry, SegmentWriter
+from node.storage.spool import Entry, Location, SegmentWriter
 from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
@@ -39,6 +41,19 @@ _RENEW_LEASES = Prepared(
     .filter_by(association=bindparam("holder"))
     .values(until=bindparam("new_until"))
 )
+_ITS_LEASES = select(AssociationLease.study_uid).filter_by(association=bindparam("holder"))
+_NEW_LEASE = Prepared(
+    insert(AssociationLease).from_select(
+        ["association", "study_uid", "until"],
+        select(bindparam("holder", type_=String), Study.uid, bindparam("until", type_=Double))
+        .where(Study.uid == bindparam("study"))
+        .where(Study.uid.not_in(_ITS_LEASES)),
+    )
+)
+_QUIET_FROM_NOW = Prepared(
+    update(Study).where(Study.uid.in_(_ITS_LEASES)).values(last_arrival_at=bindparam("now"))
+)
+_END_LEASES = Prepared(delete(AssociationLease).filter_by(association=bindparam("holder")))
 
 
 class TooManyError(Exception):
@@ -48,8 +63,11 @@ class TooManyError(Exception):
 class Intake:
     """What one association brings."""
 
-    def __init__(self, store: Store, limits: LimitsSection, caller: Caller) -> None:
+    def __init__(
+        self, store: Store, commits: GroupCommit, limits: LimitsSection, caller: Caller
+    ) -> None:
         self._store, self._limits, self._caller = store, limits, caller
+        self._commits = commits
         self._id = uuid.uuid4().hex
         self._segments: dict[tuple[str, str], SegmentWriter] = {}
         self._carried: set[str] = set()
@@ -66,49 +84,47 @@ class Intake:
             patient_digest=self._store.patient_digest(patient),
         )
         if study_uid not in self._carried:
-            self._begin(entry)
+            self._commits.make(partial(self._begin, study_uid))
+            self._carried.add(study_uid)
         location = None
         if not self._already_holds(entry):
             if (study_uid, patient) not in self._segments:
                 self._segments[study_uid, patient] = self._store.spool.new_segment()
             location = self._segments[study_uid, patient].append(entry, dicom_file)
-        with self._store.ledger.writing() as session:
-            note_arrival(session, entry)
-            if location:
-                index_instance(session, entry, location)
-            else:
-                same = update(Instance).filter_by(
-                    study_uid=study_uid, sop_instance_uid=sop_instance_uid
-                )
-                session.execute(same.values(resent_at=entry.received_at))
-            self._hold_open(session, study_uid)
-            count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
+        self._commits.make(partial(self._index, entry, location))
 
     def close(self) -> None:
-        if not self._carried:
-            return
-        with self._store.ledger.writing() as session:
-            carried = select(AssociationLease.study_uid).filter_by(association=self._id)
-            quiet_from_now = update(Study).values(last_arrival_at=time.time())
-            session.execute(quiet_from_now.where(Study.uid.in_(carried)))
-            session.execute(delete(AssociationLease).filter_by(association=self._id))
+        if self._carried:
+            self._commits.make(self._let_go)
 
-    def _begin(self, entry: Entry) -> None:
+    def _begin(self, study_uid: str, session: Session) -> None:
         """Before anything is taken to be held already, as the lease keeps it from expiring."""
-        with self._store.ledger.writing() as session:
-            if session.get(Study, entry.study_uid):
-                self._hold_open(session, entry.study_uid)
-            told = asdict(self._caller)
-            audit.record(session, self._store.key, "received", study=entry.study_uid, **told)
-        self._carried.add(entry.study_uid)
+        self._hold_open(session, study_uid)
+        audit.record(session, self._store.key, "received", study=study_uid, **asdict(self._caller))
+
+    def _let_go(self, session: Session) -> None:
+        _QUIET_FROM_NOW.change(session, holder=self._id, now=time.time())
+        _END_LEASES.change(session, holder=self._id)
+
+    def _index(self, entry: Entry, location: Location | None, session: Session) -> None:
+        note_arrival(session, entry)
+        if location:
+            index_instance(session, entry, location)
+        else:
+            same = update(Instance).filter_by(
+                study_uid=entry.study_uid, sop_instance_uid=entry.sop_instance_uid
+            )
+            session.execute(same.values(resent_at=entry.received_at))
+        self._hold_open(session, entry.study_uid)
+        count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
     def _hold_open(self, session: Session, study_uid: str) -> None:
+        """If the ledger knows the study."""
         until = time.time() + self._limits.idle_seconds + LEASE_GRACE_SECONDS
         renewed = _RENEW_LEASES.change(session, holder=self._id, new_until=until)
         # It has leases on no other studies than these, so with as many it has this one.
         if study_uid not in self._carried or renewed < len(self._carried):
-            lease = AssociationLease(association=self._id, study_uid=study_uid, until=until)
-            session.merge(lease)
+            _NEW_LEASE.change(session, holder=self._id, study=study_uid, until=until)
 
     def _already_holds(self, entry: Entry) -> bool:
         """A copy that no longer opens does not count, so that sending it again mends it."""

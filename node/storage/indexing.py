@@ -22,7 +22,10 @@ _ARRIVAL = Prepared(
     .values(arrivals=Study.arrivals + 1, last_arrival_at=bindparam("now"), needs_work=True)
     .values(attempts=0, interruptions=0, retry_at=0, delay="", expired_at=None, queued_at=None)
 )
-_GROWTH = Prepared(update(Segment).filter_by(name=bindparam("segment")).values(indexed_bytes=bindparam("end")))
+_GROWTH = Prepared(
+    update(Segment).filter_by(name=bindparam("segment")).values(indexed_bytes=bindparam("end"))
+)
+_NEW_SEGMENT = Prepared(insert(Segment))
 
 _PLACED = ("digest", "received_at", "segment", "start_byte", "end_byte")
 _NEW = {
@@ -33,8 +36,9 @@ _IS_HELD = (Instance.study_uid == _NEW["study_uid"]) & (
     Instance.sop_instance_uid == _NEW["sop_instance_uid"]
 )
 _FIRST_COPY = Prepared(
-    insert(Instance)
-    .from_select(list(_NEW), select(*_NEW.values()).where(~select(1).where(_IS_HELD).exists()))
+    insert(Instance).from_select(
+        list(_NEW), select(*_NEW.values()).where(~select(1).where(_IS_HELD).exists())
+    )
 )
 _LATER_COPY = Prepared(
     update(Instance)
@@ -59,8 +63,9 @@ def index_instance(session: Session, entry: Entry, location: Location) -> None:
             "patient_digest": entry.patient_digest,
             "called_at": entry.received_at,
             "indexed_bytes": location.end,
+            "is_expired": False,
         }
-        session.execute(insert(Segment).values(segment))
+        _NEW_SEGMENT.change(session, **segment)
     copy = {
         "new_study_uid": entry.study_uid,
         "new_sop_instance_uid": entry.sop_instance_uid,

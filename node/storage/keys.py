@@ -39,6 +39,7 @@ class SiteKey:
         self._first = secrets[0]
         self._by_id = {_derive(secret, b"id")[:ID_BYTES]: secret for secret in secrets}
         *_, self.id = self._by_id
+        self._digest_keys: dict[str, bytes] = {}
 
     @classmethod
     def create(cls, folder: Path) -> Self:
@@ -108,7 +109,8 @@ class SiteKey:
 
     def digest(self, content: bytes, purpose: str) -> str:
         """A keyed hash: it can be compared and it signs, but a guess cannot be tried against it."""
-        key = _derive(self._first, b"digest/" + purpose.encode())
+        if (key := self._digest_keys.get(purpose)) is None:
+            key = self._digest_keys[purpose] = _derive(self._first, b"digest/" + purpose.encode())
         return hmac.new(key, content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:

@@ -13,6 +13,7 @@ from node.dicom.transport.entity import (
     prepare_socket,
     shorten_uid,
 )
+from node.dicom.transport.negotiation import Agreements
 from node.dicom.transport.server import GREETING_SECONDS, Server
 from node.dicom.transport.shortcut import Shortcut
 
@@ -20,6 +21,7 @@ __all__ = [
     "GREETING_SECONDS",
     "IMPLEMENTATION_UID",
     "PDU_BYTES",
+    "Agreements",
     "Allowance",
     "Server",
     "Shortcut",

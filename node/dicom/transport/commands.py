@@ -54,7 +54,9 @@ class StoreRequest:
             return None
         if not all(_USUAL[element].fullmatch(value) for element, value in found.items()):
             return None
-        return cls(found[SOP_CLASS].rstrip(b"\0"), found[SOP_INSTANCE].rstrip(b"\0"), found[MESSAGE])
+        return cls(
+            found[SOP_CLASS].rstrip(b"\0"), found[SOP_INSTANCE].rstrip(b"\0"), found[MESSAGE]
+        )
 
     def answer(self, status: int) -> bytes:
         values = {

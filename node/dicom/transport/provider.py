@@ -12,7 +12,8 @@ from pynetdicom.dul import DULServiceProvider
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket
 
-from node.dicom.transport.wire import Wire, data_pdu
+from node.dicom.transport.negotiation import LONGEST_REQUEST_BYTES, decoded_request
+from node.dicom.transport.wire import A_ASSOCIATE_RQ, Wire, data_pdu
 
 TICK_SECONDS = 0.25
 """How often an idle association looks at its timers."""
@@ -75,6 +76,11 @@ class Provider(DULServiceProvider):
             return super()._process_recv_primitive()
         self.socket.send(bytes(pdus))
         return True
+
+    def _decode_pdu(self, bytestream: bytearray) -> tuple[Any, str]:
+        if bytestream[0] == A_ASSOCIATE_RQ and len(bytestream) <= LONGEST_REQUEST_BYTES:
+            return decoded_request(bytes(bytestream)), "Evt6"
+        return super()._decode_pdu(bytestream)
 
     def _is_transport_event(self) -> bool:
         self._checkpoint.look()

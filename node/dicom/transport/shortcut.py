@@ -2,12 +2,14 @@
 
 import io
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
+from pydicom.uid import UID
 from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.service_class import StorageServiceClass
 
 from node.dicom.transport.allowance import Allowance
 from node.dicom.transport.commands import LONGEST_BYTES, StoreRequest
@@ -48,12 +50,11 @@ class Shortcut:
     def __init__(
         self,
         association: Association,
-        sop_classes: Collection[str],
         allowance: Allowance,
         take: Callable[[bytes], int],
     ) -> None:
-        """`take` is given each DICOM file of those classes, and gives the status."""
-        self._association, self._sop_classes = association, sop_classes
+        """`take` is given each DICOM file of a class that EVT_SOP_COMMON calls storage."""
+        self._association = association
         self._allowance, self._take = allowance, take
         self._provider = cast(Provider, association.dul)
         self._arriving: _Arriving | None = None
@@ -117,7 +118,9 @@ class Shortcut:
         if is_busy or request is None or context is None:
             return None
         sop_class = request.sop_class.decode()
-        if sop_class != context.abstract_syntax or sop_class not in self._sop_classes:
+        service = association.acceptor._common_ext.get(cast(UID, sop_class))
+        is_storage = service and service.service_class_uid == StorageServiceClass.uid
+        if sop_class != context.abstract_syntax or not is_storage:
             return None
         file = io.BytesIO()
         data_start = file.write(request.file_start(context.transfer_syntax[0]))

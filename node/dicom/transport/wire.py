@@ -8,7 +8,7 @@ LONGEST_PDU_BYTES = 2**24
 """Some senders overlook the size that was agreed."""
 READ_BYTES = 2**18
 
-P_DATA_TF = 4
+A_ASSOCIATE_RQ, P_DATA_TF = 1, 4
 PDU_HEADER = struct.Struct(">BxL")
 """The type, and the length of what follows."""
 VALUE_HEADER = struct.Struct(">LB")
