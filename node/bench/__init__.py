@@ -1,0 +1,1 @@
+"""`hyoid bench`: Hyoid's speed and memory, beside its peers'."""

@@ -1,0 +1,118 @@
+"""The papers' networks with seeded weights: as much work as trained ones, and no meaning.
+
+Each bundle has a part that is sealed with the key that it is made with, and cannot be loaded
+without it. The benchmark's key is deleted when it ends.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import torch
+from torch import nn
+
+from handlers.catalogue import TASKS
+from handlers.contract.case import Case
+from handlers.contract.images import Scan
+from handlers.contract.sites import Site
+from handlers.contract.task import PAPER
+from handlers.locating import locate
+from handlers.trained import FORMAT, Settings, Trained
+from models.bundle import CARD, Bundle, Manifest
+from models.classifier.channels import as_input
+from models.classifier.model import Classifier, Tuning
+from models.classifier.per_image import Member, PerImageNetwork
+from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
+from models.evaluation.performance import Performance
+from models.grid import Array
+from models.locator.locator import Locator
+from models.shipped import shipped_bundle
+from node.bench.scans import Shape, phantom
+from node.pipeline.loading import BUNDLE_CONTEXT
+from node.registry import LOCATOR
+from node.storage.keys import SiteKey
+
+CLASSES = {"staging": ["T1", "T2", "T3", "T4"], "cartilage": ["no invasion", "invasion"]}
+WARNING = "# Untrained\n\nMade by `hyoid bench`, to be timed. Its answers mean nothing.\n"
+
+
+@dataclass(frozen=True)
+class Untrained:
+    bundle: Bundle
+    views: Array
+    """The phantom's, as the model reads them."""
+
+
+def untrained_models(
+    key: SiteKey, shape: Shape, backbone: str | None = None
+) -> dict[str, Untrained]:
+    """Staging and cartilage at their `paper` presets. A test gives a smaller `backbone`."""
+    volume = phantom(shape).volume()
+    case = Case(Scan(volume, locate(volume, Locator.load(shipped_bundle(LOCATOR)))))
+    return {name: _untrained(name, case, key, backbone) for name in CLASSES}
+
+
+def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Untrained:
+    task, classes = TASKS[name], CLASSES[name]
+    plan, recipe = task.presets[PAPER].plan, task.presets[PAPER].recipe
+    if backbone:
+        recipe = recipe.model_copy(update={"backbones": (backbone,)})
+        plan = plan.model_copy(update={"count": 4, "pixels": 64})
+    views = task.prepare(case, plan).pixels
+    torch.manual_seed(0)
+    network = PerImageNetwork(recipe, len(classes), None)
+    sample = views[np.linspace(0, len(views) - 1, 4).astype(int)]
+    images = as_input(sample[None], recipe.channels, torch.device("cpu"))[0].transpose(0, 1)
+    for member in network.members:
+        _level(member, images)
+
+    settings = Settings(
+        target=task.target(None, classes).name,
+        classes=classes,
+        sites=[Site.LARYNX],
+        ajcc_edition=8,
+        plan=plan,
+        recipe=recipe,
+        tuning=Tuning(learner=Learner.KNN),
+    )
+    lock = KnownPatients(rows=[RecordRow(notes="untrained")], classes=[0], class_count=len(classes))
+    classifier = Classifier(settings.tuning, recipe, network, records=RecordModels(lock))
+    trained = Trained(settings, Performance(data="patients", by_source={}), classifier)
+    manifest = Manifest(
+        format=FORMAT,
+        name=f"untrained-{name}",
+        task=name,
+        trained_on=date.today(),
+        settings=settings.model_dump(mode="json"),
+        evaluation=trained.performance.model_dump(mode="json"),
+    )
+    files = trained.files(lambda plain: key.seal(plain, BUNDLE_CONTEXT))
+    return Untrained(Bundle.assemble(manifest, files | {CARD: WARNING.encode()}), views)
+
+
+@torch.no_grad()
+def _level(member: Member, images: torch.Tensor) -> None:
+    """Scales each layer to these images, so that no activation dies away or saturates."""
+
+    def rescale(layer: nn.Module, _inputs: object, output: torch.Tensor) -> torch.Tensor:
+        spread = output.std()
+        for each in layer.parameters():
+            each /= spread
+        return output / spread
+
+    hooks = []
+    for layer in member.eval().modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            hooks.append(layer.register_forward_hook(rescale))
+        elif isinstance(layer, nn.BatchNorm2d):
+            layer.train().momentum = 1.0
+            layer.weight.clamp_(min=0.3)  # a residual branch starts at zero
+            layer.bias.fill_(1.0)  # or a deep random network would magnify rounding errors
+    logits = member(images)
+    for hook in hooks:
+        hook.remove()
+    # The answer varies from slice to slice, so that reading the wrong ones would show.
+    spread = logits.std(0).mean()
+    member.classifier.weight /= spread
+    member.classifier.bias.sub_(logits.mean(0)).div_(spread)[-1] += 1
+    member.eval()
