@@ -1,9 +1,11 @@
 """A network's weights as safetensors bytes."""
 
+import torch
 from safetensors.torch import load, save
 from torch import nn
 
 from models.device import best_device
+from models.winograd import speed_up_convolutions
 
 
 def weights_of(network: nn.Module) -> bytes:
@@ -12,4 +14,12 @@ def weights_of(network: nn.Module) -> bytes:
 
 def load_for_inference(network: nn.Module, weights: bytes) -> None:
     network.load_state_dict(load(weights))
-    network.to(best_device()).eval().requires_grad_(False)
+    network.to(device := best_device()).eval().requires_grad_(False)
+    if device.type == "cpu":
+        speed_up_convolutions(network)
+    for layer in network.modules():
+        # The layout of their input: any other is converted at every pass.
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)
+        elif isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
+            layer.to(memory_format=torch.channels_last_3d)

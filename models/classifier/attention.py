@@ -5,8 +5,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from models.classifier.backbones import Backbone, Pretrained, create
-from models.classifier.network import Network, Pass, each_view, summarised, weighted_entropy
+from models.classifier.network import Network, Pass, each_view, moments, summarised, weighted_entropy
 from models.classifier.recipe import SMALL, Recipe
+from models.device import in_batches
 
 EMBEDDING = 48
 HIDDEN_RADIUS = 0.6
@@ -28,15 +29,15 @@ class PlacedFeatures(Network):
 
     def look(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Features and a narrower view, (stacks, views, rows, columns, -), and a summary."""
-        maps = self.backbone(each_view(images))
+        views, summaries = each_view(images), [images.new_empty(len(images), 0)]
+        if self.training:  # a summary is costly, and is never learnt from
+            maps = self.backbone(views)
+        else:
+            maps = [torch.cat(each) for each in zip(*in_batches(self.backbone, views), strict=True)]
+            summaries = [summarised(moments(each), len(images)) for each in maps]
         near, wide = (each.movedim(1, -1).unflatten(0, (len(images), -1)) for each in maps)
         features = self.embed(wide) + self.place(_places_in(wide.shape[1:4], wide.device))
-        needed = () if self.training else maps  # a summary is costly, and is never learnt from
-        summary = torch.cat(
-            [images.new_empty(len(images), 0), *(summarised(each, len(images)) for each in needed)],
-            1,
-        )
-        return features.relu(), near, summary
+        return features.relu(), near, torch.cat(summaries, 1)
 
 
 class AttentionNetwork(PlacedFeatures):

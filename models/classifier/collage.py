@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from models.classifier.network import Network, Pass, summarised, weigh_by_gradient, weighted_entropy
+from models.classifier.network import Network, Pass, moments, summarised, weigh_by_gradient, weighted_entropy
 
 CHANNELS = (3, 32, 64, 128)
 DENSE_UNITS = 128
@@ -55,7 +55,7 @@ class CollageNetwork(Network):
             shares = weigh_by_gradient(*places).view_as(maps[:, :1])
             return _untiled(nn.functional.avg_pool2d(shares, 3, 1, 1)[:, 0])
 
-        return Pass(logits, summarised(maps, len(images)), grad_cam)
+        return Pass(logits, summarised(moments(maps), len(images)), grad_cam)
 
 
 def tiled(images: torch.Tensor) -> torch.Tensor:

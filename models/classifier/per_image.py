@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,11 +14,13 @@ from models.classifier.network import (
     Network,
     Pass,
     each_view,
+    moments,
     summarised,
     weigh_by_gradient,
     weighted_entropy,
 )
 from models.classifier.recipe import Recipe
+from models.device import in_batches
 
 
 class PerImageNetwork(Network):
@@ -42,19 +45,20 @@ class PerImageNetwork(Network):
 
     def read(self, images: torch.Tensor) -> Pass:
         batch, stacks = each_view(images), len(images)
-        readings = [member.read(batch) for member in self.members]
-        by_view = torch.stack([logits.detach().log_softmax(1) for logits, _, _ in readings], 1)
+        readings = [in_batches(member.read, batch) for member in self.members]
+        by_member = [torch.cat([each.logits.detach() for each in own]) for own in readings]
+        by_view = torch.stack(by_member, 1).log_softmax(2)
         by_stack = by_view.reshape(stacks, -1, by_view.shape[-1])
         features = [
-            summarised(member.backbone.as_maps(layer), stacks)
-            for member, (_, *layers) in zip(self.members, readings, strict=True)
-            for layer in layers
+            summarised(torch.cat(layer), stacks)
+            for own in readings
+            for layer in zip(*(each.moments for each in own), strict=True)
         ]
 
         def grad_cam(class_index: int) -> torch.Tensor:
             maps = [
-                member.grad_cam(logits, late, class_index)
-                for member, (logits, _, late) in zip(self.members, readings, strict=True)
+                torch.cat([member.grad_cam(each, class_index) for each in own])
+                for member, own in zip(self.members, readings, strict=True)
             ]
             finest = max(each.shape[1:] for each in maps)
             alike = [nn.functional.interpolate(m[None], finest, mode="bilinear")[0] for m in maps]
@@ -62,6 +66,17 @@ class PerImageNetwork(Network):
 
         logits = by_stack.logsumexp(1) - math.log(by_stack.shape[1])
         return Pass(logits, torch.cat(features, 1), grad_cam)
+
+
+@dataclass(frozen=True)
+class Look:
+    """One member's, at one batch."""
+
+    logits: torch.Tensor
+    late: torch.Tensor
+    """The layer from which gradients are recorded."""
+    moments: tuple[torch.Tensor, torch.Tensor]
+    """Of an early layer, and of the late one."""
 
 
 class Member(nn.Module):
@@ -84,12 +99,11 @@ class Member(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.embed(images))
 
-    def read(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The logits and an early and a late layer. Gradients are recorded from the late one on."""
+    def read(self, images: torch.Tensor) -> Look:
         kept = {}
 
         def keep_early(_module: nn.Module, _inputs: Any, output: torch.Tensor) -> None:
-            kept["early"] = output.clone()
+            kept["early"] = moments(self.backbone.as_maps(output))
 
         def keep_late(_module: nn.Module, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
             stack.enter_context(torch.enable_grad())
@@ -102,9 +116,11 @@ class Member(nn.Module):
                     self.backbone.body.get_submodule(name).register_forward_hook(hook).remove
                 )
             logits = self(images)
-        return logits, kept["early"], kept["late"]
+        late = kept["late"]
+        return Look(logits, late, (kept["early"], moments(self.backbone.as_maps(late))))
 
-    def grad_cam(self, logits: torch.Tensor, late: torch.Tensor, class_index: int) -> torch.Tensor:
+    def grad_cam(self, look: Look, class_index: int) -> torch.Tensor:
+        logits, late = look.logits, look.late
         with torch.enable_grad():
             lead = (logits[:, class_index] - logits.mean(1)).sum()
             (gradient,) = torch.autograd.grad(lead, late, retain_graph=True)

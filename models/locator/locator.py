@@ -1,6 +1,7 @@
 """Runs the locator and decides what is really there."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from scipy import ndimage
 
 from models.bundle import WEIGHTS, Bundle
+from models.device import within_memory
 from models.grid import AIR_HU, Array, Grid
 from models.locator.anatomy import STRUCTURES, Anatomy, Structure
 from models.locator.fitting import LocatorRecipe
@@ -40,8 +42,6 @@ class Locator:
         settings = LocatorSettings.model_validate(bundle.manifest.settings)
         network = LocatorNetwork(settings.recipe.channels, len(STRUCTURES))
         load_for_inference(network, bundle.contents[WEIGHTS])
-        # The layout of its input: any other is converted at every layer.
-        network.to(memory_format=torch.channels_last_3d)
         return cls(network, settings)
 
     def locate(self, ct: Grid) -> Anatomy:
@@ -71,7 +71,8 @@ class Locator:
         start, stop = np.array([(side.start, side.stop) for side in tissue[0]]).T
         shape = -(-(stop - start + STRIDE) // STRIDE) * STRIDE
         body = filled.window(start - STRIDE // 2, shape, AIR_HU)
-        for name, probability in zip(STRUCTURES, self._probabilities(body.values), strict=True):
+        found = within_memory(partial(self._probabilities, body.values), SLAB, least=STRIDE)
+        for name, probability in zip(STRUCTURES, found, strict=True):
             if structure := _largest_part(body.with_values(probability)):
                 yield name, structure
 
@@ -96,12 +97,12 @@ class Locator:
         has_part = mandible is not None and mandible.confidence >= limits.confidence
         return (has_part or bool(np.isnan(expected))) and limits.admit_alone(larynx)
 
-    def _probabilities(self, hu: Array) -> Array:
+    def _probabilities(self, hu: Array, at_once: int) -> Array:
         result = np.empty((len(STRUCTURES), *hu.shape), np.float32)
-        for first in range(0, len(hu), SLAB):
+        for first in range(0, len(hu), at_once):
             start = max(0, first - OVERLAP)
-            slab = self._mirror_averaged(hu[start : first + SLAB + OVERLAP])
-            result[:, first : first + SLAB] = slab[:, first - start :][:, :SLAB]
+            slab = self._mirror_averaged(hu[start : first + at_once + OVERLAP])
+            result[:, first : first + at_once] = slab[:, first - start :][:, :at_once]
         return result
 
     @torch.inference_mode()

@@ -1,0 +1,86 @@
+"""Wide 3 x 3 convolutions on a CPU, with a quarter of the multiplications.
+
+This is Winograd's F(4 x 4, 3 x 3), as in Lavin and Gray (2016), all in float32. A GPU's library
+chooses it by itself; on a CPU, torch, ONNX Runtime and OpenVINO all multiply directly.
+"""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+FEWEST_CHANNELS = 256
+"""With fewer, moving the tiles about costs what is saved."""
+TILE, STEP = 6, 4
+TILES_A_PASS = 400
+"""Enough to be worth reading the weights for, and few enough to stay in the cache."""
+
+
+def _both_ways(*rows: tuple[float, ...]) -> torch.Tensor:
+    """A transform of rows, as one of rows and columns at once."""
+    matrix = torch.tensor(rows, dtype=torch.float64)
+    return torch.kron(matrix, matrix).float()
+
+
+OF_TILE = _both_ways(
+    (4, 0, -5, 0, 1, 0),
+    (0, -4, -4, 1, 1, 0),
+    (0, 4, -4, -1, 1, 0),
+    (0, -2, -1, 2, 1, 0),
+    (0, 2, -1, -2, 1, 0),
+    (0, 4, 0, -5, 0, 1),
+)
+OF_KERNEL = _both_ways(
+    (1 / 4, 0, 0),
+    (-1 / 6, -1 / 6, -1 / 6),
+    (-1 / 6, 1 / 6, -1 / 6),
+    (1 / 24, 1 / 12, 1 / 6),
+    (1 / 24, -1 / 12, 1 / 6),
+    (0, 0, 1),
+)
+BACK = _both_ways(
+    (1, 1, 1, 1, 1, 0),
+    (0, 1, -1, 2, -2, 0),
+    (0, 1, 1, 4, 4, 0),
+    (0, 1, -1, 8, -8, 1),
+)
+
+
+def speed_up_convolutions(network: nn.Module) -> None:
+    """For a network on a CPU whose weights will not change again."""
+    for name, layer in list(network.named_modules()):
+        if type(layer) is nn.Conv2d and _suits(layer):
+            network.set_submodule(name, Winograd(layer))
+
+
+def _suits(layer: nn.Conv2d) -> bool:
+    form = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+    is_plain = form == ((3, 3), (1, 1), (1, 1), (1, 1)) and layer.padding_mode == "zeros"
+    is_wide = min(layer.in_channels, layer.out_channels) >= FEWEST_CHANNELS
+    return is_plain and is_wide and layer.groups == 1
+
+
+class Winograd(nn.Module):
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+        kernels = self.weight.detach().permute(2, 3, 1, 0)
+        transformed = (OF_KERNEL @ kernels.reshape(9, -1)).view(-1, *kernels.shape[2:])
+        self.transformed = nn.Buffer(transformed, persistent=False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.requires_grad:
+            return F.conv2d(images, self.weight, self.bias, padding=1)
+        count, channels, rows, columns = images.shape
+        down, across = -(-rows // STEP), -(-columns // STEP)
+        margins = (0, 0, 1, across * STEP - columns + 1, 1, down * STEP - rows + 1)
+        result = images.new_empty(count, down, STEP, across, STEP, len(self.weight))
+        at_once = max(1, TILES_A_PASS // (down * across))
+        for some, into in zip(images.split(at_once), result.split(at_once), strict=True):
+            padded = F.pad(some.movedim(1, -1), margins)
+            tiles = padded.unfold(1, TILE, STEP).unfold(2, TILE, STEP).permute(4, 5, 0, 1, 2, 3)
+            tiles = (OF_TILE @ tiles.reshape(TILE**2, -1)).view(TILE**2, -1, channels)
+            blocks = BACK @ (tiles @ self.transformed).flatten(1)
+            blocks = blocks.view(STEP, STEP, len(some), down, across, -1).permute(2, 3, 0, 4, 1, 5)
+            torch.add(blocks, 0 if self.bias is None else self.bias, out=into)
+        whole = result.view(count, down * STEP, across * STEP, -1)
+        return whole[:, :rows, :columns].movedim(-1, 1)
