@@ -2,10 +2,13 @@ import fcntl
 import os
 import tarfile
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
+import driving
 import needs
 import pytest
+import servers
 from driving import hyoid
 from samples import nose_table, phantom, save_nifti
 from stepped_node import SteppedNode
@@ -22,6 +25,7 @@ from node.storage.keys import SiteKey
 
 SLOWEST_FILES = (
     "crashes",
+    "machines",
     "story",
     "staging",
     "soak",
@@ -32,10 +36,27 @@ SLOWEST_FILES = (
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgresql", action="store_true", help="keep each node's ledger there")
+
+
 def pytest_collection_modifyitems(items):
     """Long files first, so that neither worker is left with one at the end."""
     ranks = {f"test_{name}.py": rank for rank, name in enumerate(SLOWEST_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ledgers(request):
+    if request.config.getoption("--postgresql"):
+        server = request.getfixturevalue("postgres")
+        driving.new_ledger_url = cache(lambda _: server.new_database())
 
 
 @pytest.fixture(scope="session")

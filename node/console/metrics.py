@@ -129,10 +129,8 @@ def _studies(session: Session) -> Iterator[Metric]:
     )
     states = _zeros((QUEUED, WAITING, *Outcome))
     last_arrival = 0.0
-    by_state = select(
-        state_of.label("state"), func.count(), func.max(Study.last_arrival_at)
-    ).group_by("state")
-    for state, number, newest in session.execute(by_state):
+    by_state = select(state_of.label("state"), func.count(), func.max(Study.last_arrival_at))
+    for state, number, newest in session.execute(by_state.group_by("state")):
         if state:
             states[state] = number
         last_arrival = max(last_arrival, newest)

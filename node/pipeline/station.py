@@ -47,6 +47,7 @@ class Station:
 
     def _run_celery(self) -> bool:
         app = broker.celery_for(self._config.node)
+        app.set_current()
 
         @app.task(name=broker.TASK, shared=False)
         def analyse(job_id: str) -> None:

@@ -149,10 +149,10 @@ class SharedLedger(Ledger):
             given |= {"host": url.hostname, "dbname": unquote(url.path[1:])}
             options: dict[str, Any] = CLIENT_OPTIONS | given | dict(parse_qsl(url.query))
             connection = psycopg.connect(psycopg.conninfo.make_conninfo(**options))
-        except (HyoidError, psycopg.ProgrammingError) as error:
-            raise psycopg.OperationalError(str(error)) from None
-        connection.execute(SESSION_SETTINGS)
-        connection.commit()
+            connection.execute(SESSION_SETTINGS)
+            connection.commit()
+        except (HyoidError, psycopg.Error) as error:  # SQLAlchemy wraps none for a raw connection
+            raise OperationalError(None, None, error) from None
         return connection
 
 

@@ -207,6 +207,21 @@ def test_survival_goes_once_for_a_cancer_unless_asked_for_again(tmp_path, images
     assert "HPV or p16 positive" in report_text(replacement)
 
 
+def test_two_workers_on_two_studies_of_a_cancer_send_one_estimate(tmp_path, images, monkeypatch):
+    with hospital(tmp_path, DIAGNOSED) as node:
+        node.config.destinations[0].prognosis = True
+        node.send(images)
+        node.send(scan(phantom().ct))
+
+        def let_the_other_finish_first(*_):
+            node.worker.work_once()
+            return []
+
+        monkeypatch.setattr("node.pipeline.conclusion.previews_of", let_the_other_finish_first)
+        node.go_on()
+        assert (len(survival_reports(node, "research")), len(node.reports("research"))) == (1, 3)
+
+
 def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_outdated(
     tmp_path, images, pass_time
 ):

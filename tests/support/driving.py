@@ -18,6 +18,8 @@ from node.cli.main import app
 from node.demo.peers import free_port
 
 HYOID = Path(sys.executable).with_name("hyoid")
+new_ledger_url = None
+"""With `pytest --postgresql`, what gives each node's settings a database."""
 
 
 def quick_hashing():
@@ -57,6 +59,8 @@ def wait_for(condition, seconds=180):
 @contextmanager
 def serving(config, **options):
     log = config.with_name("serve.log")
+    if new_ledger_url:
+        hyoid("init", config.parent)
     with log.open("w") as output:
         process = subprocess.Popen([HYOID, "serve", "--config", config], stderr=output, **options)
     try:
@@ -99,6 +103,8 @@ def fix_the_key(folder):
 
 def write_config(folder, port, destinations=(), extra="", quiet_seconds=0, node=""):
     """`destinations` holds (name, port, research)."""
+    if new_ledger_url and "ledger_url" not in node:
+        node += f'\nledger_url = "{new_ledger_url(folder)}"'
     text = f"""
 [node]
 port = {port}

@@ -20,6 +20,11 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"])) or lacking(name)
 
 
+def packaged(pattern):
+    """What Debian keeps under /usr/lib, off the path."""
+    return max(Path("/usr/lib").glob(pattern), default=None) or lacking(f"/usr/lib/{pattern}")
+
+
 def data(relative):
     root = os.environ.get("HYOID_TEST_DATA")
     if not root or not Path(root, relative).exists():

@@ -100,7 +100,7 @@ class RabbitMq(Server):
             "RABBITMQ_MNESIA_BASE": folder / "data",
             "RABBITMQ_LOG_BASE": folder,
             "RABBITMQ_LOGS": "-",
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1 -kernel inet_dist_use_interface {127,0,0,1}",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1",
         }
         command = [needs.packaged("rabbitmq/bin/rabbitmq-server")]
         super().__init__(folder, command, signal.SIGTERM, cwd=folder, env=environment)
@@ -124,7 +124,9 @@ def rabbitmq(folder, tls_files):
         # Erlang's port mapper would otherwise start as a daemon, and stay.
         port = free_port()
         mapper = [needs.program("epmd"), "-address", "127.0.0.1", "-port", str(port)]
-        stack.callback(stack.enter_context(subprocess.Popen(mapper)).terminate)
+        stack.callback(
+            stack.enter_context(subprocess.Popen(mapper, stderr=subprocess.DEVNULL)).terminate
+        )
         wait_for(lambda: not is_closed(port))
         server = RabbitMq(folder, tls_files, port)
         stack.callback(server.stop)
