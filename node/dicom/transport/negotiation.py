@@ -61,7 +61,7 @@ class Agreements:
         terms: Hashable,
         contexts: Callable[[], list[PresentationContext]],
     ) -> None:
-        """To a peer that is admitted. The same request and `terms` must give the same `contexts`."""
+        """To a peer that is admitted. The request and `terms` alone must decide `contexts`."""
         request, negotiate = association.requestor.primitive, association.acse.negotiate_association
         assert request is not None
 

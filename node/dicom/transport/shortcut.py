@@ -79,7 +79,7 @@ class Shortcut:
             self._hand_over()
             return False
         del unread[:end]
-        if kind == LAST_DATA:
+        if kind == LAST_DATA and not self._association.is_aborted:
             self._serve()
         return True
 
