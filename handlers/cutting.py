@@ -9,6 +9,7 @@ from handlers.contract.images import Plan, Plane, Scan
 from handlers.contract.volume import Volume
 from models.grid import HU_RANGE, Array
 from models.locator.anatomy import Structure
+from models.threads import in_threads
 
 SMALLEST_LARYNX_ML = 3.0
 
@@ -46,5 +47,5 @@ def axial_stack(volume: Volume, top: Array, bottom: Array, plan: Plan) -> tuple[
 
 def cut(volume: Volume, planes: Sequence[Plane], plan: Plan) -> Array:
     source = volume.averaged_to(plan.field_mm / plan.pixels)
-    hu = source.sample(np.stack([plane.positions(plan.pixels) for plane in planes]))
+    hu = np.stack(in_threads(lambda plane: plane.cut_from(source, plan.pixels), planes))
     return np.asarray(np.rint(hu.clip(*HU_RANGE)), np.int16)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy  # its parts load when they are used, and `hyoid status` uses none
 from numpy.typing import NDArray
-from scipy import ndimage
 
 Array = NDArray[Any]
 
@@ -41,7 +41,7 @@ class Grid:
     def sample(self, positions: Array, outside: float = 0.0) -> Array:
         """Linearly interpolated values at patient positions of any shape (..., 3)."""
         coordinates = np.moveaxis(self.index(positions), -1, 0)
-        return ndimage.map_coordinates(
+        return scipy.ndimage.map_coordinates(
             self.values, coordinates, output=np.float32, order=1, mode="grid-constant", cval=outside
         )
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-FEWEST_CHANNELS = 256
+FEWEST_CHANNELS = 128
 """With fewer, moving the tiles about costs what is saved."""
 TILE, STEP = 6, 4
 TILES_A_PASS = 400

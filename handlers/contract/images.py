@@ -72,9 +72,20 @@ class Plane:
     orientation: Orientation = Orientation.AXIAL
 
     def positions(self, pixels: int) -> Array:
-        offsets = ((np.arange(pixels) + 0.5) / pixels - 0.5) * self.field_mm
-        across, down = ACROSS_AND_DOWN[self.orientation]
+        offsets, (across, down) = self._offsets(pixels), ACROSS_AND_DOWN[self.orientation]
         return self.centre + offsets[None, :, None] * across + offsets[:, None, None] * down
+
+    def cut_from(self, volume: Volume, pixels: int) -> Array:
+        """The HU at its `positions`."""
+        ways = np.add(*ACROSS_AND_DOWN[self.orientation])
+        x, y, z = (
+            middle + (self._offsets(pixels) * way if way else np.zeros(1))
+            for middle, way in zip(self.centre, ways, strict=True)
+        )
+        return volume.sample_lattice(x, y, z).reshape(pixels, pixels)
+
+    def _offsets(self, pixels: int) -> Array:
+        return ((np.arange(pixels) + 0.5) / pixels - 0.5) * self.field_mm
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
-from scipy import ndimage
 
+from handlers.contract.interpolation import at_points, on_lattice
 from models.grid import AIR_HU, Array, Grid
 
 EDGE = 0.5 + 1e-3
@@ -40,6 +40,7 @@ class Volume:
     slice_shape: tuple[int, int]
     thickness_mm: float
     decode: Callable[[int], Array]
+    """Several threads may call it at once."""
     sources: tuple[SourceImage, ...] = ()
     """One for each slice; none for a volume that did not come from DICOM."""
 
@@ -92,25 +93,28 @@ class Volume:
         return self.sources[nearest], int(row), int(column)
 
     def sample(self, positions: Array, outside: float = AIR_HU) -> Array:
-        """Linearly interpolated HU. Decodes only the slices that are touched, two at a time."""
+        """Linearly interpolated HU."""
         index = np.round(self.index(positions), 4).reshape(-1, 3)
         values = np.full(len(index), outside, np.float32)
-        inside = np.flatnonzero(self._holds(index))
-        index = index[inside].clip(0, self._last_index)
-        below = index[:, 0].astype(np.int32)
-        order = np.argsort(below, kind="stable")
-        decoded: dict[int, Array] = {}
-        for group in np.split(order, np.flatnonzero(np.diff(below[order])) + 1):
-            if not len(group):
-                continue
-            first = int(below[group[0]])
-            local = index[group] - (first, 0, 0)
-            needed = (first, first + 1) if local[:, 0].any() else (first,)
-            decoded = {k: decoded[k] if k in decoded else self.decode(k) for k in needed}
-            values[inside[group]] = ndimage.map_coordinates(
-                np.stack(list(decoded.values())), local.T, np.float32, order=1, mode="nearest"
-            )
+        inside = self._holds(index)
+        values[inside] = at_points(self.decode, index[inside].clip(0, self._last_index))
         return values.reshape(positions.shape[:-1])
+
+    def sample_lattice(self, x: Array, y: Array, z: Array, outside: float = AIR_HU) -> Array:
+        """The same, at every combination of these coordinates, as (z, y, x)."""
+        if not self._is_square:
+            return self.sample(np.stack(np.meshgrid(z, y, x, indexing="ij")[::-1], -1), outside)
+        inside, lines = [], []
+        for axis, (line, last) in enumerate(zip((z, y, x), self._last_index, strict=True)):
+            positions = np.tile(np.array([x[0], y[0], z[0]], float), (len(line), 1))
+            positions[:, 2 - axis] = line
+            index = np.round(self.index(positions)[:, axis], 4)
+            inside.append((index >= -EDGE) & (index <= last + EDGE))
+            lines.append(index[inside[-1]].clip(0, last))
+        values = np.full((len(z), len(y), len(x)), outside, np.float32)
+        if all(map(len, lines)):
+            values[np.ix_(*inside)] = on_lattice(self.decode, *lines)
+        return values
 
     def resample(self, spacing: Array, outside: float = AIR_HU) -> Grid:
         """The whole scan along the patient's axes."""
@@ -118,10 +122,11 @@ class Volume:
         shape = np.floor((high - low) / spacing + 1e-3).astype(int)[::-1] + 1
         grid = Grid(np.empty(shape, np.float32), low, np.asarray(spacing, float))
         coarse = self.averaged_to(min(spacing[:2])).thinned_to(spacing[2])
+        x, y = (low[axis] + np.arange(shape[2 - axis]) * grid.spacing[axis] for axis in (0, 1))
         for first in range(0, shape[0], 64):
             slab = grid.values[first : first + 64]
-            positions = Grid(slab, grid.position(np.array([first, 0, 0])), grid.spacing).positions()
-            slab[:] = coarse.sample(positions, outside)
+            z = low[2] + first * grid.spacing[2] + np.arange(len(slab)) * grid.spacing[2]
+            slab[:] = coarse.sample_lattice(x, y, z, outside)
         return grid
 
     def averaged_to(self, pixel_mm: float) -> Self:
@@ -191,6 +196,12 @@ class Volume:
 
     def _spanning(self, bottom: Array, top: Array) -> Array:
         return (self.heights[1:] > bottom @ self.normal) & (self.heights[:-1] < top @ self.normal)
+
+    @cached_property
+    def _is_square(self) -> bool:
+        """To the patient's axes: x alone decides the column, y the row, and z the slice."""
+        askew = (*self.row_step[[0, 2]], *self.column_step[1:], *np.ptp(self.origins[:, :2], 0))
+        return bool(np.abs(askew).max() < 1e-12)
 
     @cached_property
     def _to_pixels(self) -> Array:

@@ -5,7 +5,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from models.classifier.backbones import Backbone, Pretrained, create
-from models.classifier.network import Network, Pass, each_view, moments, summarised, weighted_entropy
+from models.classifier.network import (
+    Network,
+    Pass,
+    each_view,
+    moments,
+    summarised,
+    weighted_entropy,
+)
 from models.classifier.recipe import SMALL, Recipe
 from models.device import in_batches
 

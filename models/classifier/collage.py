@@ -5,7 +5,14 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from models.classifier.network import Network, Pass, moments, summarised, weigh_by_gradient, weighted_entropy
+from models.classifier.network import (
+    Network,
+    Pass,
+    moments,
+    summarised,
+    weigh_by_gradient,
+    weighted_entropy,
+)
 
 CHANNELS = (3, 32, 64, 128)
 DENSE_UNITS = 128

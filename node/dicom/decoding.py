@@ -6,15 +6,23 @@ from contextlib import contextmanager
 from pydicom import Dataset
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import as_pixel_options, get_decoder
-from pydicom.uid import UID, JPEG2000TransferSyntaxes, JPEGLSTransferSyntaxes, RLELossless
+from pydicom.uid import (
+    UID,
+    JPEG2000TransferSyntaxes,
+    JPEGLossless,
+    JPEGLosslessSV1,
+    JPEGLSTransferSyntaxes,
+    RLELossless,
+)
 
 from models.grid import Array
-from node.dicom import codestreams
+from node.dicom import codestreams, fast_codecs
 from node.dicom.parsing import PARSE_ERRORS, LimitError, UnreadableError
 from node.limits import MAX_PHOTO_PIXELS
 
 # pydicom tries GDCM first, and GDCM ends the whole process on some damaged streams.
 _PLUGINS = {
+    **dict.fromkeys((JPEGLossless, JPEGLosslessSV1), "gdcm"),
     **dict.fromkeys(JPEGLSTransferSyntaxes, "pyjpegls"),
     **dict.fromkeys(JPEG2000TransferSyntaxes, "pylibjpeg"),
 }
@@ -59,7 +67,8 @@ class PixelData:
             if self._syntax.is_encapsulated:
                 self._require_stated_size(self._stored[index])
                 source, index = encapsulate([self._stored[index]]), 0
-            plugin = _PLUGINS.get(self._syntax, "")
+            is_fast = self._syntax in fast_codecs.SYNTAXES and self._size[2] == 1
+            plugin = fast_codecs.NAME if is_fast else _PLUGINS.get(self._syntax, "")
             return self._decoder.as_array(
                 source, index=index, raw=raw, decoding_plugin=plugin, **self._options
             )[0]

@@ -17,13 +17,12 @@ from handlers.contract.volume import SourceImage, upward_normal
 from models.errors import HyoidError
 from models.grid import AIR_HU, HU_RANGE, Array
 from node.dicom import reading
-from node.dicom.decoding import PixelData
+from node.dicom.open_files import OpenFiles
 from node.dicom.reading import DicomFile, number, numbers, source_image, text
 from node.dicom.technique import Attributes, Technique, attributes_by_frame
 from node.limits import MAX_FILE_FRAMES, MAX_FILE_PIXELS, MAX_SIDE
 
 MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
-KEPT_BYTES = 2**30
 LEAST_DENSE_TISSUE_HU = -900
 
 
@@ -31,23 +30,6 @@ LEAST_DENSE_TISSUE_HU = -900
 class LeftOut:
     header: Dataset
     reason: str
-
-
-class OpenFiles:
-    """A study's multi-frame files that were used last, so that each frame is not a new read."""
-
-    def __init__(self) -> None:
-        self._kept: dict[DicomFile, PixelData] = {}
-
-    def pixel_data(self, file: DicomFile) -> PixelData:
-        found = self._kept.pop(file, None)
-        if found is None:
-            while sum(each.stored_bytes for each in self._kept.values()) > KEPT_BYTES:
-                del self._kept[next(iter(self._kept))]
-            found = PixelData(reading.parse(file.read()))
-        if (number(file.header, "NumberOfFrames") or 1) > 1:
-            self._kept[file] = found
-        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +52,7 @@ class Frame:
         return float(self.origin @ upward_normal(self.row_step, self.column_step))
 
     def decode(self) -> Array:
-        stored = self.open_files.pixel_data(self.file).frame((self.source.frame or 1) - 1, raw=True)
+        stored = self.open_files.frame(self.file, (self.source.frame or 1) - 1)
         hu = stored.astype(np.float32) * self.slope + self.intercept
         if self.padding:
             hu[self._padded(stored)] = AIR_HU

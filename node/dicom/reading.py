@@ -5,11 +5,12 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from pydicom import Dataset, Sequence
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 
 from handlers.contract.volume import SourceImage
 from models.grid import Array
@@ -20,6 +21,8 @@ from node.dicom.parsing import UnreadableError as UnreadableError
 from node.dicom.parsing import parse as parse
 
 MANUFACTURER = "Hyoid"
+
+_tag = cache(Tag)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ def silence_value_warnings() -> None:
 def value(dataset: Dataset, keyword: str) -> Any:
     """None for an attribute that is absent or cannot be decoded."""
     try:
-        return dataset.get(keyword)
+        tag = _tag(keyword)  # by keyword, pydicom takes as long to miss one as to decode one
+        return dataset[tag].value if tag in dataset else None
     except PARSE_ERRORS:
         return None
 

@@ -11,7 +11,8 @@ from scipy.spatial import KDTree
 from handlers.contract.volume import Volume
 from models.errors import HyoidError
 from node.dicom.acquisitions import split_by_labels, split_by_order
-from node.dicom.frames import Frame, LeftOut, OpenFiles, frames_in
+from node.dicom.frames import Frame, LeftOut, frames_in
+from node.dicom.open_files import OpenFiles
 from node.dicom.reading import DicomFile, text
 
 LARGEST_DRIFT_MM = 0.25

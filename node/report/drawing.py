@@ -95,26 +95,32 @@ def stamp(draw: ImageDraw.ImageDraw, state: ModelState, top: int, width: int, he
     draw.text((width / 2, top + height / 2), STAMPS[state], BLACK, face, "mm")
 
 
-def greyscale(hu: Array, level: float, width: float) -> Array:
-    """RGB from 0 to 1."""
-    return np.clip((hu - level) / width + 0.5, 0, 1)[..., None].repeat(3, -1)
+def greyscale(hu: Array, level: float, width: float) -> Image.Image:
+    return to_image(np.clip((hu - level) / width + 0.5, 0, 1)).convert("RGB")
 
 
-def with_heat(rgb: Array, heat: Array, size: int, is_photo: bool = False) -> Image.Image:
+def with_heat(
+    beneath: Image.Image, heat: Array, size: tuple[int, int], is_photo: bool = False
+) -> Image.Image:
     """Both are brought to `size`, and `heat` runs from 0 to 1."""
-    beneath = to_image(rgb).resize((size, size), Image.Resampling.BILINEAR)
-    spread = Image.fromarray(heat).resize((size, size), Image.Resampling.BILINEAR)
-    return to_image(blend(np.asarray(beneath) / 255, np.asarray(spread), is_photo))
+    image = beneath.resize(size, Image.Resampling.BILINEAR).convert("RGB")
+    levels = Image.fromarray(heat * 256).resize(size, Image.Resampling.BILINEAR).convert("L")
+    levels.putpalette(_tints(is_photo), "RGBA")
+    tint = levels.convert("RGBA")
+    image.paste(tint, mask=tint)
+    return image
 
 
-def blend(rgb: Array, heat: Array, is_photo: bool) -> Array:
+@cache
+def _tints(is_photo: bool) -> bytes:
     """Weak attention is clear, and the strongest still shows the anatomy beneath."""
+    heat = (np.arange(256) + 0.5) / 256
     # A whole classifier's map is broad, and would tint all of a photograph.
-    opacity = np.interp(heat**3 if is_photo else heat, (0.08, 0.35, 1), (0, 0.42, 0.6))[..., None]
+    opacity = np.interp(heat**3 if is_photo else heat, (0.08, 0.35, 1), (0, 0.42, 0.6))
     # Warm colours would be lost on mucosa, so a photograph's run from blue to cyan.
     cool = np.stack([np.zeros_like(heat), heat**2, np.ones_like(heat)], -1)
-    colours = cool if is_photo else matplotlib.colormaps["plasma"](heat)[..., :3]
-    return np.asarray(rgb * (1 - opacity) + colours * opacity)
+    colours = cool if is_photo else matplotlib.colormaps["plasma"](heat)[:, :3]
+    return np.rint(np.column_stack([colours, opacity]) * 255).astype(np.uint8).tobytes()
 
 
 def to_image(rgb: Array) -> Image.Image:

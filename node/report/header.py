@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
@@ -100,14 +100,25 @@ def series_references(sources: Sequence[SourceImage]) -> list[Dataset]:
 
 def stub(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_uid: str) -> Dataset:
     """All that highdicom needs to know of an instance that a result points to."""
-    made = Dataset()
-    made.StudyInstanceUID, made.SeriesInstanceUID = study_uid, series_uid
-    made.SOPClassUID, made.SOPInstanceUID = sop_class_uid, instance_uid
+    made = _uids(study_uid, series_uid, sop_class_uid, instance_uid)
     for keyword in (
         *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
         *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
     ):
         setattr(made, keyword, None)
+    return made
+
+
+def stubs(study_uid: str | None, instances: Iterable[tuple[str, str, str]]) -> list[Dataset]:
+    """It looks for the patient in the first alone."""
+    first, *rest = instances
+    return [stub(study_uid, *first), *(_uids(study_uid, *each) for each in rest)]
+
+
+def _uids(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_uid: str) -> Dataset:
+    made = Dataset()
+    made.StudyInstanceUID, made.SeriesInstanceUID = study_uid, series_uid
+    made.SOPClassUID, made.SOPInstanceUID = sop_class_uid, instance_uid
     return made
 
 

@@ -9,6 +9,7 @@ from handlers.contract.images import Orientation, Photo, Plane, Tile
 from handlers.contract.volume import SourceImage
 from handlers.field_of_view import field_of_view
 from models.grid import Array
+from models.threads import in_threads
 from node.assessment import Exam, ModelState
 from node.dicom.series_choice import series_name
 from node.report import wording
@@ -18,7 +19,6 @@ from node.report.drawing import (
     TEXT,
     WARNING,
     Page,
-    blend,
     font,
     greyscale,
     shortened,
@@ -46,25 +46,26 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
     if (attention := finding.attention) is None:
         return []
     views = key_views(attention)
-    pages = []
-    for rank, k in enumerate(views, 1):
+
+    def page(k: int) -> Page:
+        rank = views.index(k) + 1
         place = attention.places[k]
         image = Image.new("RGB", (SIZE, SIZE), BLACK)
         draw = ImageDraw.Draw(image)
         if isinstance(place, Plane):
             assert exam.scan is not None
             level, width = attention.window
-            beneath = greyscale(exam.scan.volume.sample(place.positions(VIEW_SIZE)), level, width)
+            beneath = greyscale(place.cut_from(exam.scan.volume, VIEW_SIZE), level, width)
             detail = f"W {width:.0f} L {level:.0f}"
         elif isinstance(place, Tile):
-            beneath, detail = place.grey[..., None].repeat(3, -1) / 255, ""
+            beneath, detail = to_image(place.grey / 255), ""
         else:
-            beneath = without_text(place, VIEW_SIZE)
+            beneath = to_image(without_text(place, VIEW_SIZE))
             detail = "blurred, as it holds text" * bool(place.has_burned_in_text)
         is_photo = isinstance(place, Photo)
         # Photographs were read one by one, so their maps share no scale.
         heat = attention.maps[k] / (attention.maps[k].max() if is_photo else 1)
-        image.paste(with_heat(beneath, heat, VIEW_SIZE, is_photo), (VIEW_LEFT, VIEW_TOP))
+        image.paste(with_heat(beneath, heat, (VIEW_SIZE,) * 2, is_photo), (VIEW_LEFT, VIEW_TOP))
         stamp(draw, state, 0, SIZE, 40)
         _colour_bar(image, draw, is_photo)
         footer = "  ·  ".join(
@@ -73,18 +74,17 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
         _captions(draw, finding, footer)
         if isinstance(place, Plane):  # a tile's sides are only assumed
             _markers(draw, place.orientation)
-        pages.append(
-            Page(
-                f"heatmap-{number}-{rank}",
-                f"heatmap {number}, {finding.question.wording}",
-                image,
-                _sources(exam, place),
-                orientation=place.orientation if isinstance(place, Plane) else None,
-                derivation=f"Grad-CAM over {exam.modality}. {wording.ATTENTION}.",
-                has_burned_in_text=isinstance(place, Photo) and may_show_text(place),
-            )
+        return Page(
+            f"heatmap-{number}-{rank}",
+            f"heatmap {number}, {finding.question.wording}",
+            image,
+            _sources(exam, place),
+            orientation=place.orientation if isinstance(place, Plane) else None,
+            derivation=f"Grad-CAM over {exam.modality}. {wording.ATTENTION}.",
+            has_burned_in_text=isinstance(place, Photo) and may_show_text(place),
         )
-    return pages
+
+    return in_threads(page, views)
 
 
 def key_views(attention: Attention) -> list[int]:
@@ -177,8 +177,8 @@ def _markers(draw: ImageDraw.ImageDraw, orientation: Orientation) -> None:
 
 def _colour_bar(image: Image.Image, draw: ImageDraw.ImageDraw, is_photo: bool) -> None:
     left, top, width, height = VIEW_LEFT + VIEW_SIZE + 38, VIEW_TOP + 36, 20, 200
-    heat = np.linspace(1, 0, height)[:, None].repeat(width, 1)
-    beneath = np.broadcast_to((0.85, 0.45, 0.45) if is_photo else 0.5, (height, width, 3))
-    image.paste(to_image(blend(beneath, heat, is_photo)), (left, top))
+    heat = np.linspace(1, 0, height, dtype=np.float32)[:, None]
+    beneath = Image.new("RGB", (1, 1), "#d97373" if is_photo else "#808080")
+    image.paste(with_heat(beneath, heat, (width, height), is_photo), (left, top))
     draw.text((left + width / 2, top - 18), "most", QUIET, font(21), "mm")
     draw.text((left + width / 2, top + height + 18), "none", QUIET, font(21), "mm")

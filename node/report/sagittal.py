@@ -5,9 +5,9 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from handlers.contract.images import Scan
-from models.grid import Array, Grid
+from models.grid import Array
 from models.locator.anatomy import Structure
-from node.report.drawing import BLACK, TEXT, font, greyscale, to_image
+from node.report.drawing import BLACK, TEXT, font, greyscale
 
 COLOURS = {"larynx": "#4dd9e8", "mandible": "#ffa657"}
 WINDOW = (80.0, 700.0)
@@ -20,14 +20,17 @@ def sagittal_view(scan: Scan, width: int, height: int) -> Image.Image:
     low = np.min([each.low for each in structures.values()], axis=0)
     high = np.max([each.high for each in structures.values()], axis=0)
     centre = (low + high) / 2 + (0, 15, 0)
-    centre[0] = next(iter(structures.values())).centre[0]
+    first = next(iter(structures.values()))
+    centre[0] = first.centre[0]
     pixel_mm = max(WIDTH_MM / width, (high[2] - low[2] + 40) / height)
-    down, back = np.indices((height, width)) - np.array([height, width])[:, None, None] / 2
-    positions = centre + np.stack([np.zeros_like(back), back, -down], -1) * pixel_mm
+    y = centre[1] + (np.arange(width) - width / 2) * pixel_mm
+    z = centre[2] - (np.arange(height) - height / 2) * pixel_mm
 
-    image = to_image(greyscale(scan.volume.thinned_to(2.0).sample(positions), *WINDOW))
+    # The slices that the locator read, so that no other has to be decoded.
+    located_in = scan.volume.thinned_to(first.probability.spacing[2])
+    image = greyscale(located_in.sample_lattice(centre[:1], y, z)[..., 0], *WINDOW)
     for name, structure in structures.items():
-        inside = _silhouette(structure, positions)
+        inside = _silhouette(structure, y, z)
         outline = inside & ~ndimage.binary_erosion(inside, iterations=3)
         image.paste(COLOURS[name], mask=Image.fromarray(outline))
     draw = ImageDraw.Draw(image)
@@ -41,8 +44,11 @@ def sagittal_view(scan: Scan, width: int, height: int) -> Image.Image:
     return image
 
 
-def _silhouette(structure: Structure, positions: Array) -> Array:
+def _silhouette(structure: Structure, y: Array, z: Array) -> Array:
     grid = structure.probability
-    origin = np.array([positions[0, 0, 0], *grid.origin[1:]])
-    flat = Grid(grid.values.max(2, keepdims=True), origin, grid.spacing)
-    return ndimage.gaussian_filter(flat.sample(positions), 3) > 0.5
+    steps = np.diag([(z[1] - z[0]) / grid.spacing[2], (y[1] - y[0]) / grid.spacing[1]])
+    corner = grid.index(np.array([0, y[0], z[0]]))[:2]
+    flat = ndimage.affine_transform(
+        grid.values.max(2), steps, corner, (len(z), len(y)), order=1, mode="grid-constant"
+    )
+    return ndimage.gaussian_filter(flat, 3) > 0.5

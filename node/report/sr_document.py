@@ -11,7 +11,7 @@ from node.assessment import Assessment, ModelInfo, least_trusted
 from node.dicom.reading import MANUFACTURER
 from node.report import wording
 from node.report.codes import PERCENT, PROCEDURES, private, scheme_declaration
-from node.report.header import file_with_study, new_uid, stub
+from node.report.header import file_with_study, new_uid, stub, stubs
 
 OBSERVER_UID = "2.25.174718897344605450106009309165669065951"
 """Hyoid as an observer, on any machine."""
@@ -40,7 +40,7 @@ def document(
     sources = dict.fromkeys(
         (s.series_uid, s.sop_class_uid, s.sop_instance_uid) for s in exam.sources
     )
-    evidence = [stub(assessment.study_uid, *source) for source in sources]
+    evidence = stubs(assessment.study_uid, sources)
     report = frame(PROCEDURES[exam.modality], groups, lines, evidence, series_number, replaces)
     file_with_study(report, assessment, series, models)
     return report

@@ -13,7 +13,7 @@ from handlers.contract.finding import percent
 from models.bundle import MANIFEST, Bundle
 from models.errors import HyoidError
 from models.evaluation import plots
-from node.report.drawing import greyscale, with_heat
+from node.report.drawing import greyscale, to_image, with_heat
 from node.training.cards import TEMPLATES
 from node.training.evaluation import Evaluation
 
@@ -64,9 +64,10 @@ def _examples(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
             assert outcome.strongest is not None
             view, heat = outcome.strongest
             pixels, verdict = outcome.patient.scans[0][view], outcome.verdict
-            rgb = pixels / 255 if pixels.ndim == 3 else greyscale(pixels, *evaluation.task.window)
+            is_photo, window = pixels.ndim == 3, evaluation.task.window
+            beneath = to_image(pixels / 255) if is_photo else greyscale(pixels, *window)
             png = io.BytesIO()
-            with_heat(rgb, heat, EXAMPLE_PIXELS, is_photo=pixels.ndim == 3).save(png, "png")
+            with_heat(beneath, heat, (EXAMPLE_PIXELS,) * 2, is_photo).save(png, "png")
             yield {
                 "picture": _inline(png.getvalue()),
                 "row": outcome.patient.row,

@@ -16,7 +16,7 @@ from handlers.contract.case import NOT_READ, Case
 from handlers.contract.finding import NotAssessedError
 from handlers.contract.images import Plan
 from node.demo.scanner import scan
-from node.dicom import frames
+from node.dicom import open_files
 from node.dicom.reading import DicomFile
 from node.dicom.series_choice import rank_series
 from node.pipeline.exams import exam_in_study
@@ -265,13 +265,13 @@ def test_frames_are_left_out_alone_and_say_whether_they_had_contrast(expected):
     assert rank_series(as_files([file]))[0][0].has_contrast is False
 
 
-@pytest.mark.parametrize(("kept_bytes", "reads"), [(frames.KEPT_BYTES, 2), (0, 4)])
+@pytest.mark.parametrize(("kept_bytes", "reads"), [(open_files.FILE_BYTES, 2), (0, 4)])
 def test_a_multi_frame_file_is_read_once_while_there_is_room(kept_bytes, reads, monkeypatch):
     def read(content):
         log.append(content)
         return content
 
-    monkeypatch.setattr(frames, "KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(open_files, "FILE_BYTES", kept_bytes)
     images, log = tiny_scan(24), []
     halves = [saved(multi_frame(half)) for half in (images[:12], images[12:])]
     (candidate,), _ = rank_series([DicomFile(partial(read, each)) for each in halves])
