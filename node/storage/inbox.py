@@ -3,7 +3,7 @@
 import time
 import uuid
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 
 from sqlalchemy import Double, String, bindparam, delete, func, insert, select, update
 from sqlalchemy.orm import Session
@@ -68,6 +68,7 @@ class Intake:
     ) -> None:
         self._store, self._limits, self._caller = store, limits, caller
         self._commits = commits
+        self._patient_digest = lru_cache(1)(store.patient_digest)
         self._id = uuid.uuid4().hex
         self._segments: dict[tuple[str, str], SegmentWriter] = {}
         self._carried: set[str] = set()
@@ -81,7 +82,7 @@ class Intake:
             calling_ae_title=self._caller.ae_title,
             received_at=time.time(),
             digest=self._store.key.digest(dicom_file, "instance"),
-            patient_digest=self._store.patient_digest(patient),
+            patient_digest=self._patient_digest(patient),
         )
         if study_uid not in self._carried:
             self._commits.make(partial(self._begin, study_uid))

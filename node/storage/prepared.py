@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from sqlalchemy import ClauseElement, Dialect
-from sqlalchemy.engine.interfaces import DBAPIConnection, DBAPICursor
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -26,31 +26,25 @@ class Prepared:
     def change(self, session: Session, **values: object) -> int:
         """In the session's transaction. Gives the number of rows."""
         connection = session.connection()
-        with self._executed(connection.connection, connection.dialect, values) as cursor:
+        dialect = connection.dialect
+        with _as_sqlalchemy_raises(dialect), closing(connection.connection.cursor()) as cursor:
+            self._execute(cursor, dialect, values)
             return cursor.rowcount
 
     def first_row(self, ledger: Ledger, **values: object) -> Any:
         """Of what is committed now."""
         with (
+            _as_sqlalchemy_raises(ledger.engine.dialect),
             closing(ledger.engine.raw_connection()) as connection,
-            self._executed(connection, ledger.engine.dialect, values) as cursor,
+            closing(connection.cursor()) as cursor,
         ):
+            self._execute(cursor, ledger.engine.dialect, values)
             return cursor.fetchone()
 
-    @contextmanager
-    def _executed(
-        self, connection: DBAPIConnection, dialect: Dialect, values: dict[str, object]
-    ) -> Iterator[DBAPICursor]:
+    def _execute(self, cursor: DBAPICursor, dialect: Dialect, values: dict[str, object]) -> None:
         sql, constants, order = self._compiled.get(dialect.name) or self._compile(dialect)
         named = constants | values
-        try:
-            with closing(connection.cursor()) as cursor:
-                cursor.execute(sql, named if order is None else [named[name] for name in order])
-                yield cursor
-        except dialect.loaded_dbapi.Error as error:
-            raise DBAPIError.instance(
-                sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect
-            ) from error
+        cursor.execute(sql, named if order is None else [named[name] for name in order])
 
     def _compile(self, dialect: Dialect) -> tuple[str, dict[str, Any], list[str] | None]:
         compiled = self._statement.compile(dialect=dialect)
@@ -59,3 +53,11 @@ class Prepared:
         constants = {name: bind.value for bind, name in binds if not bind.required}
         self._compiled[dialect.name] = found = compiled.string, constants, compiled.positiontup
         return found
+
+
+@contextmanager
+def _as_sqlalchemy_raises(dialect: Dialect) -> Iterator[None]:
+    try:
+        yield
+    except (any_error := dialect.loaded_dbapi.Error) as error:
+        raise DBAPIError.instance(None, None, error, any_error, dialect=dialect) from error
