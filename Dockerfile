@@ -9,7 +9,7 @@ COPY pyproject.toml README.md ./
 COPY handlers handlers
 COPY models models
 COPY node node
-RUN /opt/hyoid/bin/pip install --no-cache-dir .
+RUN /opt/hyoid/bin/pip install --no-cache-dir ".[cluster]"
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home hyoid && install -d -o hyoid -m 700 /node

@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: Hyoid cannot read its ledger. Read its log, and check the data folder's disk.
 
+      - alert: HyoidNoWorker
+        expr: hyoid_workers == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No study is being analysed. Start `hyoid worker`, or read its log.
+
       # Two days, or four where a weekend falls within them: after a Thursday (4), Friday or
       # Saturday, in UTC.
       - alert: HyoidSilent

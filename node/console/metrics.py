@@ -69,10 +69,10 @@ class NodeCollector(Collector):
             log.error("the models' figures cannot be read: %s", getattr(error, "orig", error))
             return []
 
-    def _workers(self) -> Iterator[Metric]:
-        if self._config.node.broker:
-            running = how_many(self._store, Part.WORKER)
-            yield _gauge("workers", "Running `hyoid worker` processes.", running)
+    def _workers(self) -> int:
+        """Without a broker, each `serve` has one of its own."""
+        part = Part.WORKER if self._config.node.broker else Part.SERVE
+        return how_many(self._store, part) if self._store.shared else 1
 
     def _from_ledger(self) -> list[Metric]:
         """All or nothing. Zeros in their place would read as a reset, or as an empty outbox."""
@@ -82,7 +82,7 @@ class NodeCollector(Collector):
                     *_counters(session, self._config),
                     *_studies(session),
                     *_outbox(session, self._config),
-                    *self._workers(),
+                    _gauge("workers", "Workers that are running.", self._workers()),
                 ]
         except DBAPIError as error:
             log.error("the ledger cannot be read for metrics: %s", error.orig)

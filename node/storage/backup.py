@@ -16,7 +16,7 @@ from sqlalchemy import delete, select
 from models.bundle import require_free
 from models.errors import HyoidError
 from node.config import NodeSection
-from node.storage import audit, pairing
+from node.storage import audit, jobs, pairing
 from node.storage.durable import sync_folder
 from node.storage.keys import KEY_FILE, SiteKey
 from node.storage.ledger import FileLedger, Ledger
@@ -93,7 +93,8 @@ def restore(node: NodeSection, folder: Path) -> Manifest:
         if shared:
             _fill(shared, folder / LEDGER_FILE, node.data_dir)
     told = {"taken_at": manifest.taken_at.isoformat(), "by": audit.account()}
-    audit.record_alone(Store.open(node), "restored", **told)
+    jobs.release_all(store := Store.open(node))
+    audit.record_alone(store, "restored", **told)
     return manifest
 
 

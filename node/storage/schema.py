@@ -5,10 +5,6 @@ from enum import StrEnum
 from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, String, Text, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-ANY_NAME = String(64).with_variant(Text, "postgresql")
-"""SQLite holds a text of any length, whatever its column says."""
-
-
 class Base(DeclarativeBase):
     type_annotation_map = {str: String(64), float: Double, bytes: LargeBinary}  # noqa: RUF012
 
@@ -144,7 +140,7 @@ class ResultSet(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
-    destination: Mapped[str] = mapped_column(ANY_NAME)
+    destination: Mapped[str]
     content_digest: Mapped[str]
     patient_digest: Mapped[str]
     approved_models: Mapped[str | None] = mapped_column(Text)
@@ -223,7 +219,7 @@ class Counter(Base):
     __tablename__ = "counters"
 
     name: Mapped[str] = mapped_column(primary_key=True)
-    label: Mapped[str] = mapped_column(ANY_NAME, primary_key=True)
+    label: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[int] = mapped_column(BigInteger)
 
 
@@ -247,7 +243,7 @@ class InstalledModel(Base):
     __tablename__ = "models"
 
     sha256: Mapped[str] = mapped_column(primary_key=True)
-    name: Mapped[str] = mapped_column(ANY_NAME)
+    name: Mapped[str]
     task: Mapped[str]
     state: Mapped[str]
     installed_at: Mapped[float]

@@ -224,3 +224,16 @@ tests:
           - exp_labels: {severity: warning, model: throat, kind: review}
             exp_annotations:
               summary: The review of throat is overdue. Approve it again, or retire it.
+
+  - name: the last worker stops
+    interval: 5m
+    input_series:
+      - {series: hyoid_workers, values: 2 1 0 0}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: HyoidNoWorker, exp_alerts: []}
+      - eval_time: 15m
+        alertname: HyoidNoWorker
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No study is being analysed. Start `hyoid worker`, or read its log.

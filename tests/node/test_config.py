@@ -70,6 +70,11 @@ def test_an_error_names_the_key_and_the_fix(tmp_path, old, new, message):
         load(tmp_path, EXAMPLE.replace(old, new))
 
 
+def test_the_settings_for_compose_are_valid():
+    node = load_config(Path(__file__).parents[2] / "config/cluster.toml").node
+    assert (str(node.ledger), str(node.broker)) == ("postgresql://ledger/hyoid", "amqp://broker")
+
+
 def test_init_makes_a_private_key_and_never_replaces_it(tmp_path):
     assert "No model is approved" in hyoid("init", tmp_path).stdout
     key = tmp_path / "keys/site.key"
