@@ -22,6 +22,7 @@ from node.demo.scanner import scan
 from node.demo.training import train_demo_models
 from node.pipeline.loading import load_model
 from node.storage.keys import SiteKey
+from node.storage.store import Store
 
 SLOWEST_FILES = (
     "crashes",
@@ -37,7 +38,7 @@ SLOWEST_FILES = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--postgresql", action="store_true", help="keep each node's ledger there")
+    parser.addoption("--postgresql", action="store_true", help="ledgers there; a few tests need SQLite")
 
 
 def pytest_collection_modifyitems(items):
@@ -57,6 +58,7 @@ def ledgers(request):
     if request.config.getoption("--postgresql"):
         server = request.getfixturevalue("postgres")
         driving.new_ledger_url = cache(lambda _: server.new_database())
+        Store.open.__func__.__defaults__ = (True, True)  # begun unasked, as one in SQLite is
 
 
 @pytest.fixture(scope="session")
