@@ -57,7 +57,8 @@ class Prepared:
 
 @contextmanager
 def _as_sqlalchemy_raises(dialect: Dialect) -> Iterator[None]:
+    any_error = dialect.loaded_dbapi.Error
     try:
         yield
-    except (any_error := dialect.loaded_dbapi.Error) as error:
+    except any_error as error:
         raise DBAPIError.instance(None, None, error, any_error, dialect=dialect) from error
