@@ -94,12 +94,8 @@ class Classifier:
         return self.tuning.calibrations.get(source) or Calibration()
 
     def record_logits(self, record: RecordRow | None) -> dict[Source, Array]:
-        if self.records is None or record is None or not self.records.knows_words_of(record):
-            return {}
-        return {
-            source: as_logits(self.records.predict([record], learner)[0])
-            for learner, source in OF_LEARNER.items()
-        }
+        answers = self.records.by_learner(record) if self.records and record else {}
+        return {OF_LEARNER[learner]: as_logits(each) for learner, each in answers.items()}
 
     def fused_logits(self, logits: dict[Source, Array]) -> dict[Source, Array]:
         if (pair := self.image_and_record(logits)) is None:

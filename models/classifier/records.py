@@ -1,4 +1,4 @@
-"""The record models, on TF-IDF of the notes with age, sex and site."""
+"""The record models: the nearest known patients, and a logistic regression."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -6,20 +6,15 @@ from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
-from sklearn.compose import ColumnTransformer
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.impute import SimpleImputer
+from scipy import special
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
+from sklearn.neighbors import NearestNeighbors
 
-from models.errors import HyoidError
+from models.classifier.record_vectors import RecordRow as RecordRow
+from models.classifier.record_vectors import Vector, Vectoriser
 from models.estimates import log_loss
 from models.grid import Array
 
-FIELD_WEIGHT = 0.3
-"""A note's vector has length 1; at full weight, sex alone would outweigh all of its words."""
 NEIGHBOURS = (1, 3, 5, 9, 15, 25, 45)
 FREEDOMS = (0.3, 1.0, 3.0, 10.0)
 
@@ -27,13 +22,6 @@ FREEDOMS = (0.3, 1.0, 3.0, 10.0)
 class Learner(StrEnum):
     KNN = "knn"
     LOGISTIC = "logistic"
-
-
-class RecordRow(BaseModel):
-    notes: str
-    age: float | None = None
-    sex: str | None = None
-    site: str | None = None
 
 
 class KnownPatients(BaseModel):
@@ -50,20 +38,11 @@ class KnownPatients(BaseModel):
 class RecordModels:
     def __init__(self, known: KnownPatients) -> None:
         self.known = known
-        age = make_pipeline(SimpleImputer(keep_empty_features=True), MinMaxScaler(clip=True))
-        self._features = ColumnTransformer(
-            [
-                ("notes", TfidfVectorizer(sublinear_tf=True, strip_accents="unicode"), 0),
-                ("age", age, [1]),
-                ("kinds", OneHotEncoder(handle_unknown="ignore"), [2, 3]),
-            ],
-            transformer_weights={"age": FIELD_WEIGHT, "kinds": FIELD_WEIGHT},
-        )
-        try:
-            vectors = self._features.fit_transform(_table(known.rows))
-        except ValueError as error:
-            raise HyoidError("The notes hold no words to learn from.") from error
-        self._knn = KNeighborsClassifier(known.neighbours).fit(vectors, known.classes)
+        self._vectoriser = Vectoriser(known.rows)
+        vectors = self._vectoriser.matrix(list(map(self._vectoriser.vector, known.rows)))
+        self._by_column, self._classes = vectors.tocsc(), np.array(known.classes)
+        self._squared_lengths = np.asarray(vectors.power(2).sum(1)).ravel()
+        self._knn = NearestNeighbors(n_neighbors=known.neighbours).fit(vectors)
         self._logistic = None
         if len(set(known.classes)) > 1:
             self._logistic = LogisticRegression(C=known.freedom, max_iter=1000, tol=1e-6)
@@ -87,21 +66,29 @@ class RecordModels:
         return cls(known.model_copy(update=chosen))
 
     def predict(self, rows: Sequence[RecordRow], learner: Learner) -> Array:
-        model, evidence = self._knn, self.known.neighbours
-        if learner == Learner.LOGISTIC and self._logistic:
-            model, evidence = self._logistic, len(self.known.rows)
-        votes = np.zeros((len(rows), self.known.class_count))
-        votes[:, model.classes_] = model.predict_proba(self._features.transform(_table(rows)))
+        return np.array([self._predict(self._vectoriser.vector(row), learner) for row in rows])
+
+    def by_learner(self, row: RecordRow) -> dict[Learner, Array]:
+        """Empty for a record with no word that they know."""
+        vector = self._vectoriser.vector(row)
+        return {each: self._predict(vector, each) for each in Learner if vector.has_words}
+
+    def _predict(self, vector: Vector, learner: Learner) -> Array:
+        if learner == Learner.LOGISTIC and (model := self._logistic):
+            scores = model.coef_[:, vector.columns] @ vector.values + model.intercept_
+            shares = special.softmax(np.append(0, scores) if len(scores) == 1 else scores)
+            classes, weights = model.classes_, shares * len(self.known.rows)
+        else:
+            classes, weights = self._classes[self._nearest(vector)], None
         # Half a vote for every class: a few patients cannot rule one out.
-        votes = votes * evidence + 0.5
-        return votes / votes.sum(1, keepdims=True)
+        votes = np.bincount(classes, weights, self.known.class_count) + 0.5
+        return np.asarray(votes / votes.sum())
 
-    def knows_words_of(self, row: RecordRow) -> bool:
-        return bool(self._features.named_transformers_["notes"].transform([row.notes]).nnz)
-
-
-def _table(rows: Sequence[RecordRow]) -> Array:
-    return np.array(
-        [[r.notes, np.nan if r.age is None else r.age, r.sex or "", r.site or ""] for r in rows],
-        dtype=object,
-    )
+    def _nearest(self, vector: Vector) -> Array:
+        farness = self._squared_lengths - 2 * (self._by_column[:, vector.columns] @ vector.values)
+        count = self.known.neighbours
+        nearest = np.flatnonzero(farness < np.partition(farness, count - 1)[count - 1] + 1e-9)
+        if len(nearest) == count:
+            return nearest
+        # Among patients who are equally near, a model was evaluated with scikit-learn's choice.
+        return self._knn.kneighbors(self._vectoriser.matrix([vector]), return_distance=False)[0]

@@ -112,7 +112,7 @@ class _Trainer:
         )
         rows = [each.record for each in validation if each.record]
         records = RecordModels.fit(known, rows, self._truth(validation))
-        if not any(map(records.knows_words_of, rows)):
+        if not any(map(records.by_learner, rows)):
             return False
         self._model.records = records
         for patient in self._held_out:

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from handlers.contract.images import Orientation, Plane
 from handlers.contract.volume import SourceImage, Volume
 
 
@@ -46,7 +49,24 @@ def test_only_the_slices_touched_are_decoded():
     decoded = []
     volume = ramp_volume(range(100), decoded=decoded)
     volume.sample(np.array([[0, 0, 10.0], [1, 1, 10.0], [0, 0, 50.5]]))
-    assert decoded == [10, 50, 51]
+    assert sorted(decoded) == [10, 50, 51]
+    decoded.clear()
+    volume.sample_lattice(np.zeros(1), np.zeros(1), np.array([50.5, 10.0, 200]))
+    assert sorted(decoded) == [10, 50, 51]
+
+
+@pytest.mark.parametrize("orientation", Orientation)
+@pytest.mark.parametrize(("tilt", "way"), [(0, 1), (0, -1), (12, 1)])
+def test_a_plane_is_cut_as_its_points_are_sampled(orientation, tilt, way):
+    """To the bit: a model knows the scans that it learnt from by a hash of these."""
+    rng = np.random.default_rng(0)
+    noise = rng.integers(-1000, 3000, (44, 40, 50)).astype(np.float32)
+    volume = ramp_volume([*range(-60, 0, 2), *range(0, 70, 5)], tilt)
+    volume = replace(volume, decode=noise.__getitem__, column_step=way * volume.column_step)
+    for centre in ((-20, 0, 0), (-12.3, 4.5, 61.7), (0, 0, 500)):
+        plane = Plane(np.array(centre), 70, orientation)
+        expected = volume.sample(plane.positions(56))
+        np.testing.assert_array_equal(np.rint(plane.cut_from(volume, 56)), np.rint(expected))
 
 
 def test_beyond_the_scan_is_not_invented():

@@ -116,4 +116,4 @@ def test_record_models_follow_the_words_and_rule_nothing_out():
     assert models.predict([new], Learner.KNN)[0] == pytest.approx([0.2, 0.2, 0.6])
     (logistic,) = models.predict([new], Learner.LOGISTIC)
     assert logistic.argmax() == 2 and logistic.min() > 0.1
-    assert not models.knows_words_of(RecordRow(notes="Heiserkeit seit Wochen"))
+    assert not models.by_learner(RecordRow(notes="Heiserkeit seit Wochen"))

@@ -272,6 +272,7 @@ def test_a_multi_frame_file_is_read_once_while_there_is_room(kept_bytes, reads, 
         return content
 
     monkeypatch.setattr(open_files, "FILE_BYTES", kept_bytes)
+    monkeypatch.setattr(open_files, "FRAME_BYTES", 0)
     images, log = tiny_scan(24), []
     halves = [saved(multi_frame(half)) for half in (images[:12], images[12:])]
     (candidate,), _ = rank_series([DicomFile(partial(read, each)) for each in halves])
@@ -279,6 +280,23 @@ def test_a_multi_frame_file_is_read_once_while_there_is_room(kept_bytes, reads, 
     for k in [*range(24), *range(24)]:
         candidate.volume.decode(k)
     assert len(log) == reads
+
+
+@pytest.mark.parametrize(("room_for", "reads"), [(12, 12), (11, 24)])
+def test_a_slice_is_decoded_once_while_there_is_room(room_for, reads, monkeypatch):
+    def read(content):
+        log.append(content)
+        return content
+
+    images, log = tiny_scan(12), []
+    monkeypatch.setattr(open_files, "FRAME_BYTES", room_for * len(images[0].PixelData))
+    (candidate,), _ = rank_series([DicomFile(partial(read, saved(each))) for each in images])
+    log.clear()
+    first = [candidate.volume.decode(k) for k in range(12)]
+    first[0][:] = 0
+    again = [candidate.volume.decode(k) for k in range(12)]
+    assert len(log) == reads and again[0].any()
+    np.testing.assert_array_equal(again[1:], first[1:])
 
 
 def test_the_work_of_sorting_does_not_grow_with_the_square_of_the_slices():

@@ -70,6 +70,20 @@ def test_a_damaged_jpeg_does_not_end_the_process(damage, tmp_path):
         pixels(image)
 
 
+@pytest.mark.parametrize("process", ["+e1", "+el"])
+def test_a_jpeg_that_has_lost_a_part_is_refused_and_a_grey_row_is_not(process, tmp_path):
+    image = small_ct()[0]
+    stored = image.pixel_array.copy()
+    stored[-1] = 2**15
+    changed([image], PixelData=stored.tobytes(), BitsStored=16, HighBit=15)
+    image = parse(by_dcmtk(image, tmp_path, "dcmcjpeg", process))
+    np.testing.assert_array_equal(pixels(image, raw=True), stored)
+    (stream,) = generate_frames(image.PixelData, number_of_frames=1)
+    image.PixelData = encapsulate([stream[:1000] + stream[1500:]])
+    with pytest.raises(UnreadableError):
+        pixels(image)
+
+
 def test_a_header_that_understates_the_columns_gives_no_sheared_image():
     with pytest.raises(UnreadableError):
         slices_in(files_of(map(saved, tiny_scan(Columns=19))))
