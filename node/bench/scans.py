@@ -1,7 +1,9 @@
 """The benchmark's CT: a phantom as large, as noisy and as wordy as a scanner's."""
 
+import os
 import secrets
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from pydicom import Dataset
 from pydicom.uid import JPEG2000Lossless
 
 from models.grid import Grid
+from node.bench.processes import Process, program
 from node.demo.phantom import Neck, Phantom
 from node.demo.scanner import scan
 
@@ -53,6 +56,12 @@ TECHNIQUE = {
 PRIVATE_FIELDS = 60
 
 
+class Syntax(StrEnum):
+    UNCOMPRESSED = "uncompressed"
+    JPEG_LOSSLESS = "JPEG Lossless"
+    JPEG_2000 = "JPEG 2000"
+
+
 @dataclass(frozen=True)
 class Shape:
     slices: int = 300
@@ -83,6 +92,7 @@ class Study:
 
     folder: Path
     uid: str
+    syntax: Syntax
 
     @property
     def files(self) -> list[Path]:
@@ -96,19 +106,24 @@ class Study:
                 header = file.read(LONGEST_HEADER)
                 file.seek(0)
                 file.write(header.replace(old.encode(), self.uid.encode()))
+        os.sync()  # or the next receiver's first sync would pay for these writes
 
 
-def write_study(folder: Path, shape: Shape, as_jpeg_2000: bool = False) -> Study:
+def write_study(folder: Path, shape: Shape, syntax: Syntax = Syntax.UNCOMPRESSED) -> Study:
+    """JPEG Lossless takes DCMTK's dcmcjpeg, as pydicom cannot write it."""
     folder.mkdir()
     uid = _uid()
     for number, image in enumerate(scan(phantom(shape).ct), 1):
         image.StudyInstanceUID, image.SeriesInstanceUID = uid, f"{uid}.1"
         image.FrameOfReferenceUID, image.SOPInstanceUID = f"{uid}.2", f"{uid}.3.{number}"
         _describe(image)
-        if as_jpeg_2000:
+        if syntax == Syntax.JPEG_2000:
             image.compress(JPEG2000Lossless, generate_instance_uid=False)
-        image.save_as(folder / f"{number:05}.dcm", enforce_file_format=True)
-    return Study(folder, uid)
+        image.save_as(path := folder / f"{number:05}.dcm", enforce_file_format=True)
+        if syntax == Syntax.JPEG_LOSSLESS:
+            with Process("dcmcjpeg", [program("dcmcjpeg"), path, path]) as encoder:
+                encoder.finish()
+    return Study(folder, uid, syntax)
 
 
 def _describe(image: Dataset) -> None:

@@ -11,6 +11,7 @@ from models.errors import HyoidError
 from node.cli import (
     analyze,
     audit,
+    bench,
     check,
     cohort,
     data,
@@ -53,6 +54,7 @@ for command in (
     data.rotate_key,
     analyze.analyze,
     evaluate.evaluate,
+    bench.bench,
 ):
     app.command()(command)
 app.add_typer(cohort.app, name="cohort")

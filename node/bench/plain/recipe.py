@@ -1,0 +1,187 @@
+"""From a volume to probabilities and heatmaps, with MONAI and timm, slice by slice in fp32."""
+
+import json
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from monai import transforms
+from monai.data import MetaTensor
+from monai.visualize import GradCAM
+from safetensors.torch import load_file
+from scipy import ndimage
+from torch import nn
+
+from models import shipped
+from models.grid import Array
+from models.locator.network import LocatorNetwork
+from node.stopwatch import stage
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+AIR = -1000.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    task: str
+    probabilities: dict[str, float]
+    slices: Array
+    """From 0 to 1, with those that are surest of the answer first."""
+    heatmaps: Array
+
+
+class Recipe:
+    def __init__(self, bundles: list[Path]) -> None:
+        folder = Path(shipped.__file__).parent / "locator"
+        recipe = json.loads((folder / "bundle.json").read_text())["settings"]["recipe"]
+        self._spacing = np.array(recipe["spacing_mm"][::-1])
+        self._locator = LocatorNetwork(tuple(recipe["channels"]), 2)
+        self._locator.load_state_dict(load_file(folder / "weights.safetensors"))
+        self._locator.to(DEVICE).eval()
+        self._models = [_Model(each) for each in bundles]
+
+    def answers(self, hu: Array, spacing: tuple[float, float, float]) -> list[Answer]:
+        """Axial slices from the feet up. Spacings and positions are (z, y, x), in millimetres."""
+        with stage("locating"):
+            affine = torch.diag(torch.tensor([*spacing, 1.0]))
+            volume = MetaTensor(torch.from_numpy(hu)[None].to(DEVICE), affine)
+            larynx, mandible = self._locate(volume)
+        answers = []
+        for model in self._models:
+            with stage("cutting"):
+                top, bottom, centre = _span(model.task, larynx, mandible, self._spacing[0] / 2)
+                chosen = np.rint(np.linspace(top, bottom, model.plan["count"]) / spacing[0])
+                images = model.cut(volume.as_tensor()[0, chosen.astype(int)], spacing[1:], centre)
+            answers.append(model.answer(images))
+        return answers
+
+    def _locate(self, volume: MetaTensor) -> list[Array]:
+        """The positions of each structure's voxels."""
+        prepare = transforms.Compose(
+            [
+                transforms.Spacing(self._spacing, dtype=torch.float32),
+                transforms.CropForeground(
+                    lambda hu: hu > -500, margin=4, allow_smaller=False, value=AIR
+                ),
+                transforms.DivisiblePad(8, method="end", value=AIR),
+            ]
+        )
+        body = prepare(volume)
+        image = body.as_tensor()[None]
+        with torch.no_grad():
+            mirrored = self._locator(image.flip(-1)).sigmoid().flip(-1)
+            probabilities = (self._locator(image).sigmoid() + mirrored)[0] / 2
+        found = []
+        for probability in probabilities.cpu().numpy():
+            parts, _ = ndimage.label(probability > 0.1, np.ones((3, 3, 3)))
+            parts[probability <= 0.5] = 0
+            voxels = np.argwhere(parts == np.bincount(parts[parts > 0]).argmax())
+            found.append(voxels * self._spacing + body.affine[:3, 3].cpu().numpy())
+        return found
+
+
+def _span(task: str, larynx: Array, mandible: Array, half: float) -> tuple[float, float, Array]:
+    """The heights of the first and last slice, and their centre, as Hyoid's handlers have them."""
+    low, high = larynx[:, 0].min() - half, larynx[:, 0].max() + half
+    if task == "staging":
+        centre = (2 * larynx.mean(0) + mandible.mean(0)) / 3
+        return mandible[:, 0].max() + half, low - 20, centre[1:]
+    middle, reach = (low + high) / 2, max(18, (high - low) / 2 + 4)
+    return middle + reach, middle - reach, larynx.mean(0)[1:]
+
+
+class _Model:
+    def __init__(self, bundle: Path) -> None:
+        manifest = json.loads((bundle / "bundle.json").read_text())
+        settings, weights = manifest["settings"], load_file(bundle / "weights.safetensors")
+        self.task, self.plan, self._classes = (
+            manifest["task"],
+            settings["plan"],
+            settings["classes"],
+        )
+        recipe = settings["recipe"]
+        self._has_bone = "bone" in recipe["channels"]
+        self._members = []
+        for k, name in enumerate(recipe["backbones"]):
+            prefix = f"ensemble.{k}."
+            own = {
+                key.removeprefix(prefix).removeprefix("backbone."): value
+                for key, value in weights.items()
+                if key.startswith(prefix)
+            }
+            normalise = transforms.NormalizeIntensity(
+                own.pop("mean").flatten(), own.pop("deviation").flatten(), channel_wise=True
+            )
+            network, last = _network(name, recipe["dense_units"], len(self._classes))
+            network.load_state_dict(own)
+            network.to(DEVICE).eval()
+            grad_cam = GradCAM(network, last, postprocessing=lambda heatmap: heatmap)
+            self._members.append((normalise, network, grad_cam))
+
+    def cut(self, slices: torch.Tensor, spacing: tuple[float, ...], centre: Array) -> torch.Tensor:
+        pixels, step = self.plan["pixels"], self.plan["field_mm"] / self.plan["pixels"]
+        wanted = np.diag([step, step, 1, 1])
+        wanted[:2, 3] = centre - step * (pixels - 1) / 2
+        source = MetaTensor(slices, torch.diag(torch.tensor([*spacing, 1.0, 1.0])))
+        resample = transforms.SpatialResample(dtype=torch.float32)
+        hu = resample(source, torch.from_numpy(wanted), (pixels, pixels))
+        soft, bone = (
+            torch.as_tensor(transforms.ScaleIntensityRange(*window, 0, 1, clip=True)(hu))
+            for window in ((-160, 240), (-1050, 1950))
+        )
+        return torch.stack([soft, bone if self._has_bone else soft, soft], 1)
+
+    def answer(self, images: torch.Tensor) -> Answer:
+        with stage(f"{self.task} scoring"), torch.no_grad():
+            scores = (
+                torch.stack(
+                    [
+                        torch.cat([network(_batch(normalise(each))).softmax(1) for each in images])
+                        for normalise, network, _ in self._members
+                    ]
+                )
+                .mean(0)
+                .cpu()
+            )
+            probabilities = scores.mean(0)
+            choice = int(probabilities.argmax())
+        with stage(f"{self.task} Grad-CAM"):
+            heatmaps = (
+                torch.stack(
+                    [
+                        torch.cat(
+                            [grad_cam(_batch(normalise(each)), choice).detach() for each in images]
+                        )
+                        for normalise, _, grad_cam in self._members
+                    ]
+                )
+                .mean(0)[:, 0]
+                .cpu()
+            )
+        order = scores[:, choice].argsort(descending=True)
+        return Answer(
+            self.task,
+            dict(zip(self._classes, probabilities.tolist(), strict=True)),
+            np.asarray(images[:, 0].cpu()[order]),
+            np.asarray(heatmaps[order] / heatmaps.max().clamp_min(1e-12)),
+        )
+
+
+def _network(name: str, dense_units: int, classes: int) -> tuple[nn.Module, str]:
+    """With the name of its last spatial layer."""
+    body: Any = timm.create_model(name, num_classes=0)
+    width = body.head_hidden_size
+    dense = [nn.Linear(width, dense_units), nn.ReLU()] if dense_units else []
+    layers = OrderedDict(
+        body=body, dense=nn.Sequential(*dense), classifier=nn.Linear(dense_units or width, classes)
+    )
+    return nn.Sequential(layers), f"body.{body.feature_info[-1]['module']}"
+
+
+def _batch(image: Any) -> torch.Tensor:
+    """A MetaTensor would slow every layer."""
+    return image.as_tensor()[None]
