@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel, computed_field
 
-from node.progress import each_with_progress
+from node.progress import progress
 
 HYOID = "Hyoid"
 
@@ -77,7 +77,7 @@ class Figure(BaseModel):
     @property
     def ratio(self) -> float | None:
         """Hyoid's time over its peer's."""
-        return self.peer and self.hyoid.seconds.median / self.peer.seconds.median
+        return self.hyoid.seconds.median / self.peer.seconds.median if self.peer else None
 
     def must_reach(self, target: str, met: bool) -> Self:
         self.marks.append(Mark(level="must reach", target=target, met=met))
@@ -134,5 +134,9 @@ class Report(BaseModel):
 
 def interleaved(title: str, repeats: int, *sides: Callable[[], Run]) -> list[Sequence[Run]]:
     """In turn, so that whatever else slows the machine falls on all alike."""
-    rounds = [[side() for side in sides] for _ in each_with_progress(title, range(repeats))]
+    rounds = []
+    with progress(title, repeats) as advance:
+        for done in range(1, repeats + 1):
+            rounds.append([side() for side in sides])
+            advance(done)
     return list(zip(*rounds, strict=True))

@@ -44,7 +44,7 @@ class Process:
     """In a group of its own, which is ended whole when the block ends."""
 
     def __init__(
-        self, name: str, command: Sequence[str | Path], settings: Mapping[str, str] | None = None
+        self, name: str, command: Sequence[object], settings: Mapping[str, str] | None = None
     ) -> None:
         self.name = name
         self.lines: list[tuple[float, str]] = []
@@ -53,7 +53,7 @@ class Process:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("HYOID_")}
         self.began = time.monotonic()
         self._process = subprocess.Popen(
-            command,
+            list(map(str, command)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

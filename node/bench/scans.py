@@ -127,7 +127,8 @@ def write_study(folder: Path, shape: Shape, syntax: Syntax = Syntax.UNCOMPRESSED
 
 
 def _describe(image: Dataset) -> None:
-    image.update(TECHNIQUE)
+    for keyword, value in TECHNIQUE.items():
+        setattr(image, keyword, value)
     image.SliceLocation = image.ImagePositionPatient[2]
     private = image.private_block(0x0019, "HYOID BENCHMARK", create=True)
     for offset in range(PRIVATE_FIELDS):

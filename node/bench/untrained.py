@@ -97,7 +97,7 @@ def _level(member: Member, images: torch.Tensor) -> None:
     def rescale(layer: nn.Module, _inputs: object, output: torch.Tensor) -> torch.Tensor:
         spread = output.std()
         for each in layer.parameters():
-            each /= spread
+            each.div_(spread)
         return output / spread
 
     hooks = []

@@ -63,7 +63,7 @@ class Recipe:
         """The positions of each structure's voxels."""
         prepare = transforms.Compose(
             [
-                transforms.Spacing(self._spacing, dtype=torch.float32),
+                transforms.Spacing(self._spacing, dtype=np.float32),
                 transforms.CropForeground(
                     lambda hu: hu > -500, margin=4, allow_smaller=False, value=AIR
                 ),
@@ -127,7 +127,7 @@ class _Model:
         wanted = np.diag([step, step, 1, 1])
         wanted[:2, 3] = centre - step * (pixels - 1) / 2
         source = MetaTensor(slices, torch.diag(torch.tensor([*spacing, 1.0, 1.0])))
-        resample = transforms.SpatialResample(dtype=torch.float32)
+        resample = transforms.SpatialResample(dtype=np.float32)
         hu = resample(source, torch.from_numpy(wanted), (pixels, pixels))
         soft, bone = (
             torch.as_tensor(transforms.ScaleIntensityRange(*window, 0, 1, clip=True)(hu))
