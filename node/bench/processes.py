@@ -59,7 +59,7 @@ class Process:
             stderr=subprocess.STDOUT,
             env={**inherited, "TCP_NODELAY": "1", **(settings or {})},
             errors="replace",
-            start_new_session=True,
+            process_group=0,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

@@ -1,7 +1,7 @@
 """How long a study takes to be answered, and with how much memory."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,10 @@ import numpy as np
 
 from models.errors import HyoidError
 from node.bench.figures import HYOID, Figure, Run, Side, interleaved
-from node.bench.peers import PLAIN_AE_TITLE, Orthanc
+from node.bench.peers import PLAIN_AE_TITLE
 from node.bench.processes import PYTHON, LackingError, Memory, Process
 from node.bench.scans import Shape, Study, Syntax
-from node.bench.serving import Node, Probabilities
+from node.bench.serving import Node, Probabilities, Results
 from node.bench.workbench import Workbench, tell
 from node.demo.peers import ARCHIVE_AE_TITLE, LOOPBACK
 
@@ -27,11 +27,11 @@ NO_MONAI_DEPLOY = (
 )
 
 
-class _Contest:
+class Contest:
     """Hyoid goes first. Its peer must then make as many images, and give the same answers."""
 
-    def __init__(self, node: Node, archive: Orthanc, study: Study, with_ingest: bool) -> None:
-        self._hyoid, self.difference = partial(node.study, study, archive, with_ingest), 0.0
+    def __init__(self, hyoid: Callable[[], tuple[Run, Results]]) -> None:
+        self._hyoid, self.difference = hyoid, 0.0
 
     def hyoid(self) -> Run:
         run, self.results = self._hyoid()
@@ -65,7 +65,7 @@ def beside_the_plain_recipe(
         memory = Memory(peer.family())
         address = LOOPBACK, archive.port, PLAIN_AE_TITLE, ARCHIVE_AE_TITLE
 
-        def plain(study: Study, contest: _Contest) -> Run:
+        def plain(study: Study, contest: Contest) -> Run:
             study.renew()
             memory.reset()
             began, heatmaps = time.monotonic(), contest.results.heatmaps
@@ -76,7 +76,7 @@ def beside_the_plain_recipe(
 
         for syntax in syntaxes:
             name, study = f"study, {syntax}, {'GPU' if on_gpu else 'CPU'}", bench.study(syntax)
-            contest = _Contest(node, archive, study, with_ingest=False)
+            contest = Contest(partial(node.study, study, archive))
             sides = contest.hyoid, partial(plain, study, contest)
             if syntax == syntaxes[0]:
                 interleaved("warming up", 1, *sides)
@@ -99,7 +99,7 @@ def beside_monai_deploy(bench: Workbench) -> Iterator[Figure]:
     command = [python, "-I", "-c", start, bench.bundle_folder("staging")]
     with bench.orthanc() as archive, bench.node(archive, ["staging"]) as node:
         study = bench.study()
-        contest = _Contest(node, archive, study, with_ingest=True)
+        contest = Contest(partial(node.study, study, archive, with_ingest=True))
 
         def deploy() -> Run:
             with bench.scratch() as out, Process("The app", command, bench.environment()) as app:
