@@ -66,7 +66,7 @@ class _MeteredStream(io.BytesIO):
     def read(self, size: int | None = -1, /) -> bytes:
         self.fields += 1
         if self.fields == MAX_PLAIN_FIELDS:
-            in_items = MAX_FIELDS_PER_ITEM * _item_tags_in(self.getvalue())
+            in_items = MAX_FIELDS_PER_ITEM * item_tags_in(self.getvalue())
             self.allowed = min(MAX_PLAIN_FIELDS + in_items, MAX_HEADER_FIELDS)
         if self.fields > self.allowed:
             raise LimitError(f"its header has over {self.allowed:,} fields, the limit")
@@ -153,13 +153,13 @@ def _inflated(deflated: memoryview) -> bytes:
     return zlib.decompress(deflated, -zlib.MAX_WBITS, size + 1)
 
 
-def _item_tags_in(encoded: bytes) -> int:
+def item_tags_in(encoded: bytes) -> int:
     """In either byte order. No more sequence items than this can be in it."""
     return encoded.count(b"\xfe\xff\x00\xe0") + encoded.count(b"\xff\xfe\xe0\x00")
 
 
 def _require_few_items(content: bytes) -> None:
-    if len(content) > 8 * MAX_SEQUENCE_ITEMS and _item_tags_in(content) > MAX_SEQUENCE_ITEMS:
+    if len(content) > 8 * MAX_SEQUENCE_ITEMS and item_tags_in(content) > MAX_SEQUENCE_ITEMS:
         raise LimitError(f"it has over {MAX_SEQUENCE_ITEMS:,} sequence items, the limit")
 
 
@@ -170,7 +170,7 @@ def _require_shallow(dataset: Dataset, levels_left: int = MAX_SEQUENCE_DEPTH) ->
         if tag.group == PIXEL_GROUP:
             continue
         if isinstance(found, bytes) and len(found) > 8 * levels_left:
-            if _item_tags_in(found) <= levels_left:
+            if item_tags_in(found) <= levels_left:
                 continue
             try:
                 found = dataset[tag].value

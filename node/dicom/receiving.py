@@ -3,12 +3,15 @@
 import logging
 import threading
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from node.config import LimitsSection
 from node.dicom import reading
 from node.dicom.admission import Caller
+from node.dicom.skimming import Kept, skim
 from node.storage.counters import Counted, count
 from node.storage.group_commit import GroupCommit
 from node.storage.inbox import Intake, TooManyError
@@ -21,6 +24,23 @@ OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 
 
+@dataclass(frozen=True, repr=False)
+class Filing:
+    """Made from the attributes in `skimming.FILING` and the instance's UID, and from no other."""
+
+    study_uid: str
+    sop_instance_uid: str
+    patient_id: str
+    is_own_result: bool
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        header = reading.parse(content, stop_before_pixels=True)
+        uids = reading.uid(header, "StudyInstanceUID"), reading.uid(header, "SOPInstanceUID")
+        reading.uid(header, "SeriesInstanceUID")
+        return cls(*uids, reading.text(header, "PatientID"), reading.is_own_result(header))
+
+
 class Reception:
     """Of one association."""
 
@@ -31,6 +51,7 @@ class Reception:
         self._intake = Intake(store, commits, limits, caller)
         # Either of an association's threads may bring an instance, and any thread may end it.
         self._turn = threading.Lock()
+        self._last: tuple[Kept, Filing] | None = None
 
     def take(self, content: bytes) -> int:
         with self._turn:
@@ -50,21 +71,18 @@ class Reception:
         if len(content) > limits.instance_megabytes << 20:
             return self.refuse_as_too_large()
         try:
-            header = reading.parse(content, stop_before_pixels=True)
-            study_uid = reading.uid(header, "StudyInstanceUID")
-            sop_instance_uid = reading.uid(header, "SOPInstanceUID")
-            reading.uid(header, "SeriesInstanceUID")
+            filing = self._filing_of(content)
         except reading.LimitError as error:
             return self._refuse("too_large", str(error))
         except reading.UnreadableError as error:
             return self._refuse("unreadable", str(error), CANNOT_UNDERSTAND)
-        if reading.is_own_result(header):
+        if filing.is_own_result:
             return SUCCESS
         if self._store.free_bytes() - len(content) < limits.free_megabytes << 20:
             return self._refuse("disk_full", f"less than {limits.free_megabytes} MiB would be free")
+        study_uid = filing.study_uid
         try:
-            patient = reading.text(header, "PatientID")
-            self._intake.add(study_uid, sop_instance_uid, patient, content)
+            self._intake.add(study_uid, filing.sop_instance_uid, filing.patient_id, content)
         except TooManyError:
             most = limits.study_instances
             return self._refuse(
@@ -73,6 +91,15 @@ class Reception:
         except (OSError, SQLAlchemyError) as error:
             return self._refuse("write_failed", f"study {study_uid} cannot be stored: {error}")
         return SUCCESS
+
+    def _filing_of(self, content: bytes) -> Filing:
+        skimmed = skim(content)
+        if skimmed and self._last and skimmed.filing == self._last[0]:
+            return replace(self._last[1], sop_instance_uid=skimmed.sop_instance_uid)
+        filing = Filing.of(content)
+        if skimmed:
+            self._last = skimmed.filing, filing
+        return filing
 
     def _refuse(self, cause: str, told: str, status: int = OUT_OF_RESOURCES) -> int:
         log.warning("refused an instance from %r: %s", self._caller.ae_title, told)
