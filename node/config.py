@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from models.errors import HyoidError
 from node.console.settings import ConsoleSection
 from node.dicom.settings import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.fhir.settings import FhirSection
 from node.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
-from node.sections import File, Host, Port, Section
-from node.servers import Server
+from node.sections import Host, Port, Section
+from node.servers import ServerSettings
 
 LOGIN_KEY = "fhir-login.pem"
 
@@ -23,7 +23,7 @@ Seconds = Annotated[float, Field(ge=0, le=86400)]
 LogFormat = Annotated[Literal["text", "json"], BeforeValidator(lambda name: str(name).lower())]
 
 
-class NodeSection(Section):
+class NodeSection(ServerSettings):
     ae_title: AeTitle = "HYOID"
     host: Host = "127.0.0.1"
     port: Port = 11112
@@ -32,35 +32,6 @@ class NodeSection(Section):
     quiet_seconds: Seconds = 30
     incomplete_seconds: Seconds = 600
     log_format: LogFormat = "text"
-    ledger_url: SecretStr | None = None
-    ledger_password_file: File | None = None
-    broker_url: SecretStr | None = None
-    broker_password_file: File | None = None
-    broker_ca_file: File | None = None
-    lease_seconds: Annotated[float, Field(ge=5, le=3600)] = 30
-
-    @property
-    def ledger(self) -> Server | None:
-        url = self.ledger_url
-        return None if url is None else Server.of("ledger", url, self.ledger_password_file)
-
-    @property
-    def broker(self) -> Server | None:
-        url = self.broker_url
-        return None if url is None else Server.of("broker", url, self.broker_password_file)
-
-    @model_validator(mode="after")
-    def _servers_go_together(self) -> Self:
-        ledger, broker = self.ledger, self.broker
-        if broker and not ledger:
-            raise ValueError("broker_url needs a ledger_url: workers cannot share SQLite")
-        if self.ledger_password_file and not ledger:
-            raise ValueError("ledger_password_file needs a ledger_url")
-        if self.broker_password_file and not (broker and broker.user):
-            raise ValueError("broker_password_file needs a broker_url with a user")
-        if self.broker_ca_file and not (broker and broker.url.scheme == "amqps"):
-            raise ValueError("broker_ca_file needs a broker_url that begins with amqps")
-        return self
 
 
 class LimitsSection(Section):

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from pydantic import SecretStr
+from pydantic import Field, SecretStr, model_validator
 
 from models.errors import HyoidError
+from node.sections import File, Section
 
 SCHEMES = {"ledger": ("postgresql", "postgres"), "broker": ("amqp", "amqps")}
 EXTRA = ("psycopg", "celery", "kombu", "amqp")
@@ -57,6 +58,40 @@ class Server:
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
             raise HyoidError(f"node.{self.key}_password_file cannot be read: {cause}") from None
+
+
+class ServerSettings(Section):
+    """The keys of [node] for several machines."""
+
+    ledger_url: SecretStr | None = None
+    ledger_password_file: File | None = None
+    broker_url: SecretStr | None = None
+    broker_password_file: File | None = None
+    broker_ca_file: File | None = None
+    lease_seconds: Annotated[float, Field(ge=5, le=3600)] = 30
+
+    @property
+    def ledger(self) -> Server | None:
+        url = self.ledger_url
+        return None if url is None else Server.of("ledger", url, self.ledger_password_file)
+
+    @property
+    def broker(self) -> Server | None:
+        url = self.broker_url
+        return None if url is None else Server.of("broker", url, self.broker_password_file)
+
+    @model_validator(mode="after")
+    def _servers_go_together(self) -> Self:
+        ledger, broker = self.ledger, self.broker
+        if broker and not ledger:
+            raise ValueError("broker_url needs a ledger_url: workers cannot share SQLite")
+        if self.ledger_password_file and not ledger:
+            raise ValueError("ledger_password_file needs a ledger_url")
+        if self.broker_password_file and not (broker and broker.user):
+            raise ValueError("broker_password_file needs a broker_url with a user")
+        if self.broker_ca_file and not (broker and broker.url.scheme == "amqps"):
+            raise ValueError("broker_ca_file needs a broker_url that begins with amqps")
+        return self
 
 
 @contextmanager

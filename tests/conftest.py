@@ -38,7 +38,9 @@ SLOWEST_FILES = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--postgresql", action="store_true", help="ledgers there; a few tests need SQLite")
+    parser.addoption(
+        "--postgresql", action="store_true", help="ledgers there; a few tests need SQLite"
+    )
 
 
 def pytest_collection_modifyitems(items):

@@ -3,6 +3,7 @@
 import logging
 import signal
 import time
+from contextlib import suppress
 from importlib.metadata import version
 
 from models.errors import HyoidError
@@ -13,6 +14,8 @@ log = logging.getLogger(__name__)
 
 def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Run the node, until Ctrl-C or SIGTERM."""
+    from sqlalchemy.exc import OperationalError
+
     from node.config import load_config
     from node.logs import configure_logging
     from node.pipeline import heartbeat
@@ -50,4 +53,5 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
         if not signalled:
             raise HyoidError(f"{running.fault} Start the node again: nothing is lost.")
         log.info("stopping, once the work in hand is done")
-    audit.record_alone(store, "stopped")
+    with suppress(OperationalError):  # it may be stopped because PostgreSQL is down
+        audit.record_alone(store, "stopped")

@@ -5,6 +5,7 @@ from enum import StrEnum
 from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, String, Text, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+
 class Base(DeclarativeBase):
     type_annotation_map = {str: String(64), float: Double, bytes: LargeBinary}  # noqa: RUF012
 
