@@ -17,7 +17,7 @@ from node.bench.serving import Node, Probabilities, Results
 from node.bench.workbench import Workbench, tell
 from node.demo.peers import ARCHIVE_AE_TITLE, LOOPBACK
 
-MOST_DIFFERENCE = 0.03
+MOST_DIFFERENCE = 0.02
 """Any further apart, and the two sides did not read the same slices with the same weights."""
 LONGER, WHOLE_BODY_MM = 10, 1800
 FLAT = 1.2

@@ -13,7 +13,7 @@ from torch import nn
 
 from handlers.catalogue import TASKS
 from handlers.contract.case import Case
-from handlers.contract.images import Scan
+from handlers.contract.images import Plane, Scan
 from handlers.contract.sites import Site
 from handlers.contract.task import PAPER
 from handlers.locating import locate
@@ -25,6 +25,7 @@ from models.classifier.per_image import Member, PerImageNetwork
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
 from models.evaluation.performance import Performance
 from models.grid import Array
+from models.locator.anatomy import STRUCTURES
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
 from node.bench.scans import Shape, phantom
@@ -41,6 +42,8 @@ class Untrained:
     bundle: Bundle
     views: Array
     """The phantom's, as the model reads them."""
+    where: dict[str, list[list[float]]]
+    """The centres of the views and of the structures, as (z, y, x) mm from the first voxel."""
 
 
 def untrained_models(
@@ -58,7 +61,13 @@ def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Unt
     if backbone:
         recipe = recipe.model_copy(update={"backbones": (backbone,)})
         plan = plan.model_copy(update={"count": 4, "pixels": 64})
-    views = task.prepare(case, plan).pixels
+    prepared, corner = task.prepare(case, plan), case.scan.volume.origins[0]
+    centres = {
+        "views": [place.centre for place in prepared.places if isinstance(place, Plane)],
+        "structures": [case.scan.anatomy.whole[each].centre for each in STRUCTURES],
+    }
+    where = {name: (each - corner)[:, ::-1].tolist() for name, each in centres.items()}
+    views = prepared.pixels
     torch.manual_seed(0)
     network = PerImageNetwork(recipe, len(classes), None)
     sample = views[np.linspace(0, len(views) - 1, 4).astype(int)]
@@ -87,7 +96,7 @@ def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Unt
         evaluation=trained.performance.model_dump(mode="json"),
     )
     files = trained.files(lambda plain: key.seal(plain, BUNDLE_CONTEXT))
-    return Untrained(Bundle.assemble(manifest, files | {CARD: WARNING.encode()}), views)
+    return Untrained(Bundle.assemble(manifest, files | {CARD: WARNING.encode()}), views, where)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """What the parts of one run share. Each thing is made when it is first needed."""
 
+import json
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,7 @@ class Workbench:
         made = untrained_models(SiteKey.read(self.keys), self.choices.shape, self.choices.backbone)
         for task, each in made.items():
             each.bundle.write(self.folder / task)
+            (self.folder / task / "where.json").write_text(json.dumps(each.where))
         return made
 
     def bundle_folder(self, task: str) -> Path:

@@ -43,7 +43,7 @@ def test_hyoid_and_the_plain_recipe_give_the_same_answers_to_orthanc(bench):
     before = children()
     (figure,) = studies.beside_the_plain_recipe(bench, [Syntax.UNCOMPRESSED])
 
-    assert figure.probability_difference < studies.MOST_DIFFERENCE
+    assert figure.probability_difference < 0.01
     assert {"waiting", "locating", "staging", "cartilage", "sending"} <= set(figure.hyoid.stages)
     assert {"reading", "staging Grad-CAM", "cartilage Grad-CAM"} <= set(figure.peer.stages)
     assert sum(figure.hyoid.stages.values()) == pytest.approx(figure.hyoid.seconds.median, abs=0.1)

@@ -23,6 +23,7 @@ from node.stopwatch import stage
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 AIR = -1000.0
+NEAR_MM = 7.0
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,21 @@ class Recipe:
         with stage("locating"):
             affine = torch.diag(torch.tensor([*spacing, 1.0]))
             volume = MetaTensor(torch.from_numpy(hu)[None].to(DEVICE), affine)
-            larynx, mandible = self._locate(volume)
+            found = self._locate(volume)
         answers = []
         for model in self._models:
+            # Resampled another way, the anatomy lies a voxel off. Both must read the same slices.
+            if np.abs(np.subtract(found, model.where["structures"])).max() > NEAR_MM:
+                raise ValueError("It found the anatomy somewhere else than Hyoid did.")
             with stage("cutting"):
-                top, bottom, centre = _span(model.task, larynx, mandible, self._spacing[0] / 2)
-                chosen = np.rint(np.linspace(top, bottom, model.plan["count"]) / spacing[0])
-                images = model.cut(volume.as_tensor()[0, chosen.astype(int)], spacing[1:], centre)
+                centres = np.array(model.where["views"])
+                chosen = np.rint(centres[:, 0] / spacing[0]).astype(int)
+                images = model.cut(volume.as_tensor()[0, chosen], spacing[1:], centres[0, 1:])
             answers.append(model.answer(images))
         return answers
 
     def _locate(self, volume: MetaTensor) -> list[Array]:
-        """The positions of each structure's voxels."""
+        """Each structure's centre."""
         prepare = transforms.Compose(
             [
                 transforms.Spacing(self._spacing, dtype=np.float32),
@@ -80,18 +84,8 @@ class Recipe:
             parts, _ = ndimage.label(probability > 0.1, np.ones((3, 3, 3)))
             parts[probability <= 0.5] = 0
             voxels = np.argwhere(parts == np.bincount(parts[parts > 0]).argmax())
-            found.append(voxels * self._spacing + body.affine[:3, 3].cpu().numpy())
+            found.append(voxels.mean(0) * self._spacing + body.affine[:3, 3].cpu().numpy())
         return found
-
-
-def _span(task: str, larynx: Array, mandible: Array, half: float) -> tuple[float, float, Array]:
-    """The heights of the first and last slice, and their centre, as Hyoid's handlers have them."""
-    low, high = larynx[:, 0].min() - half, larynx[:, 0].max() + half
-    if task == "staging":
-        centre = (2 * larynx.mean(0) + mandible.mean(0)) / 3
-        return mandible[:, 0].max() + half, low - 20, centre[1:]
-    middle, reach = (low + high) / 2, max(18, (high - low) / 2 + 4)
-    return middle + reach, middle - reach, larynx.mean(0)[1:]
 
 
 class _Model:
@@ -103,7 +97,7 @@ class _Model:
             settings["plan"],
             settings["classes"],
         )
-        recipe = settings["recipe"]
+        recipe, self.where = settings["recipe"], json.loads((bundle / "where.json").read_text())
         self._has_bone = "bone" in recipe["channels"]
         self._members = []
         for k, name in enumerate(recipe["backbones"]):
