@@ -27,6 +27,7 @@ from node.cli import (
     train,
     users,
     withdraw,
+    worker,
 )
 
 app = typer.Typer(
@@ -42,6 +43,7 @@ for command in (
     init.init,
     check.check,
     serve.serve,
+    worker.worker,
     status.status,
     status.health,
     retry.retry,

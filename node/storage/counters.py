@@ -2,8 +2,10 @@
 
 from enum import StrEnum
 
+from sqlalchemy import bindparam, insert, update
 from sqlalchemy.orm import Session
 
+from node.storage.prepared import Prepared
 from node.storage.schema import Counter
 
 
@@ -25,8 +27,13 @@ class Counted(StrEnum):
     """Both by destination."""
 
 
+_ADD_ONE = Prepared(
+    update(Counter)
+    .filter_by(name=bindparam("counted"), label=bindparam("by"))
+    .values(value=Counter.value + 1)
+)
+
+
 def count(session: Session, name: Counted, label: str) -> None:
-    if counter := session.get(Counter, (name, label)):
-        counter.value += 1
-    else:
-        session.add(Counter(name=name, label=label, value=1))
+    if not _ADD_ONE.change(session, counted=name.value, by=str(label)):
+        session.execute(insert(Counter).values(name=name, label=label, value=1))

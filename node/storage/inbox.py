@@ -3,8 +3,9 @@
 import time
 import uuid
 from dataclasses import asdict
+from functools import lru_cache, partial
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import Double, String, bindparam, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
@@ -12,18 +13,47 @@ from node.config import LimitsSection
 from node.dicom.admission import Caller
 from node.storage import audit
 from node.storage.counters import Counted, count
+from node.storage.group_commit import GroupCommit
 from node.storage.holdings import location_of
 from node.storage.indexing import index_instance, note_arrival
+from node.storage.prepared import Prepared
 from node.storage.schema import (
     AssociationLease,
     Instance,
     Segment,
     Study,
 )
-from node.storage.spool import Entry, SegmentWriter
+from node.storage.spool import Entry, Location, SegmentWriter
 from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
+
+_IS_THIS_INSTANCE = (Instance.study_uid == Study.uid) & (
+    Instance.sop_instance_uid == bindparam("instance")
+)
+_STANDING = Prepared(
+    select(Study.arrivals, Instance.digest)
+    .outerjoin(Instance, _IS_THIS_INSTANCE)
+    .where(Study.uid == bindparam("study"))
+)
+_RENEW_LEASES = Prepared(
+    update(AssociationLease)
+    .filter_by(association=bindparam("holder"))
+    .values(until=bindparam("new_until"))
+)
+_ITS_LEASES = select(AssociationLease.study_uid).filter_by(association=bindparam("holder"))
+_NEW_LEASE = Prepared(
+    insert(AssociationLease).from_select(
+        ["association", "study_uid", "until"],
+        select(bindparam("holder", type_=String), Study.uid, bindparam("until", type_=Double))
+        .where(Study.uid == bindparam("study"))
+        .where(Study.uid.not_in(_ITS_LEASES)),
+    )
+)
+_QUIET_FROM_NOW = Prepared(
+    update(Study).where(Study.uid.in_(_ITS_LEASES)).values(last_arrival_at=bindparam("now"))
+)
+_END_LEASES = Prepared(delete(AssociationLease).filter_by(association=bindparam("holder")))
 
 
 class TooManyError(Exception):
@@ -33,8 +63,12 @@ class TooManyError(Exception):
 class Intake:
     """What one association brings."""
 
-    def __init__(self, store: Store, limits: LimitsSection, caller: Caller) -> None:
+    def __init__(
+        self, store: Store, commits: GroupCommit, limits: LimitsSection, caller: Caller
+    ) -> None:
         self._store, self._limits, self._caller = store, limits, caller
+        self._commits = commits
+        self._patient_digest = lru_cache(1)(store.patient_digest)
         self._id = uuid.uuid4().hex
         self._segments: dict[tuple[str, str], SegmentWriter] = {}
         self._carried: set[str] = set()
@@ -48,61 +82,64 @@ class Intake:
             calling_ae_title=self._caller.ae_title,
             received_at=time.time(),
             digest=self._store.key.digest(dicom_file, "instance"),
-            patient_digest=self._store.patient_digest(patient),
+            patient_digest=self._patient_digest(patient),
         )
         if study_uid not in self._carried:
-            self._begin(entry)
+            self._commits.make(partial(self._begin, study_uid))
+            self._carried.add(study_uid)
         location = None
         if not self._already_holds(entry):
             if (study_uid, patient) not in self._segments:
                 self._segments[study_uid, patient] = self._store.spool.new_segment()
             location = self._segments[study_uid, patient].append(entry, dicom_file)
-        with self._store.ledger.writing() as session:
-            note_arrival(session, entry)
-            if location:
-                index_instance(session, entry, location)
-            else:
-                same = update(Instance).filter_by(
-                    study_uid=study_uid, sop_instance_uid=sop_instance_uid
-                )
-                session.execute(same.values(resent_at=entry.received_at))
-            self._hold_open(session, study_uid)
-            count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
+        self._commits.make(partial(self._index, entry, location))
 
     def close(self) -> None:
-        if not self._carried:
-            return
-        with self._store.ledger.writing() as session:
-            carried = select(AssociationLease.study_uid).filter_by(association=self._id)
-            quiet_from_now = update(Study).values(last_arrival_at=time.time())
-            session.execute(quiet_from_now.where(Study.uid.in_(carried)))
-            session.execute(delete(AssociationLease).filter_by(association=self._id))
+        if self._carried:
+            self._commits.make(self._let_go)
 
-    def _begin(self, entry: Entry) -> None:
+    def _begin(self, study_uid: str, session: Session) -> None:
         """Before anything is taken to be held already, as the lease keeps it from expiring."""
-        with self._store.ledger.writing() as session:
-            if session.get(Study, entry.study_uid):
-                self._hold_open(session, entry.study_uid)
-            told = asdict(self._caller)
-            audit.record(session, self._store.key, "received", study=entry.study_uid, **told)
-        self._carried.add(entry.study_uid)
+        self._hold_open(session, study_uid)
+        audit.record(session, self._store.key, "received", study=study_uid, **asdict(self._caller))
+
+    def _let_go(self, session: Session) -> None:
+        _QUIET_FROM_NOW.change(session, holder=self._id, now=time.time())
+        _END_LEASES.change(session, holder=self._id)
+
+    def _index(self, entry: Entry, location: Location | None, session: Session) -> None:
+        note_arrival(session, entry)
+        if location:
+            index_instance(session, entry, location)
+        else:
+            same = update(Instance).filter_by(
+                study_uid=entry.study_uid, sop_instance_uid=entry.sop_instance_uid
+            )
+            session.execute(same.values(resent_at=entry.received_at))
+        self._hold_open(session, entry.study_uid)
+        count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
     def _hold_open(self, session: Session, study_uid: str) -> None:
+        """If the ledger knows the study."""
         until = time.time() + self._limits.idle_seconds + LEASE_GRACE_SECONDS
-        session.execute(
-            update(AssociationLease).filter_by(association=self._id).values(until=until)
-        )
-        session.merge(AssociationLease(association=self._id, study_uid=study_uid, until=until))
+        renewed = _RENEW_LEASES.change(session, holder=self._id, new_until=until)
+        # It has leases on no other studies than these, so with as many it has this one.
+        if study_uid not in self._carried or renewed < len(self._carried):
+            _NEW_LEASE.change(session, holder=self._id, study=study_uid, until=until)
 
     def _already_holds(self, entry: Entry) -> bool:
         """A copy that no longer opens does not count, so that sending it again mends it."""
-        by_this_route = select(Segment).filter_by(**_route_of(entry))
-        with self._store.ledger.reading() as session:
-            held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
-            if held is None:
-                self._require_room(session, entry.study_uid)
-                return False
-            if held.digest != entry.digest or not session.scalar(select(by_this_route.exists())):
+        ledger, study_uid = self._store.ledger, entry.study_uid
+        standing = _STANDING.first_row(ledger, study=study_uid, instance=entry.sop_instance_uid)
+        arrivals, digest = standing or (0, None)
+        if digest is None:
+            self._require_room(study_uid, arrivals)
+        if digest != entry.digest:
+            return False
+        with ledger.reading() as session:
+            held = session.get(Instance, (study_uid, entry.sop_instance_uid))
+            by_this_route = select(Segment).filter_by(**_route_of(entry)).exists()
+            if not held or held.digest != digest or not session.scalar(select(by_this_route)):
                 return False
         try:
             self._store.spool.read(location_of(held))
@@ -110,11 +147,13 @@ class Intake:
             return False
         return True
 
-    def _require_room(self, session: Session, study_uid: str) -> None:
-        study, most = session.get(Study, study_uid), self._limits.study_instances
+    def _require_room(self, study_uid: str, arrivals: int) -> None:
+        if arrivals < (most := self._limits.study_instances):
+            return
         held = select(func.count()).select_from(Instance).filter_by(study_uid=study_uid)
-        if study and study.arrivals >= most and session.execute(held).scalar_one() >= most:
-            raise TooManyError
+        with self._store.ledger.reading() as session:
+            if session.execute(held).scalar_one() >= most:
+                raise TooManyError
 
 
 def _route_of(entry: Entry) -> dict[str, str]:

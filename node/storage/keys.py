@@ -3,11 +3,14 @@
 import hashlib
 import hmac
 import os
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -18,6 +21,9 @@ KEY_FILE = "site.key"
 KEY_BYTES = 32
 ID_BYTES = 4
 SALT_BYTES = 16
+TAG_BYTES = 16
+SEAL_BYTES = ID_BYTES + SALT_BYTES + TAG_BYTES
+"""What sealing adds."""
 
 
 class SealError(HyoidError):
@@ -75,6 +81,18 @@ class SiteKey:
         cipher = self._cipher(self.id, salt)
         return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
 
+    def seal_into(self, sealed: memoryview, parts: Sequence[bytes], context: str) -> None:
+        """As `seal` would the parts joined, with no copy. `sealed` has exactly the room."""
+        salt, at = os.urandom(SALT_BYTES), ID_BYTES + SALT_BYTES
+        sealed[:at] = self.id + salt
+        key = algorithms.AES(self._sealing_key(self.id, salt))
+        encryptor = Cipher(key, modes.GCM(bytes(12))).encryptor()
+        encryptor.authenticate_additional_data(context.encode())
+        for part in parts:
+            at += encryptor.update_into(part, sealed[at:])
+        encryptor.finalize()
+        sealed[at:] = encryptor.tag
+
     def unseal(self, sealed: bytes, context: str) -> bytes:
         key_id, salt = sealed[:ID_BYTES], sealed[ID_BYTES : ID_BYTES + SALT_BYTES]
         if not self.has(key_id):
@@ -91,14 +109,21 @@ class SiteKey:
 
     def digest(self, content: bytes, purpose: str) -> str:
         """A keyed hash: it can be compared and it signs, but a guess cannot be tried against it."""
-        key = _derive(self._first, b"digest/" + purpose.encode())
-        return hmac.new(key, content, hashlib.sha256).hexdigest()
+        return hmac.new(_digest_key(self._first, purpose), content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
-        return AESGCM(_derive(self._by_id[key_id], b"seal/" + salt))
+        return AESGCM(self._sealing_key(key_id, salt))
+
+    def _sealing_key(self, key_id: bytes, salt: bytes) -> bytes:
+        return _derive(self._by_id[key_id], b"seal/" + salt)
 
     def _as_text(self) -> bytes:
         return "".join(f"{secret.hex()}\n" for secret in self._by_id.values()).encode()
+
+
+@lru_cache(64)
+def _digest_key(secret: bytes, purpose: str) -> bytes:
+    return _derive(secret, b"digest/" + purpose.encode())
 
 
 def _derive(secret: bytes, purpose: bytes) -> bytes:

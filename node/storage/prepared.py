@@ -1,0 +1,63 @@
+"""Statements that run for every slice. SQLAlchemy would take longer over each than the database."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from sqlalchemy import ClauseElement, Dialect
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from node.storage.ledger import Ledger
+
+
+class Prepared:
+    """Compiled once for each dialect, and given straight to the driver.
+
+    So it is for text, numbers and booleans alone, and it neither sees nor changes ORM objects.
+    """
+
+    def __init__(self, statement: ClauseElement) -> None:
+        self._statement = statement
+        self._compiled: dict[str, tuple[str, dict[str, Any], list[str] | None]] = {}
+
+    def change(self, session: Session, **values: object) -> int:
+        """In the session's transaction. Gives the number of rows."""
+        connection = session.connection()
+        dialect = connection.dialect
+        with _as_sqlalchemy_raises(dialect), closing(connection.connection.cursor()) as cursor:
+            self._execute(cursor, dialect, values)
+            return cursor.rowcount
+
+    def first_row(self, ledger: Ledger, **values: object) -> Any:
+        """Of what is committed now."""
+        with (
+            _as_sqlalchemy_raises(ledger.engine.dialect),
+            closing(ledger.engine.raw_connection()) as connection,
+            closing(connection.cursor()) as cursor,
+        ):
+            self._execute(cursor, ledger.engine.dialect, values)
+            return cursor.fetchone()
+
+    def _execute(self, cursor: DBAPICursor, dialect: Dialect, values: dict[str, object]) -> None:
+        sql, constants, order = self._compiled.get(dialect.name) or self._compile(dialect)
+        named = constants | values
+        cursor.execute(sql, named if order is None else [named[name] for name in order])
+
+    def _compile(self, dialect: Dialect) -> tuple[str, dict[str, Any], list[str] | None]:
+        compiled = self._statement.compile(dialect=dialect)
+        assert isinstance(compiled, SQLCompiler)
+        binds = compiled.bind_names.items()
+        constants = {name: bind.value for bind, name in binds if not bind.required}
+        self._compiled[dialect.name] = found = compiled.string, constants, compiled.positiontup
+        return found
+
+
+@contextmanager
+def _as_sqlalchemy_raises(dialect: Dialect) -> Iterator[None]:
+    try:
+        yield
+    except (any_error := dialect.loaded_dbapi.Error) as error:
+        raise DBAPIError.instance(None, None, error, any_error, dialect=dialect) from error
