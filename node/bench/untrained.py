@@ -59,7 +59,7 @@ def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Unt
     task, classes = TASKS[name], CLASSES[name]
     plan, recipe = task.presets[PAPER].plan, task.presets[PAPER].recipe
     if backbone:
-        recipe = recipe.model_copy(update={"backbones": (backbone,)})
+        recipe = recipe.model_copy(update={"backbones": (backbone,) * len(recipe.backbones)})
         plan = plan.model_copy(update={"count": 4, "pixels": 64})
     prepared, corner = task.prepare(case, plan), case.scan.volume.origins[0]
     centres = {

@@ -11,6 +11,7 @@ import timm
 import torch
 from monai import transforms
 from monai.data import MetaTensor
+from monai.utils import convert_to_tensor
 from monai.visualize import GradCAM
 from safetensors.torch import load_file
 from scipy import ndimage
@@ -124,38 +125,26 @@ class _Model:
         resample = transforms.SpatialResample(dtype=np.float32)
         hu = resample(source, torch.from_numpy(wanted), (pixels, pixels))
         soft, bone = (
-            torch.as_tensor(transforms.ScaleIntensityRange(*window, 0, 1, clip=True)(hu))
+            convert_to_tensor(transforms.ScaleIntensityRange(*window, 0, 1, clip=True)(hu))
             for window in ((-160, 240), (-1050, 1950))
         )
         return torch.stack([soft, bone if self._has_bone else soft, soft], 1)
 
     def answer(self, images: torch.Tensor) -> Answer:
         with stage(f"{self.task} scoring"), torch.no_grad():
-            scores = (
-                torch.stack(
-                    [
-                        torch.cat([network(_batch(normalise(each))).softmax(1) for each in images])
-                        for normalise, network, _ in self._members
-                    ]
-                )
-                .mean(0)
-                .cpu()
-            )
+            by_member = [
+                torch.cat([network(_batch(each, normalise)).softmax(1) for each in images])
+                for normalise, network, _ in self._members
+            ]
+            scores = torch.stack(by_member).mean(0).cpu()
             probabilities = scores.mean(0)
             choice = int(probabilities.argmax())
         with stage(f"{self.task} Grad-CAM"):
-            heatmaps = (
-                torch.stack(
-                    [
-                        torch.cat(
-                            [grad_cam(_batch(normalise(each)), choice).detach() for each in images]
-                        )
-                        for normalise, _, grad_cam in self._members
-                    ]
-                )
-                .mean(0)[:, 0]
-                .cpu()
-            )
+            by_member = [
+                torch.cat([grad_cam(_batch(each, normalise), choice).detach() for each in images])
+                for normalise, _, grad_cam in self._members
+            ]
+            heatmaps = torch.stack(by_member).mean(0)[:, 0].cpu()
         order = scores[:, choice].argsort(descending=True)
         return Answer(
             self.task,
@@ -176,6 +165,6 @@ def _network(name: str, dense_units: int, classes: int) -> tuple[nn.Module, str]
     return nn.Sequential(layers), f"body.{body.feature_info[-1]['module']}"
 
 
-def _batch(image: Any) -> torch.Tensor:
-    """A MetaTensor would slow every layer."""
-    return image.as_tensor()[None]
+def _batch(image: torch.Tensor, normalise: Any) -> torch.Tensor:
+    """The transform works in place, and gives a MetaTensor, which would slow every layer."""
+    return normalise(image.clone()).as_tensor()[None]
