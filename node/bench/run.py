@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import httpx
+import psutil
+
 from models.errors import HyoidError
 from node.bench import ingest, machine, pieces, studies
 from node.bench.figures import Figure, Gap, Report
@@ -67,7 +70,7 @@ def run_benchmark(parts: Collection[str], choices: Choices, parent: Path) -> Rep
                     report.figures.append(figure)
             except LackingError as lack:
                 report.not_measured.append(Gap(name=trial.name, reason=str(lack)))
-            except HyoidError as error:
+            except (HyoidError, OSError, httpx.HTTPError, psutil.Error) as error:
                 tell(f"{trial.name} failed: {error}")
                 report.failed.append(Gap(name=trial.name, reason=str(error)))
     return report
