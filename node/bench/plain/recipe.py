@@ -11,6 +11,7 @@ import timm
 import torch
 from monai import transforms
 from monai.data import MetaTensor
+from monai.utils import convert_to_tensor
 from monai.visualize import GradCAM
 from safetensors.torch import load_file
 from scipy import ndimage
@@ -23,6 +24,7 @@ from node.stopwatch import stage
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 AIR = -1000.0
+NEAR_MM = 7.0
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,21 @@ class Recipe:
         with stage("locating"):
             affine = torch.diag(torch.tensor([*spacing, 1.0]))
             volume = MetaTensor(torch.from_numpy(hu)[None].to(DEVICE), affine)
-            larynx, mandible = self._locate(volume)
+            found = self._locate(volume)
         answers = []
         for model in self._models:
+            # Resampled another way, the anatomy lies a voxel off. Both must read the same slices.
+            if np.abs(np.subtract(found, model.where["structures"])).max() > NEAR_MM:
+                raise ValueError("It found the anatomy somewhere else than Hyoid did.")
             with stage("cutting"):
-                top, bottom, centre = _span(model.task, larynx, mandible, self._spacing[0] / 2)
-                chosen = np.rint(np.linspace(top, bottom, model.plan["count"]) / spacing[0])
-                images = model.cut(volume.as_tensor()[0, chosen.astype(int)], spacing[1:], centre)
+                centres = np.array(model.where["views"])
+                chosen = np.rint(centres[:, 0] / spacing[0]).astype(int)
+                images = model.cut(volume.as_tensor()[0, chosen], spacing[1:], centres[0, 1:])
             answers.append(model.answer(images))
         return answers
 
     def _locate(self, volume: MetaTensor) -> list[Array]:
-        """The positions of each structure's voxels."""
+        """Each structure's centre."""
         prepare = transforms.Compose(
             [
                 transforms.Spacing(self._spacing, dtype=np.float32),
@@ -80,18 +85,8 @@ class Recipe:
             parts, _ = ndimage.label(probability > 0.1, np.ones((3, 3, 3)))
             parts[probability <= 0.5] = 0
             voxels = np.argwhere(parts == np.bincount(parts[parts > 0]).argmax())
-            found.append(voxels * self._spacing + body.affine[:3, 3].cpu().numpy())
+            found.append(voxels.mean(0) * self._spacing + body.affine[:3, 3].cpu().numpy())
         return found
-
-
-def _span(task: str, larynx: Array, mandible: Array, half: float) -> tuple[float, float, Array]:
-    """The heights of the first and last slice, and their centre, as Hyoid's handlers have them."""
-    low, high = larynx[:, 0].min() - half, larynx[:, 0].max() + half
-    if task == "staging":
-        centre = (2 * larynx.mean(0) + mandible.mean(0)) / 3
-        return mandible[:, 0].max() + half, low - 20, centre[1:]
-    middle, reach = (low + high) / 2, max(18, (high - low) / 2 + 4)
-    return middle + reach, middle - reach, larynx.mean(0)[1:]
 
 
 class _Model:
@@ -103,7 +98,7 @@ class _Model:
             settings["plan"],
             settings["classes"],
         )
-        recipe = settings["recipe"]
+        recipe, self.where = settings["recipe"], json.loads((bundle / "where.json").read_text())
         self._has_bone = "bone" in recipe["channels"]
         self._members = []
         for k, name in enumerate(recipe["backbones"]):
@@ -130,38 +125,26 @@ class _Model:
         resample = transforms.SpatialResample(dtype=np.float32)
         hu = resample(source, torch.from_numpy(wanted), (pixels, pixels))
         soft, bone = (
-            torch.as_tensor(transforms.ScaleIntensityRange(*window, 0, 1, clip=True)(hu))
+            convert_to_tensor(transforms.ScaleIntensityRange(*window, 0, 1, clip=True)(hu))
             for window in ((-160, 240), (-1050, 1950))
         )
         return torch.stack([soft, bone if self._has_bone else soft, soft], 1)
 
     def answer(self, images: torch.Tensor) -> Answer:
         with stage(f"{self.task} scoring"), torch.no_grad():
-            scores = (
-                torch.stack(
-                    [
-                        torch.cat([network(_batch(normalise(each))).softmax(1) for each in images])
-                        for normalise, network, _ in self._members
-                    ]
-                )
-                .mean(0)
-                .cpu()
-            )
+            by_member = [
+                torch.cat([network(_batch(each, normalise)).softmax(1) for each in images])
+                for normalise, network, _ in self._members
+            ]
+            scores = torch.stack(by_member).mean(0).cpu()
             probabilities = scores.mean(0)
             choice = int(probabilities.argmax())
         with stage(f"{self.task} Grad-CAM"):
-            heatmaps = (
-                torch.stack(
-                    [
-                        torch.cat(
-                            [grad_cam(_batch(normalise(each)), choice).detach() for each in images]
-                        )
-                        for normalise, _, grad_cam in self._members
-                    ]
-                )
-                .mean(0)[:, 0]
-                .cpu()
-            )
+            by_member = [
+                torch.cat([grad_cam(_batch(each, normalise), choice).detach() for each in images])
+                for normalise, _, grad_cam in self._members
+            ]
+            heatmaps = torch.stack(by_member).mean(0)[:, 0].cpu()
         order = scores[:, choice].argsort(descending=True)
         return Answer(
             self.task,
@@ -182,6 +165,6 @@ def _network(name: str, dense_units: int, classes: int) -> tuple[nn.Module, str]
     return nn.Sequential(layers), f"body.{body.feature_info[-1]['module']}"
 
 
-def _batch(image: Any) -> torch.Tensor:
-    """A MetaTensor would slow every layer."""
-    return image.as_tensor()[None]
+def _batch(image: torch.Tensor, normalise: Any) -> torch.Tensor:
+    """The transform works in place, and gives a MetaTensor, which would slow every layer."""
+    return normalise(image.clone()).as_tensor()[None]
