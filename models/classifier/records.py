@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy import special
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 
@@ -39,9 +39,9 @@ class RecordModels:
     def __init__(self, known: KnownPatients) -> None:
         self.known = known
         self._vectoriser = Vectoriser(known.rows)
-        vectors = self._vectoriser.matrix(list(map(self._vectoriser.vector, known.rows)))
-        self._by_column, self._classes = vectors.tocsc(), np.array(known.classes)
-        self._squared_lengths = np.asarray(vectors.power(2).sum(1)).ravel()
+        vectors = self._vectoriser.known
+        self._by_column, self._classes = sparse.csc_array(vectors), np.array(known.classes)
+        self._squared_lengths = self._by_column.power(2).sum(1)
         self._knn = NearestNeighbors(n_neighbors=known.neighbours).fit(vectors)
         self._logistic = None
         if len(set(known.classes)) > 1:
@@ -91,4 +91,4 @@ class RecordModels:
         if len(nearest) == count:
             return nearest
         # Among patients who are equally near, a model was evaluated with scikit-learn's choice.
-        return self._knn.kneighbors(self._vectoriser.matrix([vector]), return_distance=False)[0]
+        return self._knn.kneighbors(self._vectoriser.matrix([vector.row]), return_distance=False)[0]

@@ -1,5 +1,6 @@
 """The listener's process. It stays small and quick: it never imports torch."""
 
+import gc
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -29,6 +30,7 @@ def listen(config: Config, pipe: Connection, bell: Connection | None = None) -> 
     store = Store.open(config.node, sync_each_commit=False)
     catch_up(store)
     listener = _RingingListener(config, store, bell) if bell else Listener(config, store)
+    gc.freeze()  # or Python walks through all that was imported, while senders wait
     listener.start()
     pipe.send(None)
     listener.stop(pipe.recv())

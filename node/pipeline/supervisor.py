@@ -1,5 +1,6 @@
 """Gives the worker its own process, so that a study which kills or hangs it stops no other."""
 
+import gc
 import logging
 import os
 import threading
@@ -135,6 +136,7 @@ def _work(config: Config, pipe: Connection) -> None:
         return
     models = warm_models(Registry(store), store.key)
     models()
+    gc.freeze()  # or Python walks through all of torch and the models again in each study
     worker = Worker(config, store, models, RecordReader(config.fhir))
     while True:
         pipe.send(None)

@@ -139,8 +139,8 @@ def test_the_locator_takes_thinner_slabs_when_it_runs_out_of_memory():
 def random_rows(rng, count, words):
     return [
         RecordRow(
-            notes=" ".join(f"Wört{k}" for k in rng.integers(0, words, rng.integers(8, 30))),
-            age=rng.choice([None, *rng.uniform(20, 20 + count, 3)]),
+            notes=" ".join(f"Wört{k}" for k in rng.integers(0, words, rng.integers(0, 8))),
+            age=rng.choice([None, 30, 55, 70.5, 20 + count]),
             sex=rng.choice([None, "male", "female"]),
             site=rng.choice(["larynx", f"site {count}"]),
         )
@@ -148,13 +148,13 @@ def random_rows(rng, count, words):
     ]
 
 
-@pytest.mark.parametrize(("classes", "words"), [([0, 2], 150), ([0, 1, 3], 400), ([0, 1], 12)])
+@pytest.mark.parametrize(
+    ("classes", "words"), [([0, 2], 60), ([0, 1, 3], 200), ([0, 1], 12), ([0, 1], 2)]
+)
 def test_the_record_models_answer_as_scikit_learns_pipeline_does(classes, words):
     rng = np.random.default_rng(0)
     rows, new = random_rows(rng, 60, words), random_rows(rng, 90, words + 5)
-    rows.append(RecordRow(notes="", site="larynx"))
-    if words > 100:  # with few words its matrix is dense, and rounding alone decides a tie
-        rows += rows[:20]
+    rows += rows[:20]  # equally near, and of other classes
     truth = rng.choice(classes, len(rows))
     ours = RecordModels(KnownPatients(rows=rows, classes=truth, class_count=4, neighbours=5))
 
