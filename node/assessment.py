@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from enum import StrEnum
-from typing import Self
-
-from pydicom import Dataset
+from typing import TYPE_CHECKING, Self
 
 from handlers.contract.case import Indication
 from handlers.contract.finding import Finding, Question
@@ -14,6 +12,9 @@ from handlers.contract.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord
 from handlers.contract.volume import SourceImage
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 NO_MODEL = "no model"
 
@@ -74,7 +75,7 @@ class Exam:
 
     images: Images
     description: str
-    header: Dataset | None = None
+    header: "Dataset | None" = None
     """Of one of them; None where they did not come from DICOM."""
 
     @property
@@ -119,7 +120,7 @@ class Assessment:
         return self.exam
 
     @property
-    def header(self) -> Dataset:
+    def header(self) -> "Dataset":
         """For an assessment that is being written as DICOM, which always came from it."""
         assert self.examined.header is not None
         return self.examined.header

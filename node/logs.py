@@ -3,9 +3,8 @@
 import json
 import logging
 import traceback
+import warnings
 from datetime import datetime
-
-from node.dicom.reading import silence_value_warnings
 
 QUOTE_PATIENT_DATA = ("httpx", "httpcore", "pydicom", "pynetdicom", "highdicom", "pypdf")
 
@@ -33,6 +32,11 @@ def configure_logging(level: int = logging.INFO, log_format: str = "text") -> No
     for library in QUOTE_PATIENT_DATA:
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     silence_value_warnings()
+
+
+def silence_value_warnings() -> None:
+    """pydicom and highdicom quote the values that they dislike, and those may be a name."""
+    warnings.filterwarnings("ignore", module=r"(pydicom|highdicom|pynetdicom)\b")
 
 
 def without_message(error: BaseException) -> str:

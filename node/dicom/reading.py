@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -50,11 +49,6 @@ def source_image(header: Dataset, frame: int | None = None) -> SourceImage:
         instance_number=None if instance_number is None else int(instance_number),
         frame=frame,
     )
-
-
-def silence_value_warnings() -> None:
-    """pydicom and highdicom quote the values that they dislike, and those may be a name."""
-    warnings.filterwarnings("ignore", module=r"(pydicom|highdicom|pynetdicom)\b")
 
 
 def value(dataset: Dataset, keyword: str) -> Any:

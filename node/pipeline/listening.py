@@ -29,6 +29,8 @@ def listen(config: Config, pipe: Connection, bell: Connection | None = None) -> 
     """Until it is told how many seconds senders have in which to finish."""
     store = Store.open(config.node, sync_each_commit=False)
     catch_up(store)
+    if config.node.quiet_seconds:
+        bell = None  # no study is ready as its sender leaves
     listener = _RingingListener(config, store, bell) if bell else Listener(config, store)
     gc.freeze()  # or Python walks through all that was imported, while senders wait
     listener.start()

@@ -8,16 +8,15 @@ from contextvars import ContextVar
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 
-from alembic import command
-from alembic.config import Config as AlembicConfig
-from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, insert, select, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, insert, inspect, select, text
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.storage.schema import Base
 
+REVISION = "6"
+"""Of the last migration."""
 WAIT_SECONDS = 60
 """For a writer's turn."""
 
@@ -36,9 +35,8 @@ class Ledger(ABC):
         # SQLite makes writers sleep and try again, and can starve one of many.
         self._turn = threading.RLock()
         try:
-            self._migrate()
-        except CommandError as error:
-            raise HyoidError(f"{name} is from a newer Hyoid ({error}): upgrade Hyoid.") from error
+            if not self._is_up_to_date():
+                self._migrate()
         except DatabaseError as error:
             raise NoLedgerError(f"The ledger {name} cannot be opened: {cause_of(error)}") from error
 
@@ -77,13 +75,29 @@ class Ledger(ABC):
     def _after_copying(self, session: Session) -> None:
         return None
 
+    def _is_up_to_date(self) -> bool:
+        with self._reader.connect() as connection:
+            if not inspect(connection).has_table("alembic_version"):
+                return False
+            return connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION
+
     def _migrate(self) -> None:
+        # Imported only now: they take a tenth of a second, which every command would wait for.
+        from alembic import command
+        from alembic.config import Config as AlembicConfig
+        from alembic.util import CommandError
+
         settings = AlembicConfig()
         folder = str(Path(__file__).with_name("migrations"))
         settings.set_main_option("script_location", folder.replace("%", "%%"))
         with _MIGRATING, self.engine.begin() as connection:
             settings.attributes["connection"] = connection
-            command.upgrade(settings, "head")
+            try:
+                command.upgrade(settings, REVISION)
+            except CommandError as error:
+                raise HyoidError(
+                    f"{self.name} is from a newer Hyoid ({error}): upgrade Hyoid."
+                ) from error
 
 
 class FileLedger(Ledger):

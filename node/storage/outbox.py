@@ -4,14 +4,16 @@ import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from pydicom import Dataset
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from node.dicom.reading import parse
 from node.storage.keys import SiteKey
 from node.storage.schema import LIVE, ResultInstance, ResultSet, SetState, Study
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 IN_ARCHIVE = (
     select(ResultInstance.position)
@@ -139,15 +141,21 @@ def content_of(instance: ResultInstance, key: SiteKey) -> bytes:
     return zlib.decompress(key.unseal(instance.sealed_file, context_of(instance.sop_instance_uid)))
 
 
-def headers_of(session: Session, key: SiteKey, result_set: ResultSet) -> list[Dataset]:
+def headers_of(session: Session, key: SiteKey, result_set: ResultSet) -> "list[Dataset]":
     """Of those that were sent."""
     sent = (each for each in instances_of(session, result_set.id) if each.offered_at)
-    return [parse(content_of(each, key), stop_before_pixels=True) for each in sent]
+    return [_header_of(each, key) for each in sent]
 
 
-def report_of(session: Session, key: SiteKey, result_set: ResultSet) -> Dataset:
+def report_of(session: Session, key: SiteKey, result_set: ResultSet) -> "Dataset":
     """Once it has expired, only how it was filed and what it was made from."""
-    return parse(content_of(session.get_one(ResultInstance, result_set.report_instance_uid), key))
+    return _header_of(session.get_one(ResultInstance, result_set.report_instance_uid), key)
+
+
+def _header_of(instance: ResultInstance, key: SiteKey) -> "Dataset":
+    from node.dicom.reading import parse  # `hyoid status` does without pydicom
+
+    return parse(content_of(instance, key), stop_before_pixels=True)
 
 
 def keep_content(instance: ResultInstance, key: SiteKey, content: bytes) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from pynetdicom.association import Association
-from pynetdicom.pdu import A_ASSOCIATE_RQ
+from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
 
@@ -43,6 +43,7 @@ def _in_turn(decode: Callable[[], A_ASSOCIATE]) -> A_ASSOCIATE:
 @dataclass(frozen=True)
 class _Agreement:
     answer: A_ASSOCIATE
+    encoded: bytes
     accepted: dict[int, PresentationContext]
     rejected: list[PresentationContext]
     services: dict[Any, Any]
@@ -72,7 +73,12 @@ class Agreements:
             negotiate()
             if association.is_established and (answer := association.acceptor.primitive):
                 parts = association._accepted_cx, association._rejected_cx
-                made = _Agreement(answer, *parts, association.acceptor._common_ext)
+                made = _Agreement(
+                    answer,
+                    A_ASSOCIATE_AC(answer).encode(),
+                    *parts,
+                    association.acceptor._common_ext,
+                )
                 with self._lock:
                     self._made.setdefault(request, {})[terms] = made
 
@@ -86,5 +92,5 @@ def _repeat(association: Association, agreement: _Agreement) -> None:
     association._accepted_cx, association._rejected_cx = agreement.accepted, agreement.rejected
     association.acceptor._common_ext = agreement.services
     association.acceptor.primitive = agreement.answer
-    association.dul.send_pdu(agreement.answer)
+    association.dul.accept_with(agreement.answer, agreement.encoded)  # type: ignore[attr-defined]
     association.is_established = True

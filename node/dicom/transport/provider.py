@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from pynetdicom.association import Association
 from pynetdicom.dul import DULServiceProvider
-from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.pdu_primitives import A_ASSOCIATE, P_DATA
 from pynetdicom.transport import AssociationSocket
 
 from node.dicom.transport.negotiation import LONGEST_REQUEST_BYTES, decoded_request
@@ -18,7 +18,7 @@ from node.dicom.transport.wire import A_ASSOCIATE_RQ, Wire, data_pdu
 TICK_SECONDS = 0.25
 """How often an idle association looks at its timers."""
 WRITE_BYTES = 2**18
-TRANSFERRING, CLOSING, CLOSED = "Sta6", "Sta13", "Sta1"
+ASKED, TRANSFERRING, CLOSING, CLOSED = "Sta3", "Sta6", "Sta13", "Sta1"
 """States of the upper layer, as PS3.8 names them."""
 
 
@@ -29,6 +29,7 @@ class Provider(DULServiceProvider):
     wire: Wire
     shortcut: Callable[[], bool] | None = None
     """Is offered each PDU first, and says whether it has dealt with it."""
+    _acceptance: tuple[A_ASSOCIATE, bytes] | None = None
     _bell: "_Bell"
     _checkpoint: "_Checkpoint"
 
@@ -52,6 +53,10 @@ class Provider(DULServiceProvider):
         super().send_pdu(primitive)
         self._bell.ring()
 
+    def accept_with(self, answer: A_ASSOCIATE, encoded: bytes) -> None:
+        self._acceptance = answer, encoded
+        self.send_pdu(answer)
+
     def kill_dul(self) -> None:
         super().kill_dul()
         self._bell.close()
@@ -66,6 +71,11 @@ class Provider(DULServiceProvider):
     def _process_recv_primitive(self) -> bool:
         """Data goes out in few writes, however small the PDUs that the peer asks for."""
         waiting, pdus = self.to_provider_queue, bytearray()
+        is_asked = self.state_machine.current_state == ASKED and self.event_queue.empty()
+        if is_asked and self._acceptance and list(waiting.queue)[:1] == [self._acceptance[0]]:
+            waiting.get()
+            pdus += self._acceptance[1]
+            self.state_machine.transition(TRANSFERRING)
         while self.is_transferring and self.event_queue.empty() and len(pdus) < WRITE_BYTES:
             if waiting.empty() or not isinstance(primitive := waiting.queue[0], P_DATA):
                 break
