@@ -13,15 +13,22 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.storage.keys import SealError, SiteKey
+from node.storage.prepared import Prepared
 from node.storage.schema import AuditEntry, Setting
 from node.storage.store import Store
 
 NEXT_LINK = "audit_link"
+
+_LINK = select(Setting.value).filter_by(name=NEXT_LINK)
+_END = Prepared(select(func.max(AuditEntry.number), _LINK.scalar_subquery()))
+_NEW_ENTRY = Prepared(insert(AuditEntry))
+_FIRST_LINK = Prepared(insert(Setting).values(name=NEXT_LINK, value=bindparam("link")))
+_LATER_LINK = Prepared(update(Setting).filter_by(name=NEXT_LINK).values(value=bindparam("link")))
 
 _CONSOLE_USER: ContextVar[str | None] = ContextVar("console_user", default=None)
 
@@ -31,16 +38,19 @@ class TamperedError(HyoidError):
 
 
 def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
-    number = (session.scalar(select(func.max(AuditEntry.number))) or 0) + 1
+    last, link = _END.row_in(session)
+    number = (last or 0) + 1
     moment = datetime.now().astimezone().isoformat(timespec="milliseconds")
     told = json.dumps({"time": moment, "event": event, **details}).encode()
-    signature = _signature(key, _stored_link(session), told)
-    sealed = key.seal(told, context_of(number))
-    study_uid = details.get("study") or ""
-    session.add(
-        AuditEntry(number=number, sealed_event=sealed, signature=signature, study_uid=study_uid)
+    signature = _signature(key, link or "", told)
+    _NEW_ENTRY.change(
+        session,
+        number=number,
+        sealed_event=key.seal(told, context_of(number)),
+        signature=signature,
+        study_uid=details.get("study") or "",
     )
-    session.merge(Setting(name=NEXT_LINK, value=_link(key, signature)))
+    (_FIRST_LINK if link is None else _LATER_LINK).change(session, link=_link(key, signature))
 
 
 def record_alone(store: Store, event: str, **details: Any) -> None:
@@ -88,7 +98,7 @@ def entries(store: Store) -> Iterator[dict[str, Any]]:
                     breaks.append(f"entry {entry.number} does not follow from the one before it")
                 yield {"number": entry.number, **json.loads(told), "signature": entry.signature}
             link, last = _link(store.key, entry.signature), entry.number
-        if _stored_link(session) != link:
+        if (session.scalar(_LINK) or "") != link:
             breaks.append(f"entries after number {last} were removed")
     if breaks:
         raise TamperedError(f"The audit log was tampered with, or is damaged: {breaks[0]}.")
@@ -123,11 +133,6 @@ def _told(key: SiteKey, entry: AuditEntry) -> dict[str, Any]:
         return dict(json.loads(key.unseal(entry.sealed_event, context_of(entry.number))))
     except SealError:
         return {}
-
-
-def _stored_link(session: Session) -> str:
-    stored = session.get(Setting, NEXT_LINK)
-    return stored.value if stored else ""
 
 
 def _signature(key: SiteKey, link: str, told: bytes) -> str:

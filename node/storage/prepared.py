@@ -16,7 +16,7 @@ from node.storage.ledger import Ledger
 class Prepared:
     """Compiled once for each dialect, and given straight to the driver.
 
-    So it is for text, numbers and booleans alone, and it neither sees nor changes ORM objects.
+    So it is for text, bytes, numbers and booleans, and it neither sees nor changes ORM objects.
     """
 
     def __init__(self, statement: ClauseElement) -> None:
@@ -25,11 +25,13 @@ class Prepared:
 
     def change(self, session: Session, **values: object) -> int:
         """In the session's transaction. Gives the number of rows."""
-        connection = session.connection()
-        dialect = connection.dialect
-        with _as_sqlalchemy_raises(dialect), closing(connection.connection.cursor()) as cursor:
-            self._execute(cursor, dialect, values)
+        with self._run_in(session, values) as cursor:
             return cursor.rowcount
+
+    def row_in(self, session: Session, **values: object) -> Any:
+        """As the session's transaction sees it."""
+        with self._run_in(session, values) as cursor:
+            return cursor.fetchone()
 
     def first_row(self, ledger: Ledger, **values: object) -> Any:
         """Of what is committed now."""
@@ -40,6 +42,14 @@ class Prepared:
         ):
             self._execute(cursor, ledger.engine.dialect, values)
             return cursor.fetchone()
+
+    @contextmanager
+    def _run_in(self, session: Session, values: dict[str, object]) -> Iterator[DBAPICursor]:
+        connection = session.connection()
+        dialect = connection.dialect
+        with _as_sqlalchemy_raises(dialect), closing(connection.connection.cursor()) as cursor:
+            self._execute(cursor, dialect, values)
+            yield cursor
 
     def _execute(self, cursor: DBAPICursor, dialect: Dialect, values: dict[str, object]) -> None:
         sql, constants, order = self._compiled.get(dialect.name) or self._compile(dialect)
