@@ -5,7 +5,15 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+)
 
 
 class Section(BaseModel):
@@ -26,7 +34,15 @@ def valid_host(text: str) -> str:
     return text
 
 
-File = Annotated[Path, AfterValidator(_beside_the_file)]
+def _as_text(path: Path, info: SerializationInfo) -> str:
+    return "a file" if info.context == WITHOUT_PATHS else str(path)
+
+
+WITHOUT_PATHS = {"paths": False}
+"""As the context of a dump, for what must be the same on every machine."""
+File = Annotated[
+    Path, AfterValidator(_beside_the_file), PlainSerializer(_as_text, when_used="json")
+]
 """Relative to the folder that is given as the context of validation."""
 Host = Annotated[str, AfterValidator(valid_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import threading
 import zipfile
 import zlib
 from collections import defaultdict
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 SizeAndReader = tuple[int, Callable[[], bytes]]
 Named = Path | str
 """What messages call the input."""
+_UNZIPPING = threading.Lock()  # in Python 3.12.3, threads lose their place in one archive
 
 
 class NoStudyError(HyoidError):
@@ -114,7 +116,7 @@ def _members(archive: zipfile.ZipFile, path: Named, size: int, most: int) -> lis
 
 
 def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Named) -> bytes:
-    with _explained(path), archive.open(member) as file:
+    with _UNZIPPING, _explained(path), archive.open(member) as file:
         return file.read(member.file_size)  # with no size, it inflates first and checks after
 
 

@@ -31,7 +31,11 @@ MOST_REMEMBERED = 1000
 
 
 class Listener:
-    def __init__(self, config: Config, store: Store) -> None:
+    def __init__(
+        self, config: Config, store: Store, on_end: Callable[[], None] = lambda: None
+    ) -> None:
+        """`on_end` is called after each association, when its studies may have become complete."""
+        self._on_end = on_end
         self._config = config
         self._store = store
         self._open: dict[Association, tuple[Rights, Reception]] = {}
@@ -144,6 +148,7 @@ class Listener:
             with self._changed:
                 self._open.pop(association, None)
                 self._changed.notify_all()
+        self._on_end()
 
     def _note_tls_fault(self, address: str, error: Exception) -> None:
         told = f"a connection from {address}: {tls.in_words(error)}"

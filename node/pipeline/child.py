@@ -37,6 +37,7 @@ class Child:
         self._process = context.Process(target=_run, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
+        self.last_answer: Any = None
 
     def tell(self, message: object) -> None:
         with suppress(OSError):  # `has_answered` tells of its death
@@ -50,7 +51,7 @@ class Child:
     def has_answered(self, seconds: float | None) -> bool:
         """Raises the fault that it reports."""
         if has_come := self._pipe.poll(seconds):
-            self._receive()
+            self.last_answer = self._receive()
         return has_come
 
     def answer(self, deadline: float, stopping: threading.Event) -> Any:

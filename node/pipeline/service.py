@@ -124,7 +124,8 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
             node.work_with(node.as_a_duty(Announcer(config.node, store).announce_once))
         elif models is None:
             node.supervisor = Supervisor(config, store, node.workers.stopping)
-            node.work_with(node.supervisor.work_once)
+            work_once = node.supervisor.work_once
+            node.work_with(presence.while_present(work_once) if presence else work_once)
         _start_the_rest(node, config, store, models)
         if models is None:
             from node.console.server import serving_console

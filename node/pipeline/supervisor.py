@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 MOST_FAILED_STARTS = 5
 RENEWALS = 5
 """Within the time that a lease lasts."""
+REST_SECONDS, LONGEST_REST_SECONDS = 30, 600
 FINISH_SECONDS = 100
 """What the study in hand is given once the node is told to stop."""
 
@@ -35,24 +36,36 @@ class Supervisor:
         self._config, self._store, self._stopping, self._gpu = config, store, stopping, gpu
         self._worker: Child | None = None
         self._failed_starts = 0
+        self._failed_studies: set[str] = set()
+        """Since the last that did not fail."""
         self.is_ready = False
 
     def work_once(self, only: str | None = None) -> bool:
         """False when no study is ready, or not the `only` one that is asked for."""
         if self.start_if_need_be():
             return True
-        assert self._worker is not None
-        node, most = self._config.node, self._config.limits.analysis_seconds
+        node = self._config.node
         lease = jobs.Lease(node.lease_seconds)
         study_uid = jobs.claim_settled_study(self._store, node.quiet_seconds, lease, only)
         if study_uid is None:
             return False
         log.info("study %s is being analysed", study_uid)
+        if self._has_analysed(study_uid, lease):
+            self._failed_studies.clear()
+        else:
+            self.close()  # after some errors, CUDA fails whatever this process asks of it
+            self._failed_studies.add(study_uid)
+            self._leave_work_to_others()
+        return True
+
+    def _has_analysed(self, study_uid: str, lease: jobs.Lease) -> bool:
+        assert self._worker is not None
+        most = self._config.limits.analysis_seconds
         self._worker.tell((study_uid, lease.token))
         try:
             with self._renewing(study_uid, lease):
                 if self._waits_out(self._worker, most, FINISH_SECONDS):
-                    return True
+                    return bool(self._worker.last_answer)
             kind, cause = "hang", f"its analysis took over {most:g} s (limits.analysis_seconds)"
         except ChildDiedError as how:
             kind, cause = "crash", f"the worker stopped as it analysed this study ({how})"
@@ -60,7 +73,14 @@ class Supervisor:
         if kind == "crash" or not self._stopping.is_set():
             log.error("study %s: %s", study_uid, cause)
             jobs.record_failure(self._store, study_uid, cause, kind, lease.token)
-        return True
+        return False
+
+    def _leave_work_to_others(self) -> None:
+        """A broken machine fails at once, so it would take every study, and use up its attempts."""
+        if self._store.shared and (count := len(self._failed_studies)) > 1:
+            seconds = min(REST_SECONDS * (count - 1) ** 2, LONGEST_REST_SECONDS)
+            log.error("%d studies in a row failed here: taking none for %g s", count, seconds)
+            self._stopping.wait(seconds)
 
     def close(self) -> None:
         self.is_ready = False
@@ -138,6 +158,6 @@ def _work(config: Config, pipe: Connection) -> None:
     models()
     gc.freeze()  # or Python walks through all of torch and the models again in each study
     worker = Worker(config, store, models, RecordReader(config.fhir))
+    pipe.send(None)
     while True:
-        pipe.send(None)
-        worker.attempt(*pipe.recv())
+        pipe.send(worker.attempt(*pipe.recv()))

@@ -21,6 +21,7 @@ from node.pipeline.history import History
 from node.pipeline.loading import ModelSet
 from node.pipeline.records import RecordReader, audited
 from node.pipeline.routing import Plan, plan_for
+from node.sections import WITHOUT_PATHS
 from node.stopwatch import in_words, stage, stopwatch
 from node.storage import jobs
 from node.storage.schema import Outcome
@@ -51,12 +52,13 @@ class Worker:
             self.attempt(study_uid)
         return study_uid is not None
 
-    def attempt(self, study_uid: str, token: str | None = None) -> None:
-        """For a study that has been claimed."""
+    def attempt(self, study_uid: str, token: str | None = None) -> bool:
+        """For a study that has been claimed. False if it failed."""
         try:
             with stopwatch() as seconds:
                 self._run(jobs.read_job(self._store, study_uid, token))
             log.info("study %s took %s", study_uid, in_words(seconds))
+            return True
         except HyoidError as error:
             log.error("study %s: %s", study_uid, error)
             jobs.record_failure(self._store, study_uid, str(error).rstrip("."), token=token)
@@ -64,6 +66,7 @@ class Worker:
             log.error("study %s: %s", study_uid, without_message(error))
             cause = f"unexpected {type(error).__name__}; see the log"
             jobs.record_failure(self._store, study_uid, cause, token=token)
+        return False
 
     def _run(self, job: jobs.Job) -> None:
         config, store = self._config, self._store
@@ -120,6 +123,7 @@ class Worker:
     def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
         config, plan = self._config, plan_for(self._config, job.calls)
         route, came_at = plan.indication, min(job.sent_at.values())
+        context = WITHOUT_PATHS if self._store.shared else None
         parts = (
             job.digests,
             [(info.sha256, _state_for(came_at, info)) for info in models.infos],
@@ -134,7 +138,7 @@ class Worker:
                 for each in config.destinations
                 if each.name in plan.handlers_for
             ],
-            config.fhir and config.fhir.model_dump(mode="json"),
+            config.fhir and config.fhir.model_dump(mode="json", context=context),
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
 

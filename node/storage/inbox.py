@@ -1,5 +1,6 @@
 """Takes instances into the spool, and holds their studies open while they come."""
 
+import math
 import time
 import uuid
 from dataclasses import asdict
@@ -27,6 +28,8 @@ from node.storage.spool import Entry, Location, SegmentWriter
 from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
+RENEW_SECONDS = 1
+"""A lease is not renewed for each slice: its grace covers so long."""
 
 _IS_THIS_INSTANCE = (Instance.study_uid == Study.uid) & (
     Instance.sop_instance_uid == bindparam("instance")
@@ -72,6 +75,7 @@ class Intake:
         self._id = uuid.uuid4().hex
         self._segments: dict[tuple[str, str], SegmentWriter] = {}
         self._carried: set[str] = set()
+        self._renewed_at: dict[str, float] = {}
 
     def add(self, study_uid: str, sop_instance_uid: str, patient: str, dicom_file: bytes) -> None:
         """When this returns, the instance is encrypted and on disk."""
@@ -92,7 +96,11 @@ class Intake:
             if (study_uid, patient) not in self._segments:
                 self._segments[study_uid, patient] = self._store.spool.new_segment()
             location = self._segments[study_uid, patient].append(entry, dicom_file)
-        self._commits.make(partial(self._index, entry, location))
+        now = time.monotonic()
+        renews = now - self._renewed_at.get(study_uid, -math.inf) >= RENEW_SECONDS
+        self._commits.make(partial(self._index, entry, location, renews))
+        if renews:
+            self._renewed_at[study_uid] = now
 
     def close(self) -> None:
         if self._carried:
@@ -107,7 +115,9 @@ class Intake:
         _QUIET_FROM_NOW.change(session, holder=self._id, now=time.time())
         _END_LEASES.change(session, holder=self._id)
 
-    def _index(self, entry: Entry, location: Location | None, session: Session) -> None:
+    def _index(
+        self, entry: Entry, location: Location | None, renews: bool, session: Session
+    ) -> None:
         note_arrival(session, entry)
         if location:
             index_instance(session, entry, location)
@@ -116,7 +126,8 @@ class Intake:
                 study_uid=entry.study_uid, sop_instance_uid=entry.sop_instance_uid
             )
             session.execute(same.values(resent_at=entry.received_at))
-        self._hold_open(session, entry.study_uid)
+        if renews:
+            self._hold_open(session, entry.study_uid)
         count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
     def _hold_open(self, session: Session, study_uid: str) -> None:

@@ -1,7 +1,7 @@
 """What an administrator can have done to a study. Each is done to all that are named, or none."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select, update
@@ -64,7 +64,8 @@ def forget(store: Store, study_uid: str) -> None:
         study = named_study(session, study_uid)
         if study.needs_work or session.scalar(select(is_arriving(study_uid))):
             raise HyoidError("That study is still being received or analysed. Try again later.")
-        segments = session.scalars(select(Segment.name).filter_by(study_uid=study_uid)).all()
+        segments = list(session.scalars(select(Segment.name).filter_by(study_uid=study_uid)))
+        segments += _never_indexed(session, store, study_uid)
         session.execute(delete(Instance).filter_by(study_uid=study_uid))
         session.execute(delete(Segment).filter_by(study_uid=study_uid))
         session.execute(delete(RejectedInstance).filter_by(study_uid=study_uid))
@@ -81,6 +82,14 @@ def forget(store: Store, study_uid: str) -> None:
         # Before the commit: a file that outlived its rows would be taken for a new arrival.
         for segment in segments:
             store.spool.remove(segment)
+
+
+def _never_indexed(session: Session, store: Store, study_uid: str) -> Iterator[str]:
+    """Segments that were written while the ledger failed. The next start would take them in."""
+    for name in store.spool.segment_sizes().keys() - set(session.scalars(select(Segment.name))):
+        entry, _ = next(store.spool.records(name), (None, None))
+        if entry and entry.study_uid == study_uid:
+            yield name
 
 
 def clear_from_console(session: Session, study_uid: str) -> None:

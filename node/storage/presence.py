@@ -16,6 +16,7 @@ from sqlalchemy.exc import OperationalError
 
 from models.errors import HyoidError
 from node.storage.ledger import cause_of, writing_only_if
+from node.storage.recovery import wait_for_senders_anew
 from node.storage.schema import Setting
 from node.storage.store import KEY_ID, BusyError, Lock, Store
 
@@ -43,19 +44,21 @@ class Presence:
         self._session: Connection | None = None
         self._term: object | None = None
         """Stands while this process leads, and is another each time that it does."""
+        self._has_beaten = False
 
     def beat(self) -> bool:
         """For a crew to repeat. It raises HyoidError if this process must not go on."""
-        with self._turn:
-            try:
+        try:
+            with self._turn:
                 if not self._answers():
                     self.join()
                     log.info("the ledger answers again")
-                if self._part == Part.SERVE and not self._term and self._takes(LEAD):
-                    self._term = object()
-                    log.info("this node leads: it delivers, watches the record and expires")
-            except OperationalError:
-                self.leave()
+                is_elected = self._part == Part.SERVE and not self._term and self._takes(LEAD)
+            if is_elected:
+                self._begin_term()
+            self._has_beaten = True
+        except OperationalError:
+            self.leave()
         return False
 
     def join(self) -> None:
@@ -73,8 +76,12 @@ class Presence:
 
     def leave(self) -> None:
         with self._turn:
-            self._session = self._term = None
+            self._session, self._term, self._has_beaten = None, None, False
             self._held.close()
+
+    def while_present(self, step: Callable[[], bool]) -> Callable[[], bool]:
+        """After an outage, not before some `serve` has taken the lead again."""
+        return lambda: self._has_beaten and step()
 
     def while_leading(self, step: Callable[[], bool]) -> Callable[[], bool]:
         """From the moment that another may lead, the step in hand can write nothing."""
@@ -90,6 +97,13 @@ class Presence:
     @property
     def _key_id(self) -> str:
         return self._store.key.id.hex()
+
+    def _begin_term(self) -> None:
+        # Outside `_turn`, for which a writer of the last term may be waiting.
+        with self._ledger.writing() as session:
+            wait_for_senders_anew(session)  # every listener may have been down until now
+        self._term = object()
+        log.info("this node leads: it delivers, watches the record and expires")
 
     def _require(self, term: object) -> None:
         with self._turn:

@@ -27,10 +27,8 @@ def catch_up(store: Store) -> None:
         if store.shared:  # the others may be another listener's
             session.execute(delete(AssociationLease).where(AssociationLease.until <= time.time()))
         else:
-            # Senders that were cut off get a whole quiet period in which to come back.
             session.execute(delete(AssociationLease))
-            from_now = update(Study).values(last_arrival_at=time.time())
-            session.execute(from_now.where(Study.needs_work))
+            wait_for_senders_anew(session)
     with store.ledger.reading() as session:
         indexed = {row.name: row.indexed_bytes for row in session.scalars(select(Segment))}
     for segment, size in store.spool.segment_sizes().items():
@@ -38,6 +36,11 @@ def catch_up(store: Store) -> None:
             with suppress(FileNotFoundError), store.ledger.writing() as session:
                 _index_the_rest(session, store, segment)
     _hold_all_if_the_ledger_was_lost(store)
+
+
+def wait_for_senders_anew(session: Session) -> None:
+    """Those that were cut off get a whole quiet period in which to come back."""
+    session.execute(update(Study).where(Study.needs_work).values(last_arrival_at=time.time()))
 
 
 def _index_the_rest(session: Session, store: Store, segment: str) -> None:

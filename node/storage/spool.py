@@ -21,6 +21,8 @@ from node.storage.keys import ID_BYTES, SEAL_BYTES, SealError, SiteKey
 MAGIC = b"HYOID SPOOL 1\n"
 LENGTH_BYTES = 4
 KEPT_ROOM_BYTES = 2**21
+SPARE_BYTES = 2**12
+"""For the next slice, whose header may be a little longer."""
 
 _THIS_THREAD = threading.local()
 
@@ -161,7 +163,7 @@ def _room_for(size: int) -> memoryview:
     """Good until this thread asks again. To get new memory takes longer than to encrypt into it."""
     room = getattr(_THIS_THREAD, "room", b"")
     if len(room) < size:
-        room = bytearray(size)
+        room = bytearray(size + SPARE_BYTES)
         if size <= KEPT_ROOM_BYTES:
             _THIS_THREAD.room = room
     return memoryview(room)[:size]

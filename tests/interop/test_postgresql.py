@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from contextvars import Context
 
 import poison
 import pytest
@@ -15,13 +16,14 @@ from alembic.migration import MigrationContext
 from browser import served
 from driving import associate, audit_log, hyoid, studies, wait_for, write_config
 from samples import tiny_scan
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.exc import OperationalError
 from stepped_node import SteppedNode
 
 from models.errors import HyoidError
 from node.config import load_config
 from node.demo.peers import free_port
+from node.fhir.settings import FhirSection
 from node.pipeline.retention import expire_once
 from node.pipeline.supervisor import Supervisor
 from node.storage import audit, jobs, postgresql
@@ -184,13 +186,59 @@ def test_a_lease_is_renewed_until_the_study_is_taken_to_hang(shared, monkeypatch
     )
 
 
+def test_a_worker_that_fails_study_after_study_leaves_them_to_others(shared, monkeypatch):
+    monkeypatch.setattr("node.pipeline.supervisor._work", poison.work)
+    uids = [f"{poison.SPOILS}.1", "1.2.3", *(f"{poison.SPOILS}.{k}" for k in (2, 3, 4))]
+    supervisor = Supervisor(shared.config, shared.store, stopping := threading.Event())
+    shared.callback(supervisor.close)
+    monkeypatch.setattr(stopping, "wait", (rests := []).append)
+    for uid in uids:
+        shared.send(tiny_scan(1, StudyInstanceUID=uid))
+        supervisor.start_if_need_be()
+        assert supervisor.work_once(uid)
+    assert rests == [30, 120]
+
+
+def test_after_an_outage_a_sender_has_a_whole_quiet_period_to_come_back(shared, postgres, url):
+    def claim():
+        return jobs.claim_settled_study(shared.store, 600, jobs.Lease(0))
+
+    shared.send(tiny_scan(1))
+    with present(shared.store, Part.SERVE, 600) as serve:
+        serve.beat()
+        with shared.store.ledger.writing() as session:
+            session.execute(update(Study).values(last_arrival_at=time.time() - 3600))
+        assert serve.while_present(claim)()
+        with ExitStack() as stack:
+            postgres.stop()
+            stack.callback(postgres.start)
+            serve.beat()
+        assert not serve.while_present(claim)()
+        wait_for(lambda: serve.beat() or serve.while_leading(lambda: True)())
+        assert serve.while_present(claim)() is None
+
+
+def test_a_resend_is_unchanged_to_a_worker_whose_files_are_elsewhere(shared):
+    def analyse(images, ca_file):
+        settings = {"base_url": "https://127.0.0.1:1", "identifier_system": "urn:x"}
+        shared.config.fhir = FhirSection(**settings, ca_file=ca_file)
+        shared.process(images)
+        with shared.store.ledger.reading() as session:
+            return session.scalar(select(Study.analysed_input))
+
+    images = tiny_scan(1)
+    here, there, without = (analyse(images, e) for e in ("/here/ca.pem", "/there/ca.pem", None))
+    assert here == there != without
+
+
 def test_a_node_that_falls_silent_loses_the_lead_and_can_write_no_more(shared):
     store, done = shared.store, []
     with present(store, Part.SERVE, 1) as first, present(store, Part.SERVE, 600) as second:
 
         def freezes_and_wakes():
             assert not second.while_leading(lambda: True)()
-            wait_for(lambda: second.beat() or second.while_leading(lambda: True)())
+            elsewhere = Context()  # not bound by the first's term
+            wait_for(lambda: elsewhere.run(second.beat) or second.while_leading(lambda: True)())
             done.append("woke")
             audit.record_alone(store, "too late")
             done.append("wrote")

@@ -52,7 +52,8 @@ def test_the_same_instances_from_several_listeners_at_once_are_held_once(store):
     assert not rows(store, AssociationLease)
 
 
-def test_a_lease_that_another_process_took_away_is_taken_again(store):
+def test_a_lease_that_another_process_took_away_is_taken_again(store, monkeypatch):
+    monkeypatch.setattr("node.storage.inbox.RENEW_SECONDS", 0)  # only an old one is taken away
     intake = new_intake(store)
     for study in "12":
         intake.add(study, "1.1", "patient", b"first")

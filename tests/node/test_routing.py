@@ -1,10 +1,12 @@
 """Which results go where, and how often."""
 
 from datetime import date, timedelta
+from unittest import mock
 
 import pytest
-from driving import analyze, hyoid
+from driving import analyze, associate, hyoid, studies
 from samples import changed, phantom, report_text, save_nifti, tiny_scan
+from sqlalchemy.exc import SQLAlchemyError
 from stepped_node import SteppedNode
 
 from models.errors import HyoidError
@@ -12,6 +14,7 @@ from node.demo.peers import free_port, stand_in_fhir_server
 from node.demo.records import IDENTIFIER_SYSTEM, fhir_resources
 from node.demo.scanner import scan
 from node.registry import open_bundle
+from node.storage.recovery import catch_up
 from node.storage.schema import InstalledModel
 
 INDICATED = "HYOID_OROPHARYNX"
@@ -255,6 +258,21 @@ def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images
     assert status["instances"] == len(images)
     assert "the results that clinical has MAY NO LONGER HOLD" in status["reason"]
     assert [has_finding(each) for each in approved.reports("research")] == [True, False]
+
+
+def test_forgetting_clears_an_image_that_was_written_while_the_ledger_failed(node, monkeypatch):
+    kept, forgotten = tiny_scan(1), tiny_scan(1)
+    sender = associate(node)
+    with monkeypatch.context() as patch:
+        patch.setattr("node.storage.inbox.note_arrival", mock.Mock(side_effect=SQLAlchemyError))
+        assert [sender.send_c_store(each).Status for each in kept + forgotten] == [0xA700] * 2
+    sender.release()
+    node.send(forgotten)
+    node.go_on()
+    node.run("forget", forgotten[0].StudyInstanceUID)
+    catch_up(node.store)
+    held = {each["study_uid"]: each["instances"] for each in studies(node.config_path)}
+    assert held == {kept[0].StudyInstanceUID: 1, forgotten[0].StudyInstanceUID: 0}
 
 
 def test_what_arrives_during_an_analysis_is_not_missed(node, images, monkeypatch):

@@ -96,3 +96,17 @@ def test_a_study_that_kills_or_hangs_the_worker_is_set_aside_while_others_go_on(
     assert "Queued 2 studies" in node.run("retry").stdout
     node.go_on()
     assert {each["state"] for each in studies(node.config_path)} == {"skipped"}
+
+
+def test_an_error_that_spoils_the_worker_fails_no_other_study(lone_node, monkeypatch):
+    monkeypatch.setattr("node.pipeline.supervisor._work", poison.work)
+    node = lone_node()
+    for uid in (poison.SPOILS, "1.2.5"):
+        node.send(tiny_scan(1, StudyInstanceUID=uid))
+    supervisor = Supervisor(node.config, node.store, threading.Event())
+    node.callback(supervisor.close)
+    for uid in (poison.SPOILS, "1.2.5"):
+        supervisor.start_if_need_be()
+        assert supervisor.work_once(uid)
+    states = {each["study_uid"]: each["state"] for each in studies(node.config_path)}
+    assert states == {poison.SPOILS: "analysing", "1.2.5": "skipped"}

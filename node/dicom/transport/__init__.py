@@ -6,8 +6,6 @@ so its version is pinned, and tests/node/test_transport.py fails when those chan
 
 from node.dicom.transport.allowance import Allowance
 from node.dicom.transport.entity import (
-    IMPLEMENTATION_UID,
-    PDU_BYTES,
     context_with,
     new_entity,
     prepare_socket,
@@ -19,8 +17,6 @@ from node.dicom.transport.shortcut import Shortcut
 
 __all__ = [
     "GREETING_SECONDS",
-    "IMPLEMENTATION_UID",
-    "PDU_BYTES",
     "Agreements",
     "Allowance",
     "Server",

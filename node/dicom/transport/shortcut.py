@@ -61,8 +61,8 @@ class Shortcut:
 
     def open(self) -> None:
         """After `prepare_socket`, once the peer has asked for the association."""
-        longest = self._association.requestor.maximum_length
-        if longest == 0 or (longest or 0) >= LONGEST_BYTES:  # so that an answer is one PDU
+        longest = self._association.requestor.maximum_length  # 0 for no limit
+        if longest is not None and not 0 < longest < LONGEST_BYTES:  # so an answer is one PDU
             self._provider.shortcut = self._took_next_pdu
 
     def _took_next_pdu(self) -> bool:

@@ -6,7 +6,7 @@ import struct
 
 LONGEST_PDU_BYTES = 2**24
 """Some senders overlook the size that was agreed."""
-READ_BYTES = 2**18
+READ_BYTES = 2**20
 
 A_ASSOCIATE_RQ, P_DATA_TF = 1, 4
 PDU_HEADER = struct.Struct(">BxL")
