@@ -200,3 +200,15 @@ def test_a_revision_5_ledger_keeps_its_evidence_pairs_logins_and_opinions(tmp_pa
         (opinion,) = opinions.by_finding(session, store.key, ["1.2.3"])["a finding"]
         (picture,) = previews.of_study(session, "1.2.3")
         assert (opinion.note, previews.png_of(picture, store.key)) == ("a note", b"a picture")
+
+
+def test_a_revision_6_ledger_keeps_the_claim_on_a_job(tmp_path):
+    node = NodeSection(data_dir=tmp_path / "data", keys_dir=STORED / "0.4.0/keys")
+    shutil.copytree(STORED / "0.4.0/backup", node.data_dir)
+    shutil.copy(STORED / "0.6.0/ledger.sqlite", node.data_dir)
+    store = Store.open(node)
+    assert list(faults_in(store)) == []
+    assert [each["event"] for each in audit.entries(store)][-1] == "retry asked"
+    with store.ledger.writing() as session:
+        assert jobs.conclude(session, jobs.read_job(store, "1.2.3", "another token")) is None
+        assert jobs.conclude(session, jobs.read_job(store, "1.2.3", "a token")).uid == "1.2.3"
