@@ -63,8 +63,8 @@ class Winograd(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight, layer.bias
-        kernels = self.weight.detach().permute(2, 3, 1, 0)
-        transformed = (OF_KERNEL @ kernels.reshape(9, -1)).view(-1, *kernels.shape[2:])
+        kernels = self.weight.detach().permute(2, 3, 0, 1)
+        transformed = (OF_KERNEL @ kernels.reshape(9, -1)).view(-1, *kernels.shape[2:], 1, 1)
         self.transformed = nn.Buffer(transformed, persistent=False)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -79,8 +79,13 @@ class Winograd(nn.Module):
             padded = F.pad(some.movedim(1, -1), margins)
             tiles = padded.unfold(1, TILE, STEP).unfold(2, TILE, STEP).permute(4, 5, 0, 1, 2, 3)
             tiles = (OF_TILE @ tiles.reshape(TILE**2, -1)).view(TILE**2, -1, channels)
-            blocks = BACK @ (tiles @ self.transformed).flatten(1)
+            blocks = BACK @ torch.stack(list(map(_product, tiles, self.transformed))).flatten(1)
             blocks = blocks.view(STEP, STEP, len(some), down, across, -1).permute(2, 3, 0, 4, 1, 5)
             torch.add(blocks, 0 if self.bias is None else self.bias, out=into)
         whole = result.view(count, down * STEP, across * STEP, -1)
         return whole[:, :rows, :columns].movedim(-1, 1)
+
+
+def _product(tiles: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
+    """As a convolution, which oneDNN does. MKL, which does `@`, takes twice as long on AMD."""
+    return F.conv2d(tiles[None, None].movedim(-1, 1), kernels).movedim(1, -1)[0, 0]
