@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
+from models.threads import in_threads
 from node.storage.keys import SiteKey
 from node.storage.schema import LIVE, ResultInstance, ResultSet, SetState, Study
 
@@ -123,12 +124,16 @@ def commit_set(session: Session, key: SiteKey, study: Study, release: Release) -
     )
     session.add(result_set)
     session.flush()
-    for position, file in enumerate(files):
+
+    def instance_at(position: int) -> ResultInstance:
+        file = files[position]
         instance = ResultInstance(
             sop_instance_uid=file.sop_instance_uid, result_set_id=result_set.id, position=position
         )
         keep_content(instance, key, file.content)
-        session.add(instance)
+        return instance
+
+    session.add_all(in_threads(instance_at, range(len(files))))
     return result_set
 
 
