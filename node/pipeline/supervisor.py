@@ -143,7 +143,7 @@ def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
 
 
 def _work(config: Config, pipe: Connection) -> None:
-    # Huge pages for large tensors, or the kernel takes a sixth of the time to hand out small ones.
+    # Huge pages for large tensors, or the kernel takes a tenth of the time to hand out small ones.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Imported here alone: torch takes seconds to load, and much memory.
     from node.pipeline.loading import warm_models
