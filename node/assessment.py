@@ -1,9 +1,7 @@
 """What the pipeline concluded about one study: all that a report is made from."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
-from enum import StrEnum
+from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 from handlers.contract.case import Indication
@@ -12,40 +10,12 @@ from handlers.contract.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord
 from handlers.contract.volume import SourceImage
+from node.model_info import ModelInfo, ModelState, least_trusted
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 NO_MODEL = "no model"
-
-
-class ModelState(StrEnum):
-    DEMO = "demo"
-    SHADOW = "shadow"
-    APPROVED = "approved"
-    RETIRED = "retired"
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    name: str
-    task: str
-    sha256: str
-    state: ModelState
-    note: str = ""
-    approved_since: float | None = None
-    """From when a model of this name has been approved without a break."""
-    review_on: date | None = None
-    local_test: str = ""
-    """What a report says of the grounds for its approval."""
-
-    @property
-    def version(self) -> str:
-        return self.sha256[:12]
-
-    def is_for(self, came_at: float) -> bool:
-        """False for a study from before its approval."""
-        return (self.approved_since or 0) <= came_at
 
 
 @dataclass(frozen=True)
@@ -147,9 +117,3 @@ class Assessment:
         answers = [a for a in self.answers if a.model and a.model.state == ModelState.APPROVED]
         outlooks = [each for each in self.outlooks if each.model.state == ModelState.APPROVED]
         return replace(self, answers=tuple(answers), outlooks=tuple(outlooks))
-
-
-def least_trusted(models: Sequence[ModelInfo]) -> ModelState:
-    states = {model.state for model in models} or {ModelState.SHADOW}
-    order = (ModelState.DEMO, ModelState.SHADOW)
-    return next((state for state in order if state in states), ModelState.APPROVED)

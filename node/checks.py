@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from models.errors import HyoidError
-from node.assessment import ModelInfo
 from node.certificates import expiries
 from node.cluster_checks import cluster_checks
 from node.config import Config
@@ -23,6 +22,7 @@ from node.fhir.login import KINDS_SEARCHED
 from node.fhir.matching import matching_patients
 from node.fhir.settings import FhirSection
 from node.fhir.source import NotAuthorisedError, UnavailableError
+from node.model_info import ModelInfo
 from node.pipeline.archives import peer_for
 from node.pipeline.heartbeat import is_beating_here
 from node.pipeline.trial import send_trial

@@ -12,13 +12,12 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from handlers.contract.prognosis import SURVIVAL
 from models.bundle import CARD, MANIFEST, Bundle, Manifest, read_file
 from models.errors import HyoidError
 from models.shipped import SHIPPED_SHA256, shipped_bundle
 from node.approval import approvals
 from node.approval.approvals import Approval
-from node.assessment import ModelInfo, ModelState
+from node.model_info import SURVIVAL, ModelInfo, ModelState
 from node.storage import audit
 from node.storage.schema import InstalledModel
 from node.storage.store import MODELS_FOLDER, Store

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from handlers.contract.finding import Question, percent
 from handlers.contract.sites import Site
 
-SURVIVAL = "survival"
 TOO_FEW = "too few inputs"
 QUESTION = Question("SURVIVAL", "Predicted overall survival")
 

@@ -7,8 +7,8 @@ from datetime import date, datetime, timedelta
 from models.errors import HyoidError
 from node.approval.approvals import REVIEW_DAYS, Approval
 from node.approval.evidence import Evidence, evidence_for
-from node.assessment import ModelInfo
 from node.config import ModelsSection
+from node.model_info import ModelInfo
 from node.registry import LOCATOR, Registry
 from node.storage import audit
 from node.storage.store import Store

@@ -31,7 +31,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on patients that it has not seen."""
-    from handlers.contract.prognosis import SURVIVAL
+    from node.model_info import SURVIVAL
     from node.registry import LOCATOR, open_bundle
 
     opened = open_bundle(bundle)

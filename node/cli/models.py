@@ -13,7 +13,7 @@ from node.cli.monitor import monitor
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, print_table
 
 if TYPE_CHECKING:
-    from node.assessment import ModelInfo
+    from node.model_info import ModelInfo
     from node.registry import Registry
     from node.storage.store import Store
 

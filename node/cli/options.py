@@ -43,8 +43,7 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 
 
 def held_notice(config: "Config", store: "Store") -> str | None:
-    from handlers.contract.prognosis import SURVIVAL
-    from node.assessment import ModelState
+    from node.model_info import SURVIVAL, ModelState
     from node.registry import LOCATOR, Registry
 
     approved = {m.task for m in Registry(store).models() if m.state == ModelState.APPROVED}

@@ -7,7 +7,6 @@ from pathlib import Path
 from handlers.catalogue import TASKS
 from handlers.contract.images import Modality
 from handlers.contract.measures import Answer
-from handlers.contract.prognosis import SURVIVAL
 from handlers.contract.sites import Site
 from handlers.contract.task import Target, Task
 from handlers.staging import T_CATEGORY
@@ -20,6 +19,7 @@ from node.cohort.outcomes import Terms
 from node.config import Config
 from node.fhir.client import FhirServer
 from node.fhir.settings import FhirSection
+from node.model_info import SURVIVAL
 from node.storage.keys import SiteKey
 from node.training.cohort import check_target_name
 

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from handlers.contract.prognosis import SURVIVAL
+from node.model_info import SURVIVAL
 from node.storage import opinions
 from node.storage.identities import Label
 from node.storage.keys import SealError, SiteKey

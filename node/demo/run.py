@@ -14,7 +14,6 @@ from PIL import Image
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from node.assessment import ModelState
 from node.config import Config, NodeSection
 from node.console.settings import ConsoleSection
 from node.demo import peers
@@ -23,6 +22,7 @@ from node.demo.records import IDENTIFIER_SYSTEM
 from node.demo.training import train_demo_models
 from node.demo.unseen import Unseen, unseen_studies
 from node.dicom.reading import parse
+from node.model_info import ModelState
 from node.pipeline.analyze import clear_earlier_results, write_results
 from node.pipeline.loading import ModelSet
 from node.pipeline.service import Node, running_node

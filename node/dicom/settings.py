@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, StrictBool
 
 from handlers.contract.sites import Site
 from models.errors import HyoidError
+from node.model_info import SURVIVAL
 from node.sections import File, Host, Port, Section, is_loopback, valid_host
 
 DIMSE_KEYS = ("ae_title", "host", "port")
@@ -34,7 +35,6 @@ def _site(value: object) -> Site:
 def _handler(name: str) -> str:
     # Slow to load, and few nodes route by handler.
     from handlers.catalogue import TASKS
-    from handlers.contract.prognosis import SURVIVAL
 
     if (plain := name.strip().lower()) not in (known := (*TASKS, SURVIVAL)):
         raise ValueError(f"{name!r} is not one of {', '.join(known)}")

@@ -9,7 +9,7 @@ from functools import cached_property
 from handlers.catalogue import TASKS
 from handlers.labels import has_label_source
 from node.approval.evidence import evidence_for
-from node.assessment import ModelInfo
+from node.model_info import ModelInfo
 from node.monitoring.drift import LEAST_REFERENCE, Comparison, Rise
 from node.monitoring.figures import Figures
 from node.monitoring.predictions import Predicted, Said, latest_predictions

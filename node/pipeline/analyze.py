@@ -10,10 +10,11 @@ from handlers.contract.record import ClinicalRecord
 from handlers.contract.sites import Site
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
-from node.assessment import Assessment, ModelState
+from node.assessment import Assessment
 from node.config import Config
 from node.dicom.folders import NoStudyError, open_studies
 from node.dicom.identity import Identity
+from node.model_info import ModelState
 from node.nifti import is_nifti
 from node.photos import photos_at, read_photo
 from node.pipeline.assess import Assessor

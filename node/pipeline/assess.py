@@ -14,11 +14,12 @@ from handlers.contract.images import Endoscopy, Modality, Scan
 from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.endoscopy import NOT_NASAL
-from node.assessment import NO_MODEL, Answer, Assessment, Exam, ModelInfo, Outlook
+from node.assessment import NO_MODEL, Answer, Assessment, Exam, Outlook
 from node.dicom.identity import Identity, age_years, disagreement, scanned_at
 from node.dicom.reading import DicomFile, UnreadableError
 from node.dicom.rejections import sift
 from node.fhir.record import NO_PATIENT_ID
+from node.model_info import ModelInfo
 from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
 from node.stopwatch import stage

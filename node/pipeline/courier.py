@@ -10,13 +10,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from models.errors import HyoidError
-from node.assessment import ModelState
 from node.config import Config
 from node.dicom import commitment, queries, reading
 from node.dicom.peer import ClassRefusedError, RefusedError, Send, UnreachableError
 from node.dicom.sender import DimsePeer
 from node.dicom.settings import Destination
 from node.logs import without_message
+from node.model_info import ModelState
 from node.pipeline.archives import Archives, peer_for
 from node.pipeline.notices import deliver_notice
 from node.registry import Registry

@@ -10,14 +10,13 @@ from handlers.catalogue import TASKS
 from handlers.classifying import ClassifyingHandler
 from handlers.contract.handler import Handler
 from handlers.contract.images import Modality
-from handlers.contract.prognosis import SURVIVAL
 from handlers.survival.handler import SurvivalHandler
 from handlers.survival.trained import TrainedSurvival
 from handlers.trained import Trained
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.locator.locator import Locator
-from node.assessment import ModelInfo
+from node.model_info import SURVIVAL, ModelInfo
 from node.registry import LOCATOR, Registry
 from node.storage.keys import SealError, SiteKey
 

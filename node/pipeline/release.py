@@ -6,9 +6,10 @@ from datetime import date, timedelta
 
 from handlers.contract.criteria import NO_INDICATION
 from handlers.contract.images import Endoscopy
-from node.assessment import Assessment, ModelInfo
+from node.assessment import Assessment
 from node.dicom.reading import text
 from node.dicom.settings import Destination
+from node.model_info import ModelInfo
 from node.storage.overview import NONE_APPROVED
 
 RECENT_DAYS = 7

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from handlers.contract.prognosis import SURVIVAL
 from node.assessment import Assessment
 from node.config import Config
 from node.dicom.settings import IndicationRoute
+from node.model_info import SURVIVAL
 from node.pipeline.loading import ModelSet
 from node.storage.jobs import Call
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import date
 
 from models.errors import HyoidError
-from node.assessment import Assessment, ModelInfo
+from node.assessment import Assessment
 from node.config import Config
 from node.dicom.settings import Destination
+from node.model_info import ModelInfo
 from node.pipeline.release import (
     BEFORE_APPROVAL,
     TOO_OLD,

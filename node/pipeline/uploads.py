@@ -15,10 +15,11 @@ from handlers.contract.images import Endoscopy, Photo
 from handlers.contract.sites import Site
 from models.bundle import Bundle
 from models.errors import HyoidError
-from node.assessment import Assessment, Exam, ModelInfo
+from node.assessment import Assessment, Exam
 from node.config import Config
 from node.dicom.folders import NoStudyError, studies_in
 from node.dicom.reading import DicomFile
+from node.model_info import ModelInfo
 from node.photos import decode_picture
 from node.registry import Registry
 from node.storage.store import Store

@@ -9,11 +9,12 @@ from functools import partial
 
 from handlers.contract.case import Indication
 from models.errors import HyoidError
-from node.assessment import Assessment, ModelInfo, ModelState
+from node.assessment import Assessment
 from node.config import Config
 from node.dicom.reading import DicomFile, text
 from node.dicom.rejections import sift
 from node.logs import without_message
+from node.model_info import ModelInfo, ModelState
 from node.pipeline.archives import Archives
 from node.pipeline.assess import Assessor
 from node.pipeline.conclusion import Conclusion

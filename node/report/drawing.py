@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from handlers.contract.images import Orientation
 from handlers.contract.volume import SourceImage
 from models.grid import Array
-from node.assessment import ModelState
+from node.model_info import ModelState
 from node.report.wording import STAMPS
 
 BLACK = "#000000"

@@ -12,9 +12,10 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from handlers.contract.volume import SourceImage
-from node.assessment import Assessment, ModelInfo, least_trusted
+from node.assessment import Assessment
 from node.dicom import reading
 from node.dicom.identity import date_in, time_in
+from node.model_info import ModelInfo, least_trusted
 from node.report import wording
 
 FIRST_SERIES_NUMBER = 9001

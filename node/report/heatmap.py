@@ -10,8 +10,9 @@ from handlers.contract.volume import SourceImage
 from handlers.field_of_view import field_of_view
 from models.grid import Array
 from models.threads import in_threads
-from node.assessment import Exam, ModelState
+from node.assessment import Exam
 from node.dicom.series_choice import series_name
+from node.model_info import ModelState
 from node.report import wording
 from node.report.drawing import (
     BLACK,

@@ -5,12 +5,13 @@ from typing import Any
 
 from handlers.contract.finding import Finding
 from handlers.contract.measures import Measure
-from handlers.contract.prognosis import QUESTION, SURVIVAL, Prognosis
+from handlers.contract.prognosis import QUESTION, Prognosis
 from handlers.contract.record import RecordItem
 from handlers.contract.timing import timing_of
 from models.locator.anatomy import STRUCTURES, Structure
-from node.assessment import Assessment, ModelInfo
+from node.assessment import Assessment
 from node.dicom.reading import text
+from node.model_info import SURVIVAL, ModelInfo
 from node.report import record_wording, wording
 
 

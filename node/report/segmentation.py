@@ -16,8 +16,9 @@ from pydicom.valuerep import format_number_as_ds
 from handlers.contract.volume import SourceImage, Volume
 from models.grid import Array
 from models.locator.anatomy import Structure
-from node.assessment import Assessment, ModelInfo
+from node.assessment import Assessment
 from node.dicom import reading
+from node.model_info import ModelInfo
 from node.report import wording
 from node.report.codes import STRUCTURE_CODES
 from node.report.header import (

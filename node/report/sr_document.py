@@ -7,8 +7,9 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from node.assessment import Assessment, ModelInfo, least_trusted
+from node.assessment import Assessment
 from node.dicom.reading import MANUFACTURER
+from node.model_info import ModelInfo, least_trusted
 from node.report import wording
 from node.report.codes import PERCENT, PROCEDURES, private, scheme_declaration
 from node.report.header import file_with_study, new_uid, stub, stubs

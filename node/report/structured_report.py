@@ -9,7 +9,8 @@ from pydicom.sr.coding import Code
 
 from handlers.contract.finding import Finding
 from models.locator.anatomy import STRUCTURES, Anatomy
-from node.assessment import Answer, Assessment, Exam, ModelInfo
+from node.assessment import Answer, Assessment, Exam
+from node.model_info import ModelInfo
 from node.report import wording
 from node.report.codes import MILLILITRE, SITE_CODES, STRUCTURE_CODES, private
 from node.report.header import FIRST_SERIES_NUMBER, new_uid

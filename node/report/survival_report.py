@@ -6,7 +6,8 @@ import highdicom as hd
 from pydicom import Dataset
 
 from handlers.contract.prognosis import QUESTION, Prognosis
-from node.assessment import Assessment, ModelInfo
+from node.assessment import Assessment
+from node.model_info import ModelInfo
 from node.report import record_wording, wording
 from node.report.codes import SITE_CODES, private
 from node.report.header import FIRST_SERIES_NUMBER

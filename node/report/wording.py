@@ -11,7 +11,8 @@ from handlers.contract.images import Modality
 from handlers.contract.record import RecordStatus
 from handlers.contract.timing import timing_of
 from models.locator.anatomy import Anatomy
-from node.assessment import Answer, Assessment, ModelInfo, ModelState
+from node.assessment import Answer, Assessment
+from node.model_info import ModelInfo, ModelState
 from node.report import record_wording
 
 ATTENTION = "Model attention, not tumour extent"

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from handlers.contract.prognosis import SURVIVAL
 from handlers.survival.editions import OLDER
 from handlers.survival.eligibility import LEAST_OF_A_SITE, sites_served, why_unlike
 from handlers.survival.facts import FROM_SURGERY, INPUTS, Moment
@@ -25,6 +24,7 @@ from models.survival.model import ENSEMBLE, SurvivalModel
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.validation import curves_with_withheld, out_of_fold_curves
 from models.weights import weights_of
+from node.model_info import SURVIVAL
 from node.progress import progress
 from node.storage.keys import SiteKey
 from node.training import survival_report

@@ -25,13 +25,13 @@ from handlers.contract.case import Case
 from handlers.contract.images import Plan, Scan
 from handlers.resectability import prepare
 from models.errors import HyoidError
-from node.assessment import ModelState
 from node.cli.options import open_node
 from node.console import trials
 from node.console.pages import trial as trial_page
 from node.demo.nose import make_frame
 from node.demo.peers import free_port
 from node.demo.scanner import scan
+from node.model_info import ModelState
 from node.photos import decode_picture
 from node.registry import Registry
 from node.report.drawing import STAMP_COLOURS

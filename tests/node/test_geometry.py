@@ -19,10 +19,11 @@ from handlers.contract.finding import Attention, Finding, Question
 from handlers.contract.images import Orientation, Plan, Plane, Scan
 from models.errors import HyoidError
 from models.locator.anatomy import Anatomy
-from node.assessment import Assessment, Exam, ModelState
+from node.assessment import Assessment, Exam
 from node.dicom.folders import open_studies
 from node.dicom.reading import parse
 from node.dicom.series_choice import rank_series
+from node.model_info import ModelState
 from node.nifti import read_nifti
 from node.registry import SHIPPED_LOCATOR
 from node.report.capture import secondary_captures

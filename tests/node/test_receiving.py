@@ -13,6 +13,7 @@ from models.errors import HyoidError
 from node.dicom.admission import is_at
 from node.dicom.reading import parse
 from node.storage import jobs
+from node.storage.keys import SiteKey
 from node.storage.overview import study_statuses
 from node.storage.recovery import catch_up
 from node.storage.schema import Base
@@ -156,3 +157,13 @@ def test_a_ledger_from_a_newer_release_is_left_alone(node):
 def test_the_listeners_process_does_not_import_torch():
     code = "import sys, node.cli.main, node.pipeline.listening; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_status_does_not_import_numpy(tmp_path):
+    config = tmp_path / "hyoid.toml"
+    config.write_text('[[destinations]]\nname = "a"\nae_title = "A"\nhost = "127.0.0.1"\nport = 1')
+    SiteKey.create(tmp_path / "keys")
+    code = "import sys; from node.cli.main import app; app(standalone_mode=False); "
+    code += "sys.exit('numpy' in sys.modules)"
+    command = [sys.executable, "-c", code, "status", "--config", config]
+    assert "results are held" in subprocess.check_output(command, text=True)

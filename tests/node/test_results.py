@@ -31,11 +31,12 @@ from handlers.contract.prognosis import Chance, Prognosis
 from handlers.contract.sites import Site
 from handlers.staging import T_CATEGORY
 from models.errors import HyoidError
-from node.assessment import ModelInfo, ModelState, Outlook
+from node.assessment import Outlook
 from node.demo.records import fhir_resources
 from node.demo.scanner import scan
 from node.dicom.reading import parse
 from node.fhir.record import NO_SOURCE
+from node.model_info import ModelInfo, ModelState
 from node.pipeline.assess import Assessor
 from node.pipeline.loading import ModelSet
 from node.registry import SHIPPED_LOCATOR, describe

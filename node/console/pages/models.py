@@ -11,8 +11,8 @@ from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.approval import decision
 from node.approval.evidence import evidence_for
-from node.assessment import ModelInfo, ModelState
 from node.console.frame import Visit, Visitor
+from node.model_info import ModelInfo, ModelState
 from node.monitoring import charts, pathology, wording
 from node.monitoring.watch import watches
 from node.registry import LOCATOR, Registry

@@ -9,11 +9,11 @@ from sqlalchemy.orm import Session
 
 from handlers.catalogue import TASKS
 from models.errors import HyoidError
-from node.assessment import ModelState
 from node.console import pictures, timeline
 from node.console.frame import Visit, Visitor, for_viewers
 from node.console.listing import STATES, Row, rows_of
 from node.console.results import Results, answer_of, results_of
+from node.model_info import ModelState
 from node.registry import Registry
 from node.report.survival_report import OF_GROUPS
 from node.report.wording import STAMPS

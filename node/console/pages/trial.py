@@ -9,12 +9,12 @@ from starlette.requests import ClientDisconnect
 
 from handlers.collage import LEVEL, WIDTH
 from handlers.contract.finding import percent
-from handlers.contract.prognosis import SURVIVAL
 from handlers.contract.sites import Site
-from node.assessment import NO_MODEL, ModelState
+from node.assessment import NO_MODEL
 from node.console import trials
 from node.console.frame import Visit, Visitor, for_viewers
 from node.console.trials import BusyError, Trial
+from node.model_info import SURVIVAL, ModelState
 from node.pipeline.uploads import Kind, Stated
 from node.registry import LOCATOR, Registry
 from node.report.wording import STAMPS

@@ -1,0 +1,43 @@
+"""A model's name, task and state. Imports no NumPy, so that `hyoid status` starts quickly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+
+SURVIVAL = "survival"
+
+
+class ModelState(StrEnum):
+    DEMO = "demo"
+    SHADOW = "shadow"
+    APPROVED = "approved"
+    RETIRED = "retired"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    task: str
+    sha256: str
+    state: ModelState
+    note: str = ""
+    approved_since: float | None = None
+    """From when a model of this name has been approved without a break."""
+    review_on: date | None = None
+    local_test: str = ""
+    """What a report says of the grounds for its approval."""
+
+    @property
+    def version(self) -> str:
+        return self.sha256[:12]
+
+    def is_for(self, came_at: float) -> bool:
+        """False for a study from before its approval."""
+        return (self.approved_since or 0) <= came_at
+
+
+def least_trusted(models: Sequence[ModelInfo]) -> ModelState:
+    states = {model.state for model in models} or {ModelState.SHADOW}
+    order = (ModelState.DEMO, ModelState.SHADOW)
+    return next((state for state in order if state in states), ModelState.APPROVED)
