@@ -106,7 +106,8 @@ class Study:
                 header = file.read(LONGEST_HEADER)
                 file.seek(0)
                 file.write(header.replace(old.encode(), self.uid.encode()))
-        os.sync()  # or the next receiver's first sync would pay for these writes
+                file.flush()
+                os.fsync(file.fileno())  # or the next receiver's first sync would pay for it
 
 
 def write_study(folder: Path, shape: Shape, syntax: Syntax = Syntax.UNCOMPRESSED) -> Study:
