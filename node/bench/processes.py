@@ -144,7 +144,8 @@ class Memory:
             self._is_reset = True
 
     def peak(self) -> float | None:
-        return self._megabytes("VmHWM") - self._idle if self._is_reset else None
+        """Zero where they have since given back more than the run took."""
+        return max(0, self._megabytes("VmHWM") - self._idle) if self._is_reset else None
 
     def _megabytes(self, name: str) -> float:
         told = "".join((folder / "status").read_text() for folder in self._folders)
