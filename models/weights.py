@@ -4,6 +4,7 @@ import torch
 from safetensors.torch import load, save
 from torch import nn
 
+from models.dense import speed_up_dense_layers
 from models.device import best_device
 from models.winograd import speed_up_convolutions
 
@@ -17,6 +18,7 @@ def load_for_inference(network: nn.Module, weights: bytes) -> None:
     network.to(device := best_device()).eval().requires_grad_(False)
     if device.type == "cpu":
         speed_up_convolutions(network)
+        speed_up_dense_layers(network)
     for layer in network.modules():
         # The layout of their input: any other is converted at every pass.
         if isinstance(layer, nn.Conv2d):

@@ -22,6 +22,7 @@ from models.classifier.network import each_view, moments, summarised
 from models.classifier.reading import build_network, read_images
 from models.classifier.recipe import Head, Recipe
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
+from models.dense import Dense
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
@@ -45,6 +46,14 @@ def test_other_convolutions_are_left_as_they_are():
     network = nn.Sequential(*(nn.Conv2d(128, 128, 3, padding=1, **o) for o in ({}, *others)))
     speed_up_convolutions(network.append(nn.Conv2d(128, 128, 3)))
     assert [type(each) for each in network] == [Winograd, *[nn.Conv2d] * 5]
+
+
+@pytest.mark.parametrize("size", [(3, 2), (5, 4)])
+def test_a_dense_layer_is_the_convolution(size):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(5, 6, (3, 2))
+    images = torch.randn(4, 5, *size).contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(Dense(layer)(images), layer(images))
 
 
 def lively(network, images):
@@ -82,6 +91,8 @@ def test_a_loaded_model_answers_as_plain_float32_does_slice_by_slice(backbones):
     after = read_images(plain, recipe, hu)
     is_on_cpu = not torch.cuda.is_available()
     assert any(isinstance(each, Winograd) for each in plain.modules()) == is_on_cpu
+    dense = sum(isinstance(each, Dense) for each in plain.modules())
+    assert dense == (2 if is_on_cpu and "vgg19" in backbones else 0)
     most = 1e-3 if is_on_cpu else 0.01
     np.testing.assert_allclose(np.exp(after.logits[0]), by_slice.softmax(1).mean(0), atol=most)
     np.testing.assert_allclose(after.features, before.features, rtol=0.01, atol=0.01)
