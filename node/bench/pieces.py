@@ -21,6 +21,7 @@ from node.bench.serving import write_config
 from node.bench.workbench import Workbench
 from node.demo.records import FIRST_SYMPTOM, clinic_note
 from node.pipeline.loading import load_model
+from node.pipeline.supervisor import HUGE_PAGES
 from node.stopwatch import stage, stopwatch
 from node.storage.keys import SiteKey
 
@@ -34,7 +35,7 @@ def network(bench: Workbench, on_gpu: bool = False) -> Iterator[Figure]:
     np.save(views := bench.folder / "views.npy", staging.views)
     name = f"VGG19, {len(staging.views)} slices with heatmaps, {'GPU' if on_gpu else 'CPU'}"
     command = [*PYTHON, "-m", __name__, bench.bundle_folder("staging"), bench.keys, views]
-    with Process("The model", command, environment) as process:
+    with Process("The model", command, environment | {HUGE_PAGES: "1"}) as process:
         process.ready()
         memory = Memory(process.family())
 

@@ -21,6 +21,8 @@ from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
+"""For large tensors, or the kernel takes a tenth of the time to hand out small pages."""
 MOST_FAILED_STARTS = 5
 RENEWALS = 5
 """Within the time that a lease lasts."""
@@ -143,8 +145,7 @@ def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
 
 
 def _work(config: Config, pipe: Connection) -> None:
-    # Huge pages for large tensors, or the kernel takes a tenth of the time to hand out small ones.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault(HUGE_PAGES, "1")
     # Imported here alone: torch takes seconds to load, and much memory.
     from node.pipeline.loading import warm_models
     from node.pipeline.records import RecordReader
