@@ -42,7 +42,7 @@ def bench(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Time Hyoid beside its peers, on phantoms. Touches no site's data."""
+    """Time Hyoid beside its peers, on phantoms. Touches no site's data; takes half an hour."""
     if sys.platform != "linux":
         raise HyoidError("The benchmark runs on Linux alone, as it reads memory from /proc.")
     for each in (signal.SIGTERM, signal.SIGHUP):  # so that they clean up, as Ctrl-C does
