@@ -1,4 +1,5 @@
-# PostgreSQL, RabbitMQ, two listeners and two workers on one host. See docs/machines.md.
+# PostgreSQL, RabbitMQ, two listeners and two workers on one host. It has not been run.
+# See docs/machines.md.
 # Put your PACS in cluster.toml, and LEDGER_PASSWORD and BROKER_PASSWORD in a file .env here. Then:
 #   docker compose run --rm listener-1 init /node
 #   docker compose up --detach
