@@ -10,6 +10,8 @@ from node.storage.presence import Part, how_many
 from node.storage.store import Store
 
 NO_WORKER = "No worker is running, so no study is analysed. Start `hyoid worker`."
+NONE_TAKEN = "Studies are ready, and no worker takes them. Run `hyoid check`."
+OVERDUE_SECONDS = 15
 
 
 def cluster_checks(node: NodeSection, store: Store) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -17,11 +19,19 @@ def cluster_checks(node: NodeSection, store: Store) -> Iterator[tuple[str, Calla
         yield "ledger", partial(_ledger, store)
     if node.broker:
         yield "broker", partial(_broker, node)
-        yield "workers", partial(_workers, store)
+        yield "workers", partial(_workers, node, store)
 
 
-def lacks_workers(node: NodeSection, store: Store) -> bool:
-    return node.broker is not None and not how_many(store, Part.WORKER)
+def workers_notice(node: NodeSection, store: Store, is_analysing: bool) -> str | None:
+    """From the ledger alone, as a broker that is down would keep `hyoid status` waiting."""
+    if node.broker is None:
+        return None
+    if not how_many(store, Part.WORKER):
+        return NO_WORKER
+    from node.storage import jobs
+
+    is_overdue = jobs.ready(store, node.quiet_seconds + OVERDUE_SECONDS, 1)
+    return NONE_TAKEN if is_overdue and not is_analysing else None
 
 
 def _ledger(store: Store) -> str:
@@ -31,17 +41,33 @@ def _ledger(store: Store) -> str:
     return f"{store.ledger.name} answers, and its clock agrees; {serving} running `hyoid serve`"
 
 
-def _broker(node: NodeSection) -> str:
+def _listening(node: NodeSection) -> int:
     with needing_the_extra("broker"):
         from node.pipeline.broker import listening_workers
 
+    return listening_workers(node)
+
+
+def _broker(node: NodeSection) -> str:
     try:
-        return f"{node.broker} answers; {listening_workers(node)} listening for jobs"
+        _listening(node)
     except HyoidError as error:
-        raise HyoidError(f"{error}; check node.broker_url, and that RabbitMQ runs") from None
+        raise HyoidError(
+            f"{error}; check node.broker_url, its password, and that RabbitMQ runs"
+        ) from None
+    return f"{node.broker} answers"
 
 
-def _workers(store: Store) -> str:
+def _workers(node: NodeSection, store: Store) -> str:
     if not (running := how_many(store, Part.WORKER)):
         raise HyoidError(NO_WORKER)
-    return f"{running} running"
+    try:
+        listening = _listening(node)
+    except HyoidError:  # the broker's own check gives the cause
+        return f"{running} running"
+    if not listening:
+        raise HyoidError(
+            f"{running} running, but none listens for jobs. Unless they are still loading their "
+            "models, they cannot reach this broker: see their logs."
+        )
+    return f"{running} running, {listening} listening for jobs"

@@ -57,7 +57,8 @@ class Server:
             return self.password_file.read_text("utf-8-sig").rstrip("\r\n")
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            raise HyoidError(f"node.{self.key}_password_file cannot be read: {cause}") from None
+            setting = f"node.{self.key}_password_file"
+            raise HyoidError(f"{setting} cannot be read: {self.password_file}: {cause}") from None
 
 
 class ServerSettings(Section):

@@ -24,7 +24,8 @@ class Part(StrEnum):
 
 def bench(
     only: Annotated[
-        list[Part] | None, typer.Option(help="Run this part alone. May be given again.")
+        list[Part] | None,
+        typer.Option(metavar="PART", help=f"One of: {', '.join(Part)}. May be given again."),
     ] = None,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Runs for each median.")] = 5,
     slices: Annotated[int, typer.Option(min=100, max=1000, help="In the phantom's CT.")] = 300,

@@ -17,14 +17,15 @@ from node.pipeline.heartbeat import is_beating, is_beating_here
 
 def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List the studies received, newest first, with each one's state and the reason for it."""
-    from node.cluster_checks import NO_WORKER, lacks_workers
+    from node.cluster_checks import workers_notice
     from node.storage.overview import study_statuses
 
     settings, store = open_node(config)
     studies, notice = study_statuses(store), held_notice(settings, store)
     running = is_beating(store.folder)
-    if lacks_workers(settings.node, store):
-        notice = " ".join(filter(None, (NO_WORKER, notice)))
+    is_analysing = any(each.state == "analysing" for each in studies)
+    if stalled := workers_notice(settings.node, store, is_analysing):
+        notice = " ".join(filter(None, (stalled, notice)))
     if as_json:
         entries = [
             {

@@ -42,6 +42,6 @@ def worker(
     with running_station(settings, store, gpu) as station:
         while not signalled:
             if fault := station.fault:
-                raise HyoidError(f"{fault} Start the worker again: nothing is lost.")
+                raise HyoidError(f"{fault.rstrip('.')}. The worker has stopped; no study is lost.")
             time.sleep(0.2)
         log.info("stopping, once the work in hand is done")

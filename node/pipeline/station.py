@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
+from amqp import AccessRefused, NotAllowed
+from celery.exceptions import WorkerShutdown
 from celery.worker import WorkController, state
+from celery.worker.consumer import Consumer
+from kombu import Connection
 
+from models.errors import HyoidError
 from node.config import Config
 from node.pipeline import broker
 from node.pipeline.crew import Crew, Step
@@ -17,6 +22,31 @@ from node.storage.presence import Part
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
+
+
+class _Consumer(Consumer):
+    """Ends at a refusal, which Celery would repeat several times a second."""
+
+    refusal: Exception | None = None
+
+    def connect(self) -> Connection:
+        connection = super().connect()
+        if self.restart_count > 0:
+            log.info("the broker answers again")
+        return connection
+
+    def on_connection_error_before_connected(self, error: Exception) -> None:
+        self._end_if_refused(error)
+        super().on_connection_error_before_connected(error)
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        self._end_if_refused(error)
+        super().on_connection_error_after_connected(error)
+
+    def _end_if_refused(self, error: Exception) -> None:
+        if isinstance(error, AccessRefused | NotAllowed):
+            self.refusal = error
+            raise WorkerShutdown(1)
 
 
 class Station:
@@ -56,15 +86,23 @@ class Station:
             for step in (start, partial(self._supervisor.work_once, str(job_id)), start):
                 self._take_turn(step)
 
-        WorkController(
+        server = self._config.node.broker
+        controller = WorkController(
             app=app,
+            consumer_cls=_Consumer,
             pool_cls="solo",
             concurrency=1,
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
-            ready_callback=lambda _: log.info("ready: for jobs from %s", self._config.node.broker),
-        ).start()
+            ready_callback=lambda _: log.info("ready: for jobs from %s", server),
+        )
+        controller.start()
+        if refusal := controller.consumer.refusal:
+            cause = str(refusal).rstrip(".")
+            raise HyoidError(
+                f"The broker {server} refused this worker: {cause}. {broker.IF_REFUSED}"
+            )
         return False
 
     def _take_turn(self, step: Step) -> bool:

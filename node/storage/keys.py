@@ -56,8 +56,8 @@ class SiteKey:
             secrets = [bytes.fromhex(line) for line in path.read_text("ascii").split()]
         except OSError as error:
             raise HyoidError(
-                f"The key {path} cannot be read: {error.strerror}. Restore it from your backup; "
-                "for a new node, run `hyoid init`."
+                f"The key {path} cannot be read: {error.strerror}. Restore it from your backup, or "
+                "copy it from the node's other machines; for a new node, run `hyoid init`."
             ) from error
         except ValueError:
             secrets = []

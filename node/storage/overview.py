@@ -125,7 +125,7 @@ def _waiting_for(result_set: ResultSet) -> str:
 
 def _reason_for(state: str, study: Study, waiting: list[ResultSet]) -> str:
     if state == "receiving":
-        return study.delay or "waiting until nothing more arrives"
+        return study.delay or "waiting until nothing more arrives, and then for its turn"
     if state == "analysing":
         failed = f"attempt {study.attempts} failed and will be repeated; see the log"
         return failed if study.attempts and study.job_lease_until <= time.time() else ""

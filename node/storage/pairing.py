@@ -49,7 +49,7 @@ def shared_ledger(node: NodeSection, may_begin: bool) -> "SharedLedger | None":
     if paired and paired.value != mark:
         raise HyoidError(
             f"{folder} is not the data folder of the ledger {ledger.name}. Mount the shared folder "
-            "there, or correct node.data_dir. If it was lost, restore a backup to a new database."
+            "there, or correct node.data_dir. `hyoid restore` needs a new, empty database."
         )
     return ledger
 

@@ -62,7 +62,7 @@ class SharedLedger(Ledger):
         except OperationalError as error:
             raise NoLedgerError(
                 f"The ledger {server} cannot be opened: {cause_of(error)}. Check node.ledger_url, "
-                "and that PostgreSQL is running."
+                "its password, and that PostgreSQL is running."
             ) from None
         if version < OLDEST_VERSION:
             raise HyoidError(f"{server} is PostgreSQL {version}; Hyoid needs {OLDEST_VERSION}.")

@@ -103,12 +103,12 @@ class Presence:
         with self._ledger.writing() as session:
             wait_for_senders_anew(session)  # every listener may have been down until now
         self._term = object()
-        log.info("this node leads: it delivers, watches the record and expires")
+        log.info("this process leads: it delivers, watches the record and expires")
 
     def _require(self, term: object) -> None:
         with self._turn:
             if self._term is not term or not self._answers():
-                raise NotLeadingError("this node no longer leads")
+                raise NotLeadingError("this process no longer leads")
 
     def _answers(self) -> bool:
         if self._session is not None:

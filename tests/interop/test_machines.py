@@ -25,6 +25,7 @@ from node.demo import peers
 from node.dicom.reading import parse
 from node.pipeline import broker
 from node.storage.overview import study_statuses
+from node.storage.presence import Part, present
 from node.storage.store import Store
 
 STATED = "HYOID_OROPHARYNX"
@@ -47,6 +48,9 @@ class Process:
 
     def stop(self):
         self._process.terminate()
+        return self.end()
+
+    def end(self):
         return self._process.wait(120)
 
     def kill(self):
@@ -133,7 +137,7 @@ def test_every_study_gets_one_set_of_results_whatever_fails(site):
     split, interrupted, unannounced, last = sent
     uids = [images[0].StudyInstanceUID for images in sent]
     leader = site.start("serve", site.a)
-    leader.wait_for("this node leads")
+    leader.wait_for("this process leads")
     other = site.start("serve", site.b)
     leader.wait_for("ready:")
 
@@ -162,9 +166,20 @@ def test_every_study_gets_one_set_of_results_whatever_fails(site):
     assert "ACCESS_REFUSED" in site.checks(broker_password_file=None)["broker"][1]
     assert "No worker is running" in hyoid("status", "--config", site.b).stdout
 
+    # A worker that runs is of no use unless it listens. One that is refused says so, and ends.
+    with present(site.store, Part.WORKER, 60):
+        assert "none listens for jobs" in site.checks()["workers"][1]
+        wait_for(lambda: "no worker takes them" in hyoid("status", "--config", site.b).stdout)
+    mistaken = site.a.with_name("mistaken.toml")
+    mistaken.write_text(site.a.read_text().replace("../password", "../keys/site.key"))
+    refused = site.start("worker", mistaken)
+
     workers = [site.start("worker", config) for config in (site.a, site.b)]
     for worker in workers:
         worker.wait_for("ready:")
+    refused.wait_for("broker_password_file")
+    assert (refused.end(), refused.log.count("ACCESS_REFUSED")) == (1, 1)
+    assert site.checks()["workers"] == (True, "2 running, 2 listening for jobs")
     site.wait_until_delivered(split)
     metrics = f"http://127.0.0.1:{load_config(site.b).console.port}/metrics"
     assert "hyoid_workers 2.0" in httpx.get(metrics, trust_env=False).text
@@ -190,11 +205,12 @@ def test_every_study_gets_one_set_of_results_whatever_fails(site):
     assert (site.checks()["broker"][0], site.state_of(unannounced)) == (False, "receiving")
     site.broker.start()
     site.wait_until_delivered(unannounced)
+    assert "the broker answers again" in survivor.log
 
     # The node that delivers dies, and PostgreSQL is restarted.
     assert "results sent" not in other.log
     leader.kill()
-    other.wait_for("this node leads")
+    other.wait_for("this process leads")
     site.postgres.stop()
     other.wait_for("the ledger was cut off")
     site.postgres.start()
