@@ -117,6 +117,8 @@ class FileLedger(Ledger):
             connection.execute(f"PRAGMA synchronous = {'FULL' if sync_each_commit else 'NORMAL'}")
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA secure_delete = ON")
+            # In KiB. Each connection has its own, and drops it whenever another writes.
+            connection.execute("PRAGMA cache_size = -256")
 
         @event.listens_for(engine, "begin")
         def begin(connection: Connection) -> None:
