@@ -83,7 +83,7 @@ def test_a_plain_vision_transformer_gives_a_map():
 def test_a_transformers_tokens_are_laid_out_as_timm_lays_them_out(name):
     (member,) = build_network(Recipe(head=Head.PER_IMAGE, backbones=(name,)), 2, 224).eval().members
     backbone, images = member.backbone, torch.rand(1, 3, 224, 224)
-    late = member.read(images)[2]
+    late = member.read(images).late
     normalised = (images - backbone.mean) / backbone.deviation
     (theirs,) = backbone.body.forward_intermediates(normalised, 1, intermediates_only=True)
     torch.testing.assert_close(backbone.as_maps(late), theirs)
