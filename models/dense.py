@@ -10,21 +10,15 @@ from torch.nn import functional as F
 FEWEST_WEIGHTS = 4096**2
 
 
-def speed_up_dense_layers(network: nn.Module) -> None:
-    for name, layer in list(network.named_modules()):
-        if type(layer) is nn.Conv2d and _suits(layer):
-            network.set_submodule(name, Dense(layer))
-
-
-def _suits(layer: nn.Conv2d) -> bool:
-    form = layer.stride, layer.padding, layer.dilation, layer.groups
-    return form == ((1, 1), (0, 0), (1, 1), 1) and layer.weight.numel() >= FEWEST_WEIGHTS
-
-
 class Dense(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight, layer.bias
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        form = layer.stride, layer.padding, layer.dilation, layer.groups
+        return form == ((1, 1), (0, 0), (1, 1), 1) and layer.weight.numel() >= FEWEST_WEIGHTS
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.shape[2:] != self.weight.shape[2:]:  # over 224 pixels, the kernel slides

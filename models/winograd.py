@@ -45,20 +45,6 @@ BACK = _both_ways(
 )
 
 
-def speed_up_convolutions(network: nn.Module) -> None:
-    """For a network on a CPU whose weights will not change again."""
-    for name, layer in list(network.named_modules()):
-        if type(layer) is nn.Conv2d and _suits(layer):
-            network.set_submodule(name, Winograd(layer))
-
-
-def _suits(layer: nn.Conv2d) -> bool:
-    form = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-    is_plain = form == ((3, 3), (1, 1), (1, 1), (1, 1)) and layer.padding_mode == "zeros"
-    is_wide = min(layer.in_channels, layer.out_channels) >= FEWEST_CHANNELS
-    return is_plain and is_wide and layer.groups == 1
-
-
 class Winograd(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
@@ -66,6 +52,13 @@ class Winograd(nn.Module):
         kernels = self.weight.detach().permute(2, 3, 0, 1)
         transformed = (OF_KERNEL @ kernels.reshape(9, -1)).view(-1, *kernels.shape[2:], 1, 1)
         self.transformed = nn.Buffer(transformed, persistent=False)
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        form = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+        is_plain = form == ((3, 3), (1, 1), (1, 1), (1, 1)) and layer.padding_mode == "zeros"
+        is_wide = min(layer.in_channels, layer.out_channels) >= FEWEST_CHANNELS
+        return is_plain and is_wide and layer.groups == 1
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.requires_grad:

@@ -26,8 +26,8 @@ from models.dense import Dense
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from models.weights import load_for_inference, weights_of
-from models.winograd import Winograd, speed_up_convolutions
+from models.weights import load_for_inference, speed_up_convolutions, weights_of
+from models.winograd import Winograd
 
 ONE_FRAME, CPU = np.ones(1), torch.device("cpu")
 
