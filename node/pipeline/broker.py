@@ -30,9 +30,6 @@ REPEAT_SECONDS = 10
 """The broker drops a message after as long, so with no worker the queue does not grow."""
 TIMEOUT_SECONDS = 10
 AFTER_A_FAULT_SECONDS = 2
-IF_REFUSED = (
-    "Check node.broker_url, node.broker_password_file, and that user's permissions in RabbitMQ."
-)
 QUEUE = Queue(
     "hyoid.jobs",
     Exchange("hyoid.jobs"),

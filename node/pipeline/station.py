@@ -101,7 +101,8 @@ class Station:
         if refusal := controller.consumer.refusal:
             cause = str(refusal).rstrip(".")
             raise HyoidError(
-                f"The broker {server} refused this worker: {cause}. {broker.IF_REFUSED}"
+                f"The broker {server} refused this worker: {cause}. Check node.broker_url, "
+                "node.broker_password_file, and that user's permissions in RabbitMQ."
             )
         return False
 
