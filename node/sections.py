@@ -15,6 +15,8 @@ from pydantic import (
     ValidationInfo,
 )
 
+from models.errors import HyoidError
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -46,6 +48,15 @@ File = Annotated[
 """Relative to the folder that is given as the context of validation."""
 Host = Annotated[str, AfterValidator(valid_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def read_secret(path: Path, setting: str, fault: type[HyoidError] = HyoidError) -> str:
+    """The path is not quoted, as somebody may have put the secret itself in its place."""
+    try:
+        return path.read_text("utf-8-sig").rstrip("\r\n")
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise fault(f"{setting} cannot be read: {cause}") from None
 
 
 def is_loopback(host: str) -> bool:

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from pydantic import Field, SecretStr, model_validator
 
 from models.errors import HyoidError
-from node.sections import File, Section
+from node.sections import File, Section, read_secret
 
 SCHEMES = {"ledger": ("postgresql", "postgres"), "broker": ("amqp", "amqps")}
 EXTRA = ("psycopg", "celery", "kombu", "amqp")
@@ -53,12 +53,7 @@ class Server:
     def password(self) -> str | None:
         if self.password_file is None:
             return unquote(self.url.password) if self.url.password else None
-        try:
-            return self.password_file.read_text("utf-8-sig").rstrip("\r\n")
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            setting = f"node.{self.key}_password_file"
-            raise HyoidError(f"{setting} cannot be read: {self.password_file}: {cause}") from None
+        return read_secret(self.password_file, f"node.{self.key}_password_file")
 
 
 class ServerSettings(Section):

@@ -13,7 +13,7 @@ from node.fhir import signing
 from node.fhir.settings import Login
 from node.fhir.source import NotAuthorisedError, UnavailableError
 from node.fhir.transport import Reply, Transport
-from node.sections import is_loopback
+from node.sections import is_loopback, read_secret
 
 KINDS_SEARCHED = (
     *("Condition", "ServiceRequest", "Observation", "Procedure", "DocumentReference"),
@@ -103,8 +103,4 @@ def _bearer(token: str) -> dict[str, str]:
 
 
 def _secret(path: Path, key: str) -> str:
-    try:
-        return path.read_text("utf-8-sig").rstrip("\r\n")
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise UnavailableError(f"fhir.login.{key} cannot be read: {cause}") from None
+    return read_secret(path, f"fhir.login.{key}", UnavailableError)

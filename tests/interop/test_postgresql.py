@@ -297,6 +297,7 @@ def test_a_machine_whose_clock_is_wrong_does_not_join(shared, monkeypatch):
         ('ledger_url = "{wrong}"', "password authentication failed"),
         ('ledger_url = "{url}?sslmood=require"', "invalid connection option"),
         ('ledger_url = "{bare}"\nledger_password_file = "none"', "password_file cannot be read"),
+        ('ledger_url = "{bare}"\nledger_password_file = "sesame"', "password_file cannot be read"),
         ('ledger_url = "{url}"\nledger_password_file = "none"', "holds a password"),
         ('ledger_url = "postgresql://me:12/sesame@127.0.0.1:{port}/x"', "written as %XX"),
         ('ledger_url = "mysql://me:sesame@127.0.0.1:{port}/x"', "must be like postgresql://"),
