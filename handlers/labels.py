@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from handlers.catalogue import TASKS
 from handlers.contract.measures import Answer
 from handlers.contract.record import (
+    OF_TREATMENTS,
     ClinicalRecord,
+    Doubt,
     RecordItem,
     RecordStatus,
     Section,
@@ -16,12 +18,11 @@ from handlers.contract.record import (
     stage_precedence,
 )
 from handlers.contract.task import Target
+from handlers.contract.timing import REPORTED_WITHIN, doubts_before, treatment_before
 from models.errors import HyoidError
 
 MOST_DAYS = 90
 """From a scan to its label, where the task sets no limit of its own."""
-REPORTED_WITHIN = timedelta(30)
-"""Pathology is often dated by its report, and not by its operation."""
 AFTER_TREATMENT = "the label is from after radiotherapy or chemotherapy, or of a recurrence"
 
 
@@ -149,8 +150,10 @@ def _why_untrue_of(scanned_at: datetime, stated: _Stated, record: ClinicalRecord
         return f"the label is not from within {most} days of the scan"
     if record.has_unread_treatments:
         return "the treatments could not all be read"
-    starts = [each.happened_at for each in record.treatments if each.therapy != Therapy.SURGERY]
-    return AFTER_TREATMENT * any(start is None or start <= then for start in starts)
+    if treatment_before(record, then):
+        return AFTER_TREATMENT
+    doubts = (each for each in doubts_before(record, then) if isinstance(each, Doubt))
+    return next((each.wording for each in doubts if each.section in OF_TREATMENTS), "")
 
 
 def _operations_disagree(stated: list[_Stated], record: ClinicalRecord) -> bool:

@@ -23,8 +23,9 @@ PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 
 class Manifest(BaseModel):
-    format: Literal[1, 2] = 1
-    """Of its settings and files. A locator's have had only the first."""
+    format: Literal[1, 2, 3] = 1
+    """Of its settings and files. A locator's have had only the first, and only a recalibrated
+    survival model has the third."""
     name: PlainName
     task: str
     trained_on: date

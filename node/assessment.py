@@ -8,7 +8,7 @@ from handlers.contract.case import Indication
 from handlers.contract.finding import Finding, Question
 from handlers.contract.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.contract.prognosis import Prognosis
-from handlers.contract.record import ClinicalRecord
+from handlers.contract.record import ClinicalRecord, RecordItem
 from handlers.contract.volume import SourceImage
 from node.model_info import ModelInfo, ModelState, least_trusted
 
@@ -37,6 +37,8 @@ class Outlook:
     model: ModelInfo
     prognosis: Prognosis | None = None
     not_assessed: str = ""
+    entry: RecordItem | None = None
+    """The one in the record that stopped it."""
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,7 @@
 
 import socket
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -17,11 +15,7 @@ from node.console.reach import tls_context
 from node.dicom import queries, tls
 from node.dicom.peer import Peer, SendError
 from node.dicom.settings import Destination
-from node.fhir.client import FhirServer
-from node.fhir.login import KINDS_SEARCHED
-from node.fhir.matching import matching_patients
-from node.fhir.settings import FhirSection
-from node.fhir.source import NotAuthorisedError, UnavailableError
+from node.fhir_checks import check_chart, check_server
 from node.model_info import ModelInfo
 from node.pipeline.archives import peer_for
 from node.pipeline.heartbeat import is_beating_here
@@ -45,8 +39,13 @@ Check = tuple[str, Callable[[], str]]
 """Its subject, and a test that says what it found or raises the fault."""
 
 
-def run_checks(config: Config, store: Store, send_test: bool = False) -> Iterator[CheckResult]:
-    return map(run_check, checks_for(config, store, is_beating_here(config.node), send_test))
+def run_checks(
+    config: Config, store: Store, send_test: bool = False, patient_id: str | None = None
+) -> Iterator[CheckResult]:
+    yield from map(run_check, checks_for(config, store, is_beating_here(config.node), send_test))
+    if patient_id is not None:
+        for feature, is_supported, found in check_chart(config.fhir, store, patient_id.strip()):
+            yield CheckResult(f"EHR, {feature}", is_supported, found)
 
 
 def run_check(check: Check) -> CheckResult:
@@ -75,7 +74,7 @@ def checks_for(
             (f"test results to {d.name}", partial(send_trial, config, store, d))
             for d in config.destinations * send_test
         ),
-        ("FHIR", partial(_fhir, config.fhir)),
+        ("FHIR", partial(check_server, config.fhir)),
         *((f"model {m.name}", partial(_model, store, m)) for m in Registry(store).running()),
         ("disk", partial(_disk, config, store)),
         ("device", _device),
@@ -162,33 +161,6 @@ def _queries(peer: Peer) -> str:
     except SendError:
         return "does not answer queries, so a study that is moved there goes unnoticed"
     return "answers queries"
-
-
-def _fhir(settings: FhirSection | None) -> str:
-    if settings is None:
-        return "not set up: results rest on the images alone"
-    try:
-        with closing(FhirServer(settings)) as server:
-            nobody = f"hyoid-check-{uuid.uuid4().hex}"
-            matching_patients(server, nobody, settings.identifier_system)
-            refused = [kind for kind in KINDS_SEARCHED if _is_refused(server, kind, nobody)]
-    except NotAuthorisedError as error:
-        raise HyoidError(f"{error}; check [fhir.login], and what the EHR has registered") from error
-    except UnavailableError as error:
-        raise HyoidError(f"{error}; check the addresses and files under [fhir]") from error
-    if "Condition" in refused:
-        raise HyoidError(f"not authorised to search {', '.join(refused)}; ask the EHR to allow it")
-    login = f"accepts the {settings.login.method} login, and " if settings.login else ""
-    but = f"; not authorised for {', '.join(refused)}" * bool(refused)
-    return f"{login}answers a patient search{but}"
-
-
-def _is_refused(server: FhirServer, kind: str, patient_id: str) -> bool:
-    try:
-        server.search(kind, {"patient": patient_id})
-    except UnavailableError as error:  # a server may well object to a patient who does not exist
-        return isinstance(error, NotAuthorisedError)
-    return False
 
 
 def _model(store: Store, model: ModelInfo) -> str:

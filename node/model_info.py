@@ -26,7 +26,9 @@ class ModelInfo:
     """From when a model of this name has been approved without a break."""
     review_on: date | None = None
     local_test: str = ""
-    """What a report says of the grounds for its approval."""
+    """What a report says of its test at this hospital, or of the grounds for its approval."""
+    is_calibrated: bool = False
+    """A survival model's latest test at this hospital showed acceptable calibration."""
 
     @property
     def version(self) -> str:

@@ -16,7 +16,8 @@ from models.bundle import CARD, MANIFEST, Bundle, Manifest, read_file
 from models.errors import HyoidError
 from models.shipped import SHIPPED_SHA256, shipped_bundle
 from node.approval import approvals
-from node.approval.approvals import Approval
+from node.approval.approvals import OVERRIDDEN, Approval
+from node.approval.evidence import latest_calibration
 from node.model_info import SURVIVAL, ModelInfo, ModelState
 from node.storage import audit
 from node.storage.schema import InstalledModel
@@ -63,6 +64,7 @@ class Registry:
                 self._info(session, row, locator) for row in rows if row.sha256 != locator.sha256
             ]
             others += [each for each in SHIPPED_SURVIVAL if all(r.name != each.name for r in rows)]
+        others = list(map(self._with_calibration, others))
         if any(each.state == ModelState.APPROVED for each in others):
             note = "signed off with each approved model"
             locator = ModelInfo(locator.name, LOCATOR, locator.sha256, ModelState.APPROVED, note)
@@ -159,7 +161,7 @@ class Registry:
 
     def _keep_if_shipped(self, model: ModelInfo) -> None:
         """What a site decided about a model must outlast an upgrade that ships another."""
-        if model in SHIPPED_SURVIVAL:
+        if model.task == SURVIVAL and model.note == "shipped":
             self.install(self.bundle(model))
 
     def find(self, name: str) -> ModelInfo:
@@ -202,6 +204,15 @@ class Registry:
             review_on=last.review_on,
             local_test=last.for_a_report,
         )
+
+    def _with_calibration(self, model: ModelInfo) -> ModelInfo:
+        """A survival report gives the latest local test, whether or not an approval rests on it."""
+        is_in_use = model.task == SURVIVAL and model.state != ModelState.RETIRED
+        if not (test := is_in_use and latest_calibration(self._store, model.sha256)):
+            return model
+        told = f"Tested at this hospital, in {test.data}: {test.headline}."
+        told += f" {OVERRIDDEN}" if model.local_test == OVERRIDDEN else ""
+        return replace(model, local_test=told, is_calibrated=not test.calibration_fault)
 
     def _retire(self, session: Session, row: InstalledModel) -> None:
         self._set_state(row, ModelState.RETIRED)

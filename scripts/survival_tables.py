@@ -4,6 +4,7 @@ radcure  RADCURE's clinical spreadsheet: carcinomas with a known primary, given 
          radiotherapy.
 tcga     TCGA-HNSC's clinical table: oral cancers with no treatment before surgery.
 hancock  HANCOCK's folder: oral cancers. It has no stage group and does not say its AJCC edition.
+quebec   The clinical table of TCIA's Head-Neck-PET-CT: radiotherapy patients of four hospitals.
 """
 
 import re
@@ -145,7 +146,36 @@ def hancock(source: Path) -> pd.DataFrame:
     return table[table["site"] == "oral cavity"]
 
 
-SETS: dict[str, Callable[[Path], pd.DataFrame]] = {f.__name__: f for f in (radcure, tcga, hancock)}
+def quebec(source: Path) -> pd.DataFrame:
+    rows = pd.read_csv(source, sep=";", encoding="utf-8-sig", keep_default_na=False)
+
+    def days_to(event: str) -> pd.Series:
+        (column,) = (each for each in rows if f"diagnosis to {event}" in each)
+        return pd.to_numeric(rows[column], errors="coerce")
+
+    days = days_to("Death").fillna(days_to("last follow-up"))
+    table = pd.DataFrame(
+        {
+            "patient_id": rows["Patient #"],
+            "age": rows["Age"],
+            "sex": rows["Sex"],
+            "site": rows["Primary Site"].str.lower(),
+            "t": rows["T-stage"],
+            "n": rows["N-stage"],
+            "m": rows["M-stage"],
+            "stage": matching(rows["TNM group stage"], r"^Sta[gd]e ?([IV]+[ABC]?)$"),
+            "ajcc_edition": 7,
+            "hpv": rows["HPV status"].map({"+": "positive", "-": "negative"}),
+            "months": (days / DAYS_A_MONTH).round(3),
+            "died": rows["Death"],
+        }
+    )
+    return table[table["site"] != "unknown"]
+
+
+SETS: dict[str, Callable[[Path], pd.DataFrame]] = {
+    each.__name__: each for each in (radcure, tcga, hancock, quebec)
+}
 
 
 def write_table(name: str, source: Path, table: Path) -> None:

@@ -9,16 +9,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from handlers.clinical.reader import read_text
+from handlers.clinical.tnm_text import current_stage
 from handlers.contract.tnm import main_division
 from models.estimates import Estimate, proportion
-from node.fhir.stated_stage import stated_in
 
 
 def readings(reports: Path, clinical: Path) -> pd.DataFrame:
     """The reader was tuned on one half of the reports. The other half is held out."""
     recorded = pd.read_csv(clinical, dtype=str).set_index("bcr_patient_barcode")["pathologic_T"]
     rows = pd.read_csv(reports, dtype=str).fillna("")
-    stated = [stated_in(text) for text in rows["ocr_text"]]
+    stated = [current_stage(read_text(text).runs) for text in rows["ocr_text"]]
     return rows.assign(
         read=[main_division(each.categories["t"]) if each else None for each in stated],
         recorded=rows["patient_id"].map(recorded).str.extract(r"^(T[0-4])", expand=False),

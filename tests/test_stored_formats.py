@@ -15,6 +15,8 @@ from handlers.contract.images import Endoscopy, Photo, Scan
 from handlers.contract.record import ClinicalRecord, Note, RecordStatus
 from handlers.contract.sites import Site
 from handlers.contract.volume import Volume
+from handlers.survival.facts import Facts
+from handlers.survival.trained import TrainedSurvival
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
@@ -45,7 +47,7 @@ from node.storage.recovery import catch_up
 from node.storage.schema import Prediction, ResultSet
 from node.storage.store import Store
 from node.storage.verifying import faults_in
-from node.training.seen import Seen
+from node.training.seen import RECALIBRATED_ON, Seen
 
 STORED = Path(__file__).with_name("stored")
 
@@ -118,6 +120,20 @@ def test_a_format_2_bundle_gives_the_answer_that_it_gave_and_knows_its_patients(
     assert Seen.read(bundle, store.key).has_id([then["trained_on"], "new"], store.key) == {
         then["trained_on"]
     }
+
+
+@pytest.mark.parametrize("folder", ["0.6.0/survival-oral", "0.7.0/recalibrated"])
+def test_a_survival_bundle_gives_the_curve_that_it_gave(folder):
+    bundle = Bundle.read(STORED / folder)
+    trained = TrainedSurvival.read(bundle)
+    facts = Facts(60, "male", Site.ORAL_CAVITY, "T3", "N2b", edition=7)
+    then = json.loads((STORED / "0.7.0/answers.json").read_text())[folder]
+    # The ordering by T and N, which came after the first was made, may move it a little.
+    assert trained.model.survival([trained.settings.row(facts)])[0] == pytest.approx(then, abs=5e-3)
+    is_recalibrated = bundle.manifest.format == 3
+    assert (trained.known_error is None) == is_recalibrated == (RECALIBRATED_ON in bundle.contents)
+    if is_recalibrated:
+        assert Seen.read(bundle, None, RECALIBRATED_ON).has_id(["s1", "new"], None) == {"s1"}
 
 
 def test_a_revision_2_ledger_keeps_its_wait_and_its_survival_report(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from handlers.contract.images import Places, Plane
-from handlers.contract.record import DocumentedStage
+from handlers.contract.record import DocumentedStage, RecordItem
 from handlers.contract.sites import Site
 from models.grid import Array
 
@@ -71,6 +71,11 @@ class Finding:
 
 class NotAssessedError(Exception):
     """Its message is the reason, as the report prints it after "not assessed:"."""
+
+    def __init__(self, reason: str, entry: RecordItem | None = None) -> None:
+        super().__init__(reason)
+        self.entry = entry
+        """The one in the record that is the cause. The reason itself identifies nobody."""
 
 
 class OutOfScopeError(NotAssessedError):

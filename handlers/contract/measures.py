@@ -32,6 +32,9 @@ POSITIVE, NEGATIVE = "positive", "negative"
 SQUAMOUS, NOT_CARCINOMA = "squamous cell carcinoma", "not a carcinoma"
 
 LARGEST = {Measure.PACK_YEARS: 400, Measure.POSITIVE_NODES: 150, Measure.DEPTH_MM: 150}
+REGISTRY_CODES = (95, 97, 98, 99)
+"""For positive nodes in a cancer registry (NAACCR item 820): positive by needle, positive but not
+counted, none examined, and unknown. None is a count."""
 
 _SUBJECT = r"(?:(?:hpv|p16|yes,|(?:\w+ )?(?:invasion|extension)|ene|pni|lvi) ?)?"
 _FOUND = {
@@ -80,15 +83,23 @@ SPELLINGS: Mapping[Measure, Mapping[str, str]] = {
 }
 
 
+def number_in(text: str) -> float | None:
+    """As a spreadsheet may write one that is not negative: `85.7`, `85,7` or `8.57E+01`."""
+    is_number = re.fullmatch(r"\d+([.,]\d+)?([eE][+-]?\d\d?)?", text)
+    return float(text.replace(",", ".")) if is_number else None
+
+
+def is_registry_code(measure: Measure, text: str) -> bool:
+    return measure == Measure.POSITIVE_NODES and number_in(text.strip()) in REGISTRY_CODES
+
+
 def parse(measure: Measure, text: str) -> str | float | None:
     """`Ex-smoker` gives `former`. None for what is not an answer to this measure."""
     plain = re.sub(r"\s\([a-z ]+\)$|(?<=\d)[.,]0+$", "", text.strip().lower())
     if measure in LARGEST:
-        written = re.fullmatch(r"(\d+(?:[.,]\d+)?)(?P<unit> ?mm)?", plain)
-        if not written or (written["unit"] and measure != Measure.DEPTH_MM):
-            return None
-        number = float(written[1].replace(",", "."))
-        return number if number <= LARGEST[measure] else None
+        number = number_in(re.sub(r" ?mm$", "", plain) if measure == Measure.DEPTH_MM else plain)
+        is_valid = number is not None and number <= LARGEST[measure]
+        return number if is_valid and not is_registry_code(measure, text) else None
     words = " ".join(re.sub(r"_|-(?=\w)", " ", plain).split())
     head, *qualifier = re.split(r" ?[,;:(] ?(?=\D)", words, maxsplit=1)
     readings = [words] if _UNSURE.search("".join(qualifier)) else [words, head]

@@ -24,21 +24,25 @@ class Prognosis:
     site: Site
     clock_start: str
     survival: dict[int, Chance]
-    """By years from the clock's start."""
+    """By years from the clock's start. Empty where there is a risk group."""
     probabilities: dict[str, float]
-    """Of each of the six lengths of survival."""
+    """Of each of the six lengths of survival. Empty where there is a risk group."""
     inputs: tuple[str, ...]
     missing: tuple[str, ...]
     conversions: tuple[str, ...]
-    rules: tuple[str, ...]
     drivers: tuple[str, ...]
+    """The main factors, and what each did to the estimate."""
     assumptions: tuple[str, ...]
     performance: str
+    risk_group: str | None = None
+    """In place of percentages, from a model whose percentages are known to be wrong."""
 
     @property
     def label(self) -> str:
-        return max(self.probabilities, key=self.probabilities.__getitem__)
+        return self.risk_group or max(self.probabilities, key=self.probabilities.__getitem__)
 
     @property
     def answer(self) -> str:
+        if self.risk_group:
+            return f"{self.risk_group} (of three groups: lower, intermediate and higher)"
         return "; ".join(f"{years} years {chance}" for years, chance in self.survival.items())

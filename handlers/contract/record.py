@@ -24,6 +24,8 @@ class Section(StrEnum):
     CONDITIONS = "conditions"
     ORDER = "order"
     OBSERVATIONS = "observations"
+    LABORATORY = "laboratory results"
+    """Those that are sought by name, such as p16."""
     PROCEDURES = "procedures"
     MEDICATIONS = "medications"
     NOTES = "notes"
@@ -32,6 +34,7 @@ class Section(StrEnum):
 class Reading(StrEnum):
     """How a section was read. From the best to the worst."""
 
+    NOT_OFFERED = "not offered"
     NO_DATA = "no data"
     READ = "read"
     FAILED = "could not read"
@@ -43,6 +46,21 @@ class Therapy(StrEnum):
     RADIOTHERAPY = "radiotherapy"
     CHEMOTHERAPY = "chemotherapy"
     UNSPECIFIED = "treatment"
+
+
+class Fact(StrEnum):
+    """What must be known before a patient is called untreated, or free of metastasis."""
+
+    TREATMENT = "treatment"
+    SPREAD = "distant spread"
+
+
+RECURRENCE, METASTASIS = "a recurrence", "distant metastasis"
+OF_TREATMENTS = (Section.PROCEDURES, Section.MEDICATIONS)
+SECTIONS_THAT_TELL = {
+    Fact.TREATMENT: (*OF_TREATMENTS, Section.CONDITIONS, Section.OBSERVATIONS, Section.NOTES),
+    Fact.SPREAD: (Section.CONDITIONS, Section.OBSERVATIONS, Section.NOTES),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +106,8 @@ class DocumentedStage(RecordItem):
     ajcc_edition: int | None = None
     after_treatment: bool = False
     from_note: bool = False
+    quotation: str = ""
+    """The note's sentence. It is for people who may read the note, and never for a report."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +131,34 @@ class Treatment(RecordItem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Statement(RecordItem):
+    """An entry's word that the patient had been treated, or had distant spread, by its date."""
+
+    fact: Fact
+    value: str
+    """A therapy or RECURRENCE; or METASTASIS, or a stage group that may mean it."""
+    told_by: str
+    """The kind of entry, as in "a note"."""
+    is_certain: bool = True
+    is_neoadjuvant: bool = False
+    quotation: str = ""
+
+    @property
+    def wording(self) -> str:
+        return f"{self.told_by} {'tells' if self.is_certain else 'may tell'} of {self.value}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doubt(RecordItem):
+    """An entry that could bear on these facts, and was not understood or was set aside."""
+
+    facts: tuple[Fact, ...]
+    wording: str
+    """As in "a procedure was not understood". It identifies nobody."""
+    section: Section
+
+
+@dataclass(frozen=True, kw_only=True)
 class Note(RecordItem):
     text: str
 
@@ -130,8 +178,9 @@ class ClinicalRecord:
     order: Order | None = None
     cancers: tuple[Cancer, ...] = ()
     has_another_cancer: bool = False
-    distant_spread: tuple[RecordItem, ...] = ()
-    """Of any cancer."""
+    statements: tuple[Statement, ...] = ()
+    """Those of spread are about any cancer."""
+    doubts: tuple[Doubt, ...] = ()
     has_stage_set_aside: bool = False
     """One that may be another cancer's."""
     stages: tuple[DocumentedStage, ...] = ()
@@ -140,6 +189,10 @@ class ClinicalRecord:
     treatments: tuple[Treatment, ...] = ()
     notes: tuple[Note, ...] = ()
     sections: Mapping[Section, Reading] = field(default_factory=dict)
+    faults: Mapping[Section, str] = field(default_factory=dict)
+    """Why a section's search failed, in words that identify nobody."""
+    withheld: tuple[str, ...] = ()
+    """The kinds of entry that the EHR does not offer, or says that it keeps back."""
     has_damaged_entry: bool = False
     """A diagnosis, stage, result or procedure is there, and could not be made out."""
     is_in_outage: bool = False
@@ -155,7 +208,7 @@ class ClinicalRecord:
             self,
             order=self.order if self.order and known(self.order) else None,
             cancers=tuple(filter(known, self.cancers)),
-            distant_spread=tuple(filter(known, self.distant_spread)),
+            statements=tuple(filter(known, self.statements)),
             stages=tuple(filter(known, self.stages)),
             results=tuple(filter(known, self.results)),
             answers=(),
@@ -184,11 +237,6 @@ class ClinicalRecord:
         return max(theirs, key=_result_precedence, default=None)
 
     @property
-    def has_spread(self) -> bool:
-        staged = any(each.value.startswith(("M1", "IVC")) for each in self.stages)
-        return staged or bool(self.distant_spread)
-
-    @property
     def diagnosed_at(self) -> datetime | None:
         days = (day for each in self.cancers for day in (each.happened_at, each.available_at))
         return min(filter(None, days), default=None)
@@ -197,11 +245,20 @@ class ClinicalRecord:
     def gaps(self) -> dict[Section, Reading]:
         """The sections whose silence means nothing."""
         faults = (Reading.FAILED, Reading.NOT_AUTHORISED)
-        return {name: reading for name, reading in self.sections.items() if reading in faults}
+        return {
+            name: reading
+            for name, reading in self.sections.items()
+            if reading in faults or (reading == Reading.NOT_OFFERED and name in OF_TREATMENTS)
+        }
+
+    def gap_about(self, fact: Fact) -> str:
+        """In words, a section that could tell of this fact and was not read whole."""
+        unread = [name for name in SECTIONS_THAT_TELL[fact] if name in self.gaps]
+        return f"the {unread[0]} could not all be read" if unread else ""
 
     @property
     def has_unread_treatments(self) -> bool:
-        return bool(self.gaps.keys() & {Section.PROCEDURES, Section.MEDICATIONS})
+        return bool(self.gaps.keys() & set(OF_TREATMENTS))
 
 
 def precedence(item: RecordItem) -> tuple[date, date, int]:

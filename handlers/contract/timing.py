@@ -1,13 +1,25 @@
-"""Whether a study was made before or after the cancer's treatment began."""
+"""Whether the cancer's treatment had begun. This is the one place that decides it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from handlers.contract.record import ClinicalRecord, RecordStatus, Therapy
+from handlers.contract.record import (
+    ClinicalRecord,
+    Doubt,
+    Fact,
+    RecordItem,
+    RecordStatus,
+    Statement,
+    Therapy,
+)
 
 NEW_DIAGNOSIS = timedelta(90)
+REPORTED_WITHIN = timedelta(30)
+"""Pathology is often dated by its report, and not by its operation."""
+PART_OF_THE_OPERATION = timedelta(14)
+"""An entry from this near an operation is no course of treatment that came before it."""
 
 
 class Phase(StrEnum):
@@ -20,6 +32,8 @@ class Phase(StrEnum):
 class Timing:
     phase: Phase
     basis: str
+    entry: RecordItem | None = None
+    """The one that decided it, or left the doubt."""
     rests_on_silence: bool = False
     """A record cannot show what another hospital did."""
 
@@ -28,37 +42,109 @@ def timing_of(record: ClinicalRecord, moment: datetime | None) -> Timing:
     """Where either date is missing, a treatment counts as the earlier: no stage is the safer."""
     if record.status != RecordStatus.MATCHED:
         return Timing(Phase.UNKNOWN, "there is no record to tell")
-    if basis := next(_signs_of_treatment(record, moment), None):
-        return Timing(Phase.POST_TREATMENT, basis)
-    if record.has_unread_treatments:
-        return Timing(Phase.UNKNOWN, "the treatments could not all be read")
-    given = [each for each in record.treatments if each.therapy != Therapy.UNSPECIFIED]
-    if starts := [each.happened_at for each in given if each.happened_at]:
-        return Timing(Phase.PRE_TREATMENT, f"treatment began on {min(starts):%Y-%m-%d}")
-    if moment and record.diagnosed_at and moment - record.diagnosed_at <= NEW_DIAGNOSIS:
+    if sign := next(_signs_of_treatment(record, moment), None):
+        return Timing(Phase.POST_TREATMENT, *sign)
+    if doubt := doubt_about_treatment(record, moment):
+        return doubt
+    if first := min(record.treatments, key=_by_date, default=None):
+        return Timing(Phase.PRE_TREATMENT, f"treatment began on {first.dated:%Y-%m-%d}", first)
+    staged = (each.dated for each in record.coded_stages(False).values())
+    known_at = record.diagnosed_at or min(filter(None, staged), default=None)
+    if moment and known_at and moment - known_at <= NEW_DIAGNOSIS:
         basis = "the record has no treatment, and no diagnosis from over 90 days before"
         return Timing(Phase.PRE_TREATMENT, basis, rests_on_silence=True)
-    return Timing(Phase.UNKNOWN, "no treatment is in the record")
+    why = (
+        "is over 90 days older than the scan" if moment and known_at else "or the scan has no date"
+    )
+    oldest = min(record.cancers, key=_by_date, default=None)
+    return Timing(Phase.UNKNOWN, f"no treatment is in the record, but the diagnosis {why}", oldest)
 
 
-def _signs_of_treatment(record: ClinicalRecord, moment: datetime | None) -> Iterator[str]:
-    def came_first(then: datetime | None) -> bool:
-        return then is None or moment is None or then <= moment
+def doubt_about_treatment(record: ClinicalRecord, moment: datetime | None) -> Timing | None:
+    """What stands in the way of "untreated" by then, short of a treatment. None is for ever."""
+    entries: list[Doubt | Statement] = [*_statements(record), *_doubts(record)]
+    for each in entries:
+        if _came_first(each.dated, moment) or not _is_of_a_later_treatment(each, record):
+            is_undated = isinstance(each, Statement) and not _came_first(each.dated, moment)
+            basis = each.wording + (", with no date for its start" if is_undated else "")
+            return Timing(Phase.UNKNOWN, basis, each)
+    gap = record.gap_about(Fact.TREATMENT)
+    return Timing(Phase.UNKNOWN, gap) if gap else None
 
+
+def treatment_before(record: ClinicalRecord, operation: datetime) -> RecordItem | None:
+    """An entry that shows radiotherapy or chemotherapy before an operation, or with no date."""
+    for treatment in record.treatments:
+        if treatment.therapy != Therapy.SURGERY and _came_first(treatment.happened_at, operation):
+            return treatment
+    for each in _statements(record):
+        by = operation + REPORTED_WITHIN if each.is_neoadjuvant else operation
+        if each.is_certain and each.value != Therapy.SURGERY and _came_first(each.dated, by):
+            return each
+    return None
+
+
+def doubts_before(record: ClinicalRecord, operation: datetime) -> list[Doubt | Statement]:
+    """The entries that leave it open whether that operation was the first treatment."""
+    earlier = operation - PART_OF_THE_OPERATION
+    hedged = (e for e in _statements(record) if not e.is_certain and e.value != Therapy.SURGERY)
+    return [
+        *(each for each in hedged if _came_first(each.dated, operation)),
+        *(each for each in _doubts(record) if _came_first(each.dated, earlier)),
+    ]
+
+
+def _signs_of_treatment(
+    record: ClinicalRecord, moment: datetime | None
+) -> Iterator[tuple[str, RecordItem]]:
     for each in record.treatments:
-        if came_first(each.happened_at):
+        if _came_first(each.happened_at, moment):
             since = f"from {each.happened_at:%Y-%m-%d}" if each.happened_at else "with no date"
-            yield f"{each.therapy} {since}"
+            yield f"{each.therapy} {since}", each
     if record.order and record.order.is_follow_up:
-        yield "the order is for follow-up"
-    if any(cancer.recurrent for cancer in record.cancers):
-        yield "the cancer is recurrent"
-    # A dated treatment tells when the remission, or the undated pathology, must have come.
-    if any(cancer.treated for cancer in record.cancers) and not record.treatments:
-        yield "the cancer is no longer active"
+        yield "the order is for follow-up", record.order
+    for cancer in record.cancers:
+        if cancer.recurrent:
+            yield "the cancer is recurrent", cancer
+        # A dated treatment tells when the remission, or the undated pathology, must have come.
+        elif cancer.treated and not record.treatments:
+            yield "the cancer is no longer active", cancer
     for stage in record.stages:
         then = stage.available_at or stage.happened_at
         is_from_surgery = stage.pathologic and stage.part != "m"  # pM1 needs only a biopsy
-        is_earlier = came_first(then) and (then is not None or not record.treatments)
+        is_earlier = _came_first(then, moment) and (then is not None or not record.treatments)
         if is_earlier and (is_from_surgery or stage.after_treatment):
-            yield "a stage was recorded after surgery or other treatment"
+            yield "a stage was recorded after surgery or other treatment", stage
+    for statement in _statements(record):
+        is_earlier = _came_first(statement.dated, moment)
+        if statement.is_certain and is_earlier and (statement.dated or not record.treatments):
+            yield statement.wording, statement
+
+
+def _is_of_a_later_treatment(entry: Doubt | Statement, record: ClinicalRecord) -> bool:
+    """For an entry from after the moment, all of whose coded treatments came after it too."""
+    if isinstance(entry, Doubt) and entry.happened_at:
+        return True
+    therapy = entry.value if isinstance(entry, Statement) and entry.is_certain else None
+    is_named = therapy in (Therapy.SURGERY, Therapy.RADIOTHERAPY, Therapy.CHEMOTHERAPY)
+    starts = [e.happened_at for e in record.treatments if not is_named or e.therapy == therapy]
+    if not is_named or therapy == Therapy.SURGERY:
+        pathology = (each.dated for each in record.stages if each.pathologic and not each.from_note)
+        starts += [day - REPORTED_WITHIN for day in pathology if day]
+    return any(start and entry.dated and start.date() <= entry.dated.date() for start in starts)
+
+
+def _statements(record: ClinicalRecord) -> Iterator[Statement]:
+    return (each for each in record.statements if each.fact == Fact.TREATMENT)
+
+
+def _doubts(record: ClinicalRecord) -> Iterator[Doubt]:
+    return (each for each in record.doubts if Fact.TREATMENT in each.facts)
+
+
+def _by_date(item: RecordItem) -> float:
+    return item.dated.timestamp() if item.dated else 0
+
+
+def _came_first(then: datetime | None, moment: datetime | None) -> bool:
+    return then is None or moment is None or then <= moment

@@ -8,7 +8,7 @@ ROMAN = ("0", "I", "II", "III", "IV")
 USUAL = {"t": ("T1", "T2", "T3", "T4"), "stage": ROMAN[1:]}
 
 _CATEGORY = re.compile(r"(?:[yr]?[cp]|[yr])?([TNM])\s?([0-4X]|is)\s?([a-d]?)", re.IGNORECASE)
-_GROUP = re.compile(r"(?:stage\s*)?[cp]?(IV|I{1,3}|[0-4])\s?([ABC]?)", re.IGNORECASE)
+_GROUP = re.compile(r"(?:sta[gd]e\s*)?(?:[yr]?[cp]\s?)?(IV|I{1,3}|[0-4])\s?([ABC]?)", re.IGNORECASE)
 
 
 def parse(part: StagePart, text: str) -> str | None:

@@ -6,16 +6,28 @@ from datetime import datetime, timedelta
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT_YEARS
 from handlers.contract.finding import NotAssessedError
+from handlers.contract.grouping import coded_tnm
 from handlers.contract.measures import NOT_CARCINOMA, SQUAMOUS, Measure
 from handlers.contract.prognosis import TOO_FEW
-from handlers.contract.record import ClinicalRecord, RecordStatus, Therapy
+from handlers.contract.record import RECURRENCE, ClinicalRecord, Fact, RecordStatus, Therapy
 from handlers.contract.sites import Site
-from handlers.contract.timing import Phase, timing_of
+from handlers.contract.spread import Extent, spread_of
+from handlers.contract.timing import (
+    Phase,
+    doubt_about_treatment,
+    doubts_before,
+    timing_of,
+    treatment_before,
+)
+from handlers.survival.editions import is_informative
 from handlers.survival.facts import Facts, Moment
 from handlers.survival.trained import SurvivalSettings
 
 RECENT = timedelta(183)
 LEAST_OF_A_SITE = 30
+NO_STAGE_LEFT = (
+    "neither its T nor its N can be carried over to the categories that the model learnt"
+)
 
 
 def sites_served(settings: SurvivalSettings) -> list[Site]:
@@ -43,46 +55,81 @@ def why_unlike(facts: Facts, settings: SurvivalSettings) -> str:
         return f"{TOO_FEW}: no {kind} T or N category is coded"
     if len(categories) + len(others) < 2:
         return f"{TOO_FEW}: it needs both T and N, or one of them and a result"
+    row = settings.row(facts)
+    if not any(isinstance(v := row.get(part), tuple) and is_informative(v) for part in "tn"):
+        return NO_STAGE_LEFT
     return ""
 
 
-def require_first_cancer(record: ClinicalRecord) -> None:
-    histology = record.latest(Measure.HISTOLOGY)
+def require_first_cancer(record: ClinicalRecord, moment: Moment) -> None:
+    """One that is known not to have spread."""
+    histology, spread = record.latest(Measure.HISTOLOGY), spread_of(record)
+    recurrences = (
+        each for each in record.statements if each.value == RECURRENCE and each.is_certain
+    )
     if record.status != RecordStatus.MATCHED:
         raise NotAssessedError(record.detail)
-    if record.is_in_outage or record.has_damaged_entry:
-        raise NotAssessedError("part of the record could not be read")
     if record.has_died:
         raise NotAssessedError("the record shows that the patient has died")
-    if any(cancer.recurrent for cancer in record.cancers):
-        raise NotAssessedError("the cancer is recurrent")
-    if record.has_spread:
-        raise NotAssessedError("a cancer has spread to distant sites")
+    if recurred := [*(each for each in record.cancers if each.recurrent), *recurrences]:
+        raise NotAssessedError("the cancer is recurrent", recurred[0])
+    if spread.extent == Extent.PRESENT:
+        raise NotAssessedError("a cancer has spread to distant sites", spread.entry)
+    if record.is_in_outage or record.has_damaged_entry:
+        damaged = next(iter(record.doubts), None)
+        raise NotAssessedError("part of the record could not be read", damaged)
+    if spread.extent == Extent.UNKNOWN:
+        reason = f"it is not known whether the cancer has spread to distant sites: {spread.basis}"
+        raise NotAssessedError(reason, spread.entry)
     if record.has_stage_set_aside:
         raise NotAssessedError("the only stage in the record is or may be another cancer's")
     if histology and histology.value == NOT_CARCINOMA:
-        raise NotAssessedError("the cancer is not a carcinoma")
+        raise NotAssessedError("the cancer is not a carcinoma", histology)
+    pathologic = moment == Moment.AFTER_SURGERY
+    group = record.coded_stages(pathologic).get("stage")
+    if group and coded_tnm(record, pathologic).falls_short_of(group.value):
+        raise NotAssessedError("the stage group is more advanced than its T and N allow", group)
 
 
 def clock_start(case: Case, moment: Moment) -> datetime | None:
+    """Refuses a patient whose treatment, so far, is not known to be like the cohort's."""
+    if moment == Moment.AFTER_SURGERY:
+        return _first_operation(case)
+    record, scanned_at = case.record, case.scanned_at or case.assessed_at
+    if (ever := timing_of(record, None)).phase == Phase.POST_TREATMENT:
+        raise NotAssessedError("the model is for use before treatment, which has begun", ever.entry)
+    known = (record.diagnosed_at, *(each.dated for each in record.coded_stages(False).values()))
+    if any(day and scanned_at - day > RECENT for day in known):
+        raise NotAssessedError("the diagnosis or its stage was over 6 months before the scan")
+    timing = doubt_about_treatment(record, None) or timing_of(record, scanned_at)
+    # With no stage there is no estimate anyway, and that is the reason for which a study waits.
+    if timing.phase != Phase.PRE_TREATMENT and record.coded_stages(False):
+        reason = f"it is not known whether the cancer has been treated: {timing.basis}"
+        raise NotAssessedError(reason, timing.entry)
+    return record.diagnosed_at
+
+
+def _first_operation(case: Case) -> datetime | None:
     record = case.record
-    if moment == Moment.BEFORE_TREATMENT:
-        if timing_of(record, None).phase == Phase.POST_TREATMENT:
-            raise NotAssessedError("the model is for use before treatment, which has begun")
-        known = (record.diagnosed_at, *(each.dated for each in record.coded_stages(False).values()))
-        if any(day and (case.scanned_at or case.assessed_at) - day > RECENT for day in known):
-            raise NotAssessedError("the diagnosis or its stage was over 6 months before the scan")
-        return record.diagnosed_at
     operations = [each for each in record.treatments if each.therapy == Therapy.SURGERY]
     pathology = [s for part, s in record.coded_stages(True).items() if part in ("t", "n")]
     if not operations and not pathology:
         raise NotAssessedError("the model is for use after surgery, and the record shows none")
     days = [each.happened_at for each in operations if each.happened_at]
     start = min(days or [each.dated for each in pathology if each.dated], default=None)
-    others = (e.happened_at for e in record.treatments if e.therapy != Therapy.SURGERY)
-    is_second = start and any(day and day < start for day in others)
-    if is_second or any(each.after_treatment for each in pathology):
-        raise NotAssessedError("other treatment came before the surgery")
+    by = start or case.assessed_at
+    restaged = (each for each in record.stages if each.after_treatment)
+    if earlier := treatment_before(record, by) or next(restaged, None):
+        raise NotAssessedError("other treatment came before the surgery", earlier)
+    told = (each for each in record.statements if each.value == Therapy.SURGERY and each.is_certain)
+    if older := next((e for e in told if e.dated and by - e.dated > RECENT), None):
+        raise NotAssessedError("the record tells of an earlier operation", older)
+    doubts, gap = doubts_before(record, by), record.gap_about(Fact.TREATMENT)
+    if doubts or gap:
+        why, entry = (doubts[0].wording, doubts[0]) if doubts else (gap, None)
+        raise NotAssessedError(
+            f"it is not known whether surgery was the first treatment: {why}", entry
+        )
     if start and not _is_soon_after(start, case):
         raise NotAssessedError("the surgery was over 6 months ago")
     return start
@@ -93,11 +140,7 @@ def assumed(
 ) -> Iterator[str]:
     yield f"Assumes {settings.treatment}; not for choosing treatment."
     if settings.moment == Moment.BEFORE_TREATMENT:
-        unread = case.record.has_unread_treatments
-        basis = (
-            "the record's treatments could not all be read" if unread else "the record shows none"
-        )
-        yield f"Assumes that the cancer has had no treatment: {basis}."
+        yield "Assumes that the cancer has had no treatment: the record shows none."
     elif start is None:
         yield "Assumes surgery within the last 6 months: the record does not date it."
     if facts.m != "M0":
@@ -106,6 +149,9 @@ def assumed(
         yield "Assumes a carcinoma: the record has no coded histology."
     elif facts.results[Measure.HISTOLOGY] != SQUAMOUS and facts.site != Site.NASOPHARYNX:
         yield "The carcinoma is not recorded as squamous, and its type is not allowed for."
+    if case.record.withheld:
+        withheld = ", ".join(case.record.withheld)
+        yield f"Assumes no treatment or spread in what the EHR does not give: {withheld}."
     if case.record.has_another_cancer:
         yield "The record has another cancer, which is not allowed for."
     if len({each.value for each in case.record.results if each.measure == Measure.HPV}) > 1:

@@ -65,7 +65,11 @@ class Facts:
 
     @property
     def is_metastatic(self) -> bool:
-        return (self.m or "").startswith("M1") or self.stage == "IVC"
+        hpv = self.results.get(Measure.HPV)
+        site, p16 = self.site or Site.OTHER, None if hpv is None else hpv == POSITIVE
+        categories = Tnm(site, self.t, self.n, self.m, self.edition, p16)
+        is_by_group = self.stage and self.m != "M0" and categories.means_spread(self.stage)
+        return (self.m or "").startswith("M1") or self.stage == "IVC" or bool(is_by_group)
 
 
 def prepare(facts: Facts, moment: Moment, edition: int | None) -> tuple[Row, list[str]]:
@@ -73,9 +77,6 @@ def prepare(facts: Facts, moment: Moment, edition: int | None) -> tuple[Row, lis
     results, after_surgery = dict(facts.results), moment == Moment.AFTER_SURGERY
     if results.get(Measure.SMOKING) == "never":
         results.setdefault(Measure.PACK_YEARS, 0.0)
-    if after_surgery and facts.n == "N0":
-        results.setdefault(Measure.POSITIVE_NODES, 0.0)
-        results.setdefault(Measure.EXTRANODAL_EXTENSION, NEGATIVE)
     staged = Staged(facts.site, facts.t, facts.n, facts.edition, after_surgery, results)
     t, n, conversions = converted(staged, edition)
     if facts.site not in (Site.OROPHARYNX, None):

@@ -8,6 +8,7 @@ from dateutil.relativedelta import relativedelta
 from handlers.contract import criteria
 from handlers.contract.case import Case
 from handlers.contract.finding import NotAssessedError
+from handlers.contract.grouping import newest_edition
 from handlers.contract.measures import Measure
 from handlers.contract.prognosis import Chance, Prognosis
 from handlers.contract.record import ClinicalRecord
@@ -16,23 +17,24 @@ from handlers.survival import eligibility, wording
 from handlers.survival.editions import is_determined
 from handlers.survival.facts import Facts, Moment, prepare
 from handlers.survival.trained import TrainedSurvival
-from models.survival.explanation import explain
-from models.survival.model import ENSEMBLE
+from models.survival.calibration import CALIBRATED_YEARS, risk_group
+from models.survival.explanation import main_factors
+from models.survival.inputs import Row, with_implied
 from models.survival.outcomes import CLASSES, class_probabilities
 
-REPORTED_YEARS = (2, 5)
-AJCC_8_FROM = 2018
 ECOG_LASTS = timedelta(183)
+NOT_CHECKED_HERE = "Its calibration has not been checked on this hospital's patients."
 
 
 class SurvivalHandler:
     def __init__(self, trained: TrainedSurvival) -> None:
-        self._settings, self._model = trained.settings, trained.model
+        self._trained, self._settings, self._model = trained, trained.settings, trained.model
 
-    def assess(self, case: Case) -> Prognosis:
+    def assess(self, case: Case, local_test: str = "", is_calibrated: bool = False) -> Prognosis:
+        """`local_test` tells of the latest local test, and `is_calibrated` that it passed."""
         settings, model = self._settings, self._model
         site = criteria.indicated_site(case, eligibility.sites_served(settings))
-        eligibility.require_first_cancer(case.record)
+        eligibility.require_first_cancer(case.record, settings.moment)
         start = eligibility.clock_start(case, settings.moment)
         facts, edition_notes = self._facts(case, site, start or case.assessed_at)
         if reason := eligibility.why_unlike(facts, settings):
@@ -41,29 +43,45 @@ class SurvivalHandler:
         row, conversions = prepare(facts, settings.moment, settings.ajcc_edition)
         names = [each.name for each in model.fitted.encoder.inputs]
         names = [name for name in names if name != Measure.HPV or site == Site.OROPHARYNX]
+        if not {"t", "n"} & set(names) & row.keys():
+            raise NotAssessedError(eligibility.NO_STAGE_LEFT)
         vague = [k for k in "tn" if isinstance(v := row.get(k), tuple) and not is_determined(v)]
-        curve, (low, high) = model.curves([row])[ENSEMBLE][0], model.interval(row)
-        explanation = explain(model, row, [name for name in names if name not in vague])
-        event = settings.moment.event
+        curve, known = model.survival([row])[0], with_implied(row)
+        has_percentages = is_calibrated or not self._trained.known_error
+        factors, event = main_factors(model, row, names), settings.moment.event
+        chances = zip(CLASSES, class_probabilities(curve).tolist(), strict=True)
         return Prognosis(
             site=site,
             clock_start=settings.clock
             + (f". This patient's {event}: {start:%Y-%m-%d}" if start else ""),
-            survival={
-                years: Chance(*(float(each[years - 1]) for each in (curve, low, high)))
-                for years in REPORTED_YEARS
-            },
-            probabilities=dict(zip(CLASSES, class_probabilities(curve).tolist(), strict=True)),
-            inputs=tuple(wording.fact(name, row) for name in names if name in row),
+            survival=self._chances(row) if has_percentages else {},
+            probabilities=dict(chances) if has_percentages else {},
+            risk_group=None if has_percentages else risk_group(curve, self._trained.cohort_groups),
+            inputs=tuple(wording.fact(name, known) for name in names if name in known),
             missing=(
                 *(f"{wording.input_name(name)}, which converts only to a range" for name in vague),
-                *(wording.input_name(name) for name in names if name not in row),
+                *(wording.input_name(name) for name in names if name not in known),
             ),
             conversions=(*edition_notes, *conversions),
-            rules=tuple(wording.rule(each, row) for each in explanation.rules),
-            drivers=tuple(wording.driver(*each, row) for each in explanation.drivers.items()),
+            drivers=tuple(wording.driver(*each, row, has_percentages) for each in factors.items()),
             assumptions=tuple(eligibility.assumed(case, facts, settings, start)),
-            performance=settings.performance,
+            performance=self._performance(local_test, has_percentages),
+        )
+
+    def _chances(self, row: Row) -> dict[int, Chance]:
+        curves = (self._model.survival([row])[0], *self._model.interval(row))
+        return {y: Chance(*(float(each[y - 1]) for each in curves)) for y in CALIBRATED_YEARS}
+
+    def _performance(self, local_test: str, has_percentages: bool) -> str:
+        """Calibration at this hospital comes first: it decides whether a percentage can be used."""
+        settings, error = self._settings, self._trained.known_error
+        local = local_test or settings.recalibration or NOT_CHECKED_HERE
+        if has_percentages or error is None:
+            return f"{local} From training: {settings.performance}"
+        return (
+            f"{local} In a test on {error.observed.n} patients that it had not learnt from, its "
+            f"{error.describe_error()}. So it gives a risk group and no percentage, until it has "
+            "been recalibrated or has passed a test at this hospital."
         )
 
     def _facts(self, case: Case, site: Site, start: datetime) -> tuple[Facts, list[str]]:
@@ -74,7 +92,7 @@ class SurvivalHandler:
         if len(stated) > 1:
             raise NotAssessedError("the stage is recorded under two AJCC editions")
         staged_at = next((each.dated for each in (t, n) if each and each.dated), start)
-        edition = next(iter(stated), 8 if staged_at.year >= AJCC_8_FROM else 7)
+        edition = next(iter(stated), newest_edition(site, staged_at.year))
         if not stated:
             notes.append(f"The record names no AJCC edition; by its date, {edition} is assumed.")
         if self._settings.ajcc_edition is None:

@@ -8,10 +8,13 @@ from pydantic import BaseModel
 from handlers.contract.sites import Site
 from handlers.survival.facts import Facts, Moment, prepare
 from models.bundle import WEIGHTS, Bundle
+from models.survival.calibration import CalibrationGroup
 from models.survival.inputs import Row
 from models.survival.model import Fitted, SurvivalModel
 
 FITTED = "survival.json"
+CROSS_VALIDATION, TEST, RECALIBRATION = "cross_validation", "test", "recalibration"
+"""The evaluations that a bundle may hold."""
 
 
 class SurvivalSettings(BaseModel):
@@ -25,6 +28,8 @@ class SurvivalSettings(BaseModel):
     ages: tuple[int, int]
     ajcc_edition: int | None
     performance: str = ""
+    recalibration: str = ""
+    """On whom, and with what result."""
 
     def row(self, facts: Facts) -> Row:
         return prepare(facts, self.moment, self.ajcc_edition)[0]
@@ -34,11 +39,22 @@ class SurvivalSettings(BaseModel):
 class TrainedSurvival:
     settings: SurvivalSettings
     model: SurvivalModel
+    cohort_groups: tuple[CalibrationGroup, ...] = ()
+    """Its own cohort by predicted survival, against which a patient gets a risk group."""
+    known_error: CalibrationGroup | None = None
+    """From a test on other patients, until it is recalibrated."""
 
     @classmethod
     def read(cls, bundle: Bundle) -> Self:
         fitted = Fitted.model_validate_json(bundle.contents[FITTED])
+        evaluations = bundle.manifest.evaluation
+        groups = evaluations[CROSS_VALIDATION]["calibration"]
+        tested = {} if RECALIBRATION in evaluations else evaluations.get(TEST, {})
+        overall = map(CalibrationGroup.model_validate, tested.get("calibration_of_all", []))
+        wrong = [each for each in overall if each.is_shown_wrong]
         return cls(
             SurvivalSettings.model_validate(bundle.manifest.settings),
             SurvivalModel.load(fitted, bundle.contents[WEIGHTS]),
+            tuple(map(CalibrationGroup.model_validate, groups)),
+            wrong[-1] if wrong else None,
         )

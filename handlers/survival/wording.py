@@ -1,9 +1,7 @@
-"""A survival model's inputs and rules, in words."""
+"""A survival model's inputs, in words."""
 
-from handlers.contract.finding import percent
 from handlers.contract.measures import NEGATIVE, POSITIVE, Measure
 from handlers.survival.editions import in_words
-from models.survival.explanation import Rule
 from models.survival.inputs import Row
 
 NAMES: dict[str, str] = {
@@ -14,7 +12,6 @@ NAMES: dict[str, str] = {
     Measure.PACK_YEARS: "pack-years",
     Measure.DEPTH_MM: "depth of invasion in mm",
 }
-RISKS = ("very low", "low", "to the middle", "high", "very high")
 PRESENT_OR_ABSENT = (
     Measure.PERINEURAL_INVASION,
     Measure.LYMPHOVASCULAR_INVASION,
@@ -39,11 +36,7 @@ def fact(name: str, row: Row) -> str:
     return value[0] if name in ("sex", "site") else f"{input_name(name)} {value[0]}"
 
 
-def rule(fired: Rule, row: Row) -> str:
-    conditions = " and ".join(fact(name, row) for name in fired.conditions)
-    conclusion = f"the risk leans {RISKS[fired.risk]} (strength {percent(fired.strength)})"
-    return f"If {conditions}, then {conclusion}." if conditions else f"At this site, {conclusion}."
-
-
-def driver(name: str, shift: float, row: Row) -> str:
+def driver(name: str, shift: float, row: Row, has_percentages: bool) -> str:
+    if not has_percentages:
+        return f"{fact(name, row)} {'lowers' if shift > 0 else 'raises'} the risk"
     return f"{fact(name, row)} ({100 * shift:+.0f})"

@@ -34,7 +34,7 @@ def confusion_matrix(classes: Sequence[str], confusion: list[list[int]]) -> byte
     counts, places = np.array(confusion), range(len(classes))
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     is_wordy = max(map(len, classes)) * len(places) > 40
-    with _drawing(size=6.4 if is_wordy else 4.6) as (axes, png):
+    with drawing(size=6.4 if is_wordy else 4.6) as (axes, png):
         axes.imshow(shares, "Blues", vmin=0, vmax=1)
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
@@ -49,7 +49,7 @@ def confusion_matrix(classes: Sequence[str], confusion: list[list[int]]) -> byte
 def roc_curves(summary: "Summary", truth: Array, probabilities: Array) -> bytes:
     """Readers are points, for the class that sensitivity speaks of."""
     shown = [summary.positive] if len(summary.classes) == 2 else summary.classes[:MOST_CURVES]
-    with _drawing(size=4.6) as (axes, png):
+    with drawing(size=4.6) as (axes, png):
         axes.plot((0, 1), (0, 1), ":", color="grey")
         for k, name in enumerate(summary.classes):
             if name in shown and (auc := summary.by_class[name].auc):
@@ -79,7 +79,7 @@ def calibration_plot(
     parts = np.array_split(np.argsort(stated), bins)
     seen = [proportion((truth == claimed)[part]) for part in parts]
     centres = [stated[part].mean() for part in parts]
-    with _drawing(size=4.6) as (axes, png):
+    with drawing(size=4.6) as (axes, png):
         axes.plot((0, 1), (0, 1), ":", color="grey")
         axes.vlines(centres, [each.low for each in seen], [each.high for each in seen], alpha=0.4)
         axes.plot(centres, [each.value for each in seen], "o-")
@@ -93,7 +93,7 @@ def running_accuracy(is_right: Sequence[bool], expected: Estimate | None) -> byt
     """Patient by patient, with Wilson's interval, over that of an evaluation."""
     counts = np.unique(np.linspace(1, len(is_right), MOST_POINTS).round().astype(int))
     so_far = [proportion(is_right[:count]) for count in counts]
-    with _drawing(size=4.6) as (axes, png):
+    with drawing(size=4.6) as (axes, png):
         if expected:
             axes.axhspan(expected.low, expected.high, color="0.9", label="in its evaluation")
         axes.vlines(
@@ -108,7 +108,7 @@ def running_accuracy(is_right: Sequence[bool], expected: Estimate | None) -> byt
 
 
 @contextmanager
-def _drawing(size: float) -> Iterator[tuple[Axes, io.BytesIO]]:
+def drawing(size: float) -> Iterator[tuple[Axes, io.BytesIO]]:
     """The file is filled when the block ends."""
     with _ONE_AT_A_TIME, matplotlib.rc_context(STYLE):
         figure, png = Figure((size, size), dpi=150), io.BytesIO()

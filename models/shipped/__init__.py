@@ -7,8 +7,8 @@ from models.errors import HyoidError
 
 SHIPPED_SHA256 = {
     "locator": "b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",
-    "survival-oral": "8eb51bfbd4cddbb37fe72dedf00795b435d3d47d905bc50c82914b0926c047ad",
-    "survival-pretreatment": "c7cc77f020462c0add21e8bdde278372f441b42a3536af5a832228c76d97d9ee",
+    "survival-oral": "b4a501cd565557a49748c1d63fbb68f0242e8506bacd3e660a420d1fb5655e75",
+    "survival-pretreatment": "0493815444073d0af5f13d2b2d805c700ec09a42acbc8ad34d176ab3d1b70882",
 }
 
 

@@ -1,45 +1,55 @@
-"""Which of a patient's facts drove an estimate, found by withholding each in turn."""
+"""What drove one patient's estimate, and what the fuzzy network's rules stand for in a cohort."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from models.survival.inputs import SITE, Row
-from models.survival.model import ENSEMBLE, SurvivalModel
+from models.survival.inputs import SITE, Row, Value
+from models.survival.model import SurvivalModel
 
-RULES_SHOWN, CONDITIONS_SHOWN, DRIVERS_SHOWN = 3, 3, 4
-LEAST_STRENGTHENING, LEAST_SHIFT = 0.005, 0.01
+FACTORS_SHOWN, CONDITIONS_SHOWN = 4, 3
+LEAST_SHIFT, LEAST_PATIENTS = 0.01, 10
 
 
 @dataclass(frozen=True)
 class Rule:
-    conditions: tuple[str, ...]
-    """The inputs that did most to make it fire."""
+    conditions: dict[str, Value]
+    """The categories whose patients make it fire the most."""
     strength: float
+    """Its mean over the cohort."""
     risk: int
     """From 0, for the rule with the best outlook. Alone a rule is an extreme, not an estimate."""
 
 
-@dataclass(frozen=True)
-class Explanation:
-    rules: tuple[Rule, ...]
-    drivers: dict[str, float]
-    """How far each input moved five-year survival, against what is usual for the site."""
-
-
-def explain(model: SurvivalModel, row: Row, names: Sequence[str]) -> Explanation:
+def main_factors(model: SurvivalModel, row: Row, names: Sequence[str]) -> dict[str, float]:
+    """How far each fact moved five-year survival, against what is usual for the site."""
     known = [name for name in names if name in row and name != SITE]
     rows = [row, *({k: v for k, v in row.items() if k != name} for name in known)]
-    strengths, five_years = model.strengths(rows), model.curves(rows)[ENSEMBLE][:, -1]
-    risks = model.network.conclusions.mean(dim=1).argsort().argsort()
-    rules = []
-    for rule in np.argsort(-strengths[0])[:RULES_SHOWN]:
-        gains = strengths[0, rule] - strengths[1:, rule]
-        strongest = np.argsort(-gains)[:CONDITIONS_SHOWN]
-        conditions = tuple(known[k] for k in strongest if gains[k] >= LEAST_STRENGTHENING)
-        rules.append(Rule(conditions, float(strengths[0, rule]), int(risks[rule])))
+    five_years = model.survival(rows)[:, -1]
     shifts = five_years[0] - five_years[1:]
-    largest = np.argsort(-abs(shifts))[:DRIVERS_SHOWN]
-    drivers = {known[k]: float(shifts[k]) for k in largest if abs(shifts[k]) >= LEAST_SHIFT}
-    return Explanation(tuple(rules), drivers)
+    largest = np.argsort(-abs(shifts))[:FACTORS_SHOWN]
+    return {known[k]: float(shifts[k]) for k in largest if abs(shifts[k]) >= LEAST_SHIFT}
+
+
+def rules_in(model: SurvivalModel, rows: Sequence[Row]) -> list[Rule]:
+    """From the lowest risk to the highest."""
+    strengths, patients = model.strengths(rows), defaultdict(list)
+    for number, row in enumerate(rows):
+        for each in model.fitted.encoder.inputs:
+            if each.levels and each.name in row:
+                patients[each.name, row[each.name]].append(number)
+    gains = {
+        fact: strengths[numbers].mean(axis=0) - strengths.mean(axis=0)
+        for fact, numbers in patients.items()
+        if len(numbers) >= LEAST_PATIENTS
+    }
+    rules = []
+    for risk, rule in enumerate(model.network.conclusions.mean(dim=1).argsort().tolist()):
+        conditions: dict[str, Value] = {}
+        for (name, value), gain in sorted(gains.items(), key=lambda item: -item[1][rule]):
+            if gain[rule] >= LEAST_SHIFT and len(conditions) < CONDITIONS_SHOWN:
+                conditions.setdefault(name, value)
+        rules.append(Rule(conditions, float(strengths[:, rule].mean()), risk))
+    return rules

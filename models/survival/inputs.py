@@ -17,6 +17,13 @@ Row = Mapping[str, Value]
 SITE, ANY_SITE = "site", "any"
 LEAST_IN_A_SITE = 10
 QUANTILES = np.linspace(0.025, 0.975, 20)
+UNSEEN_SHARE = 1e-4
+"""Of a level that no patient of the site had."""
+IMPLIED_BY_N0: Row = {"positive_nodes": 0.0, "extranodal_extension": ("negative",)}
+
+
+def with_implied(row: Row) -> Row:
+    return {**IMPLIED_BY_N0, **row} if row.get("n") == ("N0",) else row
 
 
 class Input(BaseModel, frozen=True):
@@ -45,8 +52,9 @@ class Encoder(BaseModel):
 
     @classmethod
     def fit(cls, inputs: Sequence[Input], rows: Sequence[Row]) -> Self:
-        encoder = cls(inputs=tuple(inputs), usual={i.name: _usual(i, rows) for i in inputs})
-        table = np.array([encoder._columns(row) for row in rows])
+        whole = list(map(with_implied, rows))
+        encoder = cls(inputs=tuple(inputs), usual={i.name: _usual(i, whole) for i in inputs})
+        table = encoder._table(rows)
         is_number = [not i.levels for i in inputs for _ in encoder._expected(i, {})]
         encoder.centre = table.mean(axis=0).tolist()
         # Two deviations match the step of a yes or no; a rare level is not blown up to a large one.
@@ -55,19 +63,51 @@ class Encoder(BaseModel):
 
     def encode(self, rows: Sequence[Row]) -> Array:
         """A missing value counts as the mean, among those it could be, of its site's patients."""
-        return (np.array([self._columns(row) for row in rows]) - self.centre) / self.spread
+        return (self._table(rows) - self.centre) / self.spread
+
+    def levels(self, name: str) -> tuple[str, ...]:
+        """One nameless level for an input that the model does not have."""
+        return next((each.levels for each in self.inputs if each.name == name), ("",))
+
+    def at_every_stage(self, rows: Sequence[Row]) -> Array:
+        """(patients, T levels, N levels, columns): each patient as if they had each T and N."""
+        by_n = [self.encode([{**row, "n": (n,)} for row in rows]) for n in self.levels("n")]
+        by_t = self.encode([{"t": (t,)} for t in self.levels("t")])
+        is_t = [i.name == "t" for i in self.inputs for _ in self._expected(i, {})]
+        return np.where(is_t, by_t[None, :, None], np.stack(by_n, axis=1)[:, None])
+
+    def shares(self, name: str, rows: Sequence[Row]) -> Array:
+        """(patients, levels): how common each level is at the patient's site. None is zero."""
+        usual = self.usual.get(name, {})
+        at_site = (dict(usual.get(_site(row)) or usual.get(ANY_SITE, [])) for row in rows)
+        return np.array([[s.get(k, UNSEEN_SHARE) for k in self.levels(name)] for s in at_site])
+
+    def chances(self, name: str, rows: Sequence[Row]) -> Array:
+        """(patients, levels): the chance of each level, among those that a row leaves possible."""
+        levels = self.levels(name)
+        possible = np.array([np.isin(levels, row.get(name, ())) for row in rows])
+        shares = self.shares(name, rows) * (possible | ~possible.any(axis=1, keepdims=True))
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
     def completed(self, row: Row, random: np.random.Generator) -> Row:
         """With each missing value drawn as its site's patients had them."""
-        filled = {}
+        filled, row = {}, with_implied(row)
         for each in self.inputs:
             values, shares = zip(*self._candidates(each, row), strict=True)
             drawn = values[random.choice(len(values), p=np.divide(shares, sum(shares)))]
             filled[each.name] = (drawn,) if isinstance(drawn, str) else drawn
         return filled
 
-    def _columns(self, row: Row) -> list[float]:
-        return [column for each in self.inputs for column in self._expected(each, row)]
+    def _table(self, rows: Sequence[Row]) -> Array:
+        known: dict[tuple[str, str, Value | None], list[float]] = {}
+
+        def columns(each: Input, row: Row) -> list[float]:
+            if (key := (each.name, _site(row), row.get(each.name))) not in known:
+                known[key] = self._expected(each, row)
+            return known[key]
+
+        whole = map(with_implied, rows)
+        return np.array([[c for each in self.inputs for c in columns(each, row)] for row in whole])
 
     def _expected(self, each: Input, row: Row) -> list[float]:
         values, shares = zip(*self._candidates(each, row), strict=True)

@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 from models.estimates import RESAMPLES, Estimate, from_resamples, mean, proportion
 from models.grid import Array
+from models.survival.calibration import CALIBRATED_YEARS, CalibrationGroup
 from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE
 from models.survival.outcomes import UNKNOWN_CLASS, YEAR_ENDS, Outcomes, class_probabilities, risk
 
 COMPARISONS = ((ENSEMBLE, COX), (ENSEMBLE, STAGE_ALONE), (FUZZY, COX))
-CALIBRATED_YEARS = (2, 5)
 PATIENTS_A_GROUP, MOST_GROUPS = 40, 5
 
 
@@ -27,12 +27,6 @@ class Difference(BaseModel):
     model: str
     against: str
     c_index: Estimate
-
-
-class CalibrationGroup(BaseModel):
-    years: int
-    predicted: float
-    observed: Estimate
 
 
 class Scores(BaseModel):
@@ -51,7 +45,7 @@ def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
     concordances = {name: _concordances(risk(each), outcomes) for name, each in curves.items()}
     known, n = outcomes.classes != UNKNOWN_CLASS, len(outcomes)
     truth, is_long = outcomes.classes[known], (outcomes.months > YEAR_ENDS[-1]).any()
-    everyone = _kaplan_meier(outcomes.months, outcomes.died).predict(YEAR_ENDS).to_numpy()
+    everyone = kaplan_meier(outcomes.months, outcomes.died).predict(YEAR_ENDS).to_numpy()
     groups = int(np.clip(n // PATIENTS_A_GROUP, 1, MOST_GROUPS))
     return Scores(
         n=n,
@@ -73,8 +67,8 @@ def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
         ],
         majority_rate=np.bincount(truth).max() / len(truth) if known.any() else None,
         brier_of_one_curve=brier_scores(everyone, outcomes).mean() if is_long else None,
-        calibration=_calibration(curves[ENSEMBLE], outcomes, groups),
-        calibration_of_all=_calibration(curves[ENSEMBLE], outcomes, 1),
+        calibration=calibration(curves[ENSEMBLE], outcomes, groups),
+        calibration_of_all=calibration(curves[ENSEMBLE], outcomes, 1),
     )
 
 
@@ -88,7 +82,7 @@ def can_be_ranked(outcomes: Outcomes) -> bool:
 
 def brier_scores(curves: Array, outcomes: Outcomes) -> Array:
     """Each patient's, weighted for censoring, by the trapezium rule over years 0 to 5."""
-    still_seen = _kaplan_meier(outcomes.months, ~outcomes.died)
+    still_seen = kaplan_meier(outcomes.months, ~outcomes.died)
     at_death = still_seen.predict(outcomes.months - 1e-6).fillna(1).to_numpy()[:, None]
     at_year_end = still_seen.predict(YEAR_ENDS).to_numpy()
     is_alive = outcomes.months[:, None] > YEAR_ENDS
@@ -117,12 +111,13 @@ def _estimate(values: Array, n: int) -> Estimate:
     return from_resamples(values[0], values[1:], n)
 
 
-def _calibration(curves: Array, outcomes: Outcomes, count: int) -> list[CalibrationGroup]:
+def calibration(curves: Array, outcomes: Outcomes, count: int) -> list[CalibrationGroup]:
+    """In `count` groups of equal size, by predicted survival."""
     groups = []
     for years in CALIBRATED_YEARS:
         predicted, months = curves[:, years - 1], 12 * years
         for group in np.array_split(np.argsort(predicted, kind="stable"), count):
-            fitted = _kaplan_meier(outcomes.months[group], outcomes.died[group])
+            fitted = kaplan_meier(outcomes.months[group], outcomes.died[group])
             alive = fitted.predict(months)
             if outcomes.months[group].max() >= months or alive == 0:
                 low, high = fitted.confidence_interval_.asof(months)
@@ -133,5 +128,5 @@ def _calibration(curves: Array, outcomes: Outcomes, count: int) -> list[Calibrat
     return groups
 
 
-def _kaplan_meier(months: Array, happened: Array) -> KaplanMeierFitter:
+def kaplan_meier(months: Array, happened: Array) -> KaplanMeierFitter:
     return KaplanMeierFitter().fit(months, happened)

@@ -1,7 +1,9 @@
 """The model that is shipped: the mean of the fuzzy network and Cox regression."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,12 +15,14 @@ from models.grid import Array
 from models.survival.cox import Cox
 from models.survival.fitting import SurvivalRecipe, fit_network, samples
 from models.survival.inputs import Encoder, Input, Row
+from models.survival.monotone import never_rising
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import Outcomes
 
 ENSEMBLE, FUZZY, COX, STAGE_ALONE = "ensemble", "fuzzy", "cox", "stage_alone"
 STAGE = Input(name="stage", kind="ordered", levels=("0", "I", "II", "III", "IVA", "IVB", "IVC"))
 DRAWS = 200
+PATIENTS_AT_ONCE = 250
 
 
 class Fitted(BaseModel):
@@ -32,6 +36,8 @@ class Fitted(BaseModel):
     """One for each member of the network, from the same sample."""
     stage_encoder: Encoder
     stage_cox: Cox
+    hazard_ratio: float = 1
+    """From recalibration: the local hazard over that of the cohort that it learnt from."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +79,26 @@ class SurvivalModel:
         network.load_state_dict(load(weights))
         return cls(fitted, network.requires_grad_(False))
 
+    def with_hazard_ratio(self, ratio: float) -> Self:
+        return replace(self, fitted=self.fitted.model_copy(update={"hazard_ratio": ratio}))
+
+    def survival(self, rows: Sequence[Row]) -> Array:
+        """(patients, years). With the other facts fixed, a worse T or N never gives a better curve.
+
+        A category that is a range, or is missing, gives the mean of the curves that it could have.
+        """
+        starts = range(0, len(rows), PATIENTS_AT_ONCE)
+        parts = [self._by_stage(rows[start : start + PATIENTS_AT_ONCE]) for start in starts]
+        # Rounded, so that two categories which were pooled are exactly equal.
+        return np.asarray(np.concatenate(parts) ** self.fitted.hazard_ratio).round(9)
+
     def curves(self, rows: Sequence[Row]) -> dict[str, Array]:
         """Its own, those of its two halves, and those of stage alone."""
         fitted = self.fitted
         columns = fitted.encoder.encode(rows)
         fuzzy, cox = self._of_members(columns).mean(axis=0), fitted.cox.curves(columns)
         by_stage = fitted.stage_cox.curves(fitted.stage_encoder.encode(rows))
-        return {ENSEMBLE: (fuzzy + cox) / 2, FUZZY: fuzzy, COX: cox, STAGE_ALONE: by_stage}
+        return {ENSEMBLE: self.survival(rows), FUZZY: fuzzy, COX: cox, STAGE_ALONE: by_stage}
 
     def interval(self, row: Row) -> tuple[Array, Array]:
         """95 %, for the chance of other cohorts of this size and for what is not known."""
@@ -87,7 +106,7 @@ class SurvivalModel:
         drawn = fitted.encoder.encode([fitted.encoder.completed(row, random) for _ in range(DRAWS)])
         by_cox = np.array([cox.curves(drawn) for cox in fitted.resampled_cox])
         spread = _log_hazard((self._of_members(drawn) + by_cox) / 2).std(axis=(0, 1))
-        centre = _log_hazard(self.curves([row])[ENSEMBLE][0])
+        centre = _log_hazard(self.survival([row])[0])
         return np.exp(-np.exp(centre + 1.96 * spread)), np.exp(-np.exp(centre - 1.96 * spread))
 
     def strengths(self, rows: Sequence[Row]) -> Array:
@@ -95,8 +114,24 @@ class SurvivalModel:
         columns = torch.tensor(self.fitted.encoder.encode(rows), dtype=torch.float32)
         return self.network.strengths(columns).mean(dim=0).double().numpy()
 
+    def _by_stage(self, rows: Sequence[Row]) -> Array:
+        encoder = self.fitted.encoder
+        cells = encoder.at_every_stage(rows)
+        columns = cells.reshape(-1, cells.shape[-1])
+        curves = (self._of_members(columns).mean(axis=0) + self.fitted.cox.curves(columns)) / 2
+        curves = curves.reshape(*cells.shape[:-1], -1)
+        for name in "tn":
+            curves = never_rising(curves, encoder.shares(name, rows)).swapaxes(1, 2)
+        by_t, by_n = (encoder.chances(name, rows) for name in "tn")
+        return np.asarray(np.einsum("ptny,pt,pn->py", curves, by_t, by_n))
+
     def _of_members(self, columns: Array) -> Array:
-        return self.network.curves(columns).double().numpy()
+        return self._precise_network.curves(columns).numpy()
+
+    @cached_property
+    def _precise_network(self) -> FuzzyNet:
+        """In single precision, a patient's curve would vary with their place in a batch."""
+        return copy.deepcopy(self.network).double()
 
 
 def _log_hazard(curves: Array) -> Array:

@@ -43,7 +43,8 @@ class HazardNet(nn.Module):
 
     @torch.no_grad()
     def curves(self, columns: Array) -> Tensor:
-        return torch.exp(-self(torch.tensor(columns, dtype=torch.float32)).exp().cumsum(dim=-1))
+        log_hazards = self(torch.tensor(columns, dtype=self.baseline.dtype))
+        return torch.exp(-log_hazards.exp().cumsum(dim=-1))
 
 
 class DenseNet(HazardNet):

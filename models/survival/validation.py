@@ -9,7 +9,7 @@ from models.grid import Array
 from models.survival import comparators
 from models.survival.fitting import SurvivalRecipe, fit_network
 from models.survival.inputs import Input, Row
-from models.survival.model import ENSEMBLE, SurvivalModel
+from models.survival.model import SurvivalModel
 from models.survival.networks import DenseNet
 from models.survival.outcomes import YEAR_ENDS, Outcomes
 
@@ -42,7 +42,7 @@ def out_of_fold_curves(
 def curves_with_withheld(model: SurvivalModel, rows: Sequence[Row]) -> dict[str, Array]:
     def without(names: Sequence[str]) -> Array:
         fewer = [{k: v for k, v in row.items() if k not in names} for row in rows]
-        return model.curves(fewer)[ENSEMBLE]
+        return model.survival(fewer)
 
     return model.curves(rows) | {label: without(names) for label, names in WITHHELD.items()}
 

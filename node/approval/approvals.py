@@ -12,6 +12,7 @@ from node.storage.overview import approval_context
 from node.storage.schema import InstalledModel, StoredApproval
 
 REVIEW_DAYS = 365
+OVERRIDDEN = "Approved without a sufficient test at this site."
 
 
 class Approval(BaseModel):
@@ -50,7 +51,7 @@ class Approval(BaseModel):
     @property
     def for_a_report(self) -> str:
         if self.override:
-            return "Approved without a sufficient test at this site."
+            return OVERRIDDEN
         return self.headline and f"Tested at this site: {self.headline}."
 
     @property

@@ -8,7 +8,7 @@ from models.errors import HyoidError
 from node.approval.approvals import REVIEW_DAYS, Approval
 from node.approval.evidence import Evidence, evidence_for
 from node.config import ModelsSection
-from node.model_info import ModelInfo
+from node.model_info import SURVIVAL, ModelInfo
 from node.registry import LOCATOR, Registry
 from node.storage import audit
 from node.storage.store import Store
@@ -45,6 +45,13 @@ def standing_of(store: Store, settings: ModelsSection, model: ModelInfo) -> Stan
         )
     if not test.beats_chance:
         return Standing(lack=f"it was not shown to beat chance in {test.describe()}")
+    if model.task == SURVIVAL and test.calibration_fault is None:
+        return Standing(lack=f"its calibration was not checked in {test.describe()}")
+    if test.calibration_fault:
+        return Standing(
+            lack=f"its calibration is not acceptable, as {test.calibration_fault} in "
+            f"{test.describe()}. `hyoid models recalibrate` can fit it to your patients"
+        )
     return Standing(test)
 
 

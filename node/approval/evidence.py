@@ -11,6 +11,8 @@ from node.storage.overview import evidence_context
 from node.storage.schema import StoredEvaluation
 from node.storage.store import Store
 
+LEAST_OF_A_CLASS = 10
+
 
 class Evidence(BaseModel):
     made_on: date
@@ -20,6 +22,8 @@ class Evidence(BaseModel):
     """The patients of each class who were given an answer."""
     headline: str
     beats_chance: bool
+    calibration_fault: str | None = None
+    """Of a survival model: empty if its calibration was acceptable, and None if not checked."""
     flaw: str = ""
     """Why it is no held-out test of this very model."""
     locator: str | None = None
@@ -43,6 +47,12 @@ class Evidence(BaseModel):
         if min(self.cases.values()) < least:
             return f"each class needs {least} patients with an answer"
         return ""
+
+
+def latest_calibration(store: Store, sha256: str) -> Evidence | None:
+    """A survival model's latest held-out test, with enough deaths to show anything."""
+    checked = (each for each in evidence_for(store, sha256) if each.calibration_fault is not None)
+    return next((each for each in checked if not each.why_no_test(LEAST_OF_A_CLASS, "")), None)
 
 
 def keep(store: Store, name: str, sha256: str, evidence: Evidence) -> None:

@@ -79,4 +79,5 @@ def print_entry(entry: dict[str, Any]) -> None:
             print(f"    {remark}")
     for each in entry["not_assessed"]:
         model = f" ({each['model']})" if "model" in each else ""
-        print(f"  {each['handler']}{model}: not assessed: {each['reason']}")
+        cause = f" ({each['entry']})" if "entry" in each else ""
+        print(f"  {each['handler']}{model}: not assessed: {each['reason']}{cause}")

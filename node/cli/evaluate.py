@@ -70,7 +70,7 @@ def _evaluate_survival(
     unseen_only: bool,
     as_json: bool,
 ) -> None:
-    from node.training import evidence, survival, survival_report
+    from node.training import evidence, report, survival, survival_report
 
     evaluation = survival.evaluate(bundle, cohort, store.key if store else None, unseen_only)
     if store:
@@ -79,6 +79,9 @@ def _evaluate_survival(
     survival_report.write_report(out, bundle, evaluation)
     if seen := evaluation.seen_in_training:
         print(f"No test: the model learnt from {seen} of these patients.", file=sys.stderr)
+    if as_json and evaluation.absent:
+        print(f"No row has a value under {', '.join(evaluation.absent)}.", file=sys.stderr)
+    print(f"The full evaluation is {out / report.PAGE}", file=sys.stderr)
     print(f"Each patient's estimate is in {out / survival_report.PREDICTIONS}", file=sys.stderr)
 
 

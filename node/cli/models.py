@@ -1,6 +1,7 @@
 """hyoid models"""
 
 import json
+import shlex
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from node.registry import Registry
     from node.storage.store import Store
 
-app = typer.Typer(help="Install, approve, watch and retire models.", no_args_is_help=True)
+app = typer.Typer(
+    help="Install, recalibrate, approve, watch and retire models.", no_args_is_help=True
+)
 
 Name = Annotated[str, typer.Argument(help="The model's name, or its version.")]
 By = Annotated[str, typer.Option(metavar="PERSON", help="Who signs it off.")]
@@ -59,6 +62,49 @@ def install(
     load_model(opened, store.key)
     model = Registry(store).install(opened)
     print(f"Installed {model.name} {model.version}, which is {model.state}.")
+
+
+@app.command()
+def recalibrate(
+    name: Annotated[
+        str, typer.Argument(help="A survival model: its folder, or a shipped or installed name.")
+    ],
+    cohort: Annotated[Path, typer.Option(metavar="TABLE", help="Your patients, CSV or XLSX.")],
+    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder for the new version.")],
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The node that keeps the result.")
+    ] = None,
+) -> None:
+    """Fit a survival model's level of risk to your own patients, as a new version."""
+    from models.bundle import require_free
+    from models.errors import HyoidError
+    from node.model_info import SURVIVAL
+    from node.registry import Registry, open_bundle
+
+    require_free(out)
+    store = open_node(config)[1] if config else None
+    if store and not Path(name).exists():
+        bundle = Registry(store).bundle(Registry(store).find(name))
+    else:
+        bundle = open_bundle(name)
+    if bundle.manifest.task != SURVIVAL:
+        raise HyoidError(f"Only a survival model can be recalibrated, and {name} is not one.")
+
+    from node.training import evidence, survival_recalibration
+
+    made = survival_recalibration.recalibrate(bundle, cohort, store.key if store else None)
+    made.bundle.write(out)
+    if store:
+        evidence.keep_survival_evaluation(store, made.bundle, made.evaluation)
+    print(made.summary)
+    for reason, count in made.evaluation.left_out.items():
+        print(f"Left out ({reason}): {count}.")
+    if made.evaluation.absent:
+        print(f"No row has a value under {', '.join(made.evaluation.absent)}.")
+    print(f"{bundle.manifest.name} {made.bundle.sha256[:12]} is in {out}.")
+    print(f"Next: hyoid models install {shlex.quote(str(out))}")
+    if not store:
+        print("To approve it, evaluate it on other patients, or recalibrate with --config.")
 
 
 @app.command()

@@ -11,7 +11,7 @@ from handlers.contract import criteria
 from handlers.contract.case import Case, Indication
 from handlers.contract.finding import NotAssessedError
 from handlers.contract.images import Endoscopy, Scan
-from handlers.contract.record import ClinicalRecord, RecordItem, Section
+from handlers.contract.record import OF_TREATMENTS, ClinicalRecord, RecordItem, Section
 from handlers.contract.sites import Site
 from handlers.contract.task import Task
 from handlers.contract.timing import Phase, timing_of
@@ -95,6 +95,8 @@ class Rules:
         if timing.phase == Phase.UNKNOWN:
             if record.has_unread_treatments and not record.has_damaged_entry:
                 raise UnsettledError("the treatments could not all be read")
+            if timing.entry in record.doubts:
+                raise LeftOutError(Step.TIMING, timing.basis)
             raise LeftOutError(Step.TIMING, "the record does not show when treatment began")
         began = _treated_from(record)
         if began and (began.date() - moment.date()).days > self.window_days:
@@ -128,7 +130,8 @@ def _treated_from(record: ClinicalRecord) -> datetime | None:
 
 def _before_treatment(record: ClinicalRecord, moment: datetime | None) -> ClinicalRecord:
     """A later recurrence or restaging must not cost a patient their place: it would bias a cohort
-    towards those who did well."""
+    towards those who did well. Where the first treatment is coded and dated, nor does a note or a
+    diagnosis that could not be read, as nothing is reported about this patient."""
     began = _treated_from(record)
     if not began or not moment or began <= moment:
         return record
@@ -138,4 +141,11 @@ def _before_treatment(record: ClinicalRecord, moment: datetime | None) -> Clinic
 
     cancers = tuple(each for each in record.cancers if not (each.recurrent and is_later(each)))
     stages = tuple(each for each in record.stages if not is_later(each))
-    return replace(record, cancers=cancers or record.cancers, stages=stages)
+    return replace(
+        record,
+        cancers=cancers or record.cancers,
+        stages=stages,
+        statements=tuple(e for e in record.statements if e.is_certain and not is_later(e)),
+        doubts=tuple(each for each in record.doubts if each.section in OF_TREATMENTS),
+        sections={name: how for name, how in record.sections.items() if name in OF_TREATMENTS},
+    )

@@ -20,7 +20,7 @@ from node.dicom.identity import Identity, scanned_at
 from node.dicom.peer import TooLargeError
 from node.dicom.reading import text
 from node.dicom.retrieval import Retrieve
-from node.fhir.matching import NoMatchError, match
+from node.fhir.matching import NoMatchError, Patient, match
 from node.fhir.record import read_record
 from node.fhir.settings import FhirSection
 from node.fhir.source import OutageError, Source
@@ -70,7 +70,7 @@ class Enrolment:
             raise LeftOutError(Step.ARCHIVE, "the archive has no CT of the patient")
         if not any(map(self._may_be_within, studies)):  # so their record need not be read
             raise LeftOutError(Step.ARCHIVE, OUTSIDE)
-        record = self._record(self._person.found_as, None)
+        record = self._record(self._person.found_as, None, self._person.patient)
         eligible, faults = [], []
         for study in studies:
             try:
@@ -121,8 +121,10 @@ class Enrolment:
         moment = scanned_at(study)
         return moment is None or self._rules.terms.covers(moment.date())
 
-    def _record(self, identity: Identity, study_uid: str | None) -> ClinicalRecord:
-        read = partial(read_record, self._source, settings=self._hospital.fhir)
+    def _record(
+        self, identity: Identity, study_uid: str | None, patient: Patient | None = None
+    ) -> ClinicalRecord:
+        read = partial(read_record, self._source, settings=self._hospital.fhir, patient=patient)
         record = audited(read, self._hospital.store, study_uid, **self._told)(identity)
         if record.is_in_outage:
             raise OutageError(record.detail or "the server went down part-way")

@@ -10,12 +10,13 @@ from handlers.contract.sites import Site
 from models.errors import HyoidError
 from node.cohort.outcomes import LeftOutError, Step
 from node.dicom.identity import Identity
+from node.fhir import cancers
 from node.fhir.client import FhirServer
-from node.fhir.matching import NoMatchError, Patient, match
+from node.fhir.matching import NoMatchError, Patient, find
 from node.fhir.resources import target, validated
 from node.fhir.settings import FhirSection
 from node.fhir.source import Found, Json, OutageError, Source, UnavailableError, escaped, objects
-from node.fhir.tumour_sites import cancer_site, codes_of
+from node.fhir.tumour_sites import codes_of
 from node.fhir.vocabulary import Vocabulary
 from node.storage.keys import SiteKey
 
@@ -67,9 +68,9 @@ def by_cancer(server: FhirServer, settings: FhirSection, sites: Collection[Site]
     for start in range(0, len(codes), CODES_A_SEARCH):
         sought = ",".join(codes[start : start + CODES_A_SEARCH])
         for each in _results(server, ("Condition", [("code", sought), PAGE])):
-            if entry := validated(each, {"code", "bodySite", "subject"}):
-                stated = cancer_site(entry.resource.code, entry.resource.bodySite or [], vocabulary)
-                found += [each] if stated and stated[0] in sites else []
+            if entry := validated(each, cancers.FIELDS - {"clinicalStatus", "verificationStatus"}):
+                stated = cancers.Diagnoses([entry], vocabulary).cancers
+                found += [each] if stated and stated[0].site in sites else []
     return _leads(found)
 
 
@@ -110,7 +111,7 @@ def person_of(lead: Lead, source: Source, settings: FhirSection) -> Person:
     if (identity := identity_of(lead, source, settings)) is None:
         raise LeftOutError(Step.IDENTITY, "the patient has no ID in fhir.identifier_system")
     try:
-        patient = match(source, identity, settings)
+        patient = find(source, identity, settings)
     except NoMatchError as outcome:
         is_a_number = lead.text.isdigit() and outcome.status == "none"
         hint = " (has a spreadsheet dropped the ID's leading zeros?)" * is_a_number

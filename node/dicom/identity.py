@@ -22,6 +22,7 @@ class Identity:
     sex: str | None
     """`male` or `female`, or None."""
     accession: str = ""
+    studied_on: date | None = None
 
     @classmethod
     def of(cls, header: Dataset) -> Self:
@@ -32,6 +33,7 @@ class Identity:
             birth_date=date_in(header, "PatientBirthDate"),
             sex={"M": "male", "F": "female"}.get(text(header, "PatientSex").upper()),
             accession=text(header, "AccessionNumber"),
+            studied_on=date_in(header, "StudyDate"),
         )
 
 

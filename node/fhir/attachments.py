@@ -10,9 +10,15 @@ from pypdf import PdfReader
 from striprtf.striprtf import rtf_to_text
 
 MOST_PAGES = 100
+LEAST_ON_A_PAGE = 40
+"""Characters. A page with a picture and fewer is a scan."""
 BLOCKS = ("p", "br", "div", "li", "tr", "h1", "h2", "h3", "h4", "paragraph", "item", "title")
 
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)
+
+
+class _PartlyReadError(Exception):
+    """Its message is the text that could be read."""
 
 
 def _plain(data: bytes, charset: str) -> str:
@@ -35,7 +41,13 @@ def _rtf(data: bytes, charset: str) -> str:
 
 
 def _pdf(data: bytes, charset: str) -> str:
-    return "\n".join(page.extract_text() for page in PdfReader(io.BytesIO(data)).pages[:MOST_PAGES])
+    pages = PdfReader(io.BytesIO(data)).pages
+    texts = [(page.extract_text(), page) for page in pages[:MOST_PAGES]]
+    is_scanned = any(len(text) < LEAST_ON_A_PAGE and len(page.images) for text, page in texts)
+    text = "\n".join(text for text, _ in texts)
+    if is_scanned or len(pages) > MOST_PAGES:
+        raise _PartlyReadError(text)
+    return text
 
 
 READERS: dict[str, Callable[[bytes, str], str]] = {
@@ -52,12 +64,16 @@ def media_type(content_type: str | None) -> str:
     return (content_type or "").partition(";")[0].strip().lower()
 
 
-def text_of(data: bytes, content_type: str) -> str:
-    """Empty for one that is damaged, or is only a picture of a page."""
+def text_of(data: bytes, content_type: str) -> tuple[str, bool]:
+    """Its text, and whether that is all of it. A picture of a page has none."""
+    is_whole = True
     try:
         header = EmailMessage()
         header["Content-Type"] = content_type
         text = READERS[media_type(content_type)](data, header.get_content_charset("utf-8"))
+    except _PartlyReadError as part:
+        text, is_whole = str(part), False
     except Exception:  # noqa: BLE001 - these parsers raise all kinds on a damaged file
-        return ""
-    return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
+        text = ""
+    lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+    return "\n".join(lines), is_whole and bool(lines)

@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import date, datetime, timedelta
+from enum import Enum, auto
 from typing import Any
 
+from handlers.clinical import terms
 from handlers.contract import measures
 from handlers.contract.measures import Measure
-from handlers.contract.record import Cancer, RecordItem, Result, Therapy, Treatment
+from handlers.contract.record import Cancer, Result
 from handlers.contract.sites import Site
 from node.fhir.resources import (
     Entry,
     began,
+    earliest_moment,
     has_code,
     latest_moment,
     profiles,
-    snomed,
+    roughly_by,
     targets,
     wording,
     words,
@@ -23,28 +27,39 @@ from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_buccal
 from node.fhir.vocabulary import Vocabulary
 
 FIELDS = {
-    *("meta", "extension", "subject", "code", "bodySite", "stage"),
-    *("clinicalStatus", "verificationStatus", "recordedDate", "onsetDateTime", "onsetPeriod"),
+    *("meta", "extension", "subject", "code", "bodySite", "stage", "note"),
+    *("clinicalStatus", "verificationStatus", "recordedDate", "abatementDateTime"),
+    *("onsetDateTime", "onsetPeriod", "onsetString", "onsetAge"),
 }
 VOID = ("refuted", "entered-in-error")
 NOT_ESTABLISHED = (*VOID, "unconfirmed", "provisional", "differential")
 RECURRENT = ("recurrence", "relapse")
-TREATED = (*RECURRENT, "inactive", "remission", "resolved")
-# Metastasis; and to the lung, bone, liver and brain.
-METASTASES = {"128462008", "94391008", "94222008", "94381002", "94225005"}
+OVER = ("inactive", "remission", "resolved")
+BEFORE_DIAGNOSIS = timedelta(90)
+"""The work-up of a cancer may start this long before its diagnosis is recorded."""
+LONG_BEFORE = timedelta(365)
+"""An entry this much older than the diagnosis is not about this cancer."""
 
-_CANCER_WORDS = re.compile(r"cancer|carcinoma|malignan|sarcoma|lymphoma|melanoma|leuk", re.I)
-_SPREAD_WORDS = re.compile(r"secondary[- ](malig|cancer|neopl)|metasta", re.IGNORECASE)
-_IN_THE_NECK = re.compile(r"neck|cervical|regional", re.IGNORECASE)
-# A history of cancer of the larynx, or of the lip, mouth or pharynx; a larynx that was removed.
-_TREATED_BEFORE = re.compile(r"Z85\.?(21|81)|Z90\.?02")
-_TREATED_FOR_ANY = re.compile(r"Z92\.?(3|21)")  # past radiotherapy or chemotherapy
+NOT_THE_PATIENTS = terms.pattern(r"family|screen|\bfear|\brisk\b|suscepti|predispos|carrier")
+_SECONDARY = terms.pattern(r"secondary|metasta\w+ .*\b(?:to|in)\b|metastas[ie]s")
+_HISTORY = terms.pattern(r"history of|\bh/o\b|survivor")
+
+
+class Reason(Enum):
+    """What an entry says that it was for."""
+
+    OURS = auto()
+    ANOTHER_CANCER = auto()
+    ANOTHER_ORGAN = auto()
+    NOT_STATED = auto()
 
 
 class Diagnoses:
-    def __init__(self, conditions: Sequence[Entry], vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._all = [e for e in conditions if not has_code(e.resource.verificationStatus, VOID)]
+    def __init__(
+        self, conditions: Sequence[Entry], vocabulary: Vocabulary, born: date | None = None
+    ) -> None:
+        self._vocabulary, self._born = vocabulary, born
+        self.all = [e for e in conditions if not has_code(e.resource.verificationStatus, VOID)]
         read = [(entry, self._cancer_in(entry)) for entry in conditions]
         self._ours = [
             (entry, cancer)
@@ -54,21 +69,52 @@ class Diagnoses:
         self.cancers = tuple(cancer for _, cancer in self._ours)
         self.speak_of_the_neck = any(cancer for _, cancer in read)
         """Even if only to doubt or to refute a cancer there."""
-        self.has_another_cancer = any(
-            _is_primary(entry.resource)
+        self._others = [
+            entry
             for entry, cancer in read
-            if not cancer and not has_code(entry.resource.verificationStatus, VOID)
-        )
+            if not cancer
+            and not has_code(entry.resource.verificationStatus, VOID)
+            and _is_another_cancer(entry.resource.code, profiles(entry.resource))
+        ]
+        self.has_another_cancer = bool(self._others)
+        days = (day for each in self.cancers for day in (each.happened_at, each.available_at))
+        self.diagnosed_at = min(filter(None, days), default=None)
 
-    def is_ours(self, links: set[str]) -> bool:
-        """Whether an entry with these links to conditions is about the head-and-neck cancer."""
-        if links:
-            return any(links & entry.references for entry, _ in self._ours)
-        return not self.has_another_cancer
+    def is_before(self, moment: datetime | None, margin: timedelta = LONG_BEFORE) -> bool:
+        """Whether that is known to be more than `margin` before the diagnosis."""
+        return bool(moment and self.diagnosed_at and moment < self.diagnosed_at - margin)
 
-    def is_of_the_tumour(self, links: set[str]) -> bool:
+    def is_the_only_cancer_at(self, moment: datetime | None) -> bool:
+        """Any other was over, and ours was known or being looked for."""
+        are_over = all(_is_over(each.resource) for each in self._others)
+        is_since = moment and self.diagnosed_at and not self.is_before(moment, BEFORE_DIAGNOSIS)
+        return not self._others or bool(are_over and is_since)
+
+    def is_of_the_tumour(self, links: set[str], moment: datetime | None) -> bool:
         """The record has room for one tumour's stage and pathology: with two, neither's is kept."""
-        return self.is_ours(links) and self.has_one_site
+        is_ours = self._names_ours(links) if links else self.is_the_only_cancer_at(moment)
+        return is_ours and self.has_one_site
+
+    def names_another_cancer(self, links: set[str]) -> bool:
+        return any(links & entry.references for entry in self._others)
+
+    def reason_for(self, resource: Any) -> Reason:
+        """Of a procedure or a medication."""
+        references = resource.reasonReference or []
+        links = targets(references)
+        linked = [each.resource.code for each in self.all if links & each.references]
+        concepts = [*(resource.reasonCode or []), *linked]
+        names = [*map(wording, concepts), *(each.display or "" for each in references)]
+        if (
+            self._names_ours(links)
+            or any(cancer_site(each, [], self._vocabulary) for each in concepts)
+            or any(map(names_a_cancer_of_the_neck, names))
+        ):
+            return Reason.OURS
+        if self.names_another_cancer(links) or any(map(_is_another_cancer, concepts)):
+            return Reason.ANOTHER_CANCER
+        is_elsewhere = any(terms.ELSEWHERE.search(e) and not _SECONDARY.search(e) for e in names)
+        return Reason.ANOTHER_ORGAN if is_elsewhere else Reason.NOT_STATED
 
     @property
     def has_one_site(self) -> bool:
@@ -78,19 +124,11 @@ class Diagnoses:
         """The conditions that name this observation as the evidence for their stage."""
         return {
             name
-            for entry in self._all
+            for entry in self.all
             for stage in entry.resource.stage or []
             if references & targets(stage.assessment)
             for name in entry.references
         }
-
-    def distant_spread(self) -> Iterator[RecordItem]:
-        for entry in self._all:
-            condition = entry.resource
-            if _is_distant(condition) and not has_code(
-                condition.verificationStatus, NOT_ESTABLISHED
-            ):
-                yield RecordItem(**_dates(entry))
 
     def histologies(self) -> Iterator[Result]:
         for entry, _ in self._ours:
@@ -101,55 +139,72 @@ class Diagnoses:
             if value := next(
                 filter(None, (measures.parse(Measure.HISTOLOGY, n) for n in names)), ""
             ):
-                yield Result(measure=Measure.HISTOLOGY, value=value, **_dates(entry))
+                yield Result(measure=Measure.HISTOLOGY, value=value, **self.dates(entry))
 
-    def past_treatments(self) -> Iterator[Treatment]:
-        for entry in self._all:
-            coded = icd_10_codes(entry.resource.code)
-            is_ours = not self.has_another_cancer and any(map(_TREATED_FOR_ANY.match, coded))
-            if is_ours or any(map(_TREATED_BEFORE.match, coded)):
-                dates = _dates(entry)
-                dates["happened_at"] = dates["happened_at"] or dates["available_at"]
-                yield Treatment(therapy=Therapy.UNSPECIFIED, **dates)
+    def dates(self, entry: Entry) -> dict[str, Any]:
+        """A condition may be entered years after its onset, or after it was first asserted."""
+        condition = entry.resource
+        recorded = latest_moment(condition.recordedDate)
+        asserted = (e.valueDateTime for e in condition.extension or [] if "assertedDate" in e.url)
+        rough = roughly_by(condition, "onset", self._born, recorded)
+        starts = (
+            began(condition, "onset"),
+            *map(earliest_moment, asserted),
+            rough if rough and (not recorded or rough < recorded) else None,
+        )
+        happened_at = min(filter(None, starts), default=None)
+        return {"available_at": recorded, "happened_at": happened_at, "source": entry.name}
+
+    def _names_ours(self, links: set[str]) -> bool:
+        return any(links & entry.references for entry, _ in self._ours)
 
     def _cancer_in(self, entry: Entry) -> Cancer | None:
-        condition, parts = entry.resource, entry.resource.bodySite or []
-        if not (found := cancer_site(condition.code, parts, self._vocabulary)):
+        condition, parts, dates = entry.resource, entry.resource.bodySite or [], self.dates(entry)
+        day = dates["happened_at"] or dates["available_at"]
+        if not (found := cancer_site(condition.code, parts, self._vocabulary, day and day.year)):
             return None
         has_recurred = bool(re.search(r"recurren|relaps", wording(condition.code), re.IGNORECASE))
+        is_recurrent = has_recurred or has_code(condition.clinicalStatus, RECURRENT)
         return Cancer(
             site=found[0],
             code=found[1],
-            treated=has_recurred or has_code(condition.clinicalStatus, TREATED),
-            recurrent=has_recurred or has_code(condition.clinicalStatus, RECURRENT),
+            treated=is_recurrent or _has_ended(condition),
+            recurrent=is_recurrent,
             is_buccal=is_buccal(condition.code, *parts),
-            **_dates(entry),
+            **dates,
         )
 
 
-def _dates(entry: Entry) -> dict[str, Any]:
-    return {
-        "available_at": latest_moment(entry.resource.recordedDate),
-        "happened_at": began(entry.resource, "onset"),
-        "source": entry.name,
-    }
+def names_a_cancer_of_the_neck(name: str) -> bool:
+    is_ours = terms.CANCER.search(name) and terms.HEAD_AND_NECK.search(name)
+    return bool(is_ours) and not (terms.OTHER_PRIMARY.search(name) or NOT_THE_PATIENTS.search(name))
 
 
-def _is_primary(condition: Any) -> bool:
-    """Spread to nodes or organs (C77 to C79) has no stage of its own, and nor, in practice, has a
-    basal cell carcinoma."""
-    if re.search(r"basal cell", wording(condition.code), re.IGNORECASE):
+def is_told_as_history(concept: Any) -> bool:
+    is_coded = any(code.startswith("Z85") for code in icd_10_codes(concept))
+    return is_coded or bool(_HISTORY.search(wording(concept)))
+
+
+def _has_ended(condition: Any) -> bool:
+    return has_code(condition.clinicalStatus, OVER) or bool(condition.abatementDateTime)
+
+
+def _is_over(condition: Any) -> bool:
+    return _has_ended(condition) or is_told_as_history(condition.code)
+
+
+def _is_another_cancer(concept: Any, profile: str = "") -> bool:
+    """It must name another organ or kind: a bare "carcinoma" is most likely the same one. Spread
+    (C77 to C80) has no stage of its own, and nor, in practice, has a basal cell carcinoma."""
+    name = wording(concept)
+    if re.search(r"basal cell", name, re.IGNORECASE):
         return False
-    if icd_10 := icd_10_codes(condition.code):
-        return any(re.match(r"C(?!7[789]|44\.?\d1)", code) for code in icd_10)
-    described = f"{wording(condition.code)} {profiles(condition)}"
-    is_secondary = re.search(r"secondary|metasta\w+ .*\bto\b|family history", described, re.I)
-    return bool(_CANCER_WORDS.search(described)) and not is_secondary
-
-
-def _is_distant(condition: Any) -> bool:
-    if icd_10 := icd_10_codes(condition.code):
-        return any(re.match(r"C7[89]|C77\.?[1-5]|C80\.?0", code) for code in icd_10)
-    described = f"{wording(condition.code, *condition.bodySite or [])} {profiles(condition)}"
-    has_spread = METASTASES & set(snomed(condition.code)) or _SPREAD_WORDS.search(described)
-    return bool(has_spread) and not (_IN_THE_NECK.search(described) and "node" in described.lower())
+    if icd_10 := icd_10_codes(concept):
+        primary = r"C(?!7[6789B]|80|44\.?\d1)|Z85(?!\.?(21|81|828))"
+        return any(re.match(primary, code) for code in icd_10)
+    if NOT_THE_PATIENTS.search(name) or _SECONDARY.search(name):
+        return False
+    if not name:
+        return bool(re.search(r"primary-?cancer", profile, re.IGNORECASE))
+    is_elsewhere = terms.CANCER.search(name) and terms.ELSEWHERE.search(name)
+    return bool(terms.OTHER_PRIMARY.search(name) or is_elsewhere)

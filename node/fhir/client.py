@@ -1,14 +1,19 @@
 """A FHIR R4 server. Every request, and so every token, stays under its base URL."""
 
+import time
 from collections.abc import Callable
 
 import httpx
 
+from node.fhir.capabilities import Capabilities
 from node.fhir.login import Credentials
+from node.fhir.outcomes import searchset_of
 from node.fhir.settings import FhirSection
 from node.fhir.source import (
     Found,
     NotAuthorisedError,
+    NotOfferedError,
+    OutageError,
     Searchset,
     UnavailableError,
     entries_of,
@@ -20,7 +25,9 @@ from node.fhir.transport import Reply, Transport
 ACCEPT = {"Accept": "application/fhir+json"}
 STRICT = {"Prefer": "handling=strict"}
 MOST_PAGES_OF_ALL, MOST_MEGABYTES_OF_ALL = 2000, 256
-KEPT_BACK = ("suppressed", "forbidden", "security")
+PAGE_SIZE = {"_count": "200"}
+BAD_REQUEST, NO_SUCH_KIND = (400, 422), (404, 405, 501)
+CAPABILITIES_LAST_SECONDS = 3600
 
 
 class FhirServer:
@@ -30,37 +37,77 @@ class FhirServer:
         self._base = httpx.URL(str(settings.base_url).rstrip("/") + "/")
         self._transport = Transport(settings)
         self._credentials = Credentials(settings.login, self._base, self._transport)
+        self._capabilities: Capabilities | None = None
+        self._capabilities_until = 0.0
+        self._refusing_count = {"Patient"}  # whose search gives one or none
 
     def close(self) -> None:
         self._transport.close()
 
+    def capabilities(self) -> Capabilities | None:
+        """None where the server gives no statement. It is asked again after an hour."""
+        if time.monotonic() >= self._capabilities_until:
+            try:
+                self._capabilities = Capabilities.of(self._get(self._base.join("metadata")).json())
+                self._capabilities_until = time.monotonic() + CAPABILITIES_LAST_SECONDS
+            except OutageError:
+                pass  # the last one stands, and the next search asks again
+            except UnavailableError:
+                self._capabilities = None
+                self._capabilities_until = time.monotonic() + CAPABILITIES_LAST_SECONDS
+        return self._capabilities
+
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
         """All of its pages, or none: half of a list of treatments would pass for the whole."""
+        # A server that ignored this parameter would send every patient that it has.
+        if "link" in parameters and not ((c := self.capabilities()) and c.offers(kind, "link")):
+            raise NotOfferedError(f"{kind}?link")
         url = self._base.join(kind).copy_merge_params(parameters)
+        first = self._first_page(kind, url)
         return self._pages(
-            kind, url, ACCEPT, self._settings.max_pages, self._settings.max_megabytes
+            kind, first, ACCEPT, self._settings.max_pages, self._settings.max_megabytes
         )
 
-    def search_everyone(self, kind: str, parameters: list[tuple[str, str]]) -> Searchset:
+    def search_everyone(
+        self, kind: str, parameters: list[tuple[str, str]], pages: int = MOST_PAGES_OF_ALL
+    ) -> Searchset:
         """Across patients. The server is asked to refuse a parameter that it would ignore."""
-        url = self._base.join(kind).copy_with(params=tuple(parameters))
-        return self._pages(kind, url, ACCEPT | STRICT, MOST_PAGES_OF_ALL, MOST_MEGABYTES_OF_ALL)
+        first = self._get(
+            self._base.join(kind).copy_with(params=tuple(parameters)), ACCEPT | STRICT
+        )
+        return self._pages(kind, first, ACCEPT | STRICT, pages, MOST_MEGABYTES_OF_ALL)
+
+    def _first_page(self, kind: str, url: httpx.URL) -> Reply:
+        """Asks for large pages, unless the server has refused that for this kind."""
+        is_counted = kind not in self._refusing_count
+        reply = self._exchange(url.copy_merge_params(PAGE_SIZE) if is_counted else url, ACCEPT)
+        if reply.status in BAD_REQUEST and is_counted:
+            reply = self._exchange(url, ACCEPT)
+            self._refusing_count |= {kind} if reply.status == 200 else set()
+        if reply.status not in (200, 401) and kind != "Patient":
+            known = self.capabilities()
+            if not known.offers(kind) if known else reply.status in NO_SUCH_KIND:
+                raise NotOfferedError(kind)
+        return _accepted(reply)
 
     def _pages(
-        self, kind: str, url: httpx.URL, headers: dict[str, str], pages: int, megabytes: int
+        self, kind: str, reply: Reply, headers: dict[str, str], pages: int, megabytes: int
     ) -> Searchset:
         entries: list[Found] = []
-        size = 0
-        for _ in range(pages):
-            reply = self._get(url, headers)
+        size = total = 0
+        for number in range(1, pages + 1):
             if (size := size + len(reply.body)) > megabytes << 20:
                 raise UnavailableError(f"a search gave over {megabytes} MiB")
             page = reply.json()
             entries += entries_of(page, str(self._base))
+            total = max(total, page["total"]) if isinstance(page.get("total"), int) else total
             following = [e for e in objects(page.get("link")) if e.get("relation") == "next"]
             if not following:
-                return _searchset(kind, entries)
-            url = self._on_this_server(str(following[0].get("url")))
+                if total > len(entries):
+                    raise UnavailableError(f"the server sent {len(entries)} of {total} entries")
+                return searchset_of(kind, entries)
+            if number < pages:
+                reply = self._get(self._on_this_server(str(following[0].get("url"))), headers)
         raise UnavailableError(f"the server sent more than {pages} pages")
 
     def read(self, kind: str, reference: str) -> Found:
@@ -84,22 +131,19 @@ class FhirServer:
         return url
 
     def _get(self, url: httpx.URL, headers: dict[str, str] = ACCEPT) -> Reply:
+        return _accepted(self._exchange(url, headers))
+
+    def _exchange(self, url: httpx.URL, headers: dict[str, str]) -> Reply:
         self._pace()
         reply = self._transport.exchange(url, headers | self._credentials.headers())
         if reply.status == 401 and self._credentials.renew():
             reply = self._transport.exchange(url, headers | self._credentials.headers())
-        if reply.status in (401, 403):
-            raise NotAuthorisedError(f"not authorised, HTTP {reply.status}")
-        if reply.status != 200:
-            raise UnavailableError(f"the server answered HTTP {reply.status}")
         return reply
 
 
-def _searchset(kind: str, entries: list[Found]) -> Searchset:
-    outcomes = [e.resource for e in entries if e.resource.get("resourceType") == "OperationOutcome"]
-    issues = [issue for outcome in outcomes for issue in objects(outcome.get("issue"))]
-    others = [issue for issue in issues if issue.get("code") not in KEPT_BACK]
-    if any(issue.get("severity") in ("error", "fatal") for issue in others):
-        raise UnavailableError("the server says that the search failed")
-    found = [each for each in entries if each.resource.get("resourceType") == kind]
-    return Searchset(found, is_suppressed=len(others) < len(issues))
+def _accepted(reply: Reply) -> Reply:
+    if reply.status in (401, 403):
+        raise NotAuthorisedError(f"not authorised, HTTP {reply.status}")
+    if reply.status != 200:
+        raise UnavailableError(f"the server answered HTTP {reply.status}")
+    return reply

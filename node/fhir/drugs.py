@@ -1,25 +1,50 @@
 """Which drug an entry speaks of, and whether it is one against head-and-neck cancer."""
 
 import re
+from enum import Enum, auto
 from typing import Any
 
 from fhir.resources.R4B.codeableconcept import CodeableConcept
 
-from handlers.contract.record import Reading, Section
+from handlers.clinical import terms
+from handlers.contract.record import Reading, Section, Therapy
 from node.fhir.chart import Chart
 from node.fhir.resources import Entry, codes, target, validated, wording
 from node.fhir.source import named
+from node.fhir.vocabulary import Vocabulary
 
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
-RXNORM_CODES = {"2555", "309311", "40048", "56946"}
-"""Cisplatin, carboplatin and paclitaxel, for an entry that gives no name."""
+RXNORM_CODES = {
+    *("2555", "309311", "40048", "56946", "72962", "194000", "12574"),
+    *("318341", "1547545", "1597876"),
+}
+"""Cisplatin, carboplatin, the taxanes and the others, for an entry that gives no name."""
 
-_NAMES = re.compile(
-    r"cisplatin|carboplatin|fluorouracil|capecitabine|docetaxel|paclitaxel|gemcitabine|cetuximab"
-    r"|pembrolizumab|nivolumab|toripalimab",
-    re.IGNORECASE,
+_ANTICANCER = terms.pattern(
+    r"(?<!ci)(?:tinib|parib|ciclib|lisib|fenib|rubicin|[oi]limab|valumab|tecan|poside|mustine)\b",
+    r"fosfamide|phosphamide|bleomycin|mitomycin|vin(?:crist|blast|orelb)ine|pemetrexed|vedotin",
+    r"investigational|study (?:drug|medication)|placebo|\btrial\b",
 )
-_ON_THE_SKIN = re.compile(r"topical|cream", re.IGNORECASE)
+_SUPPORTIVE = terms.pattern(
+    r"morph|codone|codeine|fentanyl|methadone|tramadol|buprenorph|acetaminophen|paracetamol|profen",
+    r"naproxen|diclofenac|coxib|aspirin|gabapentin|pregabalin|caine\b|setron|pitant|metoclopramide",
+    r"perazine|olanzapine|[ao]sone|solone|prazole|tidine|cillin|[^ao]mycin|cycline|floxacin|\bce[fp]",
+    r"azole|nystatin|chlorhexidine|benzydamine|mouthwash|rinse|fluoride|saliva|nicotine|varenicline",
+    r"azepam|azolam|senna|lactulose|docusate|macrogol|glycol|sodium chloride"
+    r"|saline|dextrose|ringer",
+    r"potassium|magnesium|vitamin|thiamine|folic|nutrition|supplement|\bfeed|ensure|parin\b|contrast",
+    r"iohexol|iopamidol|gado|deoxyglucose|propofol|curonium|cream|ointment|topical",
+)
+
+
+class Drug(Enum):
+    FOR_THIS_CANCER = auto()
+    """In use against head-and-neck carcinoma."""
+    ANTICANCER = auto()
+    SUPPORTIVE = auto()
+    """Often given because of a cancer, and never against one."""
+    OTHER = auto()
+    NAMELESS = auto()
 
 
 class Drugs:
@@ -52,6 +77,21 @@ class Drugs:
         return self._fetched.get(reference)
 
 
-def is_against_this_cancer(drug: Any) -> bool:
-    is_coded = any(system == RXNORM and code in RXNORM_CODES for system, code in codes(drug))
-    return is_coded or bool(_NAMES.search(wording(drug)) and not _ON_THE_SKIN.search(wording(drug)))
+def class_of(drug: Any, vocabulary: Vocabulary) -> Drug:
+    name, coded = wording(drug), codes(drug)
+    if local := vocabulary.local_meaning(drug):
+        return Drug.FOR_THIS_CANCER if local == Therapy.CHEMOTHERAPY else Drug.SUPPORTIVE
+    if terms.CHEMOTHERAPY.search(name):
+        is_for_nausea = re.search(r"(?i)\b(?:pre|before|prior to|for)\b.{0,12}chemo", name)
+        is_harmless = terms.NOT_AGAINST_CANCER.search(name) or is_for_nausea
+        return Drug.SUPPORTIVE if is_harmless else Drug.FOR_THIS_CANCER
+    if any(system == RXNORM and code in RXNORM_CODES for system, code in coded):
+        return Drug.FOR_THIS_CANCER
+    atc = [code for system, code in coded if system.lower().endswith("atc")]
+    if any(re.match(r"L01(XA|CD|BC0[56]|F[EF])", code) for code in atc):
+        return Drug.FOR_THIS_CANCER
+    if _ANTICANCER.search(name) or any(code.startswith("L01") for code in atc):
+        return Drug.ANTICANCER
+    if _SUPPORTIVE.search(name) or atc:
+        return Drug.SUPPORTIVE
+    return Drug.OTHER if re.search(r"[A-Za-z]{3}", name) else Drug.NAMELESS

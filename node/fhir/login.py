@@ -4,12 +4,14 @@ import base64
 import re
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import httpx
 
 from node.fhir import signing
+from node.fhir.capabilities import Capabilities
 from node.fhir.settings import Login
 from node.fhir.source import NotAuthorisedError, UnavailableError
 from node.fhir.transport import Reply, Transport
@@ -52,17 +54,10 @@ class Credentials:
         return bool(self._token)
 
     def _log_in(self, login: Login) -> None:
-        assert login.private_key and login.client_id
         url, asked_at = str(login.token_url or self._discover()), time.monotonic()
-        form = {
-            "grant_type": "client_credentials",
-            "scope": " ".join(login.scopes or (f"system/{kind}.read" for kind in KINDS_READ)),
-            "client_assertion_type": ASSERTION_TYPE,
-            "client_assertion": signing.assertion(
-                login.private_key, login.key_id, login.client_id, url
-            ),
-        }
-        reply = self._transport.exchange(self._private(url), JSON, form)
+        reply = self._ask(login, url, login.scopes or _scopes(KINDS_READ))
+        if b"invalid_scope" in reply.body and not login.scopes and (kinds := self._kinds_offered()):
+            reply = self._ask(login, url, _scopes(kinds))
         if reply.status != 200:
             code = re.search(rb'"error"\s*:\s*"([a-z_]{1,40})"', reply.body)
             cause = code[1].decode() if code else f"HTTP {reply.status}"
@@ -71,6 +66,24 @@ class Credentials:
         self._usable_until = asked_at + USABLE_SHARE * (
             int(seconds) if str(seconds).isdigit() else 60
         )
+
+    def _ask(self, login: Login, url: str, scopes: list[str]) -> Reply:
+        assert login.private_key and login.client_id
+        form = {
+            "grant_type": "client_credentials",
+            "scope": " ".join(scopes),
+            "client_assertion_type": ASSERTION_TYPE,
+            "client_assertion": signing.assertion(
+                login.private_key, login.key_id, login.client_id, url
+            ),
+        }
+        return self._transport.exchange(self._private(url), JSON, form)
+
+    def _kinds_offered(self) -> list[str]:
+        """A server may refuse the whole login for one scope of a kind that it does not have."""
+        reply = self._transport.exchange(self._base.join("metadata"), JSON)
+        known = Capabilities.of(reply.json()) if reply.status == 200 else None
+        return [kind for kind in KINDS_READ if known and (known.offers(kind) or kind == "Binary")]
 
     def _discover(self) -> Any:
         reply = self._transport.exchange(self._base.join(".well-known/smart-configuration"), JSON)
@@ -88,6 +101,10 @@ class Credentials:
         if url.scheme != "https" and not (is_loopback(url.host) and self._base.scheme == "http"):
             raise UnavailableError("the token endpoint is not https")
         return url
+
+
+def _scopes(kinds: Iterable[str]) -> list[str]:
+    return [f"system/{kind}.read" for kind in kinds]
 
 
 def _field(reply: Reply, name: str) -> Any:

@@ -1,16 +1,28 @@
 """Finds the one patient in the record whose images these are."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 
 from handlers.contract.record import RecordStatus
 from node.dicom.identity import Identity
-from node.fhir.resources import target
+from node.fhir.names import same_name
+from node.fhir.resources import name_of, target
 from node.fhir.settings import FhirSection
-from node.fhir.source import Found, Json, NotAuthorisedError, Source, escaped, objects
+from node.fhir.source import (
+    Found,
+    Json,
+    NotAuthorisedError,
+    OutageError,
+    Source,
+    UnavailableError,
+    escaped,
+    objects,
+)
 
-MOST_MERGES = 5
+MOST_MERGES, MOST_CHARTS = 5, 10
+UNCONFIRMED = "the patient ID is in the record, but no birth date or name confirms the match"
 UNKNOWN_ISSUER = "the issuer of the images' patient ID is not one in [fhir.issuers]"
 
 
@@ -23,6 +35,16 @@ class NoMatchError(Exception):
 class Patient:
     entries: tuple[Found, ...]
     """The one in use comes last, after any that were merged into it."""
+    unread: tuple[str, ...] = ()
+    """Linked charts that could not be read, or that seem to be another person's."""
+
+    def has_identifier(self, identifier: object) -> bool:
+        return any(
+            (own.get("system"), own.get("value")) == (given.get("system"), given.get("value"))
+            for given in objects([identifier])
+            for entry in self.entries
+            for own in objects(entry.resource.get("identifier"))
+        )
 
     @property
     def ids(self) -> list[str]:
@@ -51,7 +73,21 @@ class Patient:
 
 
 def match(source: Source, identity: Identity, settings: FhirSection | None) -> Patient:
-    """With no `settings`, which only a saved Bundle allows, any identifier system matches."""
+    """The patient whose images these are: the ID must be confirmed by a birth date or a name."""
+    patient = find(source, identity, settings)
+    if identity.birth_date and identity.birth_date == patient.birth_date:
+        return patient
+    names = [name for each in patient.entries for name in objects(each.resource.get("name"))]
+    is_same = same_name(identity.name, names)
+    if is_same is False:
+        raise NoMatchError(RecordStatus.MISMATCH, "the name in the record contradicts the images")
+    if is_same is None:
+        raise NoMatchError(RecordStatus.NONE, UNCONFIRMED)
+    return patient
+
+
+def find(source: Source, identity: Identity, settings: FhirSection | None) -> Patient:
+    """By ID. With no `settings`, which only a saved Bundle allows, any system matches."""
     issuers = {k.casefold(): v for k, v in settings.issuers.items()} if settings else {}
     system = issuers.get(identity.issuer.casefold())
     is_foreign = bool(identity.issuer) and system is None
@@ -103,6 +139,52 @@ def _with_survivor(source: Source, found: Found) -> Patient:
     raise NoMatchError(
         RecordStatus.AMBIGUOUS, "the patient's record was merged, unclear into which"
     )
+
+
+def with_linked_charts(source: Source, patient: Patient) -> Patient:
+    """Adds the charts that were merged into this one, or that it names as the same person's."""
+    entries, unread = list(patient.entries), []
+    own = Identity("", "", "", patient.birth_date, patient.sex)
+    for entry in entries:  # which grows
+        for reference, found in _linked_to(source, entry):
+            if any(reference in each.references for each in entries) or reference in unread:
+                continue
+            if found and not _contradiction(found.resource, own) and len(entries) < MOST_CHARTS:
+                entries.append(found)
+            else:
+                unread.append(reference)
+    return Patient((*entries[len(patient.entries) :], *patient.entries), tuple(unread))
+
+
+def _linked_to(source: Source, entry: Found) -> Iterator[tuple[str, Found | None]]:
+    """A merge may be recorded on either chart, or on both."""
+    for reference in _links(entry, ("replaces", "seealso", "refer")):
+        found = None
+        with _unless_in_outage():
+            found = source.read("Patient", reference)
+        # Asked for a merged chart, some servers answer with the one that replaced it.
+        if not (found and found.references & entry.references):
+            yield reference, found
+    with _unless_in_outage():
+        for other in source.search("Patient", {"link": escaped(name_of(entry))}).found:
+            if entry.references.intersection(_links(other, ("replaced-by",))):
+                yield name_of(other), other
+
+
+def _links(entry: Found, kinds: tuple[str, ...]) -> list[str]:
+    links = (each for each in objects(entry.resource.get("link")) if each.get("type") in kinds)
+    references = (target(e.get("reference")) for e in objects([e.get("other") for e in links]))
+    return [each for each in references if "RelatedPerson/" not in each]
+
+
+@contextmanager
+def _unless_in_outage() -> Iterator[None]:
+    try:
+        yield
+    except OutageError:
+        raise
+    except UnavailableError:
+        pass
 
 
 def _is_corroborated(patient: Patient, identity: Identity) -> bool:

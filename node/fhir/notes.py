@@ -6,15 +6,27 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from handlers.clinical import terms
+from handlers.clinical.sentences import is_english
 from handlers.contract.record import Note, Reading, Section
 from node.fhir.attachments import READERS, media_type, text_of
+from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
-from node.fhir.resources import NO_RESULT, latest_moment
-from node.fhir.source import UnavailableError
+from node.fhir.resources import NO_RESULT, latest_moment, wording
+from node.fhir.source import OutageError, UnavailableError
 
-DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content"}
-REPORT_FIELDS = {"status", "code", "subject", "issued", "conclusion", "presentedForm"}
-MOST_NOTES, MOST_CHARACTERS = 200, 200_000
+DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content", "type", "description"}
+REPORT_FIELDS = {
+    *("status", "code", "subject", "issued"),
+    *("conclusion", "conclusionCode", "presentedForm"),
+}
+MOST_NOTES, MOST_CHARACTERS = 2000, 200_000
+
+_NOT_CLINICAL = terms.pattern(
+    r"insurance|\bID\b|identification|licen[cs]e|passport|privacy|HIPAA|billing|invoice|financial",
+    r"registration|authori[sz]ation|advance directive|power of attorney|living will|consent|photo",
+    r"\bE[CK]G\b|electrocardio|audiogra|spirometr|blood count|metabolic panel|lipid|urinalysis",
+)
 
 
 @dataclass(frozen=True)
@@ -22,49 +34,79 @@ class _Listed:
     name: str
     available_at: datetime | None
     attachments: list[Any]
+    title: str
     conclusion: str = ""
 
 
-def notes_in(chart: Chart) -> list[Note]:
+def notes_in(chart: Chart, diagnoses: Diagnoses) -> list[Note]:
     """The newest first. A report that is also filed as a document counts once."""
     listed = sorted(
         _listed(chart), key=lambda e: -e.available_at.timestamp() if e.available_at else 0
     )
     notes = {}
-    for each in listed[:MOST_NOTES]:
-        if text := _text(chart, each.attachments) or each.conclusion:
+    for number, each in enumerate(listed):
+        text, is_whole = _text(chart, each) if number < MOST_NOTES else ("", False)
+        if text:
             note = Note(
                 text=text[:MOST_CHARACTERS], available_at=each.available_at, source=each.name
             )
             notes[note.text, note.available_at and note.available_at.date()] = note
-    if len(listed) > MOST_NOTES:
-        chart.note(Section.NOTES, Reading.FAILED)
+        if _NOT_CLINICAL.search(each.title) or diagnoses.is_before(each.available_at):
+            continue
+        if not is_whole or len(text) > MOST_CHARACTERS:
+            chart.note(Section.NOTES, Reading.FAILED)
+            chart.doubt(
+                Section.NOTES, each.name, "could not be read whole", None, each.available_at
+            )
+        elif not is_english(text):
+            chart.doubt(Section.NOTES, each.name, "is not in English", None, each.available_at)
     return list(notes.values())
 
 
 def _listed(chart: Chart) -> Iterator[_Listed]:
     for entry in chart.available(Section.NOTES, "DocumentReference", DOCUMENT_FIELDS):
         document = entry.resource
-        if document.status == "current" and document.docStatus not in NO_RESULT:
+        if (
+            document.status not in ("superseded", *NO_RESULT)
+            and document.docStatus not in NO_RESULT
+        ):
             attachments = [content.attachment for content in document.content]
             written = document.date or next((a.creation for a in attachments if a.creation), None)
-            yield _Listed(entry.name, latest_moment(written), attachments)
+            titles = (wording(document.type), document.description, *(a.title for a in attachments))
+            title = " ".join(filter(None, titles))
+            yield _Listed(entry.name, latest_moment(written), attachments, title)
     for entry in chart.available(Section.NOTES, "DiagnosticReport", REPORT_FIELDS):
         report = entry.resource
-        if report.status not in NO_RESULT and (report.presentedForm or report.conclusion):
-            forms, conclusion = report.presentedForm or [], report.conclusion or ""
-            yield _Listed(entry.name, latest_moment(report.issued), forms, conclusion)
+        coded = wording(*report.conclusionCode or [])
+        conclusion = "\n".join(filter(None, (report.conclusion, coded)))
+        if report.status not in NO_RESULT and (report.presentedForm or conclusion):
+            forms, title = report.presentedForm or [], wording(report.code)
+            yield _Listed(entry.name, latest_moment(report.issued), forms, title, conclusion)
 
 
-def _text(chart: Chart, attachments: list[Any]) -> str:
-    readable = [a for kind in READERS for a in attachments if media_type(a.contentType) == kind]
-    for attachment in readable:
-        with chart.tolerating(Section.NOTES):
-            if text := text_of(_data(chart, attachment), attachment.contentType):
-                return text
-    if attachments:
-        chart.note(Section.NOTES, Reading.FAILED)
-    return ""
+def _text(chart: Chart, listed: _Listed) -> tuple[str, bool]:
+    """Attachments of different types are one text in several forms, and of one type its parts."""
+    forms = []
+    for kind in READERS:
+        if parts := [each for each in listed.attachments if media_type(each.contentType) == kind]:
+            texts, are_whole = zip(*(_read(chart, each) for each in parts), strict=True)
+            forms.append(("\n".join(filter(None, texts)), all(are_whole)))
+            if all(are_whole):
+                break
+    text, is_whole = max(
+        forms, key=lambda e: (e[1], len(e[0])), default=("", not listed.attachments)
+    )
+    is_repeated = " ".join(listed.conclusion.split()) in " ".join(text.split())
+    return text if is_repeated else f"{text}\n{listed.conclusion}".strip(), is_whole
+
+
+def _read(chart: Chart, attachment: Any) -> tuple[str, bool]:
+    try:
+        return text_of(_data(chart, attachment), attachment.contentType)
+    except OutageError:
+        raise
+    except UnavailableError:
+        return "", False
 
 
 def _data(chart: Chart, attachment: Any) -> bytes:

@@ -3,117 +3,77 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
-from handlers.contract import measures, tnm
-from handlers.contract.measures import OF_THE_PATIENT, Answer, Measure
+from handlers.contract import measures
+from handlers.contract.measures import NEGATIVE, OF_THE_PATIENT, POSITIVE, Answer, Measure
 from handlers.contract.record import (
-    DocumentedStage,
-    Reading,
+    METASTASIS,
+    RECURRENCE,
+    Fact,
     RecordedAnswer,
     Result,
     Section,
-    StagePart,
+    Statement,
+    Therapy,
 )
 from node.fhir.cancers import Diagnoses
-from node.fhir.chart import Chart
-from node.fhir.resources import (
-    NO_RESULT,
-    Entry,
-    began,
-    has_code,
-    latest_moment,
-    targets,
-    validated,
-    wording,
+from node.fhir.chart import AN_ENTRY_OF, Chart
+from node.fhir.observation_search import observations_in
+from node.fhir.resources import NO_RESULT, Entry, began, latest_moment, targets, wording
+from node.fhir.stages import Staging, edition_in, stages_in
+from node.fhir.vocabulary import (
+    DESCRIPTOR,
+    DISTANT_SPREAD,
+    R_PREFIX,
+    STAGE_QUESTIONS,
+    Y_PREFIX,
+    Vocabulary,
 )
-from node.fhir.settings import STAGE_MEANINGS
-from node.fhir.source import OutageError, UnavailableError, escaped
-from node.fhir.vocabulary import NAMED, NAMES_SOUGHT, Vocabulary
 
-FIELDS = {
-    *("status", "code", "subject", "focus", "extension", "hasMember", "method", "component"),
-    *("issued", "effectiveDateTime", "effectivePeriod", "bodySite"),
-    *("valueCodeableConcept", "valueString", "valueInteger", "valueBoolean", "valueQuantity"),
-}
-EDITIONS = {"444256004": 6, "443830009": 7, "897275008": 8, "C146985": 8}
 FIRMNESS = {"preliminary": -1, "amended": 1, "corrected": 1}
 MILLIMETRES_IN = {"mm": 1, "cm": 10}
 
-_EDITION = re.compile(r"\b([5-9])th\b|(?:AJCC|version|edition)\W*([5-9])\b", re.IGNORECASE)
-_NO_ANSWER = re.compile(r"\b(not|unknown|unk|n/?a|pending|cannot)\b|^[cp]?X$", re.IGNORECASE)
 _OF_A_TUMOUR = re.compile(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$", re.IGNORECASE)
-
-
-def _fetch(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> list[Entry]:
-    """By code, since some servers refuse a search for all of them; then those known by name."""
-    sought = ",".join("|".join(map(escaped, code)) for code in vocabulary.questions)
-    found = chart.available(Section.OBSERVATIONS, "Observation", FIELDS, {"code": sought})
-    named = _known_by_name(chart, vocabulary) if diagnoses.cancers else []
-    return found + [each for each in named if each not in found]
-
-
-def _known_by_name(chart: Chart, vocabulary: Vocabulary) -> list[Entry]:
-    """Not every server searches by name, and some find nothing rather than say so."""
-    for filters in ({"code:text": NAMES_SOUGHT}, {"category": "laboratory"}):
-        try:
-            found, _ = chart.theirs("Observation", filters)
-        except UnavailableError as error:
-            chart.is_in_outage |= isinstance(error, OutageError) and "category" in filters
-            continue
-        entries = filter(None, (validated(each, FIELDS) for each in found))
-        if named := [each for each in entries if _has_a_named_part(each.resource, vocabulary)]:
-            chart.note(Section.OBSERVATIONS, Reading.READ)
-            return named
-    return []
-
-
-def _has_a_named_part(observation: Any, vocabulary: Vocabulary) -> bool:
-    parts = (observation, *(observation.component or []))
-    return any(vocabulary.question(part.code) in NAMED for part in parts)
+_Y_OR_R = re.compile(r"[yr][cp]?|.*(multimodal|post-? ?(therap|treat)|recurren).*", re.IGNORECASE)
+_Y_OR_R_URL = re.compile(r"(?<![A-Za-z])[yr][-_]?(pr[ae]+fix|symbol)|[YR](Prefix|Symbol)")
+_NO_DESCRIPTOR = re.compile(r"none|0|m|.*multiple.*|not applicable|unknown", re.IGNORECASE)
 
 
 @dataclass
 class Observed:
-    stages: list[DocumentedStage] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     answers: list[RecordedAnswer] = field(default_factory=list)
-    other_stages: list[DocumentedStage] = field(default_factory=list)
-    """Those that are, or may be, another cancer's."""
 
 
-def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> Observed:
-    observations, observed = _fetch(chart, diagnoses, vocabulary), Observed()
-    groups = [each for each in observations if each.resource.hasMember]
+def observed_in(chart: Chart, staging: Staging, vocabulary: Vocabulary) -> Observed:
+    """Stages, and what they tell of treatment and spread, are added to `staging`."""
+    diagnoses, observed = staging.diagnoses, Observed()
+    found = observations_in(chart, diagnoses, vocabulary)
+    observations = [each for each in found if each.resource.status not in NO_RESULT]
+    groups = [(each, targets(each.resource.hasMember)) for each in found if each.resource.hasMember]
+    prefixed = [each for each in observations if _has_y_or_r(each.resource, vocabulary)]
     for entry in observations:
         observation = entry.resource
-        if observation.status in NO_RESULT:
-            continue
-        family = [entry, *(g for g in groups if entry.references & targets(g.resource.hasMember))]
+        family = [entry, *(group for group, members in groups if entry.references & members)]
         links = {link for member in family for link in _conditions_of(member, diagnoses)}
-        is_ours = diagnoses.is_of_the_tumour(links)
-        about: dict[str, Any] = {
+        dates: dict[str, Any] = {
             "available_at": latest_moment(observation.issued),
             "happened_at": began(observation, "effective"),
             "source": entry.name,
-            "firmness": FIRMNESS.get(observation.status, 0),
         }
+        about: dict[str, Any] = dates | {"firmness": FIRMNESS.get(observation.status, 0)}
+        is_ours = diagnoses.is_of_the_tumour(links, dates["happened_at"] or dates["available_at"])
         for part in (observation, *(observation.component or [])):
             meaning = vocabulary.question(part.code)
-            if meaning in STAGE_MEANINGS:
-                edition = next(
-                    filter(None, (_edition(each.resource.method) for each in family)), None
-                )
-                stages = observed.stages if is_ours else observed.other_stages
-                spellings = _spellings(part, vocabulary)
-                stages += (read := list(_stage(meaning, spellings, edition, about)))
-                if (
-                    is_ours
-                    and spellings
-                    and not read
-                    and not any(map(_NO_ANSWER.search, spellings))
-                ):
-                    chart.note_damage(Section.OBSERVATIONS)
+            if meaning in STAGE_QUESTIONS:
+                is_prefixed = any(_are_related(each, family) for each in prefixed)
+                _add_stage(staging, part, family, is_prefixed, links, vocabulary, about)
+            elif meaning == DISTANT_SPREAD:
+                _add_spread(staging, part, vocabulary, dates)
+            elif meaning in (Y_PREFIX, R_PREFIX, DESCRIPTOR):
+                if not diagnoses.names_another_cancer(links):
+                    _add_prefix(staging, part, is_ours, vocabulary, dates)
             elif meaning in tuple(Answer) and is_ours:
                 written = tuple(_spellings(part, vocabulary))
                 answer = Answer(str(meaning))
@@ -122,7 +82,127 @@ def observed_in(chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> O
                 continue
             elif meaning in OF_THE_PATIENT or (meaning in tuple(Measure) and is_ours):
                 observed.results += _result(Measure(str(meaning)), part, vocabulary, about)
+            elif meaning is None and part is observation and _is_in_a_stage(family, vocabulary):
+                _add_unknown_member(staging, entry, links, vocabulary, about)
     return observed
+
+
+def _add_stage(
+    staging: Staging,
+    part: Any,
+    family: list[Entry],
+    is_prefixed: bool,
+    links: set[str],
+    vocabulary: Vocabulary,
+    about: dict[str, Any],
+) -> None:
+    observation, meaning = family[0].resource, str(vocabulary.question(part.code))
+    name, pathologic = STAGE_QUESTIONS[meaning]
+    if meaning.startswith("any"):  # it is of the kind of the group that it stands in
+        kinds = (vocabulary.question(each.resource.code) or "" for each in family)
+        pathologic = any(kind.startswith("pathologic") for kind in kinds)
+    methods = (each.resource.method for each in family)
+    edition = edition_in(*methods, part.valueCodeableConcept, part.code)
+    read = stages_in(name, _spellings(part, vocabulary), pathologic, edition, is_prefixed, about)
+    has_parts = part is observation and (observation.hasMember or observation.component)
+    if not _has_a_value(part) and (has_parts or part.dataAbsentReason):
+        read = []
+    if not all(_is_y_or_r(each, vocabulary) for each in observation.modifierExtension or []):
+        read = None
+    staging.add(Section.OBSERVATIONS, read, links, **about)
+    if meaning.startswith("other") and not staging.diagnoses.names_another_cancer(links):
+        fault = "has a stage that is neither clinical nor pathologic, as that of a recurrence is"
+        when = about["happened_at"] or about["available_at"]
+        staging.chart.doubt(Section.OBSERVATIONS, about["source"], fault, Fact.TREATMENT, when)
+
+
+def _add_unknown_member(
+    staging: Staging, entry: Entry, links: set[str], vocabulary: Vocabulary, about: dict[str, Any]
+) -> None:
+    """A stage group's member under a code that is not known: it may be a category by its value."""
+    observation = entry.resource
+    spellings = [each for each in _spellings(observation, vocabulary) if not each[:1].isdigit()]
+    read = stages_in("t", spellings, False, None, False, about)
+    if read or not wording(observation.code):
+        staging.add(Section.OBSERVATIONS, read, links, **about)
+
+
+def _add_spread(staging: Staging, part: Any, vocabulary: Vocabulary, dates: dict[str, Any]) -> None:
+    """With no value, the observation's own name is the finding."""
+    spellings = _spellings(part, vocabulary)
+    categories = stages_in("m", spellings, False, None, False, dates)
+    found = next(filter(None, (measures.parse(Measure.HPV, each) for each in spellings)), None)
+    is_m1 = any(each.value.startswith("M1") for each in categories or [])
+    if is_m1 or (categories is None and found != NEGATIVE and not part.dataAbsentReason):
+        is_certain = is_m1 or found == POSITIVE or not _has_a_value(part)
+        told_by = AN_ENTRY_OF[Section.OBSERVATIONS]
+        staging.statements.append(
+            Statement(
+                fact=Fact.SPREAD, value=METASTASIS, told_by=told_by, is_certain=is_certain, **dates
+            )
+        )
+
+
+def _add_prefix(
+    staging: Staging, part: Any, is_ours: bool, vocabulary: Vocabulary, dates: dict[str, Any]
+) -> None:
+    if (is_set := _is_prefix_set(part, vocabulary)) is not False:
+        staging.statements.append(
+            Statement(
+                fact=Fact.TREATMENT,
+                value=RECURRENCE
+                if vocabulary.question(part.code) == R_PREFIX
+                else Therapy.UNSPECIFIED,
+                told_by="a stage's prefix",
+                is_certain=bool(is_set) and is_ours,
+                is_neoadjuvant=True,
+                **dates,
+            )
+        )
+
+
+def _is_prefix_set(part: Any, vocabulary: Vocabulary) -> bool | None:
+    """None where its value is not understood."""
+    spellings = _spellings(part, vocabulary)
+    found = next(filter(None, (measures.parse(Measure.HPV, each) for each in spellings)), None)
+    is_descriptor = vocabulary.question(part.code) == DESCRIPTOR
+    if any(map(_Y_OR_R.fullmatch, spellings)) or (found == POSITIVE and not is_descriptor):
+        return True
+    is_unset = found == NEGATIVE or any(map(_NO_DESCRIPTOR.fullmatch, spellings))
+    return False if is_unset or part.dataAbsentReason else None
+
+
+def _has_y_or_r(observation: Any, vocabulary: Vocabulary) -> bool:
+    """As its own value, as a component, or in an extension."""
+    value = observation.valueCodeableConcept
+    extended = (observation, observation.code, *([value] if value else []))
+    extensions = [e for each in extended for e in each.extension or []]
+    return any(
+        vocabulary.question(part.code) in (Y_PREFIX, R_PREFIX, DESCRIPTOR)
+        and _is_prefix_set(part, vocabulary)
+        for part in (observation, *(observation.component or []))
+    ) or any(
+        _is_y_or_r(each, vocabulary) and each.valueBoolean is not False
+        for each in (*extensions, *(observation.modifierExtension or []))
+    )
+
+
+def _is_y_or_r(extension: Any, vocabulary: Vocabulary) -> bool:
+    plain = (extension.valueCode, extension.valueString, getattr(extension.valueCoding, "code", ""))
+    values = [*vocabulary.spellings(extension.valueCodeableConcept), *filter(None, plain)]
+    is_named = _Y_OR_R_URL.search(str(extension.url))
+    return bool(is_named) or any(each in ("y", "r", "yc", "yp", "rc", "rp") for each in values)
+
+
+def _are_related(other: Entry, family: list[Entry]) -> bool:
+    """It is one of them, or a member of one."""
+    return any(
+        other is each or other.references & targets(each.resource.hasMember) for each in family
+    )
+
+
+def _is_in_a_stage(family: list[Entry], vocabulary: Vocabulary) -> bool:
+    return any(vocabulary.question(group.resource.code) in STAGE_QUESTIONS for group in family[1:])
 
 
 def _conditions_of(entry: Entry, diagnoses: Diagnoses) -> set[str]:
@@ -136,24 +216,6 @@ def _may_be_screening(part: Any, links: set[str], vocabulary: Vocabulary) -> boo
     """Most HPV tests are of the cervix."""
     is_mapped = vocabulary.local_meaning(part.code)
     return not (links or is_mapped or _OF_A_TUMOUR.search(wording(part.code)))
-
-
-def _stage(
-    meaning: str, spellings: list[str], edition: int | None, about: dict[str, Any]
-) -> Iterator[DocumentedStage]:
-    name, pathologic = STAGE_MEANINGS[meaning]
-    part = cast(StagePart, name)
-    bare = [re.split(r" ?\(|[:,]| - ", each)[0] for each in spellings]  # as in "M1 (lung)"
-    readings = (tnm.parse(part, prefix + each) for prefix in ("", part) for each in bare)
-    if value := next(filter(None, readings), None):
-        yield DocumentedStage(
-            part=part,
-            value=value,
-            pathologic=pathologic,
-            ajcc_edition=edition,
-            after_treatment=any(re.match(r"[yr][cp]?[TNM]", each) for each in spellings),
-            **about,
-        )
 
 
 def _result(
@@ -172,13 +234,12 @@ def _result(
             return
 
 
+def _has_a_value(part: Any) -> bool:
+    plain = (part.valueString, part.valueInteger, part.valueBoolean)
+    return any(each is not None for each in (part.valueCodeableConcept, part.valueQuantity, *plain))
+
+
 def _spellings(part: Any, vocabulary: Vocabulary) -> list[str]:
     plain = (part.valueString, part.valueInteger, part.valueBoolean)
     coded = vocabulary.spellings(part.valueCodeableConcept)
     return [*coded, *(str(each) for each in plain if each is not None)]
-
-
-def _edition(method: Any) -> int | None:
-    coded = (edition for code, edition in EDITIONS.items() if has_code(method, [code]))
-    written = _EDITION.search(wording(method))
-    return next(coded, int(written[1] or written[2]) if written else None)

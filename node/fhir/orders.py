@@ -1,17 +1,29 @@
-"""The request for a study, found by its accession number."""
+"""The request for a study, by its accession number or, where orders have none, by its date."""
 
 import re
+from datetime import date
 
+from handlers.clinical import terms
 from handlers.contract.record import Cancer, Order, Section
+from node.dicom.identity import Identity
 from node.fhir.chart import Chart
-from node.fhir.resources import Entry, latest_moment, wording
-from node.fhir.source import escaped
+from node.fhir.resources import Entry, earliest_moment, latest_moment, wording
+from node.fhir.source import (
+    Found,
+    NotAuthorisedError,
+    NotOfferedError,
+    OutageError,
+    UnavailableError,
+    escaped,
+)
 from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_buccal
 from node.fhir.vocabulary import Vocabulary
 
 FIELDS = {"status", "intent", "subject", "identifier", "code", "reasonCode", "authoredOn"}
 VOID = ("revoked", "entered-in-error")
+ORDER_LASTS_DAYS = 90
 
+_CT = re.compile(r"\bCT\b|(?i:computed tomograph)")
 _IN_DOUBT = re.compile(
     r"rule out|\br/o\b|suspect|suspici|possibl|probabl|query|exclude|concern|\?", re.IGNORECASE
 )
@@ -23,15 +35,40 @@ _FOLLOW_UP = re.compile(
 )
 
 
-def order_in(chart: Chart, accession: str, vocabulary: Vocabulary) -> Order | None:
-    if not accession:
+def order_in(chart: Chart, identity: Identity, vocabulary: Vocabulary) -> Order | None:
+    if not identity.accession:
         return None
-    filters = {"identifier": escaped(accession)}
-    for entry in chart.available(Section.ORDER, "ServiceRequest", FIELDS, filters):
-        numbers = [each.value for each in entry.resource.identifier or []]
-        if accession in numbers and entry.resource.status not in VOID:
-            return _order(entry, vocabulary)
+    with chart.tolerating(Section.ORDER):
+        entries = chart.valid(Section.ORDER, _requests(chart, identity.accession), FIELDS)
+        live = [each for each in entries if each.resource.status not in VOID]
+        for entry in live:
+            if identity.accession in [each.value for each in entry.resource.identifier or []]:
+                return _order(entry, vocabulary)
+        if not any(each.resource.identifier for each in entries):
+            near = [each for each in live if _may_be_for_the_study(each, identity.studied_on)]
+            return _order(near[0], vocabulary) if len(near) == 1 else None
     return None
+
+
+def _requests(chart: Chart, accession: str) -> list[Found]:
+    """Oracle's have no identifier. A search by one is ignored, refused, or finds nothing."""
+    try:
+        if found := chart.search(
+            Section.ORDER, "ServiceRequest", {"identifier": escaped(accession)}
+        ):
+            return found
+    except (OutageError, NotAuthorisedError, NotOfferedError):
+        raise
+    except UnavailableError:
+        pass
+    return chart.search(Section.ORDER, "ServiceRequest")
+
+
+def _may_be_for_the_study(entry: Entry, studied_on: date | None) -> bool:
+    name, placed_at = wording(entry.resource.code), earliest_moment(entry.resource.authoredOn)
+    is_a_neck_ct = _CT.search(name) and terms.HEAD_AND_NECK.search(name)
+    days = (studied_on - placed_at.date()).days if studied_on and placed_at else -1
+    return bool(is_a_neck_ct) and 0 <= days <= ORDER_LASTS_DAYS
 
 
 def _order(entry: Entry, vocabulary: Vocabulary) -> Order:
@@ -45,7 +82,7 @@ def _order(entry: Entry, vocabulary: Vocabulary) -> Order:
             source=entry.name,
         )
         for reason in reasons
-        if (found := cancer_site(reason, [], vocabulary))
+        if (found := cancer_site(reason, [], vocabulary, placed_at.year if placed_at else None))
         and not _IN_DOUBT.search(wording(*reasons))
     ]
     coded = (code for reason in reasons for code in icd_10_codes(reason))

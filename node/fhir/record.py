@@ -1,18 +1,28 @@
 """Matches the patient and reads their record."""
 
+import re
 from dataclasses import replace
 
-from handlers.contract.record import ClinicalRecord, DocumentedStage, RecordStatus, Section
+from handlers.contract.record import (
+    ClinicalRecord,
+    DocumentedStage,
+    Doubt,
+    Fact,
+    RecordStatus,
+    Section,
+)
 from node.dicom.identity import Identity
 from node.fhir import cancers, observations
 from node.fhir.chart import Chart
-from node.fhir.matching import NoMatchError, Patient, match
+from node.fhir.conditions import statements_in_conditions
+from node.fhir.matching import NoMatchError, Patient, match, with_linked_charts
 from node.fhir.notes import notes_in
 from node.fhir.orders import order_in
 from node.fhir.settings import FhirSection
 from node.fhir.source import NotAuthorisedError, OutageError, Source, UnavailableError
-from node.fhir.stated_stage import stages_in_notes
-from node.fhir.treatments import treatments_in
+from node.fhir.stages import Staging
+from node.fhir.statements import ReadNotes
+from node.fhir.treatments import Treatments
 from node.fhir.vocabulary import Vocabulary
 
 NO_SOURCE = ClinicalRecord(RecordStatus.NONE, "no record source is set up")
@@ -20,15 +30,22 @@ NO_PATIENT_ID = ClinicalRecord(RecordStatus.NONE, "the images carry no patient I
 
 
 def read_record(
-    source: Source, identity: Identity, settings: FhirSection | None, diagnosis_only: bool = False
+    source: Source,
+    identity: Identity,
+    settings: FhirSection | None,
+    diagnosis_only: bool = False,
+    patient: Patient | None = None,
 ) -> ClinicalRecord:
-    """`diagnosis_only` is for a study that waits: it has no business in the rest."""
+    """`diagnosis_only` is for a study that waits: it has no business in the rest. `patient` is
+    for a chart that is read for itself, with no images to match."""
     if not identity.patient_id:
         return NO_PATIENT_ID
     try:
-        patient = match(source, identity, settings)
+        chart = Chart(
+            source, with_linked_charts(source, patient or match(source, identity, settings))
+        )
         vocabulary = Vocabulary(settings.codes if settings else ())
-        return _record_of(patient, Chart(source, patient), identity, vocabulary, diagnosis_only)
+        return _record_of(chart, identity, vocabulary, diagnosis_only)
     except NoMatchError as outcome:
         return ClinicalRecord(outcome.status, outcome.detail)
     except UnavailableError as error:
@@ -43,11 +60,12 @@ def read_record(
 
 
 def _record_of(
-    patient: Patient, chart: Chart, identity: Identity, vocabulary: Vocabulary, diagnosis_only: bool
+    chart: Chart, identity: Identity, vocabulary: Vocabulary, diagnosis_only: bool
 ) -> ClinicalRecord:
-    conditions = chart.entries(Section.CONDITIONS, "Condition", cancers.FIELDS)
-    diagnoses = cancers.Diagnoses(conditions, vocabulary)
-    order = order_in(chart, identity.accession, vocabulary)
+    patient, found = chart.patient, chart.search(Section.CONDITIONS, "Condition")
+    conditions = chart.valid(Section.CONDITIONS, found, cancers.FIELDS)
+    diagnoses = cancers.Diagnoses(conditions, vocabulary, patient.birth_date)
+    order = order_in(chart, identity, vocabulary)
     record = ClinicalRecord(
         RecordStatus.MATCHED,
         patient_key=f"{patient.ids[-1]} {patient.birth_date}",
@@ -58,13 +76,16 @@ def _record_of(
         # What the list of problems says, even in doubt, outranks what a request form does.
         cancers=order.cancers if order and not diagnoses.speak_of_the_neck else diagnoses.cancers,
         has_another_cancer=diagnoses.has_another_cancer,
-        distant_spread=tuple(diagnoses.distant_spread()),
     )
     if not diagnosis_only:
+        diagnoses.diagnosed_at = record.diagnosed_at
         record = _with_the_rest(record, chart, diagnoses, vocabulary)
     return replace(
         record,
         sections=chart.readings,
+        faults=chart.faults,
+        withheld=tuple(chart.withheld),
+        doubts=(*map(_unread_chart, patient.unread), *chart.doubts),
         has_damaged_entry=chart.has_damaged_entry,
         is_in_outage=chart.is_in_outage,
     )
@@ -73,24 +94,32 @@ def _record_of(
 def _with_the_rest(
     record: ClinicalRecord, chart: Chart, diagnoses: cancers.Diagnoses, vocabulary: Vocabulary
 ) -> ClinicalRecord:
-    observed = observations.observed_in(chart, diagnoses, vocabulary)
-    treatments = (*treatments_in(chart, diagnoses, vocabulary), *diagnoses.past_treatments())
-    notes, sites = notes_in(chart), {cancer.site for cancer in record.cancers}
-    stated = (
-        stages_in_notes(notes, sites, diagnoses.has_another_cancer)
-        if diagnoses.has_one_site
-        else ()
-    )
-    spread = (each for each in observed.other_stages if each.value.startswith("M1"))
+    in_conditions = list(statements_in_conditions(chart, diagnoses, vocabulary))
+    staging = Staging(chart, diagnoses)
+    observed = observations.observed_in(chart, staging, vocabulary)
+    staging.add_those_on_conditions(vocabulary)
+    treatments = tuple(Treatments(chart, diagnoses, vocabulary))
+    notes, sites = notes_in(chart, diagnoses), {cancer.site for cancer in record.cancers}
+    read, coded = ReadNotes(notes, diagnoses), staging.stages
     return replace(
         record,
-        distant_spread=(*record.distant_spread, *spread),
-        has_stage_set_aside=bool(observed.other_stages) and not observed.stages and bool(sites),
-        stages=(*observed.stages, *(each for each in stated if _is_news(each, observed.stages))),
+        statements=(*in_conditions, *staging.statements, *read.statements()),
+        has_stage_set_aside=staging.has_set_aside and not coded and bool(sites),
+        stages=(*coded, *(each for each in read.stages(sites) if _is_news(each, coded))),
         results=(*diagnoses.histologies(), *observed.results),
         answers=tuple(observed.answers),
         treatments=treatments,
         notes=tuple(notes),
+    )
+
+
+def _unread_chart(reference: str) -> Doubt:
+    return Doubt(
+        facts=tuple(Fact),
+        wording="a linked chart could not be read, or may be another person's",
+        section=Section.PROCEDURES,
+        source=reference if re.fullmatch(r"Patient/[\w.-]+", reference) else "Patient",
+        available_at=None,
     )
 
 
@@ -99,7 +128,9 @@ def _is_news(stated: DocumentedStage, coded: list[DocumentedStage]) -> bool:
     categories = [each for each in coded if each.part != "stage"]
     return (
         not categories
-        or (stated.value == "M1" and not any(each.value.startswith("M1") for each in coded))
+        or (
+            stated.value.startswith("M1") and not any(each.value.startswith("M1") for each in coded)
+        )
         or (stated.after_treatment and not any(each.after_treatment for each in categories))
         or (stated.pathologic and not any(each.pathologic for each in categories))
     )

@@ -4,11 +4,13 @@ import calendar
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
+from types import SimpleNamespace
 from typing import Any
 
 from fhir.resources.R4B import get_fhir_model_class
 
+from handlers.clinical.context import happened_by
 from node.fhir.source import Found, Json, objects
 
 SNOMED = "http://snomed.info/sct"
@@ -33,15 +35,41 @@ def validated(found: Found, fields: set[str]) -> Entry | None:
     """Only the fields that are read: a fault elsewhere loses nothing, a bad date only itself."""
     kind = found.resource["resourceType"]
     wanted = {name: value for name, value in found.resource.items() if name in fields}
-    model, name = get_fhir_model_class(kind), f"{kind}/{found.resource.get('id', '')}"
+    model, name = get_fhir_model_class(kind), name_of(found)
     undated = {name: value for name, value in wanted.items() if not name.startswith(DATES)}
     if kind == "MedicationAdministration":  # which may not be without one
         undated["effectivePeriod"] = {}
     contained = objects(found.resource.get("contained"))
-    for attempt in (wanted, undated):
+    # The validator would take a number for seconds since 1970.
+    has_numeric_date = any(
+        map(_is_numeric, (wanted[name] for name in wanted.keys() - undated.keys()))
+    )
+    for attempt in (undated,) if has_numeric_date else (wanted, undated):
         with suppress(ValueError, TypeError, AttributeError):
             return Entry(model.model_validate(attempt), found.references, name, contained)
     return None
+
+
+def _is_numeric(moment: Any) -> bool:
+    ends = [moment.get("start"), moment.get("end")] if isinstance(moment, dict) else [moment]
+    return any(isinstance(each, int | float) for each in ends)
+
+
+def name_of(found: Found) -> str:
+    return f"{found.resource['resourceType']}/{found.resource.get('id', '')}"
+
+
+def plain_concept(concept: Any) -> Any:
+    """A CodeableConcept's JSON, for the readers below, with no validation. None if it is empty."""
+    if not isinstance(concept, dict):
+        return None
+    coding = [
+        SimpleNamespace(**{key: str(each.get(key) or "") for key in ("system", "code", "display")})
+        for each in objects(concept.get("coding"))
+    ]
+    text = str(concept.get("text") or "")
+    is_empty = not text and not any(each.code or each.display for each in coding)
+    return None if is_empty else SimpleNamespace(coding=coding, text=text)
 
 
 def codes(concept: Any) -> set[tuple[str, str]]:
@@ -84,6 +112,23 @@ def began(resource: Any, field: str) -> datetime | None:
     period = getattr(resource, f"{field}Period", None)
     moment = getattr(resource, f"{field}DateTime", None)
     return earliest_moment(moment or (period and (period.start or period.end)))
+
+
+def ended(resource: Any, field: str) -> datetime | None:
+    """The latest moment that its dates allow; or its start, if it has no end."""
+    period = getattr(resource, f"{field}Period", None)
+    moment = getattr(resource, f"{field}DateTime", None)
+    return latest_moment(moment or (period and (period.end or period.start)))
+
+
+def roughly_by(
+    resource: Any, field: str, born: date | None, written: datetime | None
+) -> datetime | None:
+    """The latest moment of an `onset` or `performed` that is given as an age, or in words."""
+    age, text = (getattr(resource, field + form, None) for form in ("Age", "String"))
+    if age and born and age.value and 0 < age.value < 125 and age.code in (None, "a"):
+        return latest_moment(born + timedelta(365.25 * (int(age.value) + 1)))
+    return latest_moment(happened_by(text or "", (written or datetime.now()).date()))
 
 
 def earliest_moment(value: Moment) -> datetime | None:

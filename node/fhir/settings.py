@@ -9,13 +9,13 @@ from handlers.contract.record import Therapy
 from handlers.contract.sites import Site
 from node.sections import File, Section, is_loopback
 
-BIOPSY = "biopsy"
+BIOPSY, UNRELATED = "biopsy", "unrelated"
 STAGE_MEANINGS = {
     f"{kind} {part}": (part, kind == "pathologic")
     for kind in ("clinical", "pathologic")
     for part in ("t", "n", "m", "stage")
 }
-MEANINGS = (*Site, *STAGE_MEANINGS, *Measure, *Answer, *Therapy, BIOPSY)
+MEANINGS = (*Site, *STAGE_MEANINGS, *Measure, *Answer, *Therapy, BIOPSY, UNRELATED)
 NEEDED_BY = {
     "smart": ("client_id",),
     "bearer": ("token_file",),
@@ -81,7 +81,7 @@ class FhirSection(Section):
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
     retry_seconds: Annotated[float, Field(ge=0, le=86400)] = 60
     wait_days: Annotated[float, Field(ge=0, le=365)] = 45
-    max_pages: Annotated[int, Field(ge=1, le=10_000)] = 50
+    max_pages: Annotated[int, Field(ge=1, le=10_000)] = 1000
     max_megabytes: Annotated[int, Field(ge=1, le=1024)] = 32
     codes: list[LocalCode] = Field(default_factory=list)
 

@@ -23,6 +23,14 @@ class NotAuthorisedError(UnavailableError):
     pass
 
 
+class NotOfferedError(UnavailableError):
+    """The server has no such kind of resource, or no such search, for any patient."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__(f"the server does not offer {kind}")
+        self.kind = kind
+
+
 @dataclass(frozen=True)
 class Found:
     resource: Json
@@ -34,7 +42,9 @@ class Found:
 class Searchset:
     found: list[Found]
     is_suppressed: bool = False
-    """The server says that it kept some back."""
+    """The server says that it kept back some that matter."""
+    withheld: tuple[str, ...] = ()
+    """Its names for what it kept back, where it gives them."""
 
 
 class Source(Protocol):
@@ -51,14 +61,16 @@ class BundleFile:
     def __init__(self, path: Path) -> None:
         try:
             bundle = json.loads(path.read_bytes())
-            self._found = list(entries_of(bundle))
+            self._by_kind: dict[str, list[Found]] = {}
+            for each in entries_of(bundle):
+                self._by_kind.setdefault(str(each.resource.get("resourceType")), []).append(each)
         except OSError as error:
             raise HyoidError(f"{path}: {error.strerror}") from error
         except (ValueError, RecursionError, UnavailableError) as error:
             raise HyoidError(f"{path} is not a FHIR Bundle in JSON: {error}") from error
 
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
-        return Searchset([e for e in self._found if e.resource.get("resourceType") == kind])
+        return Searchset(self._by_kind.get(kind, []))
 
     def read(self, kind: str, reference: str) -> Found:
         for each in self.search(kind, {}).found:

@@ -1,145 +1,194 @@
-"""Surgery, radiotherapy and chemotherapy for the head-and-neck cancer. A biopsy is none of them."""
+"""Surgery, radiotherapy and chemotherapy for the head-and-neck cancer.
 
-import re
+Each procedure and medication ends as a treatment, as irrelevant, or as a doubt. It is irrelevant
+only for a reason: what it was, where it was, what it was for, or that it was long before.
+"""
+
 from collections.abc import Iterator
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
-from handlers.contract.record import Section, Therapy, Treatment
+from handlers.clinical import terms
+from handlers.contract.record import Fact, Section, Therapy, Treatment
 from handlers.contract.sites import Site
-from node.fhir.cancers import Diagnoses
+from node.fhir.cancers import BEFORE_DIAGNOSIS, Diagnoses, Reason, names_a_cancer_of_the_neck
 from node.fhir.chart import Chart
-from node.fhir.drugs import Drugs, is_against_this_cancer
-from node.fhir.resources import (
-    Entry,
-    began,
-    earliest_moment,
-    profiles,
-    snomed,
-    targets,
-    wording,
-)
-from node.fhir.settings import BIOPSY
-from node.fhir.tumour_sites import body_site, cancer_site, icd_10_codes
+from node.fhir.drugs import Drug, Drugs, class_of
+from node.fhir.procedures import Kind, kind_of
+from node.fhir.resources import Entry, began, earliest_moment, ended, profiles, roughly_by, wording
+from node.fhir.tumour_sites import body_site
 from node.fhir.vocabulary import Vocabulary
 
 _SHARED = {"meta", "status", "subject", "reasonCode", "reasonReference"}
 PROCEDURE_FIELDS = {
-    *(*_SHARED, "code", "category", "bodySite", "performedDateTime", "performedPeriod"),
+    *(*_SHARED, "code", "category", "bodySite"),
+    *("performedDateTime", "performedPeriod", "performedString", "performedAge"),
 }
 DRUG_FIELDS = {
-    *(*_SHARED, "intent", "medicationCodeableConcept", "medicationReference"),
-    *("effectiveDateTime", "effectivePeriod", "authoredOn"),
+    *(*_SHARED, "intent", "medicationCodeableConcept", "medicationReference", "doNotPerform"),
+    *("effectiveDateTime", "effectivePeriod", "authoredOn", "reportedBoolean"),
 }
-BEGUN = {
-    "Procedure": ("in-progress", "on-hold", "stopped", "completed", "unknown"),
-    "MedicationAdministration": ("in-progress", "on-hold", "stopped", "completed", "unknown"),
-    "MedicationStatement": ("active", "on-hold", "stopped", "completed"),
-    "MedicationRequest": ("stopped", "completed"),  # an active one may be only planned
-}
-CODES: dict[str, str] = {
-    **dict.fromkeys(("108290001", "53438000", "1217123003"), Therapy.RADIOTHERAPY),
-    **dict.fromkeys(("152198000", "33195004"), Therapy.RADIOTHERAPY),
-    "367336001": Therapy.CHEMOTHERAPY,
-    "387713003": Therapy.SURGERY,
-    **dict.fromkeys(("86273004", "723990008"), BIOPSY),
-}
-BEFORE_DIAGNOSIS = timedelta(90)
-"""An operation earlier than this, that names no cancer, was for something else."""
-
-_FOR_CANCER_ALONE = re.compile(
-    r"(laryng|gloss|pharyng|mandibul|maxill|cord)ectomy|neck dissection"
-    r"|dissection of .*(neck|cervical)|transoral (robotic|laser)",
-    re.IGNORECASE,
+DRUG_KINDS = ("MedicationAdministration", "MedicationStatement", "MedicationRequest")
+NOT_BEGUN = (
+    *("preparation", "not-done", "entered-in-error"),
+    *("intended", "not-taken", "draft", "cancelled"),
 )
-_NO_TREATMENT = re.compile(
-    r"biops|aspirat|diagnostic|sentinel|\bplan(ning)?\b|devices|dosimetr|mask"
-    r"|simulation|consult|referral|education|assessment"
-    r"|tracheo?(s)?tomy|gastrostomy|extraction|catheter|\bport\b",
-    re.IGNORECASE,
-)
-_WORDS = {
-    Therapy.RADIOTHERAPY: r"radiotherap|radiation|brachytherap|teletherap|\bIMRT\b|proton",
-    Therapy.CHEMOTHERAPY: r"chemotherap|immunotherap",
-    Therapy.SURGERY: r"ectomy|resection|excision|dissection|surgery|surgical",
-}
-_CANCER_RELATED = re.compile(r"cancer-?related", re.IGNORECASE)
+ONLY_PLANNED = ("proposal", "plan", "option")
+AWAITING_FIRST_DOSE = timedelta(30)
+"""An order that has been active for longer may be being given."""
+
+NOT_UNDERSTOOD = "was not understood"
+MAY_BE_ANOTHERS = "may have been for another cancer"
+MAY_BE_OURS = "may have been for this cancer"
+MAY_HAVE_BEGUN = "is on order, and may have been given"
+
+Verdict = Therapy | str | None
+"""A treatment; or why the entry leaves doubt; or None, for one that is irrelevant."""
 
 
-def treatments_in(
-    chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary
-) -> Iterator[Treatment]:
-    drugs = Drugs(chart)
-    for kind, begun in BEGUN.items():
-        is_drug = kind != "Procedure"
-        section = Section.MEDICATIONS if is_drug else Section.PROCEDURES
-        for entry in chart.available(section, kind, DRUG_FIELDS if is_drug else PROCEDURE_FIELDS):
-            if entry.resource.status not in begun:
-                continue
-            if is_drug:
-                therapy = _of_drug(entry, drugs.given_in(entry), diagnoses, vocabulary)
-            else:
-                therapy = _of_procedure(entry, diagnoses, vocabulary)
-            if therapy:
-                start = began(entry.resource, "effective" if is_drug else "performed")
-                start = start or earliest_moment(getattr(entry.resource, "authoredOn", None))
-                yield Treatment(
-                    therapy=therapy, available_at=start, happened_at=start, source=entry.name
-                )
+@dataclass(frozen=True)
+class _Circumstances:
+    reason: Reason
+    latest: datetime | None
+    """By when it was over, or was last heard of."""
+    is_in_the_neck: bool = False
+    is_elsewhere: bool = False
 
 
-def _of_procedure(entry: Entry, diagnoses: Diagnoses, vocabulary: Vocabulary) -> Therapy | None:
-    procedure, name = entry.resource, wording(entry.resource.code)
-    local = vocabulary.local_meaning(procedure.code)
-    if local is None and _FOR_CANCER_ALONE.search(name):
-        return Therapy.SURGERY
-    meaning = local or _meaning(procedure)
-    if meaning not in tuple(Therapy):
-        return None
-    therapy, reason = Therapy(str(meaning)), _is_for_ours(procedure, diagnoses, vocabulary)
-    parts = procedure.bodySite or []
-    is_in_the_neck = any(map(body_site, parts)) or bool(Site.named_in(name))
-    is_in_the_neck |= bool(re.search(r"\bneck\b", wording(procedure.code, *parts), re.IGNORECASE))
-    if reason or local:
-        return therapy if reason is not False else None
-    if therapy != Therapy.SURGERY:  # whatever it was for, radiation changes the neck
-        is_ours = is_in_the_neck or (reason is None and not diagnoses.has_another_cancer)
-        return therapy if is_ours else None
-    start, known = began(procedure, "performed"), [c.dated for c in diagnoses.cancers if c.dated]
-    is_timely = start and known and start >= min(known) - BEFORE_DIAGNOSIS
-    return therapy if reason is None and is_in_the_neck and is_timely else None
+class Treatments:
+    def __init__(self, chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> None:
+        self._chart, self._diagnoses, self._vocabulary = chart, diagnoses, vocabulary
+
+    def __iter__(self) -> Iterator[Treatment]:
+        chart, drugs = self._chart, Drugs(self._chart)
+        for entry in chart.available(Section.PROCEDURES, "Procedure", PROCEDURE_FIELDS):
+            if entry.resource.status not in NOT_BEGUN:
+                start = began(entry.resource, "performed")
+                verdict = self._of_procedure(entry.resource)
+                yield from self._settled(entry, Section.PROCEDURES, verdict, start)
+        for kind in DRUG_KINDS:
+            for entry in chart.available(Section.MEDICATIONS, kind, DRUG_FIELDS):
+                given = entry.resource
+                if given.status not in NOT_BEGUN and not _is_only_planned(given):
+                    ordered = earliest_moment(getattr(given, "authoredOn", None))
+                    start = began(given, "effective") or ordered
+                    verdict = self._of_drug(given, drugs.given_in(entry), start)
+                    yield from self._settled(entry, Section.MEDICATIONS, verdict, start)
+
+    def _settled(
+        self, entry: Entry, section: Section, verdict: Verdict, start: datetime | None
+    ) -> Iterator[Treatment]:
+        if isinstance(verdict, Therapy):
+            yield Treatment(
+                therapy=verdict, available_at=start, happened_at=start, source=entry.name
+            )
+        elif verdict:
+            self._chart.doubt(section, entry.name, verdict, Fact.TREATMENT, start, start)
+
+    def _of_procedure(self, procedure: Any) -> Verdict:
+        diagnoses, parts = self._diagnoses, procedure.bodySite or []
+        reason, described = diagnoses.reason_for(procedure), wording(procedure.code, *parts)
+        if local := self._vocabulary.local_meaning(procedure.code):
+            is_ours = local in tuple(Therapy) and reason != Reason.ANOTHER_CANCER
+            return Therapy(local) if is_ours else None
+        if (kind := kind_of(procedure)) == Kind.NO_TREATMENT:
+            return None
+        if kind == Kind.CANCER_SURGERY:
+            return Therapy.SURGERY
+        rough = roughly_by(procedure, "performed", self._chart.patient.birth_date, None)
+        is_in_the_neck = any(map(body_site, parts)) or bool(
+            Site.named_in(described) or terms.HEAD_AND_NECK.search(described)
+        )
+        known = _Circumstances(
+            Reason.OURS if names_a_cancer_of_the_neck(described) else reason,
+            ended(procedure, "performed") or rough,
+            is_in_the_neck,
+            bool(terms.ELSEWHERE.search(described) or terms.OTHER_PRIMARY.search(described)),
+        )
+        if kind == Kind.RADIOTHERAPY:  # whatever it was for, radiation changes the neck
+            return (
+                Therapy.RADIOTHERAPY if is_in_the_neck else self._whose(Therapy.RADIOTHERAPY, known)
+            )
+        if kind == Kind.CHEMOTHERAPY:
+            return self._whose(Therapy.CHEMOTHERAPY, known)
+        if kind in (Kind.REMOVAL, Kind.OPERATION):
+            return self._of_operation(known, described)
+        is_for_another = known.is_elsewhere or reason in (
+            Reason.ANOTHER_CANCER,
+            Reason.ANOTHER_ORGAN,
+        )
+        is_irrelevant = is_for_another or diagnoses.is_before(known.latest)
+        return None if is_irrelevant and known.reason != Reason.OURS else NOT_UNDERSTOOD
+
+    def _of_operation(self, known: _Circumstances, described: str) -> Verdict:
+        diagnoses, sites = self._diagnoses, Site.named_in(described)
+        if known.reason == Reason.OURS:
+            return Therapy.SURGERY
+        is_for_another = known.reason != Reason.NOT_STATED
+        if (
+            is_for_another
+            or (known.is_elsewhere and not sites)
+            or diagnoses.is_before(known.latest)
+        ):
+            return None
+        is_dated = known.latest and diagnoses.diagnosed_at
+        is_timely = is_dated and not diagnoses.is_before(known.latest, BEFORE_DIAGNOSIS)
+        if is_timely:
+            return Therapy.SURGERY if known.is_in_the_neck else MAY_BE_OURS
+        ours = {each.site for each in diagnoses.cancers}
+        is_routine = "tonsillectom" in described.lower() and Site.OROPHARYNX not in ours
+        return None if is_routine else MAY_BE_OURS
+
+    def _whose(self, therapy: Therapy, known: _Circumstances) -> Verdict:
+        """For radiotherapy or chemotherapy, which are given for hardly anything but a cancer."""
+        diagnoses = self._diagnoses
+        if known.reason in (Reason.OURS, Reason.ANOTHER_CANCER):
+            return therapy if known.reason == Reason.OURS else None
+        is_elsewhere = known.is_elsewhere or known.reason == Reason.ANOTHER_ORGAN
+        if (is_elsewhere or diagnoses.has_another_cancer) and diagnoses.is_before(known.latest):
+            return None
+        if is_elsewhere:  # which is where a metastasis would be treated
+            return MAY_BE_OURS
+        return therapy if diagnoses.is_the_only_cancer_at(known.latest) else MAY_BE_ANOTHERS
+
+    def _of_drug(self, given: Any, drug: Any, start: datetime | None) -> Verdict:
+        is_active = given.status in ("active", "in-progress")
+        latest = ended(given, "effective") or start
+        known = _Circumstances(self._diagnoses.reason_for(given), latest)
+        kind = class_of(drug, self._vocabulary)
+        if "cancerrelated" in profiles(given).lower().replace("-", "") and kind != Drug.SUPPORTIVE:
+            kind = Drug.FOR_THIS_CANCER
+        if kind == Drug.ANTICANCER and known.reason == Reason.OURS:
+            kind = Drug.FOR_THIS_CANCER
+        if kind == Drug.FOR_THIS_CANCER:
+            verdict = self._whose(Therapy.CHEMOTHERAPY, known)
+            return verdict and self._if_given(given, start, verdict)
+        if kind == Drug.SUPPORTIVE or known.reason in (Reason.ANOTHER_CANCER, Reason.ANOTHER_ORGAN):
+            return None
+        if known.reason == Reason.OURS:
+            return self._if_given(given, start, NOT_UNDERSTOOD)
+        if kind == Drug.OTHER or (self._diagnoses.is_before(latest) and not is_active):
+            return None
+        if kind == Drug.ANTICANCER:
+            is_ours = not self._diagnoses.has_another_cancer and not self._diagnoses.is_before(
+                start
+            )
+            return self._if_given(given, start, MAY_BE_OURS) if is_ours else None
+        return None if self._diagnoses.is_before(start) else NOT_UNDERSTOOD
+
+    def _if_given(self, given: Any, ordered: datetime | None, verdict: Therapy | str) -> Verdict:
+        """A new order is not yet a treatment, where the EHR would show a dose that was given."""
+        is_an_order = given.get_resource_type() == "MedicationRequest" and not given.reportedBoolean
+        if not is_an_order or given.status in ("stopped", "completed"):
+            return verdict
+        is_new = ordered and datetime.now().astimezone() - ordered <= AWAITING_FIRST_DOSE
+        shows_doses = "MedicationAdministration" not in self._chart.withheld
+        return None if given.status == "active" and is_new and shows_doses else MAY_HAVE_BEGUN
 
 
-def _meaning(procedure: Any) -> str | None:
-    name = wording(procedure.code)
-    if _NO_TREATMENT.search(name):
-        return None
-    coded = (CODES[code] for code in snomed(procedure.code) if code in CODES)
-    described = f"{name} {profiles(procedure)}"  # mCODE's profiles say which kind it is
-    named = (kind for kind, how in _WORDS.items() if re.search(how, described, re.IGNORECASE))
-    filed = (CODES[code] for code in snomed(procedure.category) if code in CODES)
-    is_a_look = re.search(r"scopy|examination|imaging|tomograph", name, re.IGNORECASE)
-    return next(coded, None) or next(named, None) or (None if is_a_look else next(filed, None))
-
-
-def _of_drug(
-    entry: Entry, drug: Any, diagnoses: Diagnoses, vocabulary: Vocabulary
-) -> Therapy | None:
-    given, reason = entry.resource, _is_for_ours(entry.resource, diagnoses, vocabulary)
-    is_mapped = vocabulary.local_meaning(drug) == Therapy.CHEMOTHERAPY
-    is_against_cancer = (
-        is_against_this_cancer(drug) or is_mapped or _CANCER_RELATED.search(profiles(given))
-    )
-    is_ours = not diagnoses.has_another_cancer if reason is None else reason
-    return Therapy.CHEMOTHERAPY if is_against_cancer and is_ours else None
-
-
-def _is_for_ours(resource: Any, diagnoses: Diagnoses, vocabulary: Vocabulary) -> bool | None:
-    """None where it gives no reason, or none that tells one cancer from another."""
-    links, reasons = targets(resource.reasonReference), resource.reasonCode or []
-    if (links and diagnoses.is_ours(links)) or any(cancer_site(r, [], vocabulary) for r in reasons):
-        return True
-    coded = [code for reason in reasons for code in icd_10_codes(reason)]
-    if any(re.match(r"C(?!7[789])", code) for code in coded):
+def _is_only_planned(given: Any) -> bool:
+    """Oracle files a drug that the patient reports taking as a plan."""
+    if given.get_resource_type() != "MedicationRequest":
         return False
-    return False if (links or reasons) and diagnoses.has_another_cancer else None
+    return bool(given.doNotPerform) or (given.intent in ONLY_PLANNED and not given.reportedBoolean)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from datetime import date
 from typing import Any
 
 from handlers.contract.sites import Site
@@ -18,6 +19,8 @@ ICD_10_SITES = (
     (r"C0[02-6]", Site.ORAL_CAVITY),
     (r"C0[78]|C14|C300|C31|C760", Site.OTHER),
 )
+# As SEER stages them, from these years of diagnosis. The outer lip and its corners are skin.
+MOVED = ((r"C00[0126]", 2018, None), (r"C101", 2026, Site.OROPHARYNX))
 SNOMED_CANCERS = {
     **dict.fromkeys(("363429002", "405822008", "707357005"), Site.LARYNX),
     **dict.fromkeys(("363392002", "423464009"), Site.OROPHARYNX),
@@ -46,12 +49,15 @@ _SOMETHING_ELSE = re.compile(
 
 
 def cancer_site(
-    concept: Any, body_sites: list[Any], vocabulary: Vocabulary
+    concept: Any, body_sites: list[Any], vocabulary: Vocabulary, year: int | None = None
 ) -> tuple[Site, str] | None:
-    """The site, and the code that says so. Free text alone never states a cancer."""
+    """The site, and the code that says so. Free text alone never states a cancer.
+
+    `year` is that of the diagnosis. With none, it is this year.
+    """
     if (meaning := vocabulary.local_meaning(concept)) in tuple(Site):
         return Site(str(meaning)), "a local code"
-    coded = _by_icd_10(concept) or _by_snomed(concept, SNOMED_CANCERS)
+    coded = _by_icd_10(concept, year) or _by_snomed(concept, SNOMED_CANCERS)
     if coded is None:
         names = "; ".join(c.display or "" for c in _codings(concept) if c.system == SNOMED)
         is_carcinoma = _CARCINOMA.search(names) or any(map(_is_carcinoma_code, codes(concept)))
@@ -63,24 +69,29 @@ def cancer_site(
             return None
     if coded and coded[0] != Site.OTHER:
         return coded
-    return next(filter(None, map(body_site, body_sites)), coded)
+    return next(filter(None, (body_site(each, year) for each in body_sites)), coded)
 
 
 def codes_of(sites: Collection[Site]) -> list[str]:
     """The standard codes for cancers of these sites; ICD's both with the dot and without it."""
     endings = ("", *(f"{dot}{digit}" for dot in (".", "") for digit in range(10)))
     icd_10 = (f"C{number:02}{ending}" for number in range(77) for ending in endings)
-    listed = [code for code in icd_10 if _site_of_icd_10(code) in sites]
+    years = (1900, date.today().year)
+    listed = [code for code in icd_10 if any(_site_of_icd_10(code, y) in sites for y in years)]
     return listed + [code for code, site in SNOMED_CANCERS.items() if site in sites]
 
 
-def _site_of_icd_10(code: str) -> Site | None:
+def _site_of_icd_10(code: str, year: int) -> Site | None:
     plain = code.replace(".", "")
+    for pattern, since, site in MOVED:
+        if year >= since and re.match(pattern, plain):
+            return site
     return next((site for pattern, site in ICD_10_SITES if re.match(pattern, plain)), None)
 
 
-def body_site(concept: Any) -> tuple[Site, str] | None:
-    if coded := _by_icd_10(concept) or _by_snomed(concept, SNOMED_PARTS):
+def body_site(concept: Any, year: int | None = None) -> tuple[Site, str] | None:
+    coded = _by_icd_10(concept, year) or _by_snomed(concept, SNOMED_PARTS)
+    if coded or icd_10_codes(concept):
         return coded
     named = Site.named_in(wording(concept))
     is_plain = len(named) == 1 and not _SOMETHING_ELSE.search(wording(concept))
@@ -100,17 +111,23 @@ def is_buccal(*concepts: Any) -> bool | None:
     return None
 
 
+def is_icd_10(system: str) -> bool:
+    """Or ICD-O, which has the same codes for sites."""
+    return bool(_ICD_10.search(system))
+
+
 def icd_10_codes(concept: Any) -> list[str]:
-    found = (code.upper() for system, code in codes(concept) if _ICD_10.search(system))
+    found = (code.upper() for system, code in codes(concept) if is_icd_10(system))
     return sorted(code for code in found if re.fullmatch(r"[A-Z]\d\w\.?\w{0,4}", code))
 
 
-def _by_icd_10(concept: Any) -> tuple[Site, str] | None:
-    for pattern, site in ICD_10_SITES:
-        for code in icd_10_codes(concept):
-            if re.match(pattern, code.replace(".", "")):
-                return site, f"ICD-10 {code}"
-    return None
+def _by_icd_10(concept: Any, year: int | None) -> tuple[Site, str] | None:
+    """Of several codes, an exact site before a vague one."""
+    sites = {
+        code: _site_of_icd_10(code, year or date.today().year) for code in icd_10_codes(concept)
+    }
+    found = [(site, f"ICD-10 {code}") for code, site in sites.items() if site]
+    return min(found, key=lambda each: each[0] == Site.OTHER, default=None)
 
 
 def _by_snomed(concept: Any, sites: dict[str, Site]) -> tuple[Site, str] | None:

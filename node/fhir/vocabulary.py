@@ -7,10 +7,25 @@ from typing import Any
 from handlers.contract.measures import NEGATIVE, POSITIVE, SQUAMOUS, Answer, Measure
 from node.fhir.resources import LOINC, SNOMED, codes, wording, words
 from node.fhir.settings import STAGE_MEANINGS, LocalCode
+from node.fhir.stage_codes import STAGE_VALUES
 
 NCIT = "http://ncicb.nci.nih.gov/xml/owl/EVS/Thesaurus.owl"
 
+Y_PREFIX, R_PREFIX, DESCRIPTOR = "y prefix", "r prefix", "stage descriptor"
+DISTANT_SPREAD = "distant spread"
+STAGE_QUESTIONS = STAGE_MEANINGS | {
+    f"{kind} {part}": (part, False)
+    for kind in ("any", "other")
+    for part in ("t", "n", "m", "stage")
+}
+"""The part, and whether the code says pathologic. "Other" is neither that nor clinical."""
+
 _QUESTIONS: dict[str, str] = {
+    **{"any stage": "399390009 385356007 42100-8", "other stage": "21914-7"},
+    **{"any t": "78873005", "any n": "277206009", "any m": "277208005 42098-4"},
+    **{"other t": "21911-3", "other n": "21912-1", "other m": "21913-9"},
+    **{Y_PREFIX: "101658-3", R_PREFIX: "101659-1", DESCRIPTOR: "21909-7 21903-0"},
+    DISTANT_SPREAD: "1287652008 1098951000119108 399409002",
     "clinical stage": "21908-9 399537006",
     "clinical t": "21905-5 399504009",
     "clinical n": "21906-3 399534004",
@@ -36,21 +51,7 @@ QUESTIONS = {
 }
 
 _ANSWERS = {
-    **{"cTX": "1222604002", "cT0": "1228882005", "cTis": "1228884006", "cT1": "1228889001"},
-    **{"cT1a": "1228892002", "cT1b": "1228895000", "cT2": "1228929004", "cT3": "1228938002"},
-    **{"cT4": "1228944003", "cT4a": "1228945002", "cT4b": "1228946001"},
-    **{"cNX": "1229966003", "cN0": "1229967007", "cN1": "1229973008", "cN2": "1229978004"},
-    **{"cN2a": "1229981009", "cN2b": "1229982002", "cN3": "1229984001", "cN3a": "1229985000"},
-    **{"cN3b": "1229986004", "cM0": "1229901006", "cM1": "1229903009", "pM1": "1229916009"},
-    **{"pTX": "1228950008", "pTis": "1228953005", "pT1": "1228957006", "pT1a": "1228959009"},
-    **{"pT1b": "1228962007", "pT2": "1229852009", "pT3": "1229859000", "pT4": "1229864001"},
-    **{"pT4a": "1229865000", "pT4b": "1229866004"},
-    **{"pNX": "1229945006", "pN0": "1229947003", "pN1": "1229951001", "pN2": "1229957002"},
-    **{"pN2a": "1229959004", "pN2b": "1229960009", "pN3": "1229962001"},
-    **{"stage 0": "1222605001", "stage I": "1222723001", "stage II": "1222765007"},
-    **{"stage IIB": "1222769001", "stage III": "1222801008", "stage IIIC": "1222806003"},
-    **{"stage IV": "1222837003", "stage IVA": "1222838008", "stage IVB": "1222841004"},
-    "stage IVC": "1222842006",
+    **STAGE_VALUES,
     **{"G1": "1228848004 54102005", "G2": "1228850007 1663004 1286893008"},
     **{"G3": "1228851006 61026006", "G4": "258245003"},
     **{"ECOG 0": "LA9622-7 425389002", "ECOG 1": "LA9623-5 422512005"},
@@ -68,7 +69,7 @@ ANSWERS = {
 }
 
 # Hospitals have no common code for these, so they are known by name.
-NAMED = {
+NAMED: dict[str, str] = {
     Measure.HPV: r"\bp16|\bhpv\b|human papilloma",
     Measure.EXTRANODAL_EXTENSION: r"extra-?(nodal|capsular) (extension|spread)",
     Measure.DEPTH_MM: r"depth of (tumou?r )?invasion|invasion depth",
@@ -76,14 +77,25 @@ NAMED = {
     Measure.LYMPHOVASCULAR_INVASION: r"lymph(o|-)vascular invasion",
     Measure.MARGIN: r"margin status|(surgical|resection) margins?($|;)",
     Measure.PACK_YEARS: r"pack[- ]years",
+    **{f"any {part}": rf"(?-i:\b[cp]?{part.upper()})[- ](category|stage)\b" for part in "tnm"},
+    "any stage": r"(tnm|ajcc|uicc|cancer|tumou?r) (\w+ )?stag(e|ing)( group)?($"
+    r"|;)|^tnm$|stage group",
+    DISTANT_SPREAD: r"distant (metasta|spread)|history of .*metasta|^metasta\w+( disease)?$",
 }
-NAMES_SOUGHT = "p16,HPV,Human papilloma,Extranodal,Extracapsular,Depth of,Perineural,Lymphovascular"
+NAMES_SOUGHT = (
+    "p16,HPV,Human papilloma,Extranodal,Extracapsular,Depth of,Perineural,Lymphovascular,"
+    "TNM,AJCC,UICC,Stage group,Cancer stag,Distant,Metasta"
+)
+_NAMED = {meaning: re.compile(how, re.IGNORECASE) for meaning, how in NAMED.items()}
 _NOT_OF_THE_TUMOUR = re.compile(
     r"cervi(x|cal(?! (lymph|node)))|vagin|\banal\b|genital|vaccin"
     r"|\bpap\b|serum|antibod|delet|mutat",
     re.IGNORECASE,
 )
-_SNOMED_WORDING = re.compile(r"^American Joint Committee on Cancer | \(qualifier value\)$")
+_SNOMED_WORDING = re.compile(
+    r"^(American Joint Committee on Cancer|Union for International Cancer Control) "
+    r"| \((qualifier value|finding)\)$"
+)
 
 
 class Vocabulary:
@@ -104,7 +116,7 @@ class Vocabulary:
         if meaning := self.local_meaning(concept) or _first(QUESTIONS, concept):
             return meaning
         name = wording(concept)
-        named = (measure for measure, how in NAMED.items() if re.search(how, name, re.IGNORECASE))
+        named = (meaning for meaning, how in _NAMED.items() if how.search(name))
         return None if _NOT_OF_THE_TUMOUR.search(name) else next(named, None)
 
     def spellings(self, concept: Any) -> list[str]:

@@ -97,6 +97,8 @@ class Predicted(BaseModel):
 
 def predicted_in(study: Study, assessment: Assessment, entry: Mapping[str, Any]) -> Predicted:
     kept = Predicted.of(study, entry, assessment.exam.header if assessment.exam else None)
+    # Where a name confirmed the match, the chart's birth date must confirm it from now on.
+    kept.birth_date = kept.birth_date or assessment.record.birth_date
     by_version = {each.version: each for each in kept.findings}
     for answer in assessment.answers:
         if (model := answer.model) is None:

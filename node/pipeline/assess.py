@@ -4,14 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
-from typing import TypeVar
 
 from handlers import resectability
 from handlers.catalogue import TASKS
 from handlers.contract.case import NOT_READ, Case, Indication
 from handlers.contract.finding import Finding, NotAssessedError, OutOfScopeError
 from handlers.contract.images import Endoscopy, Modality, Scan
-from handlers.contract.prognosis import Prognosis
 from handlers.contract.record import ClinicalRecord, RecordStatus
 from handlers.endoscopy import NOT_NASAL
 from node.assessment import NO_MODEL, Answer, Assessment, Exam, Outlook
@@ -23,8 +21,6 @@ from node.model_info import ModelInfo
 from node.pipeline.exams import NoSeriesError, exam_in_study
 from node.pipeline.loading import ModelSet
 from node.stopwatch import stage
-
-Reported = TypeVar("Reported", Finding, Prognosis)
 
 
 @dataclass(frozen=True)
@@ -129,12 +125,12 @@ class Assessor:
     def _outlooks(self, case: Case) -> Iterator[Outlook]:
         for info, handler in self.models.survival:
             try:
-                prognosis = handler.assess(case)
+                prognosis = handler.assess(case, info.local_test, info.is_calibrated)
                 chances = (n for chance in prognosis.survival.values() for n in astuple(chance))
                 _require_numbers((*chances, *prognosis.probabilities.values()))
-                yield Outlook(info, _with_local_test(prognosis, info))
+                yield Outlook(info, prognosis)
             except NotAssessedError as fault:
-                yield Outlook(info, not_assessed=str(fault))
+                yield Outlook(info, not_assessed=str(fault), entry=fault.entry)
 
     def _stopped(self, draft: Assessment, held: str = "", skipped: str = "") -> Assessment:
         reason, modality = held or skipped, draft.exam.modality if draft.exam else Modality.CT
@@ -152,7 +148,7 @@ class Assessor:
                 yield Answer(task.name, task.question, None, not_assessed=reason)
 
 
-def _with_local_test(answer: Reported, model: ModelInfo) -> Reported:
+def _with_local_test(answer: Finding, model: ModelInfo) -> Finding:
     if not model.local_test:
         return answer
     return replace(answer, performance=f"{model.local_test} From training: {answer.performance}")

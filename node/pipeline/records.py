@@ -49,8 +49,10 @@ def audited(
     def reading(identity: Identity) -> ClinicalRecord:
         record = read(identity)
         if record is not NO_SOURCE and record is not NO_PATIENT_ID:
-            items = (record.order, *record.cancers, *record.distant_spread, *record.stages)
-            items += (*record.results, *record.answers, *record.treatments, *record.notes)
+            items = [
+                *(record.order, *record.cancers, *record.stages, *record.results, *record.answers),
+                *(*record.treatments, *record.statements, *record.doubts, *record.notes),
+            ]
             audit.record_alone(
                 store,
                 "record read",

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from handlers.contract.grouping import Grouping, groupings
-from handlers.contract.record import ClinicalRecord, DocumentedStage, Reading
+from handlers.contract.record import ClinicalRecord, DocumentedStage, Reading, RecordItem
+from handlers.contract.spread import Extent, spread_of
 
 
 def documented(record: ClinicalRecord) -> Iterator[str]:
@@ -29,15 +30,27 @@ def stage_line(stage: DocumentedStage) -> str:
 
 def reading_lines(record: ClinicalRecord) -> list[str]:
     """What could not be read comes before what is only empty."""
-    return [
+    lines = [
         f"{reading}: {', '.join(names)}"
         for reading in (Reading.NOT_AUTHORISED, Reading.FAILED, Reading.NO_DATA)
         if (names := [name for name, found in record.sections.items() if found == reading])
     ]
+    return lines + (
+        [f"not given by the EHR: {', '.join(record.withheld)}"] if record.withheld else []
+    )
+
+
+def with_entry(basis: str, entry: RecordItem | None, names_entries: bool) -> str:
+    """An entry's ID may hold the patient's, so a picture gives only the entry's date."""
+    day = entry and (entry.available_at or entry.happened_at)
+    dated = f"{day:%Y-%m-%d}" if day else ""
+    details = [entry.source if entry and names_entries else "", "" if dated in basis else dated]
+    return f"{basis} ({', '.join(filter(None, details))})" if any(details) else basis
 
 
 def grouping_lines(record: ClinicalRecord) -> list[str]:
-    return [line for each in groupings(record) if (line := _grouping_line(each, record.has_spread))]
+    may_have_spread = spread_of(record).extent != Extent.NONE_RECORDED
+    return [line for each in groupings(record) if (line := _grouping_line(each, may_have_spread))]
 
 
 def _grouping_line(grouping: Grouping, has_spread: bool) -> str:
@@ -46,7 +59,9 @@ def _grouping_line(grouping: Grouping, has_spread: bool) -> str:
     if not grouping.is_contradicted and not is_whole:
         return ""
     categories = ("p" if tnm.pathologic else "c") + " ".join(filter(None, (tnm.t, tnm.n, tnm.m)))
-    edition = f"AJCC {tnm.edition or '7 or 8'}" + ", taking M0" * (tnm.m in (None, "MX"))
+    edition = f"AJCC {' or '.join(map(str, tnm.editions))}" + ", taking M0" * (
+        tnm.m in (None, "MX")
+    )
     line = f"{categories} gives stage {' or '.join(groups)} ({edition})"
     return line + f": CONTRADICTS the documented {grouping.documented}" * grouping.is_contradicted
 

@@ -6,7 +6,8 @@ from typing import Any
 from handlers.contract.finding import Finding
 from handlers.contract.measures import Measure
 from handlers.contract.prognosis import QUESTION, Prognosis
-from handlers.contract.record import RecordItem
+from handlers.contract.record import METASTASIS, Fact, RecordItem
+from handlers.contract.spread import spread_of
 from handlers.contract.timing import timing_of
 from models.locator.anatomy import STRUCTURES, Structure
 from node.assessment import Assessment
@@ -46,6 +47,7 @@ def study_entry(assessment: Assessment) -> dict[str, Any]:
             ),
             *(
                 _not_assessed(SURVIVAL, each.not_assessed, each.model)
+                | ({"entry": each.entry.source} if each.entry else {})
                 for each in assessment.outlooks
                 if each.prognosis is None
             ),
@@ -76,6 +78,8 @@ def _record(assessment: Assessment) -> dict[str, Any]:
         "detail": record.detail,
         "documented": {stage.part: stage.value for stage in record.documented_stages()},
         "timing": timing_of(record, assessment.scanned_at).phase,
+        "spread": spread_of(record).extent,
+        "doubts": [{"source": each.source, "reason": each.wording} for each in record.doubts],
         "sections": dict(record.sections),
         "remarks": [
             *record_wording.documented(record),
@@ -87,6 +91,11 @@ def _record(assessment: Assessment) -> dict[str, Any]:
             *(_item(each.part, each.value, each) for each in record.documented_stages()),
             *(_item(each.measure, each.value, each) for each in results),
             *(_item("treatment", each.therapy, each) for each in record.treatments),
+            *(
+                _item(each.fact, each.value, each)
+                for each in record.statements
+                if each.is_certain and (each.fact == Fact.TREATMENT or each.value == METASTASIS)
+            ),
         ],
     }
 

@@ -74,7 +74,7 @@ def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -
 
     page.y = max(answers.y, beside.y)
     page.rule()
-    for heading, line in wording.provenance(assessment).items():
+    for heading, line in wording.provenance(assessment, names_entries=False).items():
         draw.text((MARGIN, page.y), heading, QUIET, font(22))
         value = Column(draw, MARGIN + 140, page.width - 140, page.y)
         value.write(line, 22)

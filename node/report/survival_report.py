@@ -14,6 +14,7 @@ from node.report.header import FIRST_SERIES_NUMBER
 from node.report.sr_document import Group, document, group, percentage, text
 
 SURVIVAL_SERIES_NUMBER = FIRST_SERIES_NUMBER + 100
+POINTS = "Main factors, in points of 5-year survival"
 OF_GROUPS = "An estimate for a group of similar patients, not a forecast for this one."
 
 
@@ -39,18 +40,16 @@ def _group(model: ModelInfo, prognosis: Prognosis) -> Group:
 
 def _items(prognosis: Prognosis) -> Iterator[hd.sr.ContentItem]:
     yield text(private(QUESTION.wording, QUESTION.code), prognosis.answer)
+    factors = "Main factors" if prognosis.risk_group else POINTS
     lines = {
+        "Performance": [prognosis.performance],
         "Remark": [OF_GROUPS],
+        factors: ["; ".join(prognosis.drivers) or "none stands out"],
         "Counted from": [prognosis.clock_start],
         "Assumption": prognosis.assumptions,
         "Inputs": ["; ".join(prognosis.inputs)],
         "Missing inputs": ["; ".join(prognosis.missing) or "none"],
         "Conversion": prognosis.conversions,
-        "Fuzzy rule": prognosis.rules,
-        "Points of 5-year survival, against the site's usual": [
-            "; ".join(prognosis.drivers) or "none stands out"
-        ],
-        "Performance": [prognosis.performance],
     }
     for heading, sentences in lines.items():
         yield from (text(private(heading), sentence) for sentence in sentences)

@@ -9,11 +9,13 @@ from pydicom.uid import Comprehensive3DSRStorage
 from handlers.contract.finding import Finding, counted, percent
 from handlers.contract.images import Modality
 from handlers.contract.record import RecordStatus
+from handlers.contract.spread import spread_of
 from handlers.contract.timing import timing_of
 from models.locator.anatomy import Anatomy
 from node.assessment import Answer, Assessment
 from node.model_info import ModelInfo, ModelState
 from node.report import record_wording
+from node.report.record_wording import with_entry
 
 ATTENTION = "Model attention, not tumour extent"
 STAMPS = {
@@ -72,7 +74,7 @@ def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
     return dict(sorted((found | anatomy.missing).items()))
 
 
-def provenance(assessment: Assessment) -> dict[str, str]:
+def provenance(assessment: Assessment, names_entries: bool = True) -> dict[str, str]:
     """What was used, under its heading."""
     stated = "; ".join(f"{each.site}, from {each.stated_by}" for each in assessment.indications)
     is_ct = assessment.examined.modality == Modality.CT
@@ -80,7 +82,7 @@ def provenance(assessment: Assessment) -> dict[str, str]:
         "Images": assessment.examined.description,
         **({"Indication": stated or "none stated"} if is_ct else {}),
         "Record": record_line(assessment),
-        **from_the_record(assessment),
+        **from_the_record(assessment, names_entries),
         "Models": "; ".join(map(model_line, assessment.models)),
     }
 
@@ -102,15 +104,17 @@ def record_line(assessment: Assessment) -> str:
     )
 
 
-def from_the_record(assessment: Assessment) -> dict[str, str]:
+def from_the_record(assessment: Assessment, names_entries: bool = True) -> dict[str, str]:
     if assessment.record.status != RecordStatus.MATCHED or not (
         assessment.exam and assessment.exam.scan
     ):
         return {}
     timing = timing_of(assessment.record, assessment.scanned_at)
+    spread = spread_of(assessment.record)
     groups = "; ".join(record_wording.grouping_lines(assessment.record))
     return {
-        "Timing": f"{timing.phase}: {timing.basis}",
+        "Timing": with_entry(f"{timing.phase}: {timing.basis}", timing.entry, names_entries),
+        "Metastasis": with_entry(f"{spread.extent}: {spread.basis}", spread.entry, names_entries),
         **({"TNM": groups} if groups else {}),
     }
 

@@ -7,6 +7,7 @@ from datetime import date, datetime
 
 from dateutil import parser
 
+from handlers.contract.measures import number_in
 from handlers.contract.sites import Site
 from models.errors import HyoidError
 from node.training.table import Row
@@ -32,8 +33,7 @@ def site(row: Row) -> Site | None:
 def age(row: Row) -> float | None:
     if (written := row.optional("age")) is None:
         return None
-    is_number = re.fullmatch(r"\d{1,3}([.,]\d+)?", written)
-    if is_number and (years := float(written.replace(",", "."))) < 125:
+    if (years := number_in(written)) is not None and years < 125:
         return years
     raise HyoidError(f"age {written!r} is not a number of years")
 
@@ -48,7 +48,11 @@ def sex(row: Row) -> str | None:
 def ajcc_edition(row: Row) -> int | None:
     if (written := row.optional("ajcc_edition")) is None:
         return None
-    if match := re.fullmatch(r"(?:AJCC\s*)?([4-9])(?:th|[.,]0+)?", written, re.IGNORECASE):
+    if match := re.fullmatch(
+        r"(?:AJCC|UICC)?\s*(?:TNM|v|version)?\s*([4-9])(?:th|[.,]0+)?(?: edition)?",
+        written,
+        re.IGNORECASE,
+    ):
         return int(match[1])
     raise HyoidError(f"ajcc_edition {written!r} is not an edition, such as 8")
 

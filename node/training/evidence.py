@@ -54,8 +54,9 @@ def keep_survival_evaluation(store: Store, bundle: Bundle, evaluation: SurvivalE
         by=audit.account(),
         data=evaluation.split,
         cases={"died": sum(died), "alive": len(died) - sum(died)},
-        headline=f"C-index {c_index.describe() if c_index else 'not defined'}",
+        headline=evaluation.local_headline,
         beats_chance=bool(c_index and c_index.low > CHANCE),
+        calibration_fault=evaluation.calibration_fault,
         flaw="the model learnt from some of its patients" if evaluation.seen_in_training else "",
         results=evaluation.as_text(),
     )

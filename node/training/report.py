@@ -39,9 +39,9 @@ def write_report(folder: Path, bundle: Bundle, evaluation: Evaluation, card: str
         bundle=bundle,
         evaluation=evaluation,
         summary=summary,
-        confusion=_inline(plots.confusion_matrix(summary.classes, summary.confusion)),
-        roc=_inline(plots.roc_curves(summary, truth, probabilities)),
-        calibration=_inline(
+        confusion=inline(plots.confusion_matrix(summary.classes, summary.confusion)),
+        roc=inline(plots.roc_curves(summary, truth, probabilities)),
+        calibration=inline(
             plots.calibration_plot(summary.classes, summary.positive, truth, probabilities)
         ),
         examples=list(_examples(evaluation)),
@@ -69,7 +69,7 @@ def _examples(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
             png = io.BytesIO()
             with_heat(beneath, heat, (EXAMPLE_PIXELS,) * 2, is_photo).save(png, "png")
             yield {
-                "picture": _inline(png.getvalue()),
+                "picture": inline(png.getvalue()),
                 "row": outcome.patient.row,
                 "is_right": is_right,
                 "truth": outcome.patient.label,
@@ -79,5 +79,5 @@ def _examples(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
             }
 
 
-def _inline(png: bytes) -> str:
+def inline(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"

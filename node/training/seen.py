@@ -14,7 +14,7 @@ from node.cohort.pseudonyms import pseudonym_of
 from node.storage.keys import SiteKey
 from node.training.likeness import ImageMarks, record_mark, telling_marks
 
-SEEN = "seen.json"
+SEEN, RECALIBRATED_ON = "seen.json", "recalibrated-on.json"
 
 
 class Seen(BaseModel):
@@ -47,14 +47,14 @@ class Seen(BaseModel):
         return seen
 
     @classmethod
-    def read(cls, bundle: Bundle, key: SiteKey | None) -> Self:
+    def read(cls, bundle: Bundle, key: SiteKey | None, file: str = SEEN) -> Self:
         name = bundle.manifest.name
-        if SEEN not in bundle.contents:
+        if file not in bundle.contents:
             raise HyoidError(
                 f"{name} is from Hyoid 0.1, and does not record whom it was trained on, so a score "
                 "could flatter it. Train it again to evaluate it."
             )
-        seen = cls.model_validate_json(bundle.contents[SEEN])
+        seen = cls.model_validate_json(bundle.contents[file])
         if seen.is_keyed and key is None:
             raise HyoidError(
                 f"{name} knows its training patients by a node's key. Give --config, so that they "

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -12,14 +12,20 @@ import numpy as np
 from handlers.survival.editions import OLDER
 from handlers.survival.eligibility import LEAST_OF_A_SITE, sites_served, why_unlike
 from handlers.survival.facts import FROM_SURGERY, INPUTS, Moment
-from handlers.survival.trained import FITTED, SurvivalSettings, TrainedSurvival
+from handlers.survival.trained import (
+    CROSS_VALIDATION,
+    FITTED,
+    TEST,
+    SurvivalSettings,
+    TrainedSurvival,
+)
 from models.bundle import CARD, WEIGHTS, Bundle, Manifest, name_from
 from models.errors import HyoidError
 from models.grid import Array
 from models.splits import folds_by_patient
 from models.survival import metrics
 from models.survival.fitting import SurvivalRecipe
-from models.survival.inputs import Input, Row
+from models.survival.inputs import Input, Row, with_implied
 from models.survival.model import ENSEMBLE, SurvivalModel
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.validation import curves_with_withheld, out_of_fold_curves
@@ -28,7 +34,7 @@ from node.model_info import SURVIVAL
 from node.progress import progress
 from node.storage.keys import SiteKey
 from node.training import survival_report
-from node.training.seen import SEEN, Seen
+from node.training.seen import RECALIBRATED_ON, SEEN, Seen
 from node.training.survival_cohort import Followed, outcomes_of, read_followed
 from node.training.survival_report import SurvivalEvaluation
 
@@ -58,7 +64,7 @@ def train(
     settings, recipe, outcomes = settings_for(cohort, choices), choices.recipe, outcomes_of(cohort)
     rows = [settings.row(each.facts) for each in cohort]
     inputs = usable_inputs(settings.moment, rows)
-    if absent := _absent(INPUTS[settings.moment], cohort):
+    if absent := absent_inputs(INPUTS[settings.moment], cohort):
         log.warning("No row has a value under %s: the model will do without.", ", ".join(absent))
     with progress("Cross-validating, then training", FOLDS + 1) as advance:
         folds = fold_numbers(cohort, recipe.seed)
@@ -67,11 +73,11 @@ def train(
         advance(FOLDS + 1)
     left_out = Counter("distant metastasis" for each in everyone if each.facts.is_metastatic)
     split = f"nested {FOLDS}-fold cross-validation on {table.name}"
-    evaluations = {"cross_validation": _evaluation(split, cohort, curves, settings, left_out)}
+    evaluations = {CROSS_VALIDATION: evaluation_of(split, cohort, curves, settings, left_out)}
     seen = Seen.of_ids([each.id for each in cohort], key)
     if test:
         trained = TrainedSurvival(settings, model)
-        evaluations["test"] = _score(trained, seen, test, tested, key, unseen_only=True)
+        evaluations[TEST] = _score(trained, [seen], test, tested, key, unseen_only=True)
     settings.performance = " ".join(each.headline for each in evaluations.values())
     manifest = Manifest(
         format=2,
@@ -96,7 +102,8 @@ def train(
 def evaluate(
     bundle: Bundle, table: Path, key: SiteKey | None, unseen_only: bool
 ) -> SurvivalEvaluation:
-    trained, seen = TrainedSurvival.read(bundle), Seen.read(bundle, key)
+    lists = [name for name in (SEEN, RECALIBRATED_ON) if name == SEEN or name in bundle.contents]
+    trained, seen = TrainedSurvival.read(bundle), [Seen.read(bundle, key, name) for name in lists]
     return _score(trained, seen, table, read_followed(table), key, unseen_only)
 
 
@@ -123,7 +130,7 @@ def settings_for(cohort: Sequence[Followed], choices: SurvivalChoices) -> Surviv
 
 def usable_inputs(moment: Moment, rows: Sequence[Row]) -> list[Input]:
     def is_usable(each: Input) -> bool:
-        values = [row[each.name] for row in rows if each.name in row]
+        values = [row[each.name] for row in map(with_implied, rows) if each.name in row]
         return len(values) >= LEAST_KNOWN_SHARE * len(rows) and len(set(values)) > 1
 
     usable = list(filter(is_usable, INPUTS[moment]))
@@ -151,14 +158,14 @@ def _require_enough(cohort: Sequence[Followed]) -> None:
 
 def _score(
     trained: TrainedSurvival,
-    seen: Seen,
+    seen: list[Seen],
     table: Path,
     everyone: list[Followed],
     key: SiteKey | None,
     unseen_only: bool,
 ) -> SurvivalEvaluation:
     settings = trained.settings
-    known = seen.has_id([each.id for each in everyone], key)
+    known = {i for listed in seen for i in listed.has_id([each.id for each in everyone], key)}
     cohort, left_out = [], Counter[str]()
     for each in everyone:
         if each.facts.site and each.facts.site not in settings.sites:
@@ -172,26 +179,30 @@ def _score(
             f"{table} cannot be scored: that needs a patient who died and one who outlived them."
             + "".join(f" Left out for {reason}: {n}." for reason, n in left_out.items())
         )
-    curves = curves_with_withheld(trained.model, [settings.row(each.facts) for each in cohort])
+    absent = absent_inputs(trained.model.fitted.encoder.inputs, cohort)
+    if not any(each.facts.t or each.facts.n for each in cohort):
+        raise HyoidError(f"{table} has no T or N category. Head those columns t and n.")
+    rows = [settings.row(each.facts) for each in cohort]
+    curves = curves_with_withheld(trained.model, rows)
     flattering = 0 if unseen_only else len(known & {each.id for each in cohort})
-    evaluation = _evaluation(f"a test on {table.name}", cohort, curves, settings, left_out)
-    absent = _absent(trained.model.fitted.encoder.inputs, cohort)
-    return replace(evaluation, seen_in_training=flattering, absent=absent)
+    evaluation = evaluation_of(f"a test on {table.name}", cohort, curves, settings, left_out)
+    rules = survival_report.rules_in_words(trained.model, rows)
+    return replace(evaluation, seen_in_training=flattering, absent=absent, rules=rules)
 
 
-def _absent(inputs: Sequence[Input], cohort: Sequence[Followed]) -> list[str]:
+def absent_inputs(inputs: Sequence[Input], cohort: Sequence[Followed]) -> list[str]:
     """A column under another name looks just like an empty one."""
     known = ({**vars(each.facts), **each.facts.results} for each in cohort)
     filled = {name for facts in known for name, value in facts.items() if value is not None}
     return [str(each.name) for each in inputs if each.name not in filled]
 
 
-def _evaluation(
+def evaluation_of(
     split: str,
     cohort: list[Followed],
     curves: dict[str, Array],
     settings: SurvivalSettings,
-    left_out: Counter[str],
+    left_out: Mapping[str, int],
 ) -> SurvivalEvaluation:
     outcomes, refusals = outcomes_of(cohort), [why_unlike(each.facts, settings) for each in cohort]
     served = np.array([not reason for reason in refusals])
@@ -201,6 +212,11 @@ def _evaluation(
         of_the_assessed=metrics.c_index(curves[ENSEMBLE][served], outcomes[served])
         if metrics.can_be_ranked(outcomes[served])
         else None,
+        calibration_of_the_assessed=metrics.calibration(
+            curves[ENSEMBLE][served], outcomes[served], 1
+        )
+        if served.any()
+        else [],
         left_out=dict(left_out),
         seen_in_training=0,
         absent=[],

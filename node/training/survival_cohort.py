@@ -19,6 +19,26 @@ from node.training import cells
 from node.training.table import Row, listed, parse_rows, read_table
 
 COLUMNS = ("patient_id", "months", "died")
+OTHER_NAMES = {
+    **{
+        part: rf"(c|p|(clinical|pathologic(al)?|tnm|ajcc)_)?{part}_?(stage|category|class\w*)?"
+        for part in "tnm"
+    },
+    "stage": r"((clinical|pathologic(al)?|tnm|ajcc|uicc|overall)_)?(group_)?stage(_group)?",
+    "age": r"age_(at_diagnosis|\(?years\)?)",
+    "sex": r"gender",
+    "site": r"(primary|tumou?r|primary_tumou?r|disease)_site",
+    "ajcc_edition": r"(ajcc|uicc|tnm|staging)(_edition|_version)|edition",
+    "hpv": r"(hpv|p16)(_status)?",
+    "ecog": r"ecog_(ps|score|(performance_)?status)|performance_status",
+    "smoking": r"smoking_(status|history)",
+    "pack_years": r"packyears|smoking_(py|pack_years)",
+    "margin": r"margins|margin_status",
+    "perineural_invasion": r"pni",
+    "lymphovascular_invasion": r"lvi",
+    "extranodal_extension": r"ene|ece",
+    "depth_mm": r"(depth_of_invasion|doi)_\(?mm\)?",
+}
 MAX_PATIENTS = 20_000
 MAX_MONTHS = 600
 DIED = {
@@ -41,7 +61,7 @@ class Followed:
 
 def read_followed(table: Path) -> list[Followed]:
     """In the order of their IDs, so that the table's own order changes nothing."""
-    rows = read_table(table, COLUMNS)
+    rows = read_table(table, COLUMNS, OTHER_NAMES)
     if len(rows) > MAX_PATIENTS:
         raise HyoidError(f"{table} has over {MAX_PATIENTS:,} patients, which is the limit.")
     cohort = parse_rows(rows, _followed)
@@ -93,6 +113,8 @@ def _result(row: Row, measure: Measure) -> str | float | None:
     written = row.optional(measure)
     if written is None or written.lower() in NOT_ASSESSED or A_RANGE.fullmatch(written):
         return None
+    if measures.is_registry_code(measure, written):
+        return None
     if (value := measures.parse(measure, written)) is not None:
         return value
     if measure in measures.LARGEST:
@@ -106,9 +128,9 @@ def _result(row: Row, measure: Measure) -> str | float | None:
 
 def _months(row: Row) -> float:
     written = row.required("months")
-    if not re.fullmatch(r"\d+([.,]\d+)?", written):
+    if (months := measures.number_in(written)) is None:
         raise HyoidError(f"months {written!r} is not a number")
-    if (months := float(written.replace(",", "."))) > MAX_MONTHS:
+    if months > MAX_MONTHS:
         raise HyoidError(f"months {written!r} is over {MAX_MONTHS}: is it in days?")
     return months
 

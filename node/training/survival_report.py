@@ -1,28 +1,35 @@
-"""A survival model's scores: as JSON, as a card, and as each patient's prediction."""
+"""A survival model's scores: as a page, as JSON, as a card, and as each patient's prediction."""
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from handlers.survival.eligibility import sites_served
 from handlers.survival.trained import SurvivalSettings
-from handlers.survival.wording import input_name
+from handlers.survival.wording import fact, input_name
 from models.bundle import CARD, Bundle, Manifest
 from models.estimates import Estimate
 from models.grid import Array
+from models.survival import plots
+from models.survival.calibration import CalibrationGroup, calibration_fault
+from models.survival.explanation import rules_in
+from models.survival.inputs import Row
 from models.survival.metrics import Scores
 from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE, SurvivalModel
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.validation import DENSE, FOREST, SVM
 from node.spreadsheets import inert
 from node.training.cards import TEMPLATES
-from node.training.report import FIGURES
-from node.training.survival_cohort import Followed
+from node.training.report import FIGURES, PAGE, inline
+from node.training.survival_cohort import Followed, outcomes_of
 
 PREDICTIONS = "predictions.csv"
+RISKS = ("very low", "low", "middling", "high", "very high")
 TITLES = {
     ENSEMBLE: "this model",
     FUZZY: "its fuzzy network",
@@ -43,12 +50,25 @@ class SurvivalEvaluation:
     scores: Scores
     of_the_assessed: Estimate | None
     """The C-index among the patients whom a node would not turn down."""
+    calibration_of_the_assessed: list[CalibrationGroup]
     left_out: dict[str, int]
     seen_in_training: int
     absent: list[str]
     """The columns that the model reads, and that no row fills."""
     predictions: list[tuple[Followed, Array, str]]
     """Each patient, their curve, and why a node would not assess them."""
+    rules: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def calibration_fault(self) -> str:
+        return calibration_fault(self.calibration_of_the_assessed)
+
+    @property
+    def local_headline(self) -> str:
+        """Of the patients whom a node would assess. Calibration comes first."""
+        told = [each.describe() for each in reversed(self.calibration_of_the_assessed)]
+        c_index = self.of_the_assessed.describe() if self.of_the_assessed else "not defined"
+        return "; ".join([*told, f"C-index {c_index}"])
 
     @property
     def headline(self) -> str:
@@ -73,12 +93,25 @@ class SurvivalEvaluation:
             "inputs_absent": self.absent,
             "left_out": self.left_out,
             "c_index_of_the_assessed": assessed.model_dump() if assessed else None,
+            "calibration_fault": self.calibration_fault,
+            "rules": self.rules,
             **self.scores.model_dump(mode="json"),
         }
 
     def as_text(self) -> str:
         template = TEMPLATES.get_template("survival-results.md")
         return template.render(evaluation=self, scores=self.scores, titles=TITLES)
+
+
+def rules_in_words(model: SurvivalModel, rows: Sequence[Row]) -> tuple[dict[str, Any], ...]:
+    return tuple(
+        {
+            "risk": RISKS[rule.risk],
+            "strength": rule.strength,
+            "fires_most_for": [fact(name, rule.conditions) for name in rule.conditions],
+        }
+        for rule in rules_in(model, rows)
+    )
 
 
 def card(
@@ -100,7 +133,17 @@ def card(
 
 
 def write_report(folder: Path, bundle: Bundle, evaluation: SurvivalEvaluation) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the predictions name patients
+    cohort, curves, _ = zip(*evaluation.predictions, strict=True)
+    page = TEMPLATES.get_template("survival-evaluation.html").render(
+        bundle=bundle,
+        evaluation=evaluation,
+        scores=evaluation.scores,
+        titles=TITLES,
+        calibration=inline(plots.calibration_plot(evaluation.scores.calibration)),
+        kaplan_meier=inline(plots.kaplan_meier_plot(np.array(curves), outcomes_of(cohort))),
+    )
+    (folder / PAGE).write_text(page, "utf-8")
     (folder / FIGURES).write_text(json.dumps(evaluation.as_json(), indent=1) + "\n", "utf-8")
     (folder / CARD).write_text(f"{bundle.contents[CARD].decode()}\n{evaluation.as_text()}", "utf-8")
     with (folder / PREDICTIONS).open("w", newline="", encoding="utf-8") as file:

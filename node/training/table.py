@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -47,11 +47,17 @@ class Row:
         return path
 
 
-def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    """The header is the first row that names the first required column."""
+def read_table(
+    path: Path, required: Sequence[str], other_names: Mapping[str, str] | None = None
+) -> list[Row]:
+    """The header is the first row that names the first required column.
+
+    `other_names` has, for a column, a pattern of the headings that may stand for it.
+    """
     for lines in _readings(path, required[0]):
         for place, line in enumerate(lines[:TITLE_ROWS]):
             if required[0] in (header := _as_header(line)):
+                _rename(path, header, other_names or {})
                 _check_header(path, header, required)
                 return _rows(path, header, lines[place + 1 :], first_number=place + 2)
     raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
@@ -100,6 +106,17 @@ def listed(faults: Sequence[str]) -> str:
 
 def _as_header(line: list[str]) -> list[str]:
     return [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in line]
+
+
+def _rename(path: Path, header: list[str], other_names: Mapping[str, str]) -> None:
+    for column, pattern in other_names.items():
+        found = [] if column in header else [e for e in header if re.fullmatch(pattern, e)]
+        if len(found) > 1:
+            raise HyoidError(
+                f"{path} has both {found[0]} and {found[1]}. Head the one to use {column}."
+            )
+        if found:
+            header[header.index(found[0])] = column
 
 
 def _check_header(path: Path, header: list[str], required: Sequence[str]) -> None:

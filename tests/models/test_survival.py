@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 from lifelines.utils import concordance_index
+from sklearn.isotonic import isotonic_regression
 
+from models.estimates import Estimate
 from models.survival import metrics
+from models.survival.calibration import CalibrationGroup, calibration_fault
 from models.survival.cox import Cox
-from models.survival.explanation import explain
+from models.survival.explanation import main_factors, rules_in
 from models.survival.fitting import SurvivalRecipe, fit_network
 from models.survival.inputs import Encoder, Input
 from models.survival.model import COX, ENSEMBLE, FUZZY, SurvivalModel
+from models.survival.monotone import never_rising
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import YEAR_ENDS, Outcomes, class_probabilities
+from models.survival.recalibration import hazard_ratio
 from models.survival.validation import out_of_fold_curves
 
 QUICK = SurvivalRecipe(members=4, penalties=(1,), epochs=120)
@@ -56,9 +61,49 @@ def test_the_fuzzy_network_finds_what_cox_cannot_and_explains_it():
     model = SurvivalModel.fit(INPUTS, rows[:600], outcomes[np.arange(600)], QUICK, False)
     curves, unseen = model.curves(rows[600:]), outcomes[np.arange(600, 900)]
     assert metrics.c_index(curves[FUZZY], unseen).low > metrics.c_index(curves[COX], unseen).high
-    explanation = explain(model, {"x": 2.0, "t": ("a",)}, ["x", "t"])
-    assert explanation.rules[0].conditions[0] == "x" and explanation.rules[0].risk >= 3
-    assert explanation.drivers["x"] < -0.1
+    assert main_factors(model, {"x": 2.0, "t": ("a",)}, ["x", "t"])["x"] < -0.1
+    assert sum(rule.strength for rule in rules_in(model, rows)) == pytest.approx(1, abs=1e-4)
+
+
+def test_the_ordering_is_isotonic_regression():
+    random = np.random.default_rng(0)
+    values, weights = random.uniform(size=(50, 6)), random.uniform(0.01, 1, (50, 6))
+    expected = [
+        isotonic_regression(each, sample_weight=weight, increasing=False)
+        for each, weight in zip(values, weights, strict=True)
+    ]
+    assert never_rising(values, weights) == pytest.approx(np.array(expected))
+
+
+def test_a_model_that_learnt_the_wrong_order_does_not_give_it():
+    rows, _, t = cohort(600)
+    outcomes, _ = simulated(np.array([0, 1, -1])[t].astype(float))
+    model = SurvivalModel.fit(INPUTS, rows, outcomes, QUICK, False)
+    curves = model.curves([{"x": 0.0, "t": (level,)} for level in "abc"])
+    assert curves[COX][2, -1] > curves[COX][1, -1] + 0.2
+    assert (np.diff(curves[ENSEMBLE], axis=0) <= 1e-12).all()
+
+
+def test_recalibration_finds_a_known_hazard_ratio():
+    _, x, _ = cohort(4000)
+    outcomes, truth = simulated(x - 0.5)
+    assert hazard_ratio(truth**2, outcomes) == pytest.approx(0.5, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "low", "high", "is_acceptable"),
+    [
+        (0.74, 0.68, 0.72, True),
+        (0.62, 0.66, 0.74, False),
+        (0.62, 0.6, 0.8, True),
+        (0.55, 0.4, 0.9, False),
+    ],
+)
+def test_acceptable_calibration(predicted, low, high, is_acceptable):
+    observed = Estimate(value=0.7, low=low, high=high, n=100)
+    groups = [CalibrationGroup(years=y, predicted=predicted, observed=observed) for y in (2, 5)]
+    assert (not calibration_fault(groups)) == is_acceptable
+    assert calibration_fault(groups[:1])  # with no follow-up to five years, it cannot pass
 
 
 def test_a_missing_value_is_the_mean_of_those_it_could_be_at_its_site():

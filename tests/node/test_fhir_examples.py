@@ -11,7 +11,7 @@ import pytest
 from node.dicom.identity import Identity
 from node.fhir.client import FhirServer
 from node.fhir.record import read_record
-from node.fhir.source import NotAuthorisedError, UnavailableError
+from node.fhir.source import NotAuthorisedError, NotOfferedError, UnavailableError
 from node.pipeline.records import RecordReader
 
 EPIC = "https://fhir.epic.com/interconnect-fhir-oauth/api/FHIR/R4"
@@ -67,7 +67,8 @@ def test_hl7s_examples_give_a_stage_only_once_the_cancer_is_of_the_larynx(
 ):
     files = needs.data(f"fhir/{generation}").glob("*.json")
     by_id = {each["id"]: each for each in (json.loads(file.read_bytes()) for file in files)}
-    identity = known_as(by_id[patient]["identifier"][0]["value"])
+    born = date.fromisoformat(by_id[patient]["birthDate"])
+    identity = known_as(by_id[patient]["identifier"][0]["value"], birth_date=born)
     theirs = [r for r in by_id.values() if r["resourceType"] != "Patient" or r["id"] == patient]
 
     def record():
@@ -147,7 +148,8 @@ def test_epics_replies_give_the_right_statuses():
         refused = read_record(server, identity, settings)
     assert (record.status, record.results) == ("matched", ())  # her smoking was never assessed
     assert record.sections == {
-        **dict.fromkeys(("conditions", "order", "procedures", "notes"), "not authorised"),
+        **dict.fromkeys(("conditions", "order", "notes"), "not authorised"),
+        "procedures": "no data",  # what is kept back is from the patient and from other hospitals
         **dict.fromkeys(("observations", "medications"), "read"),
     }
     assert "Allergies" in record.notes[0].text and "<" not in record.notes[0].text
@@ -188,11 +190,10 @@ def test_each_recorded_error_is_told_for_what_it_is(name, base):
     with ehr.scripted({e["file"]: replay.file(e["file"]) for e in errors}) as (replay.url, _):
         server = server_at(replay.url, "-")[0]
         for each in errors:
-            with pytest.raises(UnavailableError, match=f"HTTP {each['status']}") as raised:
+            with pytest.raises(UnavailableError) as raised:
                 server.search(each["file"], {})
-            assert raised.type == (
-                NotAuthorisedError if each["status"] == 403 else UnavailableError
-            )
+            expected = {403: NotAuthorisedError, 404: NotOfferedError, 400: UnavailableError}
+            assert raised.type == expected[each["status"]]
 
 
 def test_cerners_patient_matches_and_another_patients_documents_stay_out():
@@ -215,7 +216,7 @@ def test_cerners_patient_matches_and_another_patients_documents_stay_out():
         assert read_record(server, known_as("171", sex="female"), settings).status == "mismatch"
 
         replies["Patient"]["entry"][0]["resource"]["id"] = "12724067"
-        record = read_record(server, known_as("171"), settings)
+        record = read_record(server, known_as("171", birth_date=date(1990, 9, 15)), settings)
     assert record.sections["notes"] == "could not read"  # their Binaries were not recorded
     assert len({each.path for each in seen if each.path.startswith("Binary/XML-")}) == 10
 

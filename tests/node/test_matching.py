@@ -40,6 +40,26 @@ def test_only_an_exact_match_gives_anything(change, status):
     assert (record.status, is_empty(record)) == (status, status != "matched")
 
 
+@pytest.mark.parametrize(
+    ("written", "charted", "status"),
+    [
+        ("SMITH^JANE", {"family": "Jones", "given": ["Robert"]}, "mismatch"),
+        ("JONES^ROBERT^^DR", {"family": "Jones", "given": ["Robert", "Lee"]}, "matched"),
+        ("JONES^R", {"text": "Robert Jones"}, "matched"),
+        ("MUELLER^SOREN", {"family": "Müller", "given": ["Søren"]}, "matched"),
+        ("JONES^ALAN", {"family": "Jones", "given": ["Robert"]}, "none"),
+        ("JONES", {"family": "Jones", "given": ["Robert"]}, "none"),
+        ("YAMADA^TARO", {"family": "山田", "given": ["太郎"]}, "none"),
+        ("", {"family": "Jones", "given": ["Robert"]}, "none"),
+        ("JONES^ROBERT", {}, "none"),
+    ],
+)
+def test_with_no_birth_date_only_the_name_can_confirm_an_id(written, charted, status):
+    identity = replace(IDENTITY, name=written.casefold(), birth_date=None)
+    record = read(patient(name=[charted]), *RECORD, identity=identity)
+    assert (record.status, is_empty(record)) == (status, status != "matched")
+
+
 def test_two_matches_give_nothing():
     record = read(patient(), patient(id="twin"), *RECORD)
     assert (record.status, is_empty(record)) == ("ambiguous", True)

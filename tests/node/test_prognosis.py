@@ -2,8 +2,6 @@
 
 import csv
 import json
-from dataclasses import replace
-from datetime import UTC, datetime
 
 import ehr
 import needs
@@ -13,9 +11,7 @@ from driving import analyze, hyoid
 from ehr import as_resources, coded, condition, days_ago, observation, procedure, staged
 from samples import assert_conforms, report_items, report_text
 
-from handlers.contract.case import Case, Indication
 from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Endoscopy
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
@@ -58,9 +54,7 @@ def write_rows(rows, path, **dialect):
 
 
 def assess(handler, resources):
-    record = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=None, sex=None))
-    stated = tuple(Indication(each.site, "the record") for each in record.cancers)
-    return handler.assess(Case(Endoscopy(()), stated, record, datetime.now(UTC), sex=record.sex))
+    return ehr.estimate(handler, *resources, is_calibrated=True)
 
 
 def by_table(model, rows, folder):
@@ -103,7 +97,9 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
     rows = [each for each in rows_of(tables / "radcure.csv") if each["hpv"]][:20]
     row = next(each for each in rows if each["sex"][0].upper() == (header.PatientSex or "M"))
     bundle = tmp_path / "record.json"
-    bundle.write_text(json.dumps(ehr.searchset(*as_resources(row, header.PatientID))))
+    patient, *chart = as_resources(row, header.PatientID)
+    patient["name"] = [{"text": str(header.PatientName)}]  # the scan has no birth date
+    bundle.write_text(json.dumps(ehr.searchset(patient, *chart)))
     (study,) = analyze(scan, tmp_path / "out", "--fhir-bundle", bundle)
 
     (finding,) = study["findings"]
@@ -122,10 +118,12 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
     for words in (
         "Assumes definitive radiotherapy; not for choosing treatment",
         "46 days",
-        "If ",
+        "Main factors",
+        "not been checked on this hospital",
         "Research use",
     ):
         assert words in report_text(report)
+    assert "leans" not in report_text(report) and "rules" not in finding
     for other in set((tmp_path / "out").glob("*.dcm")) - {path}:
         assert b"urvival" not in other.read_bytes()
 
@@ -200,10 +198,22 @@ def test_another_cancer_and_a_rare_histology_are_said_not_to_be_allowed_for(hand
 
 def test_a_column_under_another_name_is_reported_as_absent(tables, tmp_path):
     rows = [
-        {k.replace("ecog", "ECOG PS"): v for k, v in row.items()}
+        {k.replace("ecog", "fitness"): v for k, v in row.items()}
         for row in rows_of(tables / "radcure.csv")[:20]
     ]
     assert by_table(BEFORE, rows, tmp_path)[0]["inputs_absent"] == ["ecog"]
+
+
+def test_columns_and_numbers_as_a_spreadsheet_has_them(tmp_path):
+    header = "Patient ID,T stage,N-Category,Gender,Primary Site,Positive nodes,Age,Months,Died"
+    (tmp_path / "t.csv").write_text(f"{header}\n1,T2,N1,F,tonsil,98,6.10E+01,8.57E+01,0")
+    (patient,) = read_followed(tmp_path / "t.csv")
+    facts = patient.facts
+    assert (facts.t, facts.n, facts.sex, facts.site) == ("T2", "N1", "female", "oropharynx")
+    assert (facts.age, patient.months, facts.results) == (61, 85.7, {})
+    (tmp_path / "t.csv").write_text("patient_id,cT,pT,months,died\n1,T2,T3,5,0")
+    with pytest.raises(HyoidError, match="has both ct and pt"):
+        read_followed(tmp_path / "t.csv")
 
 
 @pytest.mark.parametrize("name", [BEFORE, ORAL])

@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 
 from handlers.contract.measures import Measure
 from handlers.contract.sites import Site
+from handlers.contract.spread import spread_of
 from handlers.contract.timing import timing_of
 from node.fhir.drugs import RXNORM
 from node.fhir.resources import LOINC, SNOMED
@@ -65,6 +66,21 @@ def phase(*resources):
 )
 def test_the_site(fields, site):
     assert [each.site for each in read(condition(**fields)).cancers] == [site] * bool(site)
+
+
+@pytest.mark.parametrize(
+    ("code", "year", "site"),
+    [
+        ("C10.1", 2025, Site.LARYNX),
+        ("C10.1", 2026, Site.OROPHARYNX),
+        ("C00.1", 2017, Site.ORAL_CAVITY),
+        *((code, 2018, None) for code in ("C00.0", "C00.1", "C00.2", "C00.6")),
+        ("C00.4", 2026, Site.ORAL_CAVITY),
+    ],
+)
+def test_the_site_goes_by_the_year_of_diagnosis(code, year, site):
+    record = read(condition(code, onsetDateTime=f"{year}-06-01"))
+    assert [each.site for each in record.cancers] == [site] * bool(site)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +149,8 @@ def test_of_two_cancers_only_the_head_and_neck_ones_stage_and_pathology_count():
         ("HPV 16 DNA in Cervix", "Positive", "hpv", None),
         ("HPV high risk DNA", "Positive", "hpv", None),
         ("Depth of invasion", 0.8, "depth_mm", None),
+        ("21893-3", 12, "positive_nodes", 12),
+        *(("21893-3", code, "positive_nodes", None) for code in (95, 97, 98.0, "99")),
     ],
 )
 def test_a_result(code, value, measure, expected):
@@ -343,6 +361,6 @@ def test_values_of_one_day_go_by_firmness_and_then_the_worse_in_any_order(step):
 
 
 def test_a_stage_with_a_gloss_is_read_and_one_that_cannot_be_is_not_passed_over():
-    assert read(condition(), observation("21907-1", "M1 (lung)")).has_spread
+    assert spread_of(read(condition(), observation("21907-1", "M1 (lung)"))).extent == "present"
     assert not read(condition(), observation("21907-1", "Not applicable")).has_damaged_entry
     assert read(condition(), observation("21907-1", "spread to lung")).has_damaged_entry

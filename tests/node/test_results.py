@@ -55,7 +55,6 @@ PROGNOSIS = Prognosis(
     inputs=("age 60",),
     missing=(),
     conversions=(),
-    rules=(),
     drivers=(),
     assumptions=(),
     performance="Made up for this test.",

@@ -5,11 +5,13 @@ import json
 import re
 import threading
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlencode, urlsplit
 
+from handlers.contract.case import Case, Indication
+from handlers.contract.images import Endoscopy
 from node.demo.records import IDENTIFIER_SYSTEM
 from node.dicom.identity import Identity
 from node.fhir.record import read_record
@@ -124,6 +126,16 @@ def as_resources(row, patient_id="PHANTOM-1", pathologic=False):
         ),
         *[procedure("Partial glossectomy", 7)] * pathologic,
     ]
+
+
+def estimate(handler, *resources, **more):
+    """A survival handler's answer for a chart, on a scan of today."""
+    born = next((e["birthDate"] for e in resources if "birthDate" in e), IDENTITY.birth_date)
+    identity = replace(IDENTITY, birth_date=date.fromisoformat(str(born)), sex=None)
+    record = read(*resources, identity=identity)
+    stated = tuple(Indication(each.site, "the record") for each in record.cancers)
+    now = datetime.now().astimezone()
+    return handler.assess(Case(Endoscopy(()), stated, record, now, sex=record.sex), **more)
 
 
 def searchset(*resources, following=None):

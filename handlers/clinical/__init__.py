@@ -1,0 +1,1 @@
+"""Reads clinical English: notes, and the names of diagnoses, procedures and drugs."""

@@ -1,0 +1,268 @@
+"""What a text says of treatment that the head-and-neck cancer has already had."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from handlers.clinical import terms
+from handlers.clinical.context import Tense, context_of, happened_by, tense_of
+from handlers.clinical.mention import Mention
+from handlers.clinical.sentences import Sentences, Span
+from handlers.clinical.terms import at_word_starts, pattern
+from handlers.clinical.tnm_text import Run
+from handlers.contract.record import RECURRENCE, Fact, Therapy
+
+EARLIER_ILLNESS = timedelta(365)
+
+_TERM = at_word_starts(
+    rf"(?P<radiotherapy>{terms.RADIOTHERAPY.pattern}|(?-i:\b\d\d(?:[.,]\d+"
+    r"|\d\d)? ?c?Gy\b)(?!.?cm))",
+    rf"(?P<chemotherapy>{terms.CHEMOTHERAPY.pattern})",
+    rf"(?P<surgery>{terms.CANCER_SURGERY.pattern})",
+    rf"(?P<operation>{terms.REMOVAL.pattern}|\bsurgery\b|\boperat(?:ion|ed)\b|\bremoved\b"
+    r"|surgical(?:ly)? (?:treat|therap|remov)\w+|free flap)",
+    r"(?P<recurrence>\brecurr(?:ence|ent|ed)\b|\brelapsed?\b|\bremission\b|(?-i:\bNED\b))",
+    r"(?P<treatment>\btreat(?:ed|ments?)\b|\btherapy\b|\bsurveillance\b|\bsurvivor)",
+    r"(?P<cancer>cancer|carcinoma|(?-i:\bSCC\b))",
+)
+_NO_THERAPY_BEFORE = pattern(r"\b(?:ioni[sz]ing|pain,? (?:with|without|no)|otalgia with) $")
+_NO_THERAPY_AFTER = pattern(
+    r"(?: therapy)?[ -](?:oncolog|therapist|physic|department|dept|clinic|unit|cent(?:er|re)|team"
+    r"|nurs|service|suite|dos(?:e|imetr)|exposure|safety|protection|planning|simulation|sim\b|mask"
+    r"|consult|referral|appointment|education|teach|class|information|leaflet|PCR|of (?:the )?pain"
+    r"|(?:in)?to (?:the |his |her )?(?:left |right )?(?:ear|arm|shoulder|back)\b)"
+)
+_RIGHT = pattern(rf" (?:side|ear|level|upper|lower|{terms.HEAD_AND_NECK.pattern})")
+_NEOADJUVANT = pattern(r"neo-?adjuv|induction|pre-?operative(?:ly)? (?:chemo|radi)|salvage")
+_DIAGNOSTIC = pattern(
+    r"biops|diagnostic|polyp|benign|\bcyst|papillom|itis\b|apno?ea|nodule|abscess"
+)
+_OF_A_CANCER_TREATMENT = pattern(
+    r"(?:cancer|oncologic(?:al)?|definitive|curative|radical|adjuvant|neo-?adjuv\w+|induction"
+    r"|salvage|palliative|laser|robotic|post|multimodal\w*|tumou?r)[ -]$"
+)
+_COMPLETED = pattern(r"(?:completed|finished|end of|completion of)(?: his| her)? $")
+_SPECIMEN_REPORT = pattern(r"gross description|final diagnosis|specimens?\b|resection margin")
+_OBJECT = re.compile(r"(?i)(?: therapy)? (?:to|of|for|on|from) ((?:[\w'-]+ ?){1,6})")
+_NOT_A_NAME = pattern(
+    r"\b(?:and|or|with|then|in|after|but|at|had|has|underwent|s/p|prior|previous)\b"
+)
+
+
+@dataclass(frozen=True)
+class _Found:
+    span: Span
+    value: str
+    tense: Tense
+
+
+def treatments_in(sentences: Sentences, runs: Sequence[Run], written: date | None) -> list[Mention]:
+    is_pathology = bool(_SPECIMEN_REPORT.search(sentences.text))
+    found = [
+        each
+        for term in _TERM.finditer(sentences.text)
+        if (each := _read(str(term.lastgroup), sentences.span(*term.span()), written, is_pathology))
+    ]
+    # A note that proposes a treatment goes on to speak of it with no cue at all.
+    proposed = {each.value == Therapy.SURGERY for each in found if each.tense == Tense.PLANNED}
+    told = [
+        _mention(each.span, each.value, each.tense == Tense.DONE, written)
+        for each in found
+        if each.tense != Tense.PLANNED
+        and not (each.tense == Tense.UNCUED and (each.value == Therapy.SURGERY) in proposed)
+    ]
+    return [*told, *_by_stage(runs, written)]
+
+
+def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _Found | None:
+    if kind == "cancer" and not _is_an_earlier_cancer(span, written):
+        return None
+    context = context_of(span)
+    if context.is_of_a_relative or context.is_unanswered or _is_for_something_else(span):
+        return None
+    tense = tense_of(span, written)
+    if kind == "recurrence":
+        if context.is_hypothetical or not _is_of_a_tumour(span):
+            return None
+        is_plain = not (context.is_denied or context.is_hedged)  # "no recurrence" implies treatment
+        is_feared = tense == Tense.PLANNED and not terms.HEAD_AND_NECK.search(span.after[:40])
+        value = (
+            RECURRENCE if is_plain and span.text.lower().startswith("re") else Therapy.UNSPECIFIED
+        )
+        value = Therapy.UNSPECIFIED if span.text.lower() == "remission" else value
+        return None if is_feared else _Found(span, value, Tense.DONE if is_plain else Tense.MIXED)
+    if context.is_denied:
+        return None
+    if kind == "cancer":
+        return _Found(span, Therapy.UNSPECIFIED, Tense.MIXED)
+    if (
+        tense == Tense.DONE
+        and context.is_hedged
+        and re.search(r"(?i)\b(?:had|have|if)\b", span.before)
+    ):
+        tense = Tense.MIXED
+    if kind == "operation":
+        return _operation(span, tense)
+    if kind == "treatment":
+        return _unnamed_treatment(span, tense)
+    if kind == "surgery":
+        is_specimen = tense == Tense.UNCUED and is_pathology
+        return _Found(span, Therapy.SURGERY, Tense.DONE if is_specimen else tense)
+    return None if _is_no_therapy(span) else _Found(span, Therapy(kind), tense)
+
+
+def _is_no_therapy(span: Span) -> bool:
+    near = f"{span.before[-40:]}{span.text}{span.after[:40]}"
+    return bool(
+        _NO_THERAPY_BEFORE.search(span.before)
+        or _NO_THERAPY_AFTER.match(span.after)
+        or terms.NOT_AGAINST_CANCER.search(near)
+        or (span.text == "RT" and _RIGHT.match(span.after))
+        or (span.text == "CRT" and re.match(r"-[DP]\b|\W{0,3}\d ?s", span.after))
+    )
+
+
+def _operation(span: Span, tense: Tense) -> _Found | None:
+    """Most operations in a note are for something else, so this one must name what it was for."""
+    name = _name(span)
+    if tense == Tense.PLANNED:
+        return _Found(span, Therapy.SURGERY, tense)
+    if _DIAGNOSTIC.search(name) or span.after.lower().startswith(" margin"):
+        return None
+    is_resection = "resect" in span.text.lower()
+    if "tonsillectom" in span.text.lower():
+        rest = span.before + span.after
+        is_for_cancer = terms.TUMOUR.search(name) or (
+            terms.TUMOUR.search(rest) and re.search(r"(?i)tonsil|oropharyn", rest)
+        )
+        return (
+            _Found(span, Therapy.SURGERY, tense) if is_for_cancer and tense == Tense.DONE else None
+        )
+    if terms.TUMOUR.search(name) or _OF_A_CANCER_TREATMENT.search(span.before):
+        is_told = tense != Tense.UNCUED or is_resection
+        return _Found(span, Therapy.SURGERY, tense) if is_told else None
+    if tense == Tense.DONE and terms.HEAD_AND_NECK.search(name):
+        is_sure = is_resection or terms.TUMOUR.search(span.sentence)
+        return _Found(span, Therapy.SURGERY, tense if is_sure else Tense.MIXED)
+    is_unnamed = not re.search(r"(?i)ectom", span.text) and not _OBJECT.match(span.after)
+    may_be_ours = (
+        is_resection
+        or _names_ours(span.sentence)
+        or re.search(
+            r"(?i)outside|elsewhere|another hospital|abroad|last (?:week|month)"
+            r"|(?:weeks|months) ago",
+            span.after,
+        )
+    )
+    is_in_doubt = tense == Tense.DONE and is_unnamed and may_be_ours
+    return _Found(span, Therapy.SURGERY, Tense.MIXED) if is_in_doubt else None
+
+
+def _unnamed_treatment(span: Span, tense: Tense) -> _Found | None:
+    """The bare words "treated", "treatment" and "therapy" count only beside a cancer."""
+    word, name, has_object = span.text.lower(), _name(span), _OBJECT.match(span.after)
+    if word == "treated":
+        # "Treated with ..." names its treatment, which is read for itself.
+        is_named = re.match(r"(?i)(?: \w+ly)? (?:with(?! curative)|by|as|empiric)", span.after)
+        is_future = re.search(r"(?i)\b(?:be|being|usually|often|best) $", span.before)
+        is_earlier = re.search(r"(?i)(?:previously|already) (?:been )?$", span.before)
+        is_ours = _names_ours(span.before[-50:] + name) or (is_earlier and not has_object)
+        told = Tense.DONE if is_ours and not (is_named or is_future) else None
+    elif tense == Tense.PLANNED or _NO_THERAPY_AFTER.match(span.after):
+        told = None
+    elif word in ("surveillance", "survivor"):
+        told = Tense.MIXED if _names_ours(name) else None
+    elif _OF_A_CANCER_TREATMENT.search(span.before) or _names_ours(name):
+        told = Tense.DONE if tense == Tense.DONE else None
+    else:
+        told = Tense.MIXED if _COMPLETED.search(span.before) and not has_object else None
+    return told and _Found(span, Therapy.UNSPECIFIED, told)
+
+
+def _is_of_a_tumour(span: Span) -> bool:
+    """Not "recurrent laryngeal nerve", "recurrent tonsillitis" or "recurrence of gout"."""
+    if span.text.lower() == "recurrent":
+        noun = re.split(r"(?i)[,.(]|\b(?:and|with|nerves?|in|for|due|from|by)\b", span.after)[0][
+            :70
+        ]
+        return bool(terms.TUMOUR.search(noun) or re.match(r"(?i)(?:\W+\w+){0,2} disease", noun))
+    if of := re.match(r"(?i) of (.{0,60})", span.after):
+        return bool(terms.TUMOUR.search(of[1]) or re.match(r"(?i)(?:\w+ )?disease", of[1]))
+    is_staged = re.search(r"(?i)(?:local|regional|nodal|disease|neck|stomal) $", span.before)
+    is_alone = len(span.sentence.split()) <= 5 and not terms.ELSEWHERE.search(span.sentence)
+    return bool(is_staged or terms.TUMOUR.search(span.sentence) or is_alone)
+
+
+def _is_an_earlier_cancer(span: Span, written: date | None) -> bool:
+    """One of the head and neck that is dated long before the note has surely been treated."""
+    dated = re.match(
+        r"(?i)(?: of(?: \w+){1,4}?)?,? \(?(?:diagnosed |in |from )*(.{0,16})", span.after
+    )
+    day = dated and dated[1][:1].isalnum() and happened_by(dated[1], written)
+    is_old = day and written and written - day > EARLIER_ILLNESS
+    return bool(is_old and terms.HEAD_AND_NECK.search(_name(span)))
+
+
+def _is_for_something_else(span: Span) -> bool:
+    """By its own name and object, or else by the nearest cancer that its sentence names."""
+    name = _name(span)
+    if terms.HEAD_AND_NECK.search(name) or terms.CANCER_SURGERY.fullmatch(span.text):
+        return False
+    if terms.ELSEWHERE.search(name) or terms.OTHER_PRIMARY.search(name):
+        return True
+    others = list(terms.OTHER_PRIMARY.finditer(span.before))
+    return (
+        bool(others)
+        and not terms.HEAD_AND_NECK.search(span.before[others[-1].start() :])
+        and (
+            not re.search(
+                r"(?i)\b(?:now|currently|recently|just)\b", span.before[others[-1].end() :]
+            )
+        )
+    )
+
+
+def _name(span: Span) -> str:
+    """A term with its own adjectives and object: "knee surgery", "radiotherapy to the breast"."""
+    lead = _NOT_A_NAME.split(re.split(r"[,;:(.]", span.before)[-1])[-1].split()[-3:]
+    target = _OBJECT.match(span.after)
+    words = _NOT_A_NAME.split(target[1].replace("head and neck", "neck"))[0] if target else ""
+    return " ".join([*lead, span.text, words, *re.findall(r"(?i)^ biops", span.after)])
+
+
+def _names_ours(text: str) -> bool:
+    return bool(terms.CANCER.search(text)) and not terms.OTHER_PRIMARY.search(text)
+
+
+def _by_stage(runs: Sequence[Run], written: date | None) -> Iterator[Mention]:
+    """A pathologic T or N comes from an operation, and a `y` or an `r` from after treatment."""
+    for run in runs:
+        if run.context.says_nothing or run.is_of_another_organ:
+            continue
+        values = [value for part, value in run.categories.items() if part != "m"]
+        is_certain = not run.context.is_hedged
+        if run.is_after_treatment:
+            value = RECURRENCE if "r" in run.prefix else Therapy.UNSPECIFIED
+            yield _mention(run.span, value, is_certain, written, is_neoadjuvant=True)
+        elif run.is_pathologic and any(not value.endswith("X") for value in values):
+            yield _mention(run.span, Therapy.SURGERY, is_certain, written)
+
+
+def _mention(
+    span: Span, value: str, is_certain: bool, written: date | None, is_neoadjuvant: bool = False
+) -> Mention:
+    opening = re.match(r"(?i)\W*(?:in )?[\w/. -]{0,12}\d{4}\b", span.before)
+    day = happened_by(span.after.split(" now ")[0][:100], written)
+    return Mention(
+        fact=Fact.TREATMENT,
+        value=value,
+        is_certain=is_certain,
+        quotation=span.quotation,
+        happened_by=day or (happened_by(opening[0], written) if opening else None),
+        names_the_site=bool(
+            terms.HEAD_AND_NECK.search(span.sentence) or terms.CANCER_SURGERY.search(span.sentence)
+        ),
+        follows_another_cancer=bool(terms.OTHER_PRIMARY.search(span.previous)),
+        is_neoadjuvant=is_neoadjuvant or bool(_NEOADJUVANT.search(span.before[-30:] + span.text)),
+    )

@@ -1,0 +1,130 @@
+"""What a patient's conditions say of past treatment and of distant spread."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from handlers.clinical.mention import Mention
+from handlers.clinical.reader import read_text
+from handlers.contract.record import METASTASIS, Fact, Section, Statement, Therapy
+from node.fhir.cancers import (
+    NOT_ESTABLISHED,
+    Diagnoses,
+    is_told_as_history,
+    names_a_cancer_of_the_neck,
+)
+from node.fhir.chart import AN_ENTRY_OF, Chart
+from node.fhir.resources import Entry, codes, has_code, profiles, snomed, wording, words
+from node.fhir.settings import UNRELATED
+from node.fhir.statements import statement_of
+from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_icd_10
+from node.fhir.vocabulary import Vocabulary
+
+# ICD-10 without its dot. C77.0 is the nodes of the neck, and C77.8 and C77.9 may be.
+_DISTANT = re.compile(r"C7[89]|C77[1-5]|C7B|C800|J910|R180")
+_MAY_BE_DISTANT = re.compile(r"C77([89]|$)|M845|M907|M495")
+_DISTANT_IN_ICD_9 = re.compile(r"19[78]|196\.?[1-6]|199\.?0")
+# A history of cancer of the larynx, or of the lip, mouth or pharynx;
+# no larynx, or an artificial one.
+_TREATED_IN_THE_NECK = re.compile(r"Z85(21|81)|Z9002|Z963")
+_TREATED = {
+    Therapy.RADIOTHERAPY: re.compile(r"Z923|Z510|Z081|K1233|L58|Y842"),
+    Therapy.CHEMOTHERAPY: re.compile(r"Z9221|Z926|Z511|Z082|K1231|D701|D6481|D61810|T451X5"),
+    Therapy.UNSPECIFIED: re.compile(r"Z08"),
+}
+SNOMED_TREATED = {"429479009": Therapy.RADIOTHERAPY, "161653008": Therapy.CHEMOTHERAPY}
+# Metastasis, as a disorder and as a finding; and to the lung, bone, liver, brain, pleura, adrenal.
+SNOMED_DISTANT = {
+    *("128462008", "399409002", "94391008", "94222008"),
+    *("94381002", "94225005", "94493005", "94161006"),
+}
+# Common illnesses, for servers that send a code with no name: diabetes, hypertension, raised
+# lipids, COPD, asthma, heart disease, atrial fibrillation, osteoarthritis, obesity and anaemia.
+SNOMED_UNRELATED = {
+    *("44054006", "73211009", "46635009", "38341003", "59621000", "55822004", "13644009"),
+    *("13645005", "195967001", "53741008", "49436004", "396275006", "239873007", "414916001"),
+    *("162864005", "271737000"),
+}
+
+
+def statements_in_conditions(
+    chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary
+) -> Iterator[Statement]:
+    """Each condition is understood, by its code or its name, or else leaves a doubt."""
+    for entry in diagnoses.all:
+        condition, dates = entry.resource, diagnoses.dates(entry)
+        if vocabulary.local_meaning(condition.code) == UNRELATED:
+            continue
+        coded = list(_by_code(condition))
+        if not coded and not _can_be_read(condition, vocabulary):
+            if not diagnoses.is_before(dates["available_at"] or dates["happened_at"]):
+                chart.doubt(Section.CONDITIONS, entry.name, available_at=dates["available_at"])
+            continue
+        is_established = not has_code(condition.verificationStatus, NOT_ESTABLISHED)
+        for mention in (*coded, *_by_words(entry, dates, {each.fact for each in coded})):
+            told_by = AN_ENTRY_OF[Section.CONDITIONS]
+            if statement := statement_of(mention, told_by, diagnoses, is_established, **dates):
+                yield statement
+
+
+def _can_be_read(condition: Any, vocabulary: Vocabulary) -> bool:
+    """ICD-10 is ordered so that a code which matches no pattern here is of another illness."""
+    return bool(
+        icd_10_codes(condition.code)
+        or words(condition.code)
+        or SNOMED_UNRELATED.intersection(snomed(condition.code))
+        or cancer_site(condition.code, condition.bodySite or [], vocabulary)
+        or re.search(r"primary-?cancer", profiles(condition), re.IGNORECASE)
+    )
+
+
+def _by_code(condition: Any) -> Iterator[Mention]:
+    def told(fact: Fact, value: str, is_certain: bool = True, in_the_neck: bool = False) -> Mention:
+        return Mention(
+            fact=fact, value=value, is_certain=is_certain, quotation="", names_the_site=in_the_neck
+        )
+
+    for code in (each.replace(".", "") for each in icd_10_codes(condition.code)):
+        if _DISTANT.match(code) or _MAY_BE_DISTANT.match(code):
+            yield told(Fact.SPREAD, METASTASIS, is_certain=bool(_DISTANT.match(code)))
+        elif _TREATED_IN_THE_NECK.match(code):
+            yield told(Fact.TREATMENT, Therapy.UNSPECIFIED, in_the_neck=True)
+        elif therapy := next((kind for kind, how in _TREATED.items() if how.match(code)), None):
+            yield told(Fact.TREATMENT, therapy)
+    for code in snomed(condition.code):
+        if code in SNOMED_TREATED:
+            yield told(Fact.TREATMENT, SNOMED_TREATED[code])
+        elif code in SNOMED_DISTANT and not _is_in_neck_nodes(condition):
+            yield told(Fact.SPREAD, METASTASIS)
+    for system, code in codes(condition.code):
+        if "icd-9" in system.lower() and _DISTANT_IN_ICD_9.match(code):
+            yield told(Fact.SPREAD, METASTASIS)
+        elif is_icd_10(system) and code.endswith("/6") and not _is_in_neck_nodes(condition):
+            yield told(Fact.SPREAD, METASTASIS, is_certain=False)
+    is_secondary = re.search(r"secondary-?cancer", profiles(condition), re.IGNORECASE)
+    if is_secondary and not _is_in_neck_nodes(condition):
+        yield told(Fact.SPREAD, METASTASIS)
+    if is_told_as_history(condition.code) and names_a_cancer_of_the_neck(wording(condition.code)):
+        yield told(Fact.TREATMENT, Therapy.UNSPECIFIED, in_the_neck=True)
+
+
+def _by_words(entry: Entry, dates: dict[str, Any], settled: set[Fact]) -> Iterator[Mention]:
+    """Its name, where its code has not settled the fact; and the comments on it."""
+    condition = entry.resource
+    written = dates["available_at"] and dates["available_at"].date()
+    place = wording(*condition.bodySite or []).replace(";", ",")
+    names = [f"{name} in {place}." if place else f"{name}." for name in words(condition.code)]
+    for mention in read_text("\n".join(names), written).mentions:
+        is_unplaced = mention.fact == Fact.SPREAD and not mention.is_certain
+        if mention.fact not in settled and not (is_unplaced and _is_in_neck_nodes(condition)):
+            yield mention
+    for comment in condition.note or []:
+        yield from read_text(f"{wording(condition.code)}.\n{comment.text}", written).mentions
+
+
+def _is_in_neck_nodes(condition: Any) -> bool:
+    parts = (condition.code, *(condition.bodySite or []))
+    if any(code.replace(".", "") == "C770" for part in parts for code in icd_10_codes(part)):
+        return True
+    described = wording(*parts)
+    return bool(re.search(r"(?is)^(?=.*(neck|cervical|regional))(?=.*(node|lymph))", described))

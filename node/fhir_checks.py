@@ -1,0 +1,187 @@
+"""What `hyoid check` asks of the EHR: whether it answers, and what one real chart can support."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+
+from handlers.contract.record import (
+    OF_TREATMENTS,
+    SECTIONS_THAT_TELL,
+    ClinicalRecord,
+    Fact,
+    Reading,
+    RecordStatus,
+    Section,
+)
+from models.errors import HyoidError
+from node.dicom.identity import Identity
+from node.fhir.client import FhirServer
+from node.fhir.login import KINDS_SEARCHED
+from node.fhir.matching import NoMatchError, Patient, find, matching_patients
+from node.fhir.record import read_record
+from node.fhir.settings import FhirSection
+from node.fhir.source import NotAuthorisedError, NotOfferedError, UnavailableError
+from node.pipeline.records import audited
+from node.storage import audit
+from node.storage.store import Store
+
+ENTRIES_NAMED = 5
+KINDS_OF = {
+    Section.CONDITIONS: ("Condition",),
+    Section.ORDER: ("ServiceRequest",),
+    Section.OBSERVATIONS: ("Observation",),
+    Section.LABORATORY: ("Observation",),
+    Section.PROCEDURES: ("Procedure",),
+    Section.MEDICATIONS: ("MedicationAdministration", "MedicationRequest", "MedicationStatement"),
+    Section.NOTES: ("DocumentReference", "DiagnosticReport", "Binary"),
+}
+NEEDS = {
+    "indication": (Section.CONDITIONS,),
+    "stage and pathology": (Section.OBSERVATIONS, Section.LABORATORY),
+    "notes": (Section.NOTES,),
+    "treatment timing": SECTIONS_THAT_TELL[Fact.TREATMENT],
+    "distant spread": SECTIONS_THAT_TELL[Fact.SPREAD],
+    "survival": SECTIONS_THAT_TELL[Fact.TREATMENT],
+    "labels for cohorts and monitoring": (*OF_TREATMENTS, Section.OBSERVATIONS),
+}
+"""The sections of a chart that each feature must be able to read whole."""
+
+Line = tuple[str, bool, str]
+"""A feature, whether the EHR can support it, and what was found."""
+
+
+def check_server(settings: FhirSection | None) -> str:
+    if settings is None:
+        return "not set up: results rest on the images alone"
+    try:
+        with closing(FhirServer(settings)) as server:
+            nobody = f"hyoid-check-{uuid.uuid4().hex}"
+            matching_patients(server, nobody, settings.identifier_system)
+            faults = {kind: _fault_in(server, kind, nobody) for kind in KINDS_SEARCHED}
+    except NotAuthorisedError as error:
+        raise HyoidError(f"{error}; check [fhir.login], and what the EHR has registered") from error
+    except UnavailableError as error:
+        raise HyoidError(f"{error}; check the addresses and files under [fhir]") from error
+    refused = [kind for kind, fault in faults.items() if isinstance(fault, NotAuthorisedError)]
+    lacking = [kind for kind, fault in faults.items() if isinstance(fault, NotOfferedError)]
+    if "Condition" in refused:
+        raise HyoidError(f"not authorised to search {', '.join(refused)}; ask the EHR to allow it")
+    told = [
+        (f"accepts the {settings.login.method} login, and " if settings.login else "")
+        + "answers a patient search",
+        refused and f"not authorised for {', '.join(refused)}",
+        lacking and f"does not offer {', '.join(lacking)}",
+        "`hyoid check --patient ID` shows which features it can support",
+    ]
+    return "; ".join(each for each in told if isinstance(each, str))
+
+
+def check_chart(settings: FhirSection | None, store: Store, patient_id: str) -> Iterator[Line]:
+    """Reads that patient's chart, which the audit log records, and shows nothing from it."""
+    if settings is None:
+        yield "chart", False, "no EHR is set up; add [fhir] to the settings"
+        return
+    identity = Identity(patient_id, "", "", None, None, accession=f"hyoid-check-{uuid.uuid4().hex}")
+    with closing(FhirServer(settings)) as server:
+        try:
+            patient = find(server, identity, settings)
+        except NoMatchError as outcome:
+            yield "chart", False, f"{outcome.detail}; check the ID and fhir.identifier_system"
+            return
+        except UnavailableError as error:
+            yield "chart", False, f"{error}; check the settings under [fhir]"
+            return
+        read = partial(read_record, server, settings=settings, patient=patient)
+        record = audited(read, store, None, by=audit.account(), purpose="check")(identity)
+        if record.status != RecordStatus.MATCHED:
+            yield "chart", False, record.detail
+            return
+        yield "chart", True, _overview(record, patient)
+        for feature, sections in NEEDS.items():
+            faults = [_gap(record, each) for each in sections if each in record.gaps]
+            yield feature, not faults, "; ".join(faults) or _found(record, feature)
+        yield "orders", True, _orders(server, record, patient)
+        yield "finding a cohort", True, _cohort_search(server)
+
+
+def _fault_in(server: FhirServer, kind: str, patient_id: str) -> UnavailableError | None:
+    try:
+        server.search(kind, {"patient": patient_id})
+    except UnavailableError as error:  # a server may well object to a patient who does not exist
+        return error
+    return None
+
+
+def _overview(record: ClinicalRecord, patient: Patient) -> str:
+    told = ["read" if patient.birth_date else "read, but it has no birth date to confirm a match"]
+    if record.withheld:
+        told.append(f"the EHR does not give Hyoid {', '.join(record.withheld)}")
+    return "; ".join(told)
+
+
+def _gap(record: ClinicalRecord, section: Section) -> str:
+    kinds, reading = KINDS_OF[section], record.gaps[section]
+    if reading == Reading.NOT_OFFERED:
+        return f"the EHR does not offer {' or '.join(kinds)}"
+    if reading == Reading.NOT_AUTHORISED:
+        parts = [each for each in record.withheld if each.partition(" - ")[0] in kinds]
+        return f"the EHR withholds {section}: ask it to allow {', '.join(parts or kinds)}"
+    damaged = [each.source for each in record.doubts if each.section == section][:ENTRIES_NAMED]
+    return (
+        f"the {section} could not all be read ({record.faults.get(section) or ', '.join(damaged)})"
+    )
+
+
+def _found(record: ClinicalRecord, feature: str) -> str:
+    """A chart that lacks something shows nothing about the EHR, so this says when it does."""
+    coded = [each for each in record.stages if not each.from_note]
+    fact = {"treatment timing": Fact.TREATMENT, "distant spread": Fact.SPREAD}.get(feature)
+    doubts = [each for each in record.doubts if fact in each.facts]
+    named = "; ".join(f"{each.source}: {each.wording}" for each in doubts[:ENTRIES_NAMED])
+    unproven = "can be read, but this chart has no {}; try a patient whose chart does"
+    if doubts:
+        return f"can be read, but is unknown for this patient ({named}); see [[fhir.codes]]"
+    for name, has, what in (
+        ("indication", record.cancers, "coded head-and-neck cancer"),
+        ("stage and pathology", coded, "coded stage"),
+        ("notes", record.notes, "note"),
+        ("treatment timing", record.treatments, "coded treatment"),
+        ("survival", coded, "coded stage"),
+        (
+            "labels for cohorts and monitoring",
+            any(each.pathologic for each in coded),
+            "coded pathologic stage",
+        ),
+    ):
+        if name == feature and not has:
+            return unproven.format(what)
+    return "supported"
+
+
+def _orders(server: FhirServer, record: ClinicalRecord, patient: Patient) -> str:
+    if Section.ORDER in record.gaps or record.sections.get(Section.ORDER) == Reading.NOT_OFFERED:
+        return "not supported: ServiceRequest cannot be read, so an order's reason is not used"
+    try:
+        found = server.search("ServiceRequest", {"patient": patient.ids[-1]}).found
+    except UnavailableError as error:
+        return f"not supported: {error}"
+    if not found:
+        return "can be read, but this chart has none"
+    if any(each.resource.get("identifier") for each in found):
+        return "supported, where an order has the accession number as an identifier"
+    return (
+        "they have no identifier, so one is used only if it is the sole recent order for a neck CT"
+    )
+
+
+def _cohort_search(server: FhirServer) -> str:
+    """By a code that no patient has, so that nobody else's chart is read."""
+    known = server.capabilities()
+    try:
+        if known and not known.offers("Condition", "code"):
+            raise NotOfferedError("a search of Condition by code")
+        server.search_everyone("Condition", [("code", f"hyoid-check-{uuid.uuid4().hex}")], pages=1)
+    except UnavailableError as error:
+        return f"needs a list, with --patients: there is no search across patients ({error})"
+    return "supported"

@@ -1,0 +1,104 @@
+"""Refits a survival model's baseline to local patients, as a new version of that model."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from handlers.survival.eligibility import why_unlike
+from handlers.survival.trained import FITTED, RECALIBRATION, TrainedSurvival
+from models.bundle import CARD, MANIFEST, Bundle
+from models.errors import HyoidError
+from models.survival.calibration import CALIBRATED_YEARS
+from models.survival.model import ENSEMBLE
+from models.survival.outcomes import YEAR_ENDS
+from models.survival.recalibration import hazard_ratio, held_out_ratios
+from node.storage.keys import SiteKey
+from node.training import survival
+from node.training.cards import TEMPLATES
+from node.training.seen import RECALIBRATED_ON, Seen
+from node.training.survival_cohort import Followed, outcomes_of, read_followed
+from node.training.survival_report import SurvivalEvaluation
+
+LEAST_DEATHS = 15
+"""Within five years. Twenty give the hazard to within about 45 %, and fewer than this, worse."""
+CARD_SECTION = "\n## Recalibration\n"
+
+
+@dataclass(frozen=True)
+class Recalibrated:
+    bundle: Bundle
+    evaluation: SurvivalEvaluation
+    """Each patient is scored with a baseline that was fitted without them."""
+    summary: str
+    """In Markdown."""
+
+
+def recalibrate(bundle: Bundle, table: Path, key: SiteKey | None) -> Recalibrated:
+    """Starts from the model as it was trained, so an earlier recalibration is replaced."""
+    trained = TrainedSurvival.read(bundle)
+    model, settings = trained.model.with_hazard_ratio(1), trained.settings
+    cohort, left_out = _local_patients(bundle, trained, read_followed(table), key)
+    outcomes, rows = outcomes_of(cohort), [settings.row(each.facts) for each in cohort]
+    _require_enough(table, cohort, left_out)
+
+    curves = model.curves(rows)
+    before = survival.evaluation_of("", cohort, curves, settings, {})
+    ratio = hazard_ratio(curves[ENSEMBLE], outcomes)
+    ratios = held_out_ratios(curves[ENSEMBLE], outcomes, survival.fold_numbers(cohort, 0))
+    curves[ENSEMBLE] = curves[ENSEMBLE] ** ratios[:, None]
+    split = f"{survival.FOLDS}-fold cross-validation of its recalibration on {table.name}"
+    evaluation = replace(
+        survival.evaluation_of(split, cohort, curves, settings, left_out),
+        absent=survival.absent_inputs(model.fitted.encoder.inputs, cohort),
+    )
+
+    summary = TEMPLATES.get_template("survival-recalibration.md").render(
+        today=date.today(), ratio=ratio, before=before, after=evaluation
+    )
+    card = bundle.contents[CARD].decode().partition(CARD_SECTION)[0]
+    files = {name: content for name, content in bundle.contents.items() if name != MANIFEST} | {
+        FITTED: model.with_hazard_ratio(ratio).fitted.model_dump_json().encode(),
+        RECALIBRATED_ON: Seen.of_ids([e.id for e in cohort], key).model_dump_json().encode(),
+        CARD: f"{card}{CARD_SECTION}\n{summary}\n{evaluation.as_text()}".encode(),
+    }
+    told = f"Recalibrated on {table.name}. In cross-validation there, {evaluation.local_headline}."
+    changes = {
+        "format": 3,  # so that an earlier Hyoid refuses it, and does not ignore the new baseline
+        "settings": settings.model_copy(update={"recalibration": told}).model_dump(mode="json"),
+        "evaluation": bundle.manifest.evaluation | {RECALIBRATION: evaluation.as_json()},
+    }
+    made = Bundle.assemble(bundle.manifest.model_copy(update=changes), files)
+    return Recalibrated(made, evaluation, summary)
+
+
+def _local_patients(
+    bundle: Bundle, trained: TrainedSurvival, everyone: list[Followed], key: SiteKey | None
+) -> tuple[list[Followed], dict[str, int]]:
+    """Those whom a node would assess and the model never learnt from; and why the rest are out."""
+    known = Seen.read(bundle, key).has_id([each.id for each in everyone], key)
+    cohort, left_out = [], dict[str, int]()
+    for each in everyone:
+        reason = (
+            "seen in training" if each.id in known else why_unlike(each.facts, trained.settings)
+        )
+        if reason:
+            left_out[reason] = left_out.get(reason, 0) + 1
+        else:
+            cohort.append(each)
+    return cohort, left_out
+
+
+def _require_enough(table: Path, cohort: list[Followed], left_out: dict[str, int]) -> None:
+    deaths = sum(each.died and each.months <= YEAR_ENDS[-1] for each in cohort)
+    years = CALIBRATED_YEARS[-1]
+    if deaths < LEAST_DEATHS:
+        fault = f"has {deaths} deaths within {years} years, and needs {LEAST_DEATHS} (20 is better)"
+    elif not any(each.months >= YEAR_ENDS[-1] for each in cohort):
+        fault = f"has no patient who was followed for {years} years"
+    else:
+        return
+    raise HyoidError(
+        f"{table} cannot recalibrate the model: it {fault}."
+        + "".join(f" Left out ({reason}): {count}." for reason, count in left_out.items())
+        + " Add patients from earlier years."
+    )
