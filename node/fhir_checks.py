@@ -78,7 +78,7 @@ def check_server(settings: FhirSection | None) -> str:
 
 
 def check_chart(settings: FhirSection | None, store: Store, patient_id: str) -> Iterator[Line]:
-    """Reads that patient's chart, which the audit log records, and shows nothing from it."""
+    """Reads that patient's chart, which the audit log records, and shows only IDs and codes."""
     if settings is None:
         yield "chart", False, "no EHR is set up; add [fhir] to the settings"
         return
@@ -138,7 +138,9 @@ def _found(record: ClinicalRecord, feature: str) -> str:
     coded = [each for each in record.stages if not each.from_note]
     fact = {"treatment timing": Fact.TREATMENT, "distant spread": Fact.SPREAD}.get(feature)
     doubts = [each for each in record.doubts if fact in each.facts]
-    named = "; ".join(f"{each.source}: {each.wording}" for each in doubts[:ENTRIES_NAMED])
+    named = "; ".join(
+        " ".join((f"{each.source}:", each.wording, *each.codes)) for each in doubts[:ENTRIES_NAMED]
+    )
     unproven = "can be read, but this chart has no {}; try a patient whose chart does"
     if doubts:
         return f"can be read, but is unknown for this patient ({named}); see [[fhir.codes]]"

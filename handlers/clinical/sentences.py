@@ -30,7 +30,7 @@ _HEADINGS = {
     Heading.FAMILY: pattern(r"fam(?:ily)? ?(?:\w+ )?(?:history|hx)|fhx?"),
     Heading.PLAN: pattern(
         r"(?:(?:treatment|management|proposed|mdt|board) )?"
-        r"(?:plan|recommendations?|options|decision|outcome|next steps)|planned \w+"
+        r"(?:plan|recommendations?|options|decision|outcome|next steps|actions?|goals?)|planned \w+"
     ),
     Heading.HISTORY: pattern(
         r"(?:past|prior|previous|current) (?:\w+ )?(?:history|hx|treatments?|therap\w+|surger\w+)",

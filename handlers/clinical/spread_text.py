@@ -21,9 +21,11 @@ _TERM = at_word_starts(
     r"|malignan\w+))",
     r"(?P<metastasis>\b\w{0,12}m[eé]t[aá]sta[sdtz]\w*|\bmets\b(?<!(?-i:METs))|\bsecondaries\b"
     r"|secondary[- ](?:malignan|cancer|neoplas|tumou?r|deposit|carcinoma)\w*)",
-    r"(?P<reach>\bspread(?:ing)?(?= (?:in)?to\b)|\bdeposits?\b|\binvolvement\b)",
-    r"(?P<suspect>\b(?:suspicious|concerning|worrisome|malignant|positive for malignan\w+)\b)",
-    r"(?P<biopsy>\bbiops(?:y|ies)\b|\bFNA\b|\bcytology\b)",
+    r"(?P<reach>\bspread(?:ing)?(?= (?:in)?to\b)|\bdeposits?\b|\binvolvement\b"
+    r"|(?:reached|(?:gone|travell?ed|moved|got) (?:in)?to)(?= (?:the|his|her|both) ))",
+    r"(?P<sign>incurable|cannon-?ball|(?-i:R/M\b)|T\W{0,3}N\W{0,3}M\W+[0-4X][ab]?\W+[0-3X][abc]?\W+1\b)",
+    r"(?P<suspect>\b(?:suspicious|concerning|worrisome|malignant|hypermetabolic|FDG[- ]avid)\b)",
+    r"(?P<biopsy>\bbiops(?:y|ies)\b|\bFNA\b|\bcytology\b|\bEBUS\b)",
     r"\bstage:? (?:group:? )?[cp]?(?P<group>(?:IV|4) ?[ABC]?)\b",
 )
 _NOT_OF_ITS_PLACE = pattern(
@@ -32,6 +34,7 @@ _NOT_OF_ITS_PLACE = pattern(
 )
 _FAR_ORGAN = pattern(
     r"\blungs?\b|pulmonary|pleura|\bliver\b|hepatic|adrenal|vertebr|\bribs?\b|osseous"
+    r"|\bspine\b|\bbones\b|\bbrain\b|mediastin|\bEBUS\b"
 )
 _STAGED_OTHERWISE = pattern(
     r"kidney|\bCKD\b|renal (?:d|f|i)|ulcer|pressure|sore|COPD|\bGOLD\b|heart|fibrosis|cirrho|sleep",
@@ -53,10 +56,12 @@ def spread_in(sentences: Sentences, runs: Sequence[Run]) -> Iterator[Mention]:
         if context.says_nothing:
             continue
         if kind == "group":
-            if not _STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30]):
+            if _is_a_cancers_stage(span):
                 is_another = terms.OTHER_PRIMARY.search(span.before[-40:] + span.after[:40])
                 group = METASTASIS if is_another else str(tnm.parse("stage", term["group"]))
                 yield _mention(span, group, not (context.is_hedged or is_another))
+        elif kind == "sign":
+            yield _mention(span, METASTASIS, False)
         elif kind in ("suspect", "biopsy"):
             if _may_be_a_distant_tumour(span, is_biopsy=kind == "biopsy"):
                 yield _mention(span, METASTASIS, False)
@@ -68,6 +73,21 @@ def spread_in(sentences: Sentences, runs: Sequence[Run]) -> Iterator[Mention]:
             lead = sentences.text[max(0, term.start() - NEARBY) : term.start()]
             if not _is_regional(span, lead):
                 yield _mention(span, METASTASIS, False)
+
+
+def _is_a_cancers_stage(span: Span) -> bool:
+    if _STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30]):
+        return False
+    is_alone = not re.search(
+        r"[a-z]{4}", re.sub(r"(?i)disease|clinical|overall|ajcc", "", span.before + span.after)
+    )
+    is_lettered = span.text[-1].upper() in "ABC"
+    return bool(
+        is_alone
+        or is_lettered
+        or terms.TUMOUR.search(span.sentence)
+        or re.search(r"T[0-4]", span.sentence)
+    )
 
 
 def _place(span: Span) -> str:
@@ -106,13 +126,16 @@ def _is_affirmed(organ: re.Match[str], sentence: str) -> bool:
 def _may_be_a_distant_tumour(span: Span, is_biopsy: bool) -> bool:
     before, after = clause_of(span)
     if is_biopsy:
-        organ = _FAR_ORGAN.search(before[-30:] + after[:30])
+        organ = _FAR_ORGAN.search(before[-30:] + span.text + after[:30])
         tumour = terms.CANCER.search(after)
         is_found = tumour and not _NOT_OF_ITS_PLACE.search(after[: tumour.start()])
         return bool(organ and is_found) and not terms.OTHER_PRIMARY.search(span.sentence)
     if re.match(r"(?i) (?:for|of) ", after) and not terms.TUMOUR.search(after[:40]):
         return False
-    phrase = before.split(",")[-1] + after.split(",")[0]
+    phrases = before.split(",")
+    # In "nodules in the lung, suspicious for ...", the subject is the phrase before.
+    is_dangling = len(phrases[-1].split()) <= 1 and re.match(r"(?i) (?:for|of) ", after)
+    phrase = " ".join(phrases[-2:] if is_dangling else phrases[-1:]) + after.split(",")[0]
     is_a_lesion = re.search(r"(?i)nodul|lesion|mass|uptake|foc(?:us|i)|opacit", phrase)
     return bool(_FAR_ORGAN.search(phrase) and is_a_lesion) and not terms.REGIONAL.search(phrase)
 

@@ -71,7 +71,7 @@ ANTICANCER_DRUG = pattern(
     r"\w*platin\w*(?<!platinum)|\w*taxel|fluorouracil|\b5-?FU\b|capecitabine|gemcitabine|tegafur",
     r"cetuximab|pembrolizumab|nivolumab|toripalimab|tislelizumab|camrelizumab|penpulimab",
     r"durvalumab|cemiplimab|nimotuzumab|erbitux|keytruda|opdivo|loqtorzi|platinol|taxol",
-    r"taxotere|abraxane|xeloda|gemzar|adrucil|(?-i:\b(?:CDDP|TPF)\b)",
+    r"taxotere|abraxane|xeloda|gemzar|adrucil|\bpembro\b|\bnivo\b|(?-i:\b(?:CDDP|TPF)\b)",
 )
 """Those in use against head-and-neck carcinoma."""
 CHEMOTHERAPY = pattern(
@@ -83,6 +83,7 @@ NOT_AGAINST_CANCER = pattern(
     r"allerg(?:en|y (?:shot|inj|immuno)|ic rhin)|venom|pollen|\bmites?\b|hay fever|desensiti",
     r"(?:sublingual|subcutaneous|oral) immunotherap|topical|cream|ointment|ophthalm|intravitreal",
     r"intravesical|ultraviolet|infrared|radio-?iodine|resynchroni|capillary",
+    r"non-?ioni[sz]ing|\bsolar\b|\bnebs?\b|nebuli[sz]|trach care",
 )
 """Beside these, a word for a cancer therapy means something else."""
 CANCER_SURGERY = pattern(
@@ -90,7 +91,7 @@ CANCER_SURGERY = pattern(
     r"neck[- ]?diss?e[ck]tions?|(?:dissection|lymphadenectomy)\b[\w ,]{0,30}\b(?:neck|cervical)\b",
     r"cervical (?:lymphadenectomy|(?:lymph )?node dissection)|composite resection|commando",
     r"transoral (?:robotic|laser)(?: \w*(?:surgery|resection))?|neopharynx|voice prosthesis",
-    r"tracheo-?o?esophageal (?:puncture|prosthesis)|(?-i:\b(?:TORS|TLM|MRND)\b)",
+    r"tracheo-?o?esophageal (?:puncture|prosthesis)|(?-i:\b(?:TORS|TLM|MRND|BND|TEP)\b)",
 )
 """Done for hardly anything else."""
 REMOVAL = pattern(
@@ -112,3 +113,7 @@ OTHER_PRIMARY = pattern(
     NEVER_OURS.pattern,
 )
 """A cancer that began outside the head and neck, or is of a kind that Hyoid does not assess."""
+ANY_TREATMENT = pattern(
+    *(each.pattern for each in (RADIOTHERAPY, CHEMOTHERAPY, CANCER_SURGERY, REMOVAL)),
+    r"surgery|tracheos?tomy|flap|reconstruction|\d+ ?c?Gy|fractions",
+)

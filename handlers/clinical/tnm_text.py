@@ -33,8 +33,9 @@ _BETWEEN = pattern(
 _LABELS = {
     "t": r"\([cp]?T\)|primary tumou?r|\b[cp]?T[- ](?:category|stage)|stag(?:e|ed"
     r"|ing)(?: is| as)?|TNM",
-    "n": r"\([cp]?N\)|lymph nodes?|\b[cp]?N[- ](?:category|stage)",
-    "m": r"\([cp]?M\)|metastas[ie]s|\b[cp]?M[- ](?:category|stage)|stag(?:e|ed|ing)(?: is| as)?",
+    "n": r"\([cp]?N\)|\bnodes?|\b[cp]?N[- ](?:category|stage)",
+    "m": r"\([cp]?M\)|metastas[ie]s|\b[cp]?M[- ](?:category|stage)|stag(?:e|ed"
+    r"|ing)(?: is| as| to)?",
 }
 _LABELLED = {
     part: pattern(rf"(?:{names})(?:, \w+)?\W{{0,6}}o?$") for part, names in _LABELS.items()

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from handlers.clinical import terms
-from handlers.clinical.context import Tense, context_of, happened_by, tense_of
+from handlers.clinical.context import Context, context_of
 from handlers.clinical.mention import Mention
 from handlers.clinical.sentences import Sentences, Span
+from handlers.clinical.tense import Tense, happened_by, tense_of
 from handlers.clinical.terms import at_word_starts, pattern
 from handlers.clinical.tnm_text import Run
 from handlers.contract.record import RECURRENCE, Fact, Therapy
@@ -22,7 +23,14 @@ _TERM = at_word_starts(
     rf"(?P<surgery>{terms.CANCER_SURGERY.pattern})",
     rf"(?P<operation>{terms.REMOVAL.pattern}|\bsurgery\b|\boperat(?:ion|ed)\b|\bremoved\b"
     r"|surgical(?:ly)? (?:treat|therap|remov)\w+|free flap)",
-    r"(?P<recurrence>\brecurr(?:ence|ent|ed)\b|\brelapsed?\b|\bremission\b|(?-i:\bNED\b))",
+    r"(?P<recurrence>\brecurr(?:ence|ent|ed)\b|\brelapsed?\b|\bremission\b|(?-i:\bNED\b)"
+    r"|(?:came|come) back)",
+    r"(?P<shorthand>(?:fraction|fx|#) ?#?\d\d? ?(?:of|/) ?(?:[23]\d|1[05])\b"
+    r"|on[- ]treatment (?:visit|review)"
+    r"|seen on set|(?-i:OTV\b)|cycles? of induction|(?:s/p|post|had|underwent) (?-i:TL\b)"
+    r"|(?:voice ?box|larynx) (?:was |has been )?(?:removed|taken out))",
+    r"(?P<sequel>salvage\b|(?:persistent|residual) (?:disease|tumou?r|cancer|carcinoma)"
+    r"|adjuvant (?=radi|RT|chemo-?rad|CRT))",
     r"(?P<treatment>\btreat(?:ed|ments?)\b|\btherapy\b|\bsurveillance\b|\bsurvivor)",
     r"(?P<cancer>cancer|carcinoma|(?-i:\bSCC\b))",
 )
@@ -42,11 +50,20 @@ _OF_A_CANCER_TREATMENT = pattern(
     r"(?:cancer|oncologic(?:al)?|definitive|curative|radical|adjuvant|neo-?adjuv\w+|induction"
     r"|salvage|palliative|laser|robotic|post|multimodal\w*|tumou?r)[ -]$"
 )
+_IF_NEEDED = pattern(
+    r"\b(?:if|would|may|might|could|should|can|reserv\w+|depend\w+|possib\w+|likely|risk|rates?|case"
+    r"|event|any|assess\w*|need(?:ed)?|without)\b|\+/-|\u00b1|\d ?%"
+)
+_ONLY_A_RECURRENCE = pattern(
+    r"(?:\W|\b(?:no|evidence|signs?|of|for|concern\w*|suspic\w+|suspected|possible|likely|early"
+    r"|in|complete|has|he|she|is|now|remains|confirmed|first|second)\b)*"
+)
 _COMPLETED = pattern(r"(?:completed|finished|end of|completion of)(?: his| her)? $")
 _SPECIMEN_REPORT = pattern(r"gross description|final diagnosis|specimens?\b|resection margin")
 _OBJECT = re.compile(r"(?i)(?: therapy)? (?:to|of|for|on|from) ((?:[\w'-]+ ?){1,6})")
 _NOT_A_NAME = pattern(
-    r"\b(?:and|or|with|then|in|after|but|at|had|has|underwent|s/p|prior|previous)\b"
+    r"\b(?:and|or|with|then|in|after|but|at|had|has|underwent|s/p|prior|previous|despite|since"
+    r"|following|during)\b"
 )
 
 
@@ -64,34 +81,33 @@ def treatments_in(sentences: Sentences, runs: Sequence[Run], written: date | Non
         for term in _TERM.finditer(sentences.text)
         if (each := _read(str(term.lastgroup), sentences.span(*term.span()), written, is_pathology))
     ]
-    # A note that proposes a treatment goes on to speak of it with no cue at all.
-    proposed = {each.value == Therapy.SURGERY for each in found if each.tense == Tense.PLANNED}
+    # A note that proposes a treatment goes on to speak of it, and of its effects, with no cue.
+    planned = [each for each in found if each.tense == Tense.PLANNED]
     told = [
-        _mention(each.span, each.value, each.tense == Tense.DONE, written)
+        _mention(each.span, each.value, each.tense in (Tense.DONE, Tense.IMPLIED), written)
         for each in found
-        if each.tense != Tense.PLANNED
-        and not (each.tense == Tense.UNCUED and (each.value == Therapy.SURGERY) in proposed)
+        if each.tense != Tense.PLANNED and not any(_explains(plan, each) for plan in planned)
     ]
     return [*told, *_by_stage(runs, written)]
+
+
+def _explains(plan: _Found, other: _Found) -> bool:
+    if other.tense == Tense.UNCUED:
+        return (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
+    is_the_same = other.value in (plan.value, Therapy.UNSPECIFIED)
+    is_a_second_course = re.match(r"(?i)re-?irr", plan.span.text)
+    return other.tense == Tense.IMPLIED and is_the_same and not is_a_second_course
 
 
 def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _Found | None:
     if kind == "cancer" and not _is_an_earlier_cancer(span, written):
         return None
     context = context_of(span)
-    if context.is_of_a_relative or context.is_unanswered or _is_for_something_else(span):
+    if context.is_of_others or context.is_unanswered or _is_for_something_else(span):
         return None
     tense = tense_of(span, written)
     if kind == "recurrence":
-        if context.is_hypothetical or not _is_of_a_tumour(span):
-            return None
-        is_plain = not (context.is_denied or context.is_hedged)  # "no recurrence" implies treatment
-        is_feared = tense == Tense.PLANNED and not terms.HEAD_AND_NECK.search(span.after[:40])
-        value = (
-            RECURRENCE if is_plain and span.text.lower().startswith("re") else Therapy.UNSPECIFIED
-        )
-        value = Therapy.UNSPECIFIED if span.text.lower() == "remission" else value
-        return None if is_feared else _Found(span, value, Tense.DONE if is_plain else Tense.MIXED)
+        return _recurrence(span, context, tense)
     if context.is_denied:
         return None
     if kind == "cancer":
@@ -102,14 +118,41 @@ def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _F
         and re.search(r"(?i)\b(?:had|have|if)\b", span.before)
     ):
         tense = Tense.MIXED
+    if kind in ("shorthand", "sequel"):
+        return _unspelt(span, tense, is_sequel=kind == "sequel")
     if kind == "operation":
         return _operation(span, tense)
     if kind == "treatment":
         return _unnamed_treatment(span, tense)
+    if span.text.lower() == "irradiated" and tense == Tense.UNCUED:
+        tense = Tense.IMPLIED
     if kind == "surgery":
         is_specimen = tense == Tense.UNCUED and is_pathology
         return _Found(span, Therapy.SURGERY, Tense.DONE if is_specimen else tense)
     return None if _is_no_therapy(span) else _Found(span, Therapy(kind), tense)
+
+
+def _recurrence(span: Span, context: Context, tense: Tense) -> _Found | None:
+    """To deny one, or to be in remission, also implies that there was treatment."""
+    is_feared = tense == Tense.PLANNED and not terms.HEAD_AND_NECK.search(span.after[:40])
+    if context.is_hypothetical or is_feared or not _is_of_a_tumour(span):
+        return None
+    is_plain = not (context.is_denied or context.is_hedged)
+    has_recurred = is_plain and span.text.lower() not in ("remission", "ned")
+    value = RECURRENCE if has_recurred else Therapy.UNSPECIFIED
+    return _Found(span, value, Tense.DONE if is_plain else Tense.MIXED)
+
+
+def _unspelt(span: Span, tense: Tense, is_sequel: bool) -> _Found | None:
+    """A treatment's shorthand; or a word, such as "salvage", for what follows an earlier one."""
+    if not is_sequel:
+        is_planned = tense == Tense.PLANNED and not re.search(r"\d", span.text)
+        return None if is_planned else _Found(span, Therapy.UNSPECIFIED, Tense.DONE)
+    if _IF_NEEDED.search(span.sentence):
+        return None
+    # Radiotherapy is adjuvant to an operation, which the same note may only be proposing.
+    is_adjuvant = span.text.lower().startswith("adjuvant")
+    return _Found(span, Therapy.SURGERY, Tense.UNCUED if is_adjuvant else Tense.MIXED)
 
 
 def _is_no_therapy(span: Span) -> bool:
@@ -128,8 +171,9 @@ def _operation(span: Span, tense: Tense) -> _Found | None:
     name = _name(span)
     if tense == Tense.PLANNED:
         return _Found(span, Therapy.SURGERY, tense)
-    if _DIAGNOSTIC.search(name) or span.after.lower().startswith(" margin"):
+    if _DIAGNOSTIC.search(name) or re.match(r"(?i) (?:margin|specimen)", span.after):
         return None
+    tense = Tense.DONE if tense == Tense.IMPLIED and "ectom" in span.text else tense
     is_resection = "resect" in span.text.lower()
     if "tonsillectom" in span.text.lower():
         rest = span.before + span.after
@@ -142,7 +186,9 @@ def _operation(span: Span, tense: Tense) -> _Found | None:
     if terms.TUMOUR.search(name) or _OF_A_CANCER_TREATMENT.search(span.before):
         is_told = tense != Tense.UNCUED or is_resection
         return _Found(span, Therapy.SURGERY, tense) if is_told else None
-    if tense == Tense.DONE and terms.HEAD_AND_NECK.search(name):
+    if "flap" in span.text.lower():
+        return _Found(span, Therapy.SURGERY, tense)
+    if tense in (Tense.DONE, Tense.IMPLIED) and terms.HEAD_AND_NECK.search(name):
         is_sure = is_resection or terms.TUMOUR.search(span.sentence)
         return _Found(span, Therapy.SURGERY, tense if is_sure else Tense.MIXED)
     is_unnamed = not re.search(r"(?i)ectom", span.text) and not _OBJECT.match(span.after)
@@ -174,14 +220,21 @@ def _unnamed_treatment(span: Span, tense: Tense) -> _Found | None:
     elif word in ("surveillance", "survivor"):
         told = Tense.MIXED if _names_ours(name) else None
     elif _OF_A_CANCER_TREATMENT.search(span.before) or _names_ours(name):
-        told = Tense.DONE if tense == Tense.DONE else None
+        told = tense if tense in (Tense.DONE, Tense.IMPLIED) else None
     else:
-        told = Tense.MIXED if _COMPLETED.search(span.before) and not has_object else None
+        told = Tense.UNCUED if _COMPLETED.search(span.before) and not has_object else None
     return told and _Found(span, Therapy.UNSPECIFIED, told)
 
 
 def _is_of_a_tumour(span: Span) -> bool:
     """Not "recurrent laryngeal nerve", "recurrent tonsillitis" or "recurrence of gout"."""
+    if span.text.lower().endswith(("back", "remission")) and span.before.strip():
+        subject = " ".join(re.split(r"[,;]|\band\b", span.before.rstrip(" ,"))[-1].split()[-8:])
+        is_named = terms.TUMOUR.search(subject) and not re.search(
+            r"(?i)biops|patholog|result", subject
+        )
+        is_a_result = re.match(r"(?i) (?:as|positive|negative|showing|with)\b", span.after)
+        return bool(is_named or _ONLY_A_RECURRENCE.fullmatch(span.before)) and not is_a_result
     if span.text.lower() == "recurrent":
         noun = re.split(r"(?i)[,.(]|\b(?:and|with|nerves?|in|for|due|from|by)\b", span.after)[0][
             :70
@@ -190,7 +243,7 @@ def _is_of_a_tumour(span: Span) -> bool:
     if of := re.match(r"(?i) of (.{0,60})", span.after):
         return bool(terms.TUMOUR.search(of[1]) or re.match(r"(?i)(?:\w+ )?disease", of[1]))
     is_staged = re.search(r"(?i)(?:local|regional|nodal|disease|neck|stomal) $", span.before)
-    is_alone = len(span.sentence.split()) <= 5 and not terms.ELSEWHERE.search(span.sentence)
+    is_alone = _ONLY_A_RECURRENCE.fullmatch(span.before + span.after)
     return bool(is_staged or terms.TUMOUR.search(span.sentence) or is_alone)
 
 

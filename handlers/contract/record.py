@@ -156,6 +156,8 @@ class Doubt(RecordItem):
     wording: str
     """As in "a procedure was not understood". It identifies nobody."""
     section: Section
+    codes: tuple[str, ...] = ()
+    """The entry's own, each as system|code, for an administrator to map."""
 
 
 @dataclass(frozen=True, kw_only=True)

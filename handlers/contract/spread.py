@@ -75,10 +75,13 @@ def _by_group(record: ClinicalRecord, entry: DocumentedStage | Statement) -> Ite
         meanings.append(categories.means_spread(entry.value))
     if False in meanings:
         return
+    stage = f"stage {entry.value}" + (
+        f" in {entry.told_by}" if isinstance(entry, Statement) else ""
+    )
     if all(meanings) and is_certain:
-        yield Spread(Extent.PRESENT, f"stage {entry.value} means M1 for this cancer", entry)
+        yield Spread(Extent.PRESENT, f"{stage} means M1 for this cancer", entry)
     else:
-        yield Spread(Extent.UNKNOWN, f"stage {entry.value} may mean M1 for this cancer", entry)
+        yield Spread(Extent.UNKNOWN, f"{stage} may mean M1 for this cancer", entry)
 
 
 def _is_settled(suspicion: Statement, record: ClinicalRecord) -> bool:

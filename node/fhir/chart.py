@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 from handlers.contract.record import SECTIONS_THAT_TELL, Doubt, Fact, Reading, Section
 from node.fhir.matching import Patient
-from node.fhir.resources import Entry, name_of, target, validated
+from node.fhir.resources import Entry, codes, name_of, target, validated
 from node.fhir.source import (
     Found,
     NotAuthorisedError,
@@ -21,6 +22,7 @@ from node.fhir.source import (
 DECISIVE = (Section.CONDITIONS, Section.OBSERVATIONS, Section.PROCEDURES)
 AN_ENTRY_OF = {
     Section.CONDITIONS: "a diagnosis",
+    Section.ORDER: "an order",
     Section.OBSERVATIONS: "an observation",
     Section.PROCEDURES: "a procedure",
     Section.MEDICATIONS: "a medication",
@@ -34,6 +36,8 @@ class Chart:
         self.readings: dict[Section, Reading] = {}
         self.faults: dict[Section, str] = {}
         self.doubts: list[Doubt] = []
+        self.reasons: list[tuple[str, Entry, Any, datetime | None]] = []
+        """Coded findings outside the diagnoses: the kind of entry, it, the concept and its date."""
         self.withheld: list[str] = []
         self.is_in_outage = self.has_damaged_entry = False
 
@@ -113,14 +117,16 @@ class Chart:
         about: Fact | None = None,
         available_at: datetime | None = None,
         happened_at: datetime | None = None,
+        concept: Any = None,
     ) -> None:
         """About one fact, or else about each that its section can tell of."""
         facts = tuple(fact for fact, sections in SECTIONS_THAT_TELL.items() if section in sections)
         doubt = Doubt(
-            facts=(about,) if about else facts,
+            facts=(about,) if about else facts or tuple(Fact),
             wording=f"{AN_ENTRY_OF[section]} {fault}",
             section=section,
             source=source,
+            codes=tuple(sorted(f"{system}|{code}" for system, code in codes(concept))),
             available_at=available_at,
             happened_at=happened_at,
         )

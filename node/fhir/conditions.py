@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from handlers.clinical.mention import Mention
@@ -58,13 +59,29 @@ def statements_in_conditions(
         coded = list(_by_code(condition))
         if not coded and not _can_be_read(condition, vocabulary):
             if not diagnoses.is_before(dates["available_at"] or dates["happened_at"]):
-                chart.doubt(Section.CONDITIONS, entry.name, available_at=dates["available_at"])
+                chart.doubt(
+                    Section.CONDITIONS,
+                    entry.name,
+                    available_at=dates["available_at"],
+                    concept=condition.code,
+                )
             continue
         is_established = not has_code(condition.verificationStatus, NOT_ESTABLISHED)
         for mention in (*coded, *_by_words(entry, dates, {each.fact for each in coded})):
             told_by = AN_ENTRY_OF[Section.CONDITIONS]
             if statement := statement_of(mention, told_by, diagnoses, is_established, **dates):
                 yield statement
+
+
+def spread_in_reasons(chart: Chart, diagnoses: Diagnoses) -> Iterator[Statement]:
+    """A metastasis may be coded only as the reason for an order, or as a report's conclusion."""
+    for told_by, entry, concept, when in chart.reasons:
+        as_a_condition = SimpleNamespace(code=concept, bodySite=None, meta=None)
+        named = read_text(wording(concept)).mentions
+        for mention in (*_by_code(as_a_condition), *named):
+            if mention.fact == Fact.SPREAD and mention.is_certain:
+                dates: dict[str, Any] = {"source": entry.name, "available_at": when}
+                yield from filter(None, [statement_of(mention, told_by, diagnoses, **dates)])
 
 
 def _can_be_read(condition: Any, vocabulary: Vocabulary) -> bool:

@@ -23,6 +23,7 @@ RXNORM_CODES = {
 _ANTICANCER = terms.pattern(
     r"(?<!ci)(?:tinib|parib|ciclib|lisib|fenib|rubicin|[oi]limab|valumab|tecan|poside|mustine)\b",
     r"fosfamide|phosphamide|bleomycin|mitomycin|vin(?:crist|blast|orelb)ine|pemetrexed|vedotin",
+    r"methotrexate.*(?:mg/m|\bIV\b|intraven)",
     r"investigational|study (?:drug|medication)|placebo|\btrial\b",
 )
 _SUPPORTIVE = terms.pattern(

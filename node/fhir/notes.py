@@ -79,6 +79,9 @@ def _listed(chart: Chart) -> Iterator[_Listed]:
         report = entry.resource
         coded = wording(*report.conclusionCode or [])
         conclusion = "\n".join(filter(None, (report.conclusion, coded)))
+        if report.status not in NO_RESULT:
+            issued = latest_moment(report.issued)
+            chart.reasons += (("a report", entry, e, issued) for e in report.conclusionCode or [])
         if report.status not in NO_RESULT and (report.presentedForm or conclusion):
             forms, title = report.presentedForm or [], wording(report.code)
             yield _Listed(entry.name, latest_moment(report.issued), forms, title, conclusion)

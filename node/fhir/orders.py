@@ -43,10 +43,10 @@ def order_in(chart: Chart, identity: Identity, vocabulary: Vocabulary) -> Order 
         live = [each for each in entries if each.resource.status not in VOID]
         for entry in live:
             if identity.accession in [each.value for each in entry.resource.identifier or []]:
-                return _order(entry, vocabulary)
+                return _order(chart, entry, vocabulary)
         if not any(each.resource.identifier for each in entries):
             near = [each for each in live if _may_be_for_the_study(each, identity.studied_on)]
-            return _order(near[0], vocabulary) if len(near) == 1 else None
+            return _order(chart, near[0], vocabulary) if len(near) == 1 else None
     return None
 
 
@@ -71,8 +71,10 @@ def _may_be_for_the_study(entry: Entry, studied_on: date | None) -> bool:
     return bool(is_a_neck_ct) and 0 <= days <= ORDER_LASTS_DAYS
 
 
-def _order(entry: Entry, vocabulary: Vocabulary) -> Order:
+def _order(chart: Chart, entry: Entry, vocabulary: Vocabulary) -> Order:
     reasons, placed_at = entry.resource.reasonCode or [], latest_moment(entry.resource.authoredOn)
+    if not _IN_DOUBT.search(wording(*reasons)):
+        chart.reasons += (("the order", entry, each, placed_at) for each in reasons)
     cancers = [
         Cancer(
             site=found[0],

@@ -66,7 +66,9 @@ _PREPARATION = pattern(
 _DELIVERY = pattern(
     r"deliver|administ|course|fraction|session|cycle|complet|\bpost|after|during|follow|management"
 )
-_SAMPLING = pattern(r"biops|aspirat|diagnostic|sentinel|tracheo?s?tomy|gastrostomy|extraction")
+_SAMPLING = pattern(
+    r"biops|aspirat|diagnostic|sentinel|tracheo?s?tomy|incision of trachea|gastrostomy|extraction"
+)
 _MAY_TREAT = pattern(
     r"laser|robot|\bflap\b|reconstruct|cryo|\bseeds?\b|trial|investigational|study drug|protocol",
     r"(?:cancer|tumou?r|oncolog\w+|palliative|definitive|adjuvant) (?:treat|therap|surg|proced)",
@@ -85,7 +87,8 @@ _NO_TREATMENT = pattern(
     r"count|level|\bdraw|transfus|dialysis|hydration|fluids|oxygen|ventilat|intubat|airway|suction",
     r"nebuli[sz]|an(?:a)?esth|sedation|analges|nerve block|antibiotic|steroid|insulin|\biron\b",
     r"(?:physi(?:o|cal)|occupational|speech|language|swallow\w*|psycho|behaviou?ral|respiratory"
-    r"|exercise|nutrition\w*|diet\w*|hormone replacement|nicotine)[ -]?therap"
+    r"|exercise|nutrition\w*|diet\w*|hormone replacement|nicotine|movement|music"
+    r"|voice|manual)[ -]?therap"
     r"|rehab|exercis|massage",
     r"nutrition|\bdiet|feed|\btube\b|cannula|\bline\b|access|drain|dressing|wound|sutur|\bcast\b",
     r"splint|cleaning|scaling|fluoride|filling|hygiene|denture|hearing|\bwax\b|cerumen|acupunct",

@@ -14,7 +14,7 @@ from handlers.contract.record import (
 from node.dicom.identity import Identity
 from node.fhir import cancers, observations
 from node.fhir.chart import Chart
-from node.fhir.conditions import statements_in_conditions
+from node.fhir.conditions import spread_in_reasons, statements_in_conditions
 from node.fhir.matching import NoMatchError, Patient, match, with_linked_charts
 from node.fhir.notes import notes_in
 from node.fhir.orders import order_in
@@ -103,7 +103,12 @@ def _with_the_rest(
     read, coded = ReadNotes(notes, diagnoses), staging.stages
     return replace(
         record,
-        statements=(*in_conditions, *staging.statements, *read.statements()),
+        statements=(
+            *in_conditions,
+            *staging.statements,
+            *spread_in_reasons(chart, diagnoses),
+            *read.statements(),
+        ),
         has_stage_set_aside=staging.has_set_aside and not coded and bool(sites),
         stages=(*coded, *(each for each in read.stages(sites) if _is_news(each, coded))),
         results=(*diagnoses.histologies(), *observed.results),

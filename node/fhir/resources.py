@@ -10,7 +10,7 @@ from typing import Any
 
 from fhir.resources.R4B import get_fhir_model_class
 
-from handlers.clinical.context import happened_by
+from handlers.clinical.tense import happened_by
 from node.fhir.source import Found, Json, objects
 
 SNOMED = "http://snomed.info/sct"

@@ -4,6 +4,7 @@ Each procedure and medication ends as a treatment, as irrelevant, or as a doubt.
 only for a reason: what it was, where it was, what it was for, or that it was long before.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -13,7 +14,7 @@ from handlers.clinical import terms
 from handlers.contract.record import Fact, Section, Therapy, Treatment
 from handlers.contract.sites import Site
 from node.fhir.cancers import BEFORE_DIAGNOSIS, Diagnoses, Reason, names_a_cancer_of_the_neck
-from node.fhir.chart import Chart
+from node.fhir.chart import AN_ENTRY_OF, Chart
 from node.fhir.drugs import Drug, Drugs, class_of
 from node.fhir.procedures import Kind, kind_of
 from node.fhir.resources import Entry, began, earliest_moment, ended, profiles, roughly_by, wording
@@ -79,12 +80,16 @@ class Treatments:
     def _settled(
         self, entry: Entry, section: Section, verdict: Verdict, start: datetime | None
     ) -> Iterator[Treatment]:
+        resource = entry.resource
+        told_by, concept = AN_ENTRY_OF[section], getattr(resource, "code", None)
+        self._chart.reasons += ((told_by, entry, each, start) for each in resource.reasonCode or [])
         if isinstance(verdict, Therapy):
             yield Treatment(
                 therapy=verdict, available_at=start, happened_at=start, source=entry.name
             )
         elif verdict:
-            self._chart.doubt(section, entry.name, verdict, Fact.TREATMENT, start, start)
+            concept = concept or getattr(resource, "medicationCodeableConcept", None)
+            self._chart.doubt(section, entry.name, verdict, Fact.TREATMENT, start, start, concept)
 
     def _of_procedure(self, procedure: Any) -> Verdict:
         diagnoses, parts = self._diagnoses, procedure.bodySite or []
@@ -118,6 +123,9 @@ class Treatments:
             Reason.ANOTHER_CANCER,
             Reason.ANOTHER_ORGAN,
         )
+        is_for_another &= not re.search(
+            r"(?i)free (?:\w+ )?flap", described
+        )  # names its donor site
         is_irrelevant = is_for_another or diagnoses.is_before(known.latest)
         return None if is_irrelevant and known.reason != Reason.OURS else NOT_UNDERSTOOD
 
@@ -136,6 +144,8 @@ class Treatments:
         is_timely = is_dated and not diagnoses.is_before(known.latest, BEFORE_DIAGNOSIS)
         if is_timely:
             return Therapy.SURGERY if known.is_in_the_neck else MAY_BE_OURS
+        if is_dated and not known.is_in_the_neck:
+            return None
         ours = {each.site for each in diagnoses.cancers}
         is_routine = "tonsillectom" in described.lower() and Site.OROPHARYNX not in ours
         return None if is_routine else MAY_BE_OURS

@@ -79,7 +79,10 @@ def _record(assessment: Assessment) -> dict[str, Any]:
         "documented": {stage.part: stage.value for stage in record.documented_stages()},
         "timing": timing_of(record, assessment.scanned_at).phase,
         "spread": spread_of(record).extent,
-        "doubts": [{"source": each.source, "reason": each.wording} for each in record.doubts],
+        "doubts": [
+            {"source": each.source, "reason": each.wording, "codes": each.codes}
+            for each in record.doubts
+        ],
         "sections": dict(record.sections),
         "remarks": [
             *record_wording.documented(record),

@@ -111,6 +111,13 @@ def test_y_and_r_however_they_are_written(text):
     Prior chemotherapy: yes
     FINAL DIAGNOSIS|Larynx, total laryngectomy: squamous cell carcinoma.
     Family history: none|He finished radiotherapy in June.
+    Chemoradiation was recommended, which he completed in the spring.
+    Will need a feeding tube, as he has not eaten since radiotherapy.
+    The tumour came back despite radiation.
+    Dysphagia after radiotherapy. Plan: palliative chemotherapy.
+    Fraction 12 of 35.
+    Pembro x3 so far.
+    s/p TL.
     He has had surgery and radiotherapy, and chemotherapy is planned.
     """),
 )
@@ -132,6 +139,8 @@ def test_a_note_that_tells_of_treatment(text):
     Laryngeal cancer in 2019.
     He had surgery at an outside hospital last month.
     Scheduled for a scan after radiotherapy.
+    Offered salvage laryngectomy.
+    Referred for adjuvant radiotherapy.
     He will complete radiotherapy next week.
     """),
 )
@@ -178,6 +187,16 @@ def test_a_note_that_at_least_leaves_doubt_about_treatment(text):
     Radiation dose: DLP 410 mGy.cm. RT tonsil mass. CRT <2 s.
     Seen by Head and Neck Surgery. The tumour is resectable.
     History of laryngeal cancer, newly diagnosed, here for staging.
+    Plan: glossectomy, then adjuvant radiotherapy.
+    After radiotherapy he will need fluoride for life.
+    Mucositis usually peaks two weeks after radiotherapy has finished.
+    We recommend radiotherapy. Dry mouth after radiation. Post-treatment PET at 12 weeks.
+    Cisplatin is given weekly.
+    In the trial, patients who received cisplatin did better.
+    Dental review once radiotherapy is complete.
+    Alcohol dependence, in remission.
+    The biopsy came back as carcinoma.
+    Prior radiotherapy No
     Had physical therapy and completed treatment for pneumonia.
     """),
 )
@@ -196,6 +215,8 @@ def test_a_note_that_tells_of_no_treatment(text):
             Metastases in the neck nodes, lung and bone.
             The cancer has spread to his lungs.
             Known bony mets.
+            The disease has reached the liver.
+            Upstaged to M1.
             Metastatic mediastinal nodes.
             Metastasis in the cervical spine.
             No neck nodes, but hepatic metastases are seen.
@@ -220,6 +241,9 @@ def test_a_note_that_tells_of_no_treatment(text):
             A 14 mm lung nodule is suspicious for malignancy.
             Biopsy of the lung nodule shows squamous cell carcinoma.
             cT3 N1 M1?
+            The cancer is incurable.
+            FDG-avid nodules in both lungs.
+            TNM: 3/1/1
             """)
         ),
         *(
@@ -248,6 +272,8 @@ def test_a_note_that_tells_of_no_treatment(text):
             ___ pM1: Distant metastasis
             The M1 segment is patent. Achieves 4 METs.
             M1: one lymph node, bisected.
+            Stage IV periodontitis.
+            Pembrolizumab is approved for patients with metastatic disease.
             Chronic kidney disease, stage 4. Non-metastatic carcinoma.
             A 3 mm lung nodule, likely benign. Opacity in the lung, concerning for pneumonia.
             """)

@@ -82,6 +82,7 @@ UNRELATED = [
     named(coded("44054006", SNOMED), "diabetes-by-code"),
     named("Malignant hypertension", "pressure"),
     named("Leukocytosis", "blood"),
+    named(coded("F17.211", display="Nicotine dependence, cigarettes, in remission"), "smoking"),
     named("Cancer-related fatigue", "fatigue"),
     named("Family history of metastatic breast cancer", "family"),
     named(coded("Z80.0"), "family-by-code"),
@@ -206,6 +207,8 @@ SPREAD = [
     [*LARYNX, named(coded("197.0", "http://hl7.org/fhir/sid/icd-9-cm"))],
     [*LARYNX, document("Lung metastases.", name="older", date=days_ago(30)), document("cT3 N1 M0")],
     [*LARYNX, document("Stage IVC.")],
+    [*LARYNX, ehr.order(coded("C78.00"))],
+    [*LARYNX, procedure("Biopsy", reasonCode=[coded("94391008", SNOMED)])],
 ]
 SPREAD_IN_DOUBT = [
     [*at("C11.9", "cT4"), group("IVA")],
