@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 
 from handlers.contract.record import (
     OF_TREATMENTS,
@@ -26,7 +27,8 @@ from node.pipeline.records import audited
 from node.storage import audit
 from node.storage.store import Store
 
-ENTRIES_NAMED = 5
+ENTRIES_NAMED = 20
+LABELS = "labels for cohorts and monitoring"
 KINDS_OF = {
     Section.CONDITIONS: ("Condition",),
     Section.ORDER: ("ServiceRequest",),
@@ -43,7 +45,7 @@ NEEDS = {
     "treatment timing": SECTIONS_THAT_TELL[Fact.TREATMENT],
     "distant spread": SECTIONS_THAT_TELL[Fact.SPREAD],
     "survival": SECTIONS_THAT_TELL[Fact.TREATMENT],
-    "labels for cohorts and monitoring": (*OF_TREATMENTS, Section.OBSERVATIONS),
+    LABELS: (*OF_TREATMENTS, Section.OBSERVATIONS),
 }
 """The sections of a chart that each feature must be able to read whole."""
 
@@ -99,8 +101,9 @@ def check_chart(settings: FhirSection | None, store: Store, patient_id: str) -> 
             return
         yield "chart", True, _overview(record, patient)
         for feature, sections in NEEDS.items():
-            faults = [_gap(record, each) for each in sections if each in record.gaps]
+            faults = list(filter(None, (_fault_of_the_ehr(record, each) for each in sections)))
             yield feature, not faults, "; ".join(faults) or _found(record, feature)
+        yield "this patient's doubts", True, _doubts(record)
         yield "orders", True, _orders(server, record, patient)
         yield "finding a cohort", True, _cohort_search(server)
 
@@ -120,45 +123,42 @@ def _overview(record: ClinicalRecord, patient: Patient) -> str:
     return "; ".join(told)
 
 
-def _gap(record: ClinicalRecord, section: Section) -> str:
-    kinds, reading = KINDS_OF[section], record.gaps[section]
+def _fault_of_the_ehr(record: ClinicalRecord, section: Section) -> str:
+    """One bad entry is no such fault, and is listed among the patient's doubts."""
+    kinds, reading = KINDS_OF[section], record.gaps.get(section)
     if reading == Reading.NOT_OFFERED:
         return f"the EHR does not offer {' or '.join(kinds)}"
     if reading == Reading.NOT_AUTHORISED:
         parts = [each for each in record.withheld if each.partition(" - ")[0] in kinds]
         return f"the EHR withholds {section}: ask it to allow {', '.join(parts or kinds)}"
-    damaged = [each.source for each in record.doubts if each.section == section][:ENTRIES_NAMED]
-    return (
-        f"the {section} could not all be read ({record.faults.get(section) or ', '.join(damaged)})"
-    )
+    if section in record.faults:
+        return f"the {section} could not be read: {record.faults[section]}"
+    return ""
 
 
 def _found(record: ClinicalRecord, feature: str) -> str:
     """A chart that lacks something shows nothing about the EHR, so this says when it does."""
     coded = [each for each in record.stages if not each.from_note]
-    fact = {"treatment timing": Fact.TREATMENT, "distant spread": Fact.SPREAD}.get(feature)
-    doubts = [each for each in record.doubts if fact in each.facts]
-    named = "; ".join(
-        " ".join((f"{each.source}:", each.wording, *each.codes)) for each in doubts[:ENTRIES_NAMED]
+    shown_by = {
+        "indication": (record.cancers, "coded head-and-neck cancer"),
+        "stage and pathology": (coded, "coded stage"),
+        "notes": (record.notes, "note that could be read"),
+        "treatment timing": (record.treatments, "coded treatment"),
+        "survival": (coded, "coded stage"),
+        LABELS: ([each for each in coded if each.pathologic], "coded pathologic stage"),
+    }
+    entries, what = shown_by.get(feature, ([record], ""))
+    return "supported" if entries else f"can be read, but this chart has no {what}; try another"
+
+
+def _doubts(record: ClinicalRecord) -> str:
+    if not record.doubts:
+        return "none"
+    named = (" ".join((f"{each.source}:", each.wording, *each.codes)) for each in record.doubts)
+    return (
+        f"{len(record.doubts)}, which can stop a survival estimate "
+        f"({'; '.join(islice(named, ENTRIES_NAMED))}); map a local code under [[fhir.codes]]"
     )
-    unproven = "can be read, but this chart has no {}; try a patient whose chart does"
-    if doubts:
-        return f"can be read, but is unknown for this patient ({named}); see [[fhir.codes]]"
-    for name, has, what in (
-        ("indication", record.cancers, "coded head-and-neck cancer"),
-        ("stage and pathology", coded, "coded stage"),
-        ("notes", record.notes, "note"),
-        ("treatment timing", record.treatments, "coded treatment"),
-        ("survival", coded, "coded stage"),
-        (
-            "labels for cohorts and monitoring",
-            any(each.pathologic for each in coded),
-            "coded pathologic stage",
-        ),
-    ):
-        if name == feature and not has:
-            return unproven.format(what)
-    return "supported"
 
 
 def _orders(server: FhirServer, record: ClinicalRecord, patient: Patient) -> str:

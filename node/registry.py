@@ -47,6 +47,18 @@ def open_bundle(name_or_path: str | Path) -> Bundle:
     return bundle
 
 
+def bundle_named(name: str, store: Store | None) -> Bundle:
+    """A folder; or the version that a node runs under that name; or a shipped one."""
+    if store and not Path(name).exists():
+        registry = Registry(store)
+        is_running = any(each.name == name for each in registry.running())
+        if is_running or any(
+            len(name) >= 8 and e.sha256.startswith(name) for e in registry.models()
+        ):
+            return registry.bundle(registry.find(name))
+    return open_bundle(name)
+
+
 def describe(bundle: Bundle, state: ModelState) -> ModelInfo:
     return ModelInfo(bundle.manifest.name, bundle.manifest.task, bundle.sha256, state)
 
@@ -176,7 +188,9 @@ class Registry:
             )
         if len(found) > 1:
             versions = " or ".join(f"{each.version} ({each.state})" for each in found)
-            raise HyoidError(f"{name} has several versions. Give one of them: {versions}.")
+            raise HyoidError(
+                f"{name} has several versions. Give one of them in place of the name: {versions}."
+            )
         return found[0]
 
     def _rows(self, session: Session) -> Sequence[InstalledModel]:

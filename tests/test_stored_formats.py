@@ -151,7 +151,8 @@ def test_a_revision_2_ledger_keeps_its_wait_and_its_survival_report(tmp_path):
 def test_a_survival_bundle_gives_the_estimate_that_it_gave():
     row = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
     resources = ehr.as_resources(row | {"ajcc_edition": 7})
-    record = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=None))
+    born = date.fromisoformat(resources[0]["birthDate"])
+    record = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=born))
     case = Case(Endoscopy(()), (Indication(Site.OROPHARYNX, "the test"),), record, sex="male")
     chance = load_model(Bundle.read(STORED / "0.3.0/survival"), None).assess(case).survival[5]
     assert chance.value == pytest.approx(0.53392, abs=1e-4)

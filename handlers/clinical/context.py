@@ -57,7 +57,8 @@ def clause_of(span: Span) -> tuple[str, str]:
 # Denials and hypotheses
 
 _NO = pattern(
-    r"\b(?:no|nil|without|w/o|denie[sd]|deny(?:ing)?|neither|nor|negative for|free (?:of|from)"
+    r"\b(?:no|nothing|nil|without|w/o|denie[sd]|deny(?:ing)?|neither|nor"
+    r"|negative for|free (?:of|from)"
     r"|absence of|absent|clear of|uninvolved by|exclusion of|excluded|ruled out|rules out"
     r"|fail(?:s|ed)? to (?:show|reveal|demonstrate)|rather than|instead of)\b(?!:)|\bnon-?$"
 )
@@ -73,6 +74,7 @@ _HARMLESS = pattern(
     r"|suspicion|record|course|form|kind|type|presence|sites?|foci|areas?|indications?|criteria)"
     r" (?:of|for)\b|head (?:and|&) neck|\b(?:nodal|regional|local|cervical|surgery) and\b"
     r"|\bthere (?:is|are|were|was)\b|\bhe (?:has|had)\b|\bh/o\b"
+    r"|\bthat (?:it|this|the \w+) (?:has|is)\b"
 )
 _TURN = pattern(
     r"\b(?:after|since|following|during|despite|post|s/p|status|because|due|given|longer|further"
@@ -178,7 +180,8 @@ _HEDGE_AFTER = pattern(
 # Other people, and history
 
 _IN_GENERAL = pattern(
-    r"(?<!the )\bpatients\b(?!')|\bpeople\b|\b(?:approved|licensed) (?:in|for)\b|\bcriteria include"
+    r"(?<!the )\bpatients\b(?!')|\bpeople\b|\b(?:approved|licensed) (?:in|for)\b"
+    r"|\bcriteria include|\b(?:ex|in)clusion criteria"
     r"|\b(?:toxicities|side effects|risks|complications)(?: \w+){0,3} (?:include|such as)\b"
 )
 _KIN = (

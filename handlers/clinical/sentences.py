@@ -30,7 +30,8 @@ _HEADINGS = {
     Heading.FAMILY: pattern(r"fam(?:ily)? ?(?:\w+ )?(?:history|hx)|fhx?"),
     Heading.PLAN: pattern(
         r"(?:(?:treatment|management|proposed|mdt|board) )?"
-        r"(?:plan|recommendations?|options|decision|outcome|next steps|actions?|goals?)|planned \w+"
+        r"(?:plan|recommendations?|options|decision|outcome|next steps|actions?|goals?)"
+        r"(?: discussed| considered)?|planned \w+"
     ),
     Heading.HISTORY: pattern(
         r"(?:past|prior|previous|current) (?:\w+ )?(?:history|hx|treatments?|therap\w+|surger\w+)",

@@ -23,10 +23,11 @@ _TERM = at_word_starts(
     r"|secondary[- ](?:malignan|cancer|neoplas|tumou?r|deposit|carcinoma)\w*)",
     r"(?P<reach>\bspread(?:ing)?(?= (?:in)?to\b)|\bdeposits?\b|\binvolvement\b"
     r"|(?:reached|(?:gone|travell?ed|moved|got) (?:in)?to)(?= (?:the|his|her|both) ))",
-    r"(?P<sign>incurable|cannon-?ball|(?-i:R/M\b)|T\W{0,3}N\W{0,3}M\W+[0-4X][ab]?\W+[0-3X][abc]?\W+1\b)",
+    r"(?P<sign>incurable|sites of disease(?=.{0,60}(?:lung|liver|bone))"
+    r"|cannon-?ball|(?-i:R/M\b)|T\W{0,3}N\W{0,3}M\W+[0-4X][ab]?\W+[0-3X][abc]?\W+1\b)",
     r"(?P<suspect>\b(?:suspicious|concerning|worrisome|malignant|hypermetabolic|FDG[- ]avid)\b)",
     r"(?P<biopsy>\bbiops(?:y|ies)\b|\bFNA\b|\bcytology\b|\bEBUS\b)",
-    r"\bstage:? (?:group:? )?[cp]?(?P<group>(?:IV|4) ?[ABC]?)\b",
+    r"(?:stage:?|(?:up|re)staged (?:to|as)) (?:group:? )?[cp]?(?P<group>(?:IV|4) ?[ABC]?)\b",
 )
 _NOT_OF_ITS_PLACE = pattern(
     r"\b(?:no|not|without|negative|clear|normal|unremarkable|CT|PET|MRI|pending|COPD|emphysema"
@@ -34,7 +35,7 @@ _NOT_OF_ITS_PLACE = pattern(
 )
 _FAR_ORGAN = pattern(
     r"\blungs?\b|pulmonary|pleura|\bliver\b|hepatic|adrenal|vertebr|\bribs?\b|osseous"
-    r"|\bspine\b|\bbones\b|\bbrain\b|mediastin|\bEBUS\b"
+    r"|\bspine\b|\bbones\b|\bbrain\b|mediastin|\bEBUS\b|\blytic|femur|iliac|sacrum"
 )
 _STAGED_OTHERWISE = pattern(
     r"kidney|\bCKD\b|renal (?:d|f|i)|ulcer|pressure|sore|COPD|\bGOLD\b|heart|fibrosis|cirrho|sleep",
@@ -69,6 +70,8 @@ def spread_in(sentences: Sentences, runs: Sequence[Run]) -> Iterator[Mention]:
             continue  # a label or a definition, whose category is read for itself
         elif kind == "distant" or terms.DISTANT.search(_place(span)):
             yield _mention(span, METASTASIS, not context.is_hedged and not _is_a_bare_label(span))
+        elif kind == "reach" and "deposit" in span.text and terms.TUMOUR.search(span.sentence):
+            yield _mention(span, METASTASIS, False)
         elif kind == "metastasis":
             lead = sentences.text[max(0, term.start() - NEARBY) : term.start()]
             if not _is_regional(span, lead):
@@ -107,7 +110,8 @@ def _is_regional(span: Span, lead: str) -> bool:
     """Unplaced, a metastasis is in the neck only where nodes, and no far organ, are the subject."""
     if any(_is_affirmed(organ, span.sentence) for organ in terms.DISTANT.finditer(span.sentence)):
         return False
-    if terms.REGIONAL.search(span.sentence):
+    is_of_a_biopsy = re.search(r"(?i)biops|\bFNAC?\b|cytolog", span.before)
+    if terms.REGIONAL.search(span.sentence + (span.previous if is_of_a_biopsy else "")):
         return True
     nearby = lead + span.following
     is_of_nodes = re.search(r"(?i)lymph|\bnodes?\b|neck dissection|\blevel\b", nearby)
@@ -134,7 +138,7 @@ def _may_be_a_distant_tumour(span: Span, is_biopsy: bool) -> bool:
         return False
     phrases = before.split(",")
     # In "nodules in the lung, suspicious for ...", the subject is the phrase before.
-    is_dangling = len(phrases[-1].split()) <= 1 and re.match(r"(?i) (?:for|of) ", after)
+    is_dangling = len(phrases[-1].split()) <= 1 and re.match(r"(?i) (?:for|of) |\W*$", after)
     phrase = " ".join(phrases[-2:] if is_dangling else phrases[-1:]) + after.split(",")[0]
     is_a_lesion = re.search(r"(?i)nodul|lesion|mass|uptake|foc(?:us|i)|opacit", phrase)
     return bool(_FAR_ORGAN.search(phrase) and is_a_lesion) and not terms.REGIONAL.search(phrase)

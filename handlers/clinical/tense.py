@@ -33,7 +33,7 @@ _DONE = (
     r"|(?:is|was|currently|remains|still|now) (?:on|having|getting)|(?:midway|halfway) through"
     r"|(?:cycle|week|day|fraction|dose) #?\d+(?: ?(?:of|/) ?\d+)?(?: of)?|stopped|held|missed"
     r"|(?:first|second|third|fourth|fifth|sixth|last|final) (?:week|day) of|was given|delivered"
-    r"|since|(?:\d+|one|two|three|four|five|six) cycles? of"
+    r"|since|gave|cumulative|^\W*on|(?:was|were|been)(?= $)|(?:pathology|specimen) from"
 )
 _UNDER_WAY = r"continu\w+|resum\w+|ongoing|remaining|further|more|hold(?:ing)?|interrupt\w+|repeat"
 _ENDING = r"complete|completing|completion of|finish|finishing|end of"
@@ -41,6 +41,7 @@ _AFTER = r"after|following|during|post(?![- ]?op)|from|secondary to|due to(?! st
 _TALK = (
     r"will|would|shall|should|could|may(?! \d)|might|can|discuss\w*|explain\w*|counsel\w*|inform\w*"
     r"|risks?|expect\w*|anticipat\w*|if|once|consent\w*|educat\w+|about|regarding|side effects of"
+    r"|treatment (?:is|consists|involves|means)"
 )
 _PLAN = (
     r"plan\w*|recommend\w*|schedul\w+|consider\w*|offer\w*|options?|alternatives?|candidate"
@@ -49,6 +50,7 @@ _PLAN = (
     r"|prefer\w*|opt(?:s|ed)?|elect(?:s|ed)|cho[os]+e[ns]?|wish\w*|wants?|request\w*|needs?|requires?"
     r"|possib\w+|versus|vs|declin\w+|refus\w+|booked|intend\w*|agree\w*|favou?r\w*|interested"
     r"|to (?:start|begin|commence|undergo|receive|have|proceed|perform|get)|proceed\w*|avoid\w*"
+    r"|consensus|arrang\w+|approved|authori[sz]\w+"
     r"|(?:refer\w*|evaluat\w+|assess\w*|clear\w+|simulat\w+|listed|due|ready|mask|work-?up)"
     r"(?: [\w-]+){0,4}? for|^\W*for|(?<=: )for"
 )
@@ -84,6 +86,7 @@ _PLAN_AFTER = pattern(
     r"|would|may|might|could|should|to (?:start|begin|commence|follow|be)|starts|starting|next"
     r"|tomorrow|options?|alternative|versus|vs|advised|proposed|booked|declined|refused|preferred"
     r"|possible|necessary|if|explained|reviewed|agreed|intended|deferred|postponed)\b"
+    r"|\b(?:contraindicated|instead|start (?:date|delayed))\b"
     r"|\b(?:is|are)(?: \w+ly)? (?:given|delivered|done|performed)\b"
 )
 _ELSEWHERE_OR_EARLIER = pattern(
@@ -104,6 +107,8 @@ def tense_of(span: Span, written: date | None) -> Tense:
     """The nearest cue decides."""
     cues = list(_CUE.finditer(span.before))
     kind, gap = (cues[-1].lastgroup, span.before[cues[-1].end() :]) if cues else (None, "")
+    if cues and cues[-1][0] in ("was", "were", "been") and not span.text.endswith("ed"):
+        kind = cues[-2].lastgroup if cues[1:] else None  # it is a cue only in "was irradiated"
     if kind == "done" and _is_in_the_future(cues[-1], span.before):
         kind = "plan"
     is_adjacent = len(gap.split()) <= 5 and not re.search(r"\b(?:and|or|but)\b|[,:]", gap)

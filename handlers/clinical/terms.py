@@ -83,7 +83,7 @@ NOT_AGAINST_CANCER = pattern(
     r"allerg(?:en|y (?:shot|inj|immuno)|ic rhin)|venom|pollen|\bmites?\b|hay fever|desensiti",
     r"(?:sublingual|subcutaneous|oral) immunotherap|topical|cream|ointment|ophthalm|intravitreal",
     r"intravesical|ultraviolet|infrared|radio-?iodine|resynchroni|capillary",
-    r"non-?ioni[sz]ing|\bsolar\b|\bnebs?\b|nebuli[sz]|trach care",
+    r"non-?ioni[sz]ing|\bsolar\b|\bnebs?\b|nebuli[sz]|trach care|suction",
 )
 """Beside these, a word for a cancer therapy means something else."""
 CANCER_SURGERY = pattern(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from handlers.clinical import terms
@@ -27,17 +27,20 @@ _TERM = at_word_starts(
     r"|(?:came|come) back)",
     r"(?P<shorthand>(?:fraction|fx|#) ?#?\d\d? ?(?:of|/) ?(?:[23]\d|1[05])\b"
     r"|on[- ]treatment (?:visit|review)"
-    r"|seen on set|(?-i:OTV\b)|cycles? of induction|(?:s/p|post|had|underwent) (?-i:TL\b)"
+    r"|seen on (?:set|treatment)|(?<=#)\d\d? ?(?:of|/) ?[23]\d\b|missed(?: [\w']+){0,2} fractions?"
+    r"|larynx is surgically absent|surgical(?:ly)? absen\w+ (?:of the )?larynx"
+    r"|lasered|(?-i:OTV\b)|cycles? of induction|(?:s/p|post|had|underwent) (?-i:TL\b)"
     r"|(?:voice ?box|larynx) (?:was |has been )?(?:removed|taken out))",
     r"(?P<sequel>salvage\b|(?:persistent|residual) (?:disease|tumou?r|cancer|carcinoma)"
-    r"|adjuvant (?=radi|RT|chemo-?rad|CRT))",
+    r"|confluent mucositis|adjuvant (?=radi|RT|chemo-?rad|CRT))",
     r"(?P<treatment>\btreat(?:ed|ments?)\b|\btherapy\b|\bsurveillance\b|\bsurvivor)",
     r"(?P<cancer>cancer|carcinoma|(?-i:\bSCC\b))",
 )
 _NO_THERAPY_BEFORE = pattern(r"\b(?:ioni[sz]ing|pain,? (?:with|without|no)|otalgia with) $")
 _NO_THERAPY_AFTER = pattern(
     r"(?: therapy)?[ -](?:oncolog|therapist|physic|department|dept|clinic|unit|cent(?:er|re)|team"
-    r"|nurs|service|suite|dos(?:e|imetr)|exposure|safety|protection|planning|simulation|sim\b|mask"
+    r"|nurs|service|suite|dosimetr|(?:or|and) medical onc"
+    r"|exposure|safety|protection|planning|simulation|sim\b|mask"
     r"|consult|referral|appointment|education|teach|class|information|leaflet|PCR|of (?:the )?pain"
     r"|(?:in)?to (?:the |his |her )?(?:left |right )?(?:ear|arm|shoulder|back)\b)"
 )
@@ -58,6 +61,13 @@ _ONLY_A_RECURRENCE = pattern(
     r"(?:\W|\b(?:no|evidence|signs?|of|for|concern\w*|suspic\w+|suspected|possible|likely|early"
     r"|in|complete|has|he|she|is|now|remains|confirmed|first|second)\b)*"
 )
+_RECORDS = pattern(
+    r"\b(?:had|was|were|got|did|took|went)\b|(?-i:\bat (?:the )?[A-Z])",
+    r"(?-i:\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,4}(?:ry|ch|il|st|er)|[ey])?\b)",
+)
+_DESCRIBES = pattern(
+    r"\b(?:is|are|offers|gives|means|involves|takes|causes|carries|preserves|requires|works|lasts)\b"
+)
 _COMPLETED = pattern(r"(?:completed|finished|end of|completion of)(?: his| her)? $")
 _SPECIMEN_REPORT = pattern(r"gross description|final diagnosis|specimens?\b|resection margin")
 _OBJECT = re.compile(r"(?i)(?: therapy)? (?:to|of|for|on|from) ((?:[\w'-]+ ?){1,6})")
@@ -72,12 +82,13 @@ class _Found:
     span: Span
     value: str
     tense: Tense
+    start: int = 0
 
 
 def treatments_in(sentences: Sentences, runs: Sequence[Run], written: date | None) -> list[Mention]:
     is_pathology = bool(_SPECIMEN_REPORT.search(sentences.text))
     found = [
-        each
+        replace(each, start=term.start())
         for term in _TERM.finditer(sentences.text)
         if (each := _read(str(term.lastgroup), sentences.span(*term.span()), written, is_pathology))
     ]
@@ -92,8 +103,13 @@ def treatments_in(sentences: Sentences, runs: Sequence[Run], written: date | Non
 
 
 def _explains(plan: _Found, other: _Found) -> bool:
+    """Only a sentence that describes a treatment, and not one that may record it."""
+    sentence = other.span.sentence
+    if _RECORDS.search(sentence) or happened_by(sentence, date.max):
+        return False
     if other.tense == Tense.UNCUED:
-        return (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
+        is_alike = (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
+        return is_alike and (plan.start < other.start or bool(_DESCRIBES.search(sentence)))
     is_the_same = other.value in (plan.value, Therapy.UNSPECIFIED)
     is_a_second_course = re.match(r"(?i)re-?irr", plan.span.text)
     return other.tense == Tense.IMPLIED and is_the_same and not is_a_second_course
@@ -161,6 +177,7 @@ def _is_no_therapy(span: Span) -> bool:
         _NO_THERAPY_BEFORE.search(span.before)
         or _NO_THERAPY_AFTER.match(span.after)
         or terms.NOT_AGAINST_CANCER.search(near)
+        or (span.text.lower() == "radiation" and span.after.lower().startswith(" dose"))
         or (span.text == "RT" and _RIGHT.match(span.after))
         or (span.text == "CRT" and re.match(r"-[DP]\b|\W{0,3}\d ?s", span.after))
     )

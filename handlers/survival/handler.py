@@ -64,13 +64,22 @@ class SurvivalHandler:
             ),
             conversions=(*edition_notes, *conversions),
             drivers=tuple(wording.driver(*each, row, has_percentages) for each in factors.items()),
-            assumptions=tuple(eligibility.assumed(case, facts, settings, start)),
+            assumptions=(
+                *eligibility.assumed(case, facts, settings, start),
+                *(() if has_percentages else self._other_groups(row)),
+            ),
             performance=self._performance(local_test, has_percentages),
         )
 
     def _chances(self, row: Row) -> dict[int, Chance]:
         curves = (self._model.survival([row])[0], *self._model.interval(row))
         return {y: Chance(*(float(each[y - 1]) for each in curves)) for y in CALIBRATED_YEARS}
+
+    def _other_groups(self, row: Row) -> Iterator[str]:
+        ends = (risk_group(each, self._trained.cohort_groups) for each in self._model.interval(row))
+        worst, best = ends
+        if worst != best:
+            yield f"Allowing for its uncertainty, the group could be from {best} to {worst}."
 
     def _performance(self, local_test: str, has_percentages: bool) -> str:
         """Calibration at this hospital comes first: it decides whether a percentage can be used."""
@@ -80,8 +89,8 @@ class SurvivalHandler:
             return f"{local} From training: {settings.performance}"
         return (
             f"{local} In a test on {error.observed.n} patients that it had not learnt from, its "
-            f"{error.describe_error()}. So it gives a risk group and no percentage, until it has "
-            "been recalibrated or has passed a test at this hospital."
+            f"{error.describe_error()}. So it gives a risk group and no percentage, until a "
+            "recalibration or a test at this hospital shows that it is right."
         )
 
     def _facts(self, case: Case, site: Site, start: datetime) -> tuple[Facts, list[str]]:

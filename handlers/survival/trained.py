@@ -42,14 +42,14 @@ class TrainedSurvival:
     cohort_groups: tuple[CalibrationGroup, ...] = ()
     """Its own cohort by predicted survival, against which a patient gets a risk group."""
     known_error: CalibrationGroup | None = None
-    """From a test on other patients, until it is recalibrated."""
+    """From the cross-validation of its recalibration, or else from its test at training."""
 
     @classmethod
     def read(cls, bundle: Bundle) -> Self:
         fitted = Fitted.model_validate_json(bundle.contents[FITTED])
         evaluations = bundle.manifest.evaluation
         groups = evaluations[CROSS_VALIDATION]["calibration"]
-        tested = {} if RECALIBRATION in evaluations else evaluations.get(TEST, {})
+        tested = evaluations.get(RECALIBRATION) or evaluations.get(TEST, {})
         overall = map(CalibrationGroup.model_validate, tested.get("calibration_of_all", []))
         wrong = [each for each in overall if each.is_shown_wrong]
         return cls(

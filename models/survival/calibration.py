@@ -9,6 +9,7 @@ from models.estimates import Estimate
 
 CALIBRATED_YEARS = (2, 5)
 SMALL_ERROR, LARGEST_ERROR = 0.05, 0.10
+LEAST_FOLLOWED = 10
 RISK_GROUPS = ("higher risk", "intermediate risk", "lower risk")
 
 
@@ -18,6 +19,8 @@ class CalibrationGroup(BaseModel):
     years: int
     predicted: float
     observed: Estimate
+    followed: int | None = None
+    """The patients who were still under follow-up then. Older bundles do not say."""
 
     @property
     def error(self) -> float:
@@ -47,10 +50,13 @@ class CalibrationGroup(BaseModel):
 
 def calibration_fault(overall: Sequence[CalibrationGroup]) -> str:
     """Why a whole cohort's calibration is not acceptable, or "" if it is."""
-    if faults := [each.describe_error() for each in overall if not each.is_acceptable]:
-        return f"its {faults[-1]}"
-    if unchecked := set(CALIBRATED_YEARS) - {each.years for each in overall}:
-        return f"no patient was followed for {min(unchecked)} years"
+    checked = [each for each in overall if (each.followed or 0) >= LEAST_FOLLOWED]
+    if faults := [each.describe_error() for each in reversed(checked) if not each.is_acceptable]:
+        return f"its {', and its '.join(faults)}"
+    if unchecked := set(CALIBRATED_YEARS) - {each.years for each in checked}:
+        return (
+            f"fewer than {LEAST_FOLLOWED} patients were followed alive for {min(unchecked)} years"
+        )
     return ""
 
 

@@ -122,8 +122,14 @@ def calibration(curves: Array, outcomes: Outcomes, count: int) -> list[Calibrati
             if outcomes.months[group].max() >= months or alive == 0:
                 low, high = fitted.confidence_interval_.asof(months)
                 seen = Estimate(value=alive, low=low, high=high, n=len(group))
+                followed = int((outcomes.months[group] >= months).sum())
                 groups.append(
-                    CalibrationGroup(years=years, predicted=predicted[group].mean(), observed=seen)
+                    CalibrationGroup(
+                        years=years,
+                        predicted=predicted[group].mean(),
+                        observed=seen,
+                        followed=followed,
+                    )
                 )
     return groups
 

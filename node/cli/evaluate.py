@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    bundle: Annotated[str, typer.Argument(help="A model's folder, or a shipped one's name.")],
+    bundle: Annotated[
+        str, typer.Argument(help="A model's folder, or a shipped or installed name.")
+    ],
     cohort: Cohort,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For the report; MODEL-on-TABLE, here.")
@@ -32,9 +34,10 @@ def evaluate(
 ) -> None:
     """Score a model on patients that it has not seen."""
     from node.model_info import SURVIVAL
-    from node.registry import LOCATOR, open_bundle
+    from node.registry import LOCATOR, bundle_named
 
-    opened = open_bundle(bundle)
+    store = open_node(config)[1] if config else None
+    opened = bundle_named(bundle, store)
     require_ids(opened.manifest.task, without_patient_ids)
     if opened.manifest.task == LOCATOR:
         if out or unseen_only:
@@ -46,7 +49,6 @@ def evaluate(
 
     out = out or Path(f"{opened.manifest.name}-on-{cohort.stem}")
     report.require_report_folder(out)
-    store = open_node(config)[1] if config else None
     if opened.manifest.task == SURVIVAL:
         _evaluate_survival(opened, cohort, out, store, unseen_only, as_json)
         return
@@ -81,7 +83,10 @@ def _evaluate_survival(
         print(f"No test: the model learnt from {seen} of these patients.", file=sys.stderr)
     if as_json and evaluation.absent:
         print(f"No row has a value under {', '.join(evaluation.absent)}.", file=sys.stderr)
-    print(f"The full evaluation is {out / report.PAGE}", file=sys.stderr)
+    if evaluation.calibration_fault:
+        print("`hyoid models recalibrate` can fit it to these patients.", file=sys.stderr)
+    version = f"{bundle.manifest.name} {bundle.sha256[:12]}"
+    print(f"The full evaluation of {version} is {out / report.PAGE}", file=sys.stderr)
     print(f"Each patient's estimate is in {out / survival_report.PREDICTIONS}", file=sys.stderr)
 
 

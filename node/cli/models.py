@@ -79,14 +79,11 @@ def recalibrate(
     from models.bundle import require_free
     from models.errors import HyoidError
     from node.model_info import SURVIVAL
-    from node.registry import Registry, open_bundle
+    from node.registry import bundle_named
 
     require_free(out)
     store = open_node(config)[1] if config else None
-    if store and not Path(name).exists():
-        bundle = Registry(store).bundle(Registry(store).find(name))
-    else:
-        bundle = open_bundle(name)
+    bundle = bundle_named(name, store)
     if bundle.manifest.task != SURVIVAL:
         raise HyoidError(f"Only a survival model can be recalibrated, and {name} is not one.")
 
@@ -102,9 +99,13 @@ def recalibrate(
     if made.evaluation.absent:
         print(f"No row has a value under {', '.join(made.evaluation.absent)}.")
     print(f"{bundle.manifest.name} {made.bundle.sha256[:12]} is in {out}.")
-    print(f"Next: hyoid models install {shlex.quote(str(out))}")
-    if not store:
-        print("To approve it, evaluate it on other patients, or recalibrate with --config.")
+    if not made.evaluation.calibration_fault:
+        print(f"Next: hyoid models install {shlex.quote(str(out))}")
+        print(
+            f'Then: hyoid models approve {made.bundle.sha256[:12]} --by "PERSON"'
+            if store
+            else "To approve it, evaluate it on other patients, or recalibrate with --config."
+        )
 
 
 @app.command()

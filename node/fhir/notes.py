@@ -13,7 +13,7 @@ from node.fhir.attachments import READERS, media_type, text_of
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
 from node.fhir.resources import NO_RESULT, latest_moment, wording
-from node.fhir.source import OutageError, UnavailableError
+from node.fhir.source import NotAuthorisedError, OutageError, UnavailableError
 
 DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content", "type", "description"}
 REPORT_FIELDS = {
@@ -108,8 +108,11 @@ def _read(chart: Chart, attachment: Any) -> tuple[str, bool]:
         return text_of(_data(chart, attachment), attachment.contentType)
     except OutageError:
         raise
+    except NotAuthorisedError:
+        chart.note(Section.NOTES, Reading.NOT_AUTHORISED)
     except UnavailableError:
-        return "", False
+        pass
+    return "", False
 
 
 def _data(chart: Chart, attachment: Any) -> bytes:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
+from handlers.contract.finding import counted
 from handlers.survival.eligibility import why_unlike
 from handlers.survival.trained import FITTED, RECALIBRATION, TrainedSurvival
 from models.bundle import CARD, MANIFEST, Bundle
@@ -62,6 +63,8 @@ def recalibrate(bundle: Bundle, table: Path, key: SiteKey | None) -> Recalibrate
         CARD: f"{card}{CARD_SECTION}\n{summary}\n{evaluation.as_text()}".encode(),
     }
     told = f"Recalibrated on {table.name}. In cross-validation there, {evaluation.local_headline}."
+    if evaluation.calibration_fault:
+        told += f" That is not acceptable: {evaluation.calibration_fault}."
     changes = {
         "format": 3,  # so that an earlier Hyoid refuses it, and does not ignore the new baseline
         "settings": settings.model_copy(update={"recalibration": told}).model_dump(mode="json"),
@@ -92,7 +95,7 @@ def _require_enough(table: Path, cohort: list[Followed], left_out: dict[str, int
     deaths = sum(each.died and each.months <= YEAR_ENDS[-1] for each in cohort)
     years = CALIBRATED_YEARS[-1]
     if deaths < LEAST_DEATHS:
-        fault = f"has {deaths} deaths within {years} years, and needs {LEAST_DEATHS} (20 is better)"
+        fault = f"has {counted(deaths, 'death')} within {years} years, and needs {LEAST_DEATHS}"
     elif not any(each.months >= YEAR_ENDS[-1] for each in cohort):
         fault = f"has no patient who was followed for {years} years"
     else:
@@ -100,5 +103,5 @@ def _require_enough(table: Path, cohort: list[Followed], left_out: dict[str, int
     raise HyoidError(
         f"{table} cannot recalibrate the model: it {fault}."
         + "".join(f" Left out ({reason}): {count}." for reason, count in left_out.items())
-        + " Add patients from earlier years."
+        + " Add patients of the kind that the model is for, from earlier years if need be."
     )

@@ -133,7 +133,7 @@ def test_results_are_never_shown_beside_another_name_or_as_current_once_outdated
 def test_survival_is_behind_a_click_of_its_own(tmp_path, images):
     row = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
     record = ehr.as_resources(row | {"ajcc_edition": 7})
-    changed(images, PatientBirthDate="")
+    changed(images, PatientBirthDate=record[0]["birthDate"].replace("-", ""))
     with stand_in_fhir_server(record) as url:
         fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
         with SteppedNode(tmp_path, fhir, ["clinical"]) as node:

@@ -116,6 +116,9 @@ def test_y_and_r_however_they_are_written(text):
     The tumour came back despite radiation.
     Dysphagia after radiotherapy. Plan: palliative chemotherapy.
     Fraction 12 of 35.
+    He declined surgery and was irradiated.
+    On cisplatin. Plan: radiotherapy.
+    The larynx is surgically absent.
     Pembro x3 so far.
     s/p TL.
     He has had surgery and radiotherapy, and chemotherapy is planned.
@@ -140,6 +143,8 @@ def test_a_note_that_tells_of_treatment(text):
     He had surgery at an outside hospital last month.
     Scheduled for a scan after radiotherapy.
     Offered salvage laryngectomy.
+    Laser cordectomy, November. Plan: total laryngectomy.
+    We recommend radiotherapy. Chemo at the Royal in October.
     Referred for adjuvant radiotherapy.
     He will complete radiotherapy next week.
     """),
@@ -192,6 +197,7 @@ def test_a_note_that_at_least_leaves_doubt_about_treatment(text):
     Mucositis usually peaks two weeks after radiotherapy has finished.
     We recommend radiotherapy. Dry mouth after radiation. Post-treatment PET at 12 weeks.
     Cisplatin is given weekly.
+    Treatment is seven weeks of radiotherapy with three cycles of cisplatin.
     In the trial, patients who received cisplatin did better.
     Dental review once radiotherapy is complete.
     Alcohol dependence, in remission.
@@ -273,6 +279,8 @@ def test_a_note_that_tells_of_no_treatment(text):
             The M1 segment is patent. Achieves 4 METs.
             M1: one lymph node, bisected.
             Stage IV periodontitis.
+            There is no sign that it has spread to the liver.
+            Nothing to suggest distant metastases.
             Pembrolizumab is approved for patients with metastatic disease.
             Chronic kidney disease, stage 4. Non-metastatic carcinoma.
             A 3 mm lung nodule, likely benign. Opacity in the lung, concerning for pneumonia.

@@ -101,9 +101,13 @@ def test_recalibration_finds_a_known_hazard_ratio():
 )
 def test_acceptable_calibration(predicted, low, high, is_acceptable):
     observed = Estimate(value=0.7, low=low, high=high, n=100)
-    groups = [CalibrationGroup(years=y, predicted=predicted, observed=observed) for y in (2, 5)]
+    groups = [
+        CalibrationGroup(years=y, predicted=predicted, observed=observed, followed=30)
+        for y in (2, 5)
+    ]
     assert (not calibration_fault(groups)) == is_acceptable
     assert calibration_fault(groups[:1])  # with no follow-up to five years, it cannot pass
+    assert calibration_fault([groups[0], groups[1].model_copy(update={"followed": 1})])
 
 
 def test_a_missing_value_is_the_mean_of_those_it_could_be_at_its_site():

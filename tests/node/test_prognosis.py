@@ -118,7 +118,7 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
     for words in (
         "Assumes definitive radiotherapy; not for choosing treatment",
         "46 days",
-        "Main factors",
+        finding["drivers"][0],
         "not been checked on this hospital",
         "Research use",
     ):
@@ -175,7 +175,7 @@ def test_a_patient_unlike_the_cohort_is_not_assessed(handlers, model, resources,
 def test_what_is_missing_or_does_not_convert_is_named_and_widens_the_interval(handlers):
     whole = assess(handlers[BEFORE], as_resources(THROAT))
     stale = observation("89247-1", 0, effectiveDateTime=days_ago(900))
-    partial = THROAT | {"n": "N1", "ajcc_edition": None, "hpv": None, "ecog": None}
+    partial = THROAT | {"n": "N1", "ajcc_edition": 8, "hpv": None, "ecog": None}
     less = assess(handlers[BEFORE], [*as_resources(partial), stale])
     assert (whole.missing, less.missing) == (
         (),

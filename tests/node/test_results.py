@@ -289,7 +289,7 @@ def test_a_probability_that_is_no_number_gives_no_finding(assessed, locator, bro
     staging = SimpleNamespace(
         modality="CT", question=finding.question, target=T_CATEGORY, assess=lambda _: finding
     )
-    survival = SimpleNamespace(assess=lambda _: estimate)
+    survival = SimpleNamespace(assess=lambda *_: estimate)
     models = ModelSet(SHIPPED_LOCATOR, locator, [(model, staging)], [(model, survival)])
     assessment = Assessor(models, lambda _: NO_SOURCE, ()).unidentified(assessed.exam)
     entry = study_entry(assessment)

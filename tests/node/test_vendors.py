@@ -153,7 +153,7 @@ def test_check_says_which_features_an_ehr_supports_and_why_not(tmp_path):
     assert (
         found["survival"].detail == found["labels for cohorts and monitoring"].detail == "supported"
     )
-    assert "Procedure/done-3" in found["treatment timing"].detail
+    assert "urn:local|X1" in found["this patient's doubts"].detail
     assert "--patients" in found["finding a cohort"].detail
 
     found = checked(tmp_path, EPIC_AS_RECORDED, NEW, "PHANTOM-1")
