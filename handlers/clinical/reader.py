@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import date
 
 from handlers.clinical.mention import Mention
-from handlers.clinical.sentences import Sentences
+from handlers.clinical.sentences import Sentences, TooManyMentionsError
 from handlers.clinical.spread_text import spread_in
 from handlers.clinical.tnm_text import Run, runs_in
 from handlers.clinical.treatment_text import treatments_in
+from handlers.contract.record import METASTASIS, Fact, Therapy
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,11 @@ class TextReading:
 def read_text(text: str, written: date | None = None) -> TextReading:
     """`written` is the day of the note, against which its dates are past or future."""
     sentences = Sentences(text)
-    runs = runs_in(sentences)
-    return TextReading(
-        runs, [*treatments_in(sentences, runs, written), *spread_in(sentences, runs)]
-    )
+    try:
+        runs = runs_in(sentences)
+        mentions = [*treatments_in(sentences, runs, written), *spread_in(sentences, runs)]
+    except TooManyMentionsError:
+        unread = ((Fact.TREATMENT, Therapy.UNSPECIFIED), (Fact.SPREAD, METASTASIS))
+        runs = []
+        mentions = [Mention(fact=f, value=v, is_certain=False, quotation="") for f, v in unread]
+    return TextReading(runs, mentions)

@@ -9,7 +9,13 @@ from handlers.clinical.terms import pattern
 
 REACH = 240
 """Characters on each side of a mention that are read, however long its sentence is."""
+MOST_MENTIONS = 3000
+"""In one text. More would take many seconds to read."""
 LEAST_LETTERS, LEAST_FOREIGN_WORDS = 12, 2
+
+
+class TooManyMentionsError(Exception):
+    """The text is past MOST_MENTIONS."""
 
 
 class Heading(Enum):
@@ -77,8 +83,12 @@ class Sentences:
         self._starts = [0, *(end.end() for end in _END.finditer(text) if not self._is_wrap(end))]
         self._starts.append(len(text))
         self._headings: list[Heading] = []
+        self._mentions = 0
 
     def span(self, start: int, end: int) -> Span:
+        self._mentions += 1
+        if self._mentions > MOST_MENTIONS:
+            raise TooManyMentionsError
         first, last = (bisect_right(self._starts, place) - 1 for place in (start, end - 1))
         before = self.text[max(self._starts[first], start - REACH) : start]
         after = self.text[end : min(self._starts[last + 1], end + REACH)]

@@ -137,7 +137,7 @@ def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _F
     if kind in ("shorthand", "sequel"):
         return _unspelt(span, tense, is_sequel=kind == "sequel")
     if kind == "operation":
-        return _operation(span, tense)
+        return _operation(span, tense, is_pathology)
     if kind == "treatment":
         return _unnamed_treatment(span, tense)
     if span.text.lower() == "irradiated" and tense == Tense.UNCUED:
@@ -183,7 +183,7 @@ def _is_no_therapy(span: Span) -> bool:
     )
 
 
-def _operation(span: Span, tense: Tense) -> _Found | None:
+def _operation(span: Span, tense: Tense, is_pathology: bool) -> _Found | None:
     """Most operations in a note are for something else, so this one must name what it was for."""
     name = _name(span)
     if tense == Tense.PLANNED:
@@ -203,6 +203,8 @@ def _operation(span: Span, tense: Tense) -> _Found | None:
     if terms.TUMOUR.search(name) or _OF_A_CANCER_TREATMENT.search(span.before):
         is_told = tense != Tense.UNCUED or is_resection
         return _Found(span, Therapy.SURGERY, tense) if is_told else None
+    if is_pathology and tense == Tense.UNCUED and _names_a_specimen(span):
+        return _Found(span, Therapy.SURGERY, Tense.MIXED)
     if "flap" in span.text.lower():
         return _Found(span, Therapy.SURGERY, tense)
     if tense in (Tense.DONE, Tense.IMPLIED) and terms.HEAD_AND_NECK.search(name):
@@ -220,6 +222,13 @@ def _operation(span: Span, tense: Tense) -> _Found | None:
     )
     is_in_doubt = tense == Tense.DONE and is_unnamed and may_be_ours
     return _Found(span, Therapy.SURGERY, Tense.MIXED) if is_in_doubt else None
+
+
+def _names_a_specimen(span: Span) -> bool:
+    """As in "Tongue, excision:". A node that is taken out alone is a biopsy."""
+    is_of_a_node = re.search(r"(?i)\bnode\b|\bskin\b|\bmass\b", span.sentence)
+    is_ours = terms.HEAD_AND_NECK.search(span.sentence) and not _DIAGNOSTIC.search(span.sentence)
+    return bool(is_ours and terms.REMOVAL.fullmatch(span.text)) and not is_of_a_node
 
 
 def _unnamed_treatment(span: Span, tense: Tense) -> _Found | None:

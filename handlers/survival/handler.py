@@ -48,7 +48,8 @@ class SurvivalHandler:
         vague = [k for k in "tn" if isinstance(v := row.get(k), tuple) and not is_determined(v)]
         curve, known = model.survival([row])[0], with_implied(row)
         has_percentages = is_calibrated or not self._trained.known_error
-        factors, event = main_factors(model, row, names), settings.moment.event
+        factors = main_factors(model, row, [name for name in names if name not in vague])
+        event = settings.moment.event
         chances = zip(CLASSES, class_probabilities(curve).tolist(), strict=True)
         return Prognosis(
             site=site,

@@ -7,8 +7,8 @@ from models.errors import HyoidError
 
 SHIPPED_SHA256 = {
     "locator": "b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",
-    "survival-oral": "b4a501cd565557a49748c1d63fbb68f0242e8506bacd3e660a420d1fb5655e75",
-    "survival-pretreatment": "0493815444073d0af5f13d2b2d805c700ec09a42acbc8ad34d176ab3d1b70882",
+    "survival-oral": "2090d9ba30d2e4792830032627d5ea4b31ebf21aaed197035b341bf35d46d8a9",
+    "survival-pretreatment": "b1448d0c9c13e805872b2fb6a7e19715ed95601196bb1bd088eefdc0edce54d3",
 }
 
 

@@ -182,3 +182,19 @@ def test_the_list_is_paged_and_too_wide_a_search_is_refused(node, monkeypatch):
         assert client.get("/studies?state=lost").status_code == 400
     listed = [re.findall(r'href="/studies/1\.2\.(\d)"', page) for page in pages]
     assert listed == [["2", "1"], ["0"], ["0"]]
+
+
+def test_a_risk_group_is_shown_with_no_percentage(tmp_path, images):
+    row = {"age": "60", "sex": "male", "site": "oral cavity", "t": "T3", "n": "N2b", "m": "M0"}
+    record = ehr.as_resources(row | {"ajcc_edition": 7}, pathologic=True)
+    changed(images, PatientBirthDate=record[0]["birthDate"].replace("-", ""))
+    with stand_in_fhir_server(record) as url:
+        fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
+        with SteppedNode(tmp_path, fhir, ["clinical"]) as node:
+            path = f"/studies/{node.process(images)['study_uid']}/survival"
+    with served(node.config, node.store) as console, console.tab("viewer") as page:
+        page.goto(path)
+        expect(page.locator("main")).to_contain_text("Higher risk")
+        expect(page.locator("main")).to_contain_text("Procedure/done-7")
+        expect(page.locator("main")).not_to_contain_text("%")
+        look(page, "risk-group")

@@ -143,6 +143,7 @@ def test_a_note_that_tells_of_treatment(text):
     He had surgery at an outside hospital last month.
     Scheduled for a scan after radiotherapy.
     Offered salvage laryngectomy.
+    FINAL DIAGNOSIS|Floor of mouth, excision: squamous cell carcinoma.
     Laser cordectomy, November. Plan: total laryngectomy.
     We recommend radiotherapy. Chemo at the Royal in October.
     Referred for adjuvant radiotherapy.
@@ -279,6 +280,7 @@ def test_a_note_that_tells_of_no_treatment(text):
             The M1 segment is patent. Achieves 4 METs.
             M1: one lymph node, bisected.
             Stage IV periodontitis.
+            Metastatic carcinoma in two submaxillary nodes, reaching the hilar fat.
             There is no sign that it has spread to the liver.
             Nothing to suggest distant metastases.
             Pembrolizumab is approved for patients with metastatic disease.
@@ -296,6 +298,10 @@ def test_a_mention_keeps_its_sentence_and_its_date():
     (mention,) = read_text("Hoarse. He had radiotherapy\nin March 2019. Smokes.", WRITTEN).mentions
     assert mention.quotation == "He had radiotherapy in March 2019."
     assert (mention.value, mention.happened_by) == ("radiotherapy", date(2019, 3, 31))
+
+
+def test_a_text_with_too_many_mentions_leaves_doubt():
+    assert [verdict("No metastasis. " * 3001, fact) for fact in Fact] == ["doubt", "doubt"]
 
 
 def test_another_language_is_not_taken_for_english():
