@@ -26,14 +26,14 @@ class Tense(Enum):
 
 _DONE = (
     r"s/p|status post|condition after|h/o|(?:history|hx) of|completed|finished|received|receiving"
-    r"|underwent|undergone|undergoing|had|got|required|(?:treated"
-    r"|managed) (?:\w+ ){0,3}?(?:with|by)"
+    r"|underwent|undergone|undergoing|had|got|required"
+    r"|(?:treated|managed) (?:\w+ ){0,3}?(?:with|by)"
     r"|prior(?! to)|previous(?:ly)?|past|earlier|recent(?:ly)?|started|began|begun|commenced"
     r"|initiated|tolerat(?:ed|ing|es)|failed|refractory to|respon(?:se|ded|ding) to|despite"
     r"|(?:is|was|currently|remains|still|now) (?:on|having|getting)|(?:midway|halfway) through"
     r"|(?:cycle|week|day|fraction|dose) #?\d+(?: ?(?:of|/) ?\d+)?(?: of)?|stopped|held|missed"
     r"|(?:first|second|third|fourth|fifth|sixth|last|final) (?:week|day) of|was given|delivered"
-    r"|since|gave|cumulative|^\W*on|(?:was|were|been)(?= $)|(?:pathology|specimen) from"
+    r"|since|gave|cumulative|^\W*on|(?:pathology|specimen) from"
 )
 _UNDER_WAY = r"continu\w+|resum\w+|ongoing|remaining|further|more|hold(?:ing)?|interrupt\w+|repeat"
 _ENDING = r"complete|completing|completion of|finish|finishing|end of"
@@ -76,9 +76,9 @@ _AN_EFFECT = pattern(
     r"[ -](?:induced|related|associated|effects?|toxicit|fibrosis|mucositis|dermatitis|stoma|scar)"
 )
 _LOOKS_AHEAD = pattern(
-    rf"\b(?:{_TALK.replace('|about', '')}|usually|typically|often|common\w*"
-    r"|review(?:ed)?|goals?|aim|survival"
-    r"|rates?|prevent\w*|avoid\w*|warn\w*|possible|likely|lifelong|permanent)\b|\d ?%"
+    r"\b(?:will|would|should|discuss\w*|explain\w*|counsel\w*|educat\w+|warn\w*|we reviewed"
+    r"|advised that|risks?"
+    r"|expect\w*|anticipat\w*|if|once|when|usually|typically|goals?|survival|rates?|prevent\w*)\b"
 )
 _STARTS_LATER = pattern(r"\b(?:to|will) (?:start|begin|commence)\b")
 _PLAN_AFTER = pattern(
@@ -105,10 +105,10 @@ _COUNTS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10, "man
 
 def tense_of(span: Span, written: date | None) -> Tense:
     """The nearest cue decides."""
+    if span.text.lower() == "irradiated" and re.search(r"\b(?:was|were|been) $", span.before):
+        return Tense.DONE
     cues = list(_CUE.finditer(span.before))
     kind, gap = (cues[-1].lastgroup, span.before[cues[-1].end() :]) if cues else (None, "")
-    if cues and cues[-1][0] in ("was", "were", "been") and not span.text.endswith("ed"):
-        kind = cues[-2].lastgroup if cues[1:] else None  # it is a cue only in "was irradiated"
     if kind == "done" and _is_in_the_future(cues[-1], span.before):
         kind = "plan"
     is_adjacent = len(gap.split()) <= 5 and not re.search(r"\b(?:and|or|but)\b|[,:]", gap)
@@ -121,9 +121,8 @@ def tense_of(span: Span, written: date | None) -> Tense:
     if not is_planned and not (is_proposed and is_adjacent) and _is_dated_earlier(after, written):
         return Tense.DONE
     earlier = {each.lastgroup for each in cues[:-1]}
-    if (kind in ("after", "ending") and (is_adjacent or is_in_a_list)) or _AN_EFFECT.match(
-        span.after
-    ):
+    is_a_point_in_time = kind in ("after", "ending") and (is_adjacent or is_in_a_list)
+    if is_a_point_in_time or _AN_EFFECT.match(span.after):
         return _implied(span, is_scheduled="plan" in earlier or kind == "plan")
     if _is_done_after(after, is_proposed):
         return Tense.DONE
@@ -147,8 +146,12 @@ def _implied(span: Span, is_scheduled: bool) -> Tense:
     """For "after radiotherapy" and "radiation-induced", which may be a warning or a history."""
     if re.search(r"(?i)(?:\bwill|not|unable to) (?:complete|finish) $", span.before):
         return Tense.MIXED
-    if _LOOKS_AHEAD.search(span.sentence) or span.heading == Heading.PLAN:
+    # In "dysphagia after radiotherapy, will refer", the future is another phrase's.
+    rest = span.after if len(span.before.split()) == 1 else re.split(r",|\band\b", span.after)[0]
+    if _LOOKS_AHEAD.search(f"{span.before} {rest}"):
         return Tense.PLANNED
+    if span.heading == Heading.PLAN:
+        return Tense.UNCUED
     return Tense.MIXED if is_scheduled else Tense.IMPLIED
 
 

@@ -49,7 +49,8 @@ NEVER_OURS = pattern(
 TUMOUR = pattern(CANCER.pattern, r"tumou?r|neoplas|\bprimary\b(?! care)")
 DISTANT = pattern(
     r"distant|\blung|pulmon|pleura|\bliver|\bleber|hepatic|brain|cerebr|leptomening|adrenal",
-    r"mediastin|hilar (?:lymph|nod|aden|met)|\baxilla|\bperitone|retroperitone|visceral|widespread|widely|systemic",
+    r"mediastin|hilar (?:lymph|nod|aden|met)|\baxilla|\bperitone|retroperitone"
+    r"|visceral|widespread|widely|systemic",
     r"\bspin(?:e|al)\b(?! accessory)|(?<!pre)vertebr|\bribs?\b|femur|pelvi[cs]|sacr(?:um|al)|iliac",
     r"skeleton|(?:bone|bony|osseous|skeletal|skin|dermal|cutaneous|knochen) ?(?=met|second|dep)",
     r"\b(?:to|in|of|and) (?:the )?(?:bones?|chest|thorax|abdomen|kidneys?|spleen|skin)\b",

@@ -108,7 +108,9 @@ def _explains(plan: _Found, other: _Found) -> bool:
     if _RECORDS.search(sentence) or happened_by(sentence, date.max):
         return False
     if other.tense == Tense.UNCUED:
-        is_alike = (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
+        is_alike = other.value == Therapy.UNSPECIFIED or (
+            (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
+        )
         return is_alike and (plan.start < other.start or bool(_DESCRIBES.search(sentence)))
     is_the_same = other.value in (plan.value, Therapy.UNSPECIFIED)
     is_a_second_course = re.match(r"(?i)re-?irr", plan.span.text)

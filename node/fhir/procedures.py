@@ -105,6 +105,10 @@ def kind_of(procedure: Any) -> Kind:
         kinds |= {*_by_code(procedure.category), *_by_name(wording(procedure.category))}
         kinds |= {Kind.RADIOTHERAPY} if "radi" in profile else set()
         kinds |= {Kind.OPERATION} if "surgical" in profile else set()
+    elif {Kind.RADIOTHERAPY, Kind.CHEMOTHERAPY} & set(_by_code(procedure.category)):
+        # A "weekly review" that is filed under radiotherapy is likely a part of its course.
+        is_beforehand = _PREPARATION.search(wording(procedure.code))
+        kinds |= set() if is_beforehand else {Kind.MAY_TREAT}
     return min(kinds, key=lambda kind: kind.value, default=Kind.UNKNOWN)
 
 

@@ -119,13 +119,9 @@ class Treatments:
             return self._whose(Therapy.CHEMOTHERAPY, known)
         if kind in (Kind.REMOVAL, Kind.OPERATION):
             return self._of_operation(known, described)
-        is_for_another = known.is_elsewhere or reason in (
-            Reason.ANOTHER_CANCER,
-            Reason.ANOTHER_ORGAN,
-        )
-        is_for_another &= not re.search(
-            r"(?i)free (?:\w+ )?flap", described
-        )  # names its donor site
+        is_for_another = known.is_elsewhere or reason != Reason.NOT_STATED
+        if re.search(r"(?i)free (?:\w+ )?flap", described):  # its name is of the donor site
+            is_for_another = False
         is_irrelevant = is_for_another or diagnoses.is_before(known.latest)
         return None if is_irrelevant and known.reason != Reason.OURS else NOT_UNDERSTOOD
 
@@ -181,10 +177,8 @@ class Treatments:
         if kind == Drug.OTHER or (self._diagnoses.is_before(latest) and not is_active):
             return None
         if kind == Drug.ANTICANCER:
-            is_ours = not self._diagnoses.has_another_cancer and not self._diagnoses.is_before(
-                start
-            )
-            return self._if_given(given, start, MAY_BE_OURS) if is_ours else None
+            is_anothers = self._diagnoses.has_another_cancer or self._diagnoses.is_before(start)
+            return None if is_anothers else self._if_given(given, start, MAY_BE_OURS)
         return None if self._diagnoses.is_before(start) else NOT_UNDERSTOOD
 
     def _if_given(self, given: Any, ordered: datetime | None, verdict: Therapy | str) -> Verdict:

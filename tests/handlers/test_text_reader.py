@@ -116,6 +116,9 @@ def test_y_and_r_however_they_are_written(text):
     The tumour came back despite radiation.
     Dysphagia after radiotherapy. Plan: palliative chemotherapy.
     Fraction 12 of 35.
+    Seen for review after chemoradiation.
+    Dysphagia after radiotherapy, will refer to speech therapy.
+    Likely radiation-induced fibrosis.
     He declined surgery and was irradiated.
     On cisplatin. Plan: radiotherapy.
     The larynx is surgically absent.
@@ -143,6 +146,7 @@ def test_a_note_that_tells_of_treatment(text):
     He had surgery at an outside hospital last month.
     Scheduled for a scan after radiotherapy.
     Offered salvage laryngectomy.
+    Plan: dilatation of the stricture after radiotherapy.
     FINAL DIAGNOSIS|Floor of mouth, excision: squamous cell carcinoma.
     Laser cordectomy, November. Plan: total laryngectomy.
     We recommend radiotherapy. Chemo at the Royal in October.

@@ -173,6 +173,7 @@ TREATMENT_IN_DOUBT = [
     [procedure("Eingriff 4711")],
     [procedure("Boost", 900, reasonReference=OUR_CANCER)],
     [procedure("Wide excision")],
+    [procedure("Weekly review", category=coded("1287742003", SNOMED))],
     [procedure("Microlaryngoscopy with CO2 laser")],
     [procedure("Radiotherapy to lumbar spine")],
     [named(coded("C61"), days=300), procedure("Radiotherapy")],
