@@ -154,9 +154,14 @@ def test_a_survival_bundle_gives_the_estimate_that_it_gave():
     born = date.fromisoformat(resources[0]["birthDate"])
     record = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=born))
     case = Case(Endoscopy(()), (Indication(Site.OROPHARYNX, "the test"),), record, sex="male")
-    chance = load_model(Bundle.read(STORED / "0.3.0/survival"), None).assess(case).survival[5]
-    assert chance.value == pytest.approx(0.53392, abs=1e-4)
-    assert (chance.low, chance.high) == pytest.approx((0.467, 0.597), abs=0.02)
+    bundle = Bundle.read(STORED / "0.3.0/survival")
+    trained, facts = TrainedSurvival.read(bundle), Facts(60, "male", Site.OROPHARYNX, "T3", "N2b")
+    halves = trained.model.curves([trained.settings.row(facts)])
+    assert (halves["fuzzy"] + halves["cox"])[0, -1] / 2 == pytest.approx(0.53392, abs=1e-4)
+    # This model learnt that more nodes are better, so its report now pools the N categories.
+    chance = load_model(bundle, None).assess(case).survival[5]
+    assert chance.value == pytest.approx(0.51111, abs=1e-4)
+    assert chance.high - chance.low == pytest.approx(0.597 - 0.467, abs=0.02)
 
 
 def test_an_upgrade_alone_deletes_nothing(store):

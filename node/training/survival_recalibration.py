@@ -92,7 +92,7 @@ def _local_patients(
 
 
 def _require_enough(table: Path, cohort: list[Followed], left_out: dict[str, int]) -> None:
-    deaths = sum(each.died and each.months <= YEAR_ENDS[-1] for each in cohort)
+    deaths = int(outcomes_of(cohort).deaths.sum())
     years = CALIBRATED_YEARS[-1]
     if deaths < LEAST_DEATHS:
         fault = f"has {counted(deaths, 'death')} within {years} years, and needs {LEAST_DEATHS}"
