@@ -51,10 +51,7 @@ def bundle_named(name: str, store: Store | None) -> Bundle:
     """A folder; or the version that a node runs under that name; or a shipped one."""
     if store and not Path(name).exists():
         registry = Registry(store)
-        is_running = any(each.name == name for each in registry.running())
-        if is_running or any(
-            len(name) >= 8 and e.sha256.startswith(name) for e in registry.models()
-        ):
+        if registry.named(name):
             return registry.bundle(registry.find(name))
     return open_bundle(name)
 
@@ -176,11 +173,14 @@ class Registry:
         if model.task == SURVIVAL and model.note == "shipped":
             self.install(self.bundle(model))
 
-    def find(self, name: str) -> ModelInfo:
+    def named(self, name: str) -> list[ModelInfo]:
         """By the name of a running model, or by the version of any."""
-        found = [each for each in self.running() if each.name == name] or [
+        return [each for each in self.running() if each.name == name] or [
             each for each in self.models() if len(name) >= 8 and each.sha256.startswith(name)
         ]
+
+    def find(self, name: str) -> ModelInfo:
+        found = self.named(name)
         if not found:
             raise HyoidError(
                 f"No model in use is named {name!r}. See `hyoid models list`; "

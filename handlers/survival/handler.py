@@ -17,6 +17,7 @@ from handlers.survival import eligibility, wording
 from handlers.survival.editions import is_determined
 from handlers.survival.facts import Facts, Moment, prepare
 from handlers.survival.trained import TrainedSurvival
+from models.grid import Array
 from models.survival.calibration import CALIBRATED_YEARS, risk_group
 from models.survival.explanation import main_factors
 from models.survival.inputs import Row, with_implied
@@ -55,7 +56,7 @@ class SurvivalHandler:
             site=site,
             clock_start=settings.clock
             + (f". This patient's {event}: {start:%Y-%m-%d}" if start else ""),
-            survival=self._chances(row) if has_percentages else {},
+            survival=self._chances(row, curve) if has_percentages else {},
             probabilities=dict(chances) if has_percentages else {},
             risk_group=None if has_percentages else risk_group(curve, self._trained.cohort_groups),
             inputs=tuple(wording.fact(name, known) for name in names if name in known),
@@ -72,8 +73,8 @@ class SurvivalHandler:
             performance=self._performance(local_test, has_percentages),
         )
 
-    def _chances(self, row: Row) -> dict[int, Chance]:
-        curves = (self._model.survival([row])[0], *self._model.interval(row))
+    def _chances(self, row: Row, curve: Array) -> dict[int, Chance]:
+        curves = (curve, *self._model.interval(row))
         return {y: Chance(*(float(each[y - 1]) for each in curves)) for y in CALIBRATED_YEARS}
 
     def _other_groups(self, row: Row) -> Iterator[str]:

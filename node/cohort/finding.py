@@ -11,7 +11,7 @@ from models.errors import HyoidError
 from node.cohort.outcomes import LeftOutError, Step
 from node.dicom.identity import Identity
 from node.fhir import cancers
-from node.fhir.client import FhirServer
+from node.fhir.client import PAGE_SIZE, FhirServer
 from node.fhir.matching import NoMatchError, Patient, find
 from node.fhir.resources import target, validated
 from node.fhir.settings import FhirSection
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 CODES_A_SEARCH = 60
 """More would make a URL too long for some servers."""
-PAGE = ("_count", "200")
 USE_A_LIST = "List the patients' IDs in a file, and give --patients FILE."
 
 Search = tuple[str, list[tuple[str, str]]]
@@ -67,7 +66,7 @@ def by_cancer(server: FhirServer, settings: FhirSection, sites: Collection[Site]
     vocabulary, found = Vocabulary(settings.codes), []
     for start in range(0, len(codes), CODES_A_SEARCH):
         sought = ",".join(codes[start : start + CODES_A_SEARCH])
-        for each in _results(server, ("Condition", [("code", sought), PAGE])):
+        for each in _results(server, ("Condition", [("code", sought), *PAGE_SIZE.items()])):
             if entry := validated(each, cancers.FIELDS - {"clinicalStatus", "verificationStatus"}):
                 stated = cancers.Diagnoses([entry], vocabulary).cancers
                 found += [each] if stated and stated[0].site in sites else []

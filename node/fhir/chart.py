@@ -20,6 +20,7 @@ from node.fhir.source import (
 )
 
 DECISIVE = (Section.CONDITIONS, Section.OBSERVATIONS, Section.PROCEDURES)
+NOT_UNDERSTOOD = "was not understood"
 AN_ENTRY_OF = {
     Section.CONDITIONS: "a diagnosis",
     Section.ORDER: "an order",
@@ -113,7 +114,7 @@ class Chart:
         self,
         section: Section,
         source: str,
-        fault: str = "was not understood",
+        fault: str = NOT_UNDERSTOOD,
         about: Fact | None = None,
         available_at: datetime | None = None,
         happened_at: datetime | None = None,

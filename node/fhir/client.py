@@ -49,12 +49,11 @@ class FhirServer:
         if time.monotonic() >= self._capabilities_until:
             try:
                 self._capabilities = Capabilities.of(self._get(self._base.join("metadata")).json())
-                self._capabilities_until = time.monotonic() + CAPABILITIES_LAST_SECONDS
             except OutageError:
-                pass  # the last one stands, and the next search asks again
+                return self._capabilities  # the last one stands, and the next search asks again
             except UnavailableError:
                 self._capabilities = None
-                self._capabilities_until = time.monotonic() + CAPABILITIES_LAST_SECONDS
+            self._capabilities_until = time.monotonic() + CAPABILITIES_LAST_SECONDS
         return self._capabilities
 
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset:

@@ -1,7 +1,7 @@
 """Finds the one patient in the record whose images these are."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
@@ -14,11 +14,10 @@ from node.fhir.source import (
     Found,
     Json,
     NotAuthorisedError,
-    OutageError,
     Source,
-    UnavailableError,
     escaped,
     objects,
+    suppress_unless_outage,
 )
 
 MOST_MERGES, MOST_CHARTS = 5, 10
@@ -160,12 +159,12 @@ def _linked_to(source: Source, entry: Found) -> Iterator[tuple[str, Found | None
     """A merge may be recorded on either chart, or on both."""
     for reference in _links(entry, ("replaces", "seealso", "refer")):
         found = None
-        with _unless_in_outage():
+        with suppress_unless_outage():
             found = source.read("Patient", reference)
         # Asked for a merged chart, some servers answer with the one that replaced it.
         if not (found and found.references & entry.references):
             yield reference, found
-    with _unless_in_outage():
+    with suppress_unless_outage():
         for other in source.search("Patient", {"link": escaped(name_of(entry))}).found:
             if entry.references.intersection(_links(other, ("replaced-by",))):
                 yield name_of(other), other
@@ -175,16 +174,6 @@ def _links(entry: Found, kinds: tuple[str, ...]) -> list[str]:
     links = (each for each in objects(entry.resource.get("link")) if each.get("type") in kinds)
     references = (target(e.get("reference")) for e in objects([e.get("other") for e in links]))
     return [each for each in references if "RelatedPerson/" not in each]
-
-
-@contextmanager
-def _unless_in_outage() -> Iterator[None]:
-    try:
-        yield
-    except OutageError:
-        raise
-    except UnavailableError:
-        pass
 
 
 def _is_corroborated(patient: Patient, identity: Identity) -> bool:

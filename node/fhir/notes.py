@@ -13,7 +13,7 @@ from node.fhir.attachments import READERS, media_type, text_of
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart
 from node.fhir.resources import NO_RESULT, latest_moment, wording
-from node.fhir.source import NotAuthorisedError, OutageError, UnavailableError
+from node.fhir.source import NotAuthorisedError, UnavailableError, suppress_unless_outage
 
 DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content", "type", "description"}
 REPORT_FIELDS = {
@@ -77,14 +77,14 @@ def _listed(chart: Chart) -> Iterator[_Listed]:
             yield _Listed(entry.name, latest_moment(written), attachments, title)
     for entry in chart.available(Section.NOTES, "DiagnosticReport", REPORT_FIELDS):
         report = entry.resource
-        coded = wording(*report.conclusionCode or [])
-        conclusion = "\n".join(filter(None, (report.conclusion, coded)))
-        if report.status not in NO_RESULT:
-            issued = latest_moment(report.issued)
-            chart.reasons += (("a report", entry, e, issued) for e in report.conclusionCode or [])
-        if report.status not in NO_RESULT and (report.presentedForm or conclusion):
+        if report.status in NO_RESULT:
+            continue
+        issued, coded = latest_moment(report.issued), report.conclusionCode or []
+        chart.reasons += (("a report", entry, each, issued) for each in coded)
+        conclusion = "\n".join(filter(None, (report.conclusion, wording(*coded))))
+        if report.presentedForm or conclusion:
             forms, title = report.presentedForm or [], wording(report.code)
-            yield _Listed(entry.name, latest_moment(report.issued), forms, title, conclusion)
+            yield _Listed(entry.name, issued, forms, title, conclusion)
 
 
 def _text(chart: Chart, listed: _Listed) -> tuple[str, bool]:
@@ -104,14 +104,11 @@ def _text(chart: Chart, listed: _Listed) -> tuple[str, bool]:
 
 
 def _read(chart: Chart, attachment: Any) -> tuple[str, bool]:
-    try:
-        return text_of(_data(chart, attachment), attachment.contentType)
-    except OutageError:
-        raise
-    except NotAuthorisedError:
-        chart.note(Section.NOTES, Reading.NOT_AUTHORISED)
-    except UnavailableError:
-        pass
+    with suppress_unless_outage():
+        try:
+            return text_of(_data(chart, attachment), attachment.contentType)
+        except NotAuthorisedError:
+            chart.note(Section.NOTES, Reading.NOT_AUTHORISED)
     return "", False
 
 

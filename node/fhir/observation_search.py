@@ -7,7 +7,7 @@ from handlers.contract.record import Section
 from node.fhir.cancers import Diagnoses
 from node.fhir.chart import Chart, distinct
 from node.fhir.resources import Entry, plain_concept, targets
-from node.fhir.source import Found, OutageError, UnavailableError, escaped, objects
+from node.fhir.source import Found, UnavailableError, escaped, objects, suppress_unless_outage
 from node.fhir.vocabulary import NAMES_SOUGHT, STAGE_QUESTIONS, Vocabulary
 
 FIELDS = {
@@ -63,12 +63,9 @@ def _may_matter(found: Found, vocabulary: Vocabulary) -> bool:
 
 
 def _linked(chart: Chart, source: str, reference: str) -> list[Entry]:
-    try:
+    found = None
+    with suppress_unless_outage():
         found = chart.source.read("Observation", reference)
-    except OutageError:
-        raise
-    except UnavailableError:
-        found = None
     if found is None or not chart.is_theirs(found):
         chart.doubt(Section.OBSERVATIONS, source, "that a stage links to could not be read")
         return []

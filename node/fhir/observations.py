@@ -131,7 +131,7 @@ def _add_spread(staging: Staging, part: Any, vocabulary: Vocabulary, dates: dict
     """With no value, the observation's own name is the finding."""
     spellings = _spellings(part, vocabulary)
     categories = stages_in("m", spellings, False, None, False, dates)
-    found = next(filter(None, (measures.parse(Measure.HPV, each) for each in spellings)), None)
+    found = _positive_or_negative(spellings)
     is_m1 = any(each.value.startswith("M1") for each in categories or [])
     if is_m1 or (categories is None and found != NEGATIVE and not part.dataAbsentReason):
         is_certain = is_m1 or found == POSITIVE or not _has_a_value(part)
@@ -161,10 +161,15 @@ def _add_prefix(
         )
 
 
+def _positive_or_negative(spellings: list[str]) -> str | float | None:
+    """A yes or a no is spelt in the same ways as an HPV result."""
+    return next(filter(None, (measures.parse(Measure.HPV, each) for each in spellings)), None)
+
+
 def _is_prefix_set(part: Any, vocabulary: Vocabulary) -> bool | None:
     """None where its value is not understood."""
     spellings = _spellings(part, vocabulary)
-    found = next(filter(None, (measures.parse(Measure.HPV, each) for each in spellings)), None)
+    found = _positive_or_negative(spellings)
     is_descriptor = vocabulary.question(part.code) == DESCRIPTOR
     if any(map(_Y_OR_R.fullmatch, spellings)) or (found == POSITIVE and not is_descriptor):
         return True

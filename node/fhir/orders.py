@@ -73,8 +73,8 @@ def _may_be_for_the_study(entry: Entry, studied_on: date | None) -> bool:
 
 def _order(chart: Chart, entry: Entry, vocabulary: Vocabulary) -> Order:
     reasons, placed_at = entry.resource.reasonCode or [], latest_moment(entry.resource.authoredOn)
-    if not _IN_DOUBT.search(wording(*reasons)):
-        chart.reasons += (("the order", entry, each, placed_at) for each in reasons)
+    certain = [] if _IN_DOUBT.search(wording(*reasons)) else reasons
+    chart.reasons += (("the order", entry, each, placed_at) for each in certain)
     cancers = [
         Cancer(
             site=found[0],
@@ -83,9 +83,8 @@ def _order(chart: Chart, entry: Entry, vocabulary: Vocabulary) -> Order:
             available_at=placed_at,
             source=entry.name,
         )
-        for reason in reasons
+        for reason in certain
         if (found := cancer_site(reason, [], vocabulary, placed_at.year if placed_at else None))
-        and not _IN_DOUBT.search(wording(*reasons))
     ]
     coded = (code for reason in reasons for code in icd_10_codes(reason))
     is_follow_up = any(re.match(r"Z08|Z85\.?(21|81)", code) for code in coded)

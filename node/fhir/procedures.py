@@ -124,8 +124,10 @@ def _by_name(name: str) -> Iterator[Kind]:
     for part in _PARTS.split(name):
         is_only_prepared = _PREPARATION.search(part) and not _DELIVERY.search(part)
         if not (is_only_prepared or terms.NOT_AGAINST_CANCER.search(name)):
-            yield from [Kind.RADIOTHERAPY] if terms.RADIOTHERAPY.search(part) else []
-            yield from [Kind.CHEMOTHERAPY] if terms.CHEMOTHERAPY.search(part) else []
+            if terms.RADIOTHERAPY.search(part):
+                yield Kind.RADIOTHERAPY
+            if terms.CHEMOTHERAPY.search(part):
+                yield Kind.CHEMOTHERAPY
         for step in re.split(r"(?i)(?<!head) and |/", part):
             yield from _surgical(step)
     if _NO_TREATMENT.search(name) or terms.NOT_AGAINST_CANCER.search(name):

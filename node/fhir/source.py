@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,6 +30,17 @@ class NotOfferedError(UnavailableError):
     def __init__(self, kind: str) -> None:
         super().__init__(f"the server does not offer {kind}")
         self.kind = kind
+
+
+@contextmanager
+def suppress_unless_outage() -> Iterator[None]:
+    """Goes on without what is not to be had. What an outage hides is worth waiting for."""
+    try:
+        yield
+    except OutageError:
+        raise
+    except UnavailableError:
+        pass
 
 
 @dataclass(frozen=True)

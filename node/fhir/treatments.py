@@ -14,7 +14,7 @@ from handlers.clinical import terms
 from handlers.contract.record import Fact, Section, Therapy, Treatment
 from handlers.contract.sites import Site
 from node.fhir.cancers import BEFORE_DIAGNOSIS, Diagnoses, Reason, names_a_cancer_of_the_neck
-from node.fhir.chart import AN_ENTRY_OF, Chart
+from node.fhir.chart import AN_ENTRY_OF, NOT_UNDERSTOOD, Chart
 from node.fhir.drugs import Drug, Drugs, class_of
 from node.fhir.procedures import Kind, kind_of
 from node.fhir.resources import Entry, began, earliest_moment, ended, profiles, roughly_by, wording
@@ -39,7 +39,6 @@ ONLY_PLANNED = ("proposal", "plan", "option")
 AWAITING_FIRST_DOSE = timedelta(30)
 """An order that has been active for longer may be being given."""
 
-NOT_UNDERSTOOD = "was not understood"
 MAY_BE_ANOTHERS = "may have been for another cancer"
 MAY_BE_OURS = "may have been for this cancer"
 MAY_HAVE_BEGUN = "is on order, and may have been given"

@@ -1,5 +1,6 @@
 """Refits a survival model's baseline to local patients, as a new version of that model."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -9,6 +10,7 @@ from handlers.survival.eligibility import why_unlike
 from handlers.survival.trained import FITTED, RECALIBRATION, TrainedSurvival
 from models.bundle import CARD, MANIFEST, Bundle
 from models.errors import HyoidError
+from models.survival import metrics
 from models.survival.calibration import CALIBRATED_YEARS
 from models.survival.model import ENSEMBLE
 from models.survival.outcomes import YEAR_ENDS
@@ -43,7 +45,7 @@ def recalibrate(bundle: Bundle, table: Path, key: SiteKey | None) -> Recalibrate
     _require_enough(table, cohort, left_out)
 
     curves = model.curves(rows)
-    before = survival.evaluation_of("", cohort, curves, settings, {})
+    before = metrics.calibration(curves[ENSEMBLE], outcomes, 1)
     ratio = hazard_ratio(curves[ENSEMBLE], outcomes)
     ratios = held_out_ratios(curves[ENSEMBLE], outcomes, survival.fold_numbers(cohort, 0))
     curves[ENSEMBLE] = curves[ENSEMBLE] ** ratios[:, None]
@@ -79,13 +81,13 @@ def _local_patients(
 ) -> tuple[list[Followed], dict[str, int]]:
     """Those whom a node would assess and the model never learnt from; and why the rest are out."""
     known = Seen.read(bundle, key).has_id([each.id for each in everyone], key)
-    cohort, left_out = [], dict[str, int]()
+    cohort, left_out = [], Counter[str]()
     for each in everyone:
         reason = (
             "seen in training" if each.id in known else why_unlike(each.facts, trained.settings)
         )
         if reason:
-            left_out[reason] = left_out.get(reason, 0) + 1
+            left_out[reason] += 1
         else:
             cohort.append(each)
     return cohort, left_out
