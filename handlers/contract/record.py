@@ -195,8 +195,8 @@ class ClinicalRecord:
     """Why a section's search failed, in words that identify nobody."""
     withheld: tuple[str, ...] = ()
     """The kinds of entry that the EHR does not offer, or says that it keeps back."""
-    has_damaged_entry: bool = False
-    """A diagnosis, stage, result or procedure is there, and could not be made out."""
+    damaged_entry: Doubt | None = None
+    """The first diagnosis, stage, result or procedure that could not be made out."""
     is_in_outage: bool = False
     """Some of it could not be read, for a cause that may soon pass."""
 
@@ -237,6 +237,10 @@ class ClinicalRecord:
     def latest(self, measure: Measure) -> Result | None:
         theirs = (result for result in self.results if result.measure == measure)
         return max(theirs, key=_result_precedence, default=None)
+
+    @property
+    def has_damaged_entry(self) -> bool:
+        return self.damaged_entry is not None
 
     @property
     def diagnosed_at(self) -> datetime | None:

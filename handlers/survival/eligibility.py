@@ -76,8 +76,7 @@ def require_first_cancer(record: ClinicalRecord, moment: Moment) -> None:
     if spread.extent == Extent.PRESENT:
         raise NotAssessedError("a cancer has spread to distant sites", spread.entry)
     if record.is_in_outage or record.has_damaged_entry:
-        damaged = next(iter(record.doubts), None)
-        raise NotAssessedError("part of the record could not be read", damaged)
+        raise NotAssessedError("part of the record could not be read", record.damaged_entry)
     if spread.extent == Extent.UNKNOWN:
         reason = f"it is not known whether the cancer has spread to distant sites: {spread.basis}"
         raise NotAssessedError(reason, spread.entry)

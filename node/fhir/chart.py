@@ -40,7 +40,8 @@ class Chart:
         self.reasons: list[tuple[str, Entry, Any, datetime | None]] = []
         """Coded findings outside the diagnoses: the kind of entry, it, the concept and its date."""
         self.withheld: list[str] = []
-        self.is_in_outage = self.has_damaged_entry = False
+        self.damaged_entry: Doubt | None = None
+        self.is_in_outage = False
 
     def search(
         self, section: Section, kind: str, filters: dict[str, str] | None = None
@@ -106,9 +107,10 @@ class Chart:
 
     def note_damage(self, section: Section, source: str, fault: str) -> None:
         self.note(section, Reading.FAILED)
-        self.has_damaged_entry |= section in DECISIVE
         if section in AN_ENTRY_OF:
-            self.doubt(section, source, fault)
+            doubt = self.doubt(section, source, fault)
+            if section in DECISIVE and not self.damaged_entry:
+                self.damaged_entry = doubt
 
     def doubt(
         self,
@@ -119,7 +121,7 @@ class Chart:
         available_at: datetime | None = None,
         happened_at: datetime | None = None,
         concept: Any = None,
-    ) -> None:
+    ) -> Doubt:
         """About one fact, or else about each that its section can tell of."""
         facts = tuple(fact for fact, sections in SECTIONS_THAT_TELL.items() if section in sections)
         doubt = Doubt(
@@ -133,6 +135,7 @@ class Chart:
         )
         if doubt not in self.doubts:
             self.doubts.append(doubt)
+        return doubt
 
     def is_theirs(self, found: Found) -> bool:
         return any(

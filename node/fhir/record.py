@@ -86,7 +86,7 @@ def _record_of(
         faults=chart.faults,
         withheld=tuple(chart.withheld),
         doubts=(*map(_unread_chart, patient.unread), *chart.doubts),
-        has_damaged_entry=chart.has_damaged_entry,
+        damaged_entry=chart.damaged_entry,
         is_in_outage=chart.is_in_outage,
     )
 

@@ -392,3 +392,10 @@ def test_a_kind_that_the_ehr_withholds_leaves_a_gap_and_no_answer(kind):
         record = ehr.read_from(url)
     assert timing_of(record, datetime.now().astimezone()).phase == "unknown"
     assert reading_lines(record)[0].startswith("not authorised")
+
+
+def test_a_refusal_for_a_damaged_entry_cites_that_entry(handler):
+    unknown, broken = named(coded("999", "urn:local")), procedure("Biopsy", 9, id="broken")
+    with pytest.raises(NotAssessedError, match="could not be read") as refusal:
+        ehr.estimate(handler, *LARYNX, unknown, broken | {"code": 17})
+    assert refusal.value.entry.source == "Procedure/broken"
