@@ -1,5 +1,5 @@
 # PostgreSQL, RabbitMQ, two listeners and two workers on one host. It has not been run.
-# See docs/machines.md.
+# See docs/it/several-machines.md.
 # Put your PACS in cluster.toml, and LEDGER_PASSWORD and BROKER_PASSWORD in a file .env here. Then:
 #   docker compose run --rm listener-1 init /node
 #   docker compose up --detach

@@ -1,4 +1,4 @@
-# Alerts for Hyoid nodes that are scraped as the job "hyoid". See docs/monitoring.md.
+# Alerts for Hyoid nodes that are scraped as the job "hyoid". See docs/it/monitoring.md.
 # The thresholds are a starting point: fit them to your site's traffic.
 groups:
   - name: hyoid

@@ -1,4 +1,4 @@
-"""docs/conformance.md, against what a node negotiates."""
+"""docs/reference/conformance.md, against what a node negotiates."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ from node.dicom.frames import MULTI_FRAME_CLASSES
 from node.dicom.peer import CLASS_NOT_SUPPORTED, means_stored
 from node.dicom.settings import TlsSection
 
-STATEMENT = (Path(__file__).parents[1] / "docs/conformance.md").read_text()
+STATEMENT = (Path(__file__).parents[1] / "docs/reference/conformance.md").read_text()
 
 
 def stated(heading, column, rows=""):

@@ -22,7 +22,7 @@ MOST_DIFFERENCE = 0.02
 LONGER, WHOLE_BODY_MM = 10, 1800
 FLAT = 1.2
 NO_MONAI_DEPLOY = (
-    "Install monai-deploy-app-sdk in a venv of its own, as docs/benchmark.md says, and give "
+    "Install monai-deploy-app-sdk in a venv of its own, as docs/reference/benchmark.md says, and give "
     "--monai-deploy VENV/bin/python."
 )
 

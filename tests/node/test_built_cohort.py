@@ -288,7 +288,7 @@ def test_the_receiver_takes_only_what_its_archive_was_asked_for(
 
 
 def test_the_conformance_statement_has_what_a_cohort_asks_for():
-    statement = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
+    statement = (Path(__file__).parents[2] / "docs/reference/conformance.md").read_text()
     section = statement.split("## Building a cohort")[1].split("\n## ")[0]
     services = {retrieval.STUDY_ROOT_GET, retrieval.STUDY_ROOT_MOVE, *retrieval.CLASSES}
     assert set(re.findall(r"`(1\.2\.[\d.]+)`", section)) == services

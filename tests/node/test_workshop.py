@@ -298,7 +298,7 @@ def test_real_histories_beat_the_majority_and_knn_stands_beside_logistic(tmp_pat
 
 
 def test_real_endoscopy_is_learnt_from_pretrained_weights(tmp_path, monkeypatch):
-    """A light backbone for one epoch, and no robustness test; docs/figures.md has the full run."""
+    """A light backbone for one epoch, and no robustness test; docs/reference/figures.md has the full run."""
     monkeypatch.setattr("models.evaluation.outcomes.disturbed", lambda *_: ())
     table, small = tmp_path / "noses.csv", ("--backbone", "resnet18.a1_in1k", "--epochs", 1)
     endoscopy_table.write_table(needs.data("endoscopy"), table)
