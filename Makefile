@@ -27,7 +27,7 @@ test: $(INSTALLED)
 CORE_TESTS := tests/test_dependencies.py tests/test_stored_formats.py \
 	$(patsubst %,tests/node/test_%.py,receiving transfer_syntaxes tls record fhir_client \
 		keys_and_backups endoscopy pictures no_answer prognosis cohort monitoring) \
-	tests/console/test_access.py tests/console/test_studies.py tests/models/test_survival.py
+	tests/node/console/test_access.py tests/node/console/test_studies.py tests/models/test_survival.py
 
 # The oldest version of each dependency that pyproject.toml allows, in an environment of its own.
 test-oldest: $(UV)

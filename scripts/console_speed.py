@@ -9,18 +9,18 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from node.config import NodeSection
+from node.config.settings import NodeSection
 from node.console.listing import Listing, export_rows, rows_of
 from node.console.pages.studies import PAGE_ROWS
 from node.storage import identities
-from node.storage.schema import Outcome, Study, StudyIdentity
+from node.storage.database.schema import Outcome, Study, StudyIdentity
 from node.storage.store import Store, create_key_if_new
 
 STUDIES = 20_000
 
 
 def fill(store: Store) -> None:
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         for n in range(STUDIES):
             held = {"needs_work": False, "outcome": Outcome.HELD, "sealed_results": bytes(3000)}
             session.add(Study(uid=f"2.25.{n}", last_arrival_at=n, **held))
@@ -28,7 +28,7 @@ def fill(store: Store) -> None:
         for n in range(STUDIES):
             header, row = Dataset(), StudyIdentity(study_uid=f"2.25.{n}", arrivals=0)
             header.PatientName, header.PatientID = f"Family{n}^Given", f"ID{n}"
-            identities.write_label(row, store.key, identities.Label.of(header, ""))
+            identities.write_label(row, store.key, identities.PatientLabel.of(header, ""))
             session.add(row)
 
 

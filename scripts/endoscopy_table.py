@@ -4,7 +4,7 @@ import csv
 import sys
 from pathlib import Path
 
-from node.photos import photos_at
+from node.imaging.photos import photos_at
 
 
 def write_table(source: Path, table: Path) -> None:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from handlers.locating import locate
+from handlers.kinds.locator import locate
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from node.nifti import read_nifti
-from node.progress import each_with_progress
+from node.base.progress import each_with_progress
+from node.imaging.nifti import read_nifti
 
 LEAST_OFFSET_MM = 8.0
 

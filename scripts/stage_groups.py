@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from handlers.contract import tnm
-from handlers.contract.grouping import Grouping, Tnm
-from handlers.contract.sites import Site
+from handlers.clinical import tnm
+from handlers.clinical.sites import Site
+from handlers.clinical.stage_groups import Grouping, Tnm
 
 LATEST_EDITION = 7
 """Of both. TCGA's older ones are held against it too."""

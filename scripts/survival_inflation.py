@@ -17,9 +17,9 @@ from models.survival.fitting import SurvivalRecipe, fit_network
 from models.survival.inputs import Encoder, Input, Row
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import UNKNOWN_CLASS, Outcomes, class_probabilities
+from node.cohort.survival_table import outcomes_of, read_followed
+from node.cohort.table import read_table
 from node.training.survival import FOLDS, SurvivalChoices, settings_for, usable_inputs
-from node.training.survival_cohort import outcomes_of, read_followed
-from node.training.table import read_table
 
 RECURRENCE = Input(name="recurrence", kind="ordered", levels=("0", "1"))
 RECIPE = SurvivalRecipe(members=5, penalties=(1,))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from handlers.clinical.reader import read_text
-from handlers.clinical.tnm_text import current_stage
-from handlers.contract.tnm import main_division
+from handlers.clinical.text.reader import read_text
+from handlers.clinical.text.tnm import current_stage
+from handlers.clinical.tnm import main_division
 from models.estimates import Estimate, proportion
 
 

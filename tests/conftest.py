@@ -13,14 +13,14 @@ from driving import hyoid
 from samples import nose_table, phantom, save_nifti
 from stepped_node import SteppedNode
 
-from handlers.contract.images import Scan
-from handlers.locating import locate
+from handlers.geometry.images import Scan
+from handlers.kinds.locator import locate
 from models.bundle import Bundle
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
+from node.analysis.loading import load_model
 from node.demo.scanner import scan
 from node.demo.training import train_demo_models
-from node.pipeline.loading import load_model
 from node.storage.keys import SiteKey
 from node.storage.store import Store
 
@@ -33,7 +33,7 @@ SLOWEST_FILES = (
     "soak",
     "installed",
     "orthanc",
-    "workshop",
+    "train_and_evaluate",
     "locator",
 )
 
@@ -57,10 +57,10 @@ def postgres():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def ledgers(request):
+def databases(request):
     if request.config.getoption("--postgresql"):
         server = request.getfixturevalue("postgres")
-        driving.new_ledger_url = cache(lambda _: server.new_database())
+        driving.new_database_url = cache(lambda _: server.new_database())
         Store.open.__func__.__defaults__ = (True, True)  # begun unasked, as one in SQLite is
 
 

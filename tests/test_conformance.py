@@ -9,12 +9,13 @@ from pydicom.pixels import get_decoder
 from pydicom.uid import UID
 from pynetdicom import evt
 
-from node.config import Config
-from node.dicom import receiving, sender
+from node.config.dicom import TlsSection
+from node.config.settings import Config
+from node.dicom import sender
 from node.dicom.admission import Refusal
-from node.dicom.frames import MULTI_FRAME_CLASSES
 from node.dicom.peer import CLASS_NOT_SUPPORTED, means_stored
-from node.dicom.settings import TlsSection
+from node.imaging.frames import MULTI_FRAME_CLASSES
+from node.ingest import reception
 
 STATEMENT = (Path(__file__).parents[1] / "docs/reference/conformance.md").read_text()
 
@@ -82,7 +83,7 @@ def test_its_statuses_and_refusals():
     def codes(*table):
         return {int(each, 16) for each in stated(*table)}
 
-    given = {receiving.SUCCESS, receiving.OUT_OF_RESOURCES, receiving.CANNOT_UNDERSTAND}
+    given = {reception.SUCCESS, reception.OUT_OF_RESOURCES, reception.CANNOT_UNDERSTAND}
     assert codes("C-STORE statuses given", 1) == given
     stored = codes("C-STORE statuses taken", 1, "| stored")
     assert {0xB000, 0xBFFF} <= stored  # the ends of a range

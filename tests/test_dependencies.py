@@ -16,7 +16,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 AT_RUN_TIME = [Requirement(each) for each in (*PROJECT["dependencies"], *EXTRAS["cluster"])]
 NOT_IMPORTED = {
     "node.bench.plain.deploy",  # runs in the environment of MONAI's Deploy SDK
-    "node.storage.migrations.env",  # runs inside Alembic
+    "node.storage.database.migrations.env",  # runs inside Alembic
 }
 
 

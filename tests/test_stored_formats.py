@@ -10,45 +10,35 @@ import ehr
 import numpy as np
 import pytest
 
+from handlers.clinical.chart import Chart, ChartStatus, Note
+from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
-from handlers.contract.images import Endoscopy, Photo, Scan
-from handlers.contract.record import ClinicalRecord, Note, RecordStatus
-from handlers.contract.sites import Site
-from handlers.contract.volume import Volume
-from handlers.survival.facts import Facts
-from handlers.survival.trained import TrainedSurvival
+from handlers.geometry.images import Endoscopy, Photo, Scan
+from handlers.geometry.volume import Volume
+from handlers.kinds.survival.facts import SurvivalFacts
+from handlers.kinds.survival.trained import TrainedSurvival
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
 from models.locator.anatomy import Anatomy, Structure
-from node.approval import decision
-from node.config import ModelsSection, NodeSection, RetentionSection
-from node.dicom.reading import parse
+from node.admin import logins
+from node.admin.restoring import restore
+from node.admin.verifying import faults_in
+from node.analysis.loading import load_model
+from node.config.settings import ModelsSection, NodeSection, RetentionSection
+from node.delivery import withdrawal
+from node.imaging.parsing import parse
+from node.jobs.prior_results import PriorResults
+from node.jobs.retention import expire_once
 from node.monitoring.watch import watches
-from node.pipeline import recall
-from node.pipeline.history import History
-from node.pipeline.loading import load_model
-from node.pipeline.retention import expire_once
-from node.registry import Registry
-from node.storage import (
-    archives,
-    audit,
-    clock,
-    deliveries,
-    identities,
-    jobs,
-    logins,
-    opinions,
-    outbox,
-    previews,
-    waiting,
-)
-from node.storage.backup import restore
+from node.registry import eligibility
+from node.registry.installed import Registry
+from node.storage import audit, clock, feedback, identities, previews
+from node.storage.database.schema import ResultSet, StoredPrediction
 from node.storage.overview import prediction_context, study_statuses
-from node.storage.recovery import catch_up
-from node.storage.schema import Prediction, ResultSet
+from node.storage.queues import deliveries, jobs, outbox, pacs_state, waiting
+from node.storage.spool_index import catch_up
 from node.storage.store import Store
-from node.storage.verifying import faults_in
 from node.training.seen import RECALIBRATED_ON, Seen
 
 STORED = Path(__file__).with_name("stored")
@@ -72,8 +62,8 @@ def fixed_case(phase=0):
     )
     anatomy = Anatomy({"larynx": cube((84, 90, 30)), "mandible": cube((84, 60, 120))}, {})
     then = datetime(2026, 1, 1, tzinfo=UTC)
-    record = ClinicalRecord(RecordStatus.MATCHED, notes=(Note(text="stridor", available_at=then),))
-    return Case(Scan(volume, anatomy), (Indication(Site.LARYNX, "the test"),), record, then)
+    chart = Chart(ChartStatus.MATCHED, notes=(Note(text="stridor", available_at=then),))
+    return Case(Scan(volume, anatomy), (Indication(Site.LARYNX, "the test"),), chart, then)
 
 
 def case_for(task, phase=0):
@@ -128,7 +118,7 @@ def test_a_format_2_bundle_gives_the_answer_that_it_gave_and_knows_its_patients(
 def test_a_survival_bundle_gives_the_curve_that_it_gave(folder):
     bundle = Bundle.read(STORED / folder)
     trained = TrainedSurvival.read(bundle)
-    facts = Facts(60, "male", Site.ORAL_CAVITY, "T3", "N2b", edition=7)
+    facts = SurvivalFacts(60, "male", Site.ORAL_CAVITY, "T3", "N2b", edition=7)
     then = json.loads((STORED / "0.7.0/answers.json").read_text())[folder]
     # The ordering by T and N, which came after the first was made, may move it a little.
     assert trained.model.survival([trained.settings.row(facts)])[0] == pytest.approx(then, abs=5e-3)
@@ -145,7 +135,7 @@ def test_a_revision_2_ledger_keeps_its_wait_and_its_survival_report(tmp_path):
         NodeSection(data_dir=tmp_path / "node/data", keys_dir=tmp_path / "node/keys")
     )
     assert jobs.read_job(store, waiting.next_due(store)).wait.awaited == "diagnosis"
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         report = outbox.prognosis_for(session, "cancer", "board")
     assert next(deliveries.offered_files(store, report.id))[:2] == ("1.2.5", b"a prognosis")
 
@@ -154,10 +144,13 @@ def test_a_survival_bundle_gives_the_estimate_that_it_gave():
     row = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}
     resources = ehr.as_resources(row | {"ajcc_edition": 7})
     born = date.fromisoformat(resources[0]["birthDate"])
-    record = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=born))
-    case = Case(Endoscopy(()), (Indication(Site.OROPHARYNX, "the test"),), record, sex="male")
+    chart = ehr.read(*resources, identity=replace(ehr.IDENTITY, birth_date=born))
+    case = Case(Endoscopy(()), (Indication(Site.OROPHARYNX, "the test"),), chart, sex="male")
     bundle = Bundle.read(STORED / "0.3.0/survival")
-    trained, facts = TrainedSurvival.read(bundle), Facts(60, "male", Site.OROPHARYNX, "T3", "N2b")
+    trained, facts = (
+        TrainedSurvival.read(bundle),
+        SurvivalFacts(60, "male", Site.OROPHARYNX, "T3", "N2b"),
+    )
     halves = trained.model.curves([trained.settings.row(facts)])
     assert (halves["fuzzy"] + halves["cox"])[0, -1] / 2 == pytest.approx(0.53392, abs=1e-4)
     # This model learnt that more nodes are better, so its report now pools the N categories.
@@ -167,7 +160,7 @@ def test_a_survival_bundle_gives_the_estimate_that_it_gave():
 
 
 def test_an_upgrade_alone_deletes_nothing(store):
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         session.query(ResultSet).update({ResultSet.state: "delivered"})
     assert not expire_once(store, RetentionSection())
     assert expire_once(store, RetentionSection(delivered_days=0))
@@ -182,7 +175,7 @@ def test_a_revision_3_data_folder_restores_from_its_backup_under_its_rotated_key
     assert states == {"1.2.1": ("delivered", 0), "1.2.2": ("withdrawn", 0), "1.2.3": ("skipped", 3)}
     assert {"model approved", "expired", "key rotated"} < {e["event"] for e in audit.entries(store)}
     held = [parse(store.spool.read(at)) for at in jobs.read_job(store, "1.2.3").locations]
-    assert History.of(store, "1.2.3").rejected_uids < {each.SOPInstanceUID for each in held}
+    assert PriorResults.of(store, "1.2.3").rejected_uids < {each.SOPInstanceUID for each in held}
     notices = deliveries.offered_files(store, deliveries.next_due(store, "research").id)
     assert [parse(content).Modality for _, content, _ in notices] == ["KO", "OT"]
 
@@ -193,15 +186,17 @@ def test_a_revision_3_data_folder_restores_from_its_backup_under_its_rotated_key
         "approved",
         pytest.approx(0.50416, abs=2e-4),
     )
-    with store.ledger.reading() as session:
-        sealed = session.query(Prediction).filter_by(study_uid="1.2.1").one().sealed_findings
-    prediction = json.loads(store.key.unseal(sealed, prediction_context("1.2.1")))
+    with store.database.reading() as session:
+        encrypted = (
+            session.query(StoredPrediction).filter_by(study_uid="1.2.1").one().sealed_findings
+        )
+    prediction = json.loads(store.key.decrypt(encrypted, prediction_context("1.2.1")))
     assert (prediction["patient_id"], prediction["findings"][0]["model"]) == ("PHANTOM-1", "throat")
     assert "before Hyoid 0.5" in registry.approvals(model)[0].evidence and model.review_on
-    decision.approve(store, ModelsSection(), "throat", "a reviewer", "a review")
+    eligibility.approve(store, ModelsSection(), "throat", "a reviewer", "a review")
     assert [each.override for each in registry.approvals(model)] == ["a review", ""]
     assert [each.label for each in watches(store, [model])[0].live.studies] == ["T1"] * 2
-    withdrawn = recall.of_model(store, model.version, "", is_dry=False)
+    withdrawn = withdrawal.of_model(store, model.version, "", is_dry=False)
     assert [(e.study_uid, e.was_withdrawn) for e in withdrawn] == [
         ("1.2.1", False),
         ("1.2.2", True),
@@ -226,8 +221,8 @@ def test_a_revision_5_ledger_keeps_its_evidence_pairs_logins_and_opinions(tmp_pa
     assert (len(watch.evaluated.paired), watch.live.accuracy.n) == (24, 1)
     assert logins.authenticated(store, "reader", "a password for tests").role == "viewer"
     assert identities.matching(store, "phantom-1") == ["1.2.3"]
-    with store.ledger.reading() as session:
-        (opinion,) = opinions.by_finding(session, store.key, ["1.2.3"])["a finding"]
+    with store.database.reading() as session:
+        (opinion,) = feedback.by_finding(session, store.key, ["1.2.3"])["a finding"]
         (picture,) = previews.of_study(session, "1.2.3")
         assert (opinion.note, previews.png_of(picture, store.key)) == ("a note", b"a picture")
 
@@ -235,17 +230,17 @@ def test_a_revision_5_ledger_keeps_its_evidence_pairs_logins_and_opinions(tmp_pa
 def test_a_revision_6_ledger_keeps_the_claim_on_a_job(tmp_path):
     store = sound_store_of("0.6.0", tmp_path)
     assert [each["event"] for each in audit.entries(store)][-1] == "retry asked"
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         assert jobs.conclude(session, jobs.read_job(store, "1.2.3", "another token")) is None
         assert jobs.conclude(session, jobs.read_job(store, "1.2.3", "a token")).uid == "1.2.3"
 
 
 def test_a_revision_7_ledger_keeps_node_time_failures_and_what_a_pacs_does(tmp_path):
     store = sound_store_of("0.8.0", tmp_path)
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         assert clock.now(session) == pytest.approx(1_800_000_000, abs=600)
     assert Registry(store).find("throat").failure == "a failure"
-    assert archives.known(store, "an address").answers
+    assert pacs_state.known(store, "an address").answers
     assert jobs.read_job(store, "1.2.3").model_in_hand == "a model"
     reasons = {each.study_uid: each.reason for each in study_statuses(store)}
     assert "identity was not rechecked" in reasons["1.2.1"]

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Endoscopy, Images, Scan
-from handlers.contract.record import ClinicalRecord, RecordStatus
-from handlers.contract.sites import Site
+from handlers.clinical.chart import Chart, ChartStatus
+from handlers.clinical.sites import Site
+from handlers.errors import NotAssessedError
+from handlers.geometry.images import Endoscopy, Images, Scan
 
-NOT_READ = ClinicalRecord(RecordStatus.NONE, "the record was not read")
+NOT_READ = Chart(ChartStatus.NONE, "the record was not read")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Indication:
 class Case:
     images: Images
     indications: tuple[Indication, ...] = ()
-    record: ClinicalRecord = NOT_READ
+    chart: Chart = NOT_READ
     """As of today. A model's input comes from `record_at_scan` alone."""
     scanned_at: datetime | None = None
     age_years: float | None = None
@@ -29,8 +29,8 @@ class Case:
     assessed_at: datetime = field(default_factory=lambda: datetime.now().astimezone())
 
     @property
-    def record_at_scan(self) -> ClinicalRecord:
-        return self.record.as_of(self.scanned_at)
+    def chart_at_scan(self) -> Chart:
+        return self.chart.as_of(self.scanned_at)
 
     @property
     def scan(self) -> Scan:

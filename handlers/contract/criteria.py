@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
+from handlers.clinical.sites import Site
+from handlers.clinical.timing import Phase, timing_of
 from handlers.contract.case import Case
-from handlers.contract.finding import NotAssessedError, OutOfScopeError
-from handlers.contract.images import Scan
-from handlers.contract.sites import Site
-from handlers.contract.timing import Phase, timing_of
+from handlers.errors import NotAssessedError, OutOfScopeError
+from handlers.geometry.images import Scan
 
 ADULT_YEARS = 18
 LONG_BEFORE = timedelta(183)
@@ -29,17 +29,17 @@ def _is_adult(case: Case) -> bool | None:
 
 
 def _is_untreated(case: Case) -> bool | None:
-    timing = timing_of(case.record, case.scanned_at)
+    timing = timing_of(case.chart, case.scanned_at)
     if timing.phase == Phase.UNKNOWN or timing.rests_on_silence:
         return None
     return timing.phase == Phase.PRE_TREATMENT
 
 
 def _had_the_cancer(case: Case) -> bool | None:
-    diagnosed_at = case.record.diagnosed_at
+    diagnosed_at = case.chart.diagnosed_at
     if not diagnosed_at or not case.scanned_at or diagnosed_at - case.scanned_at <= LONG_BEFORE:
         return True
-    return False if all(cancer.happened_at for cancer in case.record.cancers) else None
+    return False if all(cancer.happened_at for cancer in case.chart.cancers) else None
 
 
 HAD_THE_CANCER = Criterion(

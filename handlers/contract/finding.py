@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from handlers.contract.images import Places, Plane
-from handlers.contract.record import DocumentedStage, RecordItem
-from handlers.contract.sites import Site
+from handlers.clinical.chart import DocumentedStage
+from handlers.clinical.sites import Site
+from handlers.geometry.images import Places, Plane
 from models.grid import Array
 
 
@@ -67,19 +67,6 @@ class Finding:
         if not self.is_indeterminate:
             return self.label
         return f"indeterminate: {', '.join(self.possible[:-1])} or {self.possible[-1]}"
-
-
-class NotAssessedError(Exception):
-    """Its message is the reason, as the report prints it after "not assessed:"."""
-
-    def __init__(self, reason: str, entry: RecordItem | None = None) -> None:
-        super().__init__(reason)
-        self.entry = entry
-        """The one in the record that is the cause. The reason itself identifies nobody."""
-
-
-class OutOfScopeError(NotAssessedError):
-    """The model is not for this patient, so its silence is no abstention."""
 
 
 def percent(probability: float) -> str:

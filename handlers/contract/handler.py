@@ -4,8 +4,8 @@ from typing import Protocol
 
 from handlers.contract.case import Case
 from handlers.contract.finding import Finding, Question
-from handlers.contract.images import Modality
 from handlers.contract.task import Target
+from handlers.geometry.images import Modality
 
 
 class Handler(Protocol):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from handlers.clinical.sites import Site
 from handlers.contract.finding import Question, percent
-from handlers.contract.sites import Site
 
 TOO_FEW = "too few inputs"
 QUESTION = Question("SURVIVAL", "Predicted overall survival")

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from handlers.contract import tnm
+from handlers.clinical import tnm
+from handlers.clinical.chart import StagePart
+from handlers.clinical.measures import ChartField
+from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.criteria import Criterion
 from handlers.contract.finding import Question
-from handlers.contract.images import Modality, Plan, Views
-from handlers.contract.measures import Answer
-from handlers.contract.record import StagePart
-from handlers.contract.sites import Site
+from handlers.geometry.images import Modality, ViewPlan, Views
 from models.classifier.recipe import Recipe
 
 DEFAULT, PAPER = "default", "paper"
@@ -21,7 +21,7 @@ DEFAULT, PAPER = "default", "paper"
 class LabelSource:
     """Where the patient's record holds the truth."""
 
-    entry: StagePart | Answer
+    entry: StagePart | ChartField
     pathologic: bool = True
     """It comes of an operation, and not of a clinician's judgement."""
 
@@ -64,7 +64,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Preset:
-    plan: Plan
+    plan: ViewPlan
     recipe: Recipe
 
 
@@ -79,7 +79,7 @@ class Task:
     sites: tuple[Site, ...]
     """The known cancers that it is for. With none, it needs no known cancer."""
     criteria: tuple[Criterion, ...]
-    prepare: Callable[[Case, Plan], Views]
+    prepare: Callable[[Case, ViewPlan], Views]
     """Training and serving both call it."""
     presets: Mapping[str, Preset]
     window: tuple[float, float] = (50.0, 380.0)

@@ -15,25 +15,25 @@ EVEN_PATIENTS = 1
 """A prior, worth so many for each model: a handful of patients would take the weight to an end."""
 
 
-class Rule(StrEnum):
+class FusionRule(StrEnum):
     MEAN = "mean"
     VOTE = "vote"
 
 
 class Fusion(BaseModel):
-    rule: Rule
+    rule: FusionRule
     image_weight: float
 
     def fuse(self, image: Array, record: Array) -> Array:
-        if self.rule == Rule.VOTE:
+        if self.rule == FusionRule.VOTE:
             image, record = _ballot(image), _ballot(record)
         joined = self.image_weight * image + (1 - self.image_weight) * record
         return joined / joined.sum(-1, keepdims=True)
 
     @classmethod
-    def fit(cls, rule: Rule, image: Array, record: Array, classes: Array) -> Self:
+    def fit(cls, rule: FusionRule, image: Array, record: Array, classes: Array) -> Self:
         """On validation patients. Neither model is silenced on so little evidence."""
-        if rule == Rule.VOTE:
+        if rule == FusionRule.VOTE:
             by_image, by_record = (
                 int((each.argmax(1) == classes).sum()) + 1 for each in (image, record)
             )

@@ -7,16 +7,16 @@ import numpy as np
 from pydantic import BaseModel
 
 from models.classifier.calibration import Calibration, Verdict, as_logits
-from models.classifier.familiarity import Familiarity
-from models.classifier.fusion import Fusion, Rule
+from models.classifier.fusion import Fusion, FusionRule
 from models.classifier.network import Network
-from models.classifier.reading import Reading, read_images
+from models.classifier.out_of_distribution import OutOfDistributionCheck
+from models.classifier.reading import ImageReading, read_images
 from models.classifier.recipe import Recipe
 from models.classifier.records import Learner, RecordModels, RecordRow
 from models.grid import Array
 
 
-class Source(StrEnum):
+class PredictionSource(StrEnum):
     """What an answer can come from."""
 
     IMAGE = "image"
@@ -26,16 +26,16 @@ class Source(StrEnum):
     VOTE = "fused_vote"
 
 
-OF_LEARNER = {Learner.KNN: Source.KNN, Learner.LOGISTIC: Source.LOGISTIC}
-OF_RULE = {Rule.MEAN: Source.MEAN, Rule.VOTE: Source.VOTE}
+OF_LEARNER = {Learner.KNN: PredictionSource.KNN, Learner.LOGISTIC: PredictionSource.LOGISTIC}
+OF_RULE = {FusionRule.MEAN: PredictionSource.MEAN, FusionRule.VOTE: PredictionSource.VOTE}
 
 
 class Tuning(BaseModel):
     """What the held-out patients decided."""
 
-    calibrations: dict[Source, Calibration] = {}
+    calibrations: dict[PredictionSource, Calibration] = {}
     learner: Learner | None = None
-    rule: Rule | None = None
+    rule: FusionRule | None = None
     fusions: list[Fusion] = []
     commonest_class: int = 0
     epochs_run: int = 0
@@ -44,10 +44,10 @@ class Tuning(BaseModel):
 
 @dataclass(frozen=True)
 class Prediction:
-    verdicts: dict[Source, Verdict]
-    source: Source | None
+    verdicts: dict[PredictionSource, Verdict]
+    source: PredictionSource | None
     """The one that answers; None when the model abstains."""
-    reading: Reading | None = None
+    reading: ImageReading | None = None
     familiar: Array | None = None
     """For each frame, whether it is like the training images. Only such frames count."""
 
@@ -61,7 +61,7 @@ class Classifier:
     tuning: Tuning
     recipe: Recipe | None = None
     network: Network | None = None
-    familiarity: Familiarity | None = None
+    out_of_distribution: OutOfDistributionCheck | None = None
     records: RecordModels | None = None
 
     def predict(self, pixels: Array | None, record: RecordRow | None) -> Prediction:
@@ -72,13 +72,15 @@ class Classifier:
 
         reading = read_images(self.network, self.recipe, pixels)
         familiar = np.asarray(np.isfinite(reading.logits).all(1))
-        if self.familiarity:
-            familiar &= self.familiarity.knows(reading.features)
+        if self.out_of_distribution:
+            familiar &= self.out_of_distribution.knows(reading.features)
         if not familiar.any():
             return Prediction({}, None, reading, familiar)
-        logits[Source.IMAGE] = reading.logits[familiar]
+        logits[PredictionSource.IMAGE] = reading.logits[familiar]
         logits |= self.fused_logits(logits)
-        source = OF_RULE[self.tuning.rule] if source and self.tuning.rule else Source.IMAGE
+        source = (
+            OF_RULE[self.tuning.rule] if source and self.tuning.rule else PredictionSource.IMAGE
+        )
         return Prediction(self._verdicts(logits), source, reading, familiar)
 
     def heatmaps(self, prediction: Prediction) -> Array | None:
@@ -86,31 +88,33 @@ class Classifier:
         verdict, reading = prediction.verdict, prediction.reading
         if verdict is None or reading is None or prediction.familiar is None:
             return None
-        by_frame = self.calibration(Source.IMAGE).by_frame(reading.logits)[:, verdict.choice]
+        by_frame = self.calibration(PredictionSource.IMAGE).by_frame(reading.logits)[
+            :, verdict.choice
+        ]
         maps = reading.grad_cam(verdict.choice, np.where(prediction.familiar, by_frame, 0))
         return maps if maps.any() else None
 
-    def calibration(self, source: Source) -> Calibration:
+    def calibration(self, source: PredictionSource) -> Calibration:
         return self.tuning.calibrations.get(source) or Calibration()
 
-    def record_logits(self, record: RecordRow | None) -> dict[Source, Array]:
+    def record_logits(self, record: RecordRow | None) -> dict[PredictionSource, Array]:
         answers = self.records.by_learner(record) if self.records and record else {}
         return {OF_LEARNER[learner]: as_logits(each) for learner, each in answers.items()}
 
-    def fused_logits(self, logits: dict[Source, Array]) -> dict[Source, Array]:
+    def fused_logits(self, logits: dict[PredictionSource, Array]) -> dict[PredictionSource, Array]:
         if (pair := self.image_and_record(logits)) is None:
             return {}
         return {OF_RULE[each.rule]: as_logits(each.fuse(*pair)) for each in self.tuning.fusions}
 
-    def image_and_record(self, logits: dict[Source, Array]) -> tuple[Array, Array] | None:
+    def image_and_record(self, logits: dict[PredictionSource, Array]) -> tuple[Array, Array] | None:
         """Each calibrated, so that neither outshouts the other."""
         source = self.tuning.learner and OF_LEARNER[self.tuning.learner]
-        if not source or source not in logits or Source.IMAGE not in logits:
+        if not source or source not in logits or PredictionSource.IMAGE not in logits:
             return None
         image, record = (
-            self.calibration(s).probabilities(logits[s]) for s in (Source.IMAGE, source)
+            self.calibration(s).probabilities(logits[s]) for s in (PredictionSource.IMAGE, source)
         )
         return image, record
 
-    def _verdicts(self, logits: dict[Source, Array]) -> dict[Source, Verdict]:
+    def _verdicts(self, logits: dict[PredictionSource, Array]) -> dict[PredictionSource, Verdict]:
         return {source: self.calibration(source).verdict(each) for source, each in logits.items()}

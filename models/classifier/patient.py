@@ -9,7 +9,7 @@ from models.grid import Array
 
 
 @dataclass(frozen=True)
-class Patient:
+class TrainingPatient:
     id: str
     label: str
     scans: tuple[Array, ...] = ()

@@ -29,12 +29,12 @@ class PerImageNetwork(Network):
     def __init__(self, recipe: Recipe, classes: int, start: Pretrained | None) -> None:
         super().__init__()
         self.ensemble = nn.ModuleList(
-            Member(name, recipe, classes, start) for name in recipe.backbones
+            EnsembleMember(name, recipe, classes, start) for name in recipe.backbones
         )
 
     @property
-    def members(self) -> list["Member"]:
-        return [each for each in self.ensemble if isinstance(each, Member)]
+    def members(self) -> list["EnsembleMember"]:
+        return [each for each in self.ensemble if isinstance(each, EnsembleMember)]
 
     def loss(
         self, images: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor
@@ -79,7 +79,7 @@ class Look:
     """Of an early layer, and of the late one."""
 
 
-class Member(nn.Module):
+class EnsembleMember(nn.Module):
     def __init__(self, name: str, recipe: Recipe, classes: int, start: Pretrained | None) -> None:
         super().__init__()
         body = create(name, start, num_classes=0, drop_rate=recipe.dropout)

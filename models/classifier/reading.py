@@ -34,7 +34,7 @@ def build_network(
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImageReading:
     """Logits and features have a row for each frame; a CT is one frame."""
 
     passes: list[Pass]
@@ -57,14 +57,14 @@ class Reading:
         return (maps / maps.max().clamp_min(torch.finfo().tiny)).cpu().numpy()
 
 
-def read_images(network: Network, recipe: Recipe, pixels: Array) -> Reading:
+def read_images(network: Network, recipe: Recipe, pixels: Array) -> ImageReading:
     device = next(network.parameters()).device
     stacks = stacks_in(pixels, recipe.channels)
     passes = [
         network.read(as_input(stacks[first : first + STACKS_A_PASS], recipe.channels, device))
         for first in range(0, len(stacks), STACKS_A_PASS)
     ]
-    return Reading(passes, pixels.shape[1:3])
+    return ImageReading(passes, pixels.shape[1:3])
 
 
 def _joined(tensors: list[torch.Tensor]) -> Array:

@@ -8,11 +8,11 @@ import numpy as np
 
 from models.classifier.backbones import Pretrained
 from models.classifier.calibration import Aims, Calibration
-from models.classifier.familiarity import Familiarity
 from models.classifier.fitting import Labelled, fit_network, log_shares
-from models.classifier.fusion import Fusion, Rule
-from models.classifier.model import OF_LEARNER, Classifier, Source, Tuning
-from models.classifier.patient import Patient
+from models.classifier.fusion import Fusion, FusionRule
+from models.classifier.model import OF_LEARNER, Classifier, PredictionSource, Tuning
+from models.classifier.out_of_distribution import OutOfDistributionCheck
+from models.classifier.patient import TrainingPatient
 from models.classifier.reading import read_images
 from models.classifier.recipe import Recipe
 from models.classifier.records import KnownPatients, Learner, RecordModels
@@ -23,7 +23,7 @@ from models.splits import Split
 
 
 @dataclass(frozen=True)
-class Brief:
+class TrainingSpec:
     """What to train."""
 
     classes: Sequence[str]
@@ -32,18 +32,18 @@ class Brief:
     aims: Aims = Aims()  # noqa: RUF009 - it is frozen
     learner: Learner | None = None
     """None lets the validation patients choose."""
-    rule: Rule = Rule.MEAN
+    rule: FusionRule = FusionRule.MEAN
     start: Pretrained = Pretrained()  # noqa: RUF009 - it is never changed
 
 
 def train_classifier(
-    brief: Brief,
-    patients: Sequence[Patient],
+    brief: TrainingSpec,
+    patients: Sequence[TrainingPatient],
     split: Split,
     checkpoint: Path | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Classifier:
-    def among(ids: Collection[str]) -> list[Patient]:
+    def among(ids: Collection[str]) -> list[TrainingPatient]:
         return sorted((each for each in patients if each.id in ids), key=lambda each: each.id)
 
     parts = among(split.training), among(split.validation), among(split.calibration)
@@ -53,15 +53,17 @@ def train_classifier(
 class _Trainer:
     def __init__(
         self,
-        brief: Brief,
-        training: list[Patient],
-        validation: list[Patient],
-        calibration: list[Patient],
+        brief: TrainingSpec,
+        training: list[TrainingPatient],
+        validation: list[TrainingPatient],
+        calibration: list[TrainingPatient],
     ) -> None:
         self._brief = brief
         self._training, self._validation, self._calibration = training, validation, calibration
         self._held_out = validation + calibration
-        self._logits: dict[str, dict[Source, Array]] = {each.id: {} for each in self._held_out}
+        self._logits: dict[str, dict[PredictionSource, Array]] = {
+            each.id: {} for each in self._held_out
+        }
         commonest = int(np.bincount(self._truth(training)).argmax())
         self._model = Classifier(Tuning(commonest_class=commonest), brief.recipe)
 
@@ -88,14 +90,16 @@ class _Trainer:
         unseen = []
         for patient in self._held_out:
             reading = read_images(network, recipe, patient.scans[0])
-            self._logits[patient.id][Source.IMAGE] = reading.logits
+            self._logits[patient.id][PredictionSource.IMAGE] = reading.logits
             unseen.append(reading.features)
         learnt = [
             np.concatenate([read_images(network, recipe, scan).features for scan in each.scans])
             for each in self._training
         ]
-        model.familiarity = Familiarity.fit(learnt, unseen[: len(self._validation)])
-        self._calibrate(Source.IMAGE, log_shares(training, recipe, count))
+        model.out_of_distribution = OutOfDistributionCheck.fit(
+            learnt, unseen[: len(self._validation)]
+        )
+        self._calibrate(PredictionSource.IMAGE, log_shares(training, recipe, count))
 
     def _fit_records(self) -> bool:
         """Serving reads the record only where there are notes, so only such patients count."""
@@ -123,20 +127,22 @@ class _Trainer:
 
     def _fit_fusions(self) -> None:
         model = self._model
-        both = [each for each in self._validation if Source.KNN in self._logits[each.id]]
+        both = [each for each in self._validation if PredictionSource.KNN in self._logits[each.id]]
         pairs = np.array([model.image_and_record(self._logits[each.id]) for each in both])
         image, record = pairs.swapaxes(0, 1)
-        model.tuning.fusions = [Fusion.fit(rule, image, record, self._truth(both)) for rule in Rule]
+        model.tuning.fusions = [
+            Fusion.fit(rule, image, record, self._truth(both)) for rule in FusionRule
+        ]
         model.tuning.rule = self._brief.rule
         for logits in self._logits.values():
             logits |= model.fused_logits(logits)
-        self._calibrate(Source.MEAN)
-        self._calibrate(Source.VOTE)
+        self._calibrate(PredictionSource.MEAN)
+        self._calibrate(PredictionSource.VOTE)
 
-    def _calibrate(self, source: Source, offsets: list[float] | None = None) -> float:
+    def _calibrate(self, source: PredictionSource, offsets: list[float] | None = None) -> float:
         """Gives the log loss on the validation patients."""
 
-        def answers_of(part: list[Patient]) -> tuple[list[Array], Array]:
+        def answers_of(part: list[TrainingPatient]) -> tuple[list[Array], Array]:
             answered = [each for each in part if source in self._logits[each.id]]
             return [self._logits[each.id][source] for each in answered], self._truth(answered)
 
@@ -147,10 +153,10 @@ class _Trainer:
         )
         return log_loss(fitted.of_each(logits), truth)
 
-    def _labelled(self, part: list[Patient]) -> Labelled:
+    def _labelled(self, part: list[TrainingPatient]) -> Labelled:
         return [
             (scan, int(k)) for p, k in zip(part, self._truth(part), strict=True) for scan in p.scans
         ]
 
-    def _truth(self, part: list[Patient]) -> Array:
+    def _truth(self, part: list[TrainingPatient]) -> Array:
         return np.array([self._brief.classes.index(each.label) for each in part], int)

@@ -37,7 +37,7 @@ class Rates(BaseModel):
         return self.sensitivity.value + self.specificity.value - 1
 
 
-class Scores(Rates):
+class ClassifierScores(Rates):
     """Its rates are the positive class's where there are two classes, and else their plain mean."""
 
     n: int
@@ -55,7 +55,7 @@ def score(
     answers: Array,
     probabilities: Array | None,
     positive: int | None,
-) -> Scores:
+) -> ClassifierScores:
     """A reader gives answers and no probabilities."""
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, answers), 1)
@@ -66,7 +66,7 @@ def score(
     by_class = [one.rates() for one in each]
     is_binary = len(classes) == 2 and positive is not None
     rates = by_class[positive or 0] if is_binary else _mean_rates(each, len(truth))
-    return Scores(
+    return ClassifierScores(
         **{name: getattr(rates, name) for name in Rates.model_fields},
         n=len(truth),
         accuracy=proportion(truth == answers),

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from models.classifier.calibration import Verdict
-from models.classifier.model import OF_LEARNER, OF_RULE, Classifier, Source
-from models.classifier.patient import Patient
+from models.classifier.model import OF_LEARNER, OF_RULE, Classifier, PredictionSource
+from models.classifier.patient import TrainingPatient
 from models.evaluation.disturbances import disturbed
 from models.grid import Array
 
@@ -15,14 +15,14 @@ TISSUE_HU = -500
 
 
 @dataclass(frozen=True)
-class Outcome:
-    patient: Patient
+class PatientOutcome:
+    patient: TrainingPatient
     truth: int
     guess: int
     """The commonest class among the training patients."""
-    source: Source | None
-    verdicts: dict[Source, Verdict]
-    chosen: dict[str, Source]
+    source: PredictionSource | None
+    verdicts: dict[PredictionSource, Verdict]
+    chosen: dict[str, PredictionSource]
     """Which source stands for "record", and which for "fused"."""
     promised_coverage: float | None
     if_disturbed: dict[str, int | None] = field(default_factory=dict)
@@ -53,8 +53,8 @@ class Outcome:
 
 
 def outcome_of(
-    model: Classifier, classes: Sequence[str], patient: Patient, disturb: bool = True
-) -> Outcome:
+    model: Classifier, classes: Sequence[str], patient: TrainingPatient, disturb: bool = True
+) -> PatientOutcome:
     prediction = model.predict(patient.pixels, patient.record)
     strongest = None
     if (maps := model.heatmaps(prediction)) is not None:
@@ -67,7 +67,7 @@ def outcome_of(
             if_disturbed[name] = verdict.choice if verdict else None
     tuning = model.tuning
     chosen = {"record": OF_LEARNER[tuning.learner]} if tuning.learner else {}
-    return Outcome(
+    return PatientOutcome(
         patient=patient,
         truth=classes.index(patient.label),
         guess=tuning.commonest_class,

@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel
 
-from models.classifier.model import Source
+from models.classifier.model import PredictionSource
 from models.estimates import Estimate
 
 
-class Figures(BaseModel):
+class HeldOutFigures(BaseModel):
     accuracy: Estimate
     majority: float
     """The accuracy of always giving the commonest class, on the same patients."""
@@ -19,9 +19,9 @@ class Figures(BaseModel):
 class Performance(BaseModel):
     data: str
     """Such as "held-out patients"."""
-    by_source: dict[Source, Figures]
+    by_source: dict[PredictionSource, HeldOutFigures]
 
-    def describe(self, source: Source) -> str:
+    def describe(self, source: PredictionSource) -> str:
         if (figures := self.by_source.get(source)) is None:
             return f"NOT measured: no {self.data} were answered in this way."
         doubt = "" if figures.beats_guessing else ", NOT shown to beat guessing"

@@ -8,17 +8,17 @@ import numpy as np
 from pydantic import BaseModel
 
 from models.classifier.calibration import Verdict
-from models.classifier.model import Source
+from models.classifier.model import PredictionSource
 from models.errors import HyoidError
 from models.estimates import Estimate, mean, proportion
-from models.evaluation.metrics import Scores, mean_auc, paired_gain, score
-from models.evaluation.outcomes import Outcome
-from models.evaluation.performance import Figures, Performance
+from models.evaluation.metrics import ClassifierScores, mean_auc, paired_gain, score
+from models.evaluation.outcomes import PatientOutcome
+from models.evaluation.performance import HeldOutFigures, Performance
 
 MOST_GROUPS = 20
 
 
-class Compared(Scores):
+class Compared(ClassifierScores):
     majority: Estimate
     """The accuracy of always giving the commonest training class, on the same patients."""
     gain_over_majority: Estimate
@@ -45,8 +45,8 @@ class Disturbance(BaseModel):
 
 
 class Reader(BaseModel):
-    reader: Scores
-    model: Scores
+    reader: ClassifierScores
+    model: ClassifierScores
     """On the patients that this reader read."""
     model_gain: Estimate
 
@@ -71,7 +71,7 @@ class Summary(Compared):
 
 
 @dataclass(frozen=True)
-class Judge:
+class Evaluator:
     classes: list[str]
     positive: str | None
     """The class that must not be missed, if the question has one."""
@@ -83,7 +83,7 @@ class Judge:
             return self.classes.index(self.positive)
         return 1 if len(self.classes) == 2 else None
 
-    def summary(self, outcomes: Sequence[Outcome]) -> Summary:
+    def summary(self, outcomes: Sequence[PatientOutcome]) -> Summary:
         if not (answered := [each for each in outcomes if each.source]):
             raise HyoidError(
                 f"The model abstained on all {len(outcomes)} patients, as they are unlike those "
@@ -105,13 +105,13 @@ class Judge:
             else None,
         )
 
-    def performance(self, outcomes: Sequence[Outcome], data: str) -> Performance:
+    def performance(self, outcomes: Sequence[PatientOutcome], data: str) -> Performance:
         by_source = {}
-        for source in Source:
+        for source in PredictionSource:
             if some := [each for each in outcomes if source in each.verdicts]:
                 scores = self._compared(some, [each.verdicts[source] for each in some])
                 rates = scores.by_class.get(self.positive or "")
-                by_source[source] = Figures(
+                by_source[source] = HeldOutFigures(
                     accuracy=scores.accuracy,
                     majority=scores.majority.value,
                     beats_guessing=scores.beats_guessing,
@@ -121,7 +121,9 @@ class Judge:
                 )
         return Performance(data=data, by_source=by_source)
 
-    def _scores(self, outcomes: Sequence[Outcome], verdicts: Sequence[Verdict]) -> Scores:
+    def _scores(
+        self, outcomes: Sequence[PatientOutcome], verdicts: Sequence[Verdict]
+    ) -> ClassifierScores:
         truth, answers = (
             np.array([each.truth for each in outcomes]),
             np.array([each.choice for each in verdicts]),
@@ -129,7 +131,9 @@ class Judge:
         probabilities = np.array([each.probabilities for each in verdicts])
         return score(self.classes, truth, answers, probabilities, self.reference)
 
-    def _compared(self, outcomes: Sequence[Outcome], verdicts: Sequence[Verdict]) -> Compared:
+    def _compared(
+        self, outcomes: Sequence[PatientOutcome], verdicts: Sequence[Verdict]
+    ) -> Compared:
         scores = self._scores(outcomes, verdicts)
         is_right = np.equal([each.choice for each in verdicts], [each.truth for each in outcomes])
         guess_is_right = np.array([each.guess == each.truth for each in outcomes])
@@ -142,17 +146,17 @@ class Judge:
             beats_guessing=gain.low > 0 and scores.accuracy.low > majority.value,
         )
 
-    def _ablation(self, answered: list[Outcome]) -> dict[str, Compared]:
+    def _ablation(self, answered: list[PatientOutcome]) -> dict[str, Compared]:
         """On the patients whom every part of the model could answer, so that the rows compare."""
         most = max((each.verdicts.keys() for each in answered), key=len)
         same = [each for each in answered if each.verdicts.keys() == most]
-        ways = {str(s): [each.verdicts[s] for each in same] for s in Source if s in most}
+        ways = {str(s): [each.verdicts[s] for each in same] for s in PredictionSource if s in most}
         for name, source in same[0].chosen.items():
             if source in most:
                 ways[name] = [each.verdicts[each.chosen[name]] for each in same]
         return {name: self._compared(same, verdicts) for name, verdicts in ways.items()}
 
-    def _readers(self, answered: list[Outcome]) -> dict[str, Reader]:
+    def _readers(self, answered: list[PatientOutcome]) -> dict[str, Reader]:
         readers = {}
         for name in sorted({name for each in answered for name in each.patient.readers}):
             read = [each for each in answered if name in each.patient.readers]
@@ -168,7 +172,7 @@ class Judge:
         return readers
 
 
-def _sets(answered: list[Outcome]) -> Sets | None:
+def _sets(answered: list[PatientOutcome]) -> Sets | None:
     if not (promised := [each for each in answered if each.promised_coverage]):
         return None
     firm = [each.is_right for each in promised if len(each.verdict.possible) == 1]
@@ -180,18 +184,18 @@ def _sets(answered: list[Outcome]) -> Sets | None:
     )
 
 
-def _subgroups(answered: list[Outcome]) -> dict[str, dict[str, Group]]:
-    members: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+def _subgroups(answered: list[PatientOutcome]) -> dict[str, dict[str, Group]]:
+    members: dict[str, dict[str, list[PatientOutcome]]] = defaultdict(lambda: defaultdict(list))
     for each in answered:
         for kind, value in each.patient.groups.items():
             members[kind][value].append(each)
 
-    def group(some: list[Outcome]) -> Group:
+    def group(some: list[PatientOutcome]) -> Group:
         probabilities = np.array([each.verdict.probabilities for each in some])
         auc = mean_auc(np.array([each.truth for each in some]), probabilities)
         return Group(accuracy=proportion([each.is_right for each in some]), auc=auc)
 
-    def largest(groups: dict[str, list[Outcome]]) -> list[str]:
+    def largest(groups: dict[str, list[PatientOutcome]]) -> list[str]:
         return sorted(sorted(groups, key=lambda value: -len(groups[value]))[:MOST_GROUPS])
 
     return {
@@ -200,7 +204,7 @@ def _subgroups(answered: list[Outcome]) -> dict[str, dict[str, Group]]:
     }
 
 
-def _robustness(answered: list[Outcome]) -> dict[str, Disturbance]:
+def _robustness(answered: list[PatientOutcome]) -> dict[str, Disturbance]:
     robustness = {}
     for name in dict.fromkeys(name for each in answered for name in each.if_disturbed):
         tried = [(each, each.if_disturbed[name]) for each in answered if name in each.if_disturbed]

@@ -14,7 +14,7 @@ LEAST_SHIFT, LEAST_PATIENTS = 0.01, 10
 
 
 @dataclass(frozen=True)
-class Rule:
+class FuzzyRule:
     conditions: dict[str, Value]
     """The categories whose patients make it fire the most."""
     strength: float
@@ -33,7 +33,7 @@ def main_factors(model: SurvivalModel, row: Row, names: Sequence[str]) -> dict[s
     return {known[k]: float(shifts[k]) for k in largest if abs(shifts[k]) >= LEAST_SHIFT}
 
 
-def rules_in(model: SurvivalModel, rows: Sequence[Row]) -> list[Rule]:
+def rules_in(model: SurvivalModel, rows: Sequence[Row]) -> list[FuzzyRule]:
     """From the lowest risk to the highest."""
     strengths, patients = model.strengths(rows), defaultdict(list)
     for number, row in enumerate(rows):
@@ -51,5 +51,5 @@ def rules_in(model: SurvivalModel, rows: Sequence[Row]) -> list[Rule]:
         for (name, value), gain in sorted(gains.items(), key=lambda item: -item[1][rule]):
             if gain[rule] >= LEAST_SHIFT and len(conditions) < CONDITIONS_SHOWN:
                 conditions.setdefault(name, value)
-        rules.append(Rule(conditions, float(strengths[:, rule].mean()), risk))
+        rules.append(FuzzyRule(conditions, float(strengths[:, rule].mean()), risk))
     return rules

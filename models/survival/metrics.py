@@ -29,7 +29,7 @@ class Difference(BaseModel):
     c_index: Estimate
 
 
-class Scores(BaseModel):
+class SurvivalScores(BaseModel):
     n: int
     deaths: int
     models: dict[str, Score]
@@ -41,13 +41,13 @@ class Scores(BaseModel):
     calibration_of_all: list[CalibrationGroup]
 
 
-def score(curves: Mapping[str, Array], outcomes: Outcomes) -> Scores:
+def score(curves: Mapping[str, Array], outcomes: Outcomes) -> SurvivalScores:
     concordances = {name: _concordances(risk(each), outcomes) for name, each in curves.items()}
     known, n = outcomes.classes != UNKNOWN_CLASS, len(outcomes)
     truth, is_long = outcomes.classes[known], (outcomes.months > YEAR_ENDS[-1]).any()
     everyone = kaplan_meier(outcomes.months, outcomes.died).predict(YEAR_ENDS).to_numpy()
     groups = int(np.clip(n // PATIENTS_A_GROUP, 1, MOST_GROUPS))
-    return Scores(
+    return SurvivalScores(
         n=n,
         deaths=int(outcomes.died.sum()),
         models={

@@ -13,7 +13,7 @@ FUZZY_SETS = (-0.75, 0.0, 0.75)
 RULES = 5
 
 
-class Dense(nn.Module):
+class DenseLayer(nn.Module):
     """One linear layer for each member."""
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
@@ -33,12 +33,12 @@ class HazardNet(nn.Module):
     def __init__(self, members: int, columns: int, outputs: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            Dense(members, columns, HIDDEN), nn.Tanh(), Dense(members, HIDDEN, outputs)
+            DenseLayer(members, columns, HIDDEN), nn.Tanh(), DenseLayer(members, HIDDEN, outputs)
         )
         self.baseline = nn.Parameter(torch.zeros(members, 1, YEARS))
 
     def roughness(self) -> Tensor:
-        dense = [layer for layer in self.layers if isinstance(layer, Dense)]
+        dense = [layer for layer in self.layers if isinstance(layer, DenseLayer)]
         return torch.stack([layer.weight.square().sum() for layer in dense]).sum()
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel, computed_field
 
-from node.progress import progress
+from node.base.progress import progress
 
 HYOID = "Hyoid"
 

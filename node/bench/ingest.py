@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from models.errors import HyoidError
+from node.base.progress import each_with_progress
 from node.bench.figures import HYOID, Figure, Run, Side, interleaved
 from node.bench.peers import Orthanc, store
 from node.bench.processes import Memory
 from node.bench.scans import Study
 from node.bench.serving import CALLED, Node
 from node.bench.workbench import Workbench
-from node.demo.peers import ARCHIVE_AE_TITLE
-from node.progress import each_with_progress
+from node.demo.peers import PACS_AE_TITLE
 
 ASSOCIATIONS = (1, 4, 16)
 LEAST_OVERLAP = 0.98
@@ -35,7 +35,7 @@ def beside_orthanc(bench: Workbench) -> Iterator[Figure]:
         def into_orthanc(associations: int) -> Run:
             study.renew()
             theirs.reset()
-            seconds = store(study, orthanc.port, ARCHIVE_AE_TITLE, associations)
+            seconds = store(study, orthanc.port, PACS_AE_TITLE, associations)
             if orthanc.count(study.uid) != len(study.files):
                 raise HyoidError("Orthanc does not have every image that it was sent.")
             return Run(seconds, megabytes=theirs.peak())

@@ -12,7 +12,7 @@ import httpx
 from models.errors import HyoidError
 from node.bench.processes import Process, program
 from node.bench.scans import Study, Syntax
-from node.demo.peers import ARCHIVE_AE_TITLE, LOOPBACK, free_port
+from node.demo.peers import LOOPBACK, PACS_AE_TITLE, free_port
 
 PROPOSALS = {Syntax.UNCOMPRESSED: "-x=", Syntax.JPEG_LOSSLESS: "-xs", Syntax.JPEG_2000: "-xv"}
 PLAIN_AE_TITLE = "PLAIN"
@@ -46,7 +46,7 @@ def store_and_watch(study: Study, port: int, called: str) -> tuple[float, float]
 
 
 def _storescu(study: Study, port: int, called: str, *rest: str | Path) -> Process:
-    options = PROPOSALS[study.syntax], "-aet", ARCHIVE_AE_TITLE, "-aec", called
+    options = PROPOSALS[study.syntax], "-aet", PACS_AE_TITLE, "-aec", called
     return Process("storescu", [program("storescu"), *options, LOOPBACK, str(port), *rest])
 
 
@@ -75,9 +75,9 @@ def running_orthanc(folder: Path, tells_of_each: bool) -> Iterator[Orthanc]:
     """With its defaults. It cannot be bound to one address, so it refuses every other."""
     port, http_port = free_port(), free_port()
     (folder / "tell.lua").write_text(TELL_OF_EACH)
-    callers = (ARCHIVE_AE_TITLE, PLAIN_AE_TITLE, "HYOID")
+    callers = (PACS_AE_TITLE, PLAIN_AE_TITLE, "HYOID")
     settings = {
-        "DicomAet": ARCHIVE_AE_TITLE,
+        "DicomAet": PACS_AE_TITLE,
         "DicomPort": port,
         "HttpPort": http_port,
         "StorageDirectory": str(folder / "orthanc"),

@@ -7,22 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from handlers.classifying import ClassifyingHandler
-from handlers.contract.sites import THROAT
-from handlers.notes import record_row
+from handlers.clinical.sites import THROAT
+from handlers.kinds.classifier.handler import ClassifyingHandler, record_row
 from models.bundle import Bundle
 from models.classifier.model import Classifier, Tuning
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
 from models.errors import HyoidError
+from node.analysis.loading import load_model
+from node.base.stopwatch import stage, stopwatch
 from node.bench.answering import answering
 from node.bench.figures import HYOID, Figure, Run, Side, interleaved
 from node.bench.processes import HYOID_COMMAND, PYTHON, Memory, Process
 from node.bench.serving import write_config
 from node.bench.workbench import Workbench
 from node.demo.records import FIRST_SYMPTOM, clinic_note
-from node.pipeline.loading import load_model
-from node.pipeline.supervisor import HUGE_PAGES
-from node.stopwatch import stage, stopwatch
+from node.jobs.supervisor import HUGE_PAGES
 from node.storage.keys import SiteKey
 
 KNOWN_PATIENTS, NEW_PATIENTS = 650, 100

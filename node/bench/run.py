@@ -16,7 +16,7 @@ from node.bench.figures import Figure, Gap, Report
 from node.bench.processes import LackingError, program
 from node.bench.scans import Syntax
 from node.bench.workbench import Choices, Workbench, tell
-from node.config import LimitsSection
+from node.config.settings import LimitsSection
 
 PEERS = ("storescu", "Orthanc")
 MODELS_MEGABYTES = 2200

@@ -14,9 +14,9 @@ from node.bench.figures import Run
 from node.bench.peers import Orthanc, store_and_watch
 from node.bench.processes import HYOID_COMMAND, Memory, Process
 from node.bench.scans import Study
-from node.config import load_config
-from node.demo.peers import ARCHIVE_AE_TITLE, LOOPBACK, free_port
-from node.registry import Registry
+from node.config.settings import load_config
+from node.demo.peers import LOOPBACK, PACS_AE_TITLE, free_port
+from node.registry.installed import Registry
 from node.storage.overview import StudyStatus, stored_results, study_statuses
 from node.storage.store import Store
 
@@ -111,7 +111,7 @@ class Node:
 
 def write_config(folder: Path, archive: Orthanc | None = None) -> Path:
     """Without an archive, no study is ever analysed. The key is in the folder above."""
-    pacs = f'ae_title = "{ARCHIVE_AE_TITLE}", host = "{LOOPBACK}"'
+    pacs = f'ae_title = "{PACS_AE_TITLE}", host = "{LOOPBACK}"'
     quiet = 0 if archive else 86400
     lines = [
         f'node = {{ port = {free_port()}, keys_dir = "../keys", quiet_seconds = {quiet} }}',

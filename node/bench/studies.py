@@ -15,14 +15,14 @@ from node.bench.processes import PYTHON, LackingError, Memory, Process
 from node.bench.scans import Shape, Study, Syntax
 from node.bench.serving import Node, Probabilities, Results
 from node.bench.workbench import Workbench, tell
-from node.demo.peers import ARCHIVE_AE_TITLE, LOOPBACK
+from node.demo.peers import LOOPBACK, PACS_AE_TITLE
 
 MOST_DIFFERENCE = 0.02
 """Any further apart, and the two sides did not read the same slices with the same weights."""
 LONGER, WHOLE_BODY_MM = 10, 1800
 FLAT = 1.2
 NO_MONAI_DEPLOY = (
-    "Install monai-deploy-app-sdk in a venv of its own, as docs/reference/benchmark.md says, and give "
+    "Install monai-deploy-app-sdk in a venv of its own, as the manual says, and give "
     "--monai-deploy VENV/bin/python."
 )
 
@@ -63,7 +63,7 @@ def beside_the_plain_recipe(
     ):
         peer.ready()
         memory = Memory(peer.family())
-        address = LOOPBACK, archive.port, PLAIN_AE_TITLE, ARCHIVE_AE_TITLE
+        address = LOOPBACK, archive.port, PLAIN_AE_TITLE, PACS_AE_TITLE
 
         def plain(study: Study, contest: Contest) -> Run:
             study.renew()

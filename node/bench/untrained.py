@@ -11,26 +11,26 @@ import numpy as np
 import torch
 from torch import nn
 
-from handlers.catalogue import TASKS
+from handlers.clinical.sites import Site
 from handlers.contract.case import Case
-from handlers.contract.images import Plane, Scan
-from handlers.contract.sites import Site
 from handlers.contract.task import PAPER
-from handlers.locating import locate
-from handlers.trained import FORMAT, Settings, Trained
+from handlers.geometry.images import Plane, Scan
+from handlers.kinds.classifier.trained import FORMAT, Settings, Trained
+from handlers.kinds.locator import locate
+from handlers.questions.catalogue import TASKS
 from models.bundle import CARD, Bundle, Manifest
 from models.classifier.channels import as_input
 from models.classifier.model import Classifier, Tuning
-from models.classifier.per_image import Member, PerImageNetwork
+from models.classifier.per_image import EnsembleMember, PerImageNetwork
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
 from models.evaluation.performance import Performance
 from models.grid import Array
 from models.locator.anatomy import STRUCTURES
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
+from node.analysis.loading import BUNDLE_CONTEXT
 from node.bench.scans import Shape, phantom
-from node.pipeline.loading import BUNDLE_CONTEXT
-from node.registry import LOCATOR
+from node.registry.installed import LOCATOR
 from node.storage.keys import SiteKey
 
 CLASSES = {"staging": ["T1", "T2", "T3", "T4"], "cartilage": ["no invasion", "invasion"]}
@@ -95,12 +95,12 @@ def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Unt
         settings=settings.model_dump(mode="json"),
         evaluation=trained.performance.model_dump(mode="json"),
     )
-    files = trained.files(lambda plain: key.seal(plain, BUNDLE_CONTEXT))
+    files = trained.files(lambda plain: key.encrypt(plain, BUNDLE_CONTEXT))
     return Untrained(Bundle.assemble(manifest, files | {CARD: WARNING.encode()}), views, where)
 
 
 @torch.no_grad()
-def _level(member: Member, images: torch.Tensor) -> None:
+def _level(member: EnsembleMember, images: torch.Tensor) -> None:
     """Scales each layer to these images, so that no activation dies away or saturates."""
 
     def rescale(layer: nn.Module, _inputs: object, output: torch.Tensor) -> torch.Tensor:

@@ -33,8 +33,8 @@ def analyze(
     ] = False,
 ) -> None:
     """Run the pipeline on files. Nothing is sent to an archive."""
-    from handlers.contract.sites import Site
-    from node.config import load_config
+    from handlers.clinical.sites import Site
+    from node.config.settings import load_config
 
     if not source.exists():
         raise HyoidError(f"{source} does not exist.")
@@ -43,7 +43,7 @@ def analyze(
     settings = load_config(config) if config else None
     stated_site = None if site is None else Site.parse(site)
 
-    from node.pipeline import analyze as pipeline
+    from node.jobs import analyze_files as pipeline
 
     assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
     for entry in pipeline.analyze(source, out, assessor, segmentation, collage):

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
+from node.base.private_files import protect_standard_output
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
-from node.private_files import protect_standard_output
 
 app = typer.Typer(help="Export and verify the audit log.", no_args_is_help=True)
 
@@ -31,15 +31,15 @@ def export(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Print the entries, one JSON object a line. Exits with 1 if the log was tampered with."""
-    from node.storage import audit, orders
-    from node.storage.failures import CannotWriteError
+    from node.storage import audit, study_commands
+    from node.storage.database.failures import CannotWriteError
 
     store = open_node(config, must_exist=True)[1]
     if study:
-        with store.ledger.reading() as session:
-            orders.named_study(session, study)
+        with store.database.reading() as session:
+            study_commands.named_study(session, study)
     try:
-        with store.ledger.explaining():
+        with store.database.explaining():
             audit.record_alone(store, "audit log exported", by=audit.account(), of=study or "all")
     except CannotWriteError:
         print("The database cannot be written to, so this export is not logged.", file=sys.stderr)

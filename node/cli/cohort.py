@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from models.errors import HyoidError
+from node.base.private_files import protect_standard_output
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
-from node.private_files import protect_standard_output
 
 app = typer.Typer(help="Make a training set from the archive and the record.", no_args_is_help=True)
 
@@ -86,7 +86,7 @@ def build(
     from pydantic import TypeAdapter, ValidationError
 
     from node.cohort.request import Request, Whom, task_named
-    from node.dicom.settings import AeTitle
+    from node.config.dicom import AeTitle
 
     named = task_named(task)
     if out is None and not dry_run:

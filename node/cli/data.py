@@ -14,8 +14,8 @@ def backup(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Copy the node's data, still encrypted, and verify the copy. The node may be running."""
-    from node.config import load_config
-    from node.storage.backup import back_up
+    from node.admin.backup import back_up
+    from node.config.settings import load_config
 
     node = load_config(config).node
     made = back_up(node, folder)
@@ -40,8 +40,8 @@ def restore(
     ] = False,
 ) -> None:
     """Put a backup in place of a data folder that was lost."""
-    from node.config import load_config
-    from node.storage import restoring
+    from node.admin import restoring
+    from node.config.settings import load_config
 
     restored = restoring.restore(load_config(config).node, folder, accept_damage)
     if restored.faults:
@@ -54,8 +54,8 @@ def restore(
 
 def verify(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Read the whole spool, ledger, audit log and every model, and list what is damaged."""
-    from node.storage.failures import AFTER_DAMAGE
-    from node.storage.verifying import faults_in
+    from node.admin.verifying import faults_in
+    from node.storage.database.failures import AFTER_DAMAGE
 
     is_sound = True
     for fault in faults_in(open_node(config, only_to_read=True)[1]):
@@ -68,8 +68,8 @@ def verify(config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 def rotate_key(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Encrypt the stored data under a new key. Stop the node first."""
+    from node.admin.key_rotation import rotate
     from node.storage.keys import KEY_FILE
-    from node.storage.rotation import rotate
 
     node = open_node(config, must_exist=True)[0].node
     damaged = rotate(node)

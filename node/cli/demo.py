@@ -25,9 +25,9 @@ def demo(
         "Hyoid demo: train four models on phantoms, then send each an unseen one over DICOM.",
         flush=True,
     )
+    from node.admin.logins import FIRST_NAME
     from node.demo.run import running_demo
     from node.demo.staying import console_at, console_until_stopped, write_samples
-    from node.storage.logins import FIRST_NAME
 
     console = console_at(port)
     with running_demo(out, console) as running:

@@ -9,7 +9,14 @@ import typer
 
 from models.errors import HyoidError
 from node.cli.options import JsonOption, open_node
-from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_workshop, require_ids
+from node.cli.workshop import (
+    Cache,
+    Cohort,
+    KeyConfig,
+    WithoutIds,
+    open_training_context,
+    require_ids,
+)
 
 if TYPE_CHECKING:
     from models.bundle import Bundle
@@ -33,8 +40,8 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on patients that it has not seen."""
-    from node.model_info import SURVIVAL
-    from node.registry import LOCATOR, bundle_named
+    from node.registry.installed import LOCATOR, bundle_named
+    from node.registry.model_info import SURVIVAL
 
     store = open_node(config)[1] if config else None
     opened = bundle_named(bundle, store)
@@ -52,10 +59,10 @@ def evaluate(
     if opened.manifest.task == SURVIVAL:
         _evaluate_survival(opened, cohort, out, store, unseen_only, as_json)
         return
-    workshop = open_workshop(config, cache)
-    evaluation = classifier.evaluate(opened, cohort, workshop, unseen_only, not without_patient_ids)
+    context = open_training_context(config, cache)
+    evaluation = classifier.evaluate(opened, cohort, context, unseen_only, not without_patient_ids)
     if store:
-        evidence.keep_evaluation(store, opened, evaluation, cohort, workshop.locator)
+        evidence.keep_evaluation(store, opened, evaluation, cohort, context.locator)
     if as_json:
         print(json.dumps(evaluation.as_json(opened), indent=2))
     else:

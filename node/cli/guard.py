@@ -6,8 +6,8 @@ from typing import Any
 from typer.core import TyperGroup
 
 from models.errors import HyoidError
+from node.base.private_files import UMASK
 from node.cli.options import OPENED
-from node.private_files import UMASK
 
 
 class GuardedGroup(TyperGroup):
@@ -28,7 +28,7 @@ def _explanation_of(error: Exception) -> HyoidError | None:
     """By its package, so that no command waits for the import of one that it does not use."""
     match type(error).__module__.partition(".")[0]:
         case "sqlalchemy" | "sqlite3" | "psycopg":
-            from node.storage.failures import explained
+            from node.storage.database.failures import explained
 
             return explained(error)
         case "safetensors":  # it wraps the errors of a disk in its own
@@ -39,13 +39,13 @@ def _explanation_of(error: Exception) -> HyoidError | None:
 
 
 def _damage() -> HyoidError | None:
-    from node.storage.failures import DamagedLedgerError, damaged
+    from node.storage.database.failures import DamagedDatabaseError, damaged
 
     if (store := OPENED.get()) is None:
         return None
     try:
-        with store.ledger.explaining():
-            found = store.ledger.damage()
-    except DamagedLedgerError as error:
+        with store.database.explaining():
+            found = store.database.damage()
+    except DamagedDatabaseError as error:
         return error
-    return damaged(store.ledger.name, found) if found else None
+    return damaged(store.database.name, found) if found else None

@@ -14,22 +14,17 @@ from node.cli import (
     analyze,
     audit,
     bench,
-    check,
     cohort,
     data,
     demo,
     evaluate,
-    forget,
-    init,
     models,
-    reassess,
-    retry,
     serve,
+    setup,
     status,
+    studies,
     train,
     users,
-    withdraw,
-    worker,
 )
 from node.cli.guard import GuardedGroup
 
@@ -51,16 +46,16 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    init.init,
-    check.check,
+    setup.init,
+    setup.check,
     serve.serve,
-    worker.worker,
+    serve.worker,
     status.status,
     status.health,
-    retry.retry,
-    reassess.reassess,
-    withdraw.withdraw,
-    forget.forget,
+    studies.retry,
+    studies.reassess,
+    studies.withdraw,
+    studies.forget,
     data.backup,
     data.restore,
     data.verify,
@@ -91,7 +86,7 @@ def _start(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
     ] = False,
 ) -> None:
-    from node.logs import configure_logging
+    from node.base.logs import configure_logging
 
     configure_logging(logging.WARNING)
 

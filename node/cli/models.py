@@ -14,8 +14,8 @@ from node.cli.monitor import monitor
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, print_table
 
 if TYPE_CHECKING:
-    from node.model_info import ModelInfo
-    from node.registry import Registry
+    from node.registry.installed import Registry
+    from node.registry.model_info import ModelInfo
     from node.storage.store import Store
 
 app = typer.Typer(
@@ -33,7 +33,7 @@ def list_models(
     as_json: JsonOption = False,
 ) -> None:
     """Show a node's models or, with no node, those that come with Hyoid."""
-    from node.registry import SHIPPED
+    from node.registry.installed import SHIPPED
 
     config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
     models = _registry(config).models() if config else SHIPPED
@@ -55,12 +55,12 @@ def install(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Add a model, as shadow: its results go to research destinations alone."""
-    from node.registry import Registry, open_bundle
+    from node.registry.installed import Registry, open_bundle
 
     _, store = open_node(config)
     opened = open_bundle(bundle)
 
-    from node.pipeline.loading import load_given
+    from node.analysis.loading import load_given
 
     load_given(opened, store.key)
     model = Registry(store).install(opened)
@@ -81,8 +81,8 @@ def recalibrate(
     """Fit a survival model's level of risk to your own patients, as a new version."""
     from models.bundle import require_free
     from models.errors import HyoidError
-    from node.model_info import SURVIVAL
-    from node.registry import bundle_named
+    from node.registry.installed import bundle_named
+    from node.registry.model_info import SURVIVAL
 
     require_free(out)
     store = open_node(config)[1] if config else None
@@ -129,12 +129,12 @@ def approve(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Let a model's results reach clinical destinations. Read `hyoid models show` first."""
-    from node.approval import decision
+    from node.registry import eligibility
 
     settings, store = open_node(config)
     review_on = review.date() if review else None
     _approved(
-        store, lambda: decision.approve(store, settings.models, name, by, override, review_on)
+        store, lambda: eligibility.approve(store, settings.models, name, by, override, review_on)
     )
 
 
@@ -145,7 +145,7 @@ def rollback(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Go back to the version that was approved before, and retire the one that is now."""
-    from node.approval.decision import roll_back
+    from node.registry.eligibility import roll_back
 
     settings, store = open_node(config)
     _approved(store, lambda: roll_back(store, settings.models, name, by))
@@ -154,9 +154,9 @@ def rollback(
 @app.command()
 def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Print a model's card, its evaluations at this site and its approvals."""
-    from node.approval.decision import standing_of
-    from node.approval.evidence import evidence_for
-    from node.registry import LOCATOR, Registry
+    from node.registry.eligibility import eligibility_of
+    from node.registry.evidence import evidence_for
+    from node.registry.installed import LOCATOR, Registry
 
     settings, store = open_node(config)
     registry = Registry(store)
@@ -168,7 +168,7 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     for approval in reversed(registry.approvals(model)):
         print(f"Approved {approval.note}. {approval.grounds}")
     if model.task != LOCATOR:
-        lack = standing_of(store, settings.models, model).lack
+        lack = eligibility_of(store, settings.models, model).lack
         print(
             f"An approval needs an override: {lack}." if lack else "That is enough to approve it."
         )
@@ -182,7 +182,7 @@ def retire(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 
 def _approved(store: "Store", decide: Callable[[], "ModelInfo"]) -> None:
-    from node.registry import Registry
+    from node.registry.installed import Registry
 
     registry = Registry(store)
     before = [each for each in registry.models() if each.approved_since]
@@ -197,6 +197,6 @@ def _approved(store: "Store", decide: Callable[[], "ModelInfo"]) -> None:
 
 
 def _registry(config: Path) -> "Registry":
-    from node.registry import Registry
+    from node.registry.installed import Registry
 
     return Registry(open_node(config)[1])

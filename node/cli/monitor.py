@@ -9,7 +9,7 @@ from models.errors import HyoidError
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, print_table
 
 if TYPE_CHECKING:
-    from node.config import Config
+    from node.config.settings import Config
     from node.monitoring.watch import Watch
     from node.storage.store import Store
 
@@ -23,9 +23,9 @@ def monitor(
     as_json: JsonOption = False,
 ) -> None:
     """Show how the image models do on live studies: accuracy, calibration, abstention, drift."""
-    from handlers.catalogue import TASKS
+    from handlers.questions.catalogue import TASKS
     from node.monitoring.watch import watches
-    from node.registry import Registry
+    from node.registry.installed import Registry
 
     settings, store = open_node(config, must_exist=True)
     registry = Registry(store)
@@ -45,12 +45,12 @@ def monitor(
 
 
 def _look(settings: "Config", store: "Store") -> None:
+    from node.analysis.chart_reader import ChartReader
     from node.monitoring import pathology
-    from node.pipeline.records import RecordReader
 
     if settings.fhir is None:
         raise HyoidError("Pathology is read from the record: add [fhir] to the settings.")
-    read = RecordReader(settings.fhir).persistently
+    read = ChartReader(settings.fhir).persistently
     for each in pathology.watched(store):
         if fault := pathology.pair(store, settings.models, read, each):
             raise HyoidError(f"The search for pathology stopped: {fault}.")

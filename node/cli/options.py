@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from node.pipeline.heartbeat import is_beating
+from node.admin.heartbeat import is_beating
 
 if TYPE_CHECKING:
-    from node.config import Config
+    from node.config.settings import Config
     from node.storage.store import Store
 
 DEFAULT_CONFIG = Path("hyoid.toml")
@@ -25,12 +25,12 @@ def open_node(
     path: Path, must_exist: bool = False, only_to_read: bool = False
 ) -> "tuple[Config, Store]":
     """It opens on a full or read-only disk too, where only a write then fails."""
-    from node.config import load_config
-    from node.storage.store import Store, Use, require_ledger
+    from node.config.settings import load_config
+    from node.storage.store import Store, Use, require_database
 
     config = load_config(path)
     if must_exist or only_to_read:
-        require_ledger(config.node)
+        require_database(config.node)
     OPENED.set(store := Store.open(config.node, use=Use.READING if only_to_read else Use.COMMAND))
     return config, store
 
@@ -48,22 +48,3 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
-
-
-def held_notice(config: "Config", store: "Store") -> str | None:
-    from node.model_info import SURVIVAL, ModelState
-    from node.registry import LOCATOR, Registry
-
-    approved = {m.task for m in Registry(store).models() if m.state == ModelState.APPROVED}
-    clinical = [
-        each.name
-        for each in config.destinations
-        if not (each.research or approved - {LOCATOR, SURVIVAL} or (each.prognosis and approved))
-    ]
-    if not clinical:
-        return None
-    none = "No model but survival" if approved else "No model"
-    return (
-        f"{none} is approved, so results are held from: {', '.join(clinical)}. Only a "
-        "destination with research = true gets them until you run `hyoid models approve`."
-    )

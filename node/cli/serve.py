@@ -6,14 +6,16 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from models.errors import HyoidError
-from node.cli.options import DEFAULT_CONFIG, ConfigOption, held_notice
+from node.cli.options import DEFAULT_CONFIG, ConfigOption
 
 if TYPE_CHECKING:
-    from node.config import Config
-    from node.pipeline.service import Node
+    from node.config.settings import Config
+    from node.service.node import Node
     from node.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -25,18 +27,18 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Run the node, until Ctrl-C or SIGTERM."""
     from sqlalchemy.exc import OperationalError
 
-    from node.config import load_config
-    from node.logs import configure_logging
-    from node.pipeline import heartbeat
+    from node.admin import heartbeat
+    from node.base.logs import configure_logging
+    from node.config.settings import load_config
     from node.storage import audit
-    from node.storage.store import create_key_if_new, has_ledger
+    from node.storage.store import create_key_if_new, has_database
 
     settings = load_config(config)
     node = settings.node
     configure_logging(logging.INFO, node.log_format)
-    if not node.ledger and create_key_if_new(node):
+    if not node.database and create_key_if_new(node):
         log.warning("made a key in %s: back it up, as the data are lost without it", node.keys_dir)
-    elif not has_ledger(node):
+    elif not has_database(node):
         log.warning("%s held no ledger, so a new one is begun", node.data_dir)
     signalled: list[int] = []
     for each in (signal.SIGINT, signal.SIGTERM):
@@ -65,8 +67,8 @@ def _start_when_there_is_room(
     settings: "Config", stack: ExitStack, signalled: list[int]
 ) -> "tuple[Store, Node] | None":
     """None if it is told to stop first."""
-    from node.pipeline.service import make_room_to_start
-    from node.storage.failures import NoRoomError, explaining
+    from node.service.node import make_room_to_start
+    from node.storage.database.failures import NoRoomError, explaining
 
     has_told = False
     while not signalled:
@@ -87,8 +89,10 @@ def _start_when_there_is_room(
 
 @contextmanager
 def _started(settings: "Config") -> "Iterator[tuple[Store, Node]]":
-    from node.pipeline.service import running_node
-    from node.storage import audit, logins
+    from node.admin import logins
+    from node.registry.installed import held_notice
+    from node.service.node import running_node
+    from node.storage import audit
     from node.storage.store import Store
 
     store = Store.open(settings.node)
@@ -101,3 +105,37 @@ def _started(settings: "Config") -> "Iterator[tuple[Store, Node]]":
         told = {"version": version("hyoid"), "by": audit.account(), "destinations": destinations}
         audit.record_alone(store, "started", **told)
         yield store, running
+
+
+def worker(
+    config: ConfigOption = DEFAULT_CONFIG,
+    gpu: Annotated[
+        int | None, typer.Option(min=0, help="The GPU to use, as nvidia-smi numbers them.")
+    ] = None,
+) -> None:
+    """Analyse studies for a node of several machines, until Ctrl-C or SIGTERM."""
+    from node.base.logs import configure_logging
+    from node.config.servers import needing_the_extra
+    from node.config.settings import load_config
+    from node.storage.store import Store
+
+    settings = load_config(config)
+    if settings.node.broker is None:
+        raise HyoidError(
+            "A worker needs node.ledger_url and node.broker_url. Without a broker, "
+            "`hyoid serve` analyses studies itself."
+        )
+    with needing_the_extra("broker"):
+        from node.service.worker import running_worker_service
+
+    configure_logging(logging.INFO, settings.node.log_format)
+    store = Store.open(settings.node)
+    signalled: list[int] = []
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda number, _: signalled.append(number))
+    with running_worker_service(settings, store, gpu) as station:
+        while not signalled:
+            if fault := station.fault:
+                raise HyoidError(f"{fault.rstrip('.')}. The worker has stopped; no study is lost.")
+            time.sleep(0.2)
+        log.info("stopping, once the work in hand is done")

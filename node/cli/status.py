@@ -4,20 +4,14 @@ import json
 from datetime import datetime
 
 from models.errors import HyoidError
-from node.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    held_notice,
-    open_node,
-    print_table,
-)
-from node.pipeline.heartbeat import is_beating, is_beating_here
+from node.admin.heartbeat import is_beating, is_beating_here
+from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, print_table
 
 
 def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List the studies received, newest first, with each one's state and the reason for it."""
-    from node.cluster_checks import workers_notice
+    from node.admin.cluster_checks import workers_notice
+    from node.registry.installed import held_notice
     from node.storage.overview import study_statuses
 
     settings, store = open_node(config)
@@ -59,7 +53,7 @@ def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
 
 def health(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Exit with 0 if the node is running, and with 1 if not."""
-    from node.config import load_config
+    from node.config.settings import load_config
 
     if not is_beating_here(load_config(config).node):
         raise HyoidError("The node is not running.")

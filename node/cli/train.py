@@ -8,7 +8,14 @@ import typer
 
 from models.errors import HyoidError
 from node.cli.options import open_node
-from node.cli.workshop import Cache, Cohort, KeyConfig, WithoutIds, open_workshop, require_ids
+from node.cli.workshop import (
+    Cache,
+    Cohort,
+    KeyConfig,
+    WithoutIds,
+    open_training_context,
+    require_ids,
+)
 
 if TYPE_CHECKING:
     from models.bundle import Bundle
@@ -84,7 +91,7 @@ def survival(
     require_free(out)
     key = open_node(config)[1].key if config else None
 
-    from handlers.survival.facts import Moment
+    from handlers.kinds.survival.facts import Moment
     from models.survival.fitting import PAPER, SurvivalRecipe
     from node.training.survival import SurvivalChoices, train
 
@@ -170,18 +177,18 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
         if sensitivity and task_name not in WITH_A_THRESHOLD:
             raise HyoidError(f"--sensitivity is for {' and '.join(WITH_A_THRESHOLD)} alone.")
         require_ids(task_name, without_patient_ids)
-        workshop = open_workshop(config, cache)
+        context = open_training_context(config, cache)
 
-        from handlers.catalogue import TASKS
-        from node.training.choices import Choices
+        from handlers.questions.catalogue import TASKS
         from node.training.classifier import train
         from node.training.evidence import keep_evaluation
+        from node.training.options import TrainOptions
         from node.training.report import PAGE, require_report_folder, write_report
 
         out = out if out.name else out.resolve()
         report = report or out.with_name(f"{out.name}-evaluation")
         require_report_folder(report, out)
-        choices = Choices(
+        choices = TrainOptions(
             target=target,
             preset=preset,
             backbones=backbone or (),
@@ -201,7 +208,7 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
             credit=credit,
         )
         try:
-            bundle, evaluation = train(TASKS[task_name], cohort, out, choices, workshop)
+            bundle, evaluation = train(TASKS[task_name], cohort, out, choices, context)
         except KeyboardInterrupt:
             typer.echo("Stopped. Repeat the same command to go on from here.", err=True)
             raise
@@ -209,7 +216,7 @@ def _classifier_command(task_name: str) -> Callable[..., None]:
         write_report(report, bundle, evaluation, bundle.contents[CARD].decode())
         print(f"The full evaluation is {report / PAGE}")
         if config:
-            keep_evaluation(open_node(config)[1], bundle, evaluation, cohort, workshop.locator)
+            keep_evaluation(open_node(config)[1], bundle, evaluation, cohort, context.locator)
 
     return command
 

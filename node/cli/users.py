@@ -7,7 +7,7 @@ import typer
 
 from models.errors import HyoidError
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, print_table
-from node.roles import Role
+from node.config.console import Role
 
 app = typer.Typer(help="Say who may log in to the console.", no_args_is_help=True)
 
@@ -25,7 +25,7 @@ def add(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Add a login. Its password is asked for, or read from standard input."""
-    from node.storage import logins
+    from node.admin import logins
 
     store, name = open_node(config, must_exist=True)[1], logins.valid_name(name)
     secret = logins.new_password() if generate else _typed_password()
@@ -36,7 +36,7 @@ def add(
 @app.command("list")
 def list_users(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """List the logins, with their roles."""
-    from node.storage import logins
+    from node.admin import logins
 
     if users := logins.users(open_node(config, must_exist=True)[1]):
         print_table(["name", "role"], [[each.name, each.role] for each in users])
@@ -47,7 +47,7 @@ def list_users(config: ConfigOption = DEFAULT_CONFIG) -> None:
 @app.command()
 def password(name: Name, generate: Generate = False, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Set a login's password, and end its sessions."""
-    from node.storage import logins
+    from node.admin import logins
 
     store = open_node(config, must_exist=True)[1]
     secret = logins.new_password() if generate else _typed_password()
@@ -62,7 +62,7 @@ def role(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Change a login's role, and end its sessions."""
-    from node.storage import logins
+    from node.admin import logins
 
     logins.set_role(open_node(config, must_exist=True)[1], name, new_role)
     print(f"The role of {name} is now {new_role}.")
@@ -71,7 +71,7 @@ def role(
 @app.command()
 def remove(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Remove a login, and end its sessions. Its opinions and audit entries stay."""
-    from node.storage import logins
+    from node.admin import logins
 
     store = open_node(config, must_exist=True)[1]
     logins.remove(store, name)

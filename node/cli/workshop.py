@@ -9,7 +9,7 @@ from models.errors import HyoidError
 from node.cli.options import open_node
 
 if TYPE_CHECKING:
-    from node.training.classifier import Workshop
+    from node.training.classifier import TrainingContext
 
 Cohort = Annotated[
     Path,
@@ -39,14 +39,14 @@ def require_ids(task_name: str, without_patient_ids: bool) -> None:
         raise HyoidError("--without-patient-ids is for endoscopy alone.")
 
 
-def open_workshop(config: Path | None, cache: Path | None) -> "Workshop":
+def open_training_context(config: Path | None, cache: Path | None) -> "TrainingContext":
     store = open_node(config)[1] if config else None
 
     from models.shipped import shipped_bundle
-    from node.registry import LOCATOR, Registry
+    from node.registry.installed import LOCATOR, Registry
     from node.training.cache import default_folder
-    from node.training.classifier import Workshop
+    from node.training.classifier import TrainingContext
 
     registry = store and Registry(store)
     locator = registry.bundle(registry.models()[0]) if registry else shipped_bundle(LOCATOR)
-    return Workshop(locator, store.key if store else None, cache or default_folder())
+    return TrainingContext(locator, store.key if store else None, cache or default_folder())

@@ -8,9 +8,10 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import format_number_as_ds
 
 from node.cohort.pseudonyms import uid_for
-from node.dicom import reading
-from node.dicom.decoding import PixelData
-from node.dicom.technique import (
+from node.imaging import reading
+from node.imaging.decoding import PixelData
+from node.imaging.parsing import UnreadableError, encode, parse
+from node.imaging.technique import (
     MACROS,
     USUAL_DOSE,
     Attributes,
@@ -18,7 +19,6 @@ from node.dicom.technique import (
     attributes_by_frame,
     names_an_agent,
 )
-from node.report.result_set import encode
 from node.storage.keys import SiteKey
 
 NUMBERS = (
@@ -59,7 +59,7 @@ def pseudonymised(file: reading.DicomFile, pseudonym: str, key: SiteKey) -> byte
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         return encode(image)
     except reading.PARSE_ERRORS:
-        raise reading.UnreadableError("an image's header is damaged") from None
+        raise UnreadableError("an image's header is damaged") from None
 
 
 def _allowed(source: Dataset, key: SiteKey) -> Dataset:
@@ -108,7 +108,7 @@ def _technique(header: Dataset) -> Technique:
 
 def _bare_pixels(file: reading.DicomFile) -> bytes:
     """Decoded, as a codestream can hold comments, and unused bits an overlay."""
-    stored = PixelData(reading.parse(file.read()))
+    stored = PixelData(parse(file.read()))
     count = int(reading.number(file.header, "NumberOfFrames") or 1)
     frames = np.stack([stored.frame(index, raw=True) for index in range(count)])
     return frames.astype(frames.dtype.newbyteorder("<")).tobytes()

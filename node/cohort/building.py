@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from handlers.contract.finding import counted
 from models.errors import HyoidError
+from node.base.progress import progress
 from node.cohort.eligibility import Rules
 from node.cohort.enrolling import Enrolment, Hospital
-from node.cohort.finding import Lead
 from node.cohort.folder import Folder
-from node.cohort.outcomes import LeftOutError, Outcome, Step, UnsettledError
+from node.cohort.outcomes import EnrolmentOutcome, EnrolmentStep, LeftOutError, UnsettledError
+from node.cohort.patient_search import Lead
+from node.cohort.table import listed
 from node.dicom.peer import SendError, TransferError
-from node.fhir.source import OutageError, Remembering, Source, UnavailableError
-from node.progress import progress
-from node.training.table import listed
+from node.fhir.source import FhirSource, OutageError, Remembering, UnavailableError
 
 MOST_FAILURES_IN_A_ROW = 5
 
@@ -25,11 +25,11 @@ class StoppedError(HyoidError):
 def settle_all(
     hospital: Hospital,
     rules: Rules,
-    source: Source,
+    source: FhirSource,
     leads: Sequence[Lead],
     folder: Folder | None,
     skip_unreadable: bool,
-) -> list[Outcome]:
+) -> list[EnrolmentOutcome]:
     """With no `folder`, nothing is kept."""
     outcomes = folder.outcomes() if folder else {}
     members = {each.member.pseudonym for each in outcomes.values() if each.member}
@@ -47,7 +47,10 @@ def settle_all(
                     if (in_a_row := in_a_row + 1) == MOST_FAILURES_IN_A_ROW:
                         break
                     continue
-                outcome, images = Outcome(step=Step.UNREADABLE, reason=str(failure)), []
+                outcome, images = (
+                    EnrolmentOutcome(step=EnrolmentStep.UNREADABLE, reason=str(failure)),
+                    [],
+                )
             if folder:
                 folder.add(name, outcome, images)
             outcomes[name] = outcome
@@ -66,12 +69,12 @@ def settle_all(
 
 
 def _settled(
-    hospital: Hospital, rules: Rules, source: Source, lead: Lead, members: set[str]
-) -> tuple[Outcome, list[bytes]]:
+    hospital: Hospital, rules: Rules, source: FhirSource, lead: Lead, members: set[str]
+) -> tuple[EnrolmentOutcome, list[bytes]]:
     try:
         enrolled = Enrolment(hospital, rules, Remembering(source), lead).settle(members)
     except LeftOutError as reason:
-        return Outcome(step=reason.step, reason=str(reason)), []
+        return EnrolmentOutcome(step=reason.step, reason=str(reason)), []
     except OutageError as error:
         raise StoppedError(f"The FHIR server is out of reach: {error}.") from None
     except UnavailableError as error:
@@ -80,4 +83,4 @@ def _settled(
         raise UnsettledError(f"the archive did not send the study ({error})") from None
     except SendError as error:
         raise StoppedError(f"The archive {hospital.archive.name} failed: {error}.") from None
-    return Outcome(member=enrolled.member), enrolled.images
+    return EnrolmentOutcome(member=enrolled.member), enrolled.images

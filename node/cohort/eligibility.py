@@ -7,19 +7,19 @@ from datetime import datetime, time
 
 from pydicom import Dataset
 
+from handlers.clinical.chart import OF_TREATMENTS, Chart, ChartEntry, ChartSection, Statement
+from handlers.clinical.sites import Site
+from handlers.clinical.timing import Phase, timing_of
 from handlers.contract import criteria
 from handlers.contract.case import Case, Indication
-from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Endoscopy, Scan
-from handlers.contract.record import OF_TREATMENTS, ClinicalRecord, RecordItem, Section, Statement
-from handlers.contract.sites import Site
 from handlers.contract.task import Task
-from handlers.contract.timing import Phase, timing_of
-from handlers.labels import MOST_DAYS, NoLabelError, label_in
+from handlers.errors import NotAssessedError
+from handlers.geometry.images import Endoscopy, Scan
+from handlers.questions.labels import MOST_DAYS, NoLabelError, label_in
+from node.cohort.cells import plain_id
 from node.cohort.lists import Labels
-from node.cohort.outcomes import LeftOutError, Member, Step, Terms, UnsettledError
-from node.dicom.identity import Identity, age_years, scanned_at, time_in
-from node.training.cells import plain_id
+from node.cohort.outcomes import CohortMember, EnrolmentStep, LeftOutError, Terms, UnsettledError
+from node.imaging.identity import Identity, age_years, scanned_at, time_in
 
 NOT_FETCHED = Endoscopy(())
 """In a case whose images are still in the archive."""
@@ -37,39 +37,41 @@ class Rules:
     def window_days(self) -> int:
         return self.task.most_days_to_surgery or MOST_DAYS
 
-    def case(self, record: ClinicalRecord, header: Dataset, scan: Scan | None = None) -> Case:
+    def case(self, chart: Chart, header: Dataset, scan: Scan | None = None) -> Case:
         """As serving makes it. `header` is an image's, or the archive's answer about its study."""
         moment = scanned_at(header)
-        record = _before_treatment(record, moment)
+        chart = _before_treatment(chart, moment)
         return Case(
             images=scan or NOT_FETCHED,
-            indications=tuple(Indication(each.site, "the record") for each in record.cancers),
-            record=record,
+            indications=tuple(Indication(each.site, "the record") for each in chart.cancers),
+            chart=chart,
             scanned_at=moment,
-            age_years=age_years(header, record.birth_date),
-            sex=Identity.of(header).sex or record.sex,
+            age_years=age_years(header, chart.birth_date),
+            sex=Identity.of(header).sex or chart.sex,
         )
 
     def member(
-        self, record: ClinicalRecord, header: Dataset, pseudonym: str, ids: Collection[str]
-    ) -> Member:
+        self, chart: Chart, header: Dataset, pseudonym: str, ids: Collection[str]
+    ) -> CohortMember:
         """Without their notes. Raises LeftOutError for a study that cannot be theirs to learn."""
-        case = self.case(record, header)
+        case = self.case(chart, header)
         try:
             site = criteria.indicated_site(case, self.sites)
         except NotAssessedError as reason:
-            raise LeftOutError(Step.CANCER, str(reason)) from None
+            raise LeftOutError(EnrolmentStep.CANCER, str(reason)) from None
         moment = self._require_untreated(case, has_time=time_in(header, "StudyTime") is not None)
         for criterion in (*self.task.criteria, criteria.HAD_THE_CANCER):
             holds = None
             with suppress(NotAssessedError):  # it needs the images
                 holds = criterion.holds(case)
             if holds is False:
-                raise LeftOutError(Step.CANCER, criterion.if_contradicted)
-        label, pathologic, edition = self._label(record, moment, ids)
+                raise LeftOutError(EnrolmentStep.CANCER, criterion.if_contradicted)
+        label, pathologic, edition = self._label(chart, moment, ids)
         if self.terms.classes and label not in self.terms.classes:
-            raise LeftOutError(Step.LABEL, f"the label is {label}, which is not in --classes")
-        return Member(
+            raise LeftOutError(
+                EnrolmentStep.LABEL, f"the label is {label}, which is not in --classes"
+            )
+        return CohortMember(
             pseudonym=pseudonym,
             label=label,
             pathologic=pathologic,
@@ -81,76 +83,78 @@ class Rules:
         )
 
     def _require_untreated(self, case: Case, has_time: bool) -> datetime:
-        record, moment = case.record, case.scanned_at
+        chart, moment = case.chart, case.scanned_at
         if moment is None:
-            raise LeftOutError(Step.TIMING, "the CT has no date")
+            raise LeftOutError(EnrolmentStep.TIMING, "the CT has no date")
         latest = moment if has_time else datetime.combine(moment, time.max, moment.tzinfo)
-        timing = timing_of(record, latest)
+        timing = timing_of(chart, latest)
         if timing.phase == Phase.POST_TREATMENT:
-            if any(each.happened_at is None for each in record.treatments):
-                raise LeftOutError(Step.TIMING, "a treatment has no date")
-            is_recurrent = any(each.recurrent for each in record.cancers)
+            if any(each.happened_at is None for each in chart.treatments):
+                raise LeftOutError(EnrolmentStep.TIMING, "a treatment has no date")
+            is_recurrent = any(each.recurrent for each in chart.cancers)
             reason = "the cancer is recorded as recurrent" if is_recurrent else AFTER_TREATMENT
-            raise LeftOutError(Step.TIMING, reason)
+            raise LeftOutError(EnrolmentStep.TIMING, reason)
         if timing.phase == Phase.UNKNOWN:
-            if record.has_unread_treatments and not record.has_damaged_entry:
+            if chart.has_unread_treatments and not chart.has_damaged_entry:
                 raise UnsettledError("the treatments could not all be read")
-            if timing.entry in record.doubts:
-                raise LeftOutError(Step.TIMING, timing.basis)
-            raise LeftOutError(Step.TIMING, "the record does not show when treatment began")
-        began = _treated_from(record)
+            if timing.entry in chart.doubts:
+                raise LeftOutError(EnrolmentStep.TIMING, timing.basis)
+            raise LeftOutError(
+                EnrolmentStep.TIMING, "the record does not show when treatment began"
+            )
+        began = _treated_from(chart)
         if began and (began.date() - moment.date()).days > self.window_days:
             reason = f"no CT is from the {self.window_days} days before treatment"
-            raise LeftOutError(Step.TIMING, reason)
+            raise LeftOutError(EnrolmentStep.TIMING, reason)
         return moment
 
     def _label(
-        self, record: ClinicalRecord, moment: datetime, ids: Collection[str]
+        self, chart: Chart, moment: datetime, ids: Collection[str]
     ) -> tuple[str, bool | None, int | None]:
         if self.labels:
             given = dict(filter(None, (self.labels.by_patient.get(plain_id(i)) for i in ids)))
             if len(given) != 1:
                 reason = "gives the patient's IDs different labels" if given else "has no label"
-                raise LeftOutError(Step.LABEL, f"the table {reason}")
+                raise LeftOutError(EnrolmentStep.LABEL, f"the table {reason}")
             label, edition = given.popitem()
             return label, None, edition
         terms = self.terms
         try:
-            found = label_in(record, terms.task, terms.target, moment, terms.clinical_labels)
+            found = label_in(chart, terms.task, terms.target, moment, terms.clinical_labels)
         except NoLabelError as error:
-            if Section.OBSERVATIONS in record.gaps and not record.has_damaged_entry:
+            if ChartSection.OBSERVATIONS in chart.gaps and not chart.has_damaged_entry:
                 raise UnsettledError("the observations could not all be read") from None
-            raise LeftOutError(Step.LABEL, error.reason) from None
+            raise LeftOutError(EnrolmentStep.LABEL, error.reason) from None
         return found.value, found.pathologic, found.ajcc_edition
 
 
-def _treated_from(record: ClinicalRecord) -> datetime | None:
-    return min(filter(None, (each.happened_at for each in record.treatments)), default=None)
+def _treated_from(chart: Chart) -> datetime | None:
+    return min(filter(None, (each.happened_at for each in chart.treatments)), default=None)
 
 
-def _before_treatment(record: ClinicalRecord, moment: datetime | None) -> ClinicalRecord:
+def _before_treatment(chart: Chart, moment: datetime | None) -> Chart:
     """A later recurrence or restaging must not cost a patient their place: it would bias a cohort
     towards those who did well. Where the first treatment is coded and dated, nor does a note or a
     diagnosis that could not be read, as nothing is reported about this patient. One from before
     the scan that may tell of treatment does."""
-    began = _treated_from(record)
+    began = _treated_from(chart)
     if not began or not moment or began <= moment:
-        return record
+        return chart
 
-    def is_later(item: RecordItem) -> bool:
+    def is_later(item: ChartEntry) -> bool:
         return bool(item.dated and item.dated >= began)
 
     def counts(told: Statement) -> bool:
         is_earlier = bool(told.dated and told.dated <= moment)
         return not is_later(told) if told.is_certain else is_earlier
 
-    cancers = tuple(each for each in record.cancers if not (each.recurrent and is_later(each)))
-    stages = tuple(each for each in record.stages if not is_later(each))
+    cancers = tuple(each for each in chart.cancers if not (each.recurrent and is_later(each)))
+    stages = tuple(each for each in chart.stages if not is_later(each))
     return replace(
-        record,
-        cancers=cancers or record.cancers,
+        chart,
+        cancers=cancers or chart.cancers,
         stages=stages,
-        statements=tuple(filter(counts, record.statements)),
-        doubts=tuple(each for each in record.doubts if each.section in OF_TREATMENTS),
-        sections={name: how for name, how in record.sections.items() if name in OF_TREATMENTS},
+        statements=tuple(filter(counts, chart.statements)),
+        doubts=tuple(each for each in chart.doubts if each.section in OF_TREATMENTS),
+        sections={name: how for name, how in chart.sections.items() if name in OF_TREATMENTS},
     )

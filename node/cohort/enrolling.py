@@ -6,25 +6,25 @@ from functools import partial
 
 from pydicom import Dataset
 
-from handlers.contract.record import ClinicalRecord, RecordStatus
-from handlers.notes import record_row
+from handlers.clinical.chart import Chart, ChartStatus
+from handlers.kinds.classifier.handler import record_row
 from models.locator.locator import Locator
+from node.analysis.chart_reader import audited
 from node.cohort import images
-from node.cohort.archive import Archive
 from node.cohort.eligibility import Rules
-from node.cohort.finding import Lead, Person, person_of
-from node.cohort.outcomes import LeftOutError, Member, Step, UnsettledError
+from node.cohort.outcomes import CohortMember, EnrolmentStep, LeftOutError, UnsettledError
+from node.cohort.pacs import CohortPacs
+from node.cohort.patient_search import Lead, Person, person_of
 from node.cohort.pseudonyms import pseudonym_of
 from node.cohort.scrubbing import scrubbed
-from node.dicom.identity import Identity, scanned_at
+from node.config.fhir import FhirSection
 from node.dicom.peer import TooLargeError
-from node.dicom.reading import text
 from node.dicom.retrieval import Retrieve
-from node.fhir.matching import NoMatchError, Patient, match
-from node.fhir.record import read_record
-from node.fhir.settings import FhirSection
-from node.fhir.source import OutageError, Source
-from node.pipeline.records import audited
+from node.fhir.chart import read_chart
+from node.fhir.matching import MatchedPatient, NoMatchError, match
+from node.fhir.source import FhirSource, OutageError
+from node.imaging.identity import Identity, scanned_at
+from node.imaging.reading import text
 from node.storage import audit
 from node.storage.store import Store
 
@@ -42,19 +42,19 @@ class Fetching:
 class Hospital:
     store: Store
     fhir: FhirSection
-    archive: Archive
+    archive: CohortPacs
     fetching: Fetching | None
     """None in a dry run."""
 
 
 @dataclass(frozen=True)
 class Enrolled:
-    member: Member
+    member: CohortMember
     images: list[bytes] = field(default_factory=list)
 
 
 class Enrolment:
-    def __init__(self, hospital: Hospital, rules: Rules, source: Source, lead: Lead) -> None:
+    def __init__(self, hospital: Hospital, rules: Rules, source: FhirSource, lead: Lead) -> None:
         self._hospital, self._rules, self._source = hospital, rules, source
         self._person: Person = person_of(lead, source, hospital.fhir)
         first = self._person.identities[0]
@@ -65,37 +65,37 @@ class Enrolment:
     def settle(self, members: Collection[str]) -> Enrolled:
         """The choice of scan ignores the cohort's dates, so that a patient is in one period."""
         if self._pseudonym in members:
-            raise LeftOutError(Step.IDENTITY, "the same patient is in under another ID")
+            raise LeftOutError(EnrolmentStep.IDENTITY, "the same patient is in under another ID")
         if not (studies := list(self._studies())):
-            raise LeftOutError(Step.ARCHIVE, "the archive has no CT of the patient")
+            raise LeftOutError(EnrolmentStep.ARCHIVE, "the archive has no CT of the patient")
         if not any(map(self._may_be_within, studies)):  # so their record need not be read
-            raise LeftOutError(Step.ARCHIVE, OUTSIDE)
-        record = self._record(self._person.found_as, None, self._person.patient)
+            raise LeftOutError(EnrolmentStep.ARCHIVE, OUTSIDE)
+        chart = self._record(self._person.found_as, None, self._person.patient)
         eligible, faults = [], []
         for study in studies:
             try:
-                eligible.append((study, self._member(record, study)))
+                eligible.append((study, self._member(chart, study)))
             except LeftOutError as fault:
                 faults.append(fault)
         eligible.sort(key=lambda e: (scanned_at(e[0]), text(e[0], "StudyInstanceUID")))
         covers, latest = self._rules.terms.covers, eligible[-1][1].scanned_on if eligible else None
         while latest and eligible:
             if not any(covers(member.scanned_on) for _, member in eligible):
-                if not any(each.step == Step.IMAGES for each in faults):
-                    raise LeftOutError(Step.ARCHIVE, OUTSIDE)
+                if not any(each.step == EnrolmentStep.IMAGES for each in faults):
+                    raise LeftOutError(EnrolmentStep.ARCHIVE, OUTSIDE)
                 break
             study, member = eligible.pop()
             if (latest - member.scanned_on).days > self._rules.window_days:
                 break
             try:
-                enrolled = self._tried(study, member, record)
+                enrolled = self._tried(study, member, chart)
             except LeftOutError as fault:
-                if fault.step == Step.IDENTITY:
+                if fault.step == EnrolmentStep.IDENTITY:
                     raise
                 faults.append(fault)
                 continue
             if not covers(enrolled.member.scanned_on):
-                raise LeftOutError(Step.ARCHIVE, OUTSIDE)
+                raise LeftOutError(EnrolmentStep.ARCHIVE, OUTSIDE)
             return enrolled
         raise max(faults, key=lambda fault: fault.step)  # of the study that came furthest
 
@@ -112,8 +112,8 @@ class Enrolment:
         try:
             found = match(self._source, identity, self._hospital.fhir)
         except NoMatchError as outcome:
-            if outcome.status == RecordStatus.MISMATCH:
-                raise LeftOutError(Step.IDENTITY, outcome.detail) from None
+            if outcome.status == ChartStatus.MISMATCH:
+                raise LeftOutError(EnrolmentStep.IDENTITY, outcome.detail) from None
             return False
         return found.ids[-1] == self._person.patient.ids[-1]
 
@@ -122,52 +122,54 @@ class Enrolment:
         return moment is None or self._rules.terms.covers(moment.date())
 
     def _record(
-        self, identity: Identity, study_uid: str | None, patient: Patient | None = None
-    ) -> ClinicalRecord:
-        read = partial(read_record, self._source, settings=self._hospital.fhir, patient=patient)
-        record = audited(read, self._hospital.store, study_uid, **self._told)(identity)
-        if record.is_in_outage:
-            raise OutageError(record.detail or "the server went down part-way")
-        if record.status != RecordStatus.MATCHED:
-            raise UnsettledError(record.detail)
-        return record
+        self, identity: Identity, study_uid: str | None, patient: MatchedPatient | None = None
+    ) -> Chart:
+        read = partial(read_chart, self._source, settings=self._hospital.fhir, patient=patient)
+        chart = audited(read, self._hospital.store, study_uid, **self._told)(identity)
+        if chart.is_in_outage:
+            raise OutageError(chart.detail or "the server went down part-way")
+        if chart.status != ChartStatus.MATCHED:
+            raise UnsettledError(chart.detail)
+        return chart
 
-    def _member(self, record: ClinicalRecord, header: Dataset) -> Member:
+    def _member(self, chart: Chart, header: Dataset) -> CohortMember:
         # A table has this hospital's IDs: another issuer's number may be somebody else's here.
         ids = [each.patient_id for each in self._person.identities if not each.issuer]
-        return self._rules.member(record, header, self._pseudonym, ids)
+        return self._rules.member(chart, header, self._pseudonym, ids)
 
-    def _tried(self, study: Dataset, member: Member, record: ClinicalRecord) -> Enrolled:
+    def _tried(self, study: Dataset, member: CohortMember, chart: Chart) -> Enrolled:
         archive, fetching = self._hospital.archive, self._hospital.fetching
         study_uid, task = text(study, "StudyInstanceUID"), self._rules.task
         if not (series := archive.series_of(study_uid)):
-            raise LeftOutError(Step.IMAGES, images.NO_SERIES)
+            raise LeftOutError(EnrolmentStep.IMAGES, images.NO_SERIES)
         if fetching is None:
-            return Enrolled(self._with_notes(member, record, study))
+            return Enrolled(self._with_notes(member, chart, study))
         fetching.before_study()
         self._audit("study retrieved", study=study_uid, archive=archive.name, series=[*series])
         try:
             files = archive.fetch(fetching.retrieve, study_uid, series)
         except TooLargeError:
-            raise LeftOutError(Step.IMAGES, images.TOO_LARGE) from None
+            raise LeftOutError(EnrolmentStep.IMAGES, images.TOO_LARGE) from None
         exam = images.exam_in(files, text(study, "PatientID"), fetching.locator, member.site)
         assert exam.header is not None
 
         # All is judged again by the images themselves, as serving would judge it.
         if not self._is_theirs(identity := Identity.of(exam.header)):
-            raise LeftOutError(Step.IMAGES, "the images' patient ID is from another issuer")
-        record = self._record(identity, study_uid)
+            raise LeftOutError(
+                EnrolmentStep.IMAGES, "the images' patient ID is from another issuer"
+            )
+        chart = self._record(identity, study_uid)
         member, case = (
-            self._member(record, exam.header),
-            self._rules.case(record, exam.header, exam.scan),
+            self._member(chart, exam.header),
+            self._rules.case(chart, exam.header, exam.scan),
         )
         key = self._hospital.store.key
         kept = images.series_for(task, case, exam, files, self._pseudonym, key)
-        return Enrolled(self._with_notes(member, record, exam.header), kept)
+        return Enrolled(self._with_notes(member, chart, exam.header), kept)
 
-    def _with_notes(self, member: Member, record: ClinicalRecord, header: Dataset) -> Member:
+    def _with_notes(self, member: CohortMember, chart: Chart, header: Dataset) -> CohortMember:
         if self._rules.task.reads_notes:
-            notes = [note.text for note in record.as_of(scanned_at(header)).notes]
+            notes = [note.text for note in chart.as_of(scanned_at(header)).notes]
             masked = record_row(notes, None, None, None).notes
             member.notes = scrubbed(masked, self._person.patient, header)
         return member

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from node.cohort.outcomes import Member, Outcome, Terms
+from node.cohort.outcomes import CohortMember, EnrolmentOutcome, Terms
 
 KINDS = {True: "pathologic", False: "clinical", None: "from the table"}
 
 
-def flow_table(terms: Terms, outcomes: Collection[Outcome], ending: str = "in the cohort") -> str:
+def flow_table(
+    terms: Terms, outcomes: Collection[EnrolmentOutcome], ending: str = "in the cohort"
+) -> str:
     members = [each.member for each in outcomes if each.member]
     reasons = Counter((each.step, each.reason) for each in outcomes if each.step)
     rows = [
@@ -29,7 +31,7 @@ def _origin(terms: Terms) -> str:
     return "listed" if terms.patients or terms.labels else "found by their diagnosis"
 
 
-def _make_up(members: list[Member]) -> Iterator[str]:
+def _make_up(members: list[CohortMember]) -> Iterator[str]:
     if not members:
         return
     yield ""

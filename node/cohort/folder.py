@@ -14,11 +14,11 @@ from pydantic import BaseModel
 
 from handlers.contract.task import Task
 from models.errors import HyoidError
-from node.cohort.outcomes import Member, Outcome, Terms
-from node.dicom.reading import DicomFile
-from node.private_files import make_folder
+from node.base.private_files import make_folder
+from node.cohort.outcomes import CohortMember, EnrolmentOutcome, Terms
+from node.imaging.reading import DicomFile
 from node.storage.durable import written_whole
-from node.storage.keys import ID_BYTES, SealError, SiteKey
+from node.storage.keys import ID_BYTES, DecryptionError, SiteKey
 
 FORMAT = 1
 MARKER, STATE, PATIENTS, SCANS = "cohort.json", "state.sealed", "patients", "scans"
@@ -36,12 +36,12 @@ class State(BaseModel):
 
 
 @dataclass(frozen=True)
-class SealedScan:
+class EncryptedScan:
     path: Path
     key: SiteKey
 
     def files(self) -> list[DicomFile]:
-        stream, files = io.BytesIO(_unsealed(self.path, self.key)), []
+        stream, files = io.BytesIO(_decrypted(self.path, self.key)), []
         while length := stream.read(LENGTH_BYTES):
             files.append(DicomFile(partial(bytes, stream.read(int.from_bytes(length)))))
         return files
@@ -66,7 +66,7 @@ class Folder:
             raise HyoidError(
                 f"{path} is encrypted with another key. Give --config for the node that built it."
             )
-        return cls(path, key, State.model_validate_json(_unsealed(path / STATE, key)))
+        return cls(path, key, State.model_validate_json(_decrypted(path / STATE, key)))
 
     @classmethod
     def resumed(cls, path: Path, key: SiteKey, terms: Terms) -> Self | None:
@@ -106,16 +106,16 @@ class Folder:
     def is_finished(self) -> bool:
         return self._state.size is not None
 
-    def outcomes(self) -> dict[str, Outcome]:
+    def outcomes(self) -> dict[str, EnrolmentOutcome]:
         found = {
-            path.stem: Outcome.model_validate_json(_unsealed(path, self._key))
+            path.stem: EnrolmentOutcome.model_validate_json(_decrypted(path, self._key))
             for path in sorted((self.path / PATIENTS).glob("*.sealed"))
         }
         if self.is_finished and len(found) != self._state.size:
             raise HyoidError(f"{self.path} is not whole. Copy it again, or build it anew.")
         return found
 
-    def add(self, name: str, outcome: Outcome, images: Sequence[bytes]) -> None:
+    def add(self, name: str, outcome: EnrolmentOutcome, images: Sequence[bytes]) -> None:
         """The scan goes first: a patient is done once their outcome is there."""
         if outcome.member:
             packed = (part for e in images for part in (len(e).to_bytes(LENGTH_BYTES), e))
@@ -126,7 +126,9 @@ class Folder:
         self._state.size = len(self.outcomes())
         self._write(self.path / STATE, self._state.model_dump_json().encode())
 
-    def members_for(self, task: Task, target: str | None, classes: Sequence[str]) -> list[Member]:
+    def members_for(
+        self, task: Task, target: str | None, classes: Sequence[str]
+    ) -> list[CohortMember]:
         """In the order of their rows. `classes` are those of a model that is already trained."""
         path, terms = self.path, self.terms
         if not self.is_finished:
@@ -145,24 +147,24 @@ class Folder:
             )
         return members
 
-    def scan_of(self, member: Member) -> SealedScan:
+    def scan_of(self, member: CohortMember) -> EncryptedScan:
         if not (path := self._scan_path(member)).is_file():
             raise HyoidError(f"{path} is missing. Copy the cohort again, or build it anew.")
-        return SealedScan(path, self._key)
+        return EncryptedScan(path, self._key)
 
-    def _scan_path(self, member: Member) -> Path:
+    def _scan_path(self, member: CohortMember) -> Path:
         return self.path / SCANS / f"{member.pseudonym}.sealed"
 
     def _write(self, path: Path, plain: bytes) -> None:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         with written_whole(path) as file:
-            file.write(self._key.seal(plain, _context(path)))
+            file.write(self._key.encrypt(plain, _context(path)))
 
 
-def _unsealed(path: Path, key: SiteKey) -> bytes:
+def _decrypted(path: Path, key: SiteKey) -> bytes:
     try:
-        return key.unseal(path.read_bytes(), _context(path))
-    except (FileNotFoundError, SealError):
+        return key.decrypt(path.read_bytes(), _context(path))
+    except (FileNotFoundError, DecryptionError):
         raise HyoidError(
             f"{path} is damaged or missing. Copy the cohort again, or build it anew."
         ) from None

@@ -5,21 +5,23 @@ from functools import partial
 
 import numpy as np
 
+from handlers.clinical.sites import Site
 from handlers.contract import criteria
 from handlers.contract.case import Case
-from handlers.contract.finding import NotAssessedError
-from handlers.contract.sites import Site
 from handlers.contract.task import DEFAULT, Task
+from handlers.errors import NotAssessedError
 from models.locator.locator import Locator
-from node.assessment import Exam
+from node.analysis.exams import exam_in_study
+from node.analysis.result import Exam
+from node.analysis.series_search import NoSeriesError
+from node.base.limits import MAX_FILE_BYTES
 from node.cohort.allow_list import pseudonymised
-from node.cohort.outcomes import LeftOutError, Step
-from node.dicom.identity import Identity, disagreement
-from node.dicom.reading import DicomFile, UnreadableError, number, text
-from node.dicom.rejections import sift
-from node.dicom.series_choice import rank_series
-from node.limits import MAX_FILE_BYTES
-from node.pipeline.exams import NoSeriesError, exam_in_study
+from node.cohort.outcomes import EnrolmentStep, LeftOutError
+from node.imaging.identity import Identity, disagreement
+from node.imaging.parsing import UnreadableError
+from node.imaging.reading import DicomFile, number, text
+from node.imaging.rejections import sift
+from node.imaging.series_choice import rank_series
 from node.storage.keys import SiteKey
 
 NO_SERIES = "the study has no usable axial CT series"
@@ -32,18 +34,22 @@ def exam_in(
     files: Sequence[DicomFile], patient_id: str, locator: Locator, site: Site | None = None
 ) -> Exam:
     if not (files := sift(files).usable):
-        raise LeftOutError(Step.IMAGES, "the archive has rejected the images")
+        raise LeftOutError(EnrolmentStep.IMAGES, "the archive has rejected the images")
     identities = {Identity.of(file.header) for file in files}
     if any(each.patient_id != patient_id for each in identities):
-        raise LeftOutError(Step.IDENTITY, "the images name another patient than the archive does")
+        raise LeftOutError(
+            EnrolmentStep.IDENTITY, "the images name another patient than the archive does"
+        )
     if field := disagreement(identities):
-        raise LeftOutError(Step.IDENTITY, f"the images disagree about the patient's {field}")
+        raise LeftOutError(
+            EnrolmentStep.IDENTITY, f"the images disagree about the patient's {field}"
+        )
     try:
         return exam_in_study(files, locator, site)
     except NoSeriesError:  # its message may hold a UID
-        raise LeftOutError(Step.IMAGES, NO_SERIES) from None
+        raise LeftOutError(EnrolmentStep.IMAGES, NO_SERIES) from None
     except UnreadableError:
-        raise LeftOutError(Step.IMAGES, UNREADABLE) from None
+        raise LeftOutError(EnrolmentStep.IMAGES, UNREADABLE) from None
 
 
 def series_for(
@@ -53,17 +59,17 @@ def series_for(
     used = {source.sop_instance_uid for source in exam.sources}
     files = [file for file in files if text(file.header, "SOPInstanceUID") in used]
     if exam.has_burned_in_text:
-        raise LeftOutError(Step.IMAGES, "text is burned into the images")
+        raise LeftOutError(EnrolmentStep.IMAGES, "text is burned into the images")
     if sum(map(_decoded_bytes, files)) > MAX_FILE_BYTES:
-        raise LeftOutError(Step.IMAGES, TOO_LARGE)
+        raise LeftOutError(EnrolmentStep.IMAGES, TOO_LARGE)
     try:
         criteria.assumptions(case, task.criteria)
         task.prepare(case, task.presets[DEFAULT].plan)
         images = [pseudonymised(file, pseudonym, key) for file in files]
     except NotAssessedError as reason:
-        raise LeftOutError(Step.IMAGES, str(reason)) from None
+        raise LeftOutError(EnrolmentStep.IMAGES, str(reason)) from None
     except UnreadableError:
-        raise LeftOutError(Step.IMAGES, UNREADABLE) from None
+        raise LeftOutError(EnrolmentStep.IMAGES, UNREADABLE) from None
     if len(files) < len(exam.sources):
         _require_the_same_volume(images, case)
     return images
@@ -79,4 +85,6 @@ def _require_the_same_volume(images: list[bytes], case: Case) -> None:
     """A multi-frame file may hold passes that only its times, which are gone, tell apart."""
     usable, _ = rank_series(DicomFile(partial(bytes, each)) for each in images)
     if not any(np.array_equal(each.volume.origins, case.scan.volume.origins) for each in usable):
-        raise LeftOutError(Step.IMAGES, "the series cannot be told from others without its times")
+        raise LeftOutError(
+            EnrolmentStep.IMAGES, "the series cannot be told from others without its times"
+        )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from handlers.contract.task import Target, Task
 from models.errors import HyoidError
-from node.training import cells
-from node.training.cohort import LONGEST_NAME, spellings_of
-from node.training.table import Row, parse_rows, read_list
+from node.cohort import cells
+from node.cohort.classifier_table import LONGEST_NAME, spellings_of
+from node.cohort.table import TableRow, parse_rows, read_list
 
 ID_NAMES = ("patientid", "mrn", "id", "patient_number", "hospital_number", "hospital_no")
 LONGEST_ID = 64
@@ -38,7 +38,7 @@ def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
     classes = spellings_of(filter(None, map(target.class_of, written)))
     by_patient: dict[str, tuple[str, int | None]] = {}
 
-    def read(row: Row) -> str:
+    def read(row: TableRow) -> str:
         patient_id = _written_id(row)
         if label := row.optional("label"):
             if target.part and label[0] in "yYrR":
@@ -56,7 +56,7 @@ def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
     return Labels(target, sorted(set(parse_rows(rows, read))), by_patient)
 
 
-def _written_id(row: Row) -> str:
+def _written_id(row: TableRow) -> str:
     """Letter for letter, as the record is asked for exactly this."""
     written = row.required("patient_id")
     if re.fullmatch(r"\d[.,]\d+E\+\d+", written, re.IGNORECASE):

@@ -7,16 +7,16 @@ import csv
 from contextlib import closing
 from typing import TextIO
 
-from handlers.catalogue import TASKS
+from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
-from node.cohort.finding import Lead, identity_of
+from node.base.spreadsheets import inert
 from node.cohort.folder import Folder
 from node.cohort.pace import Pace
+from node.cohort.patient_search import Lead, identity_of
 from node.cohort.request import Whom
+from node.config.fhir import FhirSection
 from node.fhir.client import FhirServer
-from node.fhir.settings import FhirSection
 from node.fhir.source import OutageError, UnavailableError
-from node.spreadsheets import inert
 from node.storage import audit
 from node.storage.store import Store
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from pydantic import BaseModel
 
-from handlers.contract.sites import Site
+from handlers.clinical.sites import Site
 from models.errors import HyoidError
 
 
@@ -33,7 +33,7 @@ class Terms(BaseModel):
         return [spelt.get(name, f"--{name.replace('_', '-')}") for name in differing]
 
 
-class Step(IntEnum):
+class EnrolmentStep(IntEnum):
     """In the order in which patients are left out."""
 
     IDENTITY = 1
@@ -48,7 +48,7 @@ class Step(IntEnum):
 class LeftOutError(HyoidError):
     """Its message names nobody."""
 
-    def __init__(self, step: Step, reason: str) -> None:
+    def __init__(self, step: EnrolmentStep, reason: str) -> None:
         super().__init__(reason)
         self.step = step
 
@@ -57,7 +57,7 @@ class UnsettledError(HyoidError):
     """A server that is up failed on this patient. Another try may do better."""
 
 
-class Member(BaseModel):
+class CohortMember(BaseModel):
     pseudonym: str
     label: str
     pathologic: bool | None = None
@@ -70,9 +70,9 @@ class Member(BaseModel):
     notes: str = ""
 
 
-class Outcome(BaseModel):
+class EnrolmentOutcome(BaseModel):
     """A member, or the step at which the patient was left out and why."""
 
-    member: Member | None = None
-    step: Step | None = None
+    member: CohortMember | None = None
+    step: EnrolmentStep | None = None
     reason: str = ""

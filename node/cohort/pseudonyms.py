@@ -2,8 +2,8 @@
 
 import re
 
+from node.cohort.cells import plain_id
 from node.storage.keys import SiteKey
-from node.training.cells import plain_id
 
 _PSEUDONYM = re.compile(r"hyoid-[0-9a-f]{24}")
 

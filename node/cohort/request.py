@@ -4,24 +4,24 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from handlers.catalogue import TASKS
-from handlers.contract.images import Modality
-from handlers.contract.measures import Answer
-from handlers.contract.sites import Site
+from handlers.clinical.measures import ChartField
+from handlers.clinical.sites import Site
 from handlers.contract.task import Target, Task
-from handlers.staging import T_CATEGORY
+from handlers.geometry.images import Modality
+from handlers.questions.catalogue import TASKS
+from handlers.questions.staging import T_CATEGORY
 from models.errors import HyoidError
-from node.cohort import finding
+from node.cohort import patient_search
+from node.cohort.classifier_table import check_target_name
 from node.cohort.eligibility import Rules
-from node.cohort.finding import Lead
 from node.cohort.lists import Labels, read_labels, read_patients
 from node.cohort.outcomes import Terms
-from node.config import Config
+from node.cohort.patient_search import Lead
+from node.config.fhir import FhirSection
+from node.config.settings import Config
 from node.fhir.client import FhirServer
-from node.fhir.settings import FhirSection
-from node.model_info import SURVIVAL
+from node.registry.model_info import SURVIVAL
 from node.storage.keys import SiteKey
-from node.training.cohort import check_target_name
 
 FROM_A_TABLE = {
     SURVIVAL: "a record does not say when a living patient was last known to be alive, and often "
@@ -70,7 +70,7 @@ class Whom:
             raise HyoidError("Give --search or --patients, and not both.")
         check_target_name(target)
         if search:
-            finding.parse_search(search)
+            patient_search.parse_search(search)
         return cls(
             search and search.strip(),
             read_patients(patients) if patients else None,
@@ -87,10 +87,10 @@ class Whom:
 
     def leads(self, server: FhirServer, fhir: FhirSection, task: Task) -> list[Lead]:
         if self.search:
-            return finding.by_search(server, finding.parse_search(self.search))
+            return patient_search.by_search(server, patient_search.parse_search(self.search))
         if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
             return [Lead(each) for each in listed]
-        return finding.by_cancer(server, fhir, task.sites)
+        return patient_search.by_cancer(server, fhir, task.sites)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,9 @@ class Request:
                 f'The record has no place for {target.name}. Give --target "T category" or '
                 '"stage group", or the labels in a table with --labels.'
             )
-        if isinstance(source.entry, Answer) and all(c.means != source.entry for c in fhir.codes):
+        if isinstance(source.entry, ChartField) and all(
+            c.means != source.entry for c in fhir.codes
+        ):
             raise HyoidError(
                 f"No standard code states {target.name}. Add yours to [[fhir.codes]] with "
                 f'means = "{source.entry}", or give the labels in a table with --labels.'

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from models.errors import HyoidError
 from models.locator.locator import Locator
-from node.cohort.archive import Archive, chosen_archive, retrieving
 from node.cohort.building import StoppedError, settle_all
 from node.cohort.enrolling import Fetching, Hospital
-from node.cohort.finding import USE_A_LIST
 from node.cohort.flow import flow_table
 from node.cohort.folder import Folder
 from node.cohort.pace import Pace
+from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
+from node.cohort.patient_search import USE_A_LIST
 from node.cohort.request import Request, fhir_of
-from node.config import Config
+from node.config.settings import Config
+from node.delivery.pacs_queries import peer_for
 from node.fhir.client import FhirServer
-from node.pipeline.archives import peer_for
-from node.registry import Registry
+from node.registry.installed import Registry
 from node.storage import audit
 from node.storage.store import Store
 
@@ -38,7 +38,7 @@ class Manner:
 
 def build(config: Config, store: Store, request: Request, manner: Manner, out: Path | None) -> str:
     """Gives the flow table. With no `out`, it is a dry run."""
-    fhir, destination = fhir_of(config), chosen_archive(config, manner.archive, manner.retrieve)
+    fhir, destination = fhir_of(config), chosen_pacs(config, manner.archive, manner.retrieve)
     rules = request.rules(fhir, destination.name, store.key)
     terms = rules.terms
     folder = Folder.resumed(out, store.key, terms) if out else None
@@ -67,7 +67,7 @@ def build(config: Config, store: Store, request: Request, manner: Manner, out: P
             folder = folder or Folder.create(out, store.key, terms)
             stack.enter_context(folder.alone())
         pace = Pace(manner.requests_a_second, 1)
-        archive = Archive(destination.name, peer_for(config, destination), pace)
+        archive = CohortPacs(destination.name, peer_for(config, destination), pace)
         hospital = Hospital(store, fhir, archive, fetching)
         try:
             outcomes = settle_all(hospital, rules, server, leads, folder, manner.skip_unreadable)

@@ -8,16 +8,16 @@ from datetime import date
 
 from pydicom import Dataset
 
-from node.dicom.reading import text
-from node.fhir.matching import Patient
+from node.fhir.matching import MatchedPatient
 from node.fhir.source import Json, objects
+from node.imaging.reading import text
 
 SHORTEST_NUMBER = 4
 """A shorter one is taken out only where it is a word of its own."""
 SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
 
 
-def scrubbed(note: str, patient: Patient, header: Dataset) -> str:
+def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
     """Letter case, accents, and the spacing of a number do not hide it."""
     people = [each.resource for each in patient.entries]
     people += [contact for each in people for contact in objects(each.get("contact"))]

@@ -10,15 +10,15 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from node.base.logs import without_message
 from node.console import errors
 from node.console.frame import Console, authorised
 from node.console.gate import Gate
 from node.console.health import not_ready, stopped_parts
 from node.console.metrics import NodeCollector
-from node.console.pages import account, connections, models, studies, study, study_orders, trial
+from node.console.pages import account, connections, models, studies, study, study_commands, upload
 from node.console.sessions import Sessions
 from node.console.throttle import Throttle
-from node.logs import without_message
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def pages_app(console: Console) -> FastAPI:
     app.add_middleware(_Discreet)
     for kind in errors.HANDLED:
         app.add_exception_handler(kind, errors.answer)
-    for page in (account, studies, study, study_orders, models, connections, trial):
+    for page in (account, studies, study, study_commands, models, connections, upload):
         app.include_router(page.router)
     app.mount("/static", StaticFiles(packages=[("node.console", "static")]))
     return app

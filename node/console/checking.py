@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from models.errors import HyoidError
-from node.config import Config
-from node.pipeline.child import Child, ChildDiedError
+from node.base.processes import ManagedProcess, ProcessDiedError
+from node.config.settings import Config
 from node.storage.store import Store
 
 MOST_SECONDS = 180
@@ -50,7 +50,7 @@ class Checker:
             self._follow(checks)
         except TimeoutError:
             checks.fault = f"The checks were ended after {MOST_SECONDS:g} seconds."
-        except ChildDiedError as how:
+        except ProcessDiedError as how:
             checks.fault = f"The checks stopped unexpectedly ({how}); see the node's log."
         except (HyoidError, OSError) as fault:
             checks.fault = f"The checks could not be run: {fault}"
@@ -58,7 +58,7 @@ class Checker:
             checks.is_over = True
 
     def _follow(self, checks: Round) -> None:
-        deadline, child = time.monotonic() + MOST_SECONDS, Child(_check, self._config)
+        deadline, child = time.monotonic() + MOST_SECONDS, ManagedProcess(_check, self._config)
         try:
             checks.subjects = child.answer(deadline, self._closing)
             for _ in checks.subjects:
@@ -68,7 +68,7 @@ class Checker:
 
 
 def _check(config: Config, pipe: Connection) -> None:
-    from node.checks import checks_for, run_check
+    from node.admin.checks import checks_for, run_check
 
     checks = checks_for(config, Store.open(config.node), is_running=True)
     pipe.send([subject for subject, _ in checks])

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from node.config import Config
+from node.admin.logins import User
+from node.config.settings import Config
 from node.console.checking import Checker
 from node.console.health import Parts
 from node.console.refusals import Refusals
 from node.console.sessions import LoginSession, Notice
 from node.console.templating import TEMPLATES
-from node.console.trials import Trials
+from node.console.uploads import Uploads
 from node.storage import audit
-from node.storage.logins import User
 from node.storage.store import Store
 
 if TYPE_CHECKING:
-    from node.pipeline.loading import ModelSet
+    from node.analysis.loading import ModelSet
 
 SAFE_METHODS = ("GET", "HEAD")
 
@@ -41,7 +41,7 @@ class Console:
     """The demo's, which are in no registry."""
 
     def __post_init__(self) -> None:
-        self.trials = Trials(self.config, self.models.bundles if self.models else ())
+        self.trials = Uploads(self.config, self.models.bundles if self.models else ())
         self.checker, self.refusals = Checker(self.config), Refusals(self.store)
 
     def close(self) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
-from node.config import Config
-from node.storage.schema import Setting
+from node.config.settings import Config
+from node.storage.database.schema import Setting
 from node.storage.store import Store
 
 Parts = Callable[[], Mapping[str, bool]]
@@ -22,7 +22,7 @@ def stopped_parts(parts: Parts) -> list[str]:
 
 def not_ready(config: Config, store: Store, parts: Parts) -> list[str]:
     wrong = _down(parts)
-    if not _ledger_answers(store):
+    if not _database_answers(store):
         wrong.append("ledger")
     if free_bytes(store) <= reserve_bytes(config):
         wrong.append("disk")
@@ -45,9 +45,9 @@ def _down(parts: Parts) -> list[str]:
     return [name for name, is_up in parts().items() if not is_up]
 
 
-def _ledger_answers(store: Store) -> bool:
+def _database_answers(store: Store) -> bool:
     try:
-        with store.ledger.reading() as session:
+        with store.database.reading() as session:
             session.scalar(select(Setting.name).limit(1))
     except SQLAlchemyError:
         return False

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, func, select, true
 
-from node.console.results import Results, ShownFinding, answer_of, results_of
+from node.console.results import ShownFinding, StudyFindings, answer_of, results_of
 from node.console.templating import moment
-from node.storage.identities import Label, labels_of
+from node.storage.database.schema import Study
+from node.storage.identities import PatientLabel, labels_of
 from node.storage.overview import NEWEST_FIRST, StudyStatus, state_of_study, study_statuses
-from node.storage.schema import Study
 from node.storage.store import Store
 
 STATES = {
@@ -27,9 +27,9 @@ EXPORT_HEADER = (
 
 
 @dataclass(frozen=True)
-class Row:
+class StudyRow:
     status: StudyStatus
-    label: Label | None
+    label: PatientLabel | None
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Listing:
 
     def counts(self) -> dict[str, int]:
         """By state, whichever is chosen."""
-        with self.store.ledger.reading() as session:
+        with self.store.database.reading() as session:
             state = state_of_study(session).label("state")
             states = select(state).where(self._is_matched()).subquery()
             counted = session.execute(select(states.c.state, func.count()).group_by(states.c.state))
@@ -49,7 +49,7 @@ class Listing:
 
     def study_uids(self, first: int = 0, most: int | None = None) -> Sequence[str]:
         chosen = select(Study.uid).where(self._is_matched()).order_by(*NEWEST_FIRST)
-        with self.store.ledger.reading() as session:
+        with self.store.database.reading() as session:
             if self.state:
                 chosen = chosen.where(state_of_study(session) == self.state)
             return session.scalars(chosen.offset(first).limit(most)).all()
@@ -58,9 +58,11 @@ class Listing:
         return true() if self.matches is None else Study.uid.in_(self.matches)
 
 
-def rows_of(store: Store, study_uids: Sequence[str]) -> list[Row]:
+def rows_of(store: Store, study_uids: Sequence[str]) -> list[StudyRow]:
     labels = labels_of(store, study_uids)
-    return [Row(each, labels.get(each.study_uid)) for each in study_statuses(store, study_uids)]
+    return [
+        StudyRow(each, labels.get(each.study_uid)) for each in study_statuses(store, study_uids)
+    ]
 
 
 def export_rows(store: Store, study_uids: Sequence[str]) -> Iterator[Sequence[object]]:
@@ -68,13 +70,13 @@ def export_rows(store: Store, study_uids: Sequence[str]) -> Iterator[Sequence[ob
     for first in range(0, len(study_uids), EXPORT_BATCH):
         rows = rows_of(store, study_uids[first : first + EXPORT_BATCH])
         labels = {each.status.study_uid: each.label for each in rows if each.label}
-        with store.ledger.reading() as session:
+        with store.database.reading() as session:
             results = results_of(session, store.key, labels)
         for row in rows:
             yield from _exported(row, results.get(row.status.study_uid))
 
 
-def _exported(row: Row, results: Results | None) -> Iterator[Sequence[object]]:
+def _exported(row: StudyRow, results: StudyFindings | None) -> Iterator[Sequence[object]]:
     status, label = row.status, row.label
     whose = (label.name, label.patient_id, label.accession, label.study_date) if label else [""] * 4
     study = (moment(status.last_arrival_at), *whose, status.study_uid, status.state, status.reason)

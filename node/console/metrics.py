@@ -11,17 +11,17 @@ from sqlalchemy import case, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from handlers.contract.record import RecordStatus
+from handlers.clinical.chart import ChartStatus
 from models.errors import HyoidError
-from node.certificates import expiries
-from node.config import Config
+from node.admin.certificates import expiries
+from node.config.settings import Config
 from node.console.health import Parts, free_bytes, reserve_bytes
 from node.monitoring.gauges import model_gauges
 from node.monitoring.watch import watches
 from node.storage import faults
 from node.storage.counters import Counted
-from node.storage.presence import Part, how_many
-from node.storage.schema import Counter, Outcome, ResultSet, SetState, Study
+from node.storage.database.schema import Counter, Outcome, ResultSet, SetState, Study
+from node.storage.leader_election import RunningProcess, how_many
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -58,10 +58,10 @@ class NodeCollector(Collector):
             "disk_reserve_bytes", "The room that is kept free.", reserve_bytes(self._config)
         )
         yield from _certificates(self._config)
-        from_ledger = self._from_ledger()
-        yield _gauge("ledger_up", "Whether this scrape could read the ledger.", bool(from_ledger))
-        yield from from_ledger
-        if from_ledger:
+        from_database = self._from_database()
+        yield _gauge("ledger_up", "Whether this scrape could read the ledger.", bool(from_database))
+        yield from from_database
+        if from_database:
             yield from self._models()
 
     def _models(self) -> list[Metric]:
@@ -73,13 +73,13 @@ class NodeCollector(Collector):
 
     def _workers(self) -> int:
         """Without a broker, each `serve` has one of its own."""
-        part = Part.WORKER if self._config.node.broker else Part.SERVE
+        part = RunningProcess.WORKER if self._config.node.broker else RunningProcess.SERVE
         return how_many(self._store, part) if self._store.shared else 1
 
-    def _from_ledger(self) -> list[Metric]:
+    def _from_database(self) -> list[Metric]:
         """All or nothing. Zeros in their place would read as a reset, or as an empty outbox."""
         try:
-            with self._store.ledger.reading() as session:
+            with self._store.database.reading() as session:
                 return [
                     *_counters(session, self._config),
                     *_studies(session),
@@ -150,7 +150,7 @@ def _studies(session: Session) -> Iterator[Metric]:
         _age(oldest, now),
     )
 
-    statuses = _zeros((*RecordStatus, NOT_ASKED))
+    statuses = _zeros((*ChartStatus, NOT_ASKED))
     recent = select(Study.record_status, func.count()).group_by(Study.record_status)
     for status, number in session.execute(recent.where(Study.assessed_at > now - RECENT_SECONDS)):
         statuses[status or NOT_ASKED] = number

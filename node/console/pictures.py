@@ -9,12 +9,21 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.dicom import reading
+from node.imaging import reading
+from node.imaging.parsing import parse
 from node.report.png import as_png
 from node.report.wording import SERIES_PREFIXES
-from node.storage import outbox, previews
+from node.storage import previews
+from node.storage.database.schema import (
+    Outcome,
+    Preview,
+    ResultInstance,
+    ResultSet,
+    SetState,
+    Study,
+)
 from node.storage.keys import SiteKey
-from node.storage.schema import Outcome, Preview, ResultInstance, ResultSet, SetState, Study
+from node.storage.queues import outbox
 
 
 @dataclass
@@ -53,7 +62,7 @@ def png_named(session: Session, key: SiteKey, study: Study, name: str) -> bytes 
     instance = session.get(ResultInstance, name)
     if instance is None or instance.result_set_id not in shown:
         return None
-    capture = reading.parse(outbox.content_of(instance, key))
+    capture = parse(outbox.content_of(instance, key))
     if capture.SOPClassUID != SecondaryCaptureImageStorage:
         return None
     return as_png(Image.fromarray(capture.pixel_array))
@@ -87,7 +96,7 @@ def _gallery_for(result_set: ResultSet, study: Study) -> Gallery:
 def _series_of(session: Session, key: SiteKey, result_set: ResultSet) -> dict[str, list[str]]:
     series: dict[str, list[str]] = {}
     for instance in outbox.instances_of(session, result_set.id):
-        header = reading.parse(outbox.content_of(instance, key), stop_before_pixels=True)
+        header = parse(outbox.content_of(instance, key), stop_before_pixels=True)
         if header.SOPClassUID == SecondaryCaptureImageStorage:
             heading = reading.text(header, "SeriesDescription")
             for prefix in SERIES_PREFIXES.values():

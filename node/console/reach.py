@@ -2,14 +2,12 @@
 
 import ipaddress
 import re
-import ssl
 
 from cryptography import x509
 from fastapi import Request
 
-from models.errors import HyoidError
-from node.console.settings import ConsoleSection
-from node.sections import plain_address
+from node.config.console import ConsoleSection
+from node.config.sections import plain_address
 
 IN_CLEAR = (
     "Passwords and patient data would cross the network in clear, so these pages are served only "
@@ -37,24 +35,6 @@ class Reach:
         name = re.sub(r":\d+$", "", host).lower().removesuffix(".")
         wildcard = f"*.{name.partition('.')[2]}"
         return bool(_address(name.strip("[]")) or self._names & {name, wildcard})
-
-
-def tls_context(console: ConsoleSection) -> ssl.SSLContext | None:
-    """Made here, since uvicorn would ask at the terminal for a key's passphrase."""
-    if console.certificate is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    try:
-        context.load_cert_chain(console.certificate, console.private_key, password="")
-    except OSError as error:
-        is_content = isinstance(error, ssl.SSLError)
-        cause = "they must be a pair, in PEM, with no passphrase" if is_content else error.strerror
-        raise HyoidError(
-            f"console.certificate ({console.certificate}) and its private_key cannot be used: "
-            f"{cause}"
-        ) from error
-    return context
 
 
 def is_encrypted(request: Request) -> bool:

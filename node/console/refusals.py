@@ -13,10 +13,10 @@ from sqlalchemy import func, select
 
 from node.dicom.admission import Caller, Refusal
 from node.storage import audit
-from node.storage.keys import SealError
-from node.storage.schema import AuditEntry
+from node.storage.database.schema import AuditEntry
+from node.storage.keys import DecryptionError
+from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import Store
-from node.storage.waiting import DAY_SECONDS
 
 DAYS = 30
 MOST_EVENTS = 10_000
@@ -53,7 +53,7 @@ class Refusals:
 
     def _unread(self, since: float) -> Iterator[Refused]:
         """Newest first."""
-        with self._store.ledger.reading() as session:
+        with self._store.database.reading() as session:
             newest = session.scalar(select(func.max(AuditEntry.number))) or 0
             unread = (
                 select(AuditEntry.number, AuditEntry.sealed_event)
@@ -62,9 +62,11 @@ class Refusals:
                 .execution_options(yield_per=500)
             )
             with session.execute(unread) as rows:
-                for number, sealed in rows:
-                    with suppress(SealError):  # `hyoid audit verify` tells of those
-                        told = json.loads(self._store.key.unseal(sealed, audit.context_of(number)))
+                for number, encrypted in rows:
+                    with suppress(DecryptionError):  # `hyoid audit verify` tells of those
+                        told = json.loads(
+                            self._store.key.decrypt(encrypted, audit.context_of(number))
+                        )
                         if (at := datetime.fromisoformat(told["time"]).timestamp()) < since:
                             break
                         if told["event"] == "refused":

@@ -8,13 +8,13 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from node.model_info import SURVIVAL
-from node.storage import opinions
-from node.storage.identities import Label
-from node.storage.keys import SealError, SiteKey
-from node.storage.opinions import Opinion
+from node.registry.model_info import SURVIVAL
+from node.storage import feedback
+from node.storage.database.schema import Outcome, Study
+from node.storage.feedback import Feedback
+from node.storage.identities import PatientLabel
+from node.storage.keys import DecryptionError, SiteKey
 from node.storage.overview import results_context
-from node.storage.schema import Outcome, Study
 
 Entry = dict[str, Any]
 """As in results.json."""
@@ -25,14 +25,14 @@ class ShownFinding:
     told: Entry
     digest: str
     """Of the study, its patient, the model's version and the answer: what an opinion is of."""
-    opinions: list[Opinion]
+    opinions: list[Feedback]
 
     def count(self, agrees: bool) -> int:
         return sum(each.agrees == agrees for each in self.opinions)
 
 
 @dataclass(frozen=True)
-class Results:
+class StudyFindings:
     entry: Entry
     assessed_at: float | None
     is_withdrawn: bool
@@ -49,16 +49,18 @@ class Results:
         return [each for each in told if each["handler"] == SURVIVAL]
 
 
-def results_of(session: Session, key: SiteKey, labels: Mapping[str, Label]) -> dict[str, Results]:
+def results_of(
+    session: Session, key: SiteKey, labels: Mapping[str, PatientLabel]
+) -> dict[str, StudyFindings]:
     """Only beside the name of the patient whom they were made for."""
     analysed = select(Study).where(Study.uid.in_(labels), Study.sealed_results.is_not(None))
-    given, found = opinions.by_finding(session, key, labels), {}
+    given, found = feedback.by_finding(session, key, labels), {}
     for study in session.scalars(analysed.options(undefer(Study.sealed_results))):
         if labels[study.uid].patient_digest != study.patient_digest:
             continue
         try:
-            entry = json.loads(key.unseal(study.sealed_results or b"", results_context(study.uid)))
-        except SealError:
+            entry = json.loads(key.decrypt(study.sealed_results or b"", results_context(study.uid)))
+        except DecryptionError:
             continue
         digests = ((each, _digest(key, study, each)) for each in entry["findings"])
         findings = [
@@ -67,7 +69,7 @@ def results_of(session: Session, key: SiteKey, labels: Mapping[str, Label]) -> d
             if each["handler"] != SURVIVAL
         ]
         is_withdrawn = study.outcome == Outcome.WITHDRAWN
-        found[study.uid] = Results(entry, study.assessed_at, is_withdrawn, findings)
+        found[study.uid] = StudyFindings(entry, study.assessed_at, is_withdrawn, findings)
     return found
 
 

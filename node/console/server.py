@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from models.errors import HyoidError
-from node.config import Config
+from node.admin.certificates import tls_context
+from node.config.console import ConsoleSection
+from node.config.settings import Config
 from node.console.app import console_app
 from node.console.frame import Console
 from node.console.health import Parts
-from node.console.reach import tls_context
-from node.console.settings import ConsoleSection
-from node.pipeline.crew import Crew
+from node.jobs.polling_threads import PollingThreads
 from node.storage import audit, identities
 from node.storage.store import Store
 
 if TYPE_CHECKING:
-    from node.pipeline.loading import ModelSet
+    from node.analysis.loading import ModelSet
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def serving_console(
             target=server.run, args=([listening],), name="console", daemon=True
         )
         thread.start()
-        indexer = Crew(GRACE_SECONDS)
+        indexer = PollingThreads(GRACE_SECONDS)
         indexer.add(partial(identities.read_some, store), INDEX_POLL_SECONDS)
         indexer.add(partial(audit.index_some, store), 3600)
         log.info("the console is at %s", config.console.url)

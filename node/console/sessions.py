@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from node.console.settings import ConsoleSection
-from node.storage import logins
-from node.storage.logins import User
+from node.admin import logins
+from node.admin.logins import User
+from node.config.console import ConsoleSection
 from node.storage.store import Store
 
 

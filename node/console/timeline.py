@@ -29,13 +29,13 @@ HEADINGS = {
 
 
 @dataclass(frozen=True)
-class Step:
+class TimelineStep:
     at: float
     heading: str
     detail: str
 
 
-def steps_of(entries: Sequence[dict[str, Any]]) -> list[Step]:
+def steps_of(entries: Sequence[dict[str, Any]]) -> list[TimelineStep]:
     """Newest first. A run of the same, such as one for each file stored, is one step."""
     steps, events = [], (each for each in entries if each["event"] not in VIEWS)
     for (event, heading, detail), run in groupby(events, _in_words):
@@ -44,7 +44,7 @@ def steps_of(entries: Sequence[dict[str, Any]]) -> list[Step]:
             detail = "; ".join(filter(None, (counted(len(times), "file"), detail)))
         elif len(times) > 1:
             heading += f" ({len(times)} times)"
-        steps.append(Step(times[-1], heading, detail))
+        steps.append(TimelineStep(times[-1], heading, detail))
     return steps[::-1]
 
 

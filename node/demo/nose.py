@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from handlers.endoscopy import CARCINOMA
+from handlers.questions.endoscopy import CARCINOMA
 from models.grid import Array
 
 HEIGHT, WIDTH = 288, 384

@@ -19,7 +19,7 @@ from node.dicom.transport import prepare_socket
 from node.fhir.source import Json
 
 LOOPBACK = "127.0.0.1"
-ARCHIVE_AE_TITLE = "PACS"
+PACS_AE_TITLE = "PACS"
 
 
 def free_port() -> int:
@@ -28,7 +28,7 @@ def free_port() -> int:
 
 
 @contextmanager
-def stand_in_archive(port: int) -> Iterator[list[bytes]]:
+def stand_in_pacs(port: int) -> Iterator[list[bytes]]:
     """Gives the list that the files it is sent are added to."""
     received: list[bytes] = []
 
@@ -36,7 +36,7 @@ def stand_in_archive(port: int) -> Iterator[list[bytes]]:
         received.append(event.encoded_dataset())
         return 0
 
-    entity = AE(ARCHIVE_AE_TITLE)
+    entity = AE(PACS_AE_TITLE)
     entity.maximum_pdu_size = 2**20
     for sop_class in (Verification, *RESULT_CLASSES):
         entity.add_supported_context(sop_class)
@@ -49,7 +49,7 @@ def stand_in_archive(port: int) -> Iterator[list[bytes]]:
 
 def route(images: list[Dataset], port: int, called_ae_title: str) -> None:
     """Sends a study to the node, as the archive would."""
-    entity = AE(ARCHIVE_AE_TITLE)
+    entity = AE(PACS_AE_TITLE)
     for kind in {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}:
         entity.add_requested_context(*kind)
     association = entity.associate(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from handlers.contract.volume import Volume
+from handlers.geometry.volume import Volume
 from models.grid import AIR_HU, Array, Grid
 from node.demo.canvas import Canvas
 

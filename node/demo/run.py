@@ -14,22 +14,21 @@ from PIL import Image
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from node.config import Config, NodeSection
-from node.console.settings import ConsoleSection
+from node.analysis.loading import ModelSet
+from node.base.progress import progress
+from node.config.console import ConsoleSection
+from node.config.settings import Config, NodeSection
 from node.demo import peers
 from node.demo.page import Shown, write_page
 from node.demo.records import IDENTIFIER_SYSTEM
 from node.demo.training import train_demo_models
 from node.demo.unseen import Unseen, unseen_studies
-from node.dicom.reading import parse
-from node.model_info import ModelState
-from node.pipeline.analyze import clear_earlier_results, write_results
-from node.pipeline.loading import ModelSet
-from node.pipeline.service import Node, running_node
-from node.progress import progress
-from node.registry import LOCATOR, SHIPPED_LOCATOR, describe
+from node.imaging.parsing import encode, parse
+from node.jobs.analyze_files import clear_earlier_results, write_results
+from node.registry.installed import LOCATOR, SHIPPED_LOCATOR, describe
+from node.registry.model_info import ModelState
 from node.report.header import FIRST_SERIES_NUMBER
-from node.report.result_set import encode
+from node.service.node import Node, running_node
 from node.storage.keys import SiteKey
 from node.storage.overview import stored_results, study_statuses
 from node.storage.store import Store, create_key_if_new
@@ -58,9 +57,9 @@ def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
         create_key_if_new(node)
         store = Store.open(node)
         models, studies = _trained_models(store.key), list(unseen_studies())
-        records = [resource for study in studies for resource in study.record]
+        records = [resource for study in studies for resource in study.chart]
         fhir_url = stack.enter_context(peers.stand_in_fhir_server(records))
-        received = stack.enter_context(peers.stand_in_archive(archive_port := peers.free_port()))
+        received = stack.enter_context(peers.stand_in_pacs(archive_port := peers.free_port()))
         node.port = peers.free_port()
         config = _config(node, console, archive_port, fhir_url)
         with progress("Sending phantoms through the node", len(studies)) as advance:
@@ -81,7 +80,7 @@ def _trained_models(key: SiteKey) -> ModelSet:
 
 
 def _config(node: NodeSection, console: ConsoleSection, archive_port: int, fhir_url: str) -> Config:
-    pacs = {"ae_title": peers.ARCHIVE_AE_TITLE, "host": peers.LOOPBACK}
+    pacs = {"ae_title": peers.PACS_AE_TITLE, "host": peers.LOOPBACK}
     return Config.model_validate(
         {
             "node": node,

@@ -8,21 +8,21 @@ from pathlib import Path
 
 from PIL import Image
 
-from handlers import collage, resectability
 from handlers.contract.case import Case
-from handlers.contract.images import Scan
-from handlers.locating import locate
+from handlers.geometry import collage
+from handlers.geometry.images import Scan
+from handlers.kinds.locator import locate
+from handlers.questions import resectability
 from models.errors import HyoidError
-from node.checks import why_unusable
+from node.admin import heartbeat, logins
+from node.admin.checks import why_unusable
+from node.config.console import ConsoleSection
 from node.console.server import serving_console
-from node.console.settings import ConsoleSection
 from node.demo.nose import make_frame
 from node.demo.peers import LOOPBACK, free_port
 from node.demo.phantom import Neck
 from node.demo.run import Demo
 from node.demo.unseen import SEED
-from node.pipeline import heartbeat
-from node.storage import logins
 
 
 def console_at(port: int | None) -> ConsoleSection:

@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from handlers.catalogue import TASKS
+from handlers.clinical.sites import Site
 from handlers.contract.case import Case
-from handlers.contract.images import Endoscopy, Photo, Plan, Scan
-from handlers.contract.sites import Site
-from handlers.locating import locate
-from handlers.notes import record_row
+from handlers.geometry.images import Endoscopy, Photo, Scan, ViewPlan
+from handlers.kinds.classifier.handler import record_row
+from handlers.kinds.locator import locate
+from handlers.questions.catalogue import TASKS
 from models.bundle import Bundle
-from models.classifier.patient import Patient
-from models.classifier.training import Brief
+from models.classifier.patient import TrainingPatient
+from models.classifier.training import TrainingSpec
 from models.locator.locator import Locator
+from node.base.progress import each_with_progress
 from node.demo.nose import LOOKS, make_frame
 from node.demo.phantom import DIAMETERS_MM, Neck
 from node.demo.records import clinic_note
-from node.progress import each_with_progress
 from node.storage.keys import SiteKey
 from node.training.building import Build, build_bundle
-from node.training.choices import Choices
-from node.training.design import design_for
+from node.training.options import TrainOptions
+from node.training.split_plan import split_plan_for
 
 NECKS, FRAMES = 42, 105
 """They have the seeds below these numbers; any other seed gives an unseen phantom."""
@@ -34,17 +34,17 @@ class Lesson:
     """Smaller views than the task's own, for speed."""
 
     labels: tuple[str, ...]
-    plan: Plan
+    plan: ViewPlan
     epochs: int
 
 
 LESSONS = {
-    "staging": Lesson(tuple(DIAMETERS_MM), Plan(count=20, pixels=64, field_mm=144), 32),
-    "cartilage": Lesson(("no invasion", "invasion"), Plan(count=6, pixels=64, field_mm=96), 24),
+    "staging": Lesson(tuple(DIAMETERS_MM), ViewPlan(count=20, pixels=64, field_mm=144), 32),
+    "cartilage": Lesson(("no invasion", "invasion"), ViewPlan(count=6, pixels=64, field_mm=96), 24),
     "resectability": Lesson(
-        ("resectable upfront", "borderline"), Plan(count=4, pixels=64, field_mm=176), 24
+        ("resectable upfront", "borderline"), ViewPlan(count=4, pixels=64, field_mm=176), 24
     ),
-    "endoscopy": Lesson(tuple(LOOKS), Plan(pixels=64), 30),
+    "endoscopy": Lesson(tuple(LOOKS), ViewPlan(pixels=64), 30),
 }
 
 
@@ -53,15 +53,15 @@ def train_demo_models(locator: Locator, key: SiteKey) -> dict[str, Bundle]:
     return {name: _bundle(name, patients, key) for name, patients in cohorts.items()}
 
 
-def phantom_cohorts(locator: Locator) -> Mapping[str, list[Patient]]:
-    cohorts: dict[str, list[Patient]] = {name: [] for name in LESSONS}
+def phantom_cohorts(locator: Locator) -> Mapping[str, list[TrainingPatient]]:
+    cohorts: dict[str, list[TrainingPatient]] = {name: [] for name in LESSONS}
 
     def label_of(name: str, seed: int) -> str:
         return LESSONS[name].labels[seed // 2 % len(LESSONS[name].labels)]
 
     def add(name: str, seed: int, images: Scan | Endoscopy) -> None:
         pixels = TASKS[name].prepare(Case(images), LESSONS[name].plan).pixels
-        patient = Patient(f"phantom-{seed}", label_of(name, seed), (pixels,))
+        patient = TrainingPatient(f"phantom-{seed}", label_of(name, seed), (pixels,))
         if TASKS[name].reads_notes:
             notes = [clinic_note(patient.label, seed)]
             patient = replace(patient, record=record_row(notes, None, None, Site.OROPHARYNX))
@@ -79,15 +79,15 @@ def phantom_cohorts(locator: Locator) -> Mapping[str, list[Patient]]:
     return cohorts
 
 
-def _bundle(name: str, patients: list[Patient], key: SiteKey) -> Bundle:
+def _bundle(name: str, patients: list[TrainingPatient], key: SiteKey) -> Bundle:
     task, lesson = TASKS[name], LESSONS[name]
     target = task.target(None, lesson.labels)
     classes = target.in_order(lesson.labels)
-    choices = Choices(backbones=["small"], epochs=lesson.epochs, batch=3)
-    brief = Brief(
+    choices = TrainOptions(backbones=["small"], epochs=lesson.epochs, batch=3)
+    brief = TrainingSpec(
         classes, choices.resolved(task, target, classes).recipe, choices.aims(task, target, classes)
     )
     build = Build(
         f"demo-{name}", task, target, lesson.plan, brief, key, 8, CREDIT, "phantoms", demo=True
     )
-    return build_bundle(build, patients, design_for(patients, "patient", None, choices.seed))[0]
+    return build_bundle(build, patients, split_plan_for(patients, "patient", None, choices.seed))[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from handlers.endoscopy import CARCINOMA
+from handlers.questions.endoscopy import CARCINOMA
 from node.demo.nose import make_frame
 from node.demo.phantom import Lesion, Neck
 from node.demo.records import fhir_resources
@@ -24,7 +24,7 @@ NECKS = {
 class Unseen:
     task: str
     images: list[Dataset]
-    record: list[Json]
+    chart: list[Json]
     truth: str
     lesion: Lesion | None = None
 
@@ -32,8 +32,8 @@ class Unseen:
 def unseen_studies() -> Iterator[Unseen]:
     for number, (task, (label, side)) in enumerate(NECKS.items(), 1):
         phantom, patient = Neck(SEED + number, 0.75).with_lesion(label, side), f"PHANTOM-{number}"
-        images, record = scan(phantom.ct, patient_id=patient), fhir_resources(label, SEED, patient)
-        yield Unseen(task, images, record, phantom.lesion.describe(), phantom.lesion)
+        images, chart = scan(phantom.ct, patient_id=patient), fhir_resources(label, SEED, patient)
+        yield Unseen(task, images, chart, phantom.lesion.describe(), phantom.lesion)
     frames = [make_frame(SEED + k, c) for k, c in enumerate(("normal", CARCINOMA, "normal"))]
-    images, record = photograph(frames, "PHANTOM-4"), fhir_resources(CARCINOMA, SEED, "PHANTOM-4")
-    yield Unseen("endoscopy", images, record, f"{CARCINOMA} in image 2 of 3")
+    images, chart = photograph(frames, "PHANTOM-4"), fhir_resources(CARCINOMA, SEED, "PHANTOM-4")
+    yield Unseen("endoscopy", images, chart, f"{CARCINOMA} in image 2 of 3")

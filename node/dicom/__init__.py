@@ -1,1 +1,1 @@
-"""DICOM on the network and in files."""
+"""The DICOM network: associations, DICOMweb and TLS."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from node.config import Config
-from node.sections import plain_address
+from node.config.sections import plain_address
+from node.config.settings import Config
 
 log = logging.getLogger(__name__)
 

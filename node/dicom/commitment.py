@@ -1,14 +1,12 @@
 """The messages of storage commitment."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from pydicom import Dataset
 from pynetdicom.events import Event
 
-from node.dicom import reading
-from node.storage import commitments
-from node.storage.store import Store
+from node.imaging import reading
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +24,9 @@ def request_for(transaction_uid: str, results: Sequence[Dataset]) -> Dataset:
     return request
 
 
-def take_report(event: Event, store: Store, destinations: Collection[str]) -> tuple[int, None]:
+def take_report(
+    event: Event, settle: Callable[[str, set[str], set[str]], bool]
+) -> tuple[int, None]:
     """For EVT_N_EVENT_REPORT. One that is late or repeated is answered with success too."""
     report = event.event_information
     committed, failed = (
@@ -34,6 +34,6 @@ def take_report(event: Event, store: Store, destinations: Collection[str]) -> tu
         for keyword in ("ReferencedSOPSequence", "FailedSOPSequence")
     )
     transaction_uid = reading.text(report, "TransactionUID")
-    if not commitments.settle(store, transaction_uid, destinations, committed, failed):
+    if not settle(transaction_uid, committed, failed):
         log.info("a commitment report answers no request that is open")
     return 0, None

@@ -10,11 +10,11 @@ from pynetdicom import evt
 from pynetdicom.events import Event
 
 from models.errors import HyoidError
-from node.config import Config
+from node.config.dicom import Destination
+from node.config.settings import Config
 from node.dicom import contexts, retrieval, tls, transport
 from node.dicom.admission import Refusal, is_at
 from node.dicom.sender import DimsePeer
-from node.dicom.settings import Destination
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class MoveReceiver:
         try:
             server = entity.make_server(
                 (config.node.host, self._port),
-                server_class=transport.Server,
+                server_class=transport.AssociationServer,
                 tls=partial(tls.server_context, settings) if settings else None,
                 on_tls_fault=lambda at, error: log.warning(
                     "refused a connection from %s: %s", at, tls.in_words(error)
@@ -80,7 +80,7 @@ class MoveReceiver:
         assert request is not None
         calling = request.calling_ae_title.strip()
         hosts = [archive.host] * (calling == archive.ae_title)
-        if self._config.archive_of(calling) is archive:
+        if self._config.pacs_of(calling) is archive:
             hosts += [
                 h for each in self._config.sources if each.ae_title == calling for h in each.host
             ]

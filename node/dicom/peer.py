@@ -77,3 +77,12 @@ def seconds_to_store(size: int) -> float:
 def means_stored(status: int) -> bool:
     """Success, a duplicate, or any of the warnings of PS3.7 Annex C."""
     return status in (0x0000, DUPLICATE, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB
+
+
+SUCCESS = 0x0000
+
+
+OUT_OF_RESOURCES = 0xA700
+
+
+CANNOT_UNDERSTAND = 0xC000

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pydicom import Dataset
 
 from node.dicom.peer import MOST_MATCHES, SendError
-from node.dicom.reading import text
+from node.imaging.reading import text
 
 KEYS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "PatientID", "IssuerOfPatientID")
 INCOMPLETE = "it gives only a part of its answer to a search: raise its limit on results"
@@ -18,7 +18,7 @@ _MORE = re.compile(r"\b299\b.*(additional results|exceeded the maximum)", re.IGN
 
 
 @dataclass(frozen=True)
-class Page:
+class QidoPage:
     matches: list[Dataset]
     warning: str = ""
 
@@ -28,11 +28,11 @@ class Page:
         return bool(_MORE.search(self.warning))
 
 
-Ask = Callable[[dict[str, int]], Page | None]
+Ask = Callable[[dict[str, int]], QidoPage | None]
 """Repeats the search with these parameters. None if the server refuses them."""
 
 
-def all_matches(first: Page, ask: Ask) -> list[Dataset]:
+def all_matches(first: QidoPage, ask: Ask) -> list[Dataset]:
     page, found, seen = first, list(first.matches), _keys(first)
     while page.matches:
         following = ask({"offset": len(found)})
@@ -51,7 +51,7 @@ def all_matches(first: Page, ask: Ask) -> list[Dataset]:
     return found
 
 
-def _in_one_page(page: Page, ask: Ask) -> list[Dataset]:
+def _in_one_page(page: QidoPage, ask: Ask) -> list[Dataset]:
     """From a server that does not take `offset`: asks for more until no more come."""
     while (larger := ask({"limit": 2 * len(page.matches)})) and _keys(larger) > _keys(page):
         page = larger
@@ -66,5 +66,5 @@ def _require_an_end(found: list[Dataset]) -> None:
         raise SendError(f"its answer to a search has over {MOST_MATCHES} matches: check its url")
 
 
-def _keys(page: Page) -> set[tuple[str, ...]]:
+def _keys(page: QidoPage) -> set[tuple[str, ...]]:
     return {tuple(text(match, keyword) for keyword in KEYS) for match in page.matches}

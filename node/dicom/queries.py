@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from pydicom import Dataset
 
-from node.dicom.identity import Identity
 from node.dicom.peer import Peer, SendError
-from node.dicom.reading import number, text
+from node.imaging.identity import Identity
+from node.imaging.reading import number, text
 
 PATIENT = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex")
 RESULT_MODALITIES = {"SR", "OT", "SEG", "KO"}

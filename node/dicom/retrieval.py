@@ -7,21 +7,23 @@ from typing import Any
 from pydicom import Dataset, uid
 from pynetdicom import evt
 
-from node.dicom import reading
-from node.dicom.frames import MULTI_FRAME_CLASSES
-from node.dicom.link import Link
 from node.dicom.peer import (
+    CANNOT_UNDERSTAND,
+    OUT_OF_RESOURCES,
     SILENT_SECONDS,
+    SUCCESS,
     TRANSFER_SECONDS,
     NotAllowedError,
     TooLargeError,
     TransferError,
     UnreachableError,
 )
-from node.dicom.reading import DicomFile
-from node.dicom.receiving import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
-from node.dicom.sender import PENDING, DimsePeer
+from node.dicom.sender import PENDING, DimsePeer, Link
 from node.dicom.web import WebPeer
+from node.imaging import reading
+from node.imaging.frames import MULTI_FRAME_CLASSES
+from node.imaging.parsing import UnreadableError
+from node.imaging.reading import DicomFile
 
 STUDY_ROOT_MOVE = uid.UID("1.2.840.10008.5.1.4.1.2.2.2")
 STUDY_ROOT_GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
@@ -52,7 +54,7 @@ class Delivery:
                 reading.uid(file.header, f"{level}InstanceUID")
                 for level in ("Study", "Series", "SOP")
             )
-        except reading.UnreadableError:
+        except UnreadableError:
             return CANNOT_UNDERSTAND
         if (study, series) != (self.study_uid, self.series_uid):
             return NOT_AUTHORISED

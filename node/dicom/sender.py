@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from pydicom import Dataset
@@ -18,10 +19,10 @@ from pynetdicom.association import Association
 from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.pdu import A_ABORT_RQ
 
-from node.config import Config
+from node.config.dicom import Destination
+from node.config.settings import Config
 from node.dicom import commitment, tls
 from node.dicom.contexts import STORAGE_COMMITMENT, VERIFICATION
-from node.dicom.link import GRACE_SECONDS, Link
 from node.dicom.peer import (
     CLASS_NOT_SUPPORTED,
     CONNECT_SECONDS,
@@ -39,9 +40,8 @@ from node.dicom.peer import (
     means_stored,
     seconds_to_store,
 )
-from node.dicom.settings import Destination
+from node.dicom.sr_classes import SR_CLASSES
 from node.dicom.transport import Cutoff, new_entity, prepare_socket
-from node.report.fallback import SR_CLASSES
 
 RESULT_CLASSES = (
     *SR_CLASSES,
@@ -62,6 +62,29 @@ class _ForbiddenError(SendError):
 
     It fails one that it allows with a status, as DCMTK's other servers do.
     """
+
+
+@dataclass(frozen=True)
+class Link:
+    association: Association
+    cutoff: Cutoff
+
+    @property
+    def accepted(self) -> set[str | None]:
+        return {context.abstract_syntax for context in self.association.accepted_contexts}
+
+    @contextmanager
+    def request(self, name: str, seconds: float) -> Iterator[None]:
+        """Around one request and all its responses."""
+        self.association.dimse_timeout = seconds + GRACE_SECONDS
+        try:
+            with self.cutoff.after(seconds):
+                yield
+        except RuntimeError as error:
+            if not self.cutoff.has_struck:
+                raise UnreachableError("it closed the connection: see its log") from error
+        if self.cutoff.has_struck:
+            raise TimedOutError(f"it did not finish a {name} in {seconds:.0f} seconds: see its log")
 
 
 class DimsePeer:
@@ -251,3 +274,7 @@ def _store(link: Link, result: Dataset) -> None:
 def _not_accepted(names: Sequence[str]) -> str:
     otherwise = ", or set segmentation = false" * (SegmentationStorage.name in names)
     return f"it does not accept {' or '.join(names)}: enable that there{otherwise}"
+
+
+GRACE_SECONDS = 1
+"""By which pynetdicom's own timers are later than the cutoff."""

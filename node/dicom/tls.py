@@ -5,7 +5,7 @@ import ssl
 from contextlib import suppress
 
 from models.errors import HyoidError
-from node.dicom.settings import TlsSection
+from node.config.dicom import TlsSection
 
 
 def server_context(settings: TlsSection) -> ssl.SSLContext:

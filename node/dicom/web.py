@@ -13,9 +13,11 @@ from typing import Any
 import httpx
 from pydicom import Dataset
 
-from node import http_client
-from node.config import Config
-from node.dicom import qido, reading
+from node.base import http
+from node.base.http import HttpReply
+from node.config.dicom import Destination
+from node.config.settings import Config
+from node.dicom import qido
 from node.dicom.peer import (
     CLASS_NOT_SUPPORTED,
     CONNECT_SECONDS,
@@ -34,9 +36,8 @@ from node.dicom.peer import (
     UnreachableError,
     seconds_to_store,
 )
-from node.dicom.settings import Destination
-from node.http_client import Reply
-from node.report.result_set import encode
+from node.imaging import reading
+from node.imaging.parsing import encode
 
 DICOM_JSON = "application/dicom+json"
 AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
@@ -81,7 +82,7 @@ class WebPeer:
             params |= {key: found for key in keys if (found := reading.text(query, key))}
         elif query.QueryRetrieveLevel == "IMAGE":
             path += f"/{query.SeriesInstanceUID}/instances"
-        with self._client() as client, http_client.deadline(REPLY_SECONDS):
+        with self._client() as client, http.deadline(REPLY_SECONDS):
             first = _page_in(_search(client, path, params))
             if "StudyInstanceUID" in params and len(first.matches) == 1 and not first.has_more:
                 return first.matches
@@ -108,7 +109,7 @@ class WebPeer:
                 headers["Authorization"] = f"Bearer {_secret(destination.token_file).strip()}"
             if destination.user and destination.password_file:
                 auth = destination.user, _secret(destination.password_file)
-            return http_client.new_client(
+            return http.new_client(
                 self._trust(),
                 base_url=str(destination.url),
                 headers=headers,
@@ -158,32 +159,32 @@ def _store(client: httpx.Client, result: Dataset) -> None:
         raise SendError("its answer does not say that the result was stored: check its url")
 
 
-def _search(client: httpx.Client, path: str, params: Mapping[str, str | int]) -> Reply:
+def _search(client: httpx.Client, path: str, params: Mapping[str, str | int]) -> HttpReply:
     return _exchange(client, "GET", path, REPLY_SECONDS, params=params)
 
 
 def _further_page(
     client: httpx.Client, path: str, params: dict[str, str], paging: dict[str, int]
-) -> qido.Page | None:
+) -> qido.QidoPage | None:
     reply = _search(client, path, {**params, **paging})
     return None if reply.status in PARAMETER_REFUSED else _page_in(reply, is_first=False)
 
 
-def _page_in(reply: Reply, is_first: bool = True) -> qido.Page:
+def _page_in(reply: HttpReply, is_first: bool = True) -> qido.QidoPage:
     if reply.status in NO_SUCH_SERVICE and is_first:
         raise NoQueriesError(f"it has no QIDO-RS service (HTTP {reply.status})")
     if reply.status not in (200, 204):
         raise SendError(_in_words(reply.status))
     kind, warning = (reply.headers.get(each, "") for each in ("Content-Type", "Warning"))
     if not reply.body and (reply.status == 204 or not kind or "json" in kind.lower()):
-        return qido.Page([], warning)
+        return qido.QidoPage([], warning)
     with suppress(*reading.PARSE_ERRORS):
         if DICOM_JSON in kind.lower() and isinstance(matches := json.loads(reply.body), list):
-            return qido.Page([Dataset.from_json(each) for each in matches], warning)
+            return qido.QidoPage([Dataset.from_json(each) for each in matches], warning)
     raise SendError("its answer to a search is not DICOM JSON: is its url the DICOMweb root?")
 
 
-def _parts_of(reply: Reply) -> Iterator[bytes]:
+def _parts_of(reply: HttpReply) -> Iterator[bytes]:
     kind = Message()
     kind["Content-Type"] = reply.headers.get("Content-Type", "")
     if not (boundary := kind.get_boundary()):
@@ -204,11 +205,11 @@ def _exchange(
     seconds: float,
     most_bytes: int = MOST_REPLY_BYTES,
     **request: Any,
-) -> Reply:
+) -> HttpReply:
     silence = f"no DICOMweb service answers at {client.base_url}: check its url, and the firewall"
     try:
-        return http_client.exchange(client, method, path, seconds, most_bytes, **request)
-    except http_client.TooLongError:
+        return http.exchange(client, method, path, seconds, most_bytes, **request)
+    except http.TooLongError:
         raise TooLargeError("its answer is far too long: check its url") from None
     except httpx.ConnectTimeout:
         raise TimedOutError(silence) from None

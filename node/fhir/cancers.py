@@ -6,13 +6,12 @@ from datetime import date, datetime, timedelta
 from enum import Enum, auto
 from typing import Any
 
-from handlers.clinical import terms
-from handlers.contract import measures
-from handlers.contract.measures import Measure
-from handlers.contract.record import Cancer, Result
-from handlers.contract.sites import Site
+from handlers.clinical import measures, terms
+from handlers.clinical.chart import Cancer, Measurement
+from handlers.clinical.measures import Measure
+from handlers.clinical.sites import Site
 from node.fhir.resources import (
-    Entry,
+    FhirEntry,
     began,
     earliest_moment,
     has_code,
@@ -57,7 +56,7 @@ class Reason(Enum):
 
 class Diagnoses:
     def __init__(
-        self, conditions: Sequence[Entry], vocabulary: Vocabulary, born: date | None = None
+        self, conditions: Sequence[FhirEntry], vocabulary: Vocabulary, born: date | None = None
     ) -> None:
         self._vocabulary, self._born = vocabulary, born
         self.all = [e for e in conditions if not has_code(e.resource.verificationStatus, VOID)]
@@ -142,7 +141,7 @@ class Diagnoses:
             for name in entry.references
         }
 
-    def histologies(self) -> Iterator[Result]:
+    def histologies(self) -> Iterator[Measurement]:
         for entry, _ in self._ours:
             extensions = entry.resource.extension or []
             coded = (e.valueCodeableConcept for e in extensions if "histology" in str(e.url))
@@ -151,9 +150,9 @@ class Diagnoses:
             if value := next(
                 filter(None, (measures.parse(Measure.HISTOLOGY, n) for n in names)), ""
             ):
-                yield Result(measure=Measure.HISTOLOGY, value=value, **self.dates(entry))
+                yield Measurement(measure=Measure.HISTOLOGY, value=value, **self.dates(entry))
 
-    def dates(self, entry: Entry) -> dict[str, Any]:
+    def dates(self, entry: FhirEntry) -> dict[str, Any]:
         """A condition may be entered years after its onset, or after it was first asserted."""
         condition = entry.resource
         recorded = latest_moment(condition.recordedDate)
@@ -170,7 +169,7 @@ class Diagnoses:
     def _names_ours(self, links: set[str]) -> bool:
         return any(links & entry.references for entry, _ in self._ours)
 
-    def _cancer_in(self, entry: Entry) -> Cancer | None:
+    def _cancer_in(self, entry: FhirEntry) -> Cancer | None:
         condition, parts, dates = entry.resource, entry.resource.bodySite or [], self.dates(entry)
         day = dates["happened_at"] or dates["available_at"]
         if not (found := cancer_site(condition.code, parts, self._vocabulary, day and day.year)):

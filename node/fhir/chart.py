@@ -1,167 +1,143 @@
-"""One patient's entries, section by section, with what could not be read or understood."""
+"""Matches the patient and reads their record."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from datetime import datetime
-from typing import Any
+import re
+from dataclasses import replace
 
-from handlers.contract.record import SECTIONS_THAT_TELL, Doubt, Fact, Reading, Section
-from node.fhir.matching import Patient
-from node.fhir.resources import Entry, codes, name_of, target, validated
-from node.fhir.source import (
-    Found,
-    NotAuthorisedError,
-    NotOfferedError,
-    OutageError,
-    Source,
-    UnavailableError,
-    escaped,
-    objects,
+from handlers.clinical.chart import (
+    Chart,
+    ChartSection,
+    ChartStatus,
+    DocumentedStage,
+    Doubt,
+    Fact,
 )
+from node.config.fhir import FhirSection
+from node.fhir import cancers, observations
+from node.fhir.chart_resources import ChartResources
+from node.fhir.conditions import spread_in_reasons, statements_in_conditions
+from node.fhir.matching import MatchedPatient, NoMatchError, match, with_linked_charts
+from node.fhir.notes import notes_in
+from node.fhir.observation_search import doubt_what_is_contained
+from node.fhir.orders import order_in
+from node.fhir.source import FhirSource, NotAuthorisedError, OutageError, UnavailableError
+from node.fhir.stages import Staging
+from node.fhir.statements import ReadNotes
+from node.fhir.treatments import Treatments
+from node.fhir.vocabulary import Vocabulary
+from node.imaging.identity import Identity
 
-DECISIVE = (Section.CONDITIONS, Section.OBSERVATIONS, Section.PROCEDURES)
-NOT_UNDERSTOOD = "was not understood"
-AN_ENTRY_OF = {
-    Section.CONDITIONS: "a diagnosis",
-    Section.ORDER: "an order",
-    Section.OBSERVATIONS: "an observation",
-    Section.PROCEDURES: "a procedure",
-    Section.MEDICATIONS: "a medication",
-    Section.NOTES: "a note",
-}
+NO_SOURCE = Chart(ChartStatus.NONE, "no record source is set up")
+NO_PATIENT_ID = Chart(ChartStatus.NONE, "the images carry no patient ID to match")
 
 
-class Chart:
-    def __init__(self, source: Source, patient: Patient) -> None:
-        self.source, self.patient = source, patient
-        self.readings: dict[Section, Reading] = {}
-        self.faults: dict[Section, str] = {}
-        self.doubts: list[Doubt] = []
-        self.reasons: list[tuple[str, Entry, Any, datetime | None]] = []
-        """Coded findings outside the diagnoses: the kind of entry, it, the concept and its date."""
-        self.containers: list[tuple[Section, Entry]] = []
-        """Entries with other resources inside them, which no search finds."""
-        self.withheld: list[str] = []
-        self.damaged_entry: Doubt | None = None
-        self.is_in_outage = False
-
-    def search(
-        self, section: Section, kind: str, filters: dict[str, str] | None = None
-    ) -> list[Found]:
-        """Notes how the section was read. Raises UnavailableError if the search failed."""
-        found = self.theirs(kind, filters or {}, section)
-        self.note(section, Reading.READ if found else Reading.NO_DATA)
-        return found
-
-    def theirs(
-        self, kind: str, filters: dict[str, str], section: Section | None = None
-    ) -> list[Found]:
-        """Only those about this patient, whatever the server sent."""
-        found: list[Found] = []
-        for patient_id in self.patient.ids:
-            searchset = self.source.search(kind, {"patient": escaped(patient_id), **filters})
-            found += (each for each in searchset.found if self.is_theirs(each))
-            if section:
-                self._withhold(searchset.withheld)
-                if searchset.is_suppressed:
-                    self.note(section, Reading.NOT_AUTHORISED)
-                for each in filter(_is_nobodys, searchset.found):
-                    self.note_damage(section, name_of(each), "names no patient")
-        return distinct(found)
-
-    def valid(self, section: Section, found: Iterable[Found], fields: set[str]) -> list[Entry]:
-        entries = []
-        for each in found:
-            if entry := validated(each, fields):
-                entries.append(entry)
-                if entry.contained and each.resource.get("status") != "entered-in-error":
-                    self.containers.append((section, entry))
-            elif each.resource.get("status") != "entered-in-error":
-                self.note_damage(section, name_of(each), "is not valid FHIR")
-        return entries
-
-    def available(
-        self, section: Section, kind: str, fields: set[str], filters: dict[str, str] | None = None
-    ) -> list[Entry]:
-        with self.tolerating(section):
-            return self.valid(section, self.search(section, kind, filters), fields)
-        return []
-
-    @contextmanager
-    def tolerating(self, section: Section) -> Iterator[None]:
-        """A fault leaves a gap in the section. An outage in the notes fails the whole record:
-        a model would answer from those that happened to come."""
-        try:
-            yield
-        except NotOfferedError as error:
-            self._withhold([error.kind])
-            self.note(section, Reading.NOT_OFFERED)
-        except UnavailableError as error:
-            if isinstance(error, OutageError):
-                if section in (Section.NOTES, Section.OBSERVATIONS):
-                    raise
-                self.is_in_outage = True
-            self.faults[section] = str(error)
-            is_refusal = isinstance(error, NotAuthorisedError)
-            self.note(section, Reading.NOT_AUTHORISED if is_refusal else Reading.FAILED)
-
-    def note(self, section: Section, reading: Reading) -> None:
-        so_far = self.readings.get(section, reading)
-        self.readings[section] = max(so_far, reading, key=list(Reading).index)
-
-    def note_damage(self, section: Section, source: str, fault: str) -> None:
-        self.note(section, Reading.FAILED)
-        if section in AN_ENTRY_OF:
-            doubt = self.doubt(section, source, fault)
-            if section in DECISIVE and not self.damaged_entry:
-                self.damaged_entry = doubt
-
-    def doubt(
-        self,
-        section: Section,
-        source: str,
-        fault: str = NOT_UNDERSTOOD,
-        about: Fact | None = None,
-        available_at: datetime | None = None,
-        happened_at: datetime | None = None,
-        concept: Any = None,
-    ) -> Doubt:
-        """About one fact, or else about each that its section can tell of."""
-        facts = tuple(fact for fact, sections in SECTIONS_THAT_TELL.items() if section in sections)
-        doubt = Doubt(
-            facts=(about,) if about else facts or tuple(Fact),
-            wording=f"{AN_ENTRY_OF[section]} {fault}",
-            section=section,
-            source=source,
-            codes=tuple(sorted(f"{system}|{code}" for system, code in codes(concept))),
-            available_at=available_at,
-            happened_at=happened_at,
+def read_chart(
+    source: FhirSource,
+    identity: Identity,
+    settings: FhirSection | None,
+    diagnosis_only: bool = False,
+    patient: MatchedPatient | None = None,
+) -> Chart:
+    """`diagnosis_only` is for a study that waits: it has no business in the rest. `patient` is
+    for a chart that is read for itself, with no images to match."""
+    if not identity.patient_id:
+        return NO_PATIENT_ID
+    try:
+        chart = ChartResources(
+            source, with_linked_charts(source, patient or match(source, identity, settings))
         )
-        if doubt not in self.doubts:
-            self.doubts.append(doubt)
-        return doubt
-
-    def is_theirs(self, found: Found) -> bool:
-        return any(
-            target(subject["reference"]) in self.patient.references
-            if subject.get("reference")
-            else self.patient.has_identifier(subject.get("identifier"))
-            for subject in objects([found.resource.get("subject")])
+        vocabulary = Vocabulary(settings.codes if settings else ())
+        return _record_of(chart, identity, vocabulary, diagnosis_only)
+    except NoMatchError as outcome:
+        return Chart(outcome.status, outcome.detail)
+    except UnavailableError as error:
+        outcome_in_words = (
+            "was not read" if isinstance(error, NotAuthorisedError) else "could not be read"
+        )
+        return Chart(
+            ChartStatus.UNAVAILABLE,
+            f"the record {outcome_in_words} ({error})",
+            is_in_outage=isinstance(error, OutageError),
         )
 
-    def _withhold(self, names: Iterable[str]) -> None:
-        self.withheld += [name for name in names if name not in self.withheld]
+
+def _record_of(
+    chart: ChartResources, identity: Identity, vocabulary: Vocabulary, diagnosis_only: bool
+) -> Chart:
+    patient, found = chart.patient, chart.search(ChartSection.CONDITIONS, "Condition")
+    conditions = chart.valid(ChartSection.CONDITIONS, found, cancers.FIELDS)
+    diagnoses = cancers.Diagnoses(conditions, vocabulary, patient.birth_date)
+    order = order_in(chart, identity, vocabulary)
+    record = Chart(
+        ChartStatus.MATCHED,
+        patient_key=f"{patient.ids[-1]} {patient.birth_date}",
+        birth_date=patient.birth_date,
+        sex=patient.sex,
+        has_died=patient.has_died,
+        order=order,
+        # What the list of problems says, even in doubt, outranks what a request form does.
+        cancers=order.cancers if order and not diagnoses.speak_of_the_neck else diagnoses.cancers,
+        has_another_cancer=diagnoses.has_another_cancer,
+    )
+    if not diagnosis_only:
+        diagnoses.diagnosed_at = record.diagnosed_at
+        record = _with_the_rest(record, chart, diagnoses, vocabulary)
+    return replace(
+        record,
+        sections=chart.readings,
+        faults=chart.faults,
+        withheld=tuple(chart.withheld),
+        doubts=(*map(_unread_chart, patient.unread), *chart.doubts),
+        damaged_entry=chart.damaged_entry,
+        is_in_outage=chart.is_in_outage,
+    )
 
 
-def distinct(found: Iterable[Found]) -> list[Found]:
-    """Without the copies that two searches bring. An ID alone does not show a copy."""
-    by_name: dict[frozenset[str], list[Found]] = {}
-    for each in found:
-        if each not in (namesakes := by_name.setdefault(each.references, [])):
-            namesakes.append(each)
-    return [each for namesakes in by_name.values() for each in namesakes]
+def _with_the_rest(
+    record: Chart, chart: ChartResources, diagnoses: cancers.Diagnoses, vocabulary: Vocabulary
+) -> Chart:
+    in_conditions = list(statements_in_conditions(chart, diagnoses, vocabulary))
+    staging = Staging(chart, diagnoses)
+    observed = observations.observed_in(chart, staging, vocabulary)
+    staging.add_those_on_conditions(vocabulary)
+    treatments = tuple(Treatments(chart, diagnoses, vocabulary))
+    notes, sites = notes_in(chart, diagnoses), {cancer.site for cancer in record.cancers}
+    doubt_what_is_contained(chart, vocabulary)
+    read, coded = ReadNotes(notes, diagnoses), staging.stages
+    return replace(
+        record,
+        statements=(
+            *in_conditions,
+            *staging.statements,
+            *spread_in_reasons(chart, diagnoses),
+            *read.statements(),
+        ),
+        has_stage_set_aside=staging.has_set_aside and not coded and bool(sites),
+        stages=(*coded, *(each for each in read.stages(sites) if _is_news(each, coded))),
+        results=(*diagnoses.histologies(), *observed.results),
+        answers=tuple(observed.answers),
+        treatments=treatments,
+        notes=tuple(notes),
+    )
 
 
-def _is_nobodys(found: Found) -> bool:
-    subjects = objects([found.resource.get("subject")])
-    return not any(each.get("reference") or each.get("identifier") for each in subjects)
+def _unread_chart(reference: str) -> Doubt:
+    return Doubt(
+        facts=tuple(Fact),
+        wording="a linked chart could not be read, or may be another person's",
+        section=ChartSection.PROCEDURES,
+        source=reference if re.fullmatch(r"Patient/[\w.-]+", reference) else "Patient",
+        available_at=None,
+    )
+
+
+def _is_news(stated: DocumentedStage, coded: list[DocumentedStage]) -> bool:
+    """Beside coded categories, a note counts only for spread or treatment that they do not show."""
+    categories = [each for each in coded if each.part != "stage"]
+    return (
+        not categories
+        or (
+            stated.value.startswith("M1") and not any(each.value.startswith("M1") for each in coded)
+        )
+        or (stated.after_treatment and not any(each.after_treatment for each in categories))
+        or (stated.pathologic and not any(each.pathologic for each in categories))
+    )

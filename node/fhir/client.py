@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import httpx
 
+from node.config.fhir import FhirSection
 from node.fhir.capabilities import Capabilities
 from node.fhir.login import Credentials
 from node.fhir.outcomes import searchset_of
-from node.fhir.settings import FhirSection
 from node.fhir.source import (
     Found,
     NotAuthorisedError,
@@ -20,7 +20,7 @@ from node.fhir.source import (
     named,
     objects,
 )
-from node.fhir.transport import Reply, Transport
+from node.fhir.transport import FhirReply, Transport
 
 ACCEPT = {"Accept": "application/fhir+json"}
 STRICT = {"Prefer": "handling=strict"}
@@ -81,7 +81,7 @@ class FhirServer:
         )
         return self._pages(kind, first, ACCEPT | STRICT, pages, MOST_MEGABYTES_OF_ALL)
 
-    def _first_page(self, kind: str, url: httpx.URL) -> Reply:
+    def _first_page(self, kind: str, url: httpx.URL) -> FhirReply:
         """Asks for large pages, unless the server has refused that for this kind."""
         is_counted = kind not in self._refusing_count
         reply = self._exchange(url.copy_merge_params(PAGE_SIZE) if is_counted else url, ACCEPT)
@@ -95,7 +95,7 @@ class FhirServer:
         return _accepted(reply)
 
     def _pages(
-        self, kind: str, reply: Reply, headers: dict[str, str], pages: int, megabytes: int
+        self, kind: str, reply: FhirReply, headers: dict[str, str], pages: int, megabytes: int
     ) -> Searchset:
         entries: list[Found] = []
         size = total = 0
@@ -134,10 +134,10 @@ class FhirServer:
             raise UnavailableError("the server sent a link that leads elsewhere")
         return url
 
-    def _get(self, url: httpx.URL, headers: dict[str, str] = ACCEPT) -> Reply:
+    def _get(self, url: httpx.URL, headers: dict[str, str] = ACCEPT) -> FhirReply:
         return _accepted(self._exchange(url, headers))
 
-    def _exchange(self, url: httpx.URL, headers: dict[str, str]) -> Reply:
+    def _exchange(self, url: httpx.URL, headers: dict[str, str]) -> FhirReply:
         self._pace()
         reply = self._transport.exchange(url, headers | self._credentials.headers())
         if reply.status == 401 and self._credentials.renew():
@@ -145,7 +145,7 @@ class FhirServer:
         return reply
 
 
-def _accepted(reply: Reply) -> Reply:
+def _accepted(reply: FhirReply) -> FhirReply:
     if reply.status in (401, 403):
         raise NotAuthorisedError(f"not authorised, HTTP {reply.status}")
     if reply.status != 200:

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from handlers.clinical.mention import Mention
-from handlers.clinical.reader import read_text
-from handlers.contract.record import METASTASIS, Fact, Section, Statement, Therapy
+from handlers.clinical.chart import METASTASIS, ChartSection, Fact, Statement, Therapy
+from handlers.clinical.text.mention import Mention
+from handlers.clinical.text.reader import read_text
+from node.config.fhir import UNRELATED
 from node.fhir.cancers import (
     NOT_ESTABLISHED,
     Diagnoses,
     is_told_as_history,
     names_a_cancer_of_the_neck,
 )
-from node.fhir.chart import AN_ENTRY_OF, Chart
-from node.fhir.resources import Entry, codes, has_code, profiles, snomed, wording, words
-from node.fhir.settings import UNRELATED
+from node.fhir.chart_resources import AN_ENTRY_OF, ChartResources
+from node.fhir.resources import FhirEntry, codes, has_code, profiles, snomed, wording, words
 from node.fhir.statements import statement_of
 from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_icd_10
 from node.fhir.vocabulary import Vocabulary
@@ -49,7 +49,7 @@ SNOMED_UNRELATED = {
 
 
 def statements_in_conditions(
-    chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary
+    chart: ChartResources, diagnoses: Diagnoses, vocabulary: Vocabulary
 ) -> Iterator[Statement]:
     """Each condition is understood, by its code or its name, or else leaves a doubt."""
     for entry in diagnoses.all:
@@ -60,7 +60,7 @@ def statements_in_conditions(
         if not coded and not _can_be_read(condition, vocabulary):
             if not diagnoses.is_before(dates["available_at"] or dates["happened_at"]):
                 chart.doubt(
-                    Section.CONDITIONS,
+                    ChartSection.CONDITIONS,
                     entry.name,
                     available_at=dates["available_at"],
                     concept=condition.code,
@@ -68,12 +68,12 @@ def statements_in_conditions(
             continue
         is_established = not has_code(condition.verificationStatus, NOT_ESTABLISHED)
         for mention in (*coded, *_by_words(entry, dates, {each.fact for each in coded})):
-            told_by = AN_ENTRY_OF[Section.CONDITIONS]
+            told_by = AN_ENTRY_OF[ChartSection.CONDITIONS]
             if statement := statement_of(mention, told_by, diagnoses, is_established, **dates):
                 yield statement
 
 
-def spread_in_reasons(chart: Chart, diagnoses: Diagnoses) -> Iterator[Statement]:
+def spread_in_reasons(chart: ChartResources, diagnoses: Diagnoses) -> Iterator[Statement]:
     """A metastasis may be coded only as the reason for an order, or as a report's conclusion."""
     for told_by, entry, concept, when in chart.reasons:
         as_a_condition = SimpleNamespace(code=concept, bodySite=None, meta=None)
@@ -125,7 +125,7 @@ def _by_code(condition: Any) -> Iterator[Mention]:
         yield told(Fact.TREATMENT, Therapy.UNSPECIFIED, in_the_neck=True)
 
 
-def _by_words(entry: Entry, dates: dict[str, Any], settled: set[Fact]) -> Iterator[Mention]:
+def _by_words(entry: FhirEntry, dates: dict[str, Any], settled: set[Fact]) -> Iterator[Mention]:
     """Its name, where its code has not settled the fact; and the comments on it."""
     condition = entry.resource
     written = dates["available_at"] and dates["available_at"].date()

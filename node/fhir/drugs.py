@@ -7,9 +7,9 @@ from typing import Any
 from fhir.resources.R4B.codeableconcept import CodeableConcept
 
 from handlers.clinical import terms
-from handlers.contract.record import Reading, Section, Therapy
-from node.fhir.chart import Chart
-from node.fhir.resources import Entry, codes, target, validated, wording
+from handlers.clinical.chart import ChartSection, SectionReading, Therapy
+from node.fhir.chart_resources import ChartResources
+from node.fhir.resources import FhirEntry, codes, target, validated, wording
 from node.fhir.source import named
 from node.fhir.vocabulary import Vocabulary
 
@@ -50,11 +50,11 @@ class Drug(Enum):
 
 
 class Drugs:
-    def __init__(self, chart: Chart) -> None:
+    def __init__(self, chart: ChartResources) -> None:
         self._chart = chart
-        self._fetched: dict[str, Entry | None] = {}
+        self._fetched: dict[str, FhirEntry | None] = {}
 
-    def given_in(self, entry: Entry) -> Any:
+    def given_in(self, entry: FhirEntry) -> Any:
         """Its concept: in the entry, in the name on its link, or where that link leads."""
         link = entry.resource.medicationReference
         if link is None:
@@ -63,17 +63,17 @@ class Drugs:
             return CodeableConcept(text=link.display)
         medication = self._medication(entry, target(link.reference))
         if medication is None or medication.resource.code is None:
-            self._chart.note(Section.MEDICATIONS, Reading.FAILED)
+            self._chart.note(ChartSection.MEDICATIONS, SectionReading.FAILED)
         return medication and medication.resource.code
 
-    def _medication(self, entry: Entry, reference: str) -> Entry | None:
+    def _medication(self, entry: FhirEntry, reference: str) -> FhirEntry | None:
         if reference.startswith("#"):
             inside = (e for e in entry.contained if e.get("resourceType") == "Medication")
             chosen = next((each for each in inside if each.get("id") == reference[1:]), None)
             return validated(named(chosen, ""), {"code"}) if chosen else None
         if reference not in self._fetched and not self._chart.is_in_outage:
             self._fetched[reference] = None
-            with self._chart.tolerating(Section.MEDICATIONS):
+            with self._chart.tolerating(ChartSection.MEDICATIONS):
                 found = self._chart.source.read("Medication", reference)
                 self._fetched[reference] = validated(found, {"code"})
         return self._fetched.get(reference)

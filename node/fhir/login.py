@@ -10,12 +10,12 @@ from typing import Any
 
 import httpx
 
+from node.config.fhir import Login
+from node.config.sections import is_loopback, read_secret
 from node.fhir import signing
 from node.fhir.capabilities import Capabilities
-from node.fhir.settings import Login
 from node.fhir.source import NotAuthorisedError, UnavailableError
-from node.fhir.transport import Reply, Transport
-from node.sections import is_loopback, read_secret
+from node.fhir.transport import FhirReply, Transport
 
 KINDS_SEARCHED = (
     *("Condition", "ServiceRequest", "Observation", "Procedure", "DocumentReference"),
@@ -67,7 +67,7 @@ class Credentials:
             int(seconds) if str(seconds).isdigit() else 60
         )
 
-    def _ask(self, login: Login, url: str, scopes: list[str]) -> Reply:
+    def _ask(self, login: Login, url: str, scopes: list[str]) -> FhirReply:
         assert login.private_key and login.client_id
         form = {
             "grant_type": "client_credentials",
@@ -107,7 +107,7 @@ def _scopes(kinds: Iterable[str]) -> list[str]:
     return [f"system/{kind}.read" for kind in kinds]
 
 
-def _field(reply: Reply, name: str) -> Any:
+def _field(reply: FhirReply, name: str) -> Any:
     if not isinstance(found := reply.json(), dict) or not found.get(name):
         raise UnavailableError(f"the login's reply has no {name}")
     return found[name]

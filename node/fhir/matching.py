@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
-from handlers.contract.record import RecordStatus
-from node.dicom.identity import Identity
+from handlers.clinical.chart import ChartStatus
+from node.config.fhir import FhirSection
 from node.fhir.names import same_name
 from node.fhir.resources import name_of, target
-from node.fhir.settings import FhirSection
 from node.fhir.source import (
+    FhirSource,
     Found,
     Json,
     NotAuthorisedError,
-    Source,
     escaped,
     objects,
     suppress_unless_outage,
 )
+from node.imaging.identity import Identity
 
 MOST_MERGES, MOST_CHARTS = 5, 10
 UNCONFIRMED = "the patient ID is in the record, but no birth date or name confirms the match"
@@ -26,12 +26,12 @@ UNKNOWN_ISSUER = "the issuer of the images' patient ID is not one in [fhir.issue
 
 
 class NoMatchError(Exception):
-    def __init__(self, status: RecordStatus, detail: str) -> None:
+    def __init__(self, status: ChartStatus, detail: str) -> None:
         self.status, self.detail = status, detail
 
 
 @dataclass(frozen=True)
-class Patient:
+class MatchedPatient:
     entries: tuple[Found, ...]
     """The one in use comes last, after any that were merged into it."""
     unread: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Patient:
         )
 
 
-def match(source: Source, identity: Identity, settings: FhirSection | None) -> Patient:
+def match(source: FhirSource, identity: Identity, settings: FhirSection | None) -> MatchedPatient:
     """The patient whose images these are: the ID must be confirmed by a birth date or a name."""
     patient = find(source, identity, settings)
     if identity.birth_date and identity.birth_date == patient.birth_date:
@@ -79,37 +79,37 @@ def match(source: Source, identity: Identity, settings: FhirSection | None) -> P
     names = [name for each in patient.entries for name in objects(each.resource.get("name"))]
     is_same = same_name(identity.name, names)
     if is_same is False:
-        raise NoMatchError(RecordStatus.MISMATCH, "the name in the record contradicts the images")
+        raise NoMatchError(ChartStatus.MISMATCH, "the name in the record contradicts the images")
     if is_same is None:
-        raise NoMatchError(RecordStatus.NONE, UNCONFIRMED)
+        raise NoMatchError(ChartStatus.NONE, UNCONFIRMED)
     return patient
 
 
-def find(source: Source, identity: Identity, settings: FhirSection | None) -> Patient:
+def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -> MatchedPatient:
     """By ID. With no `settings`, which only a saved Bundle allows, any system matches."""
     issuers = {k.casefold(): v for k, v in settings.issuers.items()} if settings else {}
     system = issuers.get(identity.issuer.casefold())
     is_foreign = bool(identity.issuer) and system is None
     if is_foreign and issuers:
-        raise NoMatchError(RecordStatus.NONE, UNKNOWN_ISSUER)
+        raise NoMatchError(ChartStatus.NONE, UNKNOWN_ISSUER)
     system = system or (settings.identifier_system if settings else None)
     found = matching_patients(source, identity.patient_id, system)
     merged = [_with_survivor(source, each) for each in found]
     if not merged:
-        raise NoMatchError(RecordStatus.NONE, "no matching patient in the record")
+        raise NoMatchError(ChartStatus.NONE, "no matching patient in the record")
     if len(merged) > 1 and not frozenset.intersection(*(e.entries[-1].references for e in merged)):
-        raise NoMatchError(RecordStatus.AMBIGUOUS, "several patients in the record have this ID")
+        raise NoMatchError(ChartStatus.AMBIGUOUS, "several patients in the record have this ID")
     patient = max(merged, key=lambda each: len(each.entries))
     for entry in patient.entries:
         if differing := _contradiction(entry.resource, identity):
             detail = f"the {differing} in the record contradicts the images"
-            raise NoMatchError(RecordStatus.MISMATCH, detail)
+            raise NoMatchError(ChartStatus.MISMATCH, detail)
     if is_foreign and not _is_corroborated(patient, identity):
-        raise NoMatchError(RecordStatus.NONE, f"{UNKNOWN_ISSUER}, and no birth date confirms it")
+        raise NoMatchError(ChartStatus.NONE, f"{UNKNOWN_ISSUER}, and no birth date confirms it")
     return patient
 
 
-def matching_patients(source: Source, patient_id: str, system: str | None) -> list[Found]:
+def matching_patients(source: FhirSource, patient_id: str, system: str | None) -> list[Found]:
     """Checked here again: some servers ignore the filter, or letter case."""
     token = f"{escaped(system or '')}|{escaped(patient_id)}"
     searchset = source.search("Patient", {"identifier": token})
@@ -124,23 +124,21 @@ def matching_patients(source: Source, patient_id: str, system: str | None) -> li
     return list(matches.values())
 
 
-def _with_survivor(source: Source, found: Found) -> Patient:
+def _with_survivor(source: FhirSource, found: Found) -> MatchedPatient:
     entries = [found]
     for _ in range(MOST_MERGES):
         links = objects(entries[-1].resource.get("link"))
         others = objects([link.get("other") for link in links if link.get("type") == "replaced-by"])
         if not others:
-            return Patient(tuple(entries))
+            return MatchedPatient(tuple(entries))
         reference = target(others[0].get("reference"))
         entries.append(source.read("Patient", reference))
         if len(others) > 1 or reference not in entries[-1].references:
             break
-    raise NoMatchError(
-        RecordStatus.AMBIGUOUS, "the patient's record was merged, unclear into which"
-    )
+    raise NoMatchError(ChartStatus.AMBIGUOUS, "the patient's record was merged, unclear into which")
 
 
-def with_linked_charts(source: Source, patient: Patient) -> Patient:
+def with_linked_charts(source: FhirSource, patient: MatchedPatient) -> MatchedPatient:
     """Adds the charts that were merged into this one, or that it names as the same person's."""
     entries, unread = list(patient.entries), []
     own = Identity("", "", "", patient.birth_date, patient.sex)
@@ -152,10 +150,10 @@ def with_linked_charts(source: Source, patient: Patient) -> Patient:
                 entries.append(found)
             else:
                 unread.append(reference)
-    return Patient((*entries[len(patient.entries) :], *patient.entries), tuple(unread))
+    return MatchedPatient((*entries[len(patient.entries) :], *patient.entries), tuple(unread))
 
 
-def _linked_to(source: Source, entry: Found) -> Iterator[tuple[str, Found | None]]:
+def _linked_to(source: FhirSource, entry: Found) -> Iterator[tuple[str, Found | None]]:
     """A merge may be recorded on either chart, or on both."""
     for reference in _links(entry, ("replaces", "seealso", "refer")):
         found = None
@@ -176,7 +174,7 @@ def _links(entry: Found, kinds: tuple[str, ...]) -> list[str]:
     return [each for each in references if "RelatedPerson/" not in each]
 
 
-def _is_corroborated(patient: Patient, identity: Identity) -> bool:
+def _is_corroborated(patient: MatchedPatient, identity: Identity) -> bool:
     """Another hospital's patient may have the same number."""
     if identity.birth_date and identity.birth_date == patient.birth_date:
         return True

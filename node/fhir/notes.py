@@ -7,11 +7,11 @@ from datetime import datetime
 from typing import Any
 
 from handlers.clinical import terms
-from handlers.clinical.sentences import is_english
-from handlers.contract.record import Note, Reading, Section
+from handlers.clinical.chart import ChartSection, Note, SectionReading
+from handlers.clinical.text.sentences import is_english
 from node.fhir.attachments import READERS, media_type, text_of
 from node.fhir.cancers import Diagnoses
-from node.fhir.chart import Chart
+from node.fhir.chart_resources import ChartResources
 from node.fhir.resources import NO_RESULT, latest_moment, wording
 from node.fhir.source import NotAuthorisedError, UnavailableError, suppress_unless_outage
 
@@ -39,7 +39,7 @@ class _Listed:
     conclusion: str = ""
 
 
-def notes_in(chart: Chart, diagnoses: Diagnoses) -> list[Note]:
+def notes_in(chart: ChartResources, diagnoses: Diagnoses) -> list[Note]:
     """The newest first. A report that is also filed as a document counts once."""
     listed = sorted(
         _listed(chart), key=lambda e: -e.available_at.timestamp() if e.available_at else 0
@@ -55,12 +55,12 @@ def notes_in(chart: Chart, diagnoses: Diagnoses) -> list[Note]:
         if _is_paperwork(each.title) or diagnoses.is_before(each.available_at):
             continue
         if not is_whole or len(text) > MOST_CHARACTERS:
-            chart.note(Section.NOTES, Reading.FAILED)
+            chart.note(ChartSection.NOTES, SectionReading.FAILED)
             chart.doubt(
-                Section.NOTES, each.name, "could not be read whole", None, each.available_at
+                ChartSection.NOTES, each.name, "could not be read whole", None, each.available_at
             )
         elif not is_english(text):
-            chart.doubt(Section.NOTES, each.name, "is not in English", None, each.available_at)
+            chart.doubt(ChartSection.NOTES, each.name, "is not in English", None, each.available_at)
     return list(notes.values())
 
 
@@ -70,8 +70,8 @@ def _is_paperwork(title: str) -> bool:
     return bool(_NOT_CLINICAL.search(title)) and not any(each.search(title) for each in telling)
 
 
-def _listed(chart: Chart) -> Iterator[_Listed]:
-    for entry in chart.available(Section.NOTES, "DocumentReference", DOCUMENT_FIELDS):
+def _listed(chart: ChartResources) -> Iterator[_Listed]:
+    for entry in chart.available(ChartSection.NOTES, "DocumentReference", DOCUMENT_FIELDS):
         document = entry.resource
         if (
             document.status not in ("superseded", *NO_RESULT)
@@ -82,7 +82,7 @@ def _listed(chart: Chart) -> Iterator[_Listed]:
             titles = (wording(document.type), document.description, *(a.title for a in attachments))
             title = " ".join(filter(None, titles))
             yield _Listed(entry.name, latest_moment(written), attachments, title)
-    for entry in chart.available(Section.NOTES, "DiagnosticReport", REPORT_FIELDS):
+    for entry in chart.available(ChartSection.NOTES, "DiagnosticReport", REPORT_FIELDS):
         report = entry.resource
         if report.status in NO_RESULT:
             continue
@@ -94,7 +94,7 @@ def _listed(chart: Chart) -> Iterator[_Listed]:
             yield _Listed(entry.name, issued, forms, title, conclusion)
 
 
-def _text(chart: Chart, listed: _Listed) -> tuple[str, bool]:
+def _text(chart: ChartResources, listed: _Listed) -> tuple[str, bool]:
     """Attachments of different types are one text in several forms, and of one type its parts."""
     forms = []
     for kind in READERS:
@@ -110,16 +110,16 @@ def _text(chart: Chart, listed: _Listed) -> tuple[str, bool]:
     return text if is_repeated else f"{text}\n{listed.conclusion}".strip(), is_whole
 
 
-def _read(chart: Chart, attachment: Any) -> tuple[str, bool]:
+def _read(chart: ChartResources, attachment: Any) -> tuple[str, bool]:
     with suppress_unless_outage():
         try:
             return text_of(_data(chart, attachment), attachment.contentType)
         except NotAuthorisedError:
-            chart.note(Section.NOTES, Reading.NOT_AUTHORISED)
+            chart.note(ChartSection.NOTES, SectionReading.NOT_AUTHORISED)
     return "", False
 
 
-def _data(chart: Chart, attachment: Any) -> bytes:
+def _data(chart: ChartResources, attachment: Any) -> bytes:
     if attachment.data is not None or not attachment.url:
         return bytes(attachment.data or b"")
     try:

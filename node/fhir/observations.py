@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from handlers.contract import measures
-from handlers.contract.measures import NEGATIVE, OF_THE_PATIENT, POSITIVE, Answer, Measure
-from handlers.contract.record import (
+from handlers.clinical import measures
+from handlers.clinical.chart import (
     METASTASIS,
     RECURRENCE,
+    ChartSection,
     Fact,
+    Measurement,
     RecordedAnswer,
-    Result,
-    Section,
     Statement,
     Therapy,
 )
+from handlers.clinical.measures import NEGATIVE, OF_THE_PATIENT, POSITIVE, ChartField, Measure
 from node.fhir.cancers import Diagnoses
-from node.fhir.chart import AN_ENTRY_OF, Chart
+from node.fhir.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.observation_search import observations_in
-from node.fhir.resources import NO_RESULT, Entry, began, latest_moment, targets, wording
+from node.fhir.resources import NO_RESULT, FhirEntry, began, latest_moment, targets, wording
 from node.fhir.stages import Staging, edition_in, stages_in
 from node.fhir.vocabulary import (
     DESCRIPTOR,
@@ -42,11 +42,11 @@ _NO_DESCRIPTOR = re.compile(r"none|0|m|.*multiple.*|not applicable|unknown", re.
 
 @dataclass
 class Observed:
-    results: list[Result] = field(default_factory=list)
+    results: list[Measurement] = field(default_factory=list)
     answers: list[RecordedAnswer] = field(default_factory=list)
 
 
-def observed_in(chart: Chart, staging: Staging, vocabulary: Vocabulary) -> Observed:
+def observed_in(chart: ChartResources, staging: Staging, vocabulary: Vocabulary) -> Observed:
     """Stages, and what they tell of treatment and spread, are added to `staging`."""
     diagnoses, observed = staging.diagnoses, Observed()
     found = observations_in(chart, diagnoses, vocabulary)
@@ -74,9 +74,9 @@ def observed_in(chart: Chart, staging: Staging, vocabulary: Vocabulary) -> Obser
             elif meaning in (Y_PREFIX, R_PREFIX, DESCRIPTOR):
                 if not diagnoses.names_another_cancer(links):
                     _add_prefix(staging, part, is_ours, vocabulary, dates)
-            elif meaning in tuple(Answer) and is_ours:
+            elif meaning in tuple(ChartField) and is_ours:
                 written = tuple(_spellings(part, vocabulary))
-                answer = Answer(str(meaning))
+                answer = ChartField(str(meaning))
                 observed.answers.append(RecordedAnswer(answer=answer, spellings=written, **about))
             elif meaning == Measure.HPV and _may_be_screening(part, links, vocabulary):
                 continue
@@ -90,7 +90,7 @@ def observed_in(chart: Chart, staging: Staging, vocabulary: Vocabulary) -> Obser
 def _add_stage(
     staging: Staging,
     part: Any,
-    family: list[Entry],
+    family: list[FhirEntry],
     is_prefixed: bool,
     links: set[str],
     vocabulary: Vocabulary,
@@ -109,22 +109,26 @@ def _add_stage(
         read = []
     if not all(_is_y_or_r(each, vocabulary) for each in observation.modifierExtension or []):
         read = None
-    staging.add(Section.OBSERVATIONS, read, links, **about)
+    staging.add(ChartSection.OBSERVATIONS, read, links, **about)
     if meaning.startswith("other") and not staging.diagnoses.names_another_cancer(links):
         fault = "has a stage that is neither clinical nor pathologic, as that of a recurrence is"
         when = about["happened_at"] or about["available_at"]
-        staging.chart.doubt(Section.OBSERVATIONS, about["source"], fault, Fact.TREATMENT, when)
+        staging.chart.doubt(ChartSection.OBSERVATIONS, about["source"], fault, Fact.TREATMENT, when)
 
 
 def _add_unknown_member(
-    staging: Staging, entry: Entry, links: set[str], vocabulary: Vocabulary, about: dict[str, Any]
+    staging: Staging,
+    entry: FhirEntry,
+    links: set[str],
+    vocabulary: Vocabulary,
+    about: dict[str, Any],
 ) -> None:
     """A stage group's member under a code that is not known: it may be a category by its value."""
     observation = entry.resource
     spellings = [each for each in _spellings(observation, vocabulary) if not each[:1].isdigit()]
     read = stages_in("t", spellings, False, None, False, about)
     if read or not wording(observation.code):
-        staging.add(Section.OBSERVATIONS, read, links, **about)
+        staging.add(ChartSection.OBSERVATIONS, read, links, **about)
 
 
 def _add_spread(staging: Staging, part: Any, vocabulary: Vocabulary, dates: dict[str, Any]) -> None:
@@ -135,7 +139,7 @@ def _add_spread(staging: Staging, part: Any, vocabulary: Vocabulary, dates: dict
     is_m1 = any(each.value.startswith("M1") for each in categories or [])
     if is_m1 or (categories is None and found != NEGATIVE and not part.dataAbsentReason):
         is_certain = is_m1 or found == POSITIVE or not _has_a_value(part)
-        told_by = AN_ENTRY_OF[Section.OBSERVATIONS]
+        told_by = AN_ENTRY_OF[ChartSection.OBSERVATIONS]
         staging.statements.append(
             Statement(
                 fact=Fact.SPREAD, value=METASTASIS, told_by=told_by, is_certain=is_certain, **dates
@@ -199,18 +203,18 @@ def _is_y_or_r(extension: Any, vocabulary: Vocabulary) -> bool:
     return bool(is_named) or any(each in ("y", "r", "yc", "yp", "rc", "rp") for each in values)
 
 
-def _are_related(other: Entry, family: list[Entry]) -> bool:
+def _are_related(other: FhirEntry, family: list[FhirEntry]) -> bool:
     """It is one of them, or a member of one."""
     return any(
         other is each or other.references & targets(each.resource.hasMember) for each in family
     )
 
 
-def _is_in_a_stage(family: list[Entry], vocabulary: Vocabulary) -> bool:
+def _is_in_a_stage(family: list[FhirEntry], vocabulary: Vocabulary) -> bool:
     return any(vocabulary.question(group.resource.code) in STAGE_QUESTIONS for group in family[1:])
 
 
-def _conditions_of(entry: Entry, diagnoses: Diagnoses) -> set[str]:
+def _conditions_of(entry: FhirEntry, diagnoses: Diagnoses) -> set[str]:
     """Whichever way the link points."""
     extensions = entry.resource.extension or []
     related = [e.valueReference for e in extensions if "related-condition" in str(e.url)]
@@ -225,7 +229,7 @@ def _may_be_screening(part: Any, links: set[str], vocabulary: Vocabulary) -> boo
 
 def _result(
     measure: Measure, part: Any, vocabulary: Vocabulary, about: dict[str, Any]
-) -> Iterator[Result]:
+) -> Iterator[Measurement]:
     spellings, quantity = _spellings(part, vocabulary), part.valueQuantity
     if quantity and quantity.value is not None and not quantity.comparator:
         scale = (
@@ -235,7 +239,7 @@ def _result(
     for spelling in spellings:
         if (value := measures.parse(measure, spelling)) is not None:
             is_p16 = "p16" in wording(part.code).lower()
-            yield Result(measure=measure, value=value, is_p16=is_p16, **about)
+            yield Measurement(measure=measure, value=value, is_p16=is_p16, **about)
             return
 
 

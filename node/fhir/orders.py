@@ -4,10 +4,9 @@ import re
 from datetime import date
 
 from handlers.clinical import terms
-from handlers.contract.record import Cancer, Order, Section
-from node.dicom.identity import Identity
-from node.fhir.chart import Chart
-from node.fhir.resources import Entry, earliest_moment, latest_moment, wording
+from handlers.clinical.chart import Cancer, ChartSection, Order
+from node.fhir.chart_resources import ChartResources
+from node.fhir.resources import FhirEntry, earliest_moment, latest_moment, wording
 from node.fhir.source import (
     Found,
     NotAuthorisedError,
@@ -18,6 +17,7 @@ from node.fhir.source import (
 )
 from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_buccal
 from node.fhir.vocabulary import Vocabulary
+from node.imaging.identity import Identity
 
 FIELDS = {"status", "intent", "subject", "identifier", "code", "reasonCode", "authoredOn"}
 VOID = ("revoked", "entered-in-error")
@@ -35,11 +35,11 @@ _FOLLOW_UP = re.compile(
 )
 
 
-def order_in(chart: Chart, identity: Identity, vocabulary: Vocabulary) -> Order | None:
+def order_in(chart: ChartResources, identity: Identity, vocabulary: Vocabulary) -> Order | None:
     if not identity.accession:
         return None
-    with chart.tolerating(Section.ORDER):
-        entries = chart.valid(Section.ORDER, _requests(chart, identity.accession), FIELDS)
+    with chart.tolerating(ChartSection.ORDER):
+        entries = chart.valid(ChartSection.ORDER, _requests(chart, identity.accession), FIELDS)
         live = [each for each in entries if each.resource.status not in VOID]
         for entry in live:
             if identity.accession in [each.value for each in entry.resource.identifier or []]:
@@ -50,28 +50,28 @@ def order_in(chart: Chart, identity: Identity, vocabulary: Vocabulary) -> Order 
     return None
 
 
-def _requests(chart: Chart, accession: str) -> list[Found]:
+def _requests(chart: ChartResources, accession: str) -> list[Found]:
     """Oracle's have no identifier. A search by one is ignored, refused, or finds nothing."""
     try:
         if found := chart.search(
-            Section.ORDER, "ServiceRequest", {"identifier": escaped(accession)}
+            ChartSection.ORDER, "ServiceRequest", {"identifier": escaped(accession)}
         ):
             return found
     except (OutageError, NotAuthorisedError, NotOfferedError):
         raise
     except UnavailableError:
         pass
-    return chart.search(Section.ORDER, "ServiceRequest")
+    return chart.search(ChartSection.ORDER, "ServiceRequest")
 
 
-def _may_be_for_the_study(entry: Entry, studied_on: date | None) -> bool:
+def _may_be_for_the_study(entry: FhirEntry, studied_on: date | None) -> bool:
     name, placed_at = wording(entry.resource.code), earliest_moment(entry.resource.authoredOn)
     is_a_neck_ct = _CT.search(name) and terms.HEAD_AND_NECK.search(name)
     days = (studied_on - placed_at.date()).days if studied_on and placed_at else -1
     return bool(is_a_neck_ct) and 0 <= days <= ORDER_LASTS_DAYS
 
 
-def _order(chart: Chart, entry: Entry, vocabulary: Vocabulary) -> Order:
+def _order(chart: ChartResources, entry: FhirEntry, vocabulary: Vocabulary) -> Order:
     reasons, placed_at = entry.resource.reasonCode or [], latest_moment(entry.resource.authoredOn)
     certain = [] if _IN_DOUBT.search(wording(*reasons)) else reasons
     chart.reasons += (("the order", entry, each, placed_at) for each in certain)

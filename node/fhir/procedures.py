@@ -10,7 +10,7 @@ from handlers.clinical.terms import pattern
 from node.fhir.resources import codes, profiles, snomed, wording
 
 
-class Kind(Enum):
+class ProcedureKind(Enum):
     """From the one that counts most, where a procedure's codes and names differ."""
 
     CANCER_SURGERY = auto()
@@ -27,34 +27,45 @@ class Kind(Enum):
 
 
 _SNOMED = {
-    Kind.RADIOTHERAPY: "108290001 53438000 1217123003 152198000 33195004 1287742003 385798007 "
-    "441799006 1156530009 1162782007 1156526006 1156506007 703423002",
-    Kind.CHEMOTHERAPY: "367336001 394894008",
-    Kind.CANCER_SURGERY: "72791001 66478002 80513001 60041003 51265002 303621003 232546000",
-    Kind.OPERATION: "387713003",
-    Kind.NO_TREATMENT: "86273004 723990008 103693007 363679005 409063005 409073007 410606002",
+    ProcedureKind.RADIOTHERAPY: "108290001 53438000 1217123003 152198000 33195004 1287742003 "
+    "385798007 441799006 1156530009 1162782007 1156526006 1156506007 703423002",
+    ProcedureKind.CHEMOTHERAPY: "367336001 394894008",
+    ProcedureKind.CANCER_SURGERY: "72791001 66478002 80513001 60041003 51265002 303621003 "
+    "232546000",
+    ProcedureKind.OPERATION: "387713003",
+    ProcedureKind.NO_TREATMENT: "86273004 723990008 103693007 363679005 409063005 409073007 "
+    "410606002",
 }
 SNOMED_KINDS = {code: kind for kind, listed in _SNOMED.items() for code in listed.split()}
 # By the code system's address. The first pattern that fits a code decides.
 _BY_SYSTEM = {
     r"cpt|hcpcs|6\.12$": (
-        (r"313[6-9]\d|31420|411[2-5]\d|4284[2-5]|4289[0-4]|387(00|2[04])", Kind.CANCER_SURGERY),
-        (r"7737[1-3]|7738[56]|774(0\d|1[0-6]|2\d|3[0-5])|7752\d|777[5-9]\d", Kind.RADIOTHERAPY),
-        (r"G60(0[3-9]|1[0-6])", Kind.RADIOTHERAPY),
-        (r"964\d\d|965[0-4]\d|J9\d{3}", Kind.MAY_TREAT),
-        (r"[0789]\d{4}|364\d\d|315[0-3]\d|3157[5-9]|3160\d|432\d\d|100[02]\d", Kind.NO_TREATMENT),
+        (
+            r"313[6-9]\d|31420|411[2-5]\d|4284[2-5]|4289[0-4]|387(00|2[04])",
+            ProcedureKind.CANCER_SURGERY,
+        ),
+        (
+            r"7737[1-3]|7738[56]|774(0\d|1[0-6]|2\d|3[0-5])|7752\d|777[5-9]\d",
+            ProcedureKind.RADIOTHERAPY,
+        ),
+        (r"G60(0[3-9]|1[0-6])", ProcedureKind.RADIOTHERAPY),
+        (r"964\d\d|965[0-4]\d|J9\d{3}", ProcedureKind.MAY_TREAT),
+        (
+            r"[0789]\d{4}|364\d\d|315[0-3]\d|3157[5-9]|3160\d|432\d\d|100[02]\d",
+            ProcedureKind.NO_TREATMENT,
+        ),
     ),
     r"icd-?10-?pcs|Coding/ICD10": (
-        (r"0CT[7SM]|07T[12]", Kind.CANCER_SURGERY),
-        (r"D", Kind.RADIOTHERAPY),
-        (r"3E0..05", Kind.CHEMOTHERAPY),
-        (r"0.....X|[BCF4]", Kind.NO_TREATMENT),
+        (r"0CT[7SM]|07T[12]", ProcedureKind.CANCER_SURGERY),
+        (r"D", ProcedureKind.RADIOTHERAPY),
+        (r"3E0..05", ProcedureKind.CHEMOTHERAPY),
+        (r"0.....X|[BCF4]", ProcedureKind.NO_TREATMENT),
     ),
     r"/ops$": (
-        (r"8-52[89]|[13]-", Kind.NO_TREATMENT),
-        (r"8-52", Kind.RADIOTHERAPY),
-        (r"8-54", Kind.CHEMOTHERAPY),
-        (r"5-(25[12]|27[78]|29[56]|30[1-3]|403)", Kind.CANCER_SURGERY),
+        (r"8-52[89]|[13]-", ProcedureKind.NO_TREATMENT),
+        (r"8-52", ProcedureKind.RADIOTHERAPY),
+        (r"8-54", ProcedureKind.CHEMOTHERAPY),
+        (r"5-(25[12]|27[78]|29[56]|30[1-3]|403)", ProcedureKind.CANCER_SURGERY),
     ),
 }
 _PREPARATION = pattern(
@@ -97,22 +108,24 @@ _NO_TREATMENT = pattern(
 _PARTS = re.compile(r";|\b(?:with|plus|including|followed by|then)\b|\+", re.IGNORECASE)
 
 
-def kind_of(procedure: Any) -> Kind:
+def kind_of(procedure: Any) -> ProcedureKind:
     """A biopsy or a plan that is named beside a treatment does not cancel it."""
     kinds = {*_by_code(procedure.code), *_by_name(wording(procedure.code))}
-    if not kinds - {Kind.OPERATION}:
+    if not kinds - {ProcedureKind.OPERATION}:
         profile = profiles(procedure).lower()  # mCODE's say which kind it is
         kinds |= {*_by_code(procedure.category), *_by_name(wording(procedure.category))}
-        kinds |= {Kind.RADIOTHERAPY} if "radi" in profile else set()
-        kinds |= {Kind.OPERATION} if "surgical" in profile else set()
-    elif {Kind.RADIOTHERAPY, Kind.CHEMOTHERAPY} & set(_by_code(procedure.category)):
+        kinds |= {ProcedureKind.RADIOTHERAPY} if "radi" in profile else set()
+        kinds |= {ProcedureKind.OPERATION} if "surgical" in profile else set()
+    elif {ProcedureKind.RADIOTHERAPY, ProcedureKind.CHEMOTHERAPY} & set(
+        _by_code(procedure.category)
+    ):
         # A "weekly review" that is filed under radiotherapy is likely a part of its course.
         is_beforehand = _PREPARATION.search(wording(procedure.code))
-        kinds |= set() if is_beforehand else {Kind.MAY_TREAT}
-    return min(kinds, key=lambda kind: kind.value, default=Kind.UNKNOWN)
+        kinds |= set() if is_beforehand else {ProcedureKind.MAY_TREAT}
+    return min(kinds, key=lambda kind: kind.value, default=ProcedureKind.UNKNOWN)
 
 
-def _by_code(concept: Any) -> Iterator[Kind]:
+def _by_code(concept: Any) -> Iterator[ProcedureKind]:
     yield from (SNOMED_KINDS[code] for code in snomed(concept) if code in SNOMED_KINDS)
     for system, code in codes(concept):
         for address, patterns in _BY_SYSTEM.items():
@@ -120,30 +133,30 @@ def _by_code(concept: Any) -> Iterator[Kind]:
                 yield from [kind for how, kind in patterns if re.match(how, code)][:1]
 
 
-def _by_name(name: str) -> Iterator[Kind]:
+def _by_name(name: str) -> Iterator[ProcedureKind]:
     for part in _PARTS.split(name):
         is_only_prepared = _PREPARATION.search(part) and not _DELIVERY.search(part)
         if not (is_only_prepared or terms.NOT_AGAINST_CANCER.search(name)):
             if terms.RADIOTHERAPY.search(part):
-                yield Kind.RADIOTHERAPY
+                yield ProcedureKind.RADIOTHERAPY
             if terms.CHEMOTHERAPY.search(part):
-                yield Kind.CHEMOTHERAPY
+                yield ProcedureKind.CHEMOTHERAPY
         for step in re.split(r"(?i)(?<!head) and |/", part):
             yield from _surgical(step)
     if _NO_TREATMENT.search(name) or terms.NOT_AGAINST_CANCER.search(name):
-        yield Kind.NO_TREATMENT
+        yield ProcedureKind.NO_TREATMENT
 
 
-def _surgical(step: str) -> Iterator[Kind]:
+def _surgical(step: str) -> Iterator[ProcedureKind]:
     if re.search(r"(?i)consult|referral|educat|counsel|consent|discuss|planning|\bpre-?op", step):
         return
     if terms.CANCER_SURGERY.search(step):
-        yield Kind.CANCER_SURGERY
+        yield ProcedureKind.CANCER_SURGERY
     elif _SAMPLING.search(re.sub(r"(?i)biopsy[- ](?:proven|confirmed|site|scar)", "", step)):
         return
     elif terms.REMOVAL.search(step):
-        yield Kind.REMOVAL
+        yield ProcedureKind.REMOVAL
     elif _MAY_TREAT.search(step) and not re.search(r"(?-i:\b(?:CT|PET|MRI?)\b)", step):
-        yield Kind.MAY_TREAT
+        yield ProcedureKind.MAY_TREAT
     elif re.search(r"(?i)surg(?:ery|ical)|operation", step):
-        yield Kind.OPERATION
+        yield ProcedureKind.OPERATION

@@ -10,7 +10,7 @@ from typing import Any
 
 from fhir.resources.R4B import get_fhir_model_class
 
-from handlers.clinical.tense import happened_by
+from handlers.clinical.text.tense import happened_by
 from node.fhir.source import Found, Json, objects
 
 SNOMED = "http://snomed.info/sct"
@@ -24,14 +24,14 @@ Moment = datetime | date | str | None
 
 
 @dataclass(frozen=True)
-class Entry:
+class FhirEntry:
     resource: Any
     references: frozenset[str]
     name: str
     contained: list[Json]
 
 
-def validated(found: Found, fields: set[str]) -> Entry | None:
+def validated(found: Found, fields: set[str]) -> FhirEntry | None:
     """Only the fields that are read: a fault elsewhere loses nothing, a bad date only itself."""
     kind = found.resource["resourceType"]
     wanted = {name: value for name, value in found.resource.items() if name in fields}
@@ -46,7 +46,7 @@ def validated(found: Found, fields: set[str]) -> Entry | None:
     )
     for attempt in (undated,) if has_numeric_date else (wanted, undated):
         with suppress(ValueError, TypeError, AttributeError):
-            return Entry(model.model_validate(attempt), found.references, name, contained)
+            return FhirEntry(model.model_validate(attempt), found.references, name, contained)
     return None
 
 

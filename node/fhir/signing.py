@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from joserfc import jwt
 from joserfc.jwk import ECKey, RSAKey
 
-from node.config import LOGIN_KEY
+from node.base.private_files import write_file
+from node.config.settings import LOGIN_KEY
 from node.fhir.source import UnavailableError
-from node.private_files import write_file
 
 JWKS = "jwks.json"
 ASSERTION_SECONDS = 240

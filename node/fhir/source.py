@@ -59,7 +59,7 @@ class Searchset:
     """Its names for what it kept back, where it gives them."""
 
 
-class Source(Protocol):
+class FhirSource(Protocol):
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset: ...
 
     def read(self, kind: str, reference: str) -> Found:
@@ -94,7 +94,7 @@ class BundleFile:
 class Remembering:
     """Asks once for each thing, so that a record can be read again for each of its studies."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: FhirSource) -> None:
         self._source = source
         self._searched: dict[str, Searchset] = {}
         self._read: dict[str, Found] = {}

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from handlers.clinical.tnm_text import categories_in
-from handlers.contract import tnm
-from handlers.contract.record import (
+from handlers.clinical import tnm
+from handlers.clinical.chart import (
     METASTASIS,
+    ChartSection,
     DocumentedStage,
     Fact,
-    Section,
     StagePart,
     Statement,
 )
+from handlers.clinical.text.tnm import categories_in
+from node.config.fhir import STAGE_MEANINGS
 from node.fhir.cancers import Diagnoses, names_a_cancer_of_the_neck
-from node.fhir.chart import AN_ENTRY_OF, Chart
+from node.fhir.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.resources import codes, has_code, wording
-from node.fhir.settings import STAGE_MEANINGS
 from node.fhir.tumour_sites import icd_10_codes
 from node.fhir.vocabulary import Vocabulary
 
@@ -53,14 +53,18 @@ _AFTER_TREATMENT = re.compile(
 class Staging:
     """Collects the stages of the head-and-neck cancer, and what the others still tell."""
 
-    chart: Chart
+    chart: ChartResources
     diagnoses: Diagnoses
     stages: list[DocumentedStage] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
     has_set_aside: bool = False
 
     def add(
-        self, section: Section, read: list[DocumentedStage] | None, links: set[str], **about: Any
+        self,
+        section: ChartSection,
+        read: list[DocumentedStage] | None,
+        links: set[str],
+        **about: Any,
     ) -> None:
         """`read` is None for a stage that was not understood."""
         source, when = about["source"], about["happened_at"] or about["available_at"]
@@ -110,7 +114,7 @@ class Staging:
                     bool(_AFTER_TREATMENT.search(wording(stage.type))),
                     about,
                 )
-                self.add(Section.CONDITIONS, read, links, **about)
+                self.add(ChartSection.CONDITIONS, read, links, **about)
 
 
 def stages_in(

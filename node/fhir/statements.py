@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from handlers.clinical.mention import Mention
-from handlers.clinical.reader import TextReading, read_text
-from handlers.clinical.tnm_text import current_stage
-from handlers.contract.record import METASTASIS, DocumentedStage, Fact, Note, Section, Statement
-from handlers.contract.sites import Site
+from handlers.clinical.chart import METASTASIS, ChartSection, DocumentedStage, Fact, Note, Statement
+from handlers.clinical.sites import Site
+from handlers.clinical.text.mention import Mention
+from handlers.clinical.text.reader import TextReading, read_text
+from handlers.clinical.text.tnm import current_stage
 from node.fhir.cancers import Diagnoses
-from node.fhir.chart import AN_ENTRY_OF
+from node.fhir.chart_resources import AN_ENTRY_OF
 from node.fhir.resources import latest_moment
 
 
@@ -60,7 +60,7 @@ class ReadNotes:
         ]
 
     def statements(self) -> Iterator[Statement]:
-        told_by = AN_ENTRY_OF[Section.NOTES]
+        told_by = AN_ENTRY_OF[ChartSection.NOTES]
         for note, reading in self._read:
             for mention in dict.fromkeys(reading.mentions):
                 if statement := statement_of(

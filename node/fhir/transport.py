@@ -11,8 +11,8 @@ from typing import Any
 
 import httpx
 
-from node import http_client
-from node.fhir.settings import FhirSection
+from node.base import http
+from node.config.fhir import FhirSection
 from node.fhir.source import OutageError, UnavailableError
 
 TRIES = 3
@@ -22,7 +22,7 @@ TIMEOUTS_A_REPLY = 6
 
 
 @dataclass(frozen=True)
-class Reply:
+class FhirReply:
     status: int
     body: bytes
 
@@ -38,18 +38,18 @@ class Transport:
         self._settings = settings
         self._not_before = 0.0
         self.timed_out_at = -math.inf
-        self._http = http_client.new_client(_tls(settings), timeout=settings.timeout_seconds)
+        self._http = http.new_client(_tls(settings), timeout=settings.timeout_seconds)
 
     def close(self) -> None:
         self._http.close()
 
     def exchange(
         self, url: httpx.URL, headers: dict[str, str], form: dict[str, str] | None = None
-    ) -> Reply:
+    ) -> FhirReply:
         """Follows no redirect. Raises OutageError where the server is busy or broken."""
         for _ in range(TRIES):
             pause = self._not_before - time.monotonic()
-            if pause > 0 and pause > min(LONGEST_SLEEP_SECONDS, http_client.seconds_left()):
+            if pause > 0 and pause > min(LONGEST_SLEEP_SECONDS, http.seconds_left()):
                 break
             time.sleep(max(pause, 0))
             reply = self._once(url, headers, form)
@@ -58,19 +58,19 @@ class Transport:
             elif reply.status == 408 or (reply.status >= 500 and reply.status != 501):
                 raise OutageError(f"the server answered HTTP {reply.status}")
             else:
-                return Reply(reply.status, reply.body)
+                return FhirReply(reply.status, reply.body)
         raise OutageError("the server is busy, and asks for a pause")
 
     def _once(
         self, url: httpx.URL, headers: dict[str, str], form: dict[str, str] | None
-    ) -> http_client.Reply:
+    ) -> http.HttpReply:
         method, megabytes = "POST" if form else "GET", self._settings.max_megabytes
         seconds = TIMEOUTS_A_REPLY * self._settings.timeout_seconds
         try:
-            return http_client.exchange(
+            return http.exchange(
                 self._http, method, url, seconds, megabytes << 20, headers=headers, data=form
             )
-        except http_client.TooLongError:
+        except http.TooLongError:
             raise UnavailableError(f"a reply is over {megabytes} MiB") from None
         except httpx.TimeoutException:
             self.timed_out_at = time.monotonic()

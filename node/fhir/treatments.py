@@ -11,13 +11,21 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from handlers.clinical import terms
-from handlers.contract.record import Fact, Section, Therapy, Treatment
-from handlers.contract.sites import Site
+from handlers.clinical.chart import ChartSection, Fact, Therapy, Treatment
+from handlers.clinical.sites import Site
 from node.fhir.cancers import BEFORE_DIAGNOSIS, Diagnoses, Reason, names_a_cancer_of_the_neck
-from node.fhir.chart import AN_ENTRY_OF, NOT_UNDERSTOOD, Chart
+from node.fhir.chart_resources import AN_ENTRY_OF, NOT_UNDERSTOOD, ChartResources
 from node.fhir.drugs import Drug, Drugs, class_of
-from node.fhir.procedures import Kind, kind_of
-from node.fhir.resources import Entry, began, earliest_moment, ended, profiles, roughly_by, wording
+from node.fhir.procedures import ProcedureKind, kind_of
+from node.fhir.resources import (
+    FhirEntry,
+    began,
+    earliest_moment,
+    ended,
+    profiles,
+    roughly_by,
+    wording,
+)
 from node.fhir.tumour_sites import body_site
 from node.fhir.vocabulary import Vocabulary
 
@@ -57,27 +65,27 @@ class _Circumstances:
 
 
 class Treatments:
-    def __init__(self, chart: Chart, diagnoses: Diagnoses, vocabulary: Vocabulary) -> None:
+    def __init__(self, chart: ChartResources, diagnoses: Diagnoses, vocabulary: Vocabulary) -> None:
         self._chart, self._diagnoses, self._vocabulary = chart, diagnoses, vocabulary
 
     def __iter__(self) -> Iterator[Treatment]:
         chart, drugs = self._chart, Drugs(self._chart)
-        for entry in chart.available(Section.PROCEDURES, "Procedure", PROCEDURE_FIELDS):
+        for entry in chart.available(ChartSection.PROCEDURES, "Procedure", PROCEDURE_FIELDS):
             if entry.resource.status not in NOT_BEGUN:
                 start = began(entry.resource, "performed")
                 verdict = self._of_procedure(entry.resource)
-                yield from self._settled(entry, Section.PROCEDURES, verdict, start)
+                yield from self._settled(entry, ChartSection.PROCEDURES, verdict, start)
         for kind in DRUG_KINDS:
-            for entry in chart.available(Section.MEDICATIONS, kind, DRUG_FIELDS):
+            for entry in chart.available(ChartSection.MEDICATIONS, kind, DRUG_FIELDS):
                 given = entry.resource
                 if given.status not in NOT_BEGUN and not _is_only_planned(given):
                     ordered = earliest_moment(getattr(given, "authoredOn", None))
                     start = began(given, "effective") or ordered
                     verdict = self._of_drug(given, drugs.given_in(entry), start)
-                    yield from self._settled(entry, Section.MEDICATIONS, verdict, start)
+                    yield from self._settled(entry, ChartSection.MEDICATIONS, verdict, start)
 
     def _settled(
-        self, entry: Entry, section: Section, verdict: Verdict, start: datetime | None
+        self, entry: FhirEntry, section: ChartSection, verdict: Verdict, start: datetime | None
     ) -> Iterator[Treatment]:
         resource = entry.resource
         told_by, concept = AN_ENTRY_OF[section], getattr(resource, "code", None)
@@ -96,9 +104,9 @@ class Treatments:
         if local := self._vocabulary.local_meaning(procedure.code):
             is_ours = local in tuple(Therapy) and reason != Reason.ANOTHER_CANCER
             return Therapy(local) if is_ours else None
-        if (kind := kind_of(procedure)) == Kind.NO_TREATMENT:
+        if (kind := kind_of(procedure)) == ProcedureKind.NO_TREATMENT:
             return None
-        if kind == Kind.CANCER_SURGERY:
+        if kind == ProcedureKind.CANCER_SURGERY:
             return Therapy.SURGERY
         rough = roughly_by(procedure, "performed", self._chart.patient.birth_date, None)
         is_in_the_neck = any(map(body_site, parts)) or bool(
@@ -110,13 +118,13 @@ class Treatments:
             is_in_the_neck,
             bool(terms.ELSEWHERE.search(described) or terms.OTHER_PRIMARY.search(described)),
         )
-        if kind == Kind.RADIOTHERAPY:  # whatever it was for, radiation changes the neck
+        if kind == ProcedureKind.RADIOTHERAPY:  # whatever it was for, radiation changes the neck
             return (
                 Therapy.RADIOTHERAPY if is_in_the_neck else self._whose(Therapy.RADIOTHERAPY, known)
             )
-        if kind == Kind.CHEMOTHERAPY:
+        if kind == ProcedureKind.CHEMOTHERAPY:
             return self._whose(Therapy.CHEMOTHERAPY, known)
-        if kind in (Kind.REMOVAL, Kind.OPERATION):
+        if kind in (ProcedureKind.REMOVAL, ProcedureKind.OPERATION):
             return self._of_operation(known, described)
         is_for_another = known.is_elsewhere or reason != Reason.NOT_STATED
         if re.search(r"(?i)free (?:\w+ )?flap", described):  # its name is of the donor site

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import date
 from typing import Any
 
-from handlers.contract.sites import Site
+from handlers.clinical.sites import Site
 from node.fhir.resources import SNOMED, codes, snomed, wording
 from node.fhir.vocabulary import Vocabulary
 

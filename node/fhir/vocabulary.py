@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from handlers.contract.measures import NEGATIVE, POSITIVE, SQUAMOUS, Answer, Measure
+from handlers.clinical.measures import NEGATIVE, POSITIVE, SQUAMOUS, ChartField, Measure
+from node.config.fhir import STAGE_MEANINGS, LocalCode
 from node.fhir.resources import LOINC, SNOMED, codes, wording, words
-from node.fhir.settings import STAGE_MEANINGS, LocalCode
 from node.fhir.stage_codes import STAGE_VALUES
 
 NCIT = "http://ncicb.nci.nih.gov/xml/owl/EVS/Thesaurus.owl"
@@ -105,7 +105,7 @@ class Vocabulary:
 
     @property
     def questions(self) -> list[tuple[str, str]]:
-        observed = (*STAGE_MEANINGS, *Measure, *Answer)
+        observed = (*STAGE_MEANINGS, *Measure, *ChartField)
         own = [code for code, means in self._meanings.items() if means in observed]
         return [*QUESTIONS, *own]
 

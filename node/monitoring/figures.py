@@ -8,13 +8,13 @@ import numpy as np
 
 from models.estimates import Estimate, proportion
 from models.grid import Array
-from node.monitoring.reply import Reply
+from node.registry.evidence import PredictionOutcome
 
 
 @dataclass(frozen=True)
-class Figures:
-    studies: Sequence[Reply]
-    paired: Sequence[Reply]
+class LiveFigures:
+    studies: Sequence[PredictionOutcome]
+    paired: Sequence[PredictionOutcome]
     """One for each patient who has both an answer and the truth."""
     known_classes: Sequence[str]
 

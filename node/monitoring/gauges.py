@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from models.estimates import Estimate
-from node.monitoring.figures import Figures
+from node.monitoring.figures import LiveFigures
 from node.monitoring.watch import Alert, Watch
 
 LABELS = ["model", "version", "state"]
 BOUNDS = ("value", "low", "high")
-ESTIMATES: dict[str, tuple[str, Callable[[Figures], Estimate | None]]] = {
+ESTIMATES: dict[str, tuple[str, Callable[[LiveFigures], Estimate | None]]] = {
     "accuracy": ("Answers that the pathology bore out.", lambda live: live.accuracy),
     "overconfidence": ("Stated probability, less accuracy.", lambda live: live.overconfidence),
     "abstention": ("Studies that it was for, and did not assess.", lambda live: live.abstention),

@@ -7,19 +7,19 @@ from typing import Any
 
 from sqlalchemy import select, update
 
-from handlers.catalogue import TASKS
-from handlers.contract.record import ClinicalRecord, RecordStatus, Section
-from handlers.labels import NoLabelError, has_label_source, label_in
+from handlers.clinical.chart import Chart, ChartSection, ChartStatus
+from handlers.questions.catalogue import TASKS
+from handlers.questions.labels import NoLabelError, has_label_source, label_in
 from models.errors import HyoidError
-from node.config import ModelsSection
-from node.dicom.identity import Identity
-from node.logs import without_message
-from node.monitoring.predictions import Predicted, Said
-from node.pipeline.records import audited
+from node.analysis.chart_reader import audited
+from node.base.logs import without_message
+from node.config.settings import ModelsSection
+from node.imaging.identity import Identity
+from node.monitoring.predictions import Predicted, PredictionRecord
 from node.storage import clock
-from node.storage.schema import Prediction, Study
+from node.storage.database.schema import StoredPrediction, Study
+from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import Store
-from node.storage.waiting import DAY_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -28,26 +28,32 @@ PAUSE_SECONDS = 1
 DAYS_ONCE_PAIRED = 7
 """A report can still be amended or taken back."""
 
-Read = Callable[[Identity], ClinicalRecord]
+Read = Callable[[Identity], Chart]
 
 
 def look_soon(store: Store) -> int:
     """Makes every prediction that is still watched due, for the node. Gives their number."""
-    watched = update(Prediction).where(Prediction.look_at.is_not(None)).values(look_at=0)
-    with store.ledger.writing() as session:
+    watched = (
+        update(StoredPrediction).where(StoredPrediction.look_at.is_not(None)).values(look_at=0)
+    )
+    with store.database.writing() as session:
         return session.connection().execute(watched).rowcount
 
 
 def watched(store: Store) -> list[int]:
-    with store.ledger.reading() as session:
-        return list(session.scalars(select(Prediction.id).where(Prediction.look_at.is_not(None))))
+    with store.database.reading() as session:
+        return list(
+            session.scalars(
+                select(StoredPrediction.id).where(StoredPrediction.look_at.is_not(None))
+            )
+        )
 
 
 def pair_next(store: Store, settings: ModelsSection, read: Read) -> bool:
     """Always False, so that whatever repeats it pauses between two patients."""
-    with store.ledger.reading() as session:
-        due = select(Prediction.id).where(Prediction.look_at <= clock.now(session))
-        prediction_id = session.scalar(due.order_by(Prediction.look_at).limit(1))
+    with store.database.reading() as session:
+        due = select(StoredPrediction.id).where(StoredPrediction.look_at <= clock.now(session))
+        prediction_id = session.scalar(due.order_by(StoredPrediction.look_at).limit(1))
     if prediction_id is not None:
         pair(store, settings, read, prediction_id)
     return False
@@ -55,8 +61,8 @@ def pair_next(store: Store, settings: ModelsSection, read: Read) -> bool:
 
 def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) -> str:
     """Gives why the record could not be read, if it could not."""
-    with store.ledger.reading() as session:
-        row = session.get_one(Prediction, prediction_id)
+    with store.database.reading() as session:
+        row = session.get_one(StoredPrediction, prediction_id)
         patient_digest = session.get_one(Study, row.study_uid).patient_digest
         now = clock.now(session)
     changes: dict[str, Any] = {"look_at": now + DAY_SECONDS}
@@ -69,13 +75,13 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
         if is_over or not (waiting and kept.patient_id):
             changes["look_at"] = None
             return ""
-        record = audited(read, store, row.study_uid, purpose="pathology")(kept.identity)
+        chart = audited(read, store, row.study_uid, purpose="pathology")(kept.identity)
         # A pair that was made must not be lost to a record that is only partly there.
-        if record.status == RecordStatus.UNAVAILABLE or record.is_in_outage:
-            return record.detail or "the record could not all be read"
+        if chart.status == ChartStatus.UNAVAILABLE or chart.is_in_outage:
+            return chart.detail or "the record could not all be read"
         for said in waiting:
-            _note_the_truth(said, kept, record)
-        changes["sealed_findings"] = kept.sealed(store.key, row.study_uid)
+            _note_the_truth(said, kept, chart)
+        changes["sealed_findings"] = kept.encrypted(store.key, row.study_uid)
         if all(each.truth for each in waiting):
             changes["look_at"] = now + DAYS_ONCE_PAIRED * DAY_SECONDS
         return ""
@@ -84,25 +90,25 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
         log.error("study %s: its pathology was not looked for: %s", row.study_uid, cause)
         return cause
     finally:
-        with store.ledger.writing() as session:
-            session.execute(update(Prediction).filter_by(id=prediction_id).values(changes))
+        with store.database.writing() as session:
+            session.execute(update(StoredPrediction).filter_by(id=prediction_id).values(changes))
 
 
-def _can_be_paired(said: Said) -> bool:
+def _can_be_paired(said: PredictionRecord) -> bool:
     is_open = said.label is not None and not said.was_known and said.handler in TASKS
     return is_open and has_label_source(said.handler, _target_of(said))
 
 
-def _target_of(said: Said) -> str:
+def _target_of(said: PredictionRecord) -> str:
     return said.target or TASKS[said.handler].target(None, said.probabilities).name
 
 
-def _note_the_truth(said: Said, kept: Predicted, record: ClinicalRecord) -> None:
+def _note_the_truth(said: PredictionRecord, kept: Predicted, chart: Chart) -> None:
     try:
-        label = label_in(record, said.handler, _target_of(said), kept.scanned_at)
+        label = label_in(chart, said.handler, _target_of(said), kept.scanned_at)
     except NoLabelError:
-        has_gap = Section.OBSERVATIONS in record.gaps or record.has_unread_treatments
-        if not (has_gap or record.has_damaged_entry):
+        has_gap = ChartSection.OBSERVATIONS in chart.gaps or chart.has_unread_treatments
+        if not (has_gap or chart.has_damaged_entry):
             said.truth = said.ajcc_edition = None
         return
     came_at = label.available_at.timestamp() if label.available_at else 0

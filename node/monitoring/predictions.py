@@ -10,22 +10,22 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from handlers.contract.record import RecordStatus
-from handlers.labels import NoLabelError, has_label_source, label_in
-from node.assessment import Assessment
-from node.dicom.identity import Identity, scanned_at
+from handlers.clinical.chart import ChartStatus
+from handlers.questions.labels import NoLabelError, has_label_source, label_in
+from node.analysis.result import StudyResult
+from node.imaging.identity import Identity, scanned_at
 from node.monitoring.traits import traits_of
 from node.storage import clock
-from node.storage.keys import SealError, SiteKey
+from node.storage.database.schema import StoredPrediction, Study
+from node.storage.keys import DecryptionError, SiteKey
 from node.storage.overview import prediction_context
-from node.storage.schema import Prediction, Study
+from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import Store
-from node.storage.waiting import DAY_SECONDS
 
 MOST_READ = 5000
 
 
-class Said(BaseModel):
+class PredictionRecord(BaseModel):
     """Its fields are those of a finding in results.json that do not quote the record."""
 
     handler: str
@@ -47,7 +47,7 @@ class Said(BaseModel):
 
 
 class Predicted(BaseModel):
-    findings: list[Said]
+    findings: list[PredictionRecord]
     assessed_at: float | None
     patient_id: str = ""
     issuer: str = ""
@@ -67,9 +67,9 @@ class Predicted(BaseModel):
         return kept
 
     @classmethod
-    def read(cls, key: SiteKey, row: Prediction) -> Self:
+    def read(cls, key: SiteKey, row: StoredPrediction) -> Self:
         context = prediction_context(row.study_uid)
-        return cls.model_validate_json(key.unseal(row.sealed_findings, context))
+        return cls.model_validate_json(key.decrypt(row.sealed_findings, context))
 
     @property
     def identity(self) -> Identity:
@@ -80,14 +80,16 @@ class Predicted(BaseModel):
         assessed_at = self.assessed_at or 0
         return self.scanned_at.timestamp() if self.scanned_at else assessed_at, assessed_at
 
-    def sealed(self, key: SiteKey, study_uid: str) -> bytes:
-        return key.seal(self.model_dump_json().encode(), prediction_context(study_uid))
+    def encrypted(self, key: SiteKey, study_uid: str) -> bytes:
+        return key.encrypt(self.model_dump_json().encode(), prediction_context(study_uid))
 
     def add_to(self, session: Session, key: SiteKey, study_uid: str) -> None:
         if self.findings:
             look_at = clock.now(session) + DAY_SECONDS
-            sealed = self.sealed(key, study_uid)
-            session.add(Prediction(study_uid=study_uid, sealed_findings=sealed, look_at=look_at))
+            encrypted = self.encrypted(key, study_uid)
+            session.add(
+                StoredPrediction(study_uid=study_uid, sealed_findings=encrypted, look_at=look_at)
+            )
 
     def is_moved(self, store: Store, study_patient_digest: str | None) -> bool:
         """The study has since been found to be another patient's."""
@@ -96,17 +98,17 @@ class Predicted(BaseModel):
         )
 
 
-def predicted_in(study: Study, assessment: Assessment, entry: Mapping[str, Any]) -> Predicted:
+def predicted_in(study: Study, assessment: StudyResult, entry: Mapping[str, Any]) -> Predicted:
     kept = Predicted.of(study, entry, assessment.exam.header if assessment.exam else None)
     # Where a name confirmed the match, the chart's birth date must confirm it from now on.
-    kept.birth_date = kept.birth_date or assessment.record.birth_date
+    kept.birth_date = kept.birth_date or assessment.chart.birth_date
     by_version = {each.version: each for each in kept.findings}
     for answer in assessment.answers:
         if (model := answer.model) is None:
             continue
         if answer.has_abstained:
             kept.findings.append(
-                Said(
+                PredictionRecord(
                     handler=answer.handler,
                     model=model.name,
                     version=model.version,
@@ -121,19 +123,23 @@ def predicted_in(study: Study, assessment: Assessment, entry: Mapping[str, Any])
 
 def latest_predictions(store: Store) -> Iterator[tuple[str, Predicted]]:
     """Oldest first, each with its study's UID. `hyoid verify` is the one to report damage."""
-    newest = select(Prediction, Study.patient_digest).join(Study).order_by(Prediction.id.desc())
-    with store.ledger.reading() as session:
+    newest = (
+        select(StoredPrediction, Study.patient_digest)
+        .join(Study)
+        .order_by(StoredPrediction.id.desc())
+    )
+    with store.database.reading() as session:
         rows = session.execute(newest.limit(MOST_READ)).all()
     for row, patient_digest in reversed(rows):
-        with suppress(SealError):
+        with suppress(DecryptionError):
             if not (kept := Predicted.read(store.key, row)).is_moved(store, patient_digest):
                 yield row.study_uid, kept
 
 
-def _is_known(assessment: Assessment, said: Said, target: str) -> bool | None:
-    record = assessment.record
-    if record.status != RecordStatus.MATCHED or not has_label_source(said.handler, target):
+def _is_known(assessment: StudyResult, said: PredictionRecord, target: str) -> bool | None:
+    chart = assessment.chart
+    if chart.status != ChartStatus.MATCHED or not has_label_source(said.handler, target):
         return None
     with suppress(NoLabelError):
-        return bool(label_in(record, said.handler, target, assessment.scanned_at))
-    return None if record.gaps else False
+        return bool(label_in(chart, said.handler, target, assessment.scanned_at))
+    return None if chart.gaps else False

@@ -2,9 +2,9 @@
 
 from pydicom import Dataset
 
-from node.assessment import Exam
-from node.dicom.reading import text
-from node.dicom.technique import Attributes, Technique, attributes_by_frame
+from node.analysis.result import Exam
+from node.imaging.reading import text
+from node.imaging.technique import Attributes, Technique, attributes_by_frame
 
 SCANNER = "scanner"
 NOT_STATED = "not stated"

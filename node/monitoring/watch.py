@@ -6,17 +6,16 @@ from datetime import date
 from enum import StrEnum
 from functools import cached_property
 
-from handlers.catalogue import TASKS
-from handlers.labels import has_label_source
+from handlers.questions.catalogue import TASKS
+from handlers.questions.labels import has_label_source
 from models.errors import HyoidError
-from node.approval.evidence import evidence_for
-from node.model_info import ModelInfo
 from node.monitoring.drift import LEAST_REFERENCE, Comparison, Rise
-from node.monitoring.figures import Figures
-from node.monitoring.predictions import Predicted, Said, latest_predictions
-from node.monitoring.reply import Reply
+from node.monitoring.figures import LiveFigures
+from node.monitoring.predictions import Predicted, PredictionRecord, latest_predictions
 from node.monitoring.traits import SCANNER
-from node.registry import LOCATOR, Registry
+from node.registry.evidence import PredictionOutcome, evidence_for
+from node.registry.installed import LOCATOR, Registry
+from node.registry.model_info import ModelInfo
 from node.storage.store import Store
 
 ABSTAINED, WRONG = "no answer", "a wrong answer"
@@ -43,8 +42,8 @@ class Check:
 @dataclass(frozen=True)
 class Watch:
     model: ModelInfo
-    live: Figures
-    evaluated: Figures
+    live: LiveFigures
+    evaluated: LiveFigures
     """Of its latest evaluation of some size. It may be empty."""
     positive: str | None = None
     has_label_source: bool = False
@@ -54,7 +53,7 @@ class Watch:
     @cached_property
     def checks(self) -> list[Check]:
         def check(
-            alert: Alert, name: str, read: Callable[[Reply], str | None], only: str = ""
+            alert: Alert, name: str, read: Callable[[PredictionOutcome], str | None], only: str = ""
         ) -> Check:
             both = (self.evaluated, self.live)
             replies = (each.paired if alert == Alert.ACCURACY else each.studies for each in both)
@@ -96,7 +95,7 @@ def watches(store: Store, models: Sequence[ModelInfo] | None = None) -> list[Wat
 def _watch(
     store: Store, registry: Registry, model: ModelInfo, predictions: list[tuple[str, Predicted]]
 ) -> Watch:
-    nothing = Figures((), (), ())
+    nothing = LiveFigures((), (), ())
     if model.task not in TASKS:
         return Watch(model, nothing, nothing)
     try:
@@ -107,7 +106,9 @@ def _watch(
     target, edition = TASKS[model.task].target(settings["target"], ()), settings["ajcc_edition"]
     studies, by_patient, left_unpaired = [], {}, 0
     for kept, said in _one_a_study(model, predictions):
-        reply = Reply(**said.model_dump(include=set(Reply.model_fields)), traits=kept.traits)
+        reply = PredictionOutcome(
+            **said.model_dump(include=set(PredictionOutcome.model_fields)), traits=kept.traits
+        )
         studies.append(reply)
         if said.was_known or len({edition, said.ajcc_edition} - {None}) > 1:
             left_unpaired += 1
@@ -117,8 +118,8 @@ def _watch(
     tested = next((each for each in recorded if len(each) >= LEAST_REFERENCE), [])
     return Watch(
         model,
-        Figures(studies, list(by_patient.values()), settings["classes"]),
-        Figures(tested, [each for each in tested if each.label], settings["classes"]),
+        LiveFigures(studies, list(by_patient.values()), settings["classes"]),
+        LiveFigures(tested, [each for each in tested if each.label], settings["classes"]),
         target.positive,
         has_label_source(model.task, target.name),
         left_unpaired,
@@ -127,9 +128,9 @@ def _watch(
 
 def _one_a_study(
     model: ModelInfo, predictions: list[tuple[str, Predicted]]
-) -> list[tuple[Predicted, Said]]:
+) -> list[tuple[Predicted, PredictionRecord]]:
     """The last that was made before the truth came, in the order of the scans."""
-    chosen: dict[str, tuple[Predicted, Said]] = {}
+    chosen: dict[str, tuple[Predicted, PredictionRecord]] = {}
     for study_uid, kept in predictions:
         for said in kept.findings:
             is_hindsight = said.was_known and study_uid in chosen
@@ -138,9 +139,9 @@ def _one_a_study(
     return sorted(chosen.values(), key=lambda each: each[0].dated)
 
 
-def _whether_answered(reply: Reply) -> str:
+def _whether_answered(reply: PredictionOutcome) -> str:
     return "an answer" if reply.label else ABSTAINED
 
 
-def _whether_right(reply: Reply) -> str:
+def _whether_right(reply: PredictionOutcome) -> str:
     return "a right answer" if reply.label == reply.truth else WRONG

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from models.estimates import Estimate
-from node.monitoring.figures import Figures
+from node.monitoring.figures import LiveFigures
 from node.monitoring.watch import Check, Watch
 
 NONE_YET, MOST_VALUES = "none yet", 4
@@ -47,7 +47,7 @@ def remarks(watch: Watch) -> list[str]:
     return [LEANING, BIAS, *[unpaired] * bool(watch.left_unpaired)]
 
 
-def _figures(figures: Figures) -> dict[str, Estimate | None]:
+def _figures(figures: LiveFigures) -> dict[str, Estimate | None]:
     return {
         "accuracy": figures.accuracy,
         **{

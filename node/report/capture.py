@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset
 
-from handlers.contract.images import Orientation
-from node.assessment import Assessment
-from node.dicom.reading import MANUFACTURER
+from handlers.geometry.images import Orientation
+from node.analysis.result import StudyResult
+from node.imaging.reading import MANUFACTURER
 from node.report import wording
 from node.report.drawing import Page
 from node.report.header import (
@@ -28,7 +28,7 @@ ROWS_AND_COLUMNS: dict[Orientation | None, list[str]] = {
 }
 
 
-def secondary_captures(assessment: Assessment, pages: list[Page]) -> Iterator[Dataset]:
+def secondary_captures(assessment: StudyResult, pages: list[Page]) -> Iterator[Dataset]:
     series = groupby(pages, key=lambda page: page.series)
     for series_number, (_, members) in enumerate(series, FIRST_SERIES_NUMBER):
         series_uid = new_uid()
@@ -58,7 +58,7 @@ def secondary_capture(
     )
 
 
-def _describe(capture: Dataset, assessment: Assessment, page: Page) -> None:
+def _describe(capture: Dataset, assessment: StudyResult, page: Page) -> None:
     capture.BodyPartExamined = "NECK" if assessment.examined.scan else "NOSE"
     if page.has_burned_in_text is False:  # the attribute means identifying text
         capture.BurnedInAnnotation = "NO"

@@ -7,8 +7,8 @@ import highdicom as hd
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from handlers.contract.images import Modality
-from handlers.contract.sites import Site
+from handlers.clinical.sites import Site
+from handlers.geometry.images import Modality
 from node.report.header import within_64_bytes
 
 SCHEME = "99HYOID"

@@ -8,10 +8,10 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFont
 
-from handlers.contract.images import Orientation
-from handlers.contract.volume import SourceImage
+from handlers.geometry.images import Orientation
+from handlers.geometry.volume import SourceImage
 from models.grid import Array
-from node.model_info import ModelState
+from node.registry.model_info import ModelState
 from node.report.wording import STAMPS
 
 BLACK = "#000000"

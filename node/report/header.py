@@ -11,11 +11,11 @@ import highdicom as hd
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from handlers.contract.volume import SourceImage
-from node.assessment import Assessment
-from node.dicom import reading
-from node.dicom.identity import date_in, time_in
-from node.model_info import ModelInfo, least_trusted
+from handlers.geometry.volume import SourceImage
+from node.analysis.result import StudyResult
+from node.imaging import reading
+from node.imaging.identity import date_in, time_in
+from node.registry.model_info import ModelInfo, least_trusted
 from node.report import wording
 
 FIRST_SERIES_NUMBER = 9001
@@ -59,7 +59,7 @@ def file_under(result: Dataset, source: Dataset, description: str, made_at: date
 
 
 def file_with_study(
-    result: Dataset, assessment: Assessment, series: str, models: Sequence[ModelInfo] = ()
+    result: Dataset, assessment: StudyResult, series: str, models: Sequence[ModelInfo] = ()
 ) -> None:
     models = models or assessment.models
     description = f"{wording.SERIES_PREFIXES[least_trusted(models)]} {series}"

@@ -4,13 +4,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from handlers.contract.finding import Finding
-from handlers.contract.images import Orientation, Photo, Plane, Tile
-from handlers.contract.volume import SourceImage
-from handlers.field_of_view import field_of_view
+from handlers.geometry.field_of_view import field_of_view
+from handlers.geometry.images import Orientation, Photo, Plane, Tile
+from handlers.geometry.volume import SourceImage
 from models.threads import in_threads
-from node.assessment import Exam
-from node.dicom.series_choice import series_name
-from node.model_info import ModelState
+from node.analysis.result import Exam
+from node.imaging.series_choice import series_name
+from node.registry.model_info import ModelState
 from node.report import wording
 from node.report.drawing import (
     BLACK,

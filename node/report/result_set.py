@@ -1,11 +1,11 @@
 """A whole set of results: the SR, the summary and the heatmaps."""
 
-import io
 import json
 
 from pydicom import Dataset
 
-from node.assessment import Assessment
+from node.analysis.result import StudyResult
+from node.imaging.parsing import encode
 from node.report.capture import secondary_captures
 from node.report.drawing import Page
 from node.report.header import filing_attributes
@@ -16,10 +16,10 @@ from node.report.structured_report import structured_report
 from node.report.summary import summary_page
 from node.report.survival_report import survival_report
 from node.report.wording import Predecessor
-from node.storage.outbox import ResultFile
+from node.storage.queues.outbox import ResultFile
 
 
-def pages_of(assessment: Assessment, replaces: Predecessor | None = None) -> list[Page]:
+def pages_of(assessment: StudyResult, replaces: Predecessor | None = None) -> list[Page]:
     pages = [summary_page(assessment, replaces)]
     for number, (_, finding) in enumerate(assessment.findings, 1):
         pages += heatmap_pages(assessment.examined, finding, assessment.state, number)
@@ -27,14 +27,14 @@ def pages_of(assessment: Assessment, replaces: Predecessor | None = None) -> lis
 
 
 def to_dicom(
-    assessment: Assessment, pages: list[Page], replaces: Predecessor | None = None
+    assessment: StudyResult, pages: list[Page], replaces: Predecessor | None = None
 ) -> list[Dataset]:
     """The report, and then each page."""
     return [structured_report(assessment, replaces), *secondary_captures(assessment, pages)]
 
 
 def render_dicom(
-    assessment: Assessment, replaces: Predecessor | None, with_segmentation: bool = False
+    assessment: StudyResult, replaces: Predecessor | None, with_segmentation: bool = False
 ) -> list[ResultFile]:
     results = to_dicom(assessment, pages_of(assessment, replaces), replaces)
     if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
@@ -42,17 +42,11 @@ def render_dicom(
     return list(map(result_file, results))
 
 
-def render_prognosis(assessment: Assessment, replaces: Predecessor | None) -> list[ResultFile]:
+def render_prognosis(assessment: StudyResult, replaces: Predecessor | None) -> list[ResultFile]:
     return [result_file(survival_report(assessment, replaces))]
 
 
-def encode(dataset: Dataset) -> bytes:
-    buffer = io.BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
-
-
-def content_of(assessment: Assessment) -> bytes:
+def content_of(assessment: StudyResult) -> bytes:
     """Equal for two assessments that would tell the same patient's radiologist the same thing."""
     entry = study_entry(assessment)
     # How an outage is worded, and the last digits of a probability, vary from run to run.
@@ -66,7 +60,7 @@ def content_of(assessment: Assessment) -> bytes:
     return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()
 
 
-def prognosis_content(assessment: Assessment) -> bytes:
+def prognosis_content(assessment: StudyResult) -> bytes:
     told = [(model.sha256, each.inputs, each.answer) for model, each in assessment.prognoses]
     return json.dumps(told).encode()
 

@@ -3,21 +3,21 @@
 from dataclasses import asdict
 from typing import Any
 
+from handlers.clinical.chart import METASTASIS, ChartEntry, Fact
+from handlers.clinical.measures import Measure
+from handlers.clinical.spread import spread_of
+from handlers.clinical.timing import timing_of
 from handlers.contract.finding import Finding
-from handlers.contract.measures import Measure
 from handlers.contract.prognosis import QUESTION, Prognosis
-from handlers.contract.record import METASTASIS, Fact, RecordItem
-from handlers.contract.spread import spread_of
-from handlers.contract.timing import timing_of
 from models.locator.anatomy import STRUCTURES, Structure
-from node.assessment import Assessment, Exam
-from node.dicom.reading import text
-from node.model_info import SURVIVAL, ModelInfo
-from node.report import record_wording, wording
+from node.analysis.result import Exam, StudyResult
+from node.imaging.reading import text
+from node.registry.model_info import SURVIVAL, ModelInfo
+from node.report import chart_wording, wording
 from node.report.shown import heatmap_views, pictures_left_out, remarks_on
 
 
-def study_entry(assessment: Assessment) -> dict[str, Any]:
+def study_entry(assessment: StudyResult) -> dict[str, Any]:
     exam = assessment.exam
     header, scan = exam and exam.header, exam and exam.scan
     whole = scan.anatomy.whole if scan else {}
@@ -50,7 +50,7 @@ def study_entry(assessment: Assessment) -> dict[str, Any]:
             *(
                 _not_assessed(SURVIVAL, each.not_assessed, each.model)
                 | ({"entry": each.entry.source} if each.entry else {})
-                for each in assessment.outlooks
+                for each in assessment.survival_results
                 if each.prognosis is None
             ),
         ],
@@ -72,40 +72,40 @@ def _model(model: ModelInfo) -> dict[str, str]:
     return {"model": model.name, "version": model.version, "model_state": model.state}
 
 
-def _record(assessment: Assessment) -> dict[str, Any]:
-    record, told = assessment.record, wording.from_the_record(assessment)
-    results = filter(None, map(record.latest, Measure))
+def _record(assessment: StudyResult) -> dict[str, Any]:
+    chart, told = assessment.chart, wording.from_the_chart(assessment)
+    results = filter(None, map(chart.latest, Measure))
     return {
-        "status": record.status,
-        "detail": record.detail,
-        "documented": {stage.part: stage.value for stage in record.documented_stages()},
-        "timing": timing_of(record, assessment.scanned_at).phase,
-        "spread": spread_of(record).extent,
+        "status": chart.status,
+        "detail": chart.detail,
+        "documented": {stage.part: stage.value for stage in chart.documented_stages()},
+        "timing": timing_of(chart, assessment.scanned_at).phase,
+        "spread": spread_of(chart).extent,
         "doubts": [
             {"source": each.source, "reason": each.wording, "codes": each.codes}
-            for each in record.doubts
+            for each in chart.doubts
         ],
-        "sections": dict(record.sections),
+        "sections": dict(chart.sections),
         "remarks": [
-            *record_wording.documented(record),
+            *chart_wording.documented(chart),
             *(f"{heading}: {line}" for heading, line in told.items()),
-            *record_wording.reading_lines(record),
+            *chart_wording.reading_lines(chart),
         ],
         "items": [
-            *(_item("site", each.site, each) for each in record.cancers),
-            *(_item(each.part, each.value, each) for each in record.documented_stages()),
+            *(_item("site", each.site, each) for each in chart.cancers),
+            *(_item(each.part, each.value, each) for each in chart.documented_stages()),
             *(_item(each.measure, each.value, each) for each in results),
-            *(_item("treatment", each.therapy, each) for each in record.treatments),
+            *(_item("treatment", each.therapy, each) for each in chart.treatments),
             *(
                 _item(each.fact, each.value, each)
-                for each in record.statements
+                for each in chart.statements
                 if each.is_certain and (each.fact == Fact.TREATMENT or each.value == METASTASIS)
             ),
         ],
     }
 
 
-def _item(name: str, value: str | float, item: RecordItem) -> dict[str, Any]:
+def _item(name: str, value: str | float, item: ChartEntry) -> dict[str, Any]:
     available = item.available_at and item.available_at.isoformat(timespec="seconds")
     return {"name": name, "value": value, "source": item.source, "available_at": available}
 

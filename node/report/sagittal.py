@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from handlers.contract.images import Scan
+from handlers.geometry.images import Scan
 from models.grid import Array
 from models.locator.anatomy import Structure
 from node.report.drawing import BLACK, TEXT, font, greyscale

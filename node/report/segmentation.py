@@ -13,12 +13,13 @@ from pydicom.sr.coding import Code
 from pydicom.uid import CTImageStorage
 from pydicom.valuerep import format_number_as_ds
 
-from handlers.contract.volume import SourceImage, Volume
+from handlers.geometry.volume import SourceImage, Volume
 from models.grid import Array
 from models.locator.anatomy import Structure
-from node.assessment import Assessment
-from node.dicom import reading
-from node.model_info import ModelInfo
+from node.analysis.result import StudyResult
+from node.imaging import reading
+from node.imaging.parsing import UnreadableError
+from node.registry.model_info import ModelInfo
 from node.report import wording
 from node.report.codes import STRUCTURE_CODES
 from node.report.header import (
@@ -35,12 +36,12 @@ SEGMENTATION_SERIES_NUMBER = FIRST_SERIES_NUMBER + 199
 ROUGH = "Rough AI outline, not for treatment planning"
 
 
-def anatomy_segmentation(assessment: Assessment) -> Dataset | None:
+def anatomy_segmentation(assessment: StudyResult) -> Dataset | None:
     """None with no whole structure, or no frame of reference in which to place it."""
     scan = assessment.examined.scan
     try:
         reading.uid(assessment.header, "FrameOfReferenceUID")
-    except reading.UnreadableError:
+    except UnreadableError:
         return None
     if scan is None or not (structures := scan.anatomy.whole):
         return None

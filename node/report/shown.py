@@ -3,8 +3,8 @@
 import numpy as np
 
 from handlers.contract.finding import Attention, Finding, counted
-from handlers.contract.images import Photo, Plane
-from node.assessment import Exam
+from handlers.geometry.images import Photo, Plane
+from node.analysis.result import Exam
 
 MOST_VIEWS = 5
 WEAKEST_VIEW = 0.2

@@ -1,15 +1,16 @@
 """What Hyoid's structured reports share: the frame of TID 1500, and its small items."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import highdicom as hd
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from node.assessment import Assessment
-from node.dicom.reading import MANUFACTURER
-from node.model_info import ModelInfo, least_trusted
+from node.analysis.result import StudyResult
+from node.dicom.sr_classes import content_tree
+from node.imaging.reading import MANUFACTURER
+from node.registry.model_info import ModelInfo, least_trusted
 from node.report import wording
 from node.report.codes import PERCENT, PROCEDURES, private, scheme_declaration
 from node.report.header import file_with_study, new_uid, stub, stubs
@@ -22,7 +23,7 @@ Group = hd.sr.MeasurementsAndQualitativeEvaluations
 
 
 def document(
-    assessment: Assessment,
+    assessment: StudyResult,
     models: Sequence[ModelInfo],
     groups: Sequence[Group],
     about: Mapping[str, str],
@@ -104,12 +105,6 @@ def text(name: Code, value: str) -> hd.sr.TextContentItem:
 
 def percentage(name: Code, probability: float) -> hd.sr.NumContentItem:
     return hd.sr.NumContentItem(name, round(100 * float(probability), 1), PERCENT, None, CONTAINS)
-
-
-def content_tree(root: Dataset) -> Iterator[Dataset]:
-    yield root
-    for child in root.get("ContentSequence", []):
-        yield from content_tree(child)
 
 
 def _evaluations(lines: Mapping[str, str]) -> hd.sr.ContentItem:

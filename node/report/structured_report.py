@@ -9,8 +9,8 @@ from pydicom.sr.coding import Code
 
 from handlers.contract.finding import Finding
 from models.locator.anatomy import STRUCTURES, Anatomy
-from node.assessment import Answer, Assessment, Exam
-from node.model_info import ModelInfo
+from node.analysis.result import Answer, Exam, StudyResult
+from node.registry.model_info import ModelInfo
 from node.report import wording
 from node.report.codes import MILLILITRE, SITE_CODES, STRUCTURE_CODES, private
 from node.report.header import FIRST_SERIES_NUMBER, new_uid
@@ -21,7 +21,7 @@ from node.report.sr_document import CONTAINS, Group, document, group, percentage
 REPORT_SERIES_NUMBER = FIRST_SERIES_NUMBER + 99
 
 
-def structured_report(assessment: Assessment, replaces: wording.Predecessor | None) -> Dataset:
+def structured_report(assessment: StudyResult, replaces: wording.Predecessor | None) -> Dataset:
     scan = assessment.examined.scan
     groups = [
         *(_answer_group(answer, assessment) for answer in assessment.answers),
@@ -31,7 +31,7 @@ def structured_report(assessment: Assessment, replaces: wording.Predecessor | No
     return document(assessment, models, groups, about, "report", REPORT_SERIES_NUMBER, replaces)
 
 
-def _answer_group(answer: Answer, assessment: Assessment) -> Group:
+def _answer_group(answer: Answer, assessment: StudyResult) -> Group:
     question, finding = answer.question, answer.finding
     name = private(question.wording, question.code)
     made = group(

@@ -3,8 +3,8 @@
 from PIL import Image, ImageDraw, ImageOps
 
 from handlers.contract.finding import Finding, percent
-from handlers.contract.images import Collage, Modality, Photo, Scan
-from node.assessment import Answer, Assessment, Exam
+from handlers.geometry.images import Collage, Modality, Photo, Scan
+from node.analysis.result import Answer, Exam, StudyResult
 from node.report import wording
 from node.report.drawing import (
     ACCENT,
@@ -32,7 +32,7 @@ LONGEST_LABEL = 320
 TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"}
 
 
-def summary_page(assessment: Assessment, replaces: wording.Predecessor | None) -> Page:
+def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) -> Page:
     exam = assessment.examined
     image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
     draw = ImageDraw.Draw(image)
@@ -95,7 +95,7 @@ def _anatomy(image: Image.Image, column: Column, scan: Scan, with_view: bool) ->
         column.write("Outlines are projected on this plane.", 20, QUIET)
 
 
-def _key_photo(assessment: Assessment) -> Photo | None:
+def _key_photo(assessment: StudyResult) -> Photo | None:
     maps = (finding.attention for _, finding in assessment.findings if finding.attention)
     places = (each.places[k] for each in maps for k in drawable_views(assessment.examined, each))
     return next((place for place in places if isinstance(place, Photo)), None)

@@ -6,9 +6,9 @@ import highdicom as hd
 from pydicom import Dataset
 
 from handlers.contract.prognosis import QUESTION, Prognosis
-from node.assessment import Assessment
-from node.model_info import ModelInfo
-from node.report import record_wording, wording
+from node.analysis.result import StudyResult
+from node.registry.model_info import ModelInfo
+from node.report import chart_wording, wording
 from node.report.codes import SITE_CODES, private
 from node.report.header import FIRST_SERIES_NUMBER
 from node.report.sr_document import Group, document, group, percentage, text
@@ -18,11 +18,11 @@ POINTS = "Main factors, in points of 5-year survival"
 OF_GROUPS = "An estimate for a group of similar patients, not a forecast for this one."
 
 
-def survival_report(assessment: Assessment, replaces: wording.Predecessor | None) -> Dataset:
+def survival_report(assessment: StudyResult, replaces: wording.Predecessor | None) -> Dataset:
     models = [model for model, _ in assessment.prognoses]
     about = {
         "Based on": "The record alone, as it stood when assessed. The images were not used.",
-        "Record": "; ".join(["patient matched", *record_wording.reading_lines(assessment.record)]),
+        "Record": "; ".join(["patient matched", *chart_wording.reading_lines(assessment.chart)]),
         "Models": "; ".join(map(wording.model_line, models)),
     }
     groups = [_group(*each) for each in assessment.prognoses]

@@ -8,10 +8,10 @@ import highdicom as hd
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from node.dicom import reading
-from node.dicom.identity import date_in, time_in
+from node.dicom.sr_classes import SR_CLASSES
+from node.imaging import reading
+from node.imaging.identity import date_in, time_in
 from node.report.drawing import ALARM, QUIET, WARNING
-from node.report.fallback import SR_CLASSES
 from node.report.header import FIRST_SERIES_NUMBER, file_under, new_uid, stub
 from node.report.notice import Paragraph, notice
 from node.report.sr_document import observer, separate

@@ -6,16 +6,16 @@ from datetime import datetime
 
 from pydicom.uid import Comprehensive3DSRStorage
 
+from handlers.clinical.chart import ChartStatus
+from handlers.clinical.spread import spread_of
+from handlers.clinical.timing import timing_of
 from handlers.contract.finding import Finding, counted, percent
-from handlers.contract.images import Modality
-from handlers.contract.record import RecordStatus
-from handlers.contract.spread import spread_of
-from handlers.contract.timing import timing_of
+from handlers.geometry.images import Modality
 from models.locator.anatomy import Anatomy
-from node.assessment import Answer, Assessment
-from node.model_info import ModelInfo, ModelState
-from node.report import record_wording
-from node.report.record_wording import with_entry
+from node.analysis.result import Answer, StudyResult
+from node.registry.model_info import ModelInfo, ModelState
+from node.report import chart_wording
+from node.report.chart_wording import with_entry
 from node.report.shown import pictures_left_out
 
 ATTENTION = "Model attention, not tumour extent"
@@ -65,7 +65,7 @@ def answer_line(answer: Answer) -> str:
 def documented_line(finding: Finding) -> str | None:
     if finding.documented is None:
         return None
-    return f"{record_wording.stage_line(finding.documented)}: {finding.comparison}"
+    return f"{chart_wording.stage_line(finding.documented)}: {finding.comparison}"
 
 
 def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
@@ -75,7 +75,7 @@ def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
     return dict(sorted((found | anatomy.missing).items()))
 
 
-def provenance(assessment: Assessment, names_entries: bool = True) -> dict[str, str]:
+def provenance(assessment: StudyResult, names_entries: bool = True) -> dict[str, str]:
     """What was used, under its heading."""
     stated = "; ".join(f"{each.site}, from {each.stated_by}" for each in assessment.indications)
     is_ct = assessment.examined.modality == Modality.CT
@@ -84,8 +84,8 @@ def provenance(assessment: Assessment, names_entries: bool = True) -> dict[str, 
         "Images": assessment.examined.description,
         **({"Pictures": left_out} if left_out else {}),
         **({"Indication": stated or "none stated"} if is_ct else {}),
-        "Record": record_line(assessment),
-        **from_the_record(assessment, names_entries),
+        "Record": chart_line(assessment),
+        **from_the_chart(assessment, names_entries),
         "Models": "; ".join(map(model_line, assessment.models)),
     }
 
@@ -94,27 +94,27 @@ def model_line(model: ModelInfo) -> str:
     return f"{model.name} {model.version} ({model.state})"
 
 
-def record_line(assessment: Assessment) -> str:
-    record = assessment.record
-    if record.status != RecordStatus.MATCHED:
-        return record.detail
+def chart_line(assessment: StudyResult) -> str:
+    chart = assessment.chart
+    if chart.status != ChartStatus.MATCHED:
+        return chart.detail
     if not assessment.examined.scan:
         return "patient matched"
-    earlier = len(record.as_of(assessment.scanned_at).notes)
+    earlier = len(chart.as_of(assessment.scanned_at).notes)
     parts = [f"patient matched; {counted(earlier, 'note')} from before the scan"]
     return "; ".join(
-        [*parts, *record_wording.documented(record), *record_wording.reading_lines(record)]
+        [*parts, *chart_wording.documented(chart), *chart_wording.reading_lines(chart)]
     )
 
 
-def from_the_record(assessment: Assessment, names_entries: bool = True) -> dict[str, str]:
-    if assessment.record.status != RecordStatus.MATCHED or not (
+def from_the_chart(assessment: StudyResult, names_entries: bool = True) -> dict[str, str]:
+    if assessment.chart.status != ChartStatus.MATCHED or not (
         assessment.exam and assessment.exam.scan
     ):
         return {}
-    timing = timing_of(assessment.record, assessment.scanned_at)
-    spread = spread_of(assessment.record)
-    groups = "; ".join(record_wording.grouping_lines(assessment.record))
+    timing = timing_of(assessment.chart, assessment.scanned_at)
+    spread = spread_of(assessment.chart)
+    groups = "; ".join(chart_wording.grouping_lines(assessment.chart))
     return {
         "Timing": with_entry(f"{timing.phase}: {timing.basis}", timing.entry, names_entries),
         "Metastasis": with_entry(f"{spread.extent}: {spread.basis}", spread.entry, names_entries),
@@ -122,9 +122,9 @@ def from_the_record(assessment: Assessment, names_entries: bool = True) -> dict[
     }
 
 
-def status_notes(assessment: Assessment) -> list[str]:
+def status_notes(assessment: StudyResult) -> list[str]:
     """For an administrator: what was not done. Never a finding."""
-    scan, record = assessment.examined.scan, assessment.record
+    scan, chart = assessment.examined.scan, assessment.chart
     notes = [scan.anatomy.describe_missing()] if scan else []
     notes.append(pictures_left_out(assessment.examined))
     by_reason = defaultdict(list)
@@ -134,7 +134,7 @@ def status_notes(assessment: Assessment) -> list[str]:
             named = answer.model.name if answer.has_failed and answer.model else answer.handler
             by_reason[answer_line(answer)].append(named)
     notes += [f"{', '.join(dict.fromkeys(names))} {why}" for why, names in by_reason.items()]
-    if record.status != RecordStatus.MATCHED:
-        notes.append(record.detail)
-    notes += [f"{section}: {reading}" for section, reading in record.gaps.items()]
+    if chart.status != ChartStatus.MATCHED:
+        notes.append(chart.detail)
+    notes += [f"{section}: {reading}" for section, reading in chart.gaps.items()]
     return list(filter(None, notes))

@@ -17,18 +17,20 @@ from sqlalchemy import bindparam, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.storage.keys import SealError, SiteKey
-from node.storage.prepared import Prepared
-from node.storage.schema import AuditEntry, Setting
+from node.storage.database.prepared import PreparedStatement
+from node.storage.database.schema import AuditEntry, Setting
+from node.storage.keys import DecryptionError, SiteKey
 from node.storage.store import Store
 
 NEXT_LINK = "audit_link"
 
 _LINK = select(Setting.value).filter_by(name=NEXT_LINK)
-_END = Prepared(select(func.max(AuditEntry.number), _LINK.scalar_subquery()))
-_NEW_ENTRY = Prepared(insert(AuditEntry))
-_FIRST_LINK = Prepared(insert(Setting).values(name=NEXT_LINK, value=bindparam("link")))
-_LATER_LINK = Prepared(update(Setting).filter_by(name=NEXT_LINK).values(value=bindparam("link")))
+_END = PreparedStatement(select(func.max(AuditEntry.number), _LINK.scalar_subquery()))
+_NEW_ENTRY = PreparedStatement(insert(AuditEntry))
+_FIRST_LINK = PreparedStatement(insert(Setting).values(name=NEXT_LINK, value=bindparam("link")))
+_LATER_LINK = PreparedStatement(
+    update(Setting).filter_by(name=NEXT_LINK).values(value=bindparam("link"))
+)
 
 _CONSOLE_USER: ContextVar[str | None] = ContextVar("console_user", default=None)
 
@@ -46,7 +48,7 @@ def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
     _NEW_ENTRY.change(
         session,
         number=number,
-        sealed_event=key.seal(told, context_of(number)),
+        sealed_event=key.encrypt(told, context_of(number)),
         signature=signature,
         study_uid=details.get("study") or "",
     )
@@ -54,7 +56,7 @@ def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
 
 
 def record_alone(store: Store, event: str, **details: Any) -> None:
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         record(session, store.key, event, **details)
 
 
@@ -86,12 +88,12 @@ def console_account(name: str) -> str:
 def entries(store: Store) -> Iterator[dict[str, Any]]:
     """Oldest first. All that can be read is given, and then the first break is raised."""
     link, last, breaks = "", 0, []
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         in_order = select(AuditEntry).order_by(AuditEntry.number).execution_options(yield_per=500)
         for entry in session.scalars(in_order):
             try:
-                told = store.key.unseal(entry.sealed_event, context_of(entry.number))
-            except SealError:
+                told = store.key.decrypt(entry.sealed_event, context_of(entry.number))
+            except DecryptionError:
                 breaks.append(f"entry {entry.number} was changed")
             else:
                 if entry.signature != _signature(store.key, link, told):
@@ -107,7 +109,7 @@ def entries(store: Store) -> Iterator[dict[str, Any]]:
 def of_study(store: Store, study_uid: str) -> list[dict[str, Any]]:
     """Oldest first, by the index. Only `entries` shows that none is missing."""
     filed = select(AuditEntry).filter_by(study_uid=study_uid).order_by(AuditEntry.number)
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         told = [_told(store.key, entry) for entry in session.scalars(filed)]
     return [each for each in told if each.get("study") == study_uid]
 
@@ -115,10 +117,10 @@ def of_study(store: Store, study_uid: str) -> list[dict[str, Any]]:
 def index_some(store: Store) -> bool:
     """Files entries from before revision 5 under their study. False when none is left."""
     unfiled = select(AuditEntry).filter_by(study_uid=None).order_by(AuditEntry.number.desc())
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         if not session.scalar(select(unfiled.exists())):
             return False
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         for entry in session.scalars(unfiled.limit(500)).all():
             entry.study_uid = _told(store.key, entry).get("study") or ""
     return True
@@ -130,8 +132,8 @@ def context_of(number: int) -> str:
 
 def _told(key: SiteKey, entry: AuditEntry) -> dict[str, Any]:
     try:
-        return dict(json.loads(key.unseal(entry.sealed_event, context_of(entry.number))))
-    except SealError:
+        return dict(json.loads(key.decrypt(entry.sealed_event, context_of(entry.number))))
+    except DecryptionError:
         return {}
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from sqlalchemy import bindparam, delete, func, select
 from sqlalchemy.orm import Session
 
-from node.storage.prepared import Prepared
-from node.storage.schema import Boot
+from node.storage.database.prepared import PreparedStatement
+from node.storage.database.schema import Boot
 
 BEAT_SECONDS = 5
 LONGEST_GAP_SECONDS = 600
@@ -21,7 +21,7 @@ LONGEST_GAP_SECONDS = 600
 can when a virtual machine is paused or moved."""
 FORGET_SECONDS = 365 * 86400
 
-_LAST_BEAT = Prepared(select(Boot.node_time, Boot.elapsed).filter_by(id=bindparam("boot")))
+_LAST_BEAT = PreparedStatement(select(Boot.node_time, Boot.elapsed).filter_by(id=bindparam("boot")))
 
 
 def now(session: Session) -> float:

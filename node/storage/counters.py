@@ -5,8 +5,8 @@ from enum import StrEnum
 from sqlalchemy import bindparam, insert, update
 from sqlalchemy.orm import Session
 
-from node.storage.prepared import Prepared
-from node.storage.schema import Counter
+from node.storage.database.prepared import PreparedStatement
+from node.storage.database.schema import Counter
 
 
 class Counted(StrEnum):
@@ -27,7 +27,7 @@ class Counted(StrEnum):
     """Both by destination."""
 
 
-_ADD_ONE = Prepared(
+_ADD_ONE = PreparedStatement(
     update(Counter)
     .filter_by(name=bindparam("counted"), label=bindparam("by"))
     .values(value=Counter.value + 1)

@@ -4,7 +4,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from node.storage import clock
-from node.storage.schema import Fault
+from node.storage.database.schema import Fault
 
 GPU = "gpu"
 """Any other subject is a model's hash."""

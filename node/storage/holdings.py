@@ -4,15 +4,9 @@ from pydicom import Dataset
 from sqlalchemy import Exists, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from node.dicom.reading import parse
+from node.imaging.parsing import parse
 from node.storage import clock
-from node.storage.schema import (
-    AssociationLease,
-    Instance,
-    ResultSet,
-    Segment,
-    Study,
-)
+from node.storage.database.schema import AssociationLease, Instance, ResultSet, Segment, Study
 from node.storage.spool import Location
 from node.storage.store import Store
 
@@ -30,7 +24,7 @@ def current_header(store: Store, study_uid: str, may_be_corrected: bool = False)
     of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Segment)
     newest_first = of_the_study.order_by(Instance.received_at.desc()).limit(1)
     filed_under = select(ResultSet.patient_digest).filter_by(study_uid=study_uid)
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         study = session.get_one(Study, study_uid)
         newest = session.scalar(newest_first.where(Segment.patient_digest == study.patient_digest))
         if newest is None and may_be_corrected:

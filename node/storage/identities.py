@@ -17,12 +17,13 @@ from sqlalchemy import Select, delete, select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.dicom import reading
-from node.dicom.identity import date_in, scanned_at
+from node.imaging import reading
+from node.imaging.identity import date_in, scanned_at
+from node.imaging.parsing import parse
+from node.storage.database.schema import Instance, Segment, Study, StudyIdentity
 from node.storage.holdings import location_of
-from node.storage.keys import SealError, SiteKey
+from node.storage.keys import DecryptionError, SiteKey
 from node.storage.overview import NEWEST_FIRST
-from node.storage.schema import Instance, Segment, Study, StudyIdentity
 from node.storage.store import Store
 
 BATCH = 50
@@ -30,7 +31,7 @@ LONGEST_VALUE = 200
 
 
 @dataclass(frozen=True, repr=False)
-class Label:
+class PatientLabel:
     """What a person knows a study by."""
 
     name: str
@@ -60,26 +61,26 @@ class Label:
         )
 
 
-def labels_of(store: Store, study_uids: Collection[str]) -> dict[str, Label]:
+def labels_of(store: Store, study_uids: Collection[str]) -> dict[str, PatientLabel]:
     """Of those whose images are held, and can be read."""
     _read(store, _unread().where(Study.uid.in_(study_uids)))
-    chosen = _sealed().where(StudyIdentity.study_uid.in_(study_uids))
-    with store.ledger.reading() as session:
+    chosen = _encrypted().where(StudyIdentity.study_uid.in_(study_uids))
+    with store.database.reading() as session:
         rows = session.execute(chosen).all()
-    return {uid: label for uid, sealed in rows if (label := _opened(store.key, uid, sealed))}
+    return {uid: label for uid, encrypted in rows if (label := _opened(store.key, uid, encrypted))}
 
 
 def matching(store: Store, wanted: str) -> list[str]:
     """Studies with just this UID, patient ID or accession. With none, by parts of the name."""
     digest = _digest(store.key, wanted)
     is_exact = (StudyIdentity.id_digest == digest) | (StudyIdentity.accession_digest == digest)
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         by_uid = select(Study.uid).filter_by(uid=wanted.strip())
         exact = session.scalars(by_uid.union(select(StudyIdentity.study_uid).where(is_exact)))
         if found := list(exact):
             return found
-        rows = session.execute(_sealed()).all() if (parts := _folded(wanted).split()) else []
-    labels = ((uid, _opened(store.key, uid, sealed)) for uid, sealed in rows)
+        rows = session.execute(_encrypted()).all() if (parts := _folded(wanted).split()) else []
+    labels = ((uid, _opened(store.key, uid, encrypted)) for uid, encrypted in rows)
     names = ((uid, _folded(label.name)) for uid, label in labels if label)
     return [uid for uid, name in names if all(part in name for part in parts)]
 
@@ -89,8 +90,8 @@ def read_some(store: Store) -> bool:
     return _read(store, _unread().order_by(*NEWEST_FIRST).limit(BATCH)) == BATCH
 
 
-def write_label(row: StudyIdentity, key: SiteKey, label: Label) -> None:
-    row.sealed_identity = key.seal(json.dumps(asdict(label)).encode(), context_of(row.study_uid))
+def write_label(row: StudyIdentity, key: SiteKey, label: PatientLabel) -> None:
+    row.sealed_identity = key.encrypt(json.dumps(asdict(label)).encode(), context_of(row.study_uid))
     row.id_digest = _digest(key, label.patient_id) if label.patient_id else None
     row.accession_digest = _digest(key, label.accession) if label.accession else None
 
@@ -111,10 +112,10 @@ def _unread() -> Select[Study]:
 
 
 def _read(store: Store, studies: Select[Study]) -> int:
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         rows = [_row_for(session, store, study) for study in session.scalars(studies).all()]
     if rows:
-        with store.ledger.writing() as session:
+        with store.database.writing() as session:
             for row in rows:  # one may have expired, or been forgotten, meanwhile
                 if session.scalar(select(_instances_of(row.study_uid).exists())):
                     session.merge(row)
@@ -132,8 +133,8 @@ def _row_for(session: Session, store: Store, study: Study) -> StudyIdentity:
     )
     row.sealed_identity = row.id_digest = row.accession_digest = None
     with suppress(HyoidError, OSError):
-        header = reading.parse(store.spool.read(location_of(instance)), stop_before_pixels=True)
-        write_label(row, store.key, Label.of(header, patient_digest))
+        header = parse(store.spool.read(location_of(instance)), stop_before_pixels=True)
+        write_label(row, store.key, PatientLabel.of(header, patient_digest))
     return row
 
 
@@ -141,14 +142,14 @@ def _instances_of(study_uid: object) -> Select[Instance]:
     return select(Instance).where(Instance.study_uid == study_uid)
 
 
-def _sealed() -> Select[str, bytes | None]:
+def _encrypted() -> Select[str, bytes | None]:
     return select(StudyIdentity.study_uid, StudyIdentity.sealed_identity)
 
 
-def _opened(key: SiteKey, study_uid: str, sealed: bytes | None) -> Label | None:
+def _opened(key: SiteKey, study_uid: str, encrypted: bytes | None) -> PatientLabel | None:
     try:
-        return Label(**json.loads(key.unseal(sealed or b"", context_of(study_uid))))
-    except SealError:
+        return PatientLabel(**json.loads(key.decrypt(encrypted or b"", context_of(study_uid))))
+    except DecryptionError:
         return None
 
 

@@ -22,11 +22,11 @@ KEY_BYTES = 32
 ID_BYTES = 4
 SALT_BYTES = 16
 TAG_BYTES = 16
-SEAL_BYTES = ID_BYTES + SALT_BYTES + TAG_BYTES
+OVERHEAD_BYTES = ID_BYTES + SALT_BYTES + TAG_BYTES
 """What sealing adds."""
 
 
-class SealError(HyoidError):
+class DecryptionError(HyoidError):
     pass
 
 
@@ -75,46 +75,46 @@ class SiteKey:
     def has(self, key_id: bytes) -> bool:
         return key_id in self._by_id
 
-    def seal(self, plain: bytes, context: str) -> bytes:
+    def encrypt(self, plain: bytes, context: str) -> bytes:
         """AES-256-GCM under a key that is used once. It opens only in the same `context`."""
         salt = os.urandom(SALT_BYTES)
         cipher = self._cipher(self.id, salt)
         return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
 
-    def seal_into(self, sealed: memoryview, parts: Sequence[bytes], context: str) -> None:
+    def encrypt_into(self, encrypted: memoryview, parts: Sequence[bytes], context: str) -> None:
         """As `seal` would the parts joined, with no copy. `sealed` has exactly the room."""
         salt, at = os.urandom(SALT_BYTES), ID_BYTES + SALT_BYTES
-        sealed[:at] = self.id + salt
-        key = algorithms.AES(self._sealing_key(self.id, salt))
+        encrypted[:at] = self.id + salt
+        key = algorithms.AES(self._encryption_key(self.id, salt))
         encryptor = Cipher(key, modes.GCM(bytes(12))).encryptor()
         encryptor.authenticate_additional_data(context.encode())
         for part in parts:
-            at += encryptor.update_into(part, sealed[at:])
+            at += encryptor.update_into(part, encrypted[at:])
         encryptor.finalize()
-        sealed[at:] = encryptor.tag
+        encrypted[at:] = encryptor.tag
 
-    def unseal(self, sealed: bytes, context: str) -> bytes:
-        key_id, salt = sealed[:ID_BYTES], sealed[ID_BYTES : ID_BYTES + SALT_BYTES]
+    def decrypt(self, encrypted: bytes, context: str) -> bytes:
+        key_id, salt = encrypted[:ID_BYTES], encrypted[ID_BYTES : ID_BYTES + SALT_BYTES]
         if not self.has(key_id):
-            raise SealError(f"{context} is damaged, or was encrypted with another site's key")
-        body = memoryview(sealed)[ID_BYTES + SALT_BYTES :]
+            raise DecryptionError(f"{context} is damaged, or was encrypted with another site's key")
+        body = memoryview(encrypted)[ID_BYTES + SALT_BYTES :]
         try:
             return self._cipher(key_id, salt).decrypt(bytes(12), body, context.encode())
         except InvalidTag:
-            raise SealError(f"{context} is damaged") from None
+            raise DecryptionError(f"{context} is damaged") from None
 
-    def resealed(self, sealed: bytes, context: str) -> bytes:
+    def reencrypted(self, encrypted: bytes, context: str) -> bytes:
         """Under the newest secret, and of the same length."""
-        return self.seal(self.unseal(sealed, context), context)
+        return self.encrypt(self.decrypt(encrypted, context), context)
 
     def digest(self, content: bytes, purpose: str) -> str:
         """A keyed hash: it can be compared and it signs, but a guess cannot be tried against it."""
         return hmac.new(_digest_key(self._first, purpose), content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
-        return AESGCM(self._sealing_key(key_id, salt))
+        return AESGCM(self._encryption_key(key_id, salt))
 
-    def _sealing_key(self, key_id: bytes, salt: bytes) -> bytes:
+    def _encryption_key(self, key_id: bytes, salt: bytes) -> bytes:
         return _derive(self._by_id[key_id], b"seal/" + salt)
 
     def _as_text(self) -> bytes:

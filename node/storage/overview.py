@@ -9,8 +9,7 @@ from sqlalchemy import ColumnElement, case, func, select
 from sqlalchemy.orm import Session
 
 from node.storage import clock
-from node.storage.outbox import IN_ARCHIVE, IS_RESULT
-from node.storage.schema import (
+from node.storage.database.schema import (
     Awaited,
     InstalledModel,
     Instance,
@@ -19,6 +18,7 @@ from node.storage.schema import (
     SetState,
     Study,
 )
+from node.storage.queues.outbox import IN_PACS, IS_RESULT
 from node.storage.store import Store
 
 NEWEST_FIRST = (Study.last_arrival_at.desc(), Study.uid)
@@ -68,7 +68,7 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
     if study_uids is not None:
         studies = studies.where(Study.uid.in_(study_uids))
         sets = sets.where(ResultSet.study_uid.in_(study_uids))
-    with store.ledger.reading() as session:
+    with store.database.reading() as session:
         waiting, notices = defaultdict(list), {}
         undelivered = ResultSet.state.in_((SetState.PENDING, SetState.CANCELLED))
         for result_set in session.scalars(sets.where(undelivered)):
@@ -77,7 +77,7 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
             elif result_set.state == SetState.PENDING:
                 waiting[result_set.study_uid].append(result_set)
         stored = defaultdict(list)
-        for result_set in session.scalars(sets.where(IS_RESULT, IN_ARCHIVE)):
+        for result_set in session.scalars(sets.where(IS_RESULT, IN_PACS)):
             stored[result_set.study_uid].append(result_set)
         approved = select(func.max(InstalledModel.approved_at)).filter_by(state="approved")
         last_approved_at, statuses = session.scalar(approved) or 0, []
@@ -88,7 +88,7 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
                 reason = reason.replace(NONE_APPROVED, NONE_WAS_APPROVED)
             if study.expired_at:
                 reason = f"its images have expired, so send it again to retry or reassess; {reason}"
-            left = _left_in_archives(study, stored[study.uid], notices)
+            left = _left_in_pacs(study, stored[study.uid], notices)
             unchecked = _unchecked(stored[study.uid])
             reason = "; ".join(filter(None, (*left, reason.strip("; "), unchecked)))
             statuses.append(
@@ -97,7 +97,7 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
         return statuses
 
 
-def _left_in_archives(
+def _left_in_pacs(
     study: Study, stored: list[ResultSet], notices: dict[int, ResultSet]
 ) -> list[str]:
     """Someone must be told when a result that was delivered no longer holds."""
@@ -168,6 +168,6 @@ def approval_context(model_sha256: str) -> str:
 
 def stored_results(store: Store, study_uid: str) -> bytes:
     """The JSON of a study's latest assessment."""
-    with store.ledger.reading() as session:
-        sealed = session.get_one(Study, study_uid).sealed_results
-    return store.key.unseal(sealed or b"", results_context(study_uid))
+    with store.database.reading() as session:
+        encrypted = session.get_one(Study, study_uid).sealed_results
+    return store.key.decrypt(encrypted or b"", results_context(study_uid))

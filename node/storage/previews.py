@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from node.storage.database.schema import Preview
 from node.storage.keys import SiteKey
-from node.storage.schema import Preview
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def replace(session: Session, key: SiteKey, study_uid: str, pictures: Sequence[D
     for position, picture in enumerate(pictures):
         name = uuid.uuid4().hex
         row = Preview(name=name, study_uid=study_uid, position=position, series=picture.series)
-        row.sealed_png = key.seal(picture.png, context_of(name))
+        row.sealed_png = key.encrypt(picture.png, context_of(name))
         session.add(row)
 
 
@@ -33,7 +33,7 @@ def of_study(session: Session, study_uid: str) -> Sequence[Preview]:
 
 
 def png_of(preview: Preview, key: SiteKey) -> bytes:
-    return key.unseal(preview.sealed_png, context_of(preview.name))
+    return key.decrypt(preview.sealed_png, context_of(preview.name))
 
 
 def drop(session: Session, study_uid: str) -> None:

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from models.errors import HyoidError
 from node.storage.durable import sync_folder, written_whole
-from node.storage.keys import ID_BYTES, SEAL_BYTES, SealError, SiteKey
+from node.storage.keys import ID_BYTES, OVERHEAD_BYTES, DecryptionError, SiteKey
 
 MAGIC = b"HYOID SPOOL 1\n"
 LENGTH_BYTES = 4
@@ -27,7 +27,7 @@ SPARE_BYTES = 2**12
 _THIS_THREAD = threading.local()
 
 
-class Entry(BaseModel):
+class SpoolEntry(BaseModel):
     study_uid: str
     sop_instance_uid: str
     called_ae_title: str
@@ -56,15 +56,15 @@ class SegmentWriter:
         self._path.write_bytes(MAGIC)
         sync_folder(folder)
 
-    def append(self, entry: Entry, dicom_file: bytes) -> Location:
+    def append(self, entry: SpoolEntry, dicom_file: bytes) -> Location:
         """When this returns, the record is on disk. After a failure, the next one replaces it."""
         start = self._end
         described = entry.model_dump_json().encode() + b"\n"
-        length = SEAL_BYTES + len(described) + len(dicom_file)
+        length = OVERHEAD_BYTES + len(described) + len(dicom_file)
         record = _room_for(LENGTH_BYTES + length)
         record[:LENGTH_BYTES] = length.to_bytes(LENGTH_BYTES)
         context = _context(self.name, start)
-        self._key.seal_into(record[LENGTH_BYTES:], (described, dicom_file), context)
+        self._key.encrypt_into(record[LENGTH_BYTES:], (described, dicom_file), context)
         # Opened each time, so that nothing is acknowledged into a file that has been deleted.
         descriptor = os.open(self._path, os.O_WRONLY)
         try:
@@ -100,15 +100,15 @@ class Spool:
                 found.add(file.read(ID_BYTES))
         return {each for each in found if len(each) == ID_BYTES}
 
-    def reseal(self, segment: str, end: int) -> None:
+    def reencrypt(self, segment: str, end: int) -> None:
         """Under the newest key, each record where it was. Beyond `end` nothing was acknowledged."""
         path = self._folder / segment
         with path.open("rb") as old, written_whole(path) as new:
             new.write(old.read(len(MAGIC)))
             while (start := old.tell()) < end:
                 length = old.read(LENGTH_BYTES)
-                sealed = old.read(min(int.from_bytes(length), end - start))
-                new.write(length + self._key.resealed(sealed, _context(segment, start)))
+                encrypted = old.read(min(int.from_bytes(length), end - start))
+                new.write(length + self._key.reencrypted(encrypted, _context(segment, start)))
 
     def remove(self, segment: str) -> None:
         (self._folder / segment).unlink(missing_ok=True)
@@ -116,7 +116,7 @@ class Spool:
     def read(self, location: Location) -> bytes:
         return self._open(location)[1]
 
-    def records(self, segment: str, start: int = 0) -> Iterator[tuple[Entry | None, Location]]:
+    def records(self, segment: str, start: int = 0) -> Iterator[tuple[SpoolEntry | None, Location]]:
         """With None for a damaged record. A torn end was never acknowledged, and is passed over."""
         path = self._folder / segment
         size = path.stat().st_size
@@ -132,7 +132,7 @@ class Spool:
                     return
                 try:
                     entry = self._open(location)[0]
-                except SealError:
+                except DecryptionError:
                     entry = None
                 yield entry, location
                 start = location.end
@@ -143,16 +143,16 @@ class Spool:
                 if path.is_file() and not path.suffix:
                     yield path.name, path.stat()
 
-    def _open(self, location: Location) -> tuple[Entry, bytes]:
+    def _open(self, location: Location) -> tuple[SpoolEntry, bytes]:
         try:
             with (self._folder / location.segment).open("rb") as file:
                 file.seek(location.start + LENGTH_BYTES)
-                sealed = file.read(location.end - location.start - LENGTH_BYTES)
+                encrypted = file.read(location.end - location.start - LENGTH_BYTES)
         except FileNotFoundError:
             raise HyoidError(f"spool segment {location.segment} is gone") from None
-        plain = self._key.unseal(sealed, _context(location.segment, location.start))
+        plain = self._key.decrypt(encrypted, _context(location.segment, location.start))
         entry, _, dicom_file = plain.partition(b"\n")
-        return Entry.model_validate_json(entry), dicom_file
+        return SpoolEntry.model_validate_json(entry), dicom_file
 
 
 def _room_for(size: int) -> memoryview:

@@ -14,26 +14,27 @@ from typing import TYPE_CHECKING
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.config import NodeSection
-from node.storage import clock, pairing
-from node.storage.failures import CannotWriteError, NoRoomError, damaged
+from node.config.settings import NodeSection
+from node.storage import clock
+from node.storage.database import pairing
+from node.storage.database.connection import Database, FileDatabase, lost
+from node.storage.database.failures import CannotWriteError, NoRoomError, damaged
+from node.storage.database.pairing import DATABASE_FILE
+from node.storage.database.read_only import ReadOnlyDatabase
+from node.storage.database.reserve import Reserve
+from node.storage.database.schema import Setting
 from node.storage.keys import KEY_FILE, SiteKey
-from node.storage.ledger import FileLedger, Ledger, lost
-from node.storage.pairing import LEDGER_FILE
-from node.storage.read_only import ReadOnlyLedger
-from node.storage.reserve import Reserve
-from node.storage.schema import Setting
 from node.storage.spool import Spool
 
 if TYPE_CHECKING:
-    from node.storage.postgresql import SharedLedger
+    from node.storage.database.postgresql import PostgresDatabase
 
 SPOOL_FOLDER = "spool"
 MODELS_FOLDER = "models"
 RESTORING_FOLDER = "restoring"
 """It exists from the start of a restore until that has succeeded."""
 KEY_ID = "key_id"
-LEDGER_LOST = "ledger_lost"
+DATABASE_LOST = "ledger_lost"
 """The setting that stands from when that is noticed until the spool is indexed again."""
 
 
@@ -60,9 +61,9 @@ class Use(Enum):
 class Store:
     folder: Path
     key: SiteKey
-    ledger: Ledger
+    database: Database
     spool: Spool
-    shared: "SharedLedger | None" = None
+    shared: "PostgresDatabase | None" = None
     """The same ledger, where other machines may be using it too."""
 
     @classmethod
@@ -81,21 +82,21 @@ class Store:
                 f"A restore into {folder} has not finished. Run `hyoid restore` again. "
                 "To begin with no data, delete that folder."
             )
-        shared = pairing.shared_ledger(node, may_begin)
+        shared = pairing.shared_database(node, may_begin)
         spool = Spool(folder / SPOOL_FOLDER, key)
-        if not shared and not _has_content(folder / LEDGER_FILE):
+        if not shared and not _has_content(folder / DATABASE_FILE):
             _require_key(node, key, spool.key_ids())
         if use != Use.READING:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
         def opened(must_write: bool) -> "Store":
-            ledger = shared or _file_ledger(folder, sync_each_commit, use, must_write)
-            store = cls(folder, key, ledger, spool, shared)
+            database = shared or _file_database(folder, sync_each_commit, use, must_write)
+            store = cls(folder, key, database, spool, shared)
             try:
-                with ledger.explaining():
+                with database.explaining():
                     store._begin(node, use, must_write, pairs=bool(shared and may_begin))
             except HyoidError:
-                ledger.close()
+                database.close()
                 raise
             return store
 
@@ -111,19 +112,19 @@ class Store:
 
     def _begin(self, node: NodeSection, use: Use, writes: bool, pairs: bool) -> None:
         if use == Use.READING or not writes:
-            with self.ledger.reading() as session:
+            with self.database.reading() as session:
                 self._is_lost(session, node, use)
             return
-        with self.ledger.writing() as session:
+        with self.database.writing() as session:
             if self._is_lost(session, node, use):
-                session.merge(Setting(name=LEDGER_LOST, value=str(time.time())))
+                session.merge(Setting(name=DATABASE_LOST, value=str(time.time())))
             session.merge(Setting(name=KEY_ID, value=self.key.id.hex()))
             clock.beat(session)
             if pairs:
                 pairing.pair(session, self.folder)
         # Only now: this folder shows that there has been a database.
         (self.folder / SPOOL_FOLDER).mkdir(mode=0o700, exist_ok=True)
-        self.ledger.refill_reserve()
+        self.database.refill_reserve()
 
     def _is_lost(self, session: Session, node: NodeSection, use: Use) -> bool:
         """Raises if the key is wrong, or if a command would take a new database for the old."""
@@ -132,11 +133,11 @@ class Store:
             # A database that was lost is built again from the spool, so the spool knows the key.
             used = {bytes.fromhex(known.value)} if known else self.spool.key_ids()
         except (TypeError, ValueError):
-            raise damaged(self.ledger.name, "it does not say which key it has") from None
+            raise damaged(self.database.name, "it does not say which key it has") from None
         _require_key(node, self.key, used)
-        is_lost = bool(used and not known) or session.get(Setting, LEDGER_LOST) is not None
+        is_lost = bool(used and not known) or session.get(Setting, DATABASE_LOST) is not None
         if is_lost and use != Use.NODE:
-            raise lost(self.ledger.name, "is new")
+            raise lost(self.database.name, "is new")
         return is_lost
 
     def free_bytes(self) -> int:
@@ -149,17 +150,17 @@ class Store:
         return locked(self.folder, lock, self.shared)
 
 
-def _file_ledger(folder: Path, sync_each_commit: bool, use: Use, must_write: bool) -> Ledger:
-    path = folder / LEDGER_FILE
+def _file_database(folder: Path, sync_each_commit: bool, use: Use, must_write: bool) -> Database:
+    path = folder / DATABASE_FILE
     if use == Use.READING:
-        return ReadOnlyLedger(path)
+        return ReadOnlyDatabase(path)
     may_begin = use == Use.NODE or not (folder / SPOOL_FOLDER).exists()
     try:
-        return FileLedger(path, sync_each_commit, may_begin)
+        return FileDatabase(path, sync_each_commit, may_begin)
     except CannotWriteError as refusal:
         if must_write or not _has_content(path):
             raise
-        return ReadOnlyLedger(path, refusal)
+        return ReadOnlyDatabase(path, refusal)
 
 
 def _require_key(node: NodeSection, key: SiteKey, used: set[bytes]) -> None:
@@ -175,7 +176,7 @@ def _has_content(path: Path) -> bool:
 
 
 @contextmanager
-def locked(folder: Path, lock: Lock, shared: "SharedLedger | None" = None) -> Iterator[None]:
+def locked(folder: Path, lock: Lock, shared: "PostgresDatabase | None" = None) -> Iterator[None]:
     """It is let go when a process dies. Machines lock in their ledger: `flock` may not reach."""
     if shared:
         with shared.own_session() as session:
@@ -208,17 +209,17 @@ def _lock_file(path: Path, is_needed: bool) -> int | None:
         return None
 
 
-def has_ledger(node: NodeSection) -> bool:
+def has_database(node: NodeSection) -> bool:
     """Whether one is in PostgreSQL is found as it is opened."""
-    return bool(node.ledger) or any(
-        _has_content(node.data_dir / name) for name in (LEDGER_FILE, pairing.MARK_FILE)
+    return bool(node.database) or any(
+        _has_content(node.data_dir / name) for name in (DATABASE_FILE, pairing.MARK_FILE)
     )
 
 
-def require_ledger(node: NodeSection) -> None:
+def require_database(node: NodeSection) -> None:
     """For a command that would take a new, empty one for all that there is."""
     traces = (SPOOL_FOLDER, RESTORING_FOLDER)  # of these, `Store.open` has more to say
-    if not (has_ledger(node) or any((node.data_dir / name).exists() for name in traces)):
+    if not (has_database(node) or any((node.data_dir / name).exists() for name in traces)):
         raise HyoidError(
             f"{node.data_dir} holds no ledger. Check node.data_dir, or run `hyoid restore`."
         )
@@ -226,9 +227,9 @@ def require_ledger(node: NodeSection) -> None:
 
 def create_key_if_new(node: NodeSection) -> bool:
     """Never over existing data: a lost key must be noticed, not replaced."""
-    traces = (node.keys_dir / KEY_FILE, node.data_dir / LEDGER_FILE, node.data_dir / SPOOL_FOLDER)
+    traces = (node.keys_dir / KEY_FILE, node.data_dir / DATABASE_FILE, node.data_dir / SPOOL_FOLDER)
     if any(path.exists() for path in traces):
         return False
-    pairing.shared_ledger(node, may_begin=True)  # refuses a machine that is joining others
+    pairing.shared_database(node, may_begin=True)  # refuses a machine that is joining others
     SiteKey.create(node.keys_dir)
     return True

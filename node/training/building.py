@@ -5,25 +5,25 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from handlers.contract.images import Plan
-from handlers.contract.sites import Site
+from handlers.clinical.sites import Site
 from handlers.contract.task import Target, Task
-from handlers.trained import FORMAT, Settings, Trained
+from handlers.geometry.images import ViewPlan
+from handlers.kinds.classifier.trained import FORMAT, Settings, Trained
 from models.bundle import CARD, Bundle, Manifest
 from models.classifier.model import Classifier
-from models.classifier.patient import Patient
-from models.classifier.training import Brief, train_classifier
-from models.evaluation.outcomes import Outcome, outcome_of
-from models.evaluation.summary import Judge
+from models.classifier.patient import TrainingPatient
+from models.classifier.training import TrainingSpec, train_classifier
+from models.evaluation.outcomes import PatientOutcome, outcome_of
+from models.evaluation.summary import Evaluator
 from models.splits import Split
-from node.pipeline.loading import BUNDLE_CONTEXT
-from node.progress import each_with_progress, progress
+from node.analysis.loading import BUNDLE_CONTEXT
+from node.base.progress import each_with_progress, progress
 from node.storage.keys import SiteKey
 from node.training.cards import classifier_card
-from node.training.design import Design
 from node.training.evaluation import CROSS_VALIDATED, NOT_KNOWN_APART, WITHOUT_IDS, Evaluation
 from node.training.patients import LeftOut
 from node.training.seen import SEEN, Seen
+from node.training.split_plan import SplitPlan
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Build:
     name: str
     task: Task
     target: Target
-    plan: Plan | None
-    brief: Brief
+    plan: ViewPlan | None
+    brief: TrainingSpec
     key: SiteKey | None
     ajcc_edition: int | None = None
     credit: str = ""
@@ -43,10 +43,10 @@ class Build:
 
 
 def build_bundle(
-    build: Build, patients: Sequence[Patient], design: Design
+    build: Build, patients: Sequence[TrainingPatient], design: SplitPlan
 ) -> tuple[Bundle, Evaluation]:
     task, classes = build.task, list(build.brief.classes)
-    outcomes: list[Outcome] = []
+    outcomes: list[PatientOutcome] = []
     for fold, split in enumerate(design.tested, 1):
         title = f"fold {fold} of {len(design.tested)}" if design.is_cross_validated else task.name
         model = _trained(build, patients, split, title)
@@ -58,7 +58,7 @@ def build_bundle(
     if design.is_cross_validated:
         model = _trained(build, patients, design.final, "the final model")
 
-    judge = Judge(classes, build.target.positive)
+    judge = Evaluator(classes, build.target.positive)
     named_sites = sorted({Site(p.record.site) for p in patients if p.record and p.record.site})
     settings = Settings(
         target=build.target.name,
@@ -94,17 +94,19 @@ def build_bundle(
         flaw,
     )
 
-    def seal(plain: bytes) -> bytes:
+    def encrypt(plain: bytes) -> bytes:
         assert build.key is not None
-        return build.key.seal(plain, BUNDLE_CONTEXT)
+        return build.key.encrypt(plain, BUNDLE_CONTEXT)
 
     seen = Seen.of([each for each in patients if each.id not in design.final.test], build.key)
     card = classifier_card(manifest, trained, build.target, design, evaluation, build.credit)
-    files = {SEEN: seen.model_dump_json().encode(), CARD: card.encode(), **trained.files(seal)}
+    files = {SEEN: seen.model_dump_json().encode(), CARD: card.encode(), **trained.files(encrypt)}
     return Bundle.assemble(manifest, files), evaluation
 
 
-def _trained(build: Build, patients: Sequence[Patient], split: Split, title: str) -> Classifier:
+def _trained(
+    build: Build, patients: Sequence[TrainingPatient], split: Split, title: str
+) -> Classifier:
     if (recipe := build.brief.recipe) is None:
         return train_classifier(build.brief, patients, split)
     checkpoint = build.checkpoints and build.checkpoints / f"{title.replace(' ', '-')}.safetensors"

@@ -14,8 +14,8 @@ from safetensors.numpy import load, save
 
 from models.errors import HyoidError
 from models.grid import Array
-from node.cohort.folder import SealedScan
-from node.storage.keys import SealError, SiteKey
+from node.cohort.folder import EncryptedScan
+from node.storage.keys import DecryptionError, SiteKey
 
 CONTEXT = "prepared images"
 
@@ -42,10 +42,10 @@ class CacheEntry:
         self._path = folder / key.digest(b"", "name")
 
     @classmethod
-    def of(cls, folder: Path, sources: Iterable[Path | SealedScan], method: str) -> Self:
+    def of(cls, folder: Path, sources: Iterable[Path | EncryptedScan], method: str) -> Self:
         secret = hashlib.sha256(f"{version('hyoid')}/{method}".encode())
         for source in sources:
-            if isinstance(source, SealedScan):  # whoever has its file may not have its key
+            if isinstance(source, EncryptedScan):  # whoever has its file may not have its key
                 secret.update(source.key.digest(b"", CONTEXT).encode())
                 source = source.path
             files = sorted(source.rglob("*")) if source.is_dir() else [source]
@@ -55,12 +55,12 @@ class CacheEntry:
         return cls(folder, SiteKey(secret.digest()))
 
     def read(self) -> dict[str, Array] | None:
-        with suppress(FileNotFoundError, SealError):
-            return load(self._key.unseal(self._path.read_bytes(), CONTEXT))
+        with suppress(FileNotFoundError, DecryptionError):
+            return load(self._key.decrypt(self._path.read_bytes(), CONTEXT))
         return None
 
     def write(self, arrays: Mapping[str, Array]) -> None:
         plain = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
         partial = self._path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(self._key.seal(plain, CONTEXT))
+        partial.write_bytes(self._key.encrypt(plain, CONTEXT))
         partial.replace(self._path)

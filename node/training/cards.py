@@ -5,15 +5,15 @@ import re
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from handlers.contract.task import Target
-from handlers.trained import Trained
+from handlers.kinds.classifier.trained import Trained
 from models.bundle import CARD, Bundle, Manifest
 from models.locator.anatomy import STRUCTURES
 from models.locator.crops import ContouredScan
 from models.locator.locator import LocatorSettings
 from models.locator.scoring import StructureScore, score_table
-from node.training.design import Design
 from node.training.evaluation import Evaluation
 from node.training.patients import describe_left_out
+from node.training.split_plan import SplitPlan
 
 ANSWERS_FROM = {
     "image": "images",
@@ -60,7 +60,7 @@ def classifier_card(
     manifest: Manifest,
     trained: Trained,
     target: Target,
-    design: Design,
+    design: SplitPlan,
     evaluation: Evaluation,
     credit: str,
 ) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from handlers.contract.task import Task
 from models.bundle import Bundle
-from models.evaluation.outcomes import Outcome
+from models.evaluation.outcomes import PatientOutcome
 from models.evaluation.summary import Summary
 from node.training.patients import LeftOut
 
@@ -23,7 +23,7 @@ class Evaluation:
     """Such as "patients"."""
     design: str
     summary: Summary
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[PatientOutcome]
     left_out: LeftOut
     flaw: str = ""
     """Why it is no held-out test of the bundle itself."""
@@ -42,7 +42,7 @@ class Evaluation:
             ],
         }
 
-    def _patient(self, outcome: Outcome) -> dict[str, Any]:
+    def _patient(self, outcome: PatientOutcome) -> dict[str, Any]:
         classes, verdict = self.summary.classes, outcome.source and outcome.verdict
         return {
             "row": outcome.patient.row,

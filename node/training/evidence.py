@@ -4,12 +4,11 @@ import logging
 from datetime import date
 from pathlib import Path
 
-from handlers.contract.images import Modality
+from handlers.geometry.images import Modality
 from models.bundle import Bundle
-from models.evaluation.outcomes import Outcome
+from models.evaluation.outcomes import PatientOutcome
 from models.evaluation.summary import Summary
-from node.approval.evidence import Evidence, keep
-from node.monitoring.reply import Reply
+from node.registry.evidence import Evidence, PredictionOutcome, keep
 from node.storage import audit
 from node.storage.store import Store
 from node.training.cards import results_section
@@ -74,8 +73,8 @@ def _headline(summary: Summary) -> str:
     return "; ".join(told)
 
 
-def _reply(outcome: Outcome, classes: list[str]) -> Reply:
-    reply = Reply(truth=outcome.patient.label, traits=dict(outcome.patient.traits))
+def _reply(outcome: PatientOutcome, classes: list[str]) -> PredictionOutcome:
+    reply = PredictionOutcome(truth=outcome.patient.label, traits=dict(outcome.patient.traits))
     if outcome.source:
         verdict = outcome.verdict
         reply.label = classes[verdict.choice]

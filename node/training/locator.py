@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from handlers.contract.volume import Volume
-from handlers.locating import locate
+from handlers.geometry.volume import Volume
+from handlers.kinds.locator import locate
 from models.bundle import CARD, WEIGHTS, Bundle, Manifest, name_from
 from models.errors import HyoidError
 from models.grid import Array, Grid
@@ -20,12 +20,12 @@ from models.locator.locator import Locator, LocatorSettings
 from models.locator.scoring import StructureScore, agreement, scan_hash, score
 from models.splits import held_out_patients
 from models.weights import weights_of
-from node.nifti import read_mask
-from node.progress import each_with_progress, progress
-from node.registry import LOCATOR
+from node.base.progress import each_with_progress, progress
+from node.cohort.table import TableRow, parse_rows, read_table
+from node.imaging.nifti import read_mask
+from node.registry.installed import LOCATOR
 from node.training.cards import locator_card
 from node.training.scans import only_volume
-from node.training.table import Row, parse_rows, read_table
 
 COLUMNS = ("patient_id", "path", *(f"mask_{name}" for name in STRUCTURES))
 TUNING_SHARE = 0.15
@@ -113,7 +113,7 @@ def score_locator(locator: Locator, cohort: list[Contoured]) -> dict[str, Struct
     return {name: score(agreements[name]) for name in STRUCTURES if name in agreements}
 
 
-def _contoured(row: Row) -> Contoured:
+def _contoured(row: TableRow) -> Contoured:
     with only_volume(row.path("path")) as volume:
         ct = _at_own_spacing(volume)
     masks = {}

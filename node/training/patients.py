@@ -7,17 +7,17 @@ from datetime import date
 
 import numpy as np
 
+from handlers.clinical.sites import Site
 from handlers.contract.criteria import ADULT, ADULT_YEARS
-from handlers.contract.images import Modality
-from handlers.contract.sites import Site
 from handlers.contract.task import Task
-from models.classifier.patient import Patient
+from handlers.geometry.images import Modality
+from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
-from node.progress import each_with_progress
-from node.training.cohort import Cohort, Entry
-from node.training.likeness import ImageMarks, record_mark, telling_marks
-from node.training.preparing import Facts, Prepared, Preparer
-from node.training.table import Row, parse_rows
+from node.base.progress import each_with_progress
+from node.cohort.classifier_table import Cohort, CohortEntry
+from node.cohort.table import TableRow, parse_rows
+from node.training.fingerprints import ImageMarks, record_mark, telling_marks
+from node.training.preparing import ImageFacts, PreparedImages, Preparer
 
 LeftOut = dict[str, list[int]]
 """The rows left out for each reason."""
@@ -25,8 +25,8 @@ LeftOut = dict[str, list[int]]
 
 @dataclass(frozen=True)
 class _Visit:
-    entry: Entry
-    images: Prepared
+    entry: CohortEntry
+    images: PreparedImages
 
     @property
     def age(self) -> float | None:
@@ -39,16 +39,16 @@ class _Visit:
 
 def gather_patients(
     cohort: Cohort, task: Task, sites: Collection[str], preparer: Preparer | None
-) -> tuple[list[Patient], LeftOut]:
+) -> tuple[list[TrainingPatient], LeftOut]:
     """Images that serving would not assess are left out; those that cannot be read are an error."""
     entries = {entry.row.number: entry for entry in cohort.entries}
     visits, left_out = defaultdict(list), defaultdict(list)
-    marks, owners = ImageMarks(), list[Entry]()
+    marks, owners = ImageMarks(), list[CohortEntry]()
     telling = set() if preparer else telling_marks(entry.record for entry in cohort.entries)
     first_with_record: dict[str, int] = {}
 
-    def visit(row: Row) -> None:
-        entry, images = entries[row.number], Prepared(Facts())
+    def visit(row: TableRow) -> None:
+        entry, images = entries[row.number], PreparedImages(ImageFacts())
         if preparer and entry.path:
             site = Site(entry.record.site) if entry.record.site else None
             images = preparer.prepared(entry.path, entry.lesion_path, site)
@@ -97,7 +97,7 @@ def _why_left_out(visit: _Visit, task: Task, sites: Collection[str]) -> str:
     return visit.images.facts.not_assessed
 
 
-def _patient(visits: list[_Visit], task: Task) -> Patient:
+def _patient(visits: list[_Visit], task: Task) -> TrainingPatient:
     visits.sort(key=lambda visit: (visit.day or date.max, visit.entry.row.number))
     first, entry = visits[0], visits[0].entry
     scans = tuple(visit.images.pixels for visit in visits if visit.images.pixels is not None)
@@ -106,7 +106,7 @@ def _patient(visits: list[_Visit], task: Task) -> Patient:
         "age": _age_band(first.age),
         "scanner": first.images.facts.scanner,
     }
-    return Patient(
+    return TrainingPatient(
         id=entry.patient_id,
         label=entry.label,
         scans=(np.concatenate(scans),) if task.modality == Modality.ENDOSCOPY else scans,

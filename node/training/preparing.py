@@ -8,30 +8,30 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from handlers.clinical.sites import Site
 from handlers.contract import criteria
 from handlers.contract.case import Case
-from handlers.contract.finding import NotAssessedError
-from handlers.contract.images import Photo, Plan, Plane, Views
-from handlers.contract.sites import Site
 from handlers.contract.task import Task
+from handlers.errors import NotAssessedError
+from handlers.geometry.images import Photo, Plane, ViewPlan, Views
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Array
 from models.locator.locator import Locator
-from node.assessment import Exam
-from node.cohort.folder import SealedScan
-from node.dicom.identity import Identity, age_years, scanned_at
+from node.analysis.result import Exam
+from node.cohort.folder import EncryptedScan
+from node.imaging.identity import Identity, age_years, scanned_at
+from node.imaging.nifti import read_mask
 from node.monitoring.traits import scanner_of, traits_of
-from node.nifti import read_mask
 from node.training.cache import CacheEntry, require_writable
-from node.training.likeness import photo_mark, scan_mark
+from node.training.fingerprints import photo_mark, scan_mark
 from node.training.scans import open_exam
 
 THICKER_MM = (3.0, 5.0)
 RESCANNED = "slices of "
 
 
-class Facts(BaseModel):
+class ImageFacts(BaseModel):
     """What the images say of themselves."""
 
     not_assessed: str = ""
@@ -44,8 +44,8 @@ class Facts(BaseModel):
 
 
 @dataclass(frozen=True)
-class Prepared:
-    facts: Facts
+class PreparedImages:
+    facts: ImageFacts
     pixels: Array | None = None
     marks: tuple[bytes, ...] = ()
     lesion: Array | None = None
@@ -54,17 +54,17 @@ class Prepared:
 
 
 class Preparer:
-    def __init__(self, task: Task, plan: Plan, locator: Bundle, cache: Path) -> None:
+    def __init__(self, task: Task, plan: ViewPlan, locator: Bundle, cache: Path) -> None:
         require_writable(cache)
         self._task, self._plan, self._cache = task, plan, cache
         self._locator = Locator.load(locator)
         self._method = (
-            f"{task.name}/{plan.model_dump_json()}/{locator.sha256}/{[*Facts.model_fields]}"
+            f"{task.name}/{plan.model_dump_json()}/{locator.sha256}/{[*ImageFacts.model_fields]}"
         )
 
     def prepared(
-        self, path: Path | SealedScan, lesion_path: Path | None, site: Site | None = None
-    ) -> Prepared:
+        self, path: Path | EncryptedScan, lesion_path: Path | None, site: Site | None = None
+    ) -> PreparedImages:
         if site is None and len(self._task.sites) == 1:
             (site,) = self._task.sites
         method = f"{self._method}/{site}"
@@ -78,9 +78,9 @@ class Preparer:
             stored = entry.read() or {}
             return ((name, stored[name]) for name in sorted(stored) if name.startswith(RESCANNED))
 
-        facts = Facts.model_validate_json(arrays["facts"].tobytes())
+        facts = ImageFacts.model_validate_json(arrays["facts"].tobytes())
         marks = tuple(mark.tobytes() for mark in arrays.get("marks", ()))
-        return Prepared(facts, arrays.get("pixels"), marks, arrays.get("lesion"), rescanned)
+        return PreparedImages(facts, arrays.get("pixels"), marks, arrays.get("lesion"), rescanned)
 
     def _arrays(self, exam: Exam, lesion_path: Path | None) -> dict[str, Array]:
         task, facts, case = self._task, _facts_in(exam), Case(exam.images)
@@ -114,11 +114,11 @@ class Preparer:
         }
 
 
-def _facts_in(exam: Exam) -> Facts:
+def _facts_in(exam: Exam) -> ImageFacts:
     if (header := exam.header) is None:
-        return Facts()
+        return ImageFacts()
     moment = scanned_at(header)
-    return Facts(
+    return ImageFacts(
         age=age_years(header),
         sex=Identity.of(header).sex,
         scanner=scanner_of(header),

@@ -13,7 +13,7 @@ from handlers.contract.finding import percent
 from models.bundle import MANIFEST, Bundle
 from models.errors import HyoidError
 from models.evaluation import plots
-from node.private_files import make_folder, write_file
+from node.base.private_files import make_folder, write_file
 from node.report.drawing import greyscale, to_image, with_heat
 from node.training.cards import TEMPLATES
 from node.training.evaluation import Evaluation

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from handlers.contract.sites import Site
-from handlers.contract.volume import Volume
+from handlers.clinical.sites import Site
+from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from models.locator.locator import Locator
-from node.assessment import Exam
-from node.cohort.folder import SealedScan
-from node.dicom.folders import NoStudyError, open_studies
-from node.dicom.reading import DicomFile
-from node.dicom.series_choice import rank_series
-from node.nifti import is_nifti, read_nifti
-from node.photos import photos_at
-from node.pipeline.exams import exam_in_nifti, exam_in_photos, exam_in_study
+from node.analysis.exams import exam_in_nifti, exam_in_photos, exam_in_study
+from node.analysis.result import Exam
+from node.cohort.folder import EncryptedScan
+from node.imaging.folders import NoStudyError, open_studies
+from node.imaging.nifti import is_nifti, read_nifti
+from node.imaging.photos import photos_at
+from node.imaging.reading import DicomFile
+from node.imaging.series_choice import rank_series
 
 
 @contextmanager
 def open_exam(
-    path: Path | SealedScan, locator: Locator, site: Site | None = None
+    path: Path | EncryptedScan, locator: Locator, site: Site | None = None
 ) -> Iterator[Exam]:
     with ExitStack() as stack:
-        if isinstance(path, SealedScan):
+        if isinstance(path, EncryptedScan):
             exam = exam_in_study(path.files(), locator, site)
         elif is_nifti(path):
             exam = exam_in_nifti(path, locator)

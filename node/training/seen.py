@@ -8,11 +8,11 @@ from typing import Self
 from pydantic import BaseModel
 
 from models.bundle import Bundle
-from models.classifier.patient import Patient
+from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
 from node.cohort.pseudonyms import pseudonym_of
 from node.storage.keys import SiteKey
-from node.training.likeness import ImageMarks, record_mark, telling_marks
+from node.training.fingerprints import ImageMarks, record_mark, telling_marks
 
 SEEN, RECALIBRATED_ON = "seen.json", "recalibrated-on.json"
 
@@ -29,7 +29,7 @@ class Seen(BaseModel):
     """Only where there are no images to know a patient by."""
 
     @classmethod
-    def of(cls, patients: Sequence[Patient], key: SiteKey | None) -> Self:
+    def of(cls, patients: Sequence[TrainingPatient], key: SiteKey | None) -> Self:
         seen = cls.of_ids([each.id for each in patients], key)
         seen.images = sorted(mark.hex() for each in patients for mark in each.marks)
         records = telling_marks(each.record for each in patients if not each.scans)
@@ -71,11 +71,11 @@ class Seen(BaseModel):
 
         return set(filter(is_known, set(patient_ids)))
 
-    def has_content(self, patients: Sequence[Patient], key: SiteKey | None) -> set[str]:
+    def has_content(self, patients: Sequence[TrainingPatient], key: SiteKey | None) -> set[str]:
         """The IDs of those whose images or record it saw, under whatever ID."""
         images, records = ImageMarks(map(bytes.fromhex, self.images)), set(self.records)
 
-        def is_known(patient: Patient) -> bool:
+        def is_known(patient: TrainingPatient) -> bool:
             record = record_mark(patient.record) if records else None
             has_record = record is not None and self._disguised(record, key) in records
             return has_record or any(map(images.like, patient.marks))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from handlers.survival.editions import OLDER
-from handlers.survival.eligibility import LEAST_OF_A_SITE, sites_served, why_unlike
-from handlers.survival.facts import FROM_SURGERY, INPUTS, Moment
-from handlers.survival.trained import (
+from handlers.kinds.survival.editions import OLDER
+from handlers.kinds.survival.eligibility import LEAST_OF_A_SITE, sites_served, why_unlike
+from handlers.kinds.survival.facts import FROM_SURGERY, INPUTS, Moment
+from handlers.kinds.survival.trained import (
     CROSS_VALIDATION,
     FITTED,
     TEST,
@@ -30,12 +30,12 @@ from models.survival.model import ENSEMBLE, SurvivalModel
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.validation import curves_with_withheld, out_of_fold_curves
 from models.weights import weights_of
-from node.model_info import SURVIVAL
-from node.progress import progress
+from node.base.progress import progress
+from node.cohort.survival_table import Followed, outcomes_of, read_followed
+from node.registry.model_info import SURVIVAL
 from node.storage.keys import SiteKey
 from node.training import survival_report
 from node.training.seen import RECALIBRATED_ON, SEEN, Seen
-from node.training.survival_cohort import Followed, outcomes_of, read_followed
 from node.training.survival_report import SurvivalEvaluation
 
 log = logging.getLogger(__name__)

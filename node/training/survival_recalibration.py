@@ -6,8 +6,8 @@ from datetime import date
 from pathlib import Path
 
 from handlers.contract.finding import counted
-from handlers.survival.eligibility import why_unlike
-from handlers.survival.trained import FITTED, RECALIBRATION, TrainedSurvival
+from handlers.kinds.survival.eligibility import why_unlike
+from handlers.kinds.survival.trained import FITTED, RECALIBRATION, TrainedSurvival
 from models.bundle import CARD, MANIFEST, Bundle
 from models.errors import HyoidError
 from models.survival import metrics
@@ -15,11 +15,11 @@ from models.survival.calibration import CALIBRATED_YEARS
 from models.survival.model import ENSEMBLE
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.recalibration import hazard_ratio, held_out_ratios
+from node.cohort.survival_table import Followed, outcomes_of, read_followed
 from node.storage.keys import SiteKey
 from node.training import survival
 from node.training.cards import TEMPLATES
 from node.training.seen import RECALIBRATED_ON, Seen
-from node.training.survival_cohort import Followed, outcomes_of, read_followed
 from node.training.survival_report import SurvivalEvaluation
 
 LEAST_DEATHS = 15

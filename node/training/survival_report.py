@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from handlers.survival.eligibility import sites_served
-from handlers.survival.trained import SurvivalSettings
-from handlers.survival.wording import fact, input_name
+from handlers.kinds.survival.eligibility import sites_served
+from handlers.kinds.survival.handler import fact, input_name
+from handlers.kinds.survival.trained import SurvivalSettings
 from models.bundle import CARD, Bundle, Manifest
 from models.estimates import Estimate
 from models.grid import Array
@@ -20,14 +20,14 @@ from models.survival import plots
 from models.survival.calibration import CalibrationGroup, calibration_fault
 from models.survival.explanation import rules_in
 from models.survival.inputs import Row
-from models.survival.metrics import Scores
+from models.survival.metrics import SurvivalScores
 from models.survival.model import COX, ENSEMBLE, FUZZY, STAGE_ALONE, SurvivalModel
 from models.survival.outcomes import YEAR_ENDS
 from models.survival.validation import DENSE, FOREST, SVM
-from node.spreadsheets import inert
+from node.base.spreadsheets import inert
+from node.cohort.survival_table import Followed, outcomes_of
 from node.training.cards import TEMPLATES
 from node.training.report import FIGURES, PAGE, inline, write_files
-from node.training.survival_cohort import Followed, outcomes_of
 
 PREDICTIONS = "predictions.csv"
 RISKS = ("very low", "low", "middling", "high", "very high")
@@ -48,7 +48,7 @@ TITLES = {
 @dataclass(frozen=True)
 class SurvivalEvaluation:
     split: str
-    scores: Scores
+    scores: SurvivalScores
     of_the_assessed: Estimate | None
     """The C-index among the patients whom a node would not turn down."""
     calibration_of_the_assessed: list[CalibrationGroup]

@@ -10,17 +10,17 @@ import torch
 from samples import phantom
 from toys import RECIPE, RandomStart, toy_scan
 
+from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
-from handlers.contract.sites import Site
-from handlers.locating import locate
+from handlers.kinds.locator import locate
 from models import device
 from models.classifier.fitting import fit_network
 from models.classifier.reading import build_network, read_images
 from models.classifier.recipe import Head
 from models.shipped import shipped_bundle
 from models.weights import load_for_inference, weights_of
-from node.pipeline.fallback import FallbackHandler
-from node.pipeline.loading import load_model
+from node.analysis.cpu_fallback import FallbackHandler
+from node.analysis.loading import load_model
 
 pytestmark = [
     pytest.mark.gpu,

@@ -20,21 +20,21 @@ from samples import as_files, changed, tiny_scan
 from stepped_node import locate_once
 
 from handlers.contract.case import Case
-from handlers.staging import TASK
+from handlers.questions.staging import TASK
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
-from node.approval.evidence import evidence_for
+from node.analysis.exams import exam_in_study
+from node.cohort.classifier_table import Demands, read_cohort
 from node.cohort.folder import Folder
 from node.cohort.pseudonyms import pseudonym_of
-from node.config import load_config
+from node.config.settings import load_config
 from node.demo.peers import free_port
-from node.dicom.listener import Listener
+from node.ingest.listener import Listener
 from node.monitoring.traits import traits_of
-from node.pipeline.exams import exam_in_study
+from node.registry.evidence import evidence_for
 from node.storage.keys import SiteKey
 from node.storage.store import Store
-from node.training.cohort import Demands, read_cohort
 from node.training.evaluation import BY_REAL_IDS
 from node.training.preparing import Preparer
 from node.training.seen import SEEN, Seen
@@ -82,7 +82,7 @@ def site(tmp_path_factory):
     }
     with (
         hospital(folder, node_port, Plugins=[str(DICOMWEB)], DicomModalities=modalities) as site,
-        mock.patch("node.pipeline.exams.locate", locate_once),
+        mock.patch("node.analysis.exams.locate", locate_once),
     ):
         site.fill(days_in(2024, 8), several=1, no_scan=1, post_operative=1)
         site.fill(days_in(2025, 2))
@@ -154,9 +154,9 @@ def test_the_flow_table_counts_everyone_and_who_names_them(site, early):
 def test_the_model_gets_what_serving_would_and_no_identifier(site, early, locator, tmp_path):
     folder, _ = early
     entry = entries(site, folder)[pseudonym_of(AWKWARD, site.key)]
-    assert (entry.label, entry.study_date, entry.record.age) == ("T4", DAY, 66)
-    assert "is hoarse" in entry.record.notes
-    assert not any(each in entry.record.notes for each in ("mandible", "T4", "IVA"))
+    assert (entry.label, entry.study_date, entry.chart.age) == ("T4", DAY, 66)
+    assert "is hoarse" in entry.chart.notes
+    assert not any(each in entry.chart.notes for each in ("mandible", "T4", "IVA"))
 
     images, plan = site.awkward.studies[0], TASK.presets["default"].plan
     served = exam_in_study(as_files(images), locator)
@@ -169,10 +169,10 @@ def test_the_model_gets_what_serving_would_and_no_identifier(site, early, locato
     }
 
     uids = [images[0].get(f"{level}InstanceUID") for level in ("Study", "Series", "SOP")]
-    sealed = sorted(folder.rglob("*.sealed"))
-    assert len(sealed) == 1 + 11 + 7
-    for path in sealed:
-        plain = site.key.unseal(path.read_bytes(), f"cohort {path.name}")
+    encrypted = sorted(folder.rglob("*.sealed"))
+    assert len(encrypted) == 1 + 11 + 7
+    for path in encrypted:
+        plain = site.key.decrypt(path.read_bytes(), f"cohort {path.name}")
         assert not secrets_in(plain + str(path).encode(), "MRN-", "20241220", *uids)
         assert not any(each in path.read_bytes() for each in (b"hoarse", b"STANDARD"))
 

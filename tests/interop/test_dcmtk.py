@@ -14,8 +14,8 @@ from samples import phantom
 from stepped_node import SteppedNode
 
 from node.demo.scanner import scan
-from node.dicom.reading import DicomFile
-from node.storage import jobs
+from node.imaging.reading import DicomFile
+from node.storage.queues import jobs
 
 PROFILE = """
 [[TransferSyntaxes]]

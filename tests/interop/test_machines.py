@@ -18,14 +18,14 @@ from driving import HYOID, associate, audit_log, hyoid, studies, wait_for, write
 from hospital import neck_ct
 
 from models.errors import HyoidError
-from node.checks import run_check
-from node.cluster_checks import cluster_checks
-from node.config import load_config
+from node.admin.checks import run_check
+from node.admin.cluster_checks import cluster_checks
+from node.config.settings import load_config
 from node.demo import peers
-from node.dicom.reading import parse
-from node.pipeline import broker
+from node.imaging.parsing import parse
+from node.jobs import broker
+from node.storage.leader_election import RunningProcess, present
 from node.storage.overview import study_statuses
-from node.storage.presence import Part, present
 from node.storage.store import Store
 
 STATED = "HYOID_OROPHARYNX"
@@ -75,7 +75,7 @@ class Site(ExitStack):
         self.authority = Authority(folder / "certificates")
         files = self.authority.issue("broker", "localhost")
         self.broker = self.enter_context(servers.rabbitmq(folder / "rabbitmq", files))
-        self.archive = self.enter_context(peers.stand_in_archive(archive_port))
+        self.archive = self.enter_context(peers.stand_in_pacs(archive_port))
         url, _ = self.enter_context(ehr.scripted({}, otherwise=self._answer))
         self.callback(self.may_answer.set)
         (folder / "password").write_text(f"{servers.PASSWORD}\n")
@@ -167,7 +167,7 @@ def test_every_study_gets_one_set_of_results_whatever_fails(site):
     assert "No worker is running" in hyoid("status", "--config", site.b).stdout
 
     # A worker that runs is of no use unless it listens. One that is refused says so, and ends.
-    with present(site.store, Part.WORKER, 60):
+    with present(site.store, RunningProcess.WORKER, 60):
         assert "none listens for jobs" in site.checks()["workers"][1]
         wait_for(lambda: "no worker takes them" in hyoid("status", "--config", site.b).stdout)
     mistaken = site.a.with_name("mistaken.toml")

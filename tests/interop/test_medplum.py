@@ -11,8 +11,8 @@ import httpx
 import needs
 import pytest
 
-from handlers.contract.sites import Site
-from node.cohort import finding
+from handlers.clinical.sites import Site
+from node.cohort import patient_search
 from node.fhir.client import FhirServer
 
 MODULES = Path(__file__).parents[2] / "build/medplum/node_modules"
@@ -56,15 +56,15 @@ def test_a_whole_record_is_found_by_its_searches(medplum):
         binary | {"data": base64.b64encode(b"Hoarse.").decode()},
         ehr.document("", content=[attachment]),
     )
-    record = ehr.read_from(medplum)
-    assert (record.status, record.gaps) == ("matched", {})
-    assert [each.site for each in record.cancers] == ["oropharynx"]
-    assert [each.value for each in record.documented_stages()] == ["T3", "N2b", "M0"]
-    assert {e.measure: e.value for e in record.results} == {
+    chart = ehr.read_from(medplum)
+    assert (chart.status, chart.gaps) == ("matched", {})
+    assert [each.site for each in chart.cancers] == ["oropharynx"]
+    assert [each.value for each in chart.documented_stages()] == ["T3", "N2b", "M0"]
+    assert {e.measure: e.value for e in chart.results} == {
         k: row[k] for k in ("hpv", "ecog", "smoking")
     }
-    assert (record.order.source, record.notes[0].text) == ("ServiceRequest/order", "Hoarse.")
-    assert [each.therapy for each in record.treatments] == ["radiotherapy"]
+    assert (chart.order.source, chart.notes[0].text) == ("ServiceRequest/order", "Hoarse.")
+    assert [each.therapy for each in chart.treatments] == ["radiotherapy"]
 
 
 def test_it_matches_one_patient_or_says_why_not(medplum):
@@ -92,8 +92,8 @@ def test_a_cohort_s_patients_are_found_by_their_cancers_over_several_pages(medpl
         put(medplum, ehr.patient(f"NOSE-{number}", id=f"nose-{number}"))
         put(medplum, ehr.condition(name=f"nose-{number}", code=code, subject=subject))
     server = FhirServer(settings := ehr.settings(medplum))
-    leads = finding.by_cancer(server, settings, [Site.NASOPHARYNX])
-    found = [finding.person_of(each, server, settings).found_as.patient_id for each in leads]
+    leads = patient_search.by_cancer(server, settings, [Site.NASOPHARYNX])
+    found = [patient_search.person_of(each, server, settings).found_as.patient_id for each in leads]
     assert found == ["NOSE-0", "NOSE-1", "NOSE-2", "NOSE-3", "NOSE-5"]
-    own = finding.by_search(server, finding.parse_search("Condition?code=C34.1"))
+    own = patient_search.by_search(server, patient_search.parse_search("Condition?code=C34.1"))
     assert [each.text for each in own] == ["Patient/nose-4"]

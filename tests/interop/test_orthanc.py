@@ -14,9 +14,8 @@ from samples import assert_conforms, report_text, save_dicom
 from node.demo.nose import make_frame
 from node.demo.peers import free_port
 from node.demo.scanner import photograph
-from node.dicom.reading import parse
-from node.nifti import read_nifti
-from node.report.result_set import encode
+from node.imaging.nifti import read_nifti
+from node.imaging.parsing import encode, parse
 from node.report.sagittal import COLOURS
 
 

@@ -11,12 +11,11 @@ from orthanc import orthanc
 from samples import assert_conforms, changed, save_dicom
 from stepped_node import SteppedNode
 
+from node.analysis.loading import warm_models
 from node.demo.peers import free_port
-from node.dicom.reading import parse
-from node.pipeline.loading import warm_models
-from node.pipeline.service import running_node
-from node.report.result_set import encode
-from node.storage.schema import Study
+from node.imaging.parsing import encode, parse
+from node.service.node import running_node
+from node.storage.database.schema import Study
 
 DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 
@@ -124,7 +123,7 @@ def test_a_running_node_finds_a_study_that_was_moved_after_delivery(lone_node, i
     upload(pacs := beside(node), images)
     assert node.process(images)["state"] == "delivered"
     move(pacs, keeps_its_uids=True)
-    with node.store.ledger.writing() as session:
+    with node.store.database.writing() as session:
         session.query(Study).one().recheck_at -= 3600
     node.listener.stop()
     with running_node(node.config, warm_models(node.registry, node.store.key)()):

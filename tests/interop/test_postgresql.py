@@ -21,15 +21,17 @@ from sqlalchemy.exc import OperationalError
 from stepped_node import SteppedNode
 
 from models.errors import HyoidError
-from node.config import load_config
+from node.config.fhir import FhirSection
+from node.config.settings import load_config
 from node.demo.peers import free_port
-from node.fhir.settings import FhirSection
-from node.pipeline.retention import expire_once
-from node.pipeline.supervisor import Supervisor
-from node.storage import audit, jobs, postgresql
-from node.storage.presence import Part, Presence, how_many, present
-from node.storage.recovery import catch_up
-from node.storage.schema import Study
+from node.jobs.retention import expire_once
+from node.jobs.supervisor import Supervisor
+from node.storage import audit
+from node.storage.database import postgresql
+from node.storage.database.schema import Study
+from node.storage.leader_election import LeaderElection, RunningProcess, how_many, present
+from node.storage.queues import jobs
+from node.storage.spool_index import catch_up
 from node.storage.store import Lock, Store
 
 
@@ -42,7 +44,7 @@ def url(postgres):
 def shared(tmp_path, url):
     with SteppedNode(tmp_path / "node", names=["research"], node=f'ledger_url = "{url}"') as node:
         yield node
-        node.store.ledger.close()
+        node.store.database.close()
 
 
 def set_url(config, url):
@@ -58,7 +60,7 @@ def cut_off(postgres, url):
 
 
 def test_the_migrations_make_the_schema_that_the_code_uses(shared):
-    with shared.store.ledger.engine.connect() as connection:
+    with shared.store.database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Study.metadata) == []
 
 
@@ -128,7 +130,7 @@ def test_a_shared_folder_takes_no_other_ledger_unasked(shared, postgres):
 def test_writers_take_turns_and_a_reader_keeps_its_snapshot(shared):
     stores = [Store.open(shared.config.node) for _ in range(4)]
     number = select(func.count()).select_from(audit.AuditEntry)
-    with shared.store.ledger.reading() as session, ThreadPoolExecutor(4) as pool:
+    with shared.store.database.reading() as session, ThreadPoolExecutor(4) as pool:
         before = session.scalar(number)
         list(pool.map(lambda store: audit.record_alone(store, "tried"), stores * 10))
         assert session.scalar(number) == before
@@ -138,7 +140,7 @@ def test_writers_take_turns_and_a_reader_keeps_its_snapshot(shared):
 def test_a_frozen_writer_loses_its_turn(shared, monkeypatch):
     other = Store.open(shared.config.node)
     impatient = postgresql.TO_WRITE.replace(f"{postgresql.SILENT_WRITER_SECONDS}s", "100ms")
-    with pytest.raises(OperationalError), shared.store.ledger.writing() as frozen:
+    with pytest.raises(OperationalError), shared.store.database.writing() as frozen:
         with monkeypatch.context() as patch:
             patch.setattr(postgresql, "TO_WRITE", impatient)
             frozen.connection()
@@ -164,7 +166,7 @@ def test_a_worker_that_lost_its_lease_writes_nothing_over_its_successor(shared):
 
 
 def test_a_lease_is_renewed_until_the_study_is_taken_to_hang(shared, monkeypatch):
-    monkeypatch.setattr("node.pipeline.supervisor._work", poison.work)
+    monkeypatch.setattr("node.jobs.supervisor._work", poison.work)
     monkeypatch.setattr(jobs, "MAX_ATTEMPTS", 1)
     shared.config.node.lease_seconds, shared.config.limits.analysis_seconds = 0.5, 2
     shared.send(tiny_scan(1, StudyInstanceUID=poison.HANGS))
@@ -173,7 +175,7 @@ def test_a_lease_is_renewed_until_the_study_is_taken_to_hang(shared, monkeypatch
     supervisor.start_if_need_be()
 
     def has_been_renewed():
-        with shared.store.ledger.reading() as session:
+        with shared.store.database.reading() as session:
             ends.add(session.scalar(select(Study.job_lease_until)))
         return len(ends - {0}) > 1
 
@@ -187,7 +189,7 @@ def test_a_lease_is_renewed_until_the_study_is_taken_to_hang(shared, monkeypatch
 
 
 def test_a_worker_that_fails_study_after_study_leaves_them_to_others(shared, monkeypatch):
-    monkeypatch.setattr("node.pipeline.supervisor._work", poison.work)
+    monkeypatch.setattr("node.jobs.supervisor._work", poison.work)
     uids = [f"{poison.SPOILS}.1", "1.2.3", *(f"{poison.SPOILS}.{k}" for k in (2, 3, 4))]
     supervisor = Supervisor(shared.config, shared.store, stopping := threading.Event())
     shared.callback(supervisor.close)
@@ -204,9 +206,9 @@ def test_after_an_outage_a_sender_has_a_whole_quiet_period_to_come_back(shared, 
         return jobs.claim_settled_study(shared.store, 600, jobs.Lease(0))
 
     shared.send(tiny_scan(1))
-    with present(shared.store, Part.SERVE, 600) as serve:
+    with present(shared.store, RunningProcess.SERVE, 600) as serve:
         serve.beat()
-        with shared.store.ledger.writing() as session:
+        with shared.store.database.writing() as session:
             session.execute(update(Study).values(quiet_since=time.time() - 3600))
         assert serve.while_present(claim)()
         with ExitStack() as stack:
@@ -223,7 +225,7 @@ def test_a_resend_is_unchanged_to_a_worker_whose_files_are_elsewhere(shared):
         settings = {"base_url": "https://127.0.0.1:1", "identifier_system": "urn:x"}
         shared.config.fhir = FhirSection(**settings, ca_file=ca_file)
         shared.process(images)
-        with shared.store.ledger.reading() as session:
+        with shared.store.database.reading() as session:
             return session.scalar(select(Study.analysed_input))
 
     images = tiny_scan(1)
@@ -233,7 +235,10 @@ def test_a_resend_is_unchanged_to_a_worker_whose_files_are_elsewhere(shared):
 
 def test_a_node_that_falls_silent_loses_the_lead_and_can_write_no_more(shared):
     store, done = shared.store, []
-    with present(store, Part.SERVE, 1) as first, present(store, Part.SERVE, 600) as second:
+    with (
+        present(store, RunningProcess.SERVE, 1) as first,
+        present(store, RunningProcess.SERVE, 600) as second,
+    ):
 
         def freezes_and_wakes():
             assert not second.while_leading(lambda: True)()
@@ -245,12 +250,12 @@ def test_a_node_that_falls_silent_loses_the_lead_and_can_write_no_more(shared):
 
         wait_for(lambda: first.beat() or first.while_leading(freezes_and_wakes)() or done)
         first.beat()
-        assert (done, how_many(store, Part.SERVE)) == (["woke"], 2)
+        assert (done, how_many(store, RunningProcess.SERVE)) == (["woke"], 2)
         assert not first.while_leading(lambda: True)()
 
 
 def test_a_process_that_was_cut_off_during_a_rotation_does_not_go_on(shared, postgres, url):
-    with present(shared.store, Part.WORKER, 600) as worker:
+    with present(shared.store, RunningProcess.WORKER, 600) as worker:
         with pytest.raises(HyoidError, match="Stop it first"):
             shared.run("rotate-key")
         cut_off(postgres, url)
@@ -258,7 +263,7 @@ def test_a_process_that_was_cut_off_during_a_rotation_does_not_go_on(shared, pos
         with pytest.raises(HyoidError, match="The key was rotated"):
             worker.beat()
     with shared.store.alone(Lock.SERVE), pytest.raises(HyoidError, match="is under way"):
-        Presence(shared.store, Part.SERVE, 600).join()
+        LeaderElection(shared.store, RunningProcess.SERVE, 600).join()
 
 
 def test_a_lock_that_was_lost_meanwhile_is_an_error(shared, postgres, url, tmp_path):
@@ -287,7 +292,7 @@ def test_a_machine_whose_clock_is_wrong_does_not_join(shared, monkeypatch):
     now = time.time
     monkeypatch.setattr("time.time", lambda: now() + 60)
     with pytest.raises(HyoidError, match=r"clock is \d+ s from PostgreSQL's"):
-        shared.enter_context(present(shared.store, Part.WORKER, 600))
+        shared.enter_context(present(shared.store, RunningProcess.WORKER, 600))
 
 
 @pytest.mark.parametrize(
@@ -324,7 +329,7 @@ def test_a_worker_says_what_it_lacks(shared, monkeypatch):
     shared.callback(supervisor.close)
     with pytest.raises(HyoidError, match="CUDA finds no GPU 999"):
         supervisor.work_once()
-    monkeypatch.delitem(sys.modules, "node.storage.postgresql")
+    monkeypatch.delitem(sys.modules, "node.storage.database.postgresql")
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(HyoidError, match=r"needs psycopg, .* `pip install '.\[cluster\]'`"):
         shared.run("status")

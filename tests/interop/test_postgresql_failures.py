@@ -8,7 +8,7 @@ from driving import hyoid, studies, write_config
 from samples import flip_a_byte
 
 from models.errors import HyoidError
-from node.storage import restoring
+from node.admin import restoring
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import trustme
 from driving import write_config
 from prometheus_client.parser import text_string_to_metric_families
 
-from node.config import load_config
+from node.config.settings import load_config
 from node.console.server import serving_console
 from node.storage.store import Store, create_key_if_new
 

@@ -48,7 +48,7 @@ def test_none_is_refused_or_lost_and_what_the_node_holds_levels_off(tmp_path):
         time.sleep(1)
         return {each["state"] for each in studies(config)} <= {"delivered", "skipped"}
 
-    with peers.stand_in_archive(archive_port) as received, serving(config) as process:
+    with peers.stand_in_pacs(archive_port) as received, serving(config) as process:
         main = psutil.Process(process.pid)
         parts = [main, *main.children()]
         for _ in range(WAVES):

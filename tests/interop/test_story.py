@@ -14,9 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from samples import report_text
 from stepped_node import locate_once
 
-from node.config import load_config
+from node.config.settings import load_config
 from node.demo.peers import free_port
-from node.dicom.reading import parse
+from node.imaging.parsing import parse
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 CONFIG = Path("hyoid.toml")
@@ -40,7 +40,7 @@ class Reader:
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setattr("node.pipeline.exams.locate", locate_once)
+    monkeypatch.setattr("node.analysis.exams.locate", locate_once)
     (tmp_path / "node").mkdir()
     monkeypatch.chdir(tmp_path / "node")
     node_port = free_port()

@@ -3,8 +3,8 @@ import pytest
 from scipy import special
 
 from models.classifier.calibration import Aims, Calibration, as_logits
-from models.classifier.familiarity import Familiarity
-from models.classifier.fusion import Fusion, Rule
+from models.classifier.fusion import Fusion, FusionRule
+from models.classifier.out_of_distribution import OutOfDistributionCheck
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
 
 
@@ -84,24 +84,28 @@ def test_familiarity_passes_new_patients_and_stops_strange_ones(patients):
     def features(n):
         return special.expit(rng.normal(size=(n, 5)) @ mixing / 2) + rng.normal(0, 0.03, (n, 200))
 
-    fitted = Familiarity.fit(list(features(patients)[:, None]), list(features(4)[:, None]))
-    stored = Familiarity.from_bytes(fitted.to_bytes())
+    fitted = OutOfDistributionCheck.fit(
+        list(features(patients)[:, None]), list(features(4)[:, None])
+    )
+    stored = OutOfDistributionCheck.from_bytes(fitted.to_bytes())
     assert stored.knows(features(300)).mean() > 0.95
     assert not stored.knows(rng.normal(0.5, 1.5, (50, 200))).any()
 
 
 def test_the_weight_goes_to_the_model_that_is_right():
     right, wrong, truth = np.array([[0.9, 0.1]] * 8), np.array([[0.2, 0.8]] * 8), np.zeros(8, int)
-    for rule in Rule:
+    for rule in FusionRule:
         assert Fusion.fit(rule, right, wrong, truth).image_weight == pytest.approx(0.9)
         assert Fusion.fit(rule, wrong, right, truth).image_weight == pytest.approx(0.1)
     unsure, sure = np.full((4, 2), (0.7, 0.3)), np.full((4, 2), (0.9, 0.1))
-    assert Fusion.fit(Rule.MEAN, unsure, sure, np.zeros(4, int)).image_weight == pytest.approx(0.4)
+    assert Fusion.fit(
+        FusionRule.MEAN, unsure, sure, np.zeros(4, int)
+    ).image_weight == pytest.approx(0.4)
 
 
 def test_a_mean_can_choose_what_neither_voter_did_and_a_vote_cannot():
-    image, record = np.array([0.55, 0.45, 0.0]), np.array([0.0, 0.4, 0.6])
-    mean, vote = (Fusion(rule=rule, image_weight=0.6).fuse(image, record) for rule in Rule)
+    image, chart = np.array([0.55, 0.45, 0.0]), np.array([0.0, 0.4, 0.6])
+    mean, vote = (Fusion(rule=rule, image_weight=0.6).fuse(image, chart) for rule in FusionRule)
     assert mean == pytest.approx([0.33, 0.43, 0.24])
     assert (vote.argmax(), vote.sum()) == (0, pytest.approx(1))
 

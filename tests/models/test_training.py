@@ -8,21 +8,21 @@ from toys import CLASSES, RECIPE, toy_patients
 
 from models.classifier.backbones import Pretrained
 from models.classifier.fitting import fit_network
-from models.classifier.patient import Patient
-from models.classifier.training import Brief, train_classifier
+from models.classifier.patient import TrainingPatient
+from models.classifier.training import TrainingSpec, train_classifier
 from models.errors import HyoidError
 from models.evaluation.outcomes import outcome_of
-from models.evaluation.summary import Judge
-from node.training.design import design_for
+from models.evaluation.summary import Evaluator
+from node.training.split_plan import split_plan_for
 
 
 def cross_validated(patients, folds=3):
     outcomes = []
-    for split in design_for(patients, "patient", folds, seed=0).tested:
-        model = train_classifier(Brief(CLASSES, RECIPE), patients, split)
+    for split in split_plan_for(patients, "patient", folds, seed=0).tested:
+        model = train_classifier(TrainingSpec(CLASSES, RECIPE), patients, split)
         tested = [each for each in patients if each.id in split.test]
         outcomes += [outcome_of(model, CLASSES, each, disturb=False) for each in tested]
-    return Judge(CLASSES, "lesion").summary(outcomes)
+    return Evaluator(CLASSES, "lesion").summary(outcomes)
 
 
 def labelled(patients):
@@ -64,10 +64,10 @@ def test_a_rare_class_is_not_ignored():
 
 def test_the_test_patients_have_no_part_in_the_model():
     patients = toy_patients(40)
-    split = design_for(patients, "patient", None, 0).final
+    split = split_plan_for(patients, "patient", None, 0).final
     spoilt = [replace(p, label="?", scans=()) if p.id in split.test else p for p in patients]
     one, other = (
-        train_classifier(Brief(CLASSES, RECIPE), each, split) for each in (patients, spoilt)
+        train_classifier(TrainingSpec(CLASSES, RECIPE), each, split) for each in (patients, spoilt)
     )
     assert one.tuning == other.tuning and same_weights(one.network, other.network)
 
@@ -128,7 +128,7 @@ def test_cuda_trains_in_mixed_precision():
 def test_no_patient_crosses_a_split(by, folds, seed):
     rng = np.random.default_rng(seed)
     patients = [
-        Patient(
+        TrainingPatient(
             f"p{n}",
             "abc"[n % 3],
             site_id=f"s{rng.integers(5)}",
@@ -136,8 +136,8 @@ def test_no_patient_crosses_a_split(by, folds, seed):
         )
         for n in range(rng.integers(60, 120))
     ]
-    design = design_for(patients, by, folds, seed)
-    assert design == design_for(patients[::-1], by, folds, seed)
+    design = split_plan_for(patients, by, folds, seed)
+    assert design == split_plan_for(patients[::-1], by, folds, seed)
     for split in design.tested:
         parts = split.training, split.validation, split.calibration, split.test
         assert all(parts)
@@ -155,6 +155,6 @@ def test_no_patient_crosses_a_split(by, folds, seed):
 
 
 def test_a_split_that_takes_a_class_away_is_refused():
-    patients = [Patient(f"p{n}", "ab"[n < 4], site_id=str(n < 4)) for n in range(20)]
+    patients = [TrainingPatient(f"p{n}", "ab"[n < 4], site_id=str(n < 4)) for n in range(20)]
     with pytest.raises(HyoidError, match="fewer than 2 patients to learn from in: b"):
-        design_for(patients, "site", None, 0)
+        split_plan_for(patients, "site", None, 0)

@@ -18,9 +18,9 @@ import needs
 from driving import quick_hashing
 from playwright.sync_api import sync_playwright
 
+from node.admin import logins
+from node.config.console import Role
 from node.console.server import serving_console
-from node.roles import Role
-from node.storage import logins
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 WIDTHS = {"desktop": DESKTOP, "phone": PHONE}

@@ -8,11 +8,11 @@ from pathlib import Path
 import psutil
 
 from models.errors import HyoidError
-from node.dicom.endoscopy import colour_stills, photo_in
-from node.dicom.folders import open_studies
-from node.dicom.series_choice import rank_series
-from node.logs import configure_logging
-from node.nifti import is_nifti, read_nifti
+from node.base.logs import configure_logging
+from node.imaging.endoscopy import colour_stills, photo_in
+from node.imaging.folders import open_studies
+from node.imaging.nifti import is_nifti, read_nifti
+from node.imaging.series_choice import rank_series
 
 
 def outcome(path):

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import ehr
 from stepped_node import SteppedNode
 
-from node.dicom.rejections import evidence_in
-from node.registry import open_bundle
+from node.imaging.rejections import evidence_in
+from node.registry.installed import open_bundle
 
 INDICATED = "HYOID_OROPHARYNX"
 ROW = {"age": "60", "sex": "male", "site": "oropharynx", "t": "T3", "n": "N2b", "m": "M0"}

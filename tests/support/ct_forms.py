@@ -10,8 +10,8 @@ import numpy as np
 import pydicom
 from pydicom import Dataset, uid
 
-from node.dicom.reading import DicomFile
-from node.dicom.series_choice import rank_series
+from node.imaging.reading import DicomFile
+from node.imaging.series_choice import rank_series
 
 DCMTK_ENCODERS = {
     uid.ImplicitVRLittleEndian: ("dcmconv", "+ti"),

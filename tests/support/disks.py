@@ -14,7 +14,7 @@ from samples import tiny_scan
 from stepped_node import SteppedNode
 
 from models.shipped import shipped_bundle
-from node.config import load_config
+from node.config.settings import load_config
 from node.demo.peers import free_port
 from node.storage.store import Store
 
@@ -73,9 +73,9 @@ def used_node(folder, node=""):
                 image.add_new("ICCProfile", "OB", bytes(100_000))
             stepped.send(images)
         stepped.go_on()
-    stepped.store.ledger.close()
-    with closing(Store.open(stepped.config.node).ledger) as ledger:
-        ledger.drop_what_was_overwritten()
+    stepped.store.database.close()
+    with closing(Store.open(stepped.config.node).database) as database:
+        database.drop_what_was_overwritten()
     return folder
 
 
@@ -90,7 +90,7 @@ def copy_of(used, folder, data_dir, extra=""):
 
 @contextmanager
 def opened(config):
-    with closing((store := Store.open(load_config(config).node)).ledger):
+    with closing((store := Store.open(load_config(config).node)).database):
         yield store
 
 

@@ -18,14 +18,14 @@ from node.cli.main import app
 from node.demo.peers import free_port
 
 HYOID = Path(sys.executable).with_name("hyoid")
-new_ledger_url = None
+new_database_url = None
 """With `pytest --postgresql`, what gives each node's settings a database."""
 
 
 def quick_hashing():
     """A real hash of a password takes a good part of a second, and most tests make a node."""
     quick = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
-    return mock.patch("node.storage.logins._HASHER", quick)
+    return mock.patch("node.admin.logins._HASHER", quick)
 
 
 def hyoid(*arguments, typed=None):
@@ -59,7 +59,7 @@ def wait_for(condition, seconds=180):
 @contextmanager
 def serving(config, **options):
     log = config.with_name("serve.log")
-    if new_ledger_url:
+    if new_database_url:
         hyoid("init", config.parent)
     with log.open("w") as output:
         process = subprocess.Popen([HYOID, "serve", "--config", config], stderr=output, **options)
@@ -103,8 +103,8 @@ def fix_the_key(folder):
 
 def write_config(folder, port, destinations=(), extra="", quiet_seconds=0, node=""):
     """`destinations` holds (name, port, research)."""
-    if new_ledger_url and "ledger_url" not in node:
-        node += f'\nledger_url = "{new_ledger_url(folder)}"'
+    if new_database_url and "ledger_url" not in node:
+        node += f'\nledger_url = "{new_database_url(folder)}"'
     text = f"""
 [node]
 port = {port}

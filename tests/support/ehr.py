@@ -11,14 +11,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from handlers.contract.case import Case, Indication
-from handlers.contract.images import Endoscopy
+from handlers.geometry.images import Endoscopy
+from node.analysis.chart_reader import ChartReader
+from node.config.fhir import FhirSection
 from node.demo.records import IDENTIFIER_SYSTEM
-from node.dicom.identity import Identity
-from node.fhir.record import read_record
+from node.fhir.chart import read_chart
 from node.fhir.resources import LOINC, SNOMED
-from node.fhir.settings import FhirSection
 from node.fhir.source import Searchset, UnavailableError, entries_of
-from node.pipeline.records import RecordReader
+from node.imaging.identity import Identity
 
 ICD_10 = "http://hl7.org/fhir/sid/icd-10-cm"
 CATEGORIES = "http://terminology.hl7.org/CodeSystem/observation-category"
@@ -132,10 +132,10 @@ def estimate(handler, *resources, **more):
     """A survival handler's answer for a chart, on a scan of today."""
     born = next((e["birthDate"] for e in resources if "birthDate" in e), IDENTITY.birth_date)
     identity = replace(IDENTITY, birth_date=date.fromisoformat(str(born)), sex=None)
-    record = read(*resources, identity=identity)
-    stated = tuple(Indication(each.site, "the record") for each in record.cancers)
+    chart = read(*resources, identity=identity)
+    stated = tuple(Indication(each.site, "the record") for each in chart.cancers)
     now = datetime.now().astimezone()
-    return handler.assess(Case(Endoscopy(()), stated, record, now, sex=record.sex), **more)
+    return handler.assess(Case(Endoscopy(()), stated, chart, now, sex=chart.sex), **more)
 
 
 def searchset(*resources, following=None):
@@ -148,7 +148,7 @@ def settings(url="http://127.0.0.1/unused", **more):
 
 
 def read_from(url, identity=IDENTITY, **more):
-    return RecordReader(settings(url, **more))(identity)
+    return ChartReader(settings(url, **more))(identity)
 
 
 def read(*resources, identity=IDENTITY, **more):
@@ -166,7 +166,7 @@ def read(*resources, identity=IDENTITY, **more):
 
     has_patient = any(each["resourceType"] == "Patient" for each in resources)
     found = list(entries_of(searchset(*resources, *[patient()] * (not has_patient))))
-    return read_record(Unfiltered(), identity, settings(**more))
+    return read_chart(Unfiltered(), identity, settings(**more))
 
 
 @dataclass

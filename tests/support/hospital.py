@@ -17,7 +17,7 @@ from node.demo.peers import free_port
 from node.demo.phantom import Neck
 from node.demo.records import IDENTIFIER_SYSTEM, SYMPTOMS
 from node.demo.scanner import scan
-from node.report.result_set import encode
+from node.imaging.parsing import encode
 
 CLASSES = ("T1", "T4")
 DAYS_TO_SURGERY = 14

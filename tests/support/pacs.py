@@ -10,10 +10,10 @@ from samples import changed
 
 from node.dicom.commitment import WELL_KNOWN_INSTANCE
 from node.dicom.contexts import STORAGE_COMMITMENT, VERIFICATION
-from node.dicom.reading import parse
-from node.dicom.rejections import evidence_in
 from node.dicom.sender import RESULT_CLASSES, STUDY_ROOT_FIND
 from node.dicom.transport import prepare_socket
+from node.imaging.parsing import parse
+from node.imaging.rejections import evidence_in
 from node.report.header import new_uid
 
 

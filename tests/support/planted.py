@@ -5,10 +5,10 @@ from datetime import date
 
 from pydicom.uid import generate_uid
 
-from node.approval import evidence
-from node.monitoring.predictions import Predicted, Said
-from node.monitoring.reply import Reply
-from node.storage.schema import Study
+from node.monitoring.predictions import Predicted, PredictionRecord
+from node.registry import evidence
+from node.registry.evidence import PredictionOutcome
+from node.storage.database.schema import Study
 
 USUAL = {"scanner": "ACME One", "kernel": "SOFT", "slice thickness": "2.0 mm"}
 
@@ -22,7 +22,9 @@ def answer(label, sure=0.8):
 
 def evaluation(store, model, each_class=12, **changes):
     """In which it was always right."""
-    replies = [Reply(**answer(c), truth=c, traits=USUAL) for c in ("T1", "T3") * each_class]
+    replies = [
+        PredictionOutcome(**answer(c), truth=c, traits=USUAL) for c in ("T1", "T3") * each_class
+    ]
     fields = {
         "made_on": date.today(),
         "by": "the test",
@@ -39,12 +41,12 @@ def evaluation(store, model, each_class=12, **changes):
 def prediction(store, model, label, traits=USUAL, patient_id=None, sure=0.8, **more):
     uid = generate_uid()
     named = {"model": model.name, "version": model.version, "model_state": model.state}
-    said = Said(handler=model.task, **named, **answer(label, sure), **more)
+    said = PredictionRecord(handler=model.task, **named, **answer(label, sure), **more)
     kept = Predicted(
         findings=[said], assessed_at=time.time(), patient_id=patient_id or uid, traits=traits
     )
     digest = store.patient_digest(kept.patient_id)
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         study = Study(uid=uid, last_arrival_at=time.time(), patient_digest=digest)
         study.needs_work, study.outcome = False, "held"
         session.add(study)

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from node.storage import jobs
+from node.storage.queues import jobs
 from node.storage.store import Store
 
 KILLS, HANGS = "1.2.1", "1.2.2"
@@ -13,7 +13,8 @@ MODEL = "fragile"
 
 
 def work_with_a_fatal_model(config, pipe):
-    from node.pipeline import loading, supervisor
+    from node.analysis import loading
+    from node.jobs import supervisor
 
     load = loading.load_model
 
@@ -41,6 +42,6 @@ def work(config, pipe):
         if is_spoilt := is_spoilt or job.study_uid.startswith(SPOILS):
             jobs.record_failure(store, job.study_uid, "a CUDA error", token=job.token)
         else:
-            with store.ledger.writing() as session:
+            with store.database.writing() as session:
                 jobs.conclude(session, job).outcome = "skipped"
         pipe.send(not is_spoilt)

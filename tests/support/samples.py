@@ -15,8 +15,8 @@ from models.grid import Grid
 from node.demo.nose import make_frame
 from node.demo.phantom import Neck
 from node.demo.scanner import scan
-from node.dicom.reading import DicomFile
-from node.report.result_set import encode
+from node.imaging.parsing import encode
+from node.imaging.reading import DicomFile
 
 
 @cache

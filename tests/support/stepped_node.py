@@ -7,20 +7,20 @@ from unittest import mock
 from driving import hyoid, studies, wait_for, write_config
 from pacs import Pacs
 
-from handlers.locating import locate
-from node.approval import decision
-from node.config import load_config
+from handlers.kinds.locator import locate
+from node.analysis.chart_reader import ChartReader
+from node.analysis.loading import warm_models
+from node.config.settings import load_config
+from node.delivery.worker import DeliveryWorker
 from node.demo import peers
-from node.dicom.listener import Listener
-from node.dicom.reading import parse
-from node.pipeline.courier import Courier
-from node.pipeline.loading import warm_models
-from node.pipeline.lookout import look_once
-from node.pipeline.records import RecordReader
-from node.pipeline.worker import Worker
-from node.registry import Registry
-from node.storage import deliveries
-from node.storage.schema import AssociationLease
+from node.imaging.parsing import parse
+from node.ingest.listener import Listener
+from node.jobs.ehr_polling import look_once
+from node.jobs.worker import Worker
+from node.registry import eligibility
+from node.registry.installed import Registry
+from node.storage.database.schema import AssociationLease
+from node.storage.queues import deliveries
 from node.storage.store import Store
 
 _LOCATED = {}
@@ -44,7 +44,7 @@ class SteppedNode(ExitStack):
     def __init__(self, folder, extra="", names=("research", "clinical"), node=""):
         """`extra` goes on from the last destination's keys."""
         super().__init__()
-        self.enter_context(mock.patch("node.pipeline.exams.locate", locate_once))
+        self.enter_context(mock.patch("node.analysis.exams.locate", locate_once))
         self.ports = {name: peers.free_port() for name in names}
         destinations = [(name, port, name == "research") for name, port in self.ports.items()]
         self.config_path = write_config(folder, peers.free_port(), destinations, extra, node=node)
@@ -52,9 +52,9 @@ class SteppedNode(ExitStack):
         self.config = load_config(self.config_path)
         self.store = Store.open(self.config.node)
         self.registry = Registry(self.store)
-        self.read_record = RecordReader(self.config.fhir)
+        self.read_chart = ChartReader(self.config.fhir)
         models = warm_models(self.registry, self.store.key)
-        self.worker = Worker(self.config, self.store, models, self.read_record)
+        self.worker = Worker(self.config, self.store, models, self.read_chart)
         self._received = {}
         self.listener = Listener(self.config, self.store)
         self.listener.start()
@@ -62,7 +62,7 @@ class SteppedNode(ExitStack):
 
     def start_archives(self, *names):
         for name in names or self.ports:
-            self._received[name] = self.enter_context(peers.stand_in_archive(self.ports[name]))
+            self._received[name] = self.enter_context(peers.stand_in_pacs(self.ports[name]))
 
     def start_pacs(self, name="research", **traits):
         pacs = self.enter_context(Pacs(self.ports[name], self.config.node.port, **traits))
@@ -74,18 +74,18 @@ class SteppedNode(ExitStack):
         wait_for(lambda: not self.open_associations())
 
     def open_associations(self):
-        with self.store.ledger.reading() as session:
+        with self.store.database.reading() as session:
             return session.query(AssociationLease).count()
 
     def deliver(self):
         deliveries.retry_now(self.store)
         for destination in self.config.destinations:
-            while Courier(self.config, self.store, destination).deliver_once():
+            while DeliveryWorker(self.config, self.store, destination).deliver_once():
                 pass
 
     def go_on(self):
         """All that is due without anything being sent."""
-        while look_once(self.store, self.read_record) or self.worker.work_once():
+        while look_once(self.store, self.read_chart) or self.worker.work_once():
             pass
         self.deliver()
 
@@ -100,7 +100,7 @@ class SteppedNode(ExitStack):
 
     def approve(self, name):
         """Without evidence, for tests of where results go."""
-        return decision.approve(self.store, self.config.models, name, "the test", "a test")
+        return eligibility.approve(self.store, self.config.models, name, "the test", "a test")
 
     def status(self):
         (study,) = studies(self.config_path)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.classifier.backbones import Pretrained
-from models.classifier.patient import Patient
+from models.classifier.patient import TrainingPatient
 from models.classifier.recipe import Augmentation, Recipe
 
 RECIPE = Recipe(epochs=6, batch=8, augmentation=Augmentation(degrees=5, shift=0.05))
@@ -29,6 +29,6 @@ def toy_patients(count, every=2, seed=0):
     rng = np.random.default_rng(seed)
     has_lesion = [n % every == 0 for n in range(count)]
     return [
-        Patient(f"p{n}", CLASSES[has], (toy_scan(rng, has),), row=n + 2)
+        TrainingPatient(f"p{n}", CLASSES[has], (toy_scan(rng, has),), row=n + 2)
         for n, has in enumerate(has_lesion)
     ]

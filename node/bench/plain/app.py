@@ -8,10 +8,10 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pynetdicom import AE
 
+from node.base.stopwatch import stage, stopwatch
 from node.bench.answering import answering
 from node.bench.plain.recipe import Recipe
 from node.bench.plain.results import captures, report
-from node.stopwatch import stage, stopwatch
 
 Address = tuple[str, int, str, str]
 """The host and port, and the calling and called AE titles."""

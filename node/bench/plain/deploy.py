@@ -17,10 +17,10 @@ from monai.deploy.operators.dicom_text_sr_writer_operator import (
     ModelInfo,
 )
 
+from node.base.stopwatch import stage, stopwatch
 from node.bench.answering import answering
 from node.bench.plain.recipe import Recipe
 from node.bench.plain.results import captures, in_words
-from node.stopwatch import stage, stopwatch
 
 SERIES = "study_selected_series_list"
 RULES = {"selections": [{"name": "CT", "conditions": {"Modality": "(?i)CT"}}]}

@@ -20,7 +20,7 @@ from torch import nn
 from models import shipped
 from models.grid import Array
 from models.locator.network import LocatorNetwork
-from node.stopwatch import stage
+from node.base.stopwatch import stage
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 AIR = -1000.0

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Response
 
-from node.cli.options import held_notice
 from node.console import refusals
 from node.console.frame import Visit
 from node.dicom.admission import Refusal
-from node.dicom.remedies import remedy_for
+from node.ingest.remedies import remedy_for
+from node.registry.installed import held_notice
 from node.storage import audit
 
 MOST_SHOWN = 50

@@ -7,17 +7,17 @@ from fastapi import APIRouter, Form, HTTPException, Response
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from handlers.catalogue import TASKS
+from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
-from node.approval import decision
-from node.approval.evidence import evidence_for
 from node.console.frame import Visit, Visitor
-from node.model_info import ModelInfo, ModelState
 from node.monitoring import charts, pathology, wording
 from node.monitoring.watch import watches
-from node.registry import LOCATOR, Registry
+from node.registry import eligibility
+from node.registry.evidence import evidence_for
+from node.registry.installed import LOCATOR, Registry
+from node.registry.model_info import ModelInfo, ModelState
 from node.storage import faults
-from node.storage.opinions import opinions_of
+from node.storage.feedback import feedback_on
 
 router = APIRouter(prefix="/models")
 Text = Annotated[str, Form()]
@@ -32,7 +32,7 @@ def models(visit: Visit) -> Response:
     listed = sorted(_models(visit), key=lambda e: (e.task == LOCATOR, ORDER.index(e.state), e.name))
     running = [each for each in listed if each.state in (ModelState.APPROVED, ModelState.SHADOW)]
     by_model = {each.model: each for each in watches(visit.store, running)}
-    with visit.store.ledger.reading() as session:
+    with visit.store.database.reading() as session:
         gpu_fault = faults.standing(session).get(faults.GPU)
     return visit.page("models.html", models=listed, watches=by_model, gpu_fault=gpu_fault)
 
@@ -42,7 +42,7 @@ def model(visit: Visit, version: str) -> Response:
     info, store = _named(visit, version), visit.store
     registry, is_watched = Registry(store), info.task in TASKS and info.state != ModelState.DEMO
     can_decide = info.task != LOCATOR and info.state != ModelState.DEMO
-    standing = decision.standing_of(store, visit.config.models, info) if can_decide else None
+    standing = eligibility.eligibility_of(store, visit.config.models, info) if can_decide else None
     namesakes = (each for each in registry.models() if each.name == info.name and each != info)
     return visit.page(
         "model.html",
@@ -53,7 +53,7 @@ def model(visit: Visit, version: str) -> Response:
         approvals=registry.approvals(info),
         evaluations=[(e, _html(e.results)) for e in evidence_for(store, info.sha256)],
         watch=watches(store, [info])[0] if is_watched else None,
-        opinions=opinions_of(store, info.version),
+        opinions=feedback_on(store, info.version),
         wording=wording,
         reads_the_record=visit.config.fhir is not None,
     )
@@ -61,7 +61,7 @@ def model(visit: Visit, version: str) -> Response:
 
 @router.get("/{version}/{source}/{chart}.png")
 def plot(
-    visit: Visit, version: str, source: Literal["live", "evaluated"], chart: charts.Chart
+    visit: Visit, version: str, source: Literal["live", "evaluated"], chart: charts.Plot
 ) -> Response:
     info = _named(visit, version)
     found = watches(visit.store, [info] * (info.state != ModelState.DEMO))
@@ -79,7 +79,7 @@ def approve(
     review_on: Annotated[date | None, Form()] = None,
 ) -> Response:
     info, store, settings = _installed(visit, version), visit.store, visit.config.models
-    decision.approve(store, settings, info.sha256, person, override, review_on)
+    eligibility.approve(store, settings, info.sha256, person, override, review_on)
     told = f"{info.name} is approved, for studies that come from now on."
     return visit.redirect(f"/models/{info.version}", told)
 

@@ -7,29 +7,29 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from handlers.catalogue import TASKS
+from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from node.console import pictures, timeline
 from node.console.frame import Visit, Visitor, for_viewers
-from node.console.listing import STATES, Row, rows_of
-from node.console.results import Results, answer_of, results_of
-from node.model_info import ModelState
-from node.registry import Registry
+from node.console.listing import STATES, StudyRow, rows_of
+from node.console.results import StudyFindings, answer_of, results_of
+from node.registry.installed import Registry
+from node.registry.model_info import ModelState
 from node.report.survival_report import OF_GROUPS
 from node.report.wording import STAMPS
-from node.storage import audit, opinions
-from node.storage.schema import ResultSet, SetState, Study
+from node.storage import audit, feedback
+from node.storage.database.schema import ResultSet, SetState, Study
 
 router = APIRouter(prefix="/studies/{study_uid}")
 
 
-def _row(visit: Visit, study_uid: str) -> Row:
+def _row(visit: Visit, study_uid: str) -> StudyRow:
     for row in rows_of(visit.store, [study_uid]):
         return row
     raise HTTPException(404, "No study has that UID.")
 
 
-Named = Annotated[Row, Depends(_row)]
+Named = Annotated[StudyRow, Depends(_row)]
 
 
 @router.get("")
@@ -37,7 +37,7 @@ def study_page(visit: Visit, row: Named) -> Response:
     uid, key = row.status.study_uid, visit.store.key
     visit.audit("study viewed", study=uid)
     shared, entries = _shared(visit, row), audit.of_study(visit.store, uid)
-    with visit.store.ledger.reading() as session:
+    with visit.store.database.reading() as session:
         study, results = session.get_one(Study, uid), _results(visit, session, row)
         galleries = list(pictures.galleries_of(session, key, study)) if results else []
     return visit.page(
@@ -49,7 +49,7 @@ def study_page(visit: Visit, row: Named) -> Response:
         viewers=timeline.viewers_of(entries),
         questions={name: task.question.wording for name, task in TASKS.items()},
         answer_of=answer_of,
-        longest_note=opinions.LONGEST_NOTE,
+        longest_note=feedback.LONGEST_NOTE,
     )
 
 
@@ -65,7 +65,7 @@ def live(visit: Visit, row: Named, edition: str = "") -> Response:
 def picture(visit: Visit, row: Named, name: str) -> Response:
     uid, png = row.status.study_uid, None
     visit.audit_once("study viewed", study=uid)
-    with visit.store.ledger.reading() as session:
+    with visit.store.database.reading() as session:
         if _results(visit, session, row):
             png = pictures.png_named(session, visit.store.key, session.get_one(Study, uid), name)
     if png is None:
@@ -78,7 +78,7 @@ def survival(visit: Visit, row: Named) -> Response:
     uid = row.status.study_uid
     visit.audit("survival viewed", study=uid)
     reports = select(ResultSet).filter_by(study_uid=uid).where(ResultSet.cancer_digest.is_not(None))
-    with visit.store.ledger.reading() as session:
+    with visit.store.database.reading() as session:
         results = _results(visit, session, row)
         latest = session.scalar(reports.order_by(ResultSet.id.desc()).limit(1))
     is_withdrawn = bool(latest and latest.state == SetState.WITHDRAWN)
@@ -101,7 +101,7 @@ def give_opinion(
     note: Annotated[str, Form()] = "",
 ) -> Response:
     uid, store = row.status.study_uid, visit.store
-    with store.ledger.writing() as session:
+    with store.database.writing() as session:
         results = _results(visit, session, row)
         standing = results.findings if results and not results.is_withdrawn else []
         seen = next((each for each in standing if each.digest == finding), None)
@@ -111,29 +111,29 @@ def give_opinion(
                 "was not recorded." + f" Your note was: {note}" * bool(note.strip())
             )
         version, user, agrees = seen.told["version"], visit.user.name, verdict == "agree"
-        opinions.give(session, store.key, uid, version, seen.digest, user, agrees, note)
+        feedback.give(session, store.key, uid, version, seen.digest, user, agrees, note)
     return visit.redirect(f"/studies/{uid}#model-{version}")
 
 
-def heading_of(visit: Visitor, row: Row) -> dict[str, Any]:
+def heading_of(visit: Visitor, row: StudyRow) -> dict[str, Any]:
     """What study-base.html needs."""
-    with visit.store.ledger.reading() as session:
+    with visit.store.database.reading() as session:
         edition = _edition(visit, session, row)
     return {"row": row, "states": STATES, "edition": edition, "is_stale": False}
 
 
-def _results(visit: Visitor, session: Session, row: Row) -> Results | None:
+def _results(visit: Visitor, session: Session, row: StudyRow) -> StudyFindings | None:
     uid = row.status.study_uid
     return results_of(session, visit.store.key, {uid: row.label}).get(uid) if row.label else None
 
 
-def _shared(visit: Visitor, row: Row) -> dict[str, Any]:
+def _shared(visit: Visitor, row: StudyRow) -> dict[str, Any]:
     models = Registry(visit.store).models()
     retired = {each.version for each in models if each.state == ModelState.RETIRED}
     return heading_of(visit, row) | {"retired": retired, "stamps": STAMPS}
 
 
-def _edition(visit: Visitor, session: Session, row: Row) -> str:
+def _edition(visit: Visitor, session: Session, row: StudyRow) -> str:
     """Changes when more of the page than the state would."""
     study = session.get_one(Study, row.status.study_uid)
     states = select(ResultSet.state).filter_by(study_uid=study.uid).order_by(ResultSet.id)

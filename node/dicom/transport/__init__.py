@@ -1,10 +1,10 @@
 """All that Hyoid changes in pynetdicom, so that it is quick and no peer can exhaust the node.
 
 Each change but that of its timers' clock is to one association. They reach into its internals,
-so its version is pinned, and tests/node/test_transport.py fails when those change.
+so its version is pinned, and tests/node/dicom/test_transport.py fails when those change.
 """
 
-from node.dicom.transport.allowance import Allowance
+from node.dicom.transport.allowance import MemoryBudget
 from node.dicom.transport.cutoff import Cutoff
 from node.dicom.transport.entity import (
     context_with,
@@ -13,15 +13,15 @@ from node.dicom.transport.entity import (
     shorten_uid,
 )
 from node.dicom.transport.negotiation import Agreements
-from node.dicom.transport.server import GREETING_SECONDS, Server
+from node.dicom.transport.server import GREETING_SECONDS, AssociationServer
 from node.dicom.transport.shortcut import Shortcut
 
 __all__ = [
     "GREETING_SECONDS",
     "Agreements",
-    "Allowance",
+    "AssociationServer",
     "Cutoff",
-    "Server",
+    "MemoryBudget",
     "Shortcut",
     "context_with",
     "new_entity",

@@ -9,7 +9,7 @@ IN_FLIGHT_BYTES = 2**31
 """Of all the instances that are on their way in at one time."""
 
 
-class Allowance:
+class MemoryBudget:
     """Throws away, as it arrives, an instance that there is no memory for."""
 
     def __init__(self, instance_bytes: int) -> None:

@@ -20,7 +20,7 @@ MOST_SILENT = 256
 A_ASSOCIATE_RQ, TLS_HANDSHAKE = b"\x01", b"\x16"
 
 
-class Server(ThreadedAssociationServer):
+class AssociationServer(ThreadedAssociationServer):
     """Makes an association only for a peer that asks for one.
 
     pynetdicom would give each health check two threads for half a minute, and would shake hands
@@ -75,7 +75,7 @@ class Server(ThreadedAssociationServer):
 
 
 class _Greeter(RequestHandler):
-    server: Server
+    server: AssociationServer
 
     def handle(self) -> None:
         try:

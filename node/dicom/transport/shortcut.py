@@ -11,7 +11,8 @@ from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.service_class import StorageServiceClass
 
-from node.dicom.transport.allowance import Allowance
+from node.base.logs import without_message
+from node.dicom.transport.allowance import MemoryBudget
 from node.dicom.transport.commands import LONGEST_BYTES, StoreRequest
 from node.dicom.transport.provider import Provider
 from node.dicom.transport.wire import (
@@ -21,7 +22,6 @@ from node.dicom.transport.wire import (
     VALUE_HEADER,
     data_pdu,
 )
-from node.logs import without_message
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Shortcut:
     def __init__(
         self,
         association: Association,
-        allowance: Allowance,
+        allowance: MemoryBudget,
         take: Callable[[bytes], int],
     ) -> None:
         """`take` is given each DICOM file of a class that EVT_SOP_COMMON calls storage."""

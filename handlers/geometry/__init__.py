@@ -1,0 +1,1 @@
+"""Images in patient coordinates, and the views that models take of them."""

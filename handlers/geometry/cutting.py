@@ -1,0 +1,51 @@
+"""Cuts a CT into the planes that a model reads, and refuses a scan that cannot give them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from handlers.errors import NotAssessedError
+from handlers.geometry.images import Plane, Scan, ViewPlan
+from handlers.geometry.volume import Volume
+from models.grid import HU_RANGE, Array
+from models.locator.anatomy import Structure
+from models.threads import in_threads
+
+SMALLEST_LARYNX_ML = 3.0
+
+
+def whole(scan: Scan, *names: str) -> list[Structure]:
+    anatomy = scan.anatomy
+    if missing := anatomy.describe_missing(*names):
+        raise NotAssessedError(missing)
+    if "larynx" in names and anatomy.whole["larynx"].volume_ml < SMALLEST_LARYNX_ML:
+        raise NotAssessedError("only a trace of the larynx was found")
+    return [anatomy.whole[name] for name in names]
+
+
+def scanned_beyond(volume: Volume, position: Array, reach_mm: float) -> float:
+    """How far the scan goes on above a position, or below it for a negative reach."""
+    distances = np.arange(abs(reach_mm) + 1)
+    is_covered = volume.covers(position + distances[:, None] * (0, 0, np.sign(reach_mm)))
+    return float(distances[is_covered].max(initial=0))
+
+
+def require_good_slices(volume: Volume, bottom: Array, top: Array, thickest_mm: float) -> None:
+    if volume.lacks_slices_between(bottom, top):
+        raise NotAssessedError("slices are missing through the neck")
+    thickness = max(volume.thickness_mm, volume.gaps_between(bottom, top).max())
+    if thickness > thickest_mm + 0.05:
+        raise NotAssessedError(
+            f"slices are {thickness:.1f} mm thick or apart; the limit is {thickest_mm:.0f} mm"
+        )
+
+
+def axial_stack(volume: Volume, top: Array, bottom: Array, plan: ViewPlan) -> tuple[Plane, ...]:
+    centres = np.linspace(top, bottom, plan.count)
+    return tuple(Plane(volume.on_nearest_slice(centre), plan.field_mm) for centre in centres)
+
+
+def cut(volume: Volume, planes: Sequence[Plane], plan: ViewPlan) -> Array:
+    source = volume.averaged_to(plan.field_mm / plan.pixels)
+    hu = np.stack(in_threads(lambda plane: plane.cut_from(source, plan.pixels), planes))
+    return np.asarray(np.rint(hu.clip(*HU_RANGE)), np.int16)

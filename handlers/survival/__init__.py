@@ -1,1 +1,0 @@
-"""Overall survival, from the record alone."""

@@ -1,0 +1,1 @@
+"""What an administrator runs: checks, backups, key rotation and logins."""

@@ -1,0 +1,1 @@
+"""Turns images, a chart and models into a `StudyResult`."""

@@ -1,0 +1,197 @@
+"""From a study's images to its assessment. `serve` and `analyze` both come through here."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import astuple, dataclass, replace
+from datetime import datetime
+
+from handlers.clinical.chart import Chart, ChartStatus
+from handlers.clinical.sites import Site
+from handlers.contract.case import NOT_READ, Case, Indication
+from handlers.contract.criteria import indicated_site
+from handlers.contract.finding import Finding
+from handlers.errors import NotAssessedError, OutOfScopeError
+from handlers.geometry.images import Endoscopy, Modality, Scan
+from handlers.questions import resectability
+from handlers.questions.catalogue import TASKS
+from handlers.questions.endoscopy import NOT_NASAL
+from node.analysis.exams import StudyImages
+from node.analysis.isolation import ModelFailedError, isolated
+from node.analysis.loading import ModelSet
+from node.analysis.result import NO_MODEL, Answer, Exam, StudyResult, SurvivalResult
+from node.analysis.series_search import NoSeriesError
+from node.base.stopwatch import stage
+from node.fhir.chart import NO_PATIENT_ID
+from node.imaging.identity import Identity, age_years, disagreement, scanned_at
+from node.imaging.parsing import UnreadableError
+from node.imaging.reading import DicomFile
+from node.imaging.rejections import sift
+from node.registry.model_info import ModelInfo
+
+
+@dataclass(frozen=True)
+class Assessor:
+    models: ModelSet
+    read_chart: Callable[[Identity], Chart]
+    stated: tuple[Indication, ...]
+    """The indication given with the study, by a called AE title or on the command line."""
+    stated_nasal: bool = False
+    chart_only_if_needed: bool = False
+    """A node that is sent every study has no business in the records of those that it skips."""
+    isolate: Callable[[ModelInfo], AbstractContextManager[None]] = isolated
+
+    def study(
+        self, study_uid: str, files: Sequence[DicomFile], doubt: str | None = None
+    ) -> StudyResult:
+        """`doubt` is a reason, known from elsewhere, not to trust whose study it is."""
+        draft = self._draft(study_uid)
+        if not (files := sift(files).usable):
+            return self._stopped(draft, skipped="the archive has rejected its images")
+        identities = {Identity.of(file.header) for file in files}
+        if field := disagreement(identities):
+            return self._stopped(draft, held=f"the images disagree about the patient's {field}")
+        if doubt:
+            return self._stopped(draft, held=doubt)
+        images = StudyImages(files, self.models.locator, self.stated_nasal)
+        try:
+            exam = images.exam_for(None)
+        except NoSeriesError as fault:
+            return self._stopped(draft, skipped=str(fault))
+
+        draft = replace(draft, exam=exam)
+        identity = _completed(Identity.of(draft.header), identities)
+        is_needed = not (self.chart_only_if_needed and self._why_skipped(exam))
+        with stage("record"):
+            chart = self.read_chart(identity) if is_needed else NOT_READ
+        # The chart may be all that names the site, so the series is settled only now.
+        if exam.scan and (site := _only_site(Case(exam.images, self._indications(chart)))):
+            exam = images.exam_for(site)
+        draft = replace(draft, exam=exam)
+        header = draft.header
+        draft = replace(draft, chart=chart, scanned_at=scanned_at(header))
+        if chart.status == ChartStatus.MISMATCH:
+            return self._stopped(draft, held=chart.detail)
+        case = Case(
+            images=exam.images,
+            indications=self._indications(chart),
+            chart=chart,
+            scanned_at=draft.scanned_at,
+            age_years=age_years(header, chart.birth_date),
+            sex=identity.sex or chart.sex,
+            assessed_at=draft.assessed_at,
+        )
+        return self._answered(draft, case)
+
+    def unidentified(self, exam: Exam) -> StudyResult:
+        """For images that did not come from DICOM."""
+        draft = replace(self._draft(None), exam=exam, chart=NO_PATIENT_ID)
+        return self._answered(draft, Case(exam.images, self.stated, NO_PATIENT_ID))
+
+    def collage(self, exam: Exam) -> StudyResult:
+        """No other question is asked of one."""
+        task = resectability.TASK.name
+        asked = [(info, handler) for info, handler in self.models.handlers if info.task == task]
+        assessment = replace(self, models=replace(self.models, handlers=asked)).unidentified(exam)
+        answers = tuple(each for each in assessment.answers if each.handler == task)
+        return replace(assessment, answers=answers)
+
+    def unreadable(self, exam: Exam, reason: str) -> StudyResult:
+        return self._stopped(replace(self._draft(None), exam=exam), skipped=reason)
+
+    def _draft(self, study_uid: str | None) -> StudyResult:
+        now = datetime.now().astimezone()
+        return StudyResult(study_uid, now, self.models.locator_info, NOT_READ, answers=())
+
+    def _indications(self, chart: Chart) -> tuple[Indication, ...]:
+        recorded = (Indication(each.site, f"the record ({each.code})") for each in chart.cancers)
+        return tuple(dict.fromkeys((*self.stated, *recorded)))
+
+    def _why_skipped(self, exam: Exam) -> str:
+        if isinstance(exam.images, Scan):
+            anatomy = exam.images.anatomy
+            return "" if anatomy.whole else f"no anatomy: {anatomy.describe_missing()}"
+        if isinstance(exam.images, Endoscopy) and exam.images.is_nasal is False:
+            return NOT_NASAL
+        return "" if self.models.reading(exam.modality) else NO_MODEL
+
+    def _answered(self, draft: StudyResult, case: Case) -> StudyResult:
+        draft, exam = replace(draft, indications=case.indications), draft.examined
+        if reason := self._why_skipped(exam):
+            return self._stopped(draft, skipped=reason)
+        answers = []
+        for info, handler in self.models.reading(exam.modality):
+            answer = Answer(info.task, handler.question, info, target=handler.target.name)
+            try:
+                with stage(info.task), self.isolate(info):
+                    finding = handler.assess(case)
+                    _require_numbers(finding.probabilities.values())
+                answers.append(replace(answer, finding=_with_local_test(finding, info)))
+            except ModelFailedError as fault:
+                answers.append(replace(answer, not_assessed=str(fault), has_failed=True))
+            except (NotAssessedError, UnreadableError) as fault:
+                is_for_them = not isinstance(fault, OutOfScopeError)
+                answers.append(replace(answer, not_assessed=str(fault), has_abstained=is_for_them))
+        answers.sort(key=lambda answer: answer.finding is None)
+        answers += self._without_model(exam.modality, NO_MODEL)
+        survival_results = tuple(self._survival_results(case)) if exam.scan else ()
+        return replace(draft, answers=tuple(answers), survival_results=survival_results)
+
+    def _survival_results(self, case: Case) -> Iterator[SurvivalResult]:
+        for info, handler in self.models.survival:
+            try:
+                with self.isolate(info):
+                    prognosis = handler.assess(case, info.local_test, info.is_calibrated)
+                    chances = (n for chance in prognosis.survival.values() for n in astuple(chance))
+                    _require_numbers((*chances, *prognosis.probabilities.values()))
+                yield SurvivalResult(info, prognosis)
+            except ModelFailedError as fault:
+                yield SurvivalResult(info, not_assessed=str(fault), has_failed=True)
+            except NotAssessedError as fault:
+                yield SurvivalResult(info, not_assessed=str(fault), entry=fault.entry)
+
+    def _stopped(self, draft: StudyResult, held: str = "", skipped: str = "") -> StudyResult:
+        reason, modality = held or skipped, draft.exam.modality if draft.exam else Modality.CT
+        answers = [
+            Answer(info.task, handler.question, info, not_assessed=reason)
+            for info, handler in self.models.reading(modality)
+        ]
+        answers += self._without_model(modality, reason)
+        return replace(draft, answers=tuple(answers), held=held, skipped=skipped)
+
+    def _without_model(self, modality: Modality, reason: str) -> Iterator[Answer]:
+        installed = {info.task for info, _ in self.models.handlers}
+        for task in TASKS.values():
+            if task.modality == modality and task.name not in installed:
+                yield Answer(task.name, task.question, None, not_assessed=reason)
+
+
+def _completed(identity: Identity, others: Iterable[Identity]) -> Identity:
+    """With what only other images state, as the chart may lead to their series."""
+    for other in others:
+        identity = replace(
+            identity,
+            issuer=identity.issuer or other.issuer,
+            name=identity.name or other.name,
+            birth_date=identity.birth_date or other.birth_date,
+            sex=identity.sex or other.sex,
+        )
+    return identity
+
+
+def _only_site(case: Case) -> Site | None:
+    try:
+        return indicated_site(case, list(Site))
+    except OutOfScopeError:
+        return None
+
+
+def _with_local_test(answer: Finding, model: ModelInfo) -> Finding:
+    if not model.local_test:
+        return answer
+    return replace(answer, performance=f"{model.local_test} From training: {answer.performance}")
+
+
+def _require_numbers(probabilities: Iterable[float]) -> None:
+    if not all(map(math.isfinite, probabilities)):
+        raise ModelFailedError("the model gave no valid probability")

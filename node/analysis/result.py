@@ -1,0 +1,136 @@
+"""What the pipeline concluded about one study: all that a report is made from."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from handlers.clinical.chart import Chart, ChartEntry
+from handlers.contract.case import Indication
+from handlers.contract.finding import Finding, Question
+from handlers.contract.prognosis import Prognosis
+from handlers.geometry.images import Collage, Endoscopy, Images, Modality, Scan
+from handlers.geometry.volume import SourceImage
+from node.registry.model_info import ModelInfo, ModelState, least_trusted
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+NO_MODEL = "no model"
+
+
+@dataclass(frozen=True)
+class Answer:
+    handler: str
+    question: Question
+    model: ModelInfo | None
+    finding: Finding | None = None
+    not_assessed: str = ""
+    target: str = ""
+    has_abstained: bool = False
+    """The model is for this patient, and gave no finding."""
+    has_failed: bool = False
+    """The model could not be loaded or run, which says nothing against its earlier finding."""
+
+
+@dataclass(frozen=True)
+class SurvivalResult:
+    """A survival model's answer. It is kept apart from the others, which a patient may read."""
+
+    model: ModelInfo
+    prognosis: Prognosis | None = None
+    not_assessed: str = ""
+    entry: ChartEntry | None = None
+    """The one in the record that stopped it."""
+    has_failed: bool = False
+    """As for an `Answer`."""
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The images that serve every handler: one CT series, a collage, or endoscopic photographs."""
+
+    images: Images
+    description: str
+    header: "Dataset | None" = None
+    """Of one of them; None where they did not come from DICOM."""
+
+    @property
+    def modality(self) -> Modality:
+        return Modality.ENDOSCOPY if isinstance(self.images, Endoscopy) else Modality.CT
+
+    @property
+    def scan(self) -> Scan | None:
+        return self.images if isinstance(self.images, Scan) else None
+
+    @property
+    def sources(self) -> tuple[SourceImage, ...]:
+        if isinstance(self.images, Scan):
+            return self.images.volume.sources
+        if isinstance(self.images, Collage):
+            return ()
+        return tuple(photo.source for photo in self.images.photos if photo.source)
+
+    @property
+    def has_burned_in_text(self) -> bool:
+        """Whether the header of any of its images declares text in the pixels."""
+        return any(source.has_burned_in_text for source in self.sources)
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    study_uid: str | None
+    assessed_at: datetime
+    locator: ModelInfo
+    chart: Chart
+    answers: tuple[Answer, ...]
+    survival_results: tuple[SurvivalResult, ...] = ()
+    exam: Exam | None = None
+    indications: tuple[Indication, ...] = ()
+    scanned_at: datetime | None = None
+    held: str = ""
+    """Why nothing may be reported: the patient's identity is in doubt."""
+    skipped: str = ""
+    """Why there is nothing to report."""
+    is_upload: bool = False
+    """Nobody vouches for an upload, so it is research even where its models are approved."""
+
+    @property
+    def examined(self) -> Exam:
+        """For an assessment that is being reported, which always has one."""
+        assert self.exam is not None
+        return self.exam
+
+    @property
+    def header(self) -> "Dataset":
+        """For an assessment that is being written as DICOM, which always came from it."""
+        assert self.examined.header is not None
+        return self.examined.header
+
+    @property
+    def findings(self) -> list[tuple[ModelInfo, Finding]]:
+        return [(each.model, each.finding) for each in self.answers if each.model and each.finding]
+
+    @property
+    def models(self) -> list[ModelInfo]:
+        answering = [each.model for each in self.answers if each.model]
+        return answering if self.exam and not self.exam.scan else [*answering, self.locator]
+
+    @property
+    def prognoses(self) -> list[tuple[ModelInfo, Prognosis]]:
+        return [(each.model, each.prognosis) for each in self.survival_results if each.prognosis]
+
+    @property
+    def has_failure(self) -> bool:
+        return any(each.has_failed for each in self.answers + self.survival_results)
+
+    @property
+    def state(self) -> ModelState:
+        state = least_trusted(self.models)
+        return ModelState.SHADOW if self.is_upload and state == ModelState.APPROVED else state
+
+    def approved_only(self) -> Self:
+        answers = [a for a in self.answers if a.model and a.model.state == ModelState.APPROVED]
+        survival_results = [
+            each for each in self.survival_results if each.model.state == ModelState.APPROVED
+        ]
+        return replace(self, answers=tuple(answers), survival_results=tuple(survival_results))

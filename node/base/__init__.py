@@ -1,0 +1,1 @@
+"""What every other package uses: logs, limits, HTTP and child processes."""

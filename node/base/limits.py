@@ -1,0 +1,42 @@
+"""The largest input that is analysed: well above any scan of a person."""
+
+from typing import TYPE_CHECKING
+
+from models.errors import HyoidError
+
+if TYPE_CHECKING:
+    from handlers.geometry.volume import Volume
+
+MAX_SIDE = 2048
+MAX_SLICES = 10_000
+MAX_EXTENT_MM = (1200, 1200, 2500)
+MAX_PHOTO_PIXELS = 64_000_000
+MAX_FILE_BYTES = 2**31 - 2**20
+"""Just under what AES-GCM seals in one call."""
+MAX_FILE_FRAMES = 10_000
+MAX_FILE_PIXELS = 4_000_000_000
+"""Rows x columns x frames. Frames are decoded one at a time, so this bounds time, not memory."""
+MAX_INFLATED_BYTES = 512 * 2**20
+MAX_SEQUENCE_DEPTH = 64
+MAX_SEQUENCE_ITEMS = 500_000
+MAX_PLAIN_FIELDS = 50_000
+MAX_FIELDS_PER_ITEM = 100
+MAX_HEADER_FIELDS = 4_000_000
+"""Tags, lengths and values: so many in any file, so many more for each item, so many in all."""
+MAX_STUDY_INSTANCES = 50_000
+MAX_ZIP_MEMBERS = 200_000
+MAX_ZIP_BYTES = 64 * 2**30
+MAX_ZIP_RATIO = 100
+SMALL_ZIP_BYTES = 256 * 2**20
+"""Up to here any ratio passes, as blank images shrink a thousandfold."""
+MAX_NIFTI_VOXELS = 800_000_000
+MAX_NIFTI_BYTES = 4 * 2**30
+
+
+def require_human_size(volume: "Volume") -> None:
+    low, high = volume.bounds
+    if not (high - low <= MAX_EXTENT_MM).all():
+        found, most = (
+            " x ".join(f"{mm:.0f}" for mm in each) for each in (high - low, MAX_EXTENT_MM)
+        )
+        raise HyoidError(f"the volume spans {found} mm, and the limit is {most} mm")

@@ -1,0 +1,142 @@
+"""Finds the patients to consider, and the IDs under which the archive may know each."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from handlers.clinical.sites import Site
+from models.errors import HyoidError
+from node.cohort.outcomes import EnrolmentStep, LeftOutError
+from node.config.fhir import FhirSection
+from node.fhir import cancers
+from node.fhir.client import PAGE_SIZE, FhirServer
+from node.fhir.matching import MatchedPatient, NoMatchError, find
+from node.fhir.resources import target, validated
+from node.fhir.source import (
+    FhirSource,
+    Found,
+    Json,
+    OutageError,
+    UnavailableError,
+    escaped,
+    objects,
+)
+from node.fhir.tumour_sites import codes_of
+from node.fhir.vocabulary import Vocabulary
+from node.imaging.identity import Identity
+from node.storage.keys import SiteKey
+
+log = logging.getLogger(__name__)
+
+CODES_A_SEARCH = 60
+"""More would make a URL too long for some servers."""
+USE_A_LIST = "List the patients' IDs in a file, and give --patients FILE."
+
+Search = tuple[str, list[tuple[str, str]]]
+
+
+@dataclass(frozen=True, order=True)
+class Lead:
+    """A patient as they were found: by the ID in a list, or by a reference in the record."""
+
+    text: str
+    is_reference: bool = False
+
+    def name(self, key: SiteKey) -> str:
+        return key.digest(f"{self.is_reference}/{self.text}".encode(), "cohort lead")[:32]
+
+
+@dataclass(frozen=True)
+class Person:
+    patient: MatchedPatient
+    found_as: Identity
+    identities: list[Identity]
+    """The one in use comes first."""
+
+
+def parse_search(written: str) -> Search:
+    if not (parts := re.fullmatch(r"/?([A-Z][A-Za-z]+)\?(.+=.*)", written.strip())):
+        raise HyoidError("Write --search as a kind and its parameters: 'Condition?code=C32.0'.")
+    pairs = (each.partition("=") for each in parts[2].split("&") if each)
+    return parts[1], [(unquote(name), unquote(value)) for name, _, value in pairs]
+
+
+def by_search(server: FhirServer, search: Search) -> list[Lead]:
+    return _leads(_results(server, search))
+
+
+def by_cancer(server: FhirServer, settings: FhirSection, sites: Collection[Site]) -> list[Lead]:
+    """Each condition is checked, as a server may ignore the codes and send all that it has."""
+    own = (each for each in settings.codes if each.means in sites)
+    codes = [*codes_of(sites), *(f"{escaped(each.system)}|{escaped(each.code)}" for each in own)]
+    vocabulary, found = Vocabulary(settings.codes), []
+    for start in range(0, len(codes), CODES_A_SEARCH):
+        sought = ",".join(codes[start : start + CODES_A_SEARCH])
+        for each in _results(server, ("Condition", [("code", sought), *PAGE_SIZE.items()])):
+            if entry := validated(each, cancers.FIELDS - {"clinicalStatus", "verificationStatus"}):
+                stated = cancers.Diagnoses([entry], vocabulary).cancers
+                found += [each] if stated and stated[0].site in sites else []
+    return _leads(found)
+
+
+def _results(server: FhirServer, search: Search) -> list[Found]:
+    try:
+        searchset = server.search_everyone(*search)
+    except OutageError as error:
+        raise HyoidError(f"The record cannot be searched now: {error}. Try again.") from None
+    except UnavailableError as error:
+        raise HyoidError(
+            f"The search for patients failed: {error}. Many FHIR servers search only one "
+            f"patient's record. {USE_A_LIST}"
+        ) from None
+    if searchset.is_suppressed:
+        if not searchset.found:
+            raise HyoidError(f"The FHIR server keeps back what the search finds. {USE_A_LIST}")
+        log.warning("the FHIR server kept back some of what the search found")
+    return searchset.found
+
+
+def _leads(found: list[Found]) -> list[Lead]:
+    references = set()
+    for resource in (each.resource for each in found):
+        subjects = objects([resource.get("subject"), resource.get("patient")])
+        if resource["resourceType"] == "Patient":
+            subjects = [{"reference": f"Patient/{resource.get('id')}"}]
+        references |= {target(each.get("reference")) for each in subjects}
+    return sorted(Lead(each, True) for each in references if re.search(r"(^|/)Patient/.", each))
+
+
+def identity_of(lead: Lead, source: FhirSource, settings: FhirSection) -> Identity | None:
+    if not lead.is_reference:
+        return Identity(lead.text, "", "", None, None)
+    return next(_identities(source.read("Patient", lead.text).resource, settings), None)
+
+
+def person_of(lead: Lead, source: FhirSource, settings: FhirSection) -> Person:
+    if (identity := identity_of(lead, source, settings)) is None:
+        raise LeftOutError(
+            EnrolmentStep.IDENTITY, "the patient has no ID in fhir.identifier_system"
+        )
+    try:
+        patient = find(source, identity, settings)
+    except NoMatchError as outcome:
+        is_a_number = lead.text.isdigit() and outcome.status == "none"
+        hint = " (has a spreadsheet dropped the ID's leading zeros?)" * is_a_number
+        raise LeftOutError(EnrolmentStep.IDENTITY, outcome.detail + hint) from None
+    known = (i for each in reversed(patient.entries) for i in _identities(each.resource, settings))
+    return Person(patient, identity, list(dict.fromkeys((*known, identity))))
+
+
+def _identities(patient: Json, settings: FhirSection) -> Iterator[Identity]:
+    issuers = {system: name for name, system in settings.issuers.items()}
+    issuers[settings.identifier_system] = ""
+    known = (
+        (each.get("use") == "old", issuers[each["system"]], each["value"])
+        for each in objects(patient.get("identifier"))
+        if str(each.get("system")) in issuers and isinstance(each.get("value"), str)
+    )
+    for _, issuer, value in sorted(known):
+        if value.strip():
+            yield Identity(value, issuer, "", None, None)

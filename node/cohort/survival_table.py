@@ -1,0 +1,142 @@
+"""A survival cohort table: one row a patient."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from handlers.clinical import measures, tnm
+from handlers.clinical.chart import StagePart
+from handlers.clinical.measures import Measure
+from handlers.clinical.sites import Site
+from handlers.kinds.survival.facts import SurvivalFacts
+from models.errors import HyoidError
+from models.survival.outcomes import Outcomes
+from node.cohort import cells
+from node.cohort.table import TableRow, listed, parse_rows, read_table
+
+COLUMNS = ("patient_id", "months", "died")
+OTHER_NAMES = {
+    **{
+        part: rf"(c|p|(clinical|pathologic(al)?|tnm|ajcc)_)?{part}_?(stage|category|class\w*)?"
+        for part in "tnm"
+    },
+    "stage": r"((clinical|pathologic(al)?|tnm|ajcc|uicc|overall)_)?(group_)?stage(_group)?",
+    "age": r"age_(at_diagnosis|\(?years\)?)",
+    "sex": r"gender",
+    "site": r"(primary|tumou?r|primary_tumou?r|disease)_site",
+    "ajcc_edition": r"(ajcc|uicc|tnm|staging)(_edition|_version)|edition",
+    "hpv": r"(hpv|p16)(_status)?",
+    "ecog": r"ecog_(ps|score|(performance_)?status)|performance_status",
+    "smoking": r"smoking_(status|history)",
+    "pack_years": r"packyears|smoking_(py|pack_years)",
+    "margin": r"margins|margin_status",
+    "perineural_invasion": r"pni",
+    "lymphovascular_invasion": r"lvi",
+    "extranodal_extension": r"ene|ece",
+    "depth_mm": r"(depth_of_invasion|doi)_\(?mm\)?",
+}
+MAX_PATIENTS = 20_000
+MAX_MONTHS = 600
+DIED = {
+    **dict.fromkeys(("1", "yes", "y", "true", "dead", "died", "deceased"), True),
+    **dict.fromkeys(("0", "no", "n", "false", "alive", "living", "censored"), False),
+}
+NOT_ASSESSED = ("x", "gx", "rx", "not tested", "not assessed", "not done", "equivocal")
+A_RANGE = re.compile(r"[<>]=? ?\d+|(ECOG ?)?\d+ ?- ?\d+", re.IGNORECASE)
+ELSEWHERE = re.compile(r"other|o?esophagus|unknown primary|skin|orbit|lacrimal gland", re.I)
+
+
+@dataclass(frozen=True)
+class Followed:
+    id: str
+    written_id: str
+    facts: SurvivalFacts
+    months: float
+    died: bool
+
+
+def read_followed(table: Path) -> list[Followed]:
+    """In the order of their IDs, so that the table's own order changes nothing."""
+    rows = read_table(table, COLUMNS, OTHER_NAMES)
+    if len(rows) > MAX_PATIENTS:
+        raise HyoidError(f"{table} has over {MAX_PATIENTS:,} patients, which is the limit.")
+    cohort = parse_rows(rows, _followed)
+    times = Counter(each.id for each in cohort)
+    if twice := [f"row {r.number}" for r, e in zip(rows, cohort, strict=True) if times[e.id] > 1]:
+        raise HyoidError(f"{table} has a patient_id twice; keep one row a patient:{listed(twice)}")
+    return sorted(cohort, key=lambda each: each.id)
+
+
+def outcomes_of(cohort: Sequence[Followed]) -> Outcomes:
+    return Outcomes(np.array([e.months for e in cohort]), np.array([e.died for e in cohort], bool))
+
+
+def _followed(row: TableRow) -> Followed:
+    results = {m: _result(row, m) for m in Measure if m != Measure.HISTOLOGY}
+    facts = SurvivalFacts(
+        age=cells.age(row),
+        sex=cells.sex(row),
+        site=_site(row),
+        t=_category(row, "t"),
+        n=_category(row, "n"),
+        m=_category(row, "m"),
+        stage=_category(row, "stage"),
+        edition=cells.ajcc_edition(row),
+        results={measure: value for measure, value in results.items() if value is not None},
+    )
+    return Followed(cells.patient_id(row), row.cells["patient_id"], facts, _months(row), _died(row))
+
+
+def _site(row: TableRow) -> Site | None:
+    written = row.optional("site") or ""
+    if len(named := Site.named_in(written)) == 1:
+        return named.pop()
+    return Site.OTHER if ELSEWHERE.fullmatch(written) else cells.site(row)
+
+
+def _category(row: TableRow, part: StagePart) -> str | None:
+    written = row.optional(part)
+    if written is None or written.lower() in NOT_ASSESSED:
+        return None
+    bare = re.sub(r"(?<=\d)[.,]0$| ?\((\d|m)\)$", "", written)  # (2) and (m): several tumours
+    if value := tnm.parse(part, bare) or tnm.parse(part, part + bare):
+        return value
+    example = {"t": "T4a", "n": "N2b", "m": "M0", "stage": "IVA"}[part]
+    raise HyoidError(f"{part} {written!r} is not a value such as {example}")
+
+
+def _result(row: TableRow, measure: Measure) -> str | float | None:
+    written = row.optional(measure)
+    if written is None or written.lower() in NOT_ASSESSED or A_RANGE.fullmatch(written):
+        return None
+    if measures.is_registry_code(measure, written):
+        return None
+    if (value := measures.parse(measure, written)) is not None:
+        return value
+    if measure in measures.LARGEST:
+        raise HyoidError(
+            f"{measure} {written!r} is not a number from 0 to {measures.LARGEST[measure]}"
+        )
+    raise HyoidError(
+        f"{measure} {written!r} is not one of {', '.join(measures.SPELLINGS[measure])}"
+    )
+
+
+def _months(row: TableRow) -> float:
+    written = row.required("months")
+    if (months := measures.number_in(written)) is None:
+        raise HyoidError(f"months {written!r} is not a number")
+    if months > MAX_MONTHS:
+        raise HyoidError(f"months {written!r} is over {MAX_MONTHS}: is it in days?")
+    return months
+
+
+def _died(row: TableRow) -> bool:
+    written = row.required("died")
+    if (died := DIED.get(re.sub(r"[.,]0$", "", written.lower()))) is None:
+        raise HyoidError(f"died {written!r} is not 1 or 0, yes or no")
+    return died

@@ -1,0 +1,136 @@
+"""The sections of the configuration file that name DICOM peers, and what goes between them."""
+
+import ipaddress
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, StrictBool, model_validator
+
+from handlers.clinical.sites import Site
+from models.errors import HyoidError
+from node.config.sections import ConfigSection, File, Host, Port, is_loopback, valid_host
+
+DIMSE_KEYS = ("ae_title", "host", "port")
+WEB_KEYS = ("token_file", "user", "password_file", "ca_file")
+
+
+def _ae_title(text: str) -> str:
+    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text.strip()):
+        raise ValueError("must be 1 to 16 ASCII characters, with no backslash")
+    return text.strip()
+
+
+def _host_or_range(text: str) -> str:
+    return str(ipaddress.ip_network(text.strip())) if "/" in text else valid_host(text)
+
+
+def _site(value: object) -> Site:
+    try:
+        return Site.parse(str(value))
+    except HyoidError as error:
+        raise ValueError(str(error)) from None
+
+
+def _handler(name: str) -> str:
+    # Slow to load, and few nodes route by handler.
+    from handlers.questions.catalogue import TASKS
+
+    if (plain := name.strip().lower()) not in (known := (*TASKS, "survival")):
+        raise ValueError(f"{name!r} is not one of {', '.join(known)}")
+    return plain
+
+
+AeTitle = Annotated[str, AfterValidator(_ae_title)]
+Name = Annotated[str, Field(min_length=1, max_length=64)]
+ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Hosts = Annotated[
+    list[Annotated[str, AfterValidator(_host_or_range)]], ONE_OR_MORE, Field(min_length=1)
+]
+Handlers = Annotated[
+    list[Annotated[str, AfterValidator(_handler)]], ONE_OR_MORE, Field(min_length=1)
+]
+
+
+class TlsSection(ConfigSection):
+    certificate: File
+    private_key: File | None = None
+    ca_file: File
+    port: Port = 2762
+
+
+class Source(ConfigSection):
+    ae_title: AeTitle
+    host: Hosts
+    tls: StrictBool | None = None
+    """Settled when the whole file is read: on wherever there is a [tls]."""
+    archive: Name | None = None
+
+
+class Destination(ConfigSection):
+    """Reached either by C-STORE or, where it has a `url`, by STOW-RS."""
+
+    name: Name
+    ae_title: AeTitle = ""
+    host: Host = ""
+    port: Port = 0
+    tls: StrictBool | None = None
+    commitment: StrictBool = False
+    url: HttpUrl | None = None
+    token_file: File | None = None
+    user: Name | None = None
+    password_file: File | None = None
+    ca_file: File | None = None
+    query: StrictBool = True
+    research: StrictBool = False
+    prognosis: StrictBool = False
+    segmentation: StrictBool = False
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        given = self.model_fields_set
+        if self.url is None:
+            if spare := [key for key in WEB_KEYS if key in given]:
+                raise ValueError(f"{spare[0]} is for a destination with a url")
+            if missing := [key for key in DIMSE_KEYS if key not in given]:
+                raise ValueError(f"{' and '.join(missing)} is missing; add it, or give a url")
+        elif spare := [key for key in (*DIMSE_KEYS, "tls", "commitment") if key in given]:
+            raise ValueError(f"a destination with a url takes no {' or '.join(spare)}")
+        return self
+
+    @model_validator(mode="after")
+    def _keeps_its_login_secret(self) -> Self:
+        if (url := self.url) is None:
+            return self
+        if url.username or url.query or url.fragment:
+            raise ValueError("url is the DICOMweb root alone; give a login as user or token_file")
+        if bool(self.user) != bool(self.password_file) or (self.user and self.token_file):
+            raise ValueError("log in with token_file, or with user and password_file")
+        is_exposed = url.scheme != "https" and not is_loopback(url.host or "")
+        if is_exposed and (self.user or self.token_file):
+            raise ValueError("a login would cross the network in clear; use an https url")
+        return self
+
+
+class IndicationRoute(ConfigSection):
+    called_ae_title: AeTitle
+    site: Annotated[Site | None, BeforeValidator(_site)] = None
+    nasal_endoscopy: StrictBool = False
+
+    @model_validator(mode="after")
+    def _states_something(self) -> Self:
+        if self.site is None and not self.nasal_endoscopy:
+            raise ValueError("add a site, or nasal_endoscopy = true")
+        return self
+
+
+class Route(ConfigSection):
+    """What is left out matches, or takes, all."""
+
+    sender: AeTitle | None = None
+    called_ae_title: AeTitle | None = None
+    handlers: Handlers | None = None
+    destinations: Annotated[list[Name], ONE_OR_MORE, Field(min_length=1)] | None = None
+    back_to_sender: StrictBool = False
+
+    def matches(self, sender: str, called_ae_title: str) -> bool:
+        return self.sender in (None, sender) and self.called_ae_title in (None, called_ae_title)

@@ -1,0 +1,217 @@
+"""The node's one configuration file."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from models.errors import HyoidError
+from node.base.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
+from node.config.console import ConsoleSection
+from node.config.dicom import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
+from node.config.fhir import FhirSection
+from node.config.sections import ConfigSection, Host, Port
+from node.config.servers import ServerSettings
+
+LOGIN_KEY = "fhir-login.pem"
+
+Days = Annotated[float, Field(ge=0, le=36500)]
+Seconds = Annotated[float, Field(ge=0, le=86400)]
+LogFormat = Annotated[Literal["text", "json"], BeforeValidator(lambda name: str(name).lower())]
+
+
+class NodeSection(ServerSettings):
+    ae_title: AeTitle = "HYOID"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    data_dir: Path = Path("data")
+    keys_dir: Path = Path("keys")
+    quiet_seconds: Seconds = 30
+    incomplete_seconds: Seconds = 600
+    log_format: LogFormat = "text"
+
+
+class LimitsSection(ConfigSection):
+    instance_megabytes: Annotated[int, Field(ge=1, le=MAX_FILE_BYTES >> 20)] = MAX_FILE_BYTES >> 20
+    study_instances: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_STUDY_INSTANCES
+    associations: Annotated[int, Field(ge=1, le=256)] = 64
+    idle_seconds: Annotated[Seconds, Field(gt=0)] = 120
+    analysis_seconds: Annotated[Seconds, Field(gt=0)] = 1800
+    free_megabytes: Annotated[int, Field(ge=0, le=2**40)] = 1024
+
+
+class RetentionSection(ConfigSection):
+    delivered_days: Days = 30
+    held_days: Days = 30
+    skipped_days: Days = 7
+
+
+class ModelsSection(ConfigSection):
+    cases_per_class: Annotated[int, Field(ge=10, le=100_000)] = 10
+    pathology_days: Annotated[float, Field(ge=0, le=730)] = 180
+
+
+class Config(ConfigSection):
+    node: NodeSection = Field(default_factory=NodeSection)
+    tls: TlsSection | None = None
+    sources: list[Source] = Field(default_factory=list)
+    destinations: list[Destination] = Field(default_factory=list)
+    indications: list[IndicationRoute] = Field(default_factory=list)
+    routes: list[Route] = Field(default_factory=list)
+    fhir: FhirSection | None = None
+    retention: RetentionSection = Field(default_factory=RetentionSection)
+    limits: LimitsSection = Field(default_factory=LimitsSection)
+    models: ModelsSection = Field(default_factory=ModelsSection)
+    console: ConsoleSection = Field(default_factory=ConsoleSection)
+
+    @property
+    def called_ae_titles(self) -> list[str]:
+        further = [each.called_ae_title for each in self.indications]
+        further += filter(None, (each.called_ae_title for each in self.routes))
+        return list(dict.fromkeys((self.node.ae_title, *further)))
+
+    @property
+    def ports(self) -> dict[int, bool]:
+        """Those that are opened, and whether each speaks TLS. One that no peer uses stays shut."""
+        committing = [each for each in self.destinations if each.commitment]
+        in_use = {each.tls for each in self.sources} | {each.tls for each in committing}
+        secure = {self.tls.port: True} if self.tls and in_use != {False} else {}
+        return ({self.node.port: False} if False in in_use or not secure else {}) | secure
+
+    @property
+    def addresses(self) -> str:
+        told = (f"{self.node.host}:{port}{' (TLS)' * tls}" for port, tls in self.ports.items())
+        return " and ".join(told)
+
+    def pacs_of(self, sender: str) -> Destination | None:
+        """The destination that is this sender's own archive, where that is beyond doubt."""
+        named = {each.archive for each in self.sources if each.ae_title == sender}
+        if named == {None}:
+            found = [each for each in self.destinations if each.ae_title == sender]
+        else:
+            found = [each for each in self.destinations if named == {each.name}]
+        return found[0] if len(found) == 1 else None
+
+    def route_for(self, sender: str, called_ae_title: str) -> Route | None:
+        routes = self.routes or [Route()]
+        return next((each for each in routes if each.matches(sender, called_ae_title)), None)
+
+    @model_validator(mode="after")
+    def _names_are_unique(self) -> Self:
+        for key, names in (
+            ("destinations.name", [each.name for each in self.destinations]),
+            ("indications.called_ae_title", [each.called_ae_title for each in self.indications]),
+        ):
+            if repeated := {name for name in names if names.count(name) > 1}:
+                raise ValueError(f"{key}: {repeated.pop()!r} is there twice; change or remove one")
+        return self
+
+    @model_validator(mode="after")
+    def _tls_is_on_where_it_is_set_up(self) -> Self:
+        peers: list[Source | Destination] = [*self.sources, *self.destinations]
+        for peer in peers:
+            if peer.tls and not self.tls:
+                raise ValueError(f"{peer.ae_title} has tls = true; add a [tls] section")
+            peer.tls = bool(self.tls) and peer.tls is not False
+        if self.tls and self.tls.port == self.node.port and not all(each.tls for each in peers):
+            raise ValueError("tls.port: it is node.port too, which peers without TLS use")
+        return self
+
+    @model_validator(mode="after")
+    def _destinations_exist(self) -> Self:
+        named = [("sources.archive", each.archive) for each in self.sources if each.archive]
+        named += [("routes.destinations", n) for r in self.routes for n in r.destinations or ()]
+        for key, name in named:
+            if all(name != each.name for each in self.destinations):
+                raise ValueError(f"{key}: no destination is named {name!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _routes_fit_the_sources(self) -> Self:
+        senders = [each.ae_title for each in self.sources]
+        taken = [(s, self.route_for(s, title)) for s in senders for title in self.called_ae_titles]
+        for number, route in enumerate(self.routes, 1):
+            if route.sender and route.sender not in senders:
+                raise ValueError(f"routes[{number}].sender: {route.sender} is not in [[sources]]")
+            users = [sender for sender, each in taken if each is route]
+            if senders and not users:
+                raise ValueError(f"routes[{number}]: earlier routes take all of it; move it up")
+            for sender in users:
+                if route.back_to_sender and self.pacs_of(sender) is None:
+                    raise ValueError(
+                        f"routes[{number}].back_to_sender: say which destination is {sender}'s "
+                        'own, with archive = "NAME" under its [[sources]]'
+                    )
+        if unrouted := set(senders) - {sender for sender, route in taken if route}:
+            raise ValueError(f"routes: none takes what {min(unrouted)} sends; add one")
+        return self
+
+
+def load_config(path: Path) -> Config:
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig"))
+        config = Config.model_validate(written, context=path.parent)
+    except OSError as error:
+        raise HyoidError(
+            f"{path}: {error.strerror}. Give --config the hyoid.toml that `hyoid init DIR` writes."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise HyoidError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise HyoidError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        faults = "".join(f"\n  {_explain(fault)}" for fault in error.errors())
+        raise HyoidError(f"{path} needs correcting:{faults}") from error
+    node = config.node
+    node.data_dir, node.keys_dir = (
+        (path.parent / folder.expanduser()).resolve() for folder in (node.data_dir, node.keys_dir)
+    )
+    if node.keys_dir.is_relative_to(node.data_dir):
+        raise HyoidError(
+            f"{path}: node.keys_dir is inside node.data_dir, so a copy of the data would carry "
+            "its key. Give each a folder of its own."
+        )
+    if config.fhir and (login := config.fhir.login) and login.method == "smart":
+        login.private_key = login.private_key or node.keys_dir / LOGIN_KEY
+    return config
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    place = fault["loc"]
+    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
+    match fault["type"]:
+        case "missing":
+            return f"{key}: is missing; add it"
+        case "extra_forbidden":
+            known = _keys_beside(place)
+            if close := difflib.get_close_matches(place[-1].lower(), known, 1):
+                return f"{key}: is not a setting; did you mean {close[0]}?"
+            if homes := [
+                name for name in Config.model_fields if place[-1] in _keys_beside((name, ""))
+            ]:
+                return f"{key}: belongs under the heading of {' or '.join(homes)}"
+            return f"{key}: is not a setting; those allowed here are {', '.join(known)}"
+        case "list_type" if len(place) == 1 or place == ("fhir", "codes"):
+            return f"{key}: write the heading with double brackets, [[{key}]]"
+        case "model_type" if len(place) == 1:
+            return f"{key}: write it as a section with single brackets, [{key}]"
+        case "too_short":
+            return f"{key}: is empty; fill it in, or leave it out"
+        case "value_error":
+            return ": ".join(filter(None, (key, str(fault["ctx"]["error"]))))
+        case _:
+            wanted, given = f"{key}: {fault['msg'].removeprefix('Input ')}", repr(fault["input"])
+            may_hold_a_password = "://" in given and ("@" in given or "password" in given)
+            return wanted if may_hold_a_password else f"{wanted}, not {given}"
+
+
+def _keys_beside(place: tuple[str | int, ...]) -> list[str]:
+    section: Any = Config
+    for name in place[:-1]:
+        if isinstance(name, str):
+            annotation = section.model_fields[name].annotation
+            section = (get_args(annotation) or (annotation,))[0]
+    return list(section.model_fields)

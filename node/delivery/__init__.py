@@ -1,0 +1,1 @@
+"""Decides which destination may get which result, sends it, and withdraws it."""

@@ -1,0 +1,53 @@
+"""A report in an older class of SR, for an archive that refuses the newest."""
+
+import copy
+from collections.abc import Iterator
+
+from pydicom import Dataset
+from pydicom.uid import (
+    UID,
+    BasicTextSRStorage,
+    Comprehensive3DSRStorage,
+    ComprehensiveSRStorage,
+    EnhancedSRStorage,
+)
+
+SR_CLASSES: tuple[UID, ...] = (
+    Comprehensive3DSRStorage,
+    ComprehensiveSRStorage,
+    EnhancedSRStorage,
+    BasicTextSRStorage,
+)
+"""Best first."""
+
+
+def as_class(report: Dataset, sop_class: UID) -> Dataset:
+    """A copy of one of our reports, with the same instance and series UIDs.
+
+    They hold no coordinates and no relationship by reference, so only Basic Text changes content.
+    """
+    if sop_class not in SR_CLASSES[SR_CLASSES.index(report.SOPClassUID) :]:
+        raise ValueError(f"{report.SOPClassUID.name} cannot be lowered to {UID(sop_class).name}")
+    lowered = copy.deepcopy(report)
+    lowered.SOPClassUID = lowered.file_meta.MediaStorageSOPClassUID = sop_class
+    if sop_class == BasicTextSRStorage:
+        for item in content_tree(lowered):
+            # TID 1500 and its groups give measurements as NUM, which this class lacks.
+            item.pop("ContentTemplateSequence", None)
+            if item.ValueType == "NUM":
+                _spell_out(item)
+    return lowered
+
+
+def _spell_out(number: Dataset) -> None:
+    (measured,) = number.MeasuredValueSequence
+    (unit,) = measured.MeasurementUnitsCodeSequence
+    del number.MeasuredValueSequence
+    number.ValueType = "TEXT"
+    number.TextValue = f"{float(measured.NumericValue):.15g} {unit.CodeMeaning}"
+
+
+def content_tree(root: Dataset) -> Iterator[Dataset]:
+    yield root
+    for child in root.get("ContentSequence", []):
+        yield from content_tree(child)

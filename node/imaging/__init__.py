@@ -1,0 +1,1 @@
+"""Reads DICOM, NIfTI and photo files, and chooses the series to assess."""

@@ -1,0 +1,132 @@
+"""Decodes a file's frames one at a time, once each is known to be of a sane size."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.uid import (
+    HTJ2K,
+    JPEG2000,
+    UID,
+    JPEG2000TransferSyntaxes,
+    JPEGLossless,
+    JPEGLosslessSV1,
+    JPEGLSNearLossless,
+    JPEGLSTransferSyntaxes,
+    RLELossless,
+)
+
+from models.grid import Array
+from node.base.limits import MAX_PHOTO_PIXELS
+from node.imaging import codestreams, fast_codecs
+from node.imaging.parsing import PARSE_ERRORS, LimitError, UnreadableError
+
+# pydicom tries GDCM first, and GDCM ends the whole process on some damaged streams.
+_PLUGINS = {
+    **dict.fromkeys((JPEGLossless, JPEGLosslessSV1), "gdcm"),
+    **dict.fromkeys(JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
+MAY_BE_LOSSY = (JPEG2000, HTJ2K, JPEGLSNearLossless)
+OVERSHOOT_SHARE = 1 / 16
+"""Of the range of stored values: how far lossy compression may carry one past either end."""
+
+
+def in_stored_bits(values: Array, bits_stored: int) -> Array:
+    """The bits above may hold anything, such as an overlay. A signed type keeps its sign."""
+    unused = 8 * values.itemsize - bits_stored
+    return values << unused >> unused if unused > 0 else values
+
+
+class PixelData:
+    """Keeps the pixels as they are stored, and nothing else of the dataset."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._image, self._syntax = "an image", UID("")
+        with self._explained():
+            self._syntax = UID(dataset.file_meta.TransferSyntaxUID)
+            if (uid := str(dataset.get("SOPInstanceUID"))).replace(".", "").isdigit():
+                self._image = f"image {uid[:64]}"
+            self._decoder = get_decoder(self._syntax)
+            options = self._options = as_pixel_options(dataset, pixel_keyword="PixelData")
+            self._may_overshoot = (
+                self._syntax in MAY_BE_LOSSY and dataset.get("LossyImageCompression") != "00"
+            )
+            self._size = options["rows"], options["columns"], options["samples_per_pixel"]
+            if options["rows"] * options["columns"] > MAX_PHOTO_PIXELS:
+                raise LimitError(
+                    f"{self._image} is over {MAX_PHOTO_PIXELS // 10**6} megapixels, the limit"
+                )
+            if options["bits_allocated"] not in (8, 16):  # GDCM would end the process
+                raise ValueError("neither a CT nor a photograph")
+            options["pixel_vr"], stored = dataset["PixelData"].VR, dataset.PixelData
+            self.stored_bytes = len(stored)
+            self._stored = [stored]
+            if self._syntax.is_encapsulated:
+                # Split once: with no offset table, finding one frame means walking them all.
+                count, offsets = options["number_of_frames"], options.pop("extended_offsets", None)
+                self._stored = list(
+                    generate_frames(stored, number_of_frames=count, extended_offsets=offsets)
+                )
+                if count > 1 and len(self._stored) != count:
+                    raise ValueError("frames would be matched with the wrong positions")
+                options["number_of_frames"] = 1
+            elif self._has_unstated_columns():
+                raise ValueError("the image would be sheared")
+
+    def frame(self, index: int, raw: bool) -> Array:
+        with self._explained():
+            source = self._stored[0]
+            if self._syntax.is_encapsulated:
+                self._require_stated_size(self._stored[index])
+                source, index = encapsulate([self._stored[index]]), 0
+            is_fast = self._syntax in fast_codecs.SYNTAXES and self._size[2] == 1
+            plugin = fast_codecs.NAME if is_fast else _PLUGINS.get(self._syntax, "")
+            decoded, _ = self._decoder.as_array(
+                source, index=index, raw=raw, decoding_plugin=plugin, **self._options
+            )
+            return self._without_unused_bits(decoded) if self._syntax.is_encapsulated else decoded
+
+    def _without_unused_bits(self, decoded: Array) -> Array:
+        """pydicom leaves them in JPEG 2000 and JPEG-LS."""
+        bits = self._options["bits_stored"]
+        if self._may_overshoot and bits < 8 * decoded.itemsize:
+            least = -(2 ** (bits - 1)) if decoded.dtype.kind == "i" else 0
+            clipped = decoded.clip(least, least + 2**bits - 1)
+            # Dropping the bit of an overshoot would turn metal into air.
+            if np.abs(decoded - clipped).max() <= OVERSHOOT_SHARE * 2**bits:
+                return clipped
+        return in_stored_bits(decoded, bits)
+
+    def _has_unstated_columns(self) -> bool:
+        """pydicom takes whatever is left over for padding."""
+        rows, columns, samples = self._size
+        column_bytes = rows * samples * self._options["bits_allocated"] // 8
+        found, rest = divmod(self.stored_bytes, column_bytes * self._options["number_of_frames"])
+        return bool(found > columns and not rest)
+
+    def _require_stated_size(self, codestream: bytes) -> None:
+        rows, columns, samples = self._size
+        if self._syntax == RLELossless:  # it states no size, and at its worst doubles the data
+            plain_bytes = rows * columns * samples * self._options["bits_allocated"] // 8
+            if len(codestream) > 2 * plain_bytes + 1024:
+                raise LimitError(f"{self._image} has over twice its size in RLE data, the limit")
+        elif (found := codestreams.size_of(codestream)) != self._size:
+            inside, stated = (" x ".join(map(str, each)) for each in (found, self._size))
+            raise LimitError(
+                f"{self._image} is compressed as {inside} samples, where its header "
+                f"sets the limit at exactly {stated}"
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except PARSE_ERRORS as error:
+            syntax = self._syntax.name if self._syntax.is_valid else "no valid syntax"
+            raise UnreadableError(
+                f"the pixels of {self._image} cannot be decoded ({syntax}, {type(error).__name__})"
+            ) from None

@@ -1,0 +1,170 @@
+"""The slices in a CT file: where each lies, and its pixels in Hounsfield units."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.uid import (
+    CTImageStorage,
+    EnhancedCTImageStorage,
+    LegacyConvertedEnhancedCTImageStorage,
+)
+from scipy import ndimage
+
+from handlers.geometry.volume import SourceImage, upward_normal
+from models.errors import HyoidError
+from models.grid import AIR_HU, HU_RANGE, Array
+from node.base.limits import MAX_FILE_FRAMES, MAX_FILE_PIXELS, MAX_SIDE
+from node.imaging import reading
+from node.imaging.decoding import in_stored_bits
+from node.imaging.open_files import OpenFiles
+from node.imaging.reading import DicomFile, number, numbers, source_image, text
+from node.imaging.technique import Attributes, Technique, attributes_by_frame
+
+MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
+LEAST_DENSE_TISSUE_HU = -900
+_HOUNSFIELD = re.compile(
+    r"(HU|UH|HE)(UNITS?|VALUES?)?|CT(NUMBERS?|VALUES?|UNITS?)|.*H[OU]+N[DSZ]*F[EI]+LD.*"
+    r"|US|UNSPECIFIED|"
+)
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    header: Dataset
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    file: DicomFile
+    open_files: OpenFiles
+    source: SourceImage
+    technique: Technique
+    origin: Array
+    row_step: Array
+    column_step: Array
+    shape: tuple[int, int]
+    slope: float
+    intercept: float
+    padding: tuple[int, ...]
+    """Nothing, a stored value, or the two ends of a range."""
+
+    @cached_property
+    def height(self) -> float:
+        return float(self.origin @ upward_normal(self.row_step, self.column_step))
+
+    def decode(self) -> Array:
+        stored = self.open_files.frame(self.file, (self.source.frame or 1) - 1)
+        hu = stored.astype(np.float32) * self.slope + self.intercept
+        if self.padding:
+            hu[self._padded(stored)] = AIR_HU
+        return hu.clip(*HU_RANGE)
+
+    def _padded(self, stored: Array) -> Array:
+        # Scanners write it signed or unsigned whatever the pixels are.
+        ends = np.array(self.padding).astype(stored.dtype)
+        if len(ends) == 1:  # it may be written in bits that the pixels have lost
+            ends = in_stored_bits(ends, int(number(self.file.header, "BitsStored") or 0))
+        padded = (stored >= ends.min()) & (stored <= ends.max())
+        ends_hu = ends.astype(float) * self.slope + self.intercept
+        if ends_hu.max() < LEAST_DENSE_TISSUE_HU or ends_hu.min() > HU_RANGE[1]:
+            return np.asarray(padded)
+        # Tissue can have this value too (0 HU, say), so it counts only from the edge inwards.
+        edge = padded.copy()
+        edge[1:-1, 1:-1] = False
+        return np.asarray(ndimage.binary_propagation(edge, mask=padded))
+
+
+def frames_in(file: DicomFile, open_files: OpenFiles) -> Iterator[Frame | LeftOut]:
+    """Nothing for a file that is not CT."""
+    header = file.header
+    sop_class = text(header, "SOPClassUID")
+    if sop_class != CTImageStorage and sop_class not in MULTI_FRAME_CLASSES:
+        if not sop_class and text(header, "Modality") == "CT":
+            yield LeftOut(header, "SOPClassUID is missing or empty")
+        return
+    try:
+        described = _described(header, sop_class in MULTI_FRAME_CLASSES)
+    except HyoidError as fault:
+        yield LeftOut(header, str(fault))
+        return
+    for frame_number, attributes in described:
+        try:
+            yield _frame(file, open_files, frame_number, attributes)
+        except HyoidError as fault:
+            yield LeftOut(header, str(fault))
+
+
+def _shape(header: Dataset) -> tuple[int, int]:
+    return int(number(header, "Rows") or 0), int(number(header, "Columns") or 0)
+
+
+def _described(header: Dataset, is_multi_frame: bool) -> list[tuple[int | None, Attributes]]:
+    (rows, columns), count = _shape(header), int(number(header, "NumberOfFrames") or 1)
+    if max(rows, columns) > MAX_SIDE:
+        raise HyoidError(f"{rows} x {columns} pixels, and the limit is {MAX_SIDE} x {MAX_SIDE}")
+    if count > MAX_FILE_FRAMES:
+        raise HyoidError(f"{count:,} frames in a file, and the limit is {MAX_FILE_FRAMES:,}")
+    if (total := rows * columns * count) > MAX_FILE_PIXELS:
+        raise HyoidError(f"{total:,} pixels in a file, and the limit is {MAX_FILE_PIXELS:,}")
+    if min(rows, columns) < 2 or number(header, "SamplesPerPixel") != 1:
+        raise HyoidError("not greyscale slices")
+    placed = len(reading.items(header, "PerFrameFunctionalGroupsSequence")) if is_multi_frame else 1
+    if placed != count:
+        raise HyoidError(f"a file has {count} frames and describes {placed}")
+    if is_multi_frame:
+        return list(enumerate(attributes_by_frame(header), 1))
+    return [(None, Attributes(header, {}))]
+
+
+def _may_be_hounsfield(rescale_type: str) -> bool:
+    """However it is spelt. HU_MOD and HU* are units from which a material was taken out."""
+    letters = re.sub(r"[\W_]", "", rescale_type)
+    return not re.search(r"MOD|[*%]", rescale_type) and bool(_HOUNSFIELD.fullmatch(letters))
+
+
+def _frame(
+    file: DicomFile, open_files: OpenFiles, frame_number: int | None, attributes: Attributes
+) -> Frame:
+    header, technique = file.header, Technique.of(attributes)
+    if "LOCALIZER" in technique.kind:
+        raise HyoidError("a localiser")
+    origin, cosines, spacing = (
+        np.array(numbers(attributes.holder(keyword), keyword))
+        for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+    )
+    is_borrowed = frame_number and attributes.holder("ImagePositionPatient") is header
+    if (len(origin), len(cosines), len(spacing)) != (3, 6, 2) or is_borrowed:
+        raise HyoidError("an image with no position, orientation or pixel spacing")
+    axes = cosines.reshape(2, 3)
+    if np.abs(axes @ axes.T - np.eye(2)).max() > 0.01 or spacing.min() < 0.001:
+        raise HyoidError("an image with an impossible orientation or pixel spacing")
+    slope, intercept = attributes.number("RescaleSlope"), attributes.number("RescaleIntercept")
+    if (
+        not slope
+        or intercept is None
+        # Iodine and electron-density maps are stored as CT too, and so are windowed pictures.
+        or not _may_be_hounsfield(attributes.text("RescaleType"))
+        or (number(header, "BitsStored") or 0) <= 8
+    ):
+        raise HyoidError("not in Hounsfield units")
+    if re.fullmatch(r"-[1-9],\d{3}", attributes.text("RescaleIntercept")):
+        raise HyoidError("a Rescale Intercept whose comma may mark either decimals or thousands")
+    padding = attributes.number("PixelPaddingValue"), attributes.number("PixelPaddingRangeLimit")
+    return Frame(
+        file=file,
+        open_files=open_files,
+        source=source_image(header, frame_number),
+        technique=technique,
+        origin=origin,
+        row_step=axes[1] * spacing[0],
+        column_step=axes[0] * spacing[1],
+        shape=_shape(header),
+        slope=slope,
+        intercept=intercept,
+        padding=() if padding[0] is None else tuple(int(e) for e in padding if e is not None),
+    )

@@ -1,0 +1,116 @@
+"""Reads DICOM files as they really come, without letting their values into a log."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from pydicom import Dataset, Sequence
+from pydicom.multival import MultiValue
+from pydicom.tag import Tag
+
+from handlers.geometry.volume import SourceImage
+from models.grid import Array
+from node.imaging.decoding import PixelData
+from node.imaging.parsing import PARSE_ERRORS, UnreadableError, parse
+
+MANUFACTURER = "Hyoid"
+
+_tag = cache(Tag)
+
+
+@dataclass(frozen=True)
+class DicomFile:
+    """Wherever its bytes are kept. Only the header stays in memory."""
+
+    read: Callable[[], bytes]
+
+    @cached_property
+    def header(self) -> Dataset:
+        return parse(self.read(), stop_before_pixels=True)
+
+
+def pixels(dataset: Dataset, index: int = 0, raw: bool = False) -> Array:
+    """One frame."""
+    return PixelData(dataset).frame(index, raw)
+
+
+def source_image(header: Dataset, frame: int | None = None) -> SourceImage:
+    instance_number = number(header, "InstanceNumber")
+    return SourceImage(
+        series_uid=text(header, "SeriesInstanceUID"),
+        sop_class_uid=text(header, "SOPClassUID"),
+        sop_instance_uid=text(header, "SOPInstanceUID"),
+        instance_number=None if instance_number is None else int(instance_number),
+        frame=frame,
+        has_burned_in_text=_has_burned_in_text(header, frame),
+    )
+
+
+def _has_burned_in_text(header: Dataset, frame: int | None) -> bool | None:
+    """Any value but a plain denial declares it. A converted file may say so frame by frame."""
+    holders = [header]
+    if frame:
+        own = value(header, "PerFrameFunctionalGroupsSequence")[frame - 1]
+        holders += items(own, "UnassignedPerFrameConvertedAttributesSequence")
+        for shared in items(header, "SharedFunctionalGroupsSequence"):
+            holders += items(shared, "UnassignedSharedConvertedAttributesSequence")
+    said = {text(each, "BurnedInAnnotation").strip("\0 ").upper() for each in holders} - {""}
+    return bool(said - {"NO", "N", "FALSE", "0"}) if said else None
+
+
+def value(dataset: Dataset, keyword: str) -> Any:
+    """None for an attribute that is absent or cannot be decoded."""
+    try:
+        tag = _tag(keyword)  # by keyword, pydicom takes as long to miss one as to decode one
+        return dataset[tag].value if tag in dataset else None
+    except PARSE_ERRORS:
+        return None
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    found = value(dataset, keyword)
+    return list(found) if isinstance(found, Sequence) else []
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return "\\".join(str(each).strip() for each in _values(dataset, keyword))
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """Empty unless every value is a finite number."""
+    try:
+        found = [decimal(each) for each in _values(dataset, keyword)]
+    except (ValueError, TypeError):
+        return []
+    return found if all(map(math.isfinite, found)) else []
+
+
+def decimal(written: Any) -> float:
+    """Software that follows its computer's language writes a comma for the point."""
+    return float(written.replace(",", ".") if isinstance(written, str) else written)
+
+
+def number(dataset: Dataset, keyword: str) -> float | None:
+    return next(iter(numbers(dataset, keyword)), None)
+
+
+def uid(dataset: Dataset, keyword: str) -> str:
+    """Leading zeros, which the standard forbids and scanners write, are let through."""
+    found = text(dataset, keyword)
+    if len(found) > 64 or not re.fullmatch(r"[0-9]+(\.[0-9]+)*", found):
+        raise UnreadableError(f"{keyword} is missing or not a valid UID")
+    return found
+
+
+def is_own_result(header: Dataset) -> bool:
+    return text(header, "Manufacturer") == MANUFACTURER and text(header, "Modality") != "CT"
+
+
+def _values(dataset: Dataset, keyword: str) -> list[Any]:
+    found = value(dataset, keyword)
+    if found is None:
+        return []
+    return list(found) if isinstance(found, MultiValue | list) else [found]

@@ -1,0 +1,50 @@
+"""Rejection notes, by which an archive says that images it sent are not to be used."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydicom import Dataset
+from pydicom.uid import KeyObjectSelectionDocumentStorage
+
+from node.imaging.parsing import UnreadableError
+from node.imaging.reading import DicomFile, items, text, uid
+
+FAULTY = {"113001", "113037", "113038"}
+"""DCM titles: rejected for quality, for patient safety, and as of the wrong worklist entry."""
+RETENTION_EXPIRED = "113039"
+"""The archive no longer keeps them. Nothing was wrong with them, nor with their results."""
+
+
+@dataclass(frozen=True)
+class Sifted:
+    usable: list[DicomFile]
+    faulty_uids: set[str]
+
+
+def sift(files: Sequence[DicomFile], rejected_before: Collection[str] = ()) -> Sifted:
+    faulty, notes = set(rejected_before), set()
+    for header in (file.header for file in files):
+        if (title := _title(header)) in (*FAULTY, RETENTION_EXPIRED):
+            notes.add(text(header, "SOPInstanceUID"))
+            faulty.update(evidence_in(header) if title in FAULTY else ())
+    left_out = faulty | notes
+    return Sifted([f for f in files if text(f.header, "SOPInstanceUID") not in left_out], faulty)
+
+
+def evidence_in(document: Dataset) -> Iterator[str]:
+    """The instances that a note or a report is about."""
+    for kind in ("CurrentRequestedProcedure", "PertinentOther"):
+        for study in items(document, f"{kind}EvidenceSequence"):
+            for series in items(study, "ReferencedSeriesSequence"):
+                for each in items(series, "ReferencedSOPSequence"):
+                    with suppress(UnreadableError):
+                        yield uid(each, "ReferencedSOPInstanceUID")
+
+
+def _title(header: Dataset) -> str | None:
+    if text(header, "SOPClassUID") == KeyObjectSelectionDocumentStorage:
+        for code in items(header, "ConceptNameCodeSequence"):
+            if text(code, "CodingSchemeDesignator") == "DCM":
+                return text(code, "CodeValue")
+    return None

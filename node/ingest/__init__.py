@@ -1,0 +1,1 @@
+"""The listener: it receives instances and puts them in the spool."""

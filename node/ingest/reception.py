@@ -1,0 +1,106 @@
+"""What becomes of each instance that a sender stores, and the status that it is answered with."""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from node.config.settings import LimitsSection
+from node.dicom.admission import Caller
+from node.dicom.peer import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
+from node.imaging import reading
+from node.imaging.parsing import LimitError, UnreadableError, parse
+from node.ingest.group_commit import GroupCommit
+from node.ingest.intake import Intake, TooManyError
+from node.ingest.skimming import Kept, skim
+from node.storage.counters import Counted, count
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Filing:
+    """Made from the attributes in `skimming.FILING` and the instance's UID, and from no other."""
+
+    study_uid: str
+    sop_instance_uid: str
+    patient_id: str
+    is_own_result: bool
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        header = parse(content, stop_before_pixels=True)
+        uids = reading.uid(header, "StudyInstanceUID"), reading.uid(header, "SOPInstanceUID")
+        reading.uid(header, "SeriesInstanceUID")
+        return cls(*uids, reading.text(header, "PatientID"), reading.is_own_result(header))
+
+
+class Reception:
+    """Of one association."""
+
+    def __init__(
+        self, store: Store, commits: GroupCommit, limits: LimitsSection, caller: Caller
+    ) -> None:
+        self._store, self._limits, self._caller = store, limits, caller
+        self._intake = Intake(store, commits, limits, caller)
+        # Either of an association's threads may bring an instance, and any thread may end it.
+        self._turn = threading.Lock()
+        self._last: tuple[Kept, Filing] | None = None
+
+    def take(self, content: bytes) -> int:
+        with self._turn:
+            return self._take(content)
+
+    def refuse_as_too_large(self) -> int:
+        most = self._limits.instance_megabytes
+        told = f"it is over {most} MiB (limits.instance_megabytes), or 2 GiB are arriving at once"
+        return self._refuse("too_large", told)
+
+    def close(self) -> None:
+        with self._turn:
+            self._intake.close()
+
+    def _take(self, content: bytes) -> int:
+        limits = self._limits
+        if len(content) > limits.instance_megabytes << 20:
+            return self.refuse_as_too_large()
+        try:
+            filing = self._filing_of(content)
+        except LimitError as error:
+            return self._refuse("too_large", str(error))
+        except UnreadableError as error:
+            return self._refuse("unreadable", str(error), CANNOT_UNDERSTAND)
+        if filing.is_own_result:
+            return SUCCESS
+        if self._store.free_bytes() - len(content) < limits.free_megabytes << 20:
+            return self._refuse("disk_full", f"less than {limits.free_megabytes} MiB would be free")
+        study_uid = filing.study_uid
+        try:
+            self._intake.add(study_uid, filing.sop_instance_uid, filing.patient_id, content)
+        except TooManyError:
+            most = limits.study_instances
+            return self._refuse(
+                "too_many", f"study {study_uid} has {most} (limits.study_instances)"
+            )
+        except (OSError, SQLAlchemyError) as error:
+            return self._refuse("write_failed", f"study {study_uid} cannot be stored: {error}")
+        return SUCCESS
+
+    def _filing_of(self, content: bytes) -> Filing:
+        skimmed = skim(content)
+        if skimmed and self._last and skimmed.filing == self._last[0]:
+            return replace(self._last[1], sop_instance_uid=skimmed.sop_instance_uid)
+        filing = Filing.of(content)
+        if skimmed:
+            self._last = skimmed.filing, filing
+        return filing
+
+    def _refuse(self, cause: str, told: str, status: int = OUT_OF_RESOURCES) -> int:
+        log.warning("refused an instance from %r: %s", self._caller.ae_title, told)
+        with suppress(SQLAlchemyError), self._store.database.writing() as session:
+            count(session, Counted.INSTANCES_REFUSED, cause)
+        return status

@@ -1,0 +1,158 @@
+"""The pipeline on files, with no network."""
+
+import io
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from handlers.clinical.chart import Chart
+from handlers.clinical.sites import Site
+from handlers.contract.case import Indication
+from models.errors import HyoidError
+from models.shipped import shipped_bundle
+from node.analysis.assessor import Assessor
+from node.analysis.chart_reader import ChartReader, audited
+from node.analysis.exams import exam_in_collage, exam_in_nifti, exam_in_photos
+from node.analysis.loading import ModelSet, load_given, load_installed
+from node.analysis.result import StudyResult
+from node.base.private_files import make_folder, write_file
+from node.config.settings import Config
+from node.imaging.folders import NoStudyError, open_studies
+from node.imaging.identity import Identity
+from node.imaging.nifti import is_nifti
+from node.imaging.parsing import encode
+from node.imaging.photos import photos_at, read_photo
+from node.registry.installed import SHIPPED, Registry, describe, open_bundle
+from node.registry.model_info import ModelState
+from node.report.result_set import pages_of, to_dicom
+from node.report.results_json import study_entry
+from node.report.segmentation import anatomy_segmentation
+from node.report.survival_report import survival_report
+from node.storage.audit import account
+from node.storage.store import Store, Use
+
+RESULTS = "results.json"
+
+
+def make_assessor(
+    config: Config | None, bundles: Sequence[str], fhir_bundle: Path | None, site: Site | None
+) -> Assessor:
+    """The site's models, if there is a config, and those named, which run as shadow."""
+    given = [open_bundle(each) for each in bundles]
+    reader: Callable[[Identity], Chart]
+    reader = ChartReader(config.fhir if config else None, fhir_bundle).persistently
+    store = Store.open(config.node, use=Use.COMMAND) if config else None
+    if store and not fhir_bundle:
+        reader = audited(reader, store, None, by=account())
+    if store:
+        registry = Registry(store)
+        models = {e.sha256: (e, load_installed(registry, e, store.key)) for e in registry.running()}
+    else:
+        models = {e.sha256: (e, load_given(shipped_bundle(e.name), None)) for e in SHIPPED}
+    for bundle in given:
+        loaded = load_given(bundle, store.key if store else None)
+        models[bundle.sha256] = describe(bundle, ModelState.SHADOW), loaded
+    stated = (Indication(site, "the command line"),) if site else ()
+    return Assessor(ModelSet.of(list(models.values())), reader, stated)
+
+
+def analyze(
+    source: Path,
+    out: Path,
+    assessor: Assessor,
+    segmentation: bool = False,
+    is_collage: bool = False,
+) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = []
+    for prefix, assessment, named in _assessments(source, out, assessor, is_collage):
+        if not entries:
+            clear_earlier_results(out)
+        written = (
+            []
+            if assessment.held or assessment.skipped
+            else _write(assessment, out, prefix, segmentation)
+        )
+        entries.append(study_entry(assessment) | named | {"files": written})
+        write_results(out, entries)
+    return entries
+
+
+def write_results(out: Path, entries: list[dict[str, Any]]) -> None:
+    write_file(out / RESULTS, json.dumps({"studies": entries}, indent=2) + "\n")
+
+
+def clear_earlier_results(out: Path) -> None:
+    """Only those that results.json lists: an old heatmap must not pass for this study's."""
+    if (out / RESULTS).exists():
+        _remove_listed_files(out)
+    make_folder(out, {RESULTS})
+
+
+def _remove_listed_files(out: Path) -> None:
+    try:
+        studies = json.loads((out / RESULTS).read_bytes())["studies"]
+        listed = [out / name for study in studies for name in study["files"]]
+    except (ValueError, KeyError, TypeError):
+        raise HyoidError(f"{out / RESULTS} is not Hyoid's. Choose another --out.") from None
+    for path in listed:
+        if path.suffix in (".dcm", ".png") and path.resolve().parent == out.resolve():
+            path.unlink(missing_ok=True)
+
+
+def _assessments(
+    source: Path, out: Path, assessor: Assessor, is_collage: bool
+) -> Iterator[tuple[str, StudyResult, dict[str, str]]]:
+    """Each with the prefix of its files, and what tells it apart where no UID does."""
+    if is_collage:
+        yield (
+            "",
+            assessor.collage(exam_in_collage(read_photo(source).decode)),
+            {"photo": str(source)},
+        )
+        return
+    if is_nifti(source):
+        yield "", assessor.unidentified(exam_in_nifti(source, assessor.models.locator)), {}
+        return
+    try:
+        with open_studies(source) as studies:
+            for study_uid, files in studies.items():
+                yield f"{study_uid}-", assessor.study(study_uid, files), {}
+    except NoStudyError:
+        if not (photos := photos_at(source)):
+            raise
+        if out.resolve().is_relative_to(source.resolve()):
+            raise HyoidError(
+                "--out is in the input folder, where its pictures would be read as photographs."
+            ) from None
+        # One by one: nothing says that a folder's photographs are of one patient.
+        for number, path in enumerate(photos, 1):
+            prefix = f"photo-{number}-" if len(photos) > 1 else ""
+            exam = exam_in_photos([path])
+            try:
+                assessment = assessor.unidentified(exam)
+            except HyoidError as fault:
+                if path == source:
+                    raise
+                assessment = assessor.unreadable(exam, str(fault))
+            yield prefix, assessment, {"photo": str(path)}
+
+
+def _write(assessment: StudyResult, out: Path, prefix: str, with_segmentation: bool) -> list[str]:
+    pages = pages_of(assessment)
+    written = [f"{prefix}{page.name}.png" for page in pages]
+    for page, name in zip(pages, written, strict=True):
+        page.image.save(png := io.BytesIO(), "PNG")
+        write_file(out / name, png.getvalue())
+    if assessment.study_uid:
+        names = [f"{prefix}{name}.dcm" for name in ("report", *(page.name for page in pages))]
+        for dataset, name in zip(to_dicom(assessment, pages), names, strict=True):
+            write_file(out / name, encode(dataset))
+        written += names
+        if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
+            written.append(f"{prefix}anatomy.dcm")
+            write_file(out / written[-1], encode(segmentation))
+    if assessment.prognoses:
+        written.append(f"{prefix}survival.dcm")
+        write_file(out / written[-1], encode(survival_report(assessment, None)))
+    return written

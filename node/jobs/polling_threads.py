@@ -1,0 +1,86 @@
+"""Threads that each repeat one step, and are stopped together."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from sqlalchemy.exc import DBAPIError, IntegrityError, OperationalError, SQLAlchemyError
+
+from models.errors import HyoidError
+from node.base.logs import without_message
+from node.storage.database.failures import cause_of, explained, is_of_the_disk, is_out_of_room
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+OUTAGE_SECONDS = 5
+
+Step = Callable[[], bool]
+"""False when it had nothing to do."""
+
+
+class PollingThreads:
+    def __init__(self, finish_seconds: float, takes_more: bool = False) -> None:
+        """Once told to stop, it has so long for the step in hand, or for all that is due."""
+        self._takes_more = takes_more
+        self.stopping = threading.Event()
+        self.fault: str | None = None
+        self._finish_seconds, self._deadline = finish_seconds, float("inf")
+        self._threads: list[threading.Thread] = []
+        self._bells: list[threading.Event] = []
+
+    def add(self, step: Step, pause: float = POLL_SECONDS) -> Callable[[], None]:
+        """Gives what cuts this step's pause short."""
+        self._bells.append(bell := threading.Event())
+        thread = threading.Thread(target=self._repeat, args=(step, pause, bell), daemon=True)
+        self._threads.append(thread)
+        thread.start()
+        return bell.set
+
+    def wake(self) -> None:
+        for bell in self._bells:
+            bell.set()
+
+    def stop(self) -> None:
+        self._deadline = time.monotonic() + self._finish_seconds
+        self.stopping.set()
+        self.wake()
+        for thread in self._threads:
+            thread.join(max(0, self._deadline - time.monotonic()))
+
+    def take(self, step: Step) -> bool:
+        """Once, in this thread. An error is waited out, or becomes the crew's fault."""
+        try:
+            return step()
+        except OperationalError as error:
+            log.error("the ledger cannot be used: %s", cause_of(error))
+            self.stopping.wait(OUTAGE_SECONDS)
+        except SQLAlchemyError as error:
+            is_a_bug = isinstance(error, IntegrityError) or not isinstance(error, DBAPIError)
+            log.critical("%s", without_message(error) if is_a_bug else cause_of(error))
+            self.fault = str(explained(error))
+        except HyoidError as error:
+            self.fault = str(error)
+        except Exception as error:  # noqa: BLE001 - the default report could quote a patient
+            if is_out_of_room(error):
+                log.error("the disk is full")
+                self.stopping.wait(OUTAGE_SECONDS)
+            elif isinstance(error, OSError) and is_of_the_disk(error):
+                self.fault = f"The disk cannot be used: {error.strerror}. Check node.data_dir."
+            else:
+                log.critical("%s", without_message(error))
+                self.fault = "A part of the node stopped; see the log."
+        return False
+
+    def _repeat(self, step: Step, pause: float, bell: threading.Event) -> None:
+        while time.monotonic() < self._deadline:
+            bell.clear()
+            is_last = self.stopping.is_set()
+            if is_last and not self._takes_more:
+                return
+            if self.take(step):
+                continue
+            if is_last or self.fault:
+                return
+            bell.wait(pause)

@@ -1,0 +1,172 @@
+"""Gives the worker its own process, so that a study which kills or hangs it stops no other."""
+
+import gc
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from models.errors import HyoidError
+from node.base.processes import ManagedProcess, ProcessDiedError
+from node.config.settings import Config
+from node.storage import clock
+from node.storage.database.failures import NoDatabaseError
+from node.storage.queues import jobs
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
+"""For large tensors, or the kernel takes a tenth of the time to hand out small pages."""
+MOST_FAILED_STARTS = 5
+RENEWALS = 5
+"""Within the time that a lease lasts."""
+REST_SECONDS, LONGEST_REST_SECONDS = 30, 600
+FINISH_SECONDS = 100
+"""What the study in hand is given once the node is told to stop."""
+
+
+class Supervisor:
+    def __init__(
+        self, config: Config, store: Store, stopping: threading.Event, gpu: int | None = None
+    ) -> None:
+        self._config, self._store, self._stopping, self._gpu = config, store, stopping, gpu
+        self._worker: ManagedProcess | None = None
+        self._failed_starts = 0
+        self._failed_studies: set[str] = set()
+        """Since the last that did not fail."""
+        self.is_ready = False
+
+    def work_once(self, only: str | None = None) -> bool:
+        """False when no study is ready, or not the `only` one that is asked for."""
+        if self.start_if_need_be():
+            return True
+        node = self._config.node
+        lease = jobs.Lease(node.lease_seconds)
+        study_uid = jobs.claim_settled_study(self._store, node.quiet_seconds, lease, only)
+        if study_uid is None:
+            return False
+        log.info("study %s is being analysed", study_uid)
+        if self._has_analysed(study_uid, lease):
+            self._failed_studies.clear()
+        else:
+            self.close()  # after some errors, CUDA fails whatever this process asks of it
+            self._failed_studies.add(study_uid)
+            self._leave_work_to_others()
+        return True
+
+    def _has_analysed(self, study_uid: str, lease: jobs.Lease) -> bool:
+        assert self._worker is not None
+        most = self._config.limits.analysis_seconds
+        self._worker.tell((study_uid, lease.token))
+        try:
+            with self._renewing(study_uid, lease):
+                if self._waits_out(self._worker, most, FINISH_SECONDS):
+                    return bool(self._worker.last_answer)
+            kind, cause = "hang", f"its analysis took over {most:g} s (limits.analysis_seconds)"
+        except ProcessDiedError as how:
+            kind, cause = "crash", f"the worker stopped as it analysed this study ({how})"
+        self.close()
+        if kind == "crash" or not self._stopping.is_set():
+            log.error("study %s: %s", study_uid, cause)
+            jobs.record_failure(self._store, study_uid, cause, kind, lease.token)
+        return False
+
+    def _leave_work_to_others(self) -> None:
+        """A broken machine fails at once, so it would take every study, and use up its attempts."""
+        if self._store.shared and (count := len(self._failed_studies)) > 1:
+            seconds = min(REST_SECONDS * (count - 1) ** 2, LONGEST_REST_SECONDS)
+            log.error("%d studies in a row failed here: taking none for %g s", count, seconds)
+            self._stopping.wait(seconds)
+
+    def close(self) -> None:
+        self.is_ready = False
+        if self._worker:
+            self._worker.end()
+        self._worker = None
+
+    def start_if_need_be(self) -> bool:
+        if self.is_ready and self._worker and self._worker.is_alive():
+            return False
+        self.close()
+        if self._store.shared:
+            self._store.shared.require_an_answer()  # an outage is not to count as failed starts
+        else:
+            jobs.release_all(self._store)  # the last one's failure may have found the disk full
+            with self._store.database.writing() as session:
+                clock.beat(session)  # a disk that is still full is not to count either
+        work = _work if self._gpu is None else partial(_work_on, self._gpu)
+        self._worker = ManagedProcess(work, self._config, gives_way=True)
+        try:
+            self.is_ready = self._waits_out(self._worker, float("inf"), 0)
+            self._failed_starts = 0
+        except ProcessDiedError as how:
+            self._failed_starts += 1
+            log.error("the worker stopped as it loaded the models (%s)", how)
+            if self._failed_starts >= MOST_FAILED_STARTS:
+                raise HyoidError("The worker cannot load the models; see the log.") from None
+        return True
+
+    @contextmanager
+    def _renewing(self, study_uid: str, lease: jobs.Lease) -> Iterator[None]:
+        has_ended = threading.Event()
+
+        def renew() -> None:
+            while not has_ended.wait(lease.seconds / RENEWALS):
+                with suppress(SQLAlchemyError):  # if it runs out, another takes the study
+                    jobs.renew(self._store, study_uid, lease)
+
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+
+    def _waits_out(self, worker: ManagedProcess, seconds: float, once_stopping: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not worker.has_answered(0.2):
+            if self._stopping.is_set():
+                deadline = min(deadline, time.monotonic() + once_stopping)
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
+
+def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
+    os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=str(gpu))
+    from models.device import best_device, gpu_fault
+
+    if best_device().type != "cuda" and not gpu_fault():
+        raise HyoidError(f"CUDA finds no GPU {gpu}. See `nvidia-smi`, or leave --gpu out.")
+    _work(config, pipe)
+
+
+def _work(config: Config, pipe: Connection) -> None:
+    os.environ.setdefault(HUGE_PAGES, "1")
+    # Imported here alone: torch takes seconds to load, and much memory.
+    from node.analysis.chart_reader import ChartReader
+    from node.analysis.loading import NoLocatorError, warm_models
+    from node.jobs.worker import Worker, note_the_gpu
+    from node.registry.installed import Registry
+
+    try:
+        store = Store.open(config.node)
+        with store.database.explaining():
+            models = warm_models(Registry(store), store.key)
+            with suppress(NoLocatorError):  # studies wait, and the console can retire it
+                models()
+            note_the_gpu(store)
+    except NoDatabaseError as error:  # the supervisor waits for it, and starts another
+        log.error("%s", error)
+        return
+    gc.freeze()  # or Python walks through all of torch and the models again in each study
+    worker = Worker(config, store, models, ChartReader(config.fhir))
+    pipe.send(None)
+    while True:
+        pipe.send(worker.attempt(*pipe.recv()))

@@ -1,0 +1,181 @@
+"""Analyses a settled study."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from handlers.contract.case import Indication
+from models import device
+from models.errors import HyoidError
+from node.analysis.assessor import Assessor
+from node.analysis.chart_reader import ChartReader, audited
+from node.analysis.isolation import supervised
+from node.analysis.loading import ModelSet, NoLocatorError
+from node.analysis.result import StudyResult
+from node.base.logs import without_message
+from node.base.stopwatch import in_words, stage, stopwatch
+from node.config.sections import WITHOUT_PATHS
+from node.config.settings import Config
+from node.delivery.pacs_queries import PacsQueries, RecheckError
+from node.delivery.routing import RoutingPlan, plan_for
+from node.imaging.reading import DicomFile, text
+from node.imaging.rejections import sift
+from node.jobs.committer import ResultCommitter
+from node.jobs.prior_results import PriorResults
+from node.registry.model_info import ModelInfo, ModelState
+from node.storage import clock, faults
+from node.storage.database.schema import Outcome
+from node.storage.queues import jobs
+from node.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+LOOK_AGAIN_SECONDS = 60
+
+
+class Worker:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        models: Callable[[], ModelSet],
+        read_chart: ChartReader,
+    ) -> None:
+        self._config = config
+        self._store = store
+        self._models = models
+        self._read_chart = read_chart
+
+    def work_once(self) -> bool:
+        """False when no study is ready."""
+        study_uid = jobs.claim_settled_study(self._store, self._config.node.quiet_seconds)
+        if study_uid:
+            self.attempt(study_uid)
+        return study_uid is not None
+
+    def attempt(self, study_uid: str, token: str | None = None) -> bool:
+        """For a study that has been claimed. False if it failed."""
+        try:
+            with stopwatch() as seconds:
+                self._run(jobs.read_job(self._store, study_uid, token))
+            log.info("study %s took %s", study_uid, in_words(seconds))
+            if device.gpu_fault():
+                note_the_gpu(self._store)
+            return True
+        except HyoidError as error:
+            log.error("study %s: %s", study_uid, error)
+            jobs.record_failure(self._store, study_uid, str(error).rstrip("."), token=token)
+        except Exception as error:  # noqa: BLE001 - one study must not stop all the others
+            log.error("study %s: %s", study_uid, without_message(error))
+            cause = f"unexpected {type(error).__name__}; see the log"
+            jobs.record_failure(self._store, study_uid, cause, token=token)
+        return False
+
+    def _run(self, job: jobs.Job) -> None:
+        config, store = self._config, self._store
+        if job.outcome == Outcome.WITHDRAWN and not job.is_requested:
+            return ResultCommitter(config, store, job).leave_as_it_is("it was withdrawn")
+        try:
+            models = self._models()
+        except NoLocatorError as error:
+            return jobs.defer(store, job, self._now() + LOOK_AGAIN_SECONDS, str(error))
+        if (input_digest := self._input_digest(job, models)) == job.analysed_input:
+            return ResultCommitter(config, store, job).leave_as_it_is("it came again unchanged")
+
+        history, archives = PriorResults.of(store, job.study_uid), PacsQueries(config, store)
+        with stage("headers"):
+            files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
+            sifted, doubt = sift(files, history.rejected_uids), None
+        if sifted.usable:  # the newest may have been a rejected image of somebody else
+            header = sifted.usable[0].header
+            job = replace(job, patient_digest=store.patient_digest(text(header, "PatientID")))
+            try:
+                doubt = history.doubt_about_move(job, header, archives)
+            except RecheckError as error:
+                return jobs.defer(store, job, self._now() + LOOK_AGAIN_SECONDS, str(error))
+        short = archives.short_series(job.study_uid, (call.sender for call in job.calls), files)
+        if short and not sifted.faulty_uids and self._waits_for_the_rest(job, short):
+            return None
+        plan = plan_for(config, job.calls)
+        assessor = self._assessor(job, plan, models)
+        assessment = _with_counts(assessor.study(job.study_uid, sifted.usable, doubt), short)
+
+        conclusion = ResultCommitter(config, store, job, sifted.faulty_uids)
+        if history.saw_more(job, sifted, assessment):
+            return conclusion.leave_as_it_is("only a part came since its images expired")
+        if history.read_more(assessment):
+            return conclusion.await_the_chart()
+        return conclusion.report(assessment, plan, input_digest)
+
+    def _waits_for_the_rest(self, job: jobs.Job, short: Mapping[str, tuple[int, int]]) -> bool:
+        """Not for ever: a routing rule may leave some of a series out."""
+        now, until = self._now(), job.quiet_since + self._config.node.incomplete_seconds
+        if now >= until:
+            return False
+        came, has = next(iter(short.values()))
+        reason = f"{came} of a series' {has} images have come; waiting for the rest"
+        jobs.defer(self._store, job, min(now + LOOK_AGAIN_SECONDS, until), reason)
+        return True
+
+    def _now(self) -> float:
+        with self._store.database.reading() as session:
+            return clock.now(session)
+
+    def _assessor(self, job: jobs.Job, plan: RoutingPlan, models: ModelSet) -> Assessor:
+        route, stated = plan.indication, []
+        if route and route.site:
+            stated.append(Indication(route.site, f"the AE title {route.called_ae_title}"))
+        return Assessor(
+            plan.needed_of(models),
+            audited(self._read_chart, self._store, job.study_uid),
+            tuple(stated),
+            bool(route and route.nasal_endoscopy),
+            chart_only_if_needed=True,
+            isolate=partial(supervised, self._store, job),
+        )
+
+    def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
+        config, plan = self._config, plan_for(self._config, job.calls)
+        route, came_at = plan.indication, min(job.sent_at.values())
+        context = WITHOUT_PATHS if self._store.shared else None
+        parts = (
+            job.digests,
+            [(info.sha256, _state_for(came_at, info)) for info in models.infos],
+            list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
+            [
+                (
+                    each.name,
+                    each.research,
+                    each.prognosis,
+                    *sorted(plan.handlers_for[each.name] or ()),
+                )
+                for each in config.destinations
+                if each.name in plan.handlers_for
+            ],
+            config.fhir and config.fhir.model_dump(mode="json", context=context),
+        )
+        return self._store.key.digest(json.dumps(parts).encode(), "input")
+
+
+def note_the_gpu(store: Store) -> None:
+    """Raises or clears its alert."""
+    with store.database.writing() as session:
+        if cause := device.gpu_fault():
+            faults.note(session, faults.GPU, cause)
+        else:
+            faults.clear(session, faults.GPU)
+
+
+def _state_for(came_at: float, model: ModelInfo) -> ModelState:
+    """A study that is sent again after an approval is new to that model."""
+    return model.state if model.is_for(came_at) else ModelState.SHADOW
+
+
+def _with_counts(assessment: StudyResult, short: Mapping[str, tuple[int, int]]) -> StudyResult:
+    exam = assessment.exam
+    if not (exam and exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
+        return assessment
+    told = "{}; only {} of the archive's {} images came".format(exam.description, *counts)
+    return replace(assessment, exam=replace(exam, description=told))

@@ -1,1 +1,0 @@
-"""The steps from a received study to delivered results, and what runs them."""

@@ -1,0 +1,1 @@
+"""The installed models, the evidence for each, and their approval."""

@@ -1,0 +1,124 @@
+"""Whether the evidence is enough to approve a model, and the approval that follows."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from models.errors import HyoidError
+from node.config.settings import ModelsSection
+from node.registry.approvals import REVIEW_DAYS, Approval
+from node.registry.evidence import Evidence, evidence_for
+from node.registry.installed import LOCATOR, Registry
+from node.registry.model_info import SURVIVAL, ModelInfo
+from node.storage import audit, clock
+from node.storage.store import Store
+
+REVIEW_DAYS_IF_OVERRIDDEN, MOST_REVIEW_DAYS = 90, 3 * 366
+LONGEST_NAME, LONGEST_REASON = 100, 1000
+NOT_EVALUATED = "it has not been evaluated on this site's patients"
+
+
+@dataclass(frozen=True)
+class ApprovalEligibility:
+    """One of the two is there."""
+
+    evidence: Evidence | None = None
+    lack: str = ""
+
+    def review_on(self) -> date:
+        return date.today() + timedelta(REVIEW_DAYS_IF_OVERRIDDEN if self.lack else REVIEW_DAYS)
+
+
+def eligibility_of(store: Store, settings: ModelsSection, model: ModelInfo) -> ApprovalEligibility:
+    """The latest evaluation that is large enough decides, so a good one cannot hide a later bad."""
+    registry = Registry(store)
+    least, locator = settings.cases_per_class, registry.models()[0].sha256
+    if withdrawn_on := registry.withdrawn_on(model):
+        return ApprovalEligibility(lack=f"its results were withdrawn on {withdrawn_on}")
+    if not (recorded := evidence_for(store, model.sha256)):
+        return ApprovalEligibility(lack=NOT_EVALUATED)
+    test = next((each for each in recorded if not each.why_no_test(least, locator)), None)
+    if test is None:
+        why = recorded[0].why_no_test(least, locator)
+        return ApprovalEligibility(
+            lack=f"its last evaluation does not count, as {why}. That was {recorded[0].describe()}"
+        )
+    if not test.beats_chance:
+        return ApprovalEligibility(lack=f"it was not shown to beat chance in {test.describe()}")
+    if model.task == SURVIVAL and test.calibration_fault is None:
+        return ApprovalEligibility(lack=f"its calibration was not checked in {test.describe()}")
+    if test.calibration_fault:
+        return ApprovalEligibility(
+            lack=f"its calibration is not acceptable, as {test.calibration_fault} in "
+            f"{test.describe()}. `hyoid models recalibrate` can fit it to your patients"
+        )
+    return ApprovalEligibility(test)
+
+
+def approve(
+    store: Store,
+    settings: ModelsSection,
+    name: str,
+    person: str,
+    override: str = "",
+    review_on: date | None = None,
+    is_rollback: bool = False,
+) -> ModelInfo:
+    registry = Registry(store)
+    model = registry.find(name)
+    person, override = (" ".join(each.split()) for each in (person, override))
+    if model.task == LOCATOR:
+        raise HyoidError("The locator is not approved alone, but with each model that uses it.")
+    if not 0 < len(person) <= LONGEST_NAME:
+        raise HyoidError(f"Name the person who signs it off, in 1 to {LONGEST_NAME} characters.")
+    if len(override) > LONGEST_REASON:
+        raise HyoidError(f"The reason for an override may have {LONGEST_REASON} characters.")
+    if review_on and not 0 < (review_on - date.today()).days <= MOST_REVIEW_DAYS:
+        raise HyoidError("The review date must be after today, and within three years.")
+    standing = eligibility_of(store, settings, model)
+    if standing.lack and not override:
+        raise HyoidError(
+            f"{model.name} {model.version} cannot be approved: {standing.lack}. Score it on "
+            "patients that it has not seen, with `hyoid evaluate BUNDLE --cohort COHORT --config "
+            'FILE`, or say why it is fit all the same: `hyoid models approve --override "REASON"`.'
+        )
+    present = next(
+        (e for e in registry.models() if e.name == model.name and e.approved_since), None
+    )
+    if is_rollback or present == model:
+        fallback = registry.approvals(model)[0].fallback
+    else:
+        fallback = present.sha256 if present else None
+    with store.database.reading() as session:
+        now = clock.now(session)
+    approval = Approval(
+        person=person,
+        account=audit.account(),
+        made_at=datetime.now().astimezone(),
+        since=(present and present.approved_since) or now,
+        review_on=review_on or standing.review_on(),
+        evidence=standing.evidence.describe() if standing.evidence else standing.lack,
+        override=override if standing.lack else "",
+        headline=standing.evidence.headline if standing.evidence else "",
+        fallback=fallback,
+    )
+    return registry.approve(model, approval)
+
+
+def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> ModelInfo:
+    """To the version that the last approved one replaced, whether or not that is retired by now."""
+    registry = Registry(store)
+    given = (a for each in registry.models() if each.name == name for a in registry.approvals(each))
+    last = max(given, key=lambda each: each.made_at, default=None)
+    if last is None or last.fallback is None:
+        raise HyoidError(
+            f"No version is on record as replaced by the last approval of {name!r}. To bring one "
+            "back, approve it by its version, which `hyoid models list` shows."
+        )
+    model = registry.find(last.fallback)
+    earlier = registry.approvals(model)[0]
+    # An override carries over, but covers nothing that has come to light since.
+    lack = eligibility_of(store, settings, model).lack
+    is_as_before = lack == (earlier.evidence if earlier.account else NOT_EVALUATED)
+    grounds = f"rolled back to the approval of {earlier.made_at.date()}" * is_as_before
+    review_on = max(earlier.review_on, date.today() + timedelta(1))
+    return approve(store, settings, model.sha256, person, grounds, review_on, is_rollback=True)

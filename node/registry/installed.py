@@ -1,0 +1,313 @@
+"""The models that a site has, and the state of each. Imports no torch."""
+
+import hmac
+import json
+import shutil
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from models.bundle import CARD, MANIFEST, Bundle, Manifest, read_file
+from models.errors import HyoidError
+from models.shipped import SHIPPED_SHA256, shipped_bundle
+from node.config.settings import Config
+from node.registry import approvals
+from node.registry.approvals import OVERRIDDEN, Approval
+from node.registry.evidence import latest_calibration
+from node.registry.model_info import SURVIVAL, ModelInfo, ModelState
+from node.storage import audit, faults
+from node.storage.database.schema import InstalledModel
+from node.storage.store import MODELS_FOLDER, Store
+
+LOCATOR = "locator"
+SHIPPED_LOCATOR = ModelInfo(LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, "shipped")
+SHIPPED_SURVIVAL = tuple(
+    ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, "shipped")
+    for name, sha256 in SHIPPED_SHA256.items()
+    if name != LOCATOR
+)
+SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL)
+WITHDRAWN_LOCATOR = "withdrawn"
+"""Stands in an approval for the hash of such a locator."""
+AUDITED = {"evidence", "override", "review_on"}
+
+
+def open_bundle(name_or_path: str | Path) -> Bundle:
+    """The only way in for a bundle that a user names."""
+    if str(name_or_path) in SHIPPED_SHA256 and not Path(name_or_path).exists():
+        return shipped_bundle(str(name_or_path))
+    bundle = Bundle.read(Path(name_or_path))
+    if bundle.manifest.demo:
+        raise HyoidError(
+            f"{name_or_path} is a demo model, trained on phantoms: it runs only inside "
+            "`hyoid demo`. Train a model on real patients with `hyoid train`."
+        )
+    return bundle
+
+
+def bundle_named(name: str, store: Store | None) -> Bundle:
+    """A folder; or the version that a node runs under that name; or a shipped one."""
+    if store and not Path(name).exists():
+        registry = Registry(store)
+        if registry.named(name):
+            return registry.bundle(registry.find(name))
+    return open_bundle(name)
+
+
+def describe(bundle: Bundle, state: ModelState) -> ModelInfo:
+    return ModelInfo(bundle.manifest.name, bundle.manifest.task, bundle.sha256, state)
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def models(self) -> list[ModelInfo]:
+        """The locator in use comes first."""
+        with self._store.database.reading() as session:
+            rows = self._rows(session)
+            locator = _locator_among(rows)
+            others = [
+                self._info(session, row, locator) for row in rows if row.sha256 != locator.sha256
+            ]
+            others += [each for each in SHIPPED_SURVIVAL if all(r.name != each.name for r in rows)]
+            failures = faults.standing(session)
+        others = [
+            replace(self._with_calibration(each), failure=failures.get(each.sha256, ""))
+            for each in others
+        ]
+        if any(each.state == ModelState.APPROVED for each in others):
+            note = "signed off with each approved model"
+            locator = ModelInfo(locator.name, LOCATOR, locator.sha256, ModelState.APPROVED, note)
+        return [replace(locator, failure=failures.get(locator.sha256, "")), *others]
+
+    def running(self) -> list[ModelInfo]:
+        return [each for each in self.models() if each.state != ModelState.RETIRED]
+
+    def bundle(self, model: ModelInfo) -> Bundle:
+        if SHIPPED_SHA256.get(model.name) == model.sha256:
+            return shipped_bundle(model.name)
+        bundle = open_bundle(self._folder(model.sha256))
+        if bundle.sha256 != model.sha256:
+            raise HyoidError(f"The model {model.name} was changed after it was installed.")
+        return bundle
+
+    def manifest(self, model: ModelInfo) -> Manifest:
+        return Manifest.model_validate_json(self._file(model, MANIFEST, model.sha256))
+
+    def card(self, model: ModelInfo) -> str:
+        return self._file(model, CARD, self.manifest(model).files[CARD]).decode()
+
+    def _file(self, model: ModelInfo, name: str, sha256: str) -> bytes:
+        if SHIPPED_SHA256.get(model.name) == model.sha256:
+            return shipped_bundle(model.name).contents[name]
+        return read_file(self._folder(model.sha256), name, sha256)
+
+    def install(self, bundle: Bundle) -> ModelInfo:
+        """As shadow, in place of any shadow version of the same name, or of any other locator."""
+        manifest = bundle.manifest
+        folder = self._folder(bundle.sha256)
+        shutil.rmtree(folder, ignore_errors=True)  # installing again mends a damaged copy
+        bundle.write(folder)
+        with self._store.database.writing() as session:
+            for row in self._rows(session):
+                replaced = row.name == manifest.name or row.task == manifest.task == LOCATOR
+                if replaced and row.state == ModelState.SHADOW and row.sha256 != bundle.sha256:
+                    self._retire(session, row)
+            row = session.get(InstalledModel, bundle.sha256) or InstalledModel(
+                sha256=bundle.sha256,
+                name=manifest.name,
+                task=manifest.task,
+                installed_at=time.time(),
+            )
+            if row.state != ModelState.APPROVED:
+                self._set_state(row, ModelState.SHADOW)
+            session.add(row)
+            faults.clear(session, row.sha256)
+            self._audit(session, "model installed", row)
+        return next(each for each in self.models() if each.sha256 == bundle.sha256)
+
+    def approve(self, chosen: ModelInfo, approval: Approval) -> ModelInfo:
+        """In place of any approved version of the same name."""
+        self._keep_if_shipped(chosen)
+        self.bundle(chosen)
+        with self._store.database.writing() as session:
+            rows = self._rows(session)
+            for row in rows:
+                if row.sha256 == chosen.sha256:
+                    approvals.keep(session, self._store.key, row, approval)
+                    row.approved_by, row.approved_at = approval.person, time.time()
+                    row.approved_with_locator = _locator_among(rows).sha256
+                    row.withdrawn_at = None
+                    self._set_state(row, ModelState.APPROVED)
+                    told = approval.model_dump(mode="json", include=AUDITED)
+                    told |= {"approved_by": row.approved_by, "locator": row.approved_with_locator}
+                    self._audit(session, "model approved", row, **told)
+                elif row.name == chosen.name and row.state == ModelState.APPROVED:
+                    self._retire(session, row)
+        return self.find(chosen.sha256)
+
+    def approvals(self, model: ModelInfo) -> list[Approval]:
+        """Newest first."""
+        with self._store.database.reading() as session:
+            row = session.get(InstalledModel, model.sha256)
+            return approvals.approvals_of(session, self._store.key, row) if row else []
+
+    def retire(self, name: str, is_withdrawn: bool = False) -> ModelInfo:
+        chosen = self.find(name)
+        self._keep_if_shipped(chosen)
+        with self._store.database.writing() as session:
+            row = session.get(InstalledModel, chosen.sha256)
+            if row is None:
+                raise HyoidError("The shipped locator cannot be retired: every study needs one.")
+            if is_withdrawn:
+                row.withdrawn_at = time.time()
+            if row.state != ModelState.RETIRED:
+                self._retire(session, row)
+        return chosen
+
+    def approved_with(self, locator: ModelInfo, tasks: Collection[str]) -> list[ModelInfo]:
+        """Also those whose approval would hold again if this locator came back into use."""
+        with self._store.database.reading() as session:
+            rows = _approved_with(self._rows(session), locator, tasks)
+            return [ModelInfo(e.name, e.task, e.sha256, ModelState.APPROVED) for e in rows]
+
+    def end_approvals_with(self, locator: ModelInfo, tasks: Collection[str]) -> None:
+        """Those models are shadow until each is approved again."""
+        with self._store.database.writing() as session:
+            for row in _approved_with(self._rows(session), locator, tasks):
+                row.approved_with_locator = WITHDRAWN_LOCATOR
+                row.signature = self._signature(row)
+                self._audit(session, "approval lapsed", row, locator=locator.sha256)
+
+    def note_failure(self, model: ModelInfo, cause: str) -> None:
+        with self._store.database.writing() as session:
+            faults.note(session, model.sha256, cause)
+
+    def withdrawn_on(self, model: ModelInfo) -> date | None:
+        with self._store.database.reading() as session:
+            row = session.get(InstalledModel, model.sha256)
+            return date.fromtimestamp(row.withdrawn_at) if row and row.withdrawn_at else None
+
+    def _keep_if_shipped(self, model: ModelInfo) -> None:
+        """What a site decided about a model must outlast an upgrade that ships another."""
+        if model.task == SURVIVAL and model.note == "shipped":
+            self.install(self.bundle(model))
+
+    def named(self, name: str) -> list[ModelInfo]:
+        """By the name of a running model, or by the version of any."""
+        return [each for each in self.running() if each.name == name] or [
+            each for each in self.models() if len(name) >= 8 and each.sha256.startswith(name)
+        ]
+
+    def find(self, name: str) -> ModelInfo:
+        found = self.named(name)
+        if not found:
+            raise HyoidError(
+                f"No model in use is named {name!r}. See `hyoid models list`; "
+                "a retired one goes by its version."
+            )
+        if len(found) > 1:
+            versions = " or ".join(f"{each.version} ({each.state})" for each in found)
+            raise HyoidError(
+                f"{name} has several versions. Give one of them in place of the name: {versions}."
+            )
+        return found[0]
+
+    def _rows(self, session: Session) -> Sequence[InstalledModel]:
+        rows = session.scalars(select(InstalledModel).order_by(InstalledModel.installed_at)).all()
+        for row in rows:
+            if not hmac.compare_digest(row.signature, self._signature(row)):
+                raise HyoidError(
+                    f"The ledger's entry for the model {row.name} does not bear this site's "
+                    "signature. Restore the ledger from your backup."
+                )
+        return rows
+
+    def _info(self, session: Session, row: InstalledModel, locator: ModelInfo) -> ModelInfo:
+        info = ModelInfo(row.name, row.task, row.sha256, ModelState(row.state))
+        if info.state != ModelState.APPROVED:
+            return info
+        if row.approved_with_locator != locator.sha256:
+            is_withdrawn = row.approved_with_locator == WITHDRAWN_LOCATOR
+            why = "its locator was withdrawn" if is_withdrawn else "approved with another locator"
+            return replace(info, state=ModelState.SHADOW, note=f"{why}: approve it again")
+        last = approvals.approvals_of(session, self._store.key, row)[0]
+        return replace(
+            info,
+            note=last.note,
+            approved_since=last.since,
+            review_on=last.review_on,
+            local_test=last.for_a_report,
+        )
+
+    def _with_calibration(self, model: ModelInfo) -> ModelInfo:
+        """A survival report gives the latest local test, whether or not an approval rests on it."""
+        is_in_use = model.task == SURVIVAL and model.state != ModelState.RETIRED
+        if not (test := is_in_use and latest_calibration(self._store, model.sha256)):
+            return model
+        told = f"Tested at this hospital, in {test.data}: {test.headline}."
+        told += f" {OVERRIDDEN}" if model.local_test == OVERRIDDEN else ""
+        return replace(model, local_test=told, is_calibrated=not test.calibration_fault)
+
+    def _retire(self, session: Session, row: InstalledModel) -> None:
+        self._set_state(row, ModelState.RETIRED)
+        faults.clear(session, row.sha256)
+        self._audit(session, "model retired", row)
+
+    def _audit(self, session: Session, event: str, row: InstalledModel, **told: str | None) -> None:
+        model = {"model": row.name, "sha256": row.sha256, "by": audit.account()}
+        audit.record(session, self._store.key, event, **model, **told)
+
+    def _set_state(self, row: InstalledModel, state: ModelState) -> None:
+        row.state = state
+        row.signature = self._signature(row)
+
+    def _signature(self, row: InstalledModel) -> str:
+        signed = (
+            row.sha256,
+            row.name,
+            row.task,
+            row.state,
+            row.approved_by,
+            row.approved_with_locator,
+        )
+        return self._store.key.digest(json.dumps(signed).encode(), "model")
+
+    def _folder(self, sha256: str) -> Path:
+        return self._store.folder / MODELS_FOLDER / sha256
+
+
+def _approved_with(
+    rows: Sequence[InstalledModel], locator: ModelInfo, tasks: Collection[str]
+) -> list[InstalledModel]:
+    approved = (row for row in rows if row.state == ModelState.APPROVED and row.task in tasks)
+    return [row for row in approved if row.approved_with_locator == locator.sha256]
+
+
+def _locator_among(rows: Sequence[InstalledModel]) -> ModelInfo:
+    own = [row for row in rows if row.task == LOCATOR and row.state != ModelState.RETIRED]
+    if not own:
+        return SHIPPED_LOCATOR
+    return ModelInfo(own[-1].name, LOCATOR, own[-1].sha256, ModelState.SHADOW)
+
+
+def held_notice(config: Config, store: Store) -> str | None:
+    approved = {m.task for m in Registry(store).models() if m.state == ModelState.APPROVED}
+    clinical = [
+        each.name
+        for each in config.destinations
+        if not (each.research or approved - {LOCATOR, SURVIVAL} or (each.prognosis and approved))
+    ]
+    if not clinical:
+        return None
+    none = "No model but survival" if approved else "No model"
+    return (
+        f"{none} is approved, so results are held from: {', '.join(clinical)}. Only a "
+        "destination with research = true gets them until you run `hyoid models approve`."
+    )

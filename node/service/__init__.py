@@ -1,0 +1,1 @@
+"""Starts and stops the processes and threads of a running node."""

@@ -1,0 +1,1 @@
+"""Opens the database, in SQLite or PostgreSQL, and defines its tables."""

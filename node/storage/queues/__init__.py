@@ -1,0 +1,1 @@
+"""The queues in the database: studies to analyse, and results to deliver."""
