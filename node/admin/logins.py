@@ -14,7 +14,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.config.console import Role
+from node.base.roles import Role
 from node.storage import audit
 from node.storage.database.schema import StoredLogin
 from node.storage.keys import SiteKey

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
+from node.base.roles import Role
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, print_table
-from node.config.console import Role
 
 app = typer.Typer(help="Say who may log in to the console.", no_args_is_help=True)
 

@@ -1,6 +1,5 @@
 """The [console] section of the configuration file."""
 
-from enum import StrEnum
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -31,8 +30,3 @@ class ConsoleSection(ConfigSection):
         if self.private_key and not self.certificate:
             raise ValueError("private_key is given without its certificate; add that")
         return self
-
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    ADMINISTRATOR = "administrator"

@@ -19,7 +19,7 @@ from driving import quick_hashing
 from playwright.sync_api import sync_playwright
 
 from node.admin import logins
-from node.config.console import Role
+from node.base.roles import Role
 from node.console.server import serving_console
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
