@@ -83,11 +83,11 @@ def test_its_statuses_and_refusals():
         return {int(each, 16) for each in stated(*table)}
 
     given = {receiving.SUCCESS, receiving.OUT_OF_RESOURCES, receiving.CANNOT_UNDERSTAND}
-    assert codes("C-STORE statuses given", 1) == given
-    stored = codes("C-STORE statuses taken", 1, "| stored")
+    assert codes("C-STORE statuses that Hyoid returns", 1) == given
+    stored = codes("C-STORE statuses that Hyoid receives", 1, "| stored")
     assert {0xB000, 0xBFFF} <= stored  # the ends of a range
     assert stored | set(range(0xB000, 0xC000)) == set(filter(means_stored, range(2**16)))
-    assert codes("C-STORE statuses taken", 1, "refused") == {CLASS_NOT_SUPPORTED}
+    assert codes("C-STORE statuses that Hyoid receives", 1, "refused") == {CLASS_NOT_SUPPORTED}
     assert set(stated("Associations refused", 1)) == {str(each.value[1])[1:-1] for each in Refusal}
 
 
