@@ -96,7 +96,7 @@ def test_an_installed_bundle_gives_the_answer_that_it_gave(store):
     _, model, *_ = registry.models()
     finding = load_model(registry.bundle(model), store.key).assess(fixed_case())
     assert "1 note" in finding.inputs
-    assert finding.probabilities["T1"] == pytest.approx(0.52126, abs=1e-4)
+    assert finding.value.probabilities["T1"] == pytest.approx(0.52126, abs=1e-4)
     assert "not calibrated" in finding.performance
     with pytest.raises(HyoidError, match="does not record whom it was trained on"):
         Seen.read(registry.bundle(model), store.key)
@@ -107,7 +107,7 @@ def test_a_format_2_bundle_gives_the_answer_that_it_gave_and_knows_its_patients(
     bundle = Bundle.read(STORED / "0.2.0" / name)
     finding = load_model(bundle, store.key).assess(case_for(bundle.manifest.task))
     then = json.loads((STORED / "0.2.0/answers.json").read_text())[name]
-    assert finding.probabilities == pytest.approx(then["probabilities"], abs=2e-4)
+    assert finding.value.probabilities == pytest.approx(then["probabilities"], abs=2e-4)
     assert finding.answer == then["answer"]
     assert Seen.read(bundle, store.key).has_id([then["trained_on"], "new"], store.key) == {
         then["trained_on"]
@@ -182,7 +182,7 @@ def test_a_revision_3_data_folder_restores_from_its_backup_under_its_rotated_key
     registry = Registry(store)
     model = registry.find("throat")
     finding = load_model(registry.bundle(model), store.key).assess(case_for("staging"))
-    assert (model.state, finding.probabilities["T1"]) == (
+    assert (model.state, finding.value.probabilities["T1"]) == (
         "approved",
         pytest.approx(0.50416, abs=2e-4),
     )

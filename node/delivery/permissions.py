@@ -10,12 +10,12 @@ from node.analysis.result import Answer, StudyResult
 from node.config.dicom import Destination
 from node.imaging.reading import text
 from node.registry.model_info import ModelInfo
+from node.report.renderers import renderer_for
 from node.storage.overview import NONE_APPROVED
 
 RECENT_DAYS = 7
 TOO_OLD = f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)"
 NO_ANSWER = "no approved model gave an answer"
-NONE_RULED_OUT = "No heatmap is given, as no class is ruled out."
 BEFORE_APPROVAL = "the study came before its model was approved (`hyoid reassess` sends it)"
 
 
@@ -46,18 +46,13 @@ def released_to(destination: Destination, assessment: StudyResult) -> StudyResul
         raise WithheldError("the study's date is in the future")
     if not text(assessment.header, "PatientID"):
         raise WithheldError("the images carry no patient ID")
-    return replace(approved, answers=tuple(map(_without_an_idle_heatmap, approved.answers)))
+    return replace(approved, answers=tuple(map(_for_clinical_use, approved.answers)))
 
 
-def _without_an_idle_heatmap(answer: Answer) -> Answer:
-    """A map is for one class. With every class still possible, it would pass for evidence."""
-    finding = answer.finding
-    if not (finding and finding.attention and finding.is_indeterminate):
+def _for_clinical_use(answer: Answer) -> Answer:
+    if (finding := answer.finding) is None:
         return answer
-    if set(finding.possible) < set(finding.probabilities):
-        return answer
-    remarks = (*finding.remarks, NONE_RULED_OUT)
-    return replace(answer, finding=replace(finding, attention=None, remarks=remarks))
+    return replace(answer, finding=renderer_for(finding.value.kind).for_clinical_use(finding))
 
 
 def without_backlog(view: StudyResult, came_at: float, has: Collection[str]) -> StudyResult:

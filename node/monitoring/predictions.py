@@ -1,6 +1,6 @@
 """What the models said of a study, kept past its expiry to be set beside the pathology."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any, Self
@@ -15,6 +15,7 @@ from handlers.questions.labels import NoLabelError, has_label_source, label_in
 from node.analysis.result import StudyResult
 from node.imaging.identity import Identity, scanned_at
 from node.monitoring.traits import traits_of
+from node.report.study_entry import StudyEntry
 from node.storage import clock
 from node.storage.database.schema import StoredPrediction, Study
 from node.storage.keys import DecryptionError, SiteKey
@@ -57,8 +58,8 @@ class Predicted(BaseModel):
     traits: dict[str, str] = {}
 
     @classmethod
-    def of(cls, study: Study, entry: Mapping[str, Any], header: Dataset | None) -> Self:
-        kept = cls(findings=entry["findings"], assessed_at=study.assessed_at)
+    def of(cls, study: Study, entry: StudyEntry, header: Dataset | None) -> Self:
+        kept = cls(findings=entry.as_json()["findings"], assessed_at=study.assessed_at)
         if header:
             patient = Identity.of(header)
             kept.patient_id, kept.issuer = patient.patient_id, patient.issuer
@@ -98,11 +99,11 @@ class Predicted(BaseModel):
         )
 
 
-def predicted_in(study: Study, assessment: StudyResult, entry: Mapping[str, Any]) -> Predicted:
+def predicted_in(study: Study, assessment: StudyResult, entry: StudyEntry) -> Predicted:
     kept = Predicted.of(study, entry, assessment.exam.header if assessment.exam else None)
     # Where a name confirmed the match, the chart's birth date must confirm it from now on.
     kept.birth_date = kept.birth_date or assessment.chart.birth_date
-    by_version = {each.version: each for each in kept.findings}
+    by_version = {each.version: each for each in reversed(kept.findings)}  # each model's first
     for answer in assessment.answers:
         if (model := answer.model) is None:
             continue
@@ -134,6 +135,12 @@ def latest_predictions(store: Store) -> Iterator[tuple[str, Predicted]]:
         with suppress(DecryptionError):
             if not (kept := Predicted.read(store.key, row)).is_moved(store, patient_digest):
                 yield row.study_uid, kept
+
+
+def last_prediction(session: Session, key: SiteKey, study_uid: str) -> list[PredictionRecord]:
+    rows = select(StoredPrediction).filter_by(study_uid=study_uid)
+    row = session.scalar(rows.order_by(StoredPrediction.id.desc()).limit(1))
+    return Predicted.read(key, row).findings if row else []
 
 
 def _is_known(assessment: StudyResult, said: PredictionRecord, target: str) -> bool | None:

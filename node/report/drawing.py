@@ -1,5 +1,6 @@
 """What the summary page and the heatmaps are drawn with."""
 
+import io
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -140,3 +141,9 @@ def _tints(is_photo: bool) -> bytes:
 
 def to_image(rgb: Array) -> Image.Image:
     return Image.fromarray(np.rint(rgb * 255).astype(np.uint8))
+
+
+def as_png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=2)
+    return buffer.getvalue()

@@ -1,5 +1,6 @@
-"""One study's entry in results.json."""
+"""Makes a study's entry in results.json, and the text that `hyoid analyze` prints of it."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -14,19 +15,20 @@ from node.analysis.result import Exam, StudyResult
 from node.imaging.reading import text
 from node.registry.model_info import SURVIVAL, ModelInfo
 from node.report import chart_wording, wording
-from node.report.shown import heatmap_views, pictures_left_out, remarks_on
+from node.report.renderers import renderer_for
+from node.report.study_entry import StudyEntry
 
 
-def study_entry(assessment: StudyResult) -> dict[str, Any]:
+def study_entry(assessment: StudyResult) -> StudyEntry:
     exam = assessment.exam
     header, scan = exam and exam.header, exam and exam.scan
     whole = scan.anatomy.whole if scan else {}
-    return {
+    entry = {
         "study_uid": assessment.study_uid,
         "series_uid": text(header, "SeriesInstanceUID") if header else None,
         "series": exam and exam.description,
         "modality": exam and exam.modality,
-        "pictures_left_out": pictures_left_out(exam) if exam else "",
+        "pictures_left_out": wording.pictures_left_out(exam) if exam else "",
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
         "reason": assessment.held or assessment.skipped,
         "stamp": wording.STAMPS[assessment.state],
@@ -37,10 +39,8 @@ def study_entry(assessment: StudyResult) -> dict[str, Any]:
         "locator": _model(assessment.locator),
         "indications": [{"site": i.site, "stated_by": i.stated_by} for i in assessment.indications],
         "record": _record(assessment),
-        "findings": [
-            *(_finding(assessment.examined, *each) for each in assessment.findings),
-            *(_prognosis(model, prognosis) for model, prognosis in assessment.prognoses),
-        ],
+        "findings": [_finding(assessment.examined, *each) for each in assessment.findings],
+        "prognoses": [_prognosis(*each) for each in assessment.prognoses],
         "not_assessed": [
             *(
                 _not_assessed(each.handler, each.not_assessed, each.model)
@@ -55,6 +55,32 @@ def study_entry(assessment: StudyResult) -> dict[str, Any]:
             ),
         ],
     }
+    return StudyEntry.model_validate(entry)
+
+
+def as_text(entry: StudyEntry) -> Iterator[str]:
+    """The lines that `hyoid analyze` prints for a study."""
+    if entry.reason:
+        yield f"{entry.state}: {entry.reason}"
+        return
+    yield entry.stamp
+    for name, found in entry.anatomy.items():
+        if found:
+            yield f"{name}: located, about {found['volume_ml']:.0f} mL"
+        elif name in entry.anatomy_missing:
+            yield f"{name}: {entry.anatomy_missing[name]}"
+    yield f"chart: {entry.record.detail or entry.record.status}"
+    yield from (f"  {line}" for line in entry.record.remarks)
+    for finding in entry.findings:
+        yield f"{finding.question} ({finding.model}): {renderer_for(finding.kind).line(finding)}"
+        yield from (f"  {remark}" for remark in finding.remarks)
+    for prognosis in entry.prognoses:
+        yield f"{prognosis.question} ({prognosis.model}): {prognosis.answer}"
+        yield f"  {prognosis.assumptions[0]}"
+    for each in entry.not_assessed:
+        model = f" ({each.model})" if each.model else ""
+        cause = f" ({each.entry})" if each.entry else ""
+        yield f"{each.handler}{model}: not assessed: {each.reason}{cause}"
 
 
 def _not_assessed(handler: str, reason: str, model: ModelInfo | None) -> dict[str, str]:
@@ -112,6 +138,7 @@ def _item(name: str, value: str | float, item: ChartEntry) -> dict[str, Any]:
 
 def _prognosis(model: ModelInfo, prognosis: Prognosis) -> dict[str, Any]:
     return {
+        "kind": "prognosis",
         "handler": SURVIVAL,
         **_model(model),
         "question": QUESTION.wording,
@@ -122,20 +149,17 @@ def _prognosis(model: ModelInfo, prognosis: Prognosis) -> dict[str, Any]:
 
 
 def _finding(exam: Exam, model: ModelInfo, finding: Finding) -> dict[str, Any]:
-    peak = finding.attention.peak if finding.attention and heatmap_views(exam, finding) else None
+    value, renderer = finding.value, renderer_for(finding.value.kind)
     return {
+        "kind": value.kind,
         "handler": model.task,
         **_model(model),
         "question": finding.question.wording,
-        "answer": finding.answer,
-        "indeterminate": finding.is_indeterminate,
-        "possible": finding.possible,
-        "label": finding.label,
-        "probabilities": {label: round(float(p), 6) for label, p in finding.probabilities.items()},
+        "answer": value.answer,
+        "label": value.label,
         "inputs": finding.inputs,
-        "remarks": remarks_on(exam, finding),
+        "remarks": renderer.remarks(finding, exam),
         "assumptions": finding.assumptions,
-        "documented": wording.documented_line(finding),
         "performance": finding.performance,
-        "heatmap_peak_lps_mm": None if peak is None else peak.round(1).tolist(),
+        **renderer.json(value, exam),
     }

@@ -87,7 +87,7 @@ def test_a_gpu_with_no_free_memory_costs_no_answer(demo_bundles, key, case, monk
     finally:
         hoard.clear()
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert on_cpu.probabilities == pytest.approx(on_gpu.probabilities, abs=0.01)
+    assert on_cpu.value.probabilities == pytest.approx(on_gpu.value.probabilities, abs=0.01)
     assert "the GPU cannot be used" in device.gpu_fault() and "memory" in device.gpu_fault()
 
 

@@ -57,9 +57,9 @@ def test_the_collage_of_a_ct_gets_the_answer_of_that_ct(handler, neck, label):
     own, picture = handler.assess(case), picture_of(prepare(case, handler.trained.settings.plan))
     for given, within in ((picture, 0.01), (as_screenshot(picture), 0.1)):
         finding = handler.assess(Case(collage(given), STATED))
-        assert finding.label == own.label == label
-        assert finding.probabilities == pytest.approx(own.probabilities, abs=within)
-        assert np.abs(finding.attention.maps - own.attention.maps).mean() < 0.01
+        assert finding.value.label == own.value.label == label
+        assert finding.value.probabilities == pytest.approx(own.value.probabilities, abs=within)
+        assert np.abs(finding.value.attention.maps - own.value.attention.maps).mean() < 0.01
         assert "176 mm wide, at W 400 L 40" in " ".join(finding.assumptions)
 
 
@@ -93,6 +93,6 @@ def test_analyze_takes_a_collage_also_in_16_bits(demo_bundles, handler, picture,
     options = "--collage", "--site", "buccal mucosa", "--model", model
     (entry,) = analyze(source, tmp_path / "out", *options)
     (finding,) = entry["findings"]
-    expected = handler.assess(Case(collage(picture), STATED)).probabilities
+    expected = handler.assess(Case(collage(picture), STATED)).value.probabilities
     assert finding["probabilities"] == pytest.approx(expected, abs=1e-5)
     assert entry["files"][:2] == ["summary.png", "heatmap-1-1.png"] and not entry["not_assessed"]

@@ -55,11 +55,11 @@ def test_an_unseen_neck_is_answered_with_its_caveats(
     unseen = phantom(700 + len(label), label, side)
     volume = unseen.volume()
     finding = demo_handlers[task].assess(case_for(task, Scan(volume, locate(volume, locator))))
-    assert finding.label == label
+    assert finding.value.label == label
     assumed = " ".join(finding.assumptions)
     assert caveat in assumed and "Assumes a contrast-enhanced scan" in assumed
     if label == TASKS[task].target(None, ()).positive:
-        distance = np.linalg.norm(finding.attention.peak - unseen.lesion.centre)
+        distance = np.linalg.norm(finding.value.attention.peak - unseen.lesion.centre)
         assert distance < unseen.lesion.diameter_mm * 0.75
 
 
@@ -141,7 +141,7 @@ def test_a_trained_model_abstains_on_noise_where_the_anatomy_was(
 def test_endoscopy_needs_no_cancer_and_tells_the_conditions_apart(demo_handlers):
     for seed, condition in enumerate(LOOKS, 500):
         finding = demo_handlers["endoscopy"].assess(endoscopy(make_frame(seed, condition)))
-        assert finding.label == condition
+        assert finding.value.label == condition
         assert "Does not exclude carcinoma." in finding.assumptions
         assert not any("known cancer" in each for each in finding.assumptions)
 
@@ -150,9 +150,11 @@ def test_one_frame_of_carcinoma_among_many_decides(demo_handlers):
     handler = demo_handlers["endoscopy"]
     frames = [make_frame(600 + k, CARCINOMA if k == 3 else "normal") for k in range(20)]
     alone, among = handler.assess(endoscopy(frames[3])), handler.assess(endoscopy(*frames))
-    assert among.probabilities[CARCINOMA] == pytest.approx(alone.probabilities[CARCINOMA], abs=1e-4)
-    assert among.label == CARCINOMA
-    assert among.attention.maps.max((1, 2)).argmax() == 3
+    assert among.probabilities[CARCINOMA] == pytest.approx(
+        alone.value.probabilities[CARCINOMA], abs=1e-4
+    )
+    assert among.value.label == CARCINOMA
+    assert among.value.attention.maps.max((1, 2)).argmax() == 3
     assert "Highest probability of nasopharyngeal carcinoma" in among.remarks[0]
 
 

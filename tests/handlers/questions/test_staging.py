@@ -41,8 +41,8 @@ def case(neck):
 
 def test_a_finding_states_its_assumptions(staging, case):
     finding = staging.assess(replace(case, age_years=None))
-    assert finding.label == "T2"
-    assert sum(finding.probabilities.values()) == pytest.approx(1)
+    assert finding.value.label == "T2"
+    assert sum(finding.value.probabilities.values()) == pytest.approx(1)
     assumed = " ".join(finding.assumptions)
     assert "known cancer of the oropharynx; does not detect or exclude cancer" in assumed
     assert "Assumes an adult" in assumed
@@ -56,17 +56,17 @@ def test_only_notes_from_before_the_scan_move_the_answer(staging, case):
 
     alone = staging.assess(case)
     assert alone.inputs.startswith("Image only")
-    assert with_note(AFTER).probabilities == alone.probabilities
-    assert with_note(None).probabilities == alone.probabilities
-    assert with_note(BEFORE).probabilities["T3"] > alone.probabilities["T3"]
+    assert with_note(AFTER).value.probabilities == alone.value.probabilities
+    assert with_note(None).value.probabilities == alone.value.probabilities
+    assert with_note(BEFORE).value.probabilities["T3"] > alone.value.probabilities["T3"]
     assert "1 note from before the scan" in with_note(BEFORE).inputs
 
 
 def test_the_documented_stage_is_shown_and_is_never_an_input(staging, case):
     stage = DocumentedStage(part="t", value="T4a", ajcc_edition=8, available_at=BEFORE)
     finding = staging.assess(replace(case, chart=matched(stages=(stage,))))
-    assert finding.disagrees
-    assert finding.probabilities == staging.assess(case).probabilities
+    assert finding.value.disagrees
+    assert finding.value.probabilities == staging.assess(case).value.probabilities
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_scan_that_is_not_whole_is_not_assessed(staging, case, locator, kept, 
 
 
 def test_slices_span_the_mandible_to_below_the_larynx(staging, case):
-    heights = [plane.centre[2] for plane in staging.assess(case).attention.places]
+    heights = [plane.centre[2] for plane in staging.assess(case).value.attention.places]
     whole = case.scan.anatomy.whole
     assert heights[0] == pytest.approx(whole["mandible"].high[2], abs=1.6)
     assert heights[-1] == pytest.approx(whole["larynx"].low[2] - 20, abs=1.6)
