@@ -1,6 +1,7 @@
-# PostgreSQL, RabbitMQ, two listeners and two workers on one host. It has not been run.
-# See docs/it/several-machines.md.
-# Put your PACS in cluster.toml, and LEDGER_PASSWORD and BROKER_PASSWORD in a file .env here. Then:
+# Runs PostgreSQL, RabbitMQ, two listeners and two workers on one host. This file has never been
+# run. See docs/it/several-machines.md.
+# Enter your PACS in cluster.toml. In a file named .env in this folder, set LEDGER_PASSWORD (for the
+# database) and BROKER_PASSWORD (for RabbitMQ). Then run:
 #   docker compose run --rm listener-1 init /node
 #   docker compose up --detach
 name: hyoid
@@ -12,19 +13,19 @@ x-hyoid: &hyoid
   volumes:
     - node:/node
     - ./cluster.toml:/node/hyoid.toml:ro
-    - /etc/localtime:/etc/localtime:ro   # a scan's time seldom names its zone
+    - /etc/localtime:/etc/localtime:ro   # most scans do not state their time zone
   secrets: [ledger_password, broker_password]
   depends_on:
     ledger: {condition: service_healthy}
     broker: {condition: service_started}
   restart: unless-stopped
   stop_grace_period: 180s
-  ulimits: {core: 0}   # a core dump would hold images in clear
+  ulimits: {core: 0}   # a core dump would hold unencrypted images
 
 x-worker: &worker
   <<: *hyoid
-  healthcheck: {disable: true}   # `hyoid health` is about a listener
-  cpu_shares: 256                # listeners go first
+  healthcheck: {disable: true}   # `hyoid health` checks only a listener
+  cpu_shares: 256                # gives the listeners priority
 
 services:
   ledger:
@@ -39,7 +40,7 @@ services:
       interval: 5s
     restart: unless-stopped
 
-  broker:   # it holds nothing that needs keeping
+  broker:   # has no volume, because its messages do not need to be kept
     image: rabbitmq:3.13
     environment:
       RABBITMQ_DEFAULT_USER: hyoid
@@ -54,7 +55,7 @@ services:
     <<: *hyoid
     ports: ["11113:11112", "127.0.0.1:8643:8642"]
 
-  # For a GPU each, add `gpus: all`, and `--gpu, "0"` or `--gpu, "1"` to the command.
+  # To give each worker a GPU, add `gpus: all`, and add `--gpu, "0"` or `--gpu, "1"` to its command.
   worker-1:
     <<: *worker
     command: [worker]

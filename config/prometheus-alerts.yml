@@ -1,5 +1,5 @@
 # Alerts for Hyoid nodes that are scraped as the job "hyoid". See docs/it/monitoring.md.
-# The thresholds are a starting point: fit them to your site's traffic.
+# The thresholds are a starting point. Adjust them to your hospital's traffic.
 groups:
   - name: hyoid
     rules:
@@ -31,8 +31,8 @@ groups:
         annotations:
           summary: No study is being analysed. Start `hyoid worker`, or read its log.
 
-      # Two days, or four where a weekend falls within them: after a Thursday (4), Friday or
-      # Saturday, in UTC.
+      # Fires after two days without an arrival. To allow for the weekend, it waits four days if the
+      # last arrival was on a Thursday (day 4), Friday or Saturday, in UTC.
       - alert: HyoidSilent
         expr: |
           time() - (hyoid_last_arrival_timestamp_seconds > 0)
@@ -41,7 +41,8 @@ groups:
         annotations:
           summary: Nothing has reached Hyoid for two working days. Check the PACS's routing rule.
 
-      # Three days outlast a weekend. The range keeps a restart from setting the wait back.
+      # Three days is longer than a weekend. The one-hour range stops a restart of the node from
+      # resetting the three days.
       - alert: HyoidNeverReceived
         expr: max_over_time(hyoid_last_arrival_timestamp_seconds[1h]) == 0
         for: 3d
@@ -96,7 +97,7 @@ groups:
         annotations:
           summary: Studies come faster than Hyoid analyses them. Route fewer, or give it a GPU.
 
-      # A study that is assessed again is old as it joins the queue, hence the long wait.
+      # A reassessed study already looks old when it joins the queue, so this rule waits an hour.
       - alert: HyoidQueueStuck
         expr: hyoid_queue_oldest_age_seconds > 3600
         for: 1h

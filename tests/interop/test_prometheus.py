@@ -72,6 +72,6 @@ def test_every_series_that_the_rules_name_is_in_a_scrape(samples):
 
 
 def test_the_guide_lists_every_metric_and_alert(samples):
-    guide = (ROOT / "docs" / "monitoring.md").read_text()
+    guide = (ROOT / "docs" / "it" / "monitoring.md").read_text()
     assert set(re.findall(r"`(hyoid_\w+)`", guide)) == {each.name for each in samples}
     assert set(re.findall(r"`(Hyoid\w+)`", guide)) == ALERTS

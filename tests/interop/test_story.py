@@ -1,4 +1,4 @@
-"""The tutorial's commands, in order, in a hospital of phantoms with Orthanc as its archive."""
+"""The tutorial's commands, in order, in a hospital of phantoms with Orthanc as its PACS."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from node.config import load_config
 from node.demo.peers import free_port
 from node.dicom.reading import parse
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs" / "start" / "tutorial.md"
 CONFIG = Path("hyoid.toml")
 
 

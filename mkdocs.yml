@@ -1,0 +1,99 @@
+# `make docs` builds the manual. It must load nothing from the internet, because many hospital
+# networks cannot reach it.
+site_name: Hyoid
+site_description: The manual of Hyoid, a DICOM node for head-and-neck cancer
+site_dir: build/manual
+strict: true
+use_directory_urls: false  # so that the pages also open from a folder, with no web server
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+hooks:
+  - scripts/manual_links.py
+not_in_nav: /repository/
+
+theme:
+  name: material
+  font: false
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.sections
+    - navigation.tabs
+    - search.highlight
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+nav:
+  - Start:
+      - index.md
+      - start/first-node.md
+      - start/tutorial.md
+  - For radiologists:
+      - radiologists/results.md
+      - radiologists/questions.md
+      - radiologists/certainty.md
+      - radiologists/survival.md
+      - radiologists/trying-a-case.md
+  - For IT:
+      - Planning:
+          - Requirements: it/requirements.md
+          - it/hardware.md
+      - Setting up:
+          - it/installing.md
+          - it/pacs.md
+          - it/ehr.md
+          - it/network.md
+          - it/delivery.md
+          - it/several-machines.md
+      - Daily work:
+          - it/running.md
+          - it/console.md
+          - it/connections.md
+          - it/monitoring.md
+          - it/upgrading.md
+      - Solving a problem:
+          - it/troubleshooting.md
+          - it/identity-checks.md
+          - it/withdrawing.md
+          - it/clock.md
+      - Protecting data:
+          - it/storage.md
+          - it/backups.md
+          - it/key-rotation.md
+          - it/audit.md
+          - it/formats.md
+  - For model builders:
+      - models/models.md
+      - models/pacs-cohorts.md
+      - models/cohort-tables.md
+      - models/training.md
+      - models/evaluation.md
+      - models/recalibrating.md
+      - models/approving.md
+      - models/live-accuracy.md
+  - Reference:
+      - reference/glossary.md
+      - reference/settings.md
+      - reference/lifecycle.md
+      - reference/reasons.md
+      - reference/results-json.md
+      - reference/conformance.md
+      - reference/series.md
+      - reference/chart.md
+      - reference/notes.md
+      - reference/stage-groups.md
+      - reference/treatment-and-spread.md
+      - reference/figures.md
+      - reference/benchmark.md
+      - reference/architecture.md
+      - reference/developing.md
+      - repository/CHANGELOG.md
