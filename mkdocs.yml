@@ -42,6 +42,7 @@ nav:
       - radiologists/questions.md
       - radiologists/certainty.md
       - radiologists/survival.md
+      - radiologists/feedback.md
       - radiologists/trying-a-case.md
   - For IT:
       - Planning:
@@ -75,8 +76,11 @@ nav:
       - models/models.md
       - models/pacs-cohorts.md
       - models/cohort-tables.md
+      - models/image-inputs.md
       - models/training.md
       - models/evaluation.md
+      - models/survival-models.md
+      - models/survival-training.md
       - models/recalibrating.md
       - models/approving.md
       - models/live-accuracy.md
@@ -87,6 +91,7 @@ nav:
       - reference/reasons.md
       - reference/results-json.md
       - reference/conformance.md
+      - reference/dicom-objects.md
       - reference/series.md
       - reference/chart.md
       - reference/notes.md
