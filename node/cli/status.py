@@ -9,15 +9,16 @@ from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node
 
 
 def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """List the studies received, newest first, with each one's state and the reason for it."""
+    """List the studies received, newest first, with each one's state, reason and remedy."""
     from node.admin.cluster_checks import workers_notice
     from node.registry.installed import held_notice
+    from node.storage.lifecycle import StudyState
     from node.storage.overview import study_statuses
 
     settings, store = open_node(config)
     studies, notice = study_statuses(store), held_notice(settings, store)
     running = is_beating(store.folder)
-    is_analysing = any(each.state == "analysing" for each in studies)
+    is_analysing = any(each.state == StudyState.ANALYSING for each in studies)
     if stalled := workers_notice(settings.node, store, is_analysing):
         notice = " ".join(filter(None, (stalled, notice)))
     if as_json:
@@ -27,6 +28,9 @@ def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
                 "state": s.state,
                 "instances": s.instances,
                 "reason": s.reason,
+                "codes": list(dict.fromkeys(each.code.key for each in s.reasons)),
+                "reasons": [each.as_json() for each in s.reasons],
+                "remedy": s.remedy,
             }
             for s in studies
         ]
@@ -39,16 +43,12 @@ def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
         print("No study has been received.")
         return
     print()
-    print_table(
-        ["received", "study", "state", "instances", "reason"],
-        [
-            [
-                f"{datetime.fromtimestamp(each.last_arrival_at):%Y-%m-%d %H:%M}",
-                *(each.study_uid, each.state, str(each.instances), each.reason),
-            ]
-            for each in studies
-        ],
-    )
+    rows = []
+    for each in studies:
+        received = f"{datetime.fromtimestamp(each.last_arrival_at):%Y-%m-%d %H:%M}"
+        reason = f"{each.reason} What to do: {each.remedy}" if each.remedy else each.reason
+        rows.append([received, each.study_uid, each.state, str(each.instances), reason])
+    print_table(["received", "study", "state", "instances", "reason"], rows)
 
 
 def health(config: ConfigOption = DEFAULT_CONFIG) -> None:

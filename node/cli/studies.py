@@ -1,4 +1,4 @@
-"""hyoid forget"""
+"""hyoid forget, reassess, retry and withdraw"""
 
 import json
 from dataclasses import asdict
@@ -8,6 +8,9 @@ import typer
 
 from models.errors import HyoidError
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, open_node, when_it_is_done
+
+if TYPE_CHECKING:
+    from node.delivery.withdrawal import Withdrawn
 
 
 def forget(
@@ -42,7 +45,7 @@ def reassess(
     ],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Assess studies again with today's record, however old they are. Only a change is sent."""
+    """Assess studies again with today's chart, however old they are. Only a change is sent."""
     from node.storage import study_commands
 
     store = open_node(config)[1]
@@ -53,7 +56,7 @@ def reassess(
 def retry(
     study_uids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[STUDY_UID]...", help="With none: all that failed or wait."),
+        typer.Argument(metavar="[STUDY_UID]...", help="Default: all that failed or wait."),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -71,10 +74,6 @@ def retry(
     print(f"Queued {studies} for analysis and {sets} for sending. {when_it_is_done(store)}")
 
 
-if TYPE_CHECKING:
-    from node.delivery.withdrawal import Withdrawn
-
-
 def withdraw(
     study_uids: Annotated[
         list[str] | None,
@@ -82,7 +81,7 @@ def withdraw(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(metavar="VERSION", help="All that rests on this model, which is retired."),
+        typer.Option(metavar="VERSION", help="Retire this model, and withdraw all that used it."),
     ] = None,
     survival: Annotated[
         bool, typer.Option("--survival", help="Only the studies' survival reports.")
@@ -92,7 +91,7 @@ def withdraw(
     as_json: JsonOption = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Take results back from every destination, and list the UIDs to delete there."""
+    """Withdraw results from every destination, and list the UIDs to delete there."""
     if bool(study_uids) == bool(model) or (model and survival):
         raise HyoidError("Give either study UIDs, with --survival if you wish, or --model VERSION.")
     from node.delivery import withdrawal
@@ -104,8 +103,10 @@ def withdraw(
     else:
         listed = withdrawal.of_studies(store, study_uids or (), survival, reason, dry_run)
     if as_json:
-        told = {"withdrawn": list(map(asdict, listed)), "dry_run": dry_run}
-        print(json.dumps(told | {"approvals_lapsed": [each.version for each in lapsed]}, indent=2))
+        answer = {"withdrawn": list(map(asdict, listed)), "dry_run": dry_run}
+        print(
+            json.dumps(answer | {"approvals_lapsed": [each.version for each in lapsed]}, indent=2)
+        )
         return
     _print_uids(listed, dry_run)
     for each in lapsed:
@@ -114,12 +115,14 @@ def withdraw(
             f"{'would be' if dry_run else 'is now'} a shadow model, until you approve it again."
         )
     if dry_run:
-        print("A dry run: nothing was changed." + " No archive has such results." * (not listed))
+        if not listed:
+            print("No PACS has such results.")
+        print("This was a dry run: nothing was changed.")
         return
     if not listed:
-        print("No archive has such results, and none that waited will be sent.")
+        print("No PACS has such results. Any that were waiting will not be sent.")
         return
-    print(f"Delete these in each archive. The notices are queued. {when_it_is_done(store)}")
+    print(f"Delete these in each PACS. The notices are queued. {when_it_is_done(store)}")
     for name in {each.destination for each in listed} - {d.name for d in settings.destinations}:
         print(f"{name} is no longer in the settings, so its notices wait until it is back.")
 
@@ -127,9 +130,10 @@ def withdraw(
 def _print_uids(listed: "list[Withdrawn]", is_dry: bool) -> None:
     for each in listed:
         state = "still in force" if is_dry else "withdrawn now"
-        state = "MISFILED, " * each.is_misfiled + (
-            "withdrawn earlier" if each.was_withdrawn else state
-        )
+        if each.was_withdrawn:
+            state = "withdrawn earlier"
+        if each.is_misfiled:
+            state = f"MISFILED, {state}"
         print(
             f"At {each.destination}, study {each.study_uid}, results of {each.made_at} ({state}):"
         )

@@ -1,4 +1,4 @@
-"""Which studies a list holds, and what it tells of each."""
+"""Chooses the studies for the console's list, and makes its rows and its export."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,15 +9,19 @@ from node.console.results import ShownFinding, StudyFindings, results_of
 from node.console.templating import moment
 from node.storage.database.schema import Study
 from node.storage.identities import PatientLabel, labels_of
-from node.storage.overview import NEWEST_FIRST, StudyStatus, state_of_study, study_statuses
+from node.storage.lifecycle import StudyState, state_of_study
+from node.storage.overview import NEWEST_FIRST, StudyStatus, study_statuses
 from node.storage.store import Store
 
 STATES = {
-    **dict.fromkeys(("receiving", "analysing", "sending"), "busy"),
-    **{"waiting": "warning", "delivered": "good", "held": "warning", "skipped": ""},
-    **{"failed": "bad", "withdrawn": "bad"},
+    **dict.fromkeys((StudyState.RECEIVING, StudyState.ANALYSING, StudyState.SENDING), "busy"),
+    StudyState.WAITING: "warning",
+    StudyState.DELIVERED: "good",
+    StudyState.HELD: "warning",
+    StudyState.SKIPPED: "",
+    **dict.fromkeys((StudyState.FAILED, StudyState.WITHDRAWN), "bad"),
 }
-"""In the order of the filter, with the class of each one's badge."""
+"""The CSS class of each state's badge, in the order of the list's filters."""
 EXPORT_BATCH = 500
 EXPORT_HEADER = (
     *("received", "patient_name", "patient_id", "accession", "study_date", "study_uid"),
@@ -28,19 +32,24 @@ EXPORT_HEADER = (
 
 @dataclass(frozen=True)
 class StudyRow:
+    """A study's status, and whose study it is while its images are held."""
+
     status: StudyStatus
     label: PatientLabel | None
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The studies that match a search and a state."""
+
     store: Store
     matches: Sequence[str] | None
-    """Of a search."""
+    """The UIDs that a search found, or None without a search."""
     state: str
+    """Empty for all states."""
 
     def counts(self) -> dict[str, int]:
-        """By state, whichever is chosen."""
+        """The number of matching studies in each state, whichever state is chosen."""
         with self.store.database.reading() as session:
             state = state_of_study(session).label("state")
             states = select(state).where(self._is_matched()).subquery()
@@ -66,7 +75,7 @@ def rows_of(store: Store, study_uids: Sequence[str]) -> list[StudyRow]:
 
 
 def export_rows(store: Store, study_uids: Sequence[str]) -> Iterator[Sequence[object]]:
-    """One for each finding, or one for a study that has none. Survival is left out."""
+    """One row for each finding, or one for a study that has none. Survival is left out."""
     for first in range(0, len(study_uids), EXPORT_BATCH):
         rows = rows_of(store, study_uids[first : first + EXPORT_BATCH])
         labels = {each.status.study_uid: each.label for each in rows if each.label}
@@ -78,8 +87,16 @@ def export_rows(store: Store, study_uids: Sequence[str]) -> Iterator[Sequence[ob
 
 def _exported(row: StudyRow, results: StudyFindings | None) -> Iterator[Sequence[object]]:
     status, label = row.status, row.label
-    whose = (label.name, label.patient_id, label.accession, label.study_date) if label else [""] * 4
-    study = (moment(status.last_arrival_at), *whose, status.study_uid, status.state, status.reason)
+    patient = (
+        (label.name, label.patient_id, label.accession, label.study_date) if label else [""] * 4
+    )
+    study = (
+        moment(status.last_arrival_at),
+        *patient,
+        status.study_uid,
+        status.state,
+        status.reason,
+    )
     if not (results and results.findings):
         yield (*study, *[""] * (len(EXPORT_HEADER) - len(study)))
         return

@@ -36,7 +36,7 @@ ANALYSIS_FAILURES = ("error", "crash", "hang")
 COUNTERS = {
     Counted.INSTANCES_RECEIVED: ("sender", "Instances received."),
     Counted.INSTANCES_REFUSED: ("cause", "Instances that were not stored."),
-    Counted.ASSOCIATIONS_REFUSED: ("cause", "Associations that were turned away."),
+    Counted.ASSOCIATIONS_REFUSED: ("cause", "Associations that were refused."),
     Counted.ANALYSES: ("outcome", "Analyses that came to an outcome."),
     Counted.ANALYSIS_FAILURES: ("cause", "Attempts at analysis that failed."),
     Counted.SETS_DELIVERED: ("destination", "Result sets delivered."),
@@ -45,6 +45,8 @@ COUNTERS = {
 
 
 class NodeCollector(Collector):
+    """Gives Prometheus the node's metrics."""
+
     def __init__(self, config: Config, store: Store, parts: Parts) -> None:
         self._config, self._store, self._parts = config, store, parts
         # Read once: an upgrade on disk does not change what is running.
@@ -53,13 +55,15 @@ class NodeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield _gauges("build_info", "The running version.", "version", {self._version: 1})
         yield _gauges("part_up", "Whether a part of the node is up.", "part", self._parts())
-        yield _gauge("disk_free_bytes", "Room in the data folder.", free_bytes(self._store))
+        yield _gauge("disk_free_bytes", "Free space in the data folder.", free_bytes(self._store))
         yield _gauge(
-            "disk_reserve_bytes", "The room that is kept free.", reserve_bytes(self._config)
+            "disk_reserve_bytes", "The space that is kept free.", reserve_bytes(self._config)
         )
         yield from _certificates(self._config)
         from_database = self._from_database()
-        yield _gauge("ledger_up", "Whether this scrape could read the ledger.", bool(from_database))
+        yield _gauge(
+            "ledger_up", "Whether this scrape could read the database.", bool(from_database)
+        )
         yield from from_database
         if from_database:
             yield from self._models()
@@ -72,7 +76,7 @@ class NodeCollector(Collector):
             return []
 
     def _workers(self) -> int:
-        """Without a broker, each `serve` has one of its own."""
+        """Without a broker, each `hyoid serve` has a worker of its own."""
         part = RunningProcess.WORKER if self._config.node.broker else RunningProcess.SERVE
         return how_many(self._store, part) if self._store.shared else 1
 
@@ -88,7 +92,7 @@ class NodeCollector(Collector):
                     _gauge("gpu_unusable", GPU_UNUSABLE, faults.GPU in faults.standing(session)),
                 ]
         except DBAPIError as error:
-            log.error("the ledger cannot be read for metrics: %s", error.orig)
+            log.error("the database cannot be read for metrics: %s", error.orig)
             return []
 
 
@@ -137,7 +141,7 @@ def _studies(session: Session) -> Iterator[Metric]:
         if state:
             states[state] = number
         last_arrival = max(last_arrival, newest)
-    yield _gauges("studies", "Studies in the ledger.", "state", states)
+    yield _gauges("studies", "Studies in the database.", "state", states)
     yield _gauge(
         "last_arrival_timestamp_seconds", "When an instance last came; 0 if never.", last_arrival
     )

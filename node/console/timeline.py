@@ -12,7 +12,7 @@ from handlers.contract.finding import counted
 VIEWS = ("study viewed", "survival viewed")
 HEADINGS = {
     "received": "Received from {ae_title}",
-    "record read": "Record read: {status}",
+    "record read": "Chart read: {status}",
     "analysed": "Analysed: {outcome}",
     "set aside": "Analysis failed",
     "result stored": "Results stored by {destination}",
@@ -23,24 +23,26 @@ HEADINGS = {
     "withdrawn": "Withdrawn from {destination}",
     "agreed": "Agreed with model {version}",
     "disagreed": "Disagreed with model {version}",
-    "expired": "Images and record deleted",
+    "expired": "Images and chart data deleted",
     "forgotten": "Images forgotten",
 }
 
 
 @dataclass(frozen=True)
 class TimelineStep:
+    """One line of a study's timeline."""
+
     at: float
     heading: str
     detail: str
 
 
 def steps_of(entries: Sequence[dict[str, Any]]) -> list[TimelineStep]:
-    """Newest first. A run of the same, such as one for each file stored, is one step."""
+    """The steps, newest first. Repeated events, such as one for each file, become one step."""
     steps, events = [], (each for each in entries if each["event"] not in VIEWS)
     for (event, heading, detail), run in groupby(events, _in_words):
         times = [_time_of(each) for each in run]
-        if event.endswith(" stored"):
+        if event in ("result stored", "notice stored"):
             detail = "; ".join(filter(None, (counted(len(times), "file"), detail)))
         elif len(times) > 1:
             heading += f" ({len(times)} times)"
@@ -49,7 +51,7 @@ def steps_of(entries: Sequence[dict[str, Any]]) -> list[TimelineStep]:
 
 
 def viewers_of(entries: Sequence[dict[str, Any]]) -> dict[str, float]:
-    """When each last looked."""
+    """When each user last viewed the study."""
     return {each["by"]: _time_of(each) for each in entries if each["event"] in VIEWS}
 
 

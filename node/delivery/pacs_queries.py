@@ -1,6 +1,6 @@
-"""Asks archives about a study: how large it is, and whose it is now.
+"""Asks a PACS about a study: how large it is, and whose it is now.
 
-A question that fails is never taken for a PACS that offers no queries.
+A query that fails is never taken to mean that the PACS offers no queries.
 """
 
 import hashlib
@@ -36,14 +36,15 @@ from node.dicom.web import WebPeer
 from node.imaging.reading import DicomFile, text
 from node.storage.database.schema import ResultSet, Segment
 from node.storage.queues import pacs_state
+from node.storage.reasons import Code, Reason
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 30
-"""For which a PACS that has timed out is left alone."""
+"""How long a PACS that has timed out is left alone."""
 PATIENCE_SECONDS = 2
-"""For which anyone waits for it, until it has answered again."""
+"""How long a caller waits for such a PACS, until it has answered again."""
 TURN_SECONDS = CONNECT_SECONDS + REPLY_SECONDS
 PAUSED = "it did not answer in time, and will be tried again shortly: see its log"
 NO_PACS = "no destination is named as its archive"
@@ -56,40 +57,33 @@ Question = Callable[[Peer, str], Answer]
 class RecheckError(HyoidError):
     """The patient's identity could not be rechecked just now, so whatever depends on it waits."""
 
-    def __init__(self, archive: Destination, cause: HyoidError) -> None:
+    def __init__(self, pacs: Destination, cause: HyoidError) -> None:
         is_down = isinstance(cause, UnreachableError)
-        otherwise = "" if is_down else " (or set query = false for it, to go without)"
-        waits = f"the patient's identity cannot be rechecked with {archive.name} yet"
-        super().__init__(f"{waits}, as {cause}{otherwise}")
-        self.archive, self.cause = archive, cause
-        self.cause_first = f"{cause}{otherwise}; {waits}"
-        """For where the PACS has just been named."""
+        code = Code.RECHECK_UNREACHABLE if is_down else Code.RECHECK_FAILED
+        self.pacs, self.cause = pacs, cause
+        self.reason = Reason(code, pacs=pacs.name, detail=cause)
+        super().__init__(str(self.reason))
 
 
 @dataclass(frozen=True)
 class Recheck:
+    """What a PACS says about whose study it is."""
+
     listed: list[Dataset]
     """The patients under whom the PACS has the study's images."""
     difference: str | None = None
-    """What sets them all apart from ours."""
-    skipped: str = ""
-    """Why it cannot be asked, now or later."""
+    """The field in which they all differ from the patient that Hyoid has."""
+    skipped: Reason | None = None
+    """Why the PACS cannot be asked, now or later."""
 
 
 def peer_for(config: Config, destination: Destination) -> Peer:
+    """The DICOMweb or DIMSE client for a destination."""
     return (WebPeer if destination.url else DimsePeer)(config, destination)
 
 
-def not_rechecked(with_whom: str, why: str) -> str:
-    return f"the patient's identity was not rechecked with {with_whom}, as {why}"
-
-
-def contradiction(archive: Destination, found: Recheck) -> str:
-    return f"{archive.name} has this study under a patient of another {found.difference}"
-
-
 def senders_of(session: Session, result_set: ResultSet) -> list[str]:
-    """The AE titles that sent its study under its patient."""
+    """The AE titles that sent the set's study under the set's patient."""
     called = select(Segment.calling_ae_title).filter_by(
         study_uid=result_set.study_uid, patient_digest=result_set.patient_digest
     )
@@ -97,79 +91,83 @@ def senders_of(session: Session, result_set: ResultSet) -> list[str]:
 
 
 class PacsQueries:
+    """Queries any PACS, and pauses one that has timed out so that it delays no other work."""
+
     def __init__(self, config: Config, store: Store) -> None:
         self._config, self._store = config, store
 
     def of_senders(self, senders: Iterable[str]) -> list[Destination]:
+        """The destinations that are named as the PACS of these senders."""
         return list({a.name: a for s in senders if (a := self._config.pacs_of(s))}.values())
 
     def short_series(
         self, study_uid: str, senders: Iterable[str], files: Sequence[DicomFile]
     ) -> dict[str, tuple[int, int]]:
-        """The CT series of which a sender's archive has more: how many came, and of how many."""
+        """The CT series of which a sender's PACS has more: how many arrived, and of how many."""
         came = Counter(
             text(each.header, "SeriesInstanceUID")
             for each in files
             if text(each.header, "Modality") == "CT"
         )
         short: dict[str, tuple[int, int]] = {}
-        for archive in self.of_senders(senders):
-            sizes = self.series_sizes(archive, study_uid) or {}
+        for pacs in self.of_senders(senders):
+            sizes = self.series_sizes(pacs, study_uid) or {}
             if sizes.keys() & came.keys():
-                self.note_that_it_keeps_studies(archive)
+                self.note_that_it_keeps_studies(pacs)
             short |= {uid: (n, has) for uid, n in came.items() if (has := sizes.get(uid) or 0) > n}
         return short
 
-    def series_sizes(self, archive: Destination, study_uid: str) -> dict[str, int | None] | None:
-        """None if it does not say. Nothing waits for this."""
+    def series_sizes(self, pacs: Destination, study_uid: str) -> dict[str, int | None] | None:
+        """The number of images in each series. None if the PACS does not say, for any cause."""
         try:
-            return self._ask(archive, queries.series_sizes, study_uid)
+            return self._ask(pacs, queries.series_sizes, study_uid)
         except NoQueriesError:
             return None
         except HyoidError as error:
-            log.warning("study %s: %s could not be asked: %s", study_uid, archive.name, error)
+            log.warning("study %s: %s could not be asked: %s", study_uid, pacs.name, error)
             return None
 
-    def recheck(self, archive: Destination, study_uid: str, filing: Dataset) -> Recheck:
-        """Whose study it is there now, against `filing`. Raises RecheckError if it does not say."""
+    def recheck(self, pacs: Destination, study_uid: str, filing: Dataset) -> Recheck:
+        """Compares the study's patient there with `filing`. Raises RecheckError if that fails."""
         try:
-            listed = self._ask(archive, queries.owners, study_uid)
+            listed = self._ask(pacs, queries.owners, study_uid)
             return Recheck(listed, queries.difference(filing, listed))
         except NoQueriesError as error:
-            return Recheck([], skipped=str(error))
+            return Recheck(
+                [], skipped=Reason(Code.RECHECK_NO_QUERIES, pacs=pacs.name, detail=error)
+            )
         except HyoidError as error:
-            raise RecheckError(archive, error) from error
+            raise RecheckError(pacs, error) from error
 
-    def why_never_asked(self, archive: Destination) -> str | None:
-        """None if it answers queries. It is asked even during a pause, and a failure is raised."""
+    def why_never_asked(self, pacs: Destination) -> str | None:
+        """None if the PACS answers queries. It is asked even during a pause, and may raise."""
         try:
-            self._ask_now(archive, queries.owners, "2.25.0")
+            self._ask_now(pacs, queries.owners, "2.25.0")
         except NoQueriesError as error:
             return str(error)
         return None
 
-    def keeps_studies(self, archive: Destination) -> bool:
-        """Only then does it mean something that it lists none. Some list nothing to strangers."""
-        return pacs_state.known(self._store, _address(archive)).keeps_what_it_sends
+    def keeps_studies(self, pacs: Destination) -> bool:
+        """Whether the PACS has ever listed a study that it sent. Some list nothing to Hyoid."""
+        return pacs_state.known(self._store, _address(pacs)).keeps_what_it_sends
 
-    def note_that_it_keeps_studies(self, archive: Destination) -> None:
-        pacs_state.note_answer(self._store, _address(archive), keeps_what_it_sends=True)
+    def note_that_it_keeps_studies(self, pacs: Destination) -> None:
+        pacs_state.note_answer(self._store, _address(pacs), keeps_what_it_sends=True)
 
     @contextmanager
-    def sending_to(self, archive: Destination) -> Iterator[None]:
-        """It has a pause of its own, since a PACS that stalls at storing may answer queries."""
-        store, address = self._store, _address(archive, "storing at ")
-        if pacs_state.known(store, address).ask_again_at and not pacs_state.take_turn(
-            store, address, 0
-        ):
+    def sending_to(self, pacs: Destination) -> Iterator[None]:
+        """Wraps a send. It has its own pause, as a PACS that stalls at storing may still answer."""
+        store, address = self._store, _address(pacs, "storing at ")
+        has_timed_out = pacs_state.known(store, address).ask_again_at
+        if has_timed_out and not pacs_state.take_turn(store, address, 0):
             raise TimedOutError(PAUSED)
         with self._pausing_at_a_timeout(address):
             yield
 
-    def _ask(self, archive: Destination, question: Question[Answer], study_uid: str) -> Answer:
-        """One that has timed out is tried by one caller at a time, who does not wait long."""
-        ask, address = partial(self._ask_now, archive, question, study_uid), _address(archive)
-        if not (archive.query and pacs_state.known(self._store, address).ask_again_at):
+    def _ask(self, pacs: Destination, question: Question[Answer], study_uid: str) -> Answer:
+        """A PACS that has timed out is tried by one caller at a time, who does not wait long."""
+        ask, address = partial(self._ask_now, pacs, question, study_uid), _address(pacs)
+        if not (pacs.query and pacs_state.known(self._store, address).ask_again_at):
             return ask()
         if pacs_state.take_turn(self._store, address, TURN_SECONDS):
             answer = _in_the_background(ask)
@@ -177,13 +175,13 @@ class PacsQueries:
                 return answer.result()
         raise TimedOutError(PAUSED)
 
-    def _ask_now(self, archive: Destination, question: Question[Answer], study_uid: str) -> Answer:
-        """Raises NoQueriesError only for one that has never answered, or is not to be asked."""
-        if not archive.query:
+    def _ask_now(self, pacs: Destination, question: Question[Answer], study_uid: str) -> Answer:
+        """Raises NoQueriesError only if the PACS has never answered, or is not to be asked."""
+        if not pacs.query:
             raise NoQueriesError(TURNED_OFF)
         try:
-            with self._pausing_at_a_timeout(address := _address(archive)):
-                answer = question(peer_for(self._config, archive), study_uid)
+            with self._pausing_at_a_timeout(address := _address(pacs)):
+                answer = question(peer_for(self._config, pacs), study_uid)
         except NoQueriesError as error:
             if pacs_state.known(self._store, address).answers:
                 raise SendError(f"{error}, though it used to: allow queries there again") from error
@@ -211,13 +209,13 @@ def _in_the_background(work: Callable[[], Answer]) -> Future[Answer]:
     def run() -> None:
         try:
             future.set_result(work())
-        except Exception as error:  # noqa: BLE001 - raised again in whoever takes the result
+        except Exception as error:  # noqa: BLE001 - raised again in the caller that takes the result
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
     return future
 
 
-def _address(archive: Destination, purpose: str = "") -> str:
-    where = archive.url or f"{archive.ae_title}@{archive.host}:{archive.port}"
+def _address(pacs: Destination, purpose: str = "") -> str:
+    where = pacs.url or f"{pacs.ae_title}@{pacs.host}:{pacs.port}"
     return hashlib.sha256(f"{purpose}{where}".encode()).hexdigest()

@@ -4,48 +4,47 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import date, timedelta
 
-from handlers.contract.criteria import NO_INDICATION
 from handlers.geometry.images import Endoscopy
 from node.analysis.result import Answer, StudyResult
 from node.config.dicom import Destination
 from node.imaging.reading import text
 from node.registry.model_info import ModelInfo
 from node.report.renderers import renderer_for
-from node.storage.overview import NONE_APPROVED
+from node.storage.reasons import Code
 
 RECENT_DAYS = 7
-TOO_OLD = f"the study is over {RECENT_DAYS} days old (`hyoid reassess` sends it)"
-NO_ANSWER = "no approved model gave an answer"
-BEFORE_APPROVAL = "the study came before its model was approved (`hyoid reassess` sends it)"
 
 
 class WithheldError(Exception):
-    """Its message is the reason."""
+    """A destination may not get the results. The caller adds the destination to the reason."""
+
+    def __init__(self, code: Code, **parameters: object) -> None:
+        self.code, self.parameters = code, parameters
 
 
-def released_to(destination: Destination, assessment: StudyResult) -> StudyResult:
-    has_approved_survival = bool(assessment.approved_only().survival_results)
+def released_to(destination: Destination, result: StudyResult) -> StudyResult:
+    """The part of the result that the destination may see. Raises WithheldError if none."""
+    has_approved_survival = bool(result.approved_only().survival_results)
     if not destination.prognosis:
-        assessment = replace(assessment, survival_results=())
+        result = replace(result, survival_results=())
     if destination.research:
-        return assessment
-    approved = assessment.approved_only()
+        return result
+    approved = result.approved_only()
     if not approved.answers and not approved.survival_results:
-        raise WithheldError(NONE_APPROVED + " but for survival" * has_approved_survival)
-    if isinstance(images := assessment.examined.images, Endoscopy):
+        raise WithheldError(
+            Code.ONLY_SURVIVAL_APPROVED if has_approved_survival else Code.NO_APPROVED_MODEL
+        )
+    if isinstance(images := result.examined.images, Endoscopy):
         if not images.is_nasal:
-            raise WithheldError(
-                "neither the images nor the AE title say that the endoscopy is nasal"
-            )
-    elif not assessment.indications:
-        raise WithheldError(NO_INDICATION)
-    if assessment.scanned_at is None:
-        raise WithheldError("the study has no date")
-    scanned_on = assessment.scanned_at.date()
-    if scanned_on - assessment.assessed_at.date() > timedelta(1):  # a day's grace, for time zones
-        raise WithheldError("the study's date is in the future")
-    if not text(assessment.header, "PatientID"):
-        raise WithheldError("the images carry no patient ID")
+            raise WithheldError(Code.NOT_STATED_NASAL)
+    elif not result.indications:
+        raise WithheldError(Code.NO_INDICATION)
+    if result.scanned_at is None:
+        raise WithheldError(Code.NO_STUDY_DATE)
+    if result.scanned_at.date() - result.assessed_at.date() > timedelta(1):  # for time zones
+        raise WithheldError(Code.FUTURE_STUDY_DATE)
+    if not text(result.header, "PatientID"):
+        raise WithheldError(Code.NO_PATIENT_ID)
     return replace(approved, answers=tuple(map(_for_clinical_use, approved.answers)))
 
 
@@ -56,7 +55,7 @@ def _for_clinical_use(answer: Answer) -> Answer:
 
 
 def without_backlog(view: StudyResult, came_at: float, has: Collection[str]) -> StudyResult:
-    """Less the models that were approved after the study came, but for those that it `has`."""
+    """Leaves out models approved after the study arrived, unless the destination `has` them."""
 
     def is_due(model: ModelInfo | None) -> bool:
         return bool(model and (model.is_for(came_at) or model.sha256 in has))
@@ -64,11 +63,12 @@ def without_backlog(view: StudyResult, came_at: float, has: Collection[str]) -> 
     answers = tuple(each for each in view.answers if is_due(each.model))
     survival_results = tuple(each for each in view.survival_results if is_due(each.model))
     if not answers and not survival_results:
-        raise WithheldError(BEFORE_APPROVAL)
+        raise WithheldError(Code.BEFORE_APPROVAL)
     return replace(view, answers=answers, survival_results=survival_results)
 
 
-def is_too_old(destination: Destination, assessment: StudyResult, came_on: date) -> bool:
-    if destination.research or assessment.scanned_at is None:
+def is_too_old(destination: Destination, result: StudyResult, came_on: date) -> bool:
+    """Whether the scan was too old, when it arrived, to be sent to a clinical destination."""
+    if destination.research or result.scanned_at is None:
         return False
-    return came_on - assessment.scanned_at.date() > timedelta(RECENT_DAYS)
+    return came_on - result.scanned_at.date() > timedelta(RECENT_DAYS)

@@ -1,4 +1,4 @@
-"""What the settings make of how a study was sent: its indication, handlers and destinations."""
+"""Applies the settings' routes to a study: its indication, its handlers and its destinations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,32 +9,38 @@ from node.config.dicom import IndicationRoute
 from node.config.settings import Config
 from node.registry.model_info import SURVIVAL
 from node.storage.queues.jobs import Call
+from node.storage.reasons import Code, Reason
 
 Handlers = frozenset[str] | None
-"""None for all."""
+"""The names of handlers. None means all of them."""
 
 
 @dataclass(frozen=True)
 class RoutingPlan:
+    """Where a study's results go, and which handlers each destination wants."""
+
     stated: list[IndicationRoute]
-    """In the order in which each was first called."""
+    """The AE titles that state an indication, in the order in which each was first called."""
     handlers_for: dict[str, Handlers]
     """By the name of each destination that the study may go to."""
 
     @property
     def indication(self) -> IndicationRoute | None:
-        """A new title corrects an earlier one. That cannot return, or the PACS's own rule would
-        undo the correction each time that it routed the study again."""
+        """A new AE title corrects an earlier one, and the earlier one cannot then return.
+
+        Otherwise the PACS's own rule would undo the correction each time that it routed the study.
+        """
         return self.stated[-1] if self.stated else None
 
     @property
-    def remarks(self) -> list[str]:
+    def remarks(self) -> list[Reason]:
         if len(self.stated) < 2:
             return []
         *earlier, last = (each.called_ae_title for each in self.stated)
-        return [f"{last} counts, and not {' or '.join(earlier)} (to go back, `hyoid forget` it)"]
+        return [Reason(Code.INDICATION_REPLACED, latest=last, earlier=" or ".join(earlier))]
 
     def needed_of(self, models: ModelSet) -> ModelSet:
+        """Only the models that some destination wants."""
         if not self.handlers_for or None in self.handlers_for.values():
             return models
         wanted = {name for each in self.handlers_for.values() for name in each or ()}
@@ -44,18 +50,19 @@ class RoutingPlan:
             survival=models.survival if SURVIVAL in wanted else [],
         )
 
-    def view_for(self, destination: str, assessment: StudyResult) -> StudyResult:
+    def view_for(self, destination: str, result: StudyResult) -> StudyResult:
+        """Only the answers of the handlers that this destination wants."""
         if (wanted := self.handlers_for[destination]) is None:
-            return assessment
+            return result
         return replace(
-            assessment,
-            answers=tuple(each for each in assessment.answers if each.handler in wanted),
-            survival_results=assessment.survival_results if SURVIVAL in wanted else (),
+            result,
+            answers=tuple(each for each in result.answers if each.handler in wanted),
+            survival_results=result.survival_results if SURVIVAL in wanted else (),
         )
 
 
 def plan_for(config: Config, calls: Sequence[Call]) -> RoutingPlan:
-    """Routes add up."""
+    """Combines the routes of all the calls that brought the study."""
     stating = {each.called_ae_title: each for each in config.indications}
     titles = dict.fromkeys(call.called_ae_title for call in calls)
     handlers_for: dict[str, Handlers] = {}
@@ -69,8 +76,8 @@ def plan_for(config: Config, calls: Sequence[Call]) -> RoutingPlan:
             names = [each.name for each in config.destinations]
         for name in names:
             so_far = handlers_for.get(name, frozenset())
-            is_all = so_far is None or route.handlers is None
-            handlers_for[name] = (
-                None if is_all else frozenset((*(so_far or ()), *(route.handlers or ())))
-            )
+            if so_far is None or route.handlers is None:
+                handlers_for[name] = None
+            else:
+                handlers_for[name] = so_far.union(route.handlers)
     return RoutingPlan([stating[each] for each in titles if each in stating], handlers_for)

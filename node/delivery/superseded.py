@@ -1,6 +1,10 @@
-"""The results in a clinical PACS that their own models, on assessing again, no longer give.
+"""Decides which results in a clinical PACS a new analysis shows to be wrong.
 
-Nothing replaces them, as such a PACS gets nothing when there is no answer. So they are withdrawn.
+A result set is superseded in one of three ways, and `withdrawal` then withdraws it:
+
+- It has lapsed: its models now give no answer. A clinical PACS gets nothing to replace it.
+- It is overruled: a new set gives another answer. It is withdrawn once that set is stored.
+- It is disproved: the chart now shows that a survival estimate never applied.
 """
 
 import json
@@ -28,12 +32,18 @@ from node.storage.queues.jobs import Job
 from node.storage.queues.outbox import OutgoingResultSet
 from node.storage.store import Store
 
+WORK_UP = timedelta(30)
+"""Disease that is found this soon after an estimate was already there when it was made."""
+
+Claim = tuple[str, list[str]]
+"""The digest of an answer, and the digests of its subjects: what it is an answer about."""
+
 
 def lapsed_sets(
-    config: Config, store: Store, job: Job, plan: RoutingPlan, assessment: StudyResult
+    config: Config, store: Store, job: Job, plan: RoutingPlan, result: StudyResult
 ) -> set[int]:
-    """Their IDs, with those of the sets that they replaced, which would else seem to hold again."""
-    if not can_overrule(job, assessment):
+    """The IDs of the lapsed sets, and of the sets that they replaced, which must not return."""
+    if not _can_overrule(job, result):
         return set()
     with store.database.reading() as session:
         standing = outbox.standing_sets(session, job.study_uid)
@@ -41,7 +51,7 @@ def lapsed_sets(
     for destination in config.destinations:
         if destination.research or destination.name not in plan.handlers_for:
             continue
-        view = plan.view_for(destination.name, assessment).approved_only()
+        view = plan.view_for(destination.name, result).approved_only()
         is_old = is_too_old(destination, view, date.today())
         if is_old and not job.is_requested:
             continue
@@ -49,47 +59,45 @@ def lapsed_sets(
         findings = [each for each in there if not each.cancer_digest]
         if findings and not view.findings and _is_refused(findings[-1], view.answers):
             lapsed |= {each.id for each in findings}
-        # In time treatment begins, and no estimate can be made. That does not make it wrong.
-        is_telling = not is_old or spread_of(view.chart).extent == Extent.PRESENT
-        estimates = [each for each in there if each.cancer_digest and is_telling]
+        # Once treatment begins no estimate can be made, but the earlier one is not wrong.
+        can_lapse = not is_old or spread_of(view.chart).extent == Extent.PRESENT
+        estimates = [each for each in there if each.cancer_digest and can_lapse]
         if estimates and not view.prognoses and _is_refused(estimates[-1], view.survival_results):
             lapsed |= {each.id for each in estimates}
     return lapsed
 
 
-def can_overrule(job: Job, assessment: StudyResult) -> bool:
-    """Not if it knows less than an earlier one may have: the chart, or a forgotten indication."""
-    if assessment.held or assessment.skipped or assessment.chart.is_unread:
+def _can_overrule(job: Job, result: StudyResult) -> bool:
+    """False if this analysis may know less than the last: no chart, or a lost indication."""
+    if result.held or result.skipped or result.chart.is_unread:
         return False
-    return job.is_requested or bool(assessment.indications) or not assessment.examined.scan
+    return job.is_requested or bool(result.indications) or not result.examined.scan
 
 
 def _is_refused(sent: ResultSet, unanswered: Iterable[Answer | SurvivalResult]) -> bool:
-    """Whether the models that made it have run again. One that failed has said nothing."""
-    made_by = (sent.approved_models or "").split()
-    own = [each for each in unanswered if each.model and each.model.sha256 in made_by]
+    """Whether the models that made the set have run again. A model that failed does not count."""
+    own = [each for each in unanswered if each.model and each.model.sha256 in sent.model_hashes]
     return bool(own) and not any(each.has_failed for each in own)
 
 
-Claim = tuple[str, list[str]]
-"""An answer, and its subjects."""
-
-
 def with_overruled(
-    store: Store, job: Job, view: StudyResult, release: OutgoingResultSet
+    store: Store, job: Job, view: StudyResult, outgoing: OutgoingResultSet
 ) -> OutgoingResultSet:
-    """For a new set of findings, or a new estimate. `view` is what its destination may see."""
-    cancer = release.cancer_digest
-    claims = _estimates(store, view) if cancer else _findings(store, view)
-    release = replace(release, answers=json.dumps(claims))
-    if not can_overrule(job, view):
-        return release
+    """Adds to a new set its answers, and the IDs of the earlier sets that they contradict.
+
+    `view` is the part of the result that the set's destination may see.
+    """
+    cancer = outgoing.cancer_digest
+    claims = _claims_of_estimates(store, view) if cancer else _claims_of_findings(store, view)
+    outgoing = replace(outgoing, answers=json.dumps(claims))
+    if not _can_overrule(job, view):
+        return outgoing
     with store.database.reading() as session:
         earlier = [*outbox.standing_sets(session, job.study_uid)]
         earlier += outbox.standing_estimates(session, [cancer] if cancer else [])
     answers = {answer for answer, _ in claims}
     spoken_of = {subject for _, subjects in claims for subject in subjects}
-    if not cancer:  # a survival model also falls silent when treatment begins
+    if not cancer:  # a survival model also gives no answer once treatment begins
         spoken_of |= _models_that_ran(store, view)
 
     def is_contradicted(claimed: Iterable[Claim]) -> bool:
@@ -98,13 +106,13 @@ def with_overruled(
             for answer, subjects in claimed
         )
 
-    there = (each for each in earlier if each.destination == release.destination)
+    there = (each for each in earlier if each.destination == outgoing.destination)
     overruled = {each.id for each in there if is_contradicted(json.loads(each.answers))}
-    return replace(release, overrules=json.dumps(sorted(overruled)))
+    return replace(outgoing, overrules=json.dumps(sorted(overruled)))
 
 
-def _findings(store: Store, view: StudyResult) -> list[Claim]:
-    """Any model's answer to its question can contradict each, as can its own model's refusal."""
+def _claims_of_findings(store: Store, view: StudyResult) -> list[Claim]:
+    """A finding is contradicted by any model's other answer, or by its own model's refusal."""
     claims = []
     for each in view.answers:
         if finding := each.finding:
@@ -114,8 +122,8 @@ def _findings(store: Store, view: StudyResult) -> list[Claim]:
     return claims
 
 
-def _estimates(store: Store, view: StudyResult) -> list[Claim]:
-    """Each can be contradicted by its own model, for the same study or from the same day."""
+def _claims_of_estimates(store: Store, view: StudyResult) -> list[Claim]:
+    """An estimate is contradicted only by its own model, for the same study or starting day."""
     claims = []
     for model, each in view.prognoses:
         whose = (view.chart.patient_key, model.name)
@@ -129,7 +137,7 @@ def _models_that_ran(store: Store, view: StudyResult) -> set[str]:
 
 
 def _model(store: Store, view: StudyResult, answer: Answer) -> str:
-    """In any version."""
+    """Identifies the answer's model in this study, whatever its version."""
     return _digest(store, view.study_uid, answer.model and answer.model.name)
 
 
@@ -137,42 +145,38 @@ def _digest(store: Store, *parts: object) -> str:
     return store.key.digest(json.dumps(parts).encode(), "answer")[:32]
 
 
-WORK_UP = timedelta(30)
-"""What is found this soon after an estimate was there when it was made."""
-
-
-def disproved_estimates(store: Store, assessment: StudyResult) -> set[int]:
-    """Their IDs."""
-    chart = assessment.chart
-    if assessment.held or chart.status != ChartStatus.MATCHED or chart.is_unread:
+def disproved_estimates(store: Store, result: StudyResult) -> set[int]:
+    """The IDs of the patient's survival reports, in any study, that the chart now disproves."""
+    chart = result.chart
+    if result.held or chart.status != ChartStatus.MATCHED or chart.is_unread:
         return set()
     cancers = (outbox.cancer_of(chart.patient_key, site, is_research=False) for site in Site)
     digests = [outbox.cancer_digest(store.key, each) for each in cancers]
     with store.database.reading() as session:
         estimates = outbox.standing_estimates(session, digests)
-    return {each.id for each in estimates if _is_disproved(store, each, assessment)}
+    return {each.id for each in estimates if _is_disproved(store, each, result)}
 
 
-def _is_disproved(store: Store, estimate: ResultSet, assessment: StudyResult) -> bool:
-    chart, made_at = assessment.chart, datetime.fromtimestamp(estimate.created_at).astimezone()
-    then = _known_by(assessment, made_at + WORK_UP)
+def _is_disproved(store: Store, estimate: ResultSet, result: StudyResult) -> bool:
+    chart, made_at = result.chart, datetime.fromtimestamp(estimate.created_at).astimezone()
+    then = _known_by(result, made_at + WORK_UP)
     histology = chart.latest(Measure.HISTOLOGY)
     if all(spread_of(each).extent == Extent.PRESENT for each in (chart, then)):
         return True
     if histology and histology.value == NOT_CARCINOMA and histology in then.results:
         return True
-    earlier = _known_by(assessment, made_at - WORK_UP)
+    earlier = _known_by(result, made_at - WORK_UP)
     if any(each.value == RECURRENCE and each.is_certain for each in earlier.statements):
         return True
     return bool(earlier.treatments) and _is_for_the_untreated(store, estimate)
 
 
-def _known_by(assessment: StudyResult, moment: datetime) -> Chart:
-    """With only the entries that surely speak of that moment, or of an earlier one."""
-    chart = assessment.chart
-    if assessment.assessed_at <= moment:
+def _known_by(result: StudyResult, moment: datetime) -> Chart:
+    """The chart with only the entries that are certainly from that moment or earlier."""
+    chart = result.chart
+    if result.assessed_at <= moment:
         return chart
-    # What is added to a diagnosis years later, such as its stage, bears the diagnosis's dates.
+    # A stage that is added to a diagnosis years later still carries the diagnosis's dates.
     diagnoses = {each.source for each in chart.cancers}
 
     def is_known(item: ChartEntry) -> bool:
@@ -189,15 +193,15 @@ def _known_by(assessment: StudyResult, moment: datetime) -> Chart:
 
 
 def _at_latest(day: datetime) -> datetime:
-    """A date that gave only its year, or its month, has been read as the start of that."""
+    """The latest that a date can mean. One with only a year or month was read as its start."""
     if (day.day, day.time()) != (1, time.min):
         return day
     return day + (relativedelta(years=1) if day.month == 1 else relativedelta(months=1))
 
 
 def _is_for_the_untreated(store: Store, estimate: ResultSet) -> bool:
-    registry, made_by = Registry(store), (estimate.approved_models or "").split()
-    with suppress(HyoidError):  # a damaged model must not cost this study its results
+    registry, made_by = Registry(store), estimate.model_hashes
+    with suppress(HyoidError):  # a damaged model must not stop this study's results
         manifests = (registry.manifest(e) for e in registry.models() if e.sha256 in made_by)
         return any(each.settings["moment"] == Moment.BEFORE_TREATMENT for each in manifests)
     return False

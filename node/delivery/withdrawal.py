@@ -1,4 +1,7 @@
-"""Takes a set of results back, by putting a notice in the outbox."""
+"""Withdraws results, at a person's request or because Hyoid has found them to be wrong.
+
+A withdrawal marks the result set, and puts a notice for its destination in the outbox.
+"""
 
 import json
 import logging
@@ -10,7 +13,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pydicom import Dataset
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from handlers.geometry.images import Modality
@@ -18,7 +21,7 @@ from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from node.config.dicom import Destination
 from node.config.settings import Config
-from node.delivery.pacs_queries import PacsQueries, not_rechecked, peer_for
+from node.delivery.pacs_queries import PacsQueries, peer_for
 from node.dicom import queries
 from node.dicom.peer import RefusedError
 from node.imaging import reading
@@ -30,114 +33,46 @@ from node.report.header import filing_attributes
 from node.report.result_set import result_file
 from node.report.withdrawal import rejection_note, withdrawn_page
 from node.report.wording import moment
-from node.storage import audit, clock, previews
-from node.storage.database.schema import LIVE, Outcome, ResultSet, SetState, Study
+from node.storage import audit, lifecycle, previews
+from node.storage.database.schema import LIVE, ResultSet, SetState, Study
 from node.storage.holdings import current_header
 from node.storage.queues import deliveries, outbox
-from node.storage.queues.outbox import IN_PACS, IS_RESULT, OutgoingResultSet, headers_of
-from node.storage.queues.waiting import set_wait
+from node.storage.queues.outbox import (
+    IS_ESTIMATE,
+    IS_IN_FORCE,
+    IS_RESULT,
+    IS_SENT_OR_PENDING,
+    OutgoingResultSet,
+)
+from node.storage.reasons import Code
 from node.storage.store import Store
 from node.storage.study_commands import named_study
 
 log = logging.getLogger(__name__)
 
-BY_HAND = "They were withdrawn at this site's request."
-BY_MODEL = "The model that made them was withdrawn."
-MISFILED = "They were made while the study was under another patient ID."
-IMAGES_REJECTED = "The archive has rejected images that they were made from."
-LAPSED = "The study was assessed again, and the model no longer gives an answer."
-OVERRULED = "They were replaced by results that give another answer."
-DISPROVED = "The chart now shows that they did not apply when they were made."
+LOCATED_TASKS = [name for name, task in TASKS.items() if task.modality == Modality.CT]
+"""The tasks whose findings depend on a locator."""
 
 
 @dataclass(frozen=True)
 class WithdrawalRequest:
-    cause: str
-    by: str
-    reason: str
+    """Why results are withdrawn, and who asked."""
+
+    cause: Code
+    by: str = "the node"
+    comment: str | None = None
     """The person's own words. They go to the audit log, and nowhere else."""
 
-
-def withdraw_unsound(
-    session: Session,
-    store: Store,
-    study: Study,
-    faulty_uids: Collection[str],
-    lapsed: Collection[int] = (),
-) -> None:
-    """What an analysis shows to be wrong. Survival is not read from the images."""
-    for result_set in outbox.standing_sets(session, study.uid):
-        cause = None
-        if result_set.patient_digest != study.patient_digest:
-            cause = MISFILED
-        elif faulty_uids and not result_set.cancer_digest:
-            sources = evidence_in(outbox.report_of(session, store.key, result_set))
-            cause = IMAGES_REJECTED if any(uid in faulty_uids for uid in sources) else None
-        if cause is None and result_set.id in lapsed:
-            cause = LAPSED
-        if cause:
-            withdraw_set(
-                session, store, study, result_set, WithdrawalRequest(cause, "the node", cause)
-            )
-
-
-def withdraw_overruled(store: Store, successor: ResultSet) -> None:
-    """Once it is stored, so that the PACS is never without an answer."""
-    if set_ids := json.loads(successor.overrules):
-        with store.database.writing() as session:
-            if session.get_one(ResultSet, successor.id).state in LIVE:
-                withdraw_unasked(session, store, set_ids, OVERRULED)
-
-
-def withdraw_unasked(session: Session, store: Store, set_ids: Collection[int], cause: str) -> None:
-    """Of any study. A damaged copy of one must not stop the rest, or what has shown it wrong."""
-    for result_set in (session.get_one(ResultSet, each) for each in sorted(set_ids)):
-        if result_set.state == SetState.WITHDRAWN:
-            continue
-        study = session.get_one(Study, result_set.study_uid)
-        try:
-            withdraw_set(
-                session, store, study, result_set, WithdrawalRequest(cause, "the node", cause)
-            )
-        except HyoidError as error:
-            where = result_set.destination
-            log.error("study %s: delete its wrong results at %s, as %s", study.uid, where, error)
-
-
-def withdraw_set(
-    session: Session, store: Store, study: Study, result_set: ResultSet, order: WithdrawalRequest
-) -> None:
-    """One that never left needs no notice."""
-    if not (results := headers_of(session, store.key, result_set)):
-        result_set.state = SetState.WITHDRAWN
-        return
-    notices = rejection_note(results[0], results), withdrawn_page(results[0], results, order.cause)
-    release = OutgoingResultSet(result_set.destination, "", None, list(map(result_file, notices)))
-    notice = outbox.commit_set(session, store.key, study, release)
-    notice.withdraws, notice.patient_digest = result_set.id, result_set.patient_digest
-    result_set.state = SetState.WITHDRAWN
-    told = {"by": order.by, "reason": order.reason, "series": by_series(results)}
-    deliveries.note(session, store, result_set, "withdrawn", **told)
-
-
-def by_series(results: Sequence[Dataset]) -> dict[str, list[str]]:
-    series = defaultdict(list)
-    for each in results:
-        series[str(each.SeriesInstanceUID)].append(str(each.SOPInstanceUID))
-    return dict(series)
-
-
-SENT_OR_TO_BE = (
-    select(ResultSet)
-    .where(IS_RESULT, (ResultSet.state == SetState.PENDING) | IN_PACS)
-    .order_by(ResultSet.id)
-)
-LOCATED_TASKS = [name for name, task in TASKS.items() if task.modality == Modality.CT]
-"""Those whose findings rest on a locator."""
+    @property
+    def for_audit(self) -> dict[str, str]:
+        reason = self.cause.sentence if self.comment is None else self.comment
+        return {"by": self.by, "reason": reason}
 
 
 @dataclass(frozen=True)
 class Withdrawn:
+    """The results that a person must delete in a PACS, as `hyoid withdraw` lists them."""
+
     study_uid: str
     destination: str
     series: dict[str, list[str]]
@@ -147,98 +82,166 @@ class Withdrawn:
     is_misfiled: bool
 
 
+def _withdraw_set(
+    session: Session, store: Store, result_set: ResultSet, request: WithdrawalRequest
+) -> None:
+    """Every withdrawal comes through here. A set that was never sent needs no notice."""
+    if sent := outbox.headers_of(session, store.key, result_set):
+        notices = (
+            rejection_note(sent[0], sent),
+            withdrawn_page(sent[0], sent, request.cause.sentence),
+        )
+        outgoing = OutgoingResultSet(result_set.destination, "", None, [*map(result_file, notices)])
+        study = session.get_one(Study, result_set.study_uid)
+        notice = outbox.commit_set(session, store.key, study, outgoing)
+        notice.withdraws, notice.patient_digest = result_set.id, result_set.patient_digest
+        details = {**request.for_audit, "series": _by_series(sent)}
+        deliveries.note(session, store, result_set, "withdrawn", **details)
+    lifecycle.withdraw_set(result_set, request.cause)
+
+
+def _by_series(results: Sequence[Dataset]) -> dict[str, list[str]]:
+    series = defaultdict(list)
+    for each in results:
+        series[str(each.SeriesInstanceUID)].append(str(each.SOPInstanceUID))
+    return dict(series)
+
+
+# Withdrawals that Hyoid makes by itself
+
+
+def withdraw_unsound(
+    session: Session,
+    store: Store,
+    study: Study,
+    rejected_uids: Collection[str],
+    lapsed: Collection[int],
+) -> None:
+    """After an analysis, withdraws the study's sets that are misfiled, rejected or lapsed."""
+
+    def uses_rejected_images(result_set: ResultSet) -> bool:
+        if not rejected_uids or result_set.cancer_digest:  # survival is not read from the images
+            return False
+        sources = evidence_in(outbox.report_of(session, store.key, result_set))
+        return any(uid in rejected_uids for uid in sources)
+
+    for each in outbox.standing_sets(session, study.uid):
+        if each.patient_digest != study.patient_digest:
+            _withdraw_set(session, store, each, WithdrawalRequest(Code.WITHDRAWN_MISFILED))
+        elif uses_rejected_images(each):
+            _withdraw_set(session, store, each, WithdrawalRequest(Code.WITHDRAWN_REJECTED))
+        elif each.id in lapsed:
+            _withdraw_set(session, store, each, WithdrawalRequest(Code.WITHDRAWN_LAPSED))
+
+
+def withdraw_overruled(store: Store, successor: ResultSet) -> None:
+    """Call it once the successor is stored, so that the PACS is never without an answer."""
+    if set_ids := json.loads(successor.overrules):
+        with store.database.writing() as session:
+            if session.get_one(ResultSet, successor.id).state in LIVE:
+                withdraw_unasked(session, store, set_ids, Code.WITHDRAWN_OVERRULED)
+
+
+def withdraw_unasked(session: Session, store: Store, set_ids: Collection[int], cause: Code) -> None:
+    """Withdraws sets of any study. A damaged set is logged, and stops nothing else."""
+    chosen = select(ResultSet).where(ResultSet.id.in_(set_ids), IS_IN_FORCE)
+    for each in session.scalars(chosen.order_by(ResultSet.id)).all():
+        try:
+            _withdraw_set(session, store, each, WithdrawalRequest(cause))
+        except HyoidError as error:
+            where = each.study_uid, each.destination
+            log.error("study %s: delete its wrong results at %s, as %s", *where, error)
+
+
+# Withdrawals that a person asks for
+
+
 def of_studies(
     store: Store, study_uids: Sequence[str], survival_only: bool, reason: str, is_dry: bool
 ) -> list[Withdrawn]:
-    """All of them, or none."""
-    order, listed = WithdrawalRequest(BY_HAND, audit.account(), reason), []
-    chosen = SENT_OR_TO_BE
-    if survival_only:
-        chosen = chosen.where(ResultSet.cancer_digest.is_not(None))
+    """Withdraws the results of all these studies, or of none if one is unknown."""
+    request, listed = WithdrawalRequest(Code.WITHDRAWN_ON_REQUEST, audit.account(), reason), []
     with store.database.writing() as session:
         for study in [named_study(session, uid) for uid in dict.fromkeys(study_uids)]:
-            sets = session.scalars(chosen.filter_by(study_uid=study.uid)).all()
-            listed += _listing(session, store, sets)
+            chosen = outbox.results_in(study.uid).where(IS_SENT_OR_PENDING)
+            sets = session.scalars(chosen.where(IS_ESTIMATE) if survival_only else chosen).all()
+            listed += _listing(session, store, study, sets)
             if not is_dry:
-                _withdraw(session, store, study, sets, order, stops_the_study=not survival_only)
+                _withdraw(session, store, study, sets, request, stops_the_study=not survival_only)
     return listed
 
 
 def of_model(store: Store, given: str, reason: str, is_dry: bool) -> list[Withdrawn]:
-    """A study at a time, so that the node goes on receiving. Run again, it does the rest."""
-    registry, order = Registry(store), WithdrawalRequest(BY_MODEL, audit.account(), reason)
-    version, can_run_again = _retired(registry, given, is_dry)
+    """Retires a model version, and withdraws every set that depends on it.
+
+    Each set has its own transaction, so that the node goes on receiving. If the command is
+    interrupted, running it again does the rest.
+    """
+    registry = Registry(store)
+    request = WithdrawalRequest(Code.WITHDRAWN_WITH_MODEL, audit.account(), reason)
+    version, model = _find_version(registry, given)
+    # The shipped locator cannot be retired, so its studies must be stopped instead.
+    is_shipped = model is not None and model.sha256 == SHIPPED_LOCATOR.sha256
+    keeps_running = is_shipped and model in registry.running()
     if not is_dry:
-        with store.database.writing() as session:  # an analysis that is running now starts afresh
-            session.execute(
-                update(Study).where(Study.needs_work).values(arrivals=Study.arrivals + 1)
-            )
+        if model:
+            registry.end_approvals_with(model, LOCATED_TASKS)
+            if not is_shipped:
+                registry.retire(model.sha256, is_withdrawn=True)
+        with store.database.writing() as session:
+            lifecycle.invalidate_running_jobs(session)
+    sets = select(ResultSet).where(IS_RESULT, IS_SENT_OR_PENDING).order_by(ResultSet.id)
     with store.database.reading() as session:
-        found = [
-            (s.study_uid, s.id)
-            for s in session.scalars(SENT_OR_TO_BE).all()
-            if _rests_on(session, store, s, version)
-        ]
+        found = [s.id for s in session.scalars(sets).all() if _uses(session, store, s, version)]
     if not found and version != SHIPPED_LOCATOR.version:
         registry.find(version)  # a mistyped version must not pass for one that made no results
     listed = []
-    for study_uid, set_id in found:
+    for set_id in found:
         with store.database.writing() as session:
-            sets, study = [session.get_one(ResultSet, set_id)], session.get_one(Study, study_uid)
-            listed += _listing(session, store, sets)
+            result_set = session.get_one(ResultSet, set_id)
+            study = session.get_one(Study, result_set.study_uid)
+            listed += _listing(session, store, study, [result_set])
             if not is_dry:
-                _withdraw(session, store, study, sets, order, stops_the_study=can_run_again)
+                _withdraw(session, store, study, [result_set], request, keeps_running)
     return listed
 
 
 def approvals_resting_on(store: Store, given: str) -> list[ModelInfo]:
-    """The models that are shadow once that version is withdrawn, as it is their locator."""
+    """The models that become shadow models if that version, their locator, is withdrawn."""
     registry = Registry(store)
-    _, model = _with_version(registry, given)
+    _, model = _find_version(registry, given)
     return registry.approved_with(model, LOCATED_TASKS) if model else []
 
 
-def _with_version(registry: Registry, version: str) -> tuple[str, ModelInfo | None]:
-    """Its 12 characters, and the model if the node knows it: not one that it once shipped."""
-    # A name may by now belong to the model that put the bad one right.
+def _find_version(registry: Registry, version: str) -> tuple[str, ModelInfo | None]:
+    """The version's 12 characters, and its model. A locator that was once shipped has none."""
+    # A name is refused, because it may by now belong to the model that replaced the bad one.
     if not re.fullmatch(r"[0-9a-f]{12,64}", version := version.strip().lower()):
         raise HyoidError("Give the model's version: 12 characters, as `hyoid models list` shows.")
     known = (*registry.models(), SHIPPED_LOCATOR)
     return version[:12], next((each for each in known if each.sha256.startswith(version)), None)
 
 
-def _retired(registry: Registry, given: str, is_dry: bool) -> tuple[str, bool]:
-    """Its 12 characters, and whether it goes on running: the shipped locator cannot be retired."""
-    version, model = _with_version(registry, given)
-    if model is None:
-        return version, False
-    can_run_again = model.sha256 == SHIPPED_LOCATOR.sha256 and model in registry.running()
-    if not is_dry:
-        registry.end_approvals_with(model, LOCATED_TASKS)
-        if model.sha256 != SHIPPED_LOCATOR.sha256:
-            registry.retire(model.sha256, is_withdrawn=True)
-    return version, can_run_again
-
-
-def _rests_on(session: Session, store: Store, result_set: ResultSet, version: str) -> bool:
-    models = reading.items(
-        outbox.report_of(session, store.key, result_set), "ContributingEquipmentSequence"
-    )
+def _uses(session: Session, store: Store, result_set: ResultSet, version: str) -> bool:
+    report = outbox.report_of(session, store.key, result_set)
+    models = reading.items(report, "ContributingEquipmentSequence")
     return any(reading.text(each, "SoftwareVersions") == version for each in models)
 
 
-def _listing(session: Session, store: Store, sets: Sequence[ResultSet]) -> list[Withdrawn]:
+def _listing(
+    session: Session, store: Store, study: Study, sets: Sequence[ResultSet]
+) -> list[Withdrawn]:
     return [
         Withdrawn(
-            each.study_uid,
+            study.uid,
             each.destination,
             series,
             moment(datetime.fromtimestamp(each.created_at)),
-            each.state == SetState.WITHDRAWN,
-            each.patient_digest != session.get_one(Study, each.study_uid).patient_digest,
+            was_withdrawn=each.state == SetState.WITHDRAWN,
+            is_misfiled=each.patient_digest != study.patient_digest,
         )
         for each in sets
-        if (series := by_series(outbox.headers_of(session, store.key, each)))
+        if (series := _by_series(outbox.headers_of(session, store.key, each)))
     ]
 
 
@@ -247,56 +250,45 @@ def _withdraw(
     store: Store,
     study: Study,
     sets: Sequence[ResultSet],
-    order: WithdrawalRequest,
+    request: WithdrawalRequest,
     stops_the_study: bool,
 ) -> None:
-    """A study that is stopped sends nothing more unasked: its PACS may well route it again."""
-    fresh = [each for each in sets if each.state != SetState.WITHDRAWN]
-    for result_set in fresh:
-        withdraw_set(session, store, study, result_set, order)
-    live = SENT_OR_TO_BE.filter_by(study_uid=study.uid).where(ResultSet.state != SetState.WITHDRAWN)
-    if not stops_the_study and (not fresh or session.scalar(select(live.exists()))):
-        return
-    outbox.cancel_pending(session, study.uid, keep=())
-    previews.drop(session, study.uid)
-    set_wait(study, None)
-    study.arrivals += 1  # so that an analysis which is running now comes to nothing
-    study.needs_work = study.is_requested = False
-    study.outcome, study.analysed_input = Outcome.WITHDRAWN, None
-    study.settled_at = clock.now(session)
-    study.reason = "nothing more is sent until `hyoid reassess` asks for it"
-    audit.record(
-        session, store.key, "stopped sending", study=study.uid, by=order.by, reason=order.reason
-    )
+    """A study that loses its last set is stopped too, because its PACS may route it again."""
+    in_force = [each for each in sets if each.state != SetState.WITHDRAWN]
+    for each in in_force:
+        _withdraw_set(session, store, each, request)
+    others = outbox.results_in(study.uid).where(IS_SENT_OR_PENDING, IS_IN_FORCE)
+    if stops_the_study or (in_force and not session.scalar(select(others.exists()))):
+        previews.drop(session, study.uid)
+        lifecycle.withdraw(session, study)
+        audit.record(session, store.key, "stopped sending", study=study.uid, **request.for_audit)
 
 
-GONE = "it no longer has the study; if that was moved under new UIDs, DELETE the results there"
+# Sending the notice
 
 
 def deliver_notice(config: Config, store: Store, destination: Destination, due: ResultSet) -> None:
-    archives, peer = PacsQueries(config, store), peer_for(config, destination)
+    """Sends the rejection note and then, unless that has hidden the results, the WITHDRAWN page."""
+    pacs_queries, peer = PacsQueries(config, store), peer_for(config, destination)
     with store.database.reading() as session:
-        withdrawn = headers_of(session, store.key, session.get_one(ResultSet, due.withdraws))
-    if not withdrawn:  # its one offer was refused, after it had been withdrawn
-        deliveries.withhold(store, due.id, "the archive has nothing to withdraw")
+        withdrawn = outbox.headers_of(session, store.key, session.get_one(ResultSet, due.withdraws))
+    if not withdrawn:  # the PACS refused the only file sent, after the set had been withdrawn
+        deliveries.withhold(store, due, Code.NOTHING_TO_WITHDRAW)
         return
     series = {each.SeriesInstanceUID for each in withdrawn}
 
     def is_shown() -> bool | None:
-        sizes = archives.series_sizes(destination, due.study_uid)
+        sizes = pacs_queries.series_sizes(destination, due.study_uid)
         return None if sizes is None else any(sizes.get(uid, 0) != 0 for uid in series)
 
     corrected = _corrected_header(store, due.study_uid)
-    found = archives.recheck(destination, due.study_uid, corrected or withdrawn[0])
-    deliveries.note_unchecked(
-        store, due, found.skipped and not_rechecked(destination.name, found.skipped)
-    )
-    # Where the study has moved, the old identity would make the old patient's study again.
+    found = pacs_queries.recheck(destination, due.study_uid, corrected or withdrawn[0])
+    deliveries.note_unchecked(store, due, (found.skipped,) if found.skipped else ())
+    # If the study has moved, a notice under the old identity would recreate the old study.
     patient = found.listed[0] if found.difference else corrected
     was_shown = is_shown()
-    if not found.listed and was_shown is False and archives.keeps_studies(destination):
-        log.warning("study %s: no notice for %s: %s", due.study_uid, destination.name, GONE)
-        deliveries.withhold(store, due.id, GONE)
+    if not found.listed and was_shown is False and pacs_queries.keeps_studies(destination):
+        deliveries.withhold(store, due, Code.STUDY_GONE)
         return
     for uid, content, offered_at in deliveries.offered_files(store, due.id):
         notice = parse(content)
@@ -304,7 +296,7 @@ def deliver_notice(config: Config, store: Store, destination: Destination, due: 
         if patient:
             _refile(notice, patient)
         try:
-            with archives.sending_to(destination), peer.storing() as send:
+            with pacs_queries.sending_to(destination), peer.storing() as send:
                 send(notice)
         except RefusedError:
             deliveries.mark_refused(store, uid, offered_at)
@@ -325,6 +317,7 @@ def _corrected_header(store: Store, study_uid: str) -> Dataset | None:
 
 
 def _refile(notice: Dataset, patient: Dataset) -> None:
+    """Files the notice under the patient who has the study now."""
     filing = filing_attributes(patient)
     for keyword in (*queries.PATIENT, "IssuerOfPatientIDQualifiersSequence"):
         notice.pop(keyword, None)

@@ -1,4 +1,4 @@
-"""Takes instances into the spool, and holds their studies open while they come."""
+"""Stores received instances in the spool, and delays a study's analysis while more may come."""
 
 import math
 import time
@@ -13,24 +13,24 @@ from models.errors import HyoidError
 from node.config.settings import LimitsSection
 from node.dicom.admission import Caller
 from node.ingest.group_commit import GroupCommit
-from node.storage import audit, clock
+from node.storage import audit, clock, lifecycle
 from node.storage.counters import Counted, count
 from node.storage.database.prepared import PreparedStatement
 from node.storage.database.schema import AssociationLease, Instance, Segment, Study
 from node.storage.holdings import location_of
 from node.storage.spool import Location, SegmentWriter, SpoolEntry
-from node.storage.spool_index import index_instance, note_arrival
+from node.storage.spool_index import index_instance
 from node.storage.store import Store
 
 LEASE_GRACE_SECONDS = 30
 RENEW_SECONDS = 1
-"""A lease is not renewed for each slice: its grace covers so long."""
+"""A lease is renewed this often and not for each slice. Its grace period covers the gap."""
 TICK_SECONDS = 1e-5
 
 _IS_THIS_INSTANCE = (Instance.study_uid == Study.uid) & (
     Instance.sop_instance_uid == bindparam("instance")
 )
-_STANDING = PreparedStatement(
+_HELD_COPY = PreparedStatement(
     select(Study.arrivals, Instance.digest, Instance.received_at)
     .outerjoin(Instance, _IS_THIS_INSTANCE)
     .where(Study.uid == bindparam("study"))
@@ -49,18 +49,15 @@ _NEW_LEASE = PreparedStatement(
         .where(Study.uid.not_in(_ITS_LEASES)),
     )
 )
-_QUIET_FROM_NOW = PreparedStatement(
-    update(Study).where(Study.uid.in_(_ITS_LEASES)).values(quiet_since=bindparam("now"))
-)
 _END_LEASES = PreparedStatement(delete(AssociationLease).filter_by(association=bindparam("holder")))
 
 
 class TooManyError(Exception):
-    pass
+    """The study already has as many instances as `limits.study_instances` allows."""
 
 
 class Intake:
-    """What one association brings."""
+    """Stores the instances that one association sends."""
 
     def __init__(
         self, store: Store, commits: GroupCommit, limits: LimitsSection, caller: Caller
@@ -72,21 +69,21 @@ class Intake:
         self._segments: dict[tuple[str, str], SegmentWriter] = {}
         self._carried: set[str] = set()
         self._stamps: dict[str, float] = {}
-        """The latest that each study's instances were given."""
+        """For each study, the latest time stamp that an instance was given."""
         self._renewed_at: dict[str, float] = {}
 
     def add(self, study_uid: str, sop_instance_uid: str, patient: str, dicom_file: bytes) -> None:
-        """When this returns, the instance is encrypted and on disk."""
+        """Stores one instance. When this returns, the instance is encrypted and on disk."""
         if study_uid not in self._carried:
             self._commits.make(partial(self._begin, study_uid))
             self._carried.add(study_uid)
-        standing = _STANDING.first_row(
+        held = _HELD_COPY.first_row(
             self._store.database, study=study_uid, instance=sop_instance_uid
         )
-        arrivals, held_digest, held_at = standing or (0, None, None)
+        arrivals, held_digest, held_at = held or (0, None, None)
         if held_digest is None:
             self._require_room(study_uid, arrivals)
-        # The stamp decides between two copies, so it is later than the held one's, come what may.
+        # The stamp decides between two copies, so it must always be later than the held copy's.
         stamp = self._stamps[study_uid] = max(self._stamps[study_uid], held_at or 0) + TICK_SECONDS
         entry = SpoolEntry(
             study_uid=study_uid,
@@ -109,11 +106,12 @@ class Intake:
             self._renewed_at[study_uid] = now
 
     def close(self) -> None:
+        """Ends the association's leases, and starts the quiet period of its studies."""
         if self._carried:
-            self._commits.make(self._let_go)
+            self._commits.make(self._end_leases)
 
     def _begin(self, study_uid: str, session: Session) -> None:
-        """Before anything is taken to be held already, as the lease keeps it from expiring."""
+        """Takes the lease first, so that a copy that is found to be held cannot then expire."""
         self._hold_open(session, study_uid)
         # Node time begins anew when a database is lost, and the stamps in the spool do not.
         stamps = (
@@ -123,14 +121,14 @@ class Intake:
         self._stamps[study_uid] = max(clock.now(session), *(session.scalar(e) or 0 for e in stamps))
         audit.record(session, self._store.key, "received", study=study_uid, **asdict(self._caller))
 
-    def _let_go(self, session: Session) -> None:
-        _QUIET_FROM_NOW.change(session, holder=self._id, now=clock.now(session))
+    def _end_leases(self, session: Session) -> None:
+        lifecycle.start_quiet_period(session, self._id)
         _END_LEASES.change(session, holder=self._id)
 
     def _index(
         self, entry: SpoolEntry, location: Location | None, renews: bool, session: Session
     ) -> None:
-        note_arrival(session, entry)
+        lifecycle.arrive(session, entry.study_uid)
         if location:
             index_instance(session, entry, location)
         else:
@@ -143,15 +141,15 @@ class Intake:
         count(session, Counted.INSTANCES_RECEIVED, entry.calling_ae_title)
 
     def _hold_open(self, session: Session, study_uid: str) -> None:
-        """If the ledger knows the study."""
+        """Takes or renews the leases. A study that is not yet in the database gets none."""
         until = clock.now(session) + self._limits.idle_seconds + LEASE_GRACE_SECONDS
         renewed = _RENEW_LEASES.change(session, holder=self._id, new_until=until)
-        # It has leases on no other studies than these, so with as many it has this one.
+        # If every study that the association has sent has a lease, this study has one too.
         if study_uid not in self._carried or renewed < len(self._carried):
             _NEW_LEASE.change(session, holder=self._id, study=study_uid, until=until)
 
     def _already_holds(self, entry: SpoolEntry) -> bool:
-        """A copy that no longer opens does not count, so that sending it again mends it."""
+        """A damaged copy does not count, so that sending the instance again fixes it."""
         with self._store.database.reading() as session:
             held = session.get(Instance, (entry.study_uid, entry.sop_instance_uid))
             by_this_route = select(Segment).filter_by(**_route_of(entry)).exists()

@@ -1,7 +1,7 @@
 """Tells workers, through Celery and RabbitMQ, which jobs are ready.
 
-A message is a hint. A worker must still claim its job in the ledger, and a job is announced again
-for as long as nobody has, so one that is lost, repeated or late does no harm.
+A message is only a hint. A worker must still claim the job in the database, and a job is announced
+again until it is claimed. So a message that is lost, repeated or late does no harm.
 """
 
 import logging
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 TASK = "hyoid.analyse"
 MOST_ANNOUNCED = 100
 REPEAT_SECONDS = 10
-"""The broker drops a message after as long, so with no worker the queue does not grow."""
+"""The broker drops a message after this time, so with no worker the queue does not grow."""
 TIMEOUT_SECONDS = 10
 AFTER_A_FAULT_SECONDS = 2
 QUEUE = Queue(
@@ -40,6 +40,7 @@ QUEUE = Queue(
 
 
 def celery_for(node: NodeSection) -> Celery:
+    """A Celery application that uses the node's broker."""
     server = node.broker
     assert server is not None
     for name in [each for each in os.environ if each.startswith("CELERY_")]:
@@ -58,14 +59,14 @@ def celery_for(node: NodeSection) -> Celery:
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,
-        broker_heartbeat=0,  # a worker that is analysing sends none; TCP's keepalive stands in
+        broker_heartbeat=0,  # a worker that is analysing sends none; TCP keepalive is used
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
         task_queues=[QUEUE],
         task_default_queue=QUEUE.name,
         task_default_delivery_mode="transient",
-        task_acks_late=True,  # with no more fetched ahead, a busy worker keeps no job from others
+        task_acks_late=True,  # so that a busy worker fetches no job that another could take
         worker_prefetch_multiplier=1,
         worker_enable_prefetch_count_reduction=False,
         worker_cancel_long_running_tasks_on_connection_loss=True,
@@ -77,6 +78,7 @@ def celery_for(node: NodeSection) -> Celery:
 
 @contextmanager
 def connected(node: NodeSection) -> Iterator[tuple[Celery, Connection]]:
+    """A connection to the broker. Any failure is raised as a HyoidError."""
     patience = {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS}
     options = {"confirm_publish": True, "max_retries": 0, **patience}
     app = celery_for(node)
@@ -94,12 +96,15 @@ def listening_workers(node: NodeSection) -> int:
 
 
 class Announcer:
+    """Announces the jobs that are ready to the broker."""
+
     def __init__(self, node: NodeSection, store: Store) -> None:
         self._node, self._store = node, store
         self._announced_at: dict[jobs.Ready, float] = {}
         self._failed_at: float | None = None
 
     def announce_once(self) -> bool:
+        """Announces what was not announced recently. Returns False, so that a pause follows."""
         now = time.monotonic()
         if self._failed_at is not None and now < self._failed_at + AFTER_A_FAULT_SECONDS:
             return False

@@ -1,9 +1,9 @@
-"""Writes what came of an analysis, and commits its results to the outbox, in one transaction."""
+"""Saves the outcome of an analysis, and its result sets, in one transaction."""
 
 import json
 import logging
-import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from sqlalchemy.orm import Session
 
@@ -13,31 +13,33 @@ from node.analysis.result import StudyResult
 from node.base.logs import without_message
 from node.base.stopwatch import stage
 from node.config.settings import Config
-from node.delivery.result_sets import releases_for
+from node.delivery.result_sets import result_sets_for
 from node.delivery.routing import RoutingPlan
 from node.delivery.superseded import disproved_estimates, lapsed_sets
-from node.delivery.withdrawal import DISPROVED, withdraw_unasked, withdraw_unsound
+from node.delivery.withdrawal import withdraw_unasked, withdraw_unsound
 from node.jobs.console_pictures import previews_of
 from node.jobs.ehr_polling import wait_after
 from node.monitoring.predictions import predicted_in
 from node.report import wording
 from node.report.results_json import study_entry
-from node.storage import audit, clock, previews
+from node.storage import audit, clock, lifecycle, previews
 from node.storage.counters import Counted, count
 from node.storage.database.schema import Awaited, Outcome, RejectedInstance, Study
+from node.storage.lifecycle import AnalysisOutcome
 from node.storage.overview import results_context
-from node.storage.queues import jobs, outbox, waiting
+from node.storage.queues import jobs, outbox
 from node.storage.queues.outbox import OutgoingResultSet
+from node.storage.queues.waiting import DAY_SECONDS, Wait
+from node.storage.reasons import Code, Reason, sentences
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 IN_DOUBT = (ChartStatus.UNAVAILABLE, ChartStatus.MISMATCH)
-IF_HELD = "correct it and send the study again, after `hyoid forget` if images were removed"
 
 
 class ResultCommitter:
-    """Each does nothing if more of the study has arrived meanwhile, or another has claimed it."""
+    """Ends a job. Nothing is saved if more images have arrived or another worker has claimed it."""
 
     def __init__(
         self, config: Config, store: Store, job: jobs.Job, faulty_uids: Collection[str] = ()
@@ -45,110 +47,100 @@ class ResultCommitter:
         self._config, self._store, self._job, self._faulty_uids = config, store, job, faulty_uids
 
     def leave_as_it_is(self, why: str) -> None:
-        with self._store.database.writing() as session:
-            if (study := self._study(session)) and self._job.wait:
-                study.look_again_at = 0  # it may have been sent because the record changed
+        """Ends the job without new results. `why` is for the log."""
+        with self._writing() as session:
+            lifecycle.keep(session, self._job)
         log.info("study %s stays as it is: %s", self._job.study_uid, why)
 
     def await_the_chart(self) -> None:
-        """Its results stand meanwhile."""
+        """Ends the job without new results, and has the chart polled until it can be read."""
         assert self._config.fhir is not None
-        with self._store.database.writing() as session:
-            if study := self._study(session):
-                now, so_far = clock.now(session), self._job.wait
-                until = now + self._config.fhir.wait_days * waiting.DAY_SECONDS
-                first = so_far.first_waited_at if so_far else now
-                waiting.set_wait(study, waiting.Wait(Awaited.RECORD, now, until, first))
-                study.analysed_input = None
-        log.info("study %s stays as it is until the record can be read", self._job.study_uid)
+        with self._writing() as session:
+            now, so_far = clock.now(session), self._job.wait
+            until = now + self._config.fhir.wait_days * DAY_SECONDS
+            first = so_far.first_waited_at if so_far else now
+            lifecycle.await_chart(session, self._job, Wait(Awaited.RECORD, now, until, first))
+        log.info("study %s stays as it is until the chart can be read", self._job.study_uid)
 
-    def report(self, assessment: StudyResult, plan: RoutingPlan, input_digest: str) -> None:
-        while not self._reports(assessment, plan, input_digest):
-            log.info("study %s: another has brought its survival estimate", self._job.study_uid)
+    def report(self, result: StudyResult, plan: RoutingPlan, input_digest: str) -> None:
+        """Saves the result, queues what is due, and withdraws what the result shows to be wrong."""
+        while not self._try_to_report(result, plan, input_digest):
+            log.info("study %s: another study has brought the estimate", self._job.study_uid)
 
-    def _reports(self, assessment: StudyResult, plan: RoutingPlan, input_digest: str) -> bool:
-        """False if what is due was changed meanwhile, by a worker on another of its studies."""
-        store, job, chart = self._store, self._job, assessment.chart
+    def _try_to_report(self, result: StudyResult, plan: RoutingPlan, input_digest: str) -> bool:
+        """Returns False if another of the patient's studies got a survival report meanwhile."""
+        config, store, job, chart = self._config, self._store, self._job, result.chart
         with store.database.reading() as session:
             last_set_id, now = outbox.last_set_id(session), clock.now(session)
-        wait = wait_after(assessment, self._config, job.wait, now)
-        is_held_back = wait is not None and wait.awaited == Awaited.END_OF_OUTAGE
-        lapsed = lapsed_sets(self._config, store, job, plan, assessment)
-        disproved = disproved_estimates(store, assessment)
-        releases: list[OutgoingResultSet] = []
-        withheld = ["nothing is sent meanwhile"]
-        if not is_held_back:
-            with stage("rendering"):
-                releases, withheld = releases_for(
-                    self._config, store, job, plan, assessment, lapsed | disproved
-                )
-        outcome, reason = _outcome(assessment, releases, [*withheld, *plan.remarks])
-        # While the record is in doubt, or a model has failed, a resend must look again.
-        is_in_doubt = chart.is_in_outage or chart.status in IN_DOUBT or assessment.held
-        is_final = not (is_in_doubt or assessment.has_failure)
+        wait = wait_after(result, config, job.wait, now)
+        lapsed = lapsed_sets(config, store, job, plan, result)
+        disproved = disproved_estimates(store, result)
+        sets: list[OutgoingResultSet] = []
+        withheld = [Reason(Code.EHR_OUTAGE)]
         with stage("rendering"):
-            unsent = previews_of(plan, assessment, releases)
+            if wait is None or wait.awaited != Awaited.END_OF_OUTAGE:
+                sets, withheld = result_sets_for(
+                    config, store, job, plan, result, lapsed | disproved
+                )
+            pictures = previews_of(plan, result, sets)
+        outcome, reasons = _outcome(result, sets, [*withheld, *plan.remarks])
+        # While the chart is in doubt, or a model has failed, a resend must be analysed again.
+        is_in_doubt = chart.is_in_outage or chart.status in IN_DOUBT or result.held
+        digest = None if is_in_doubt or result.has_failure else input_digest
+        chart_status = chart.status if config.fhir and chart is not NOT_READ else None
+        analysis = AnalysisOutcome(outcome, reasons, wait, sets, digest, chart_status)
 
-        with store.database.writing() as session:
-            if outbox.has_prognosis_since(session, last_set_id, releases):
+        with self._writing() as session:
+            if outbox.has_prognosis_since(session, last_set_id, sets):
                 return False
-            if (study := self._study(session)) is None:
+            if (study := lifecycle.conclude(session, job, analysis)) is None:
                 return True
-            if study.outcome == Outcome.HELD and study.recheck_at is not None:
-                study.recheck_at = 0  # unchanged results are not sent, so no courier would ask
-            study.outcome, study.reason = outcome, reason
-            # A stray image does not move a study: only a whole series, of one patient, does.
-            if assessment.exam or not (study.patient_digest or assessment.held):
-                study.patient_digest = job.patient_digest
-            study.analysed_input = input_digest if is_final else None
-            study.is_requested = job.is_requested and is_held_back
-            waiting.set_wait(study, wait)
-            self._keep(session, study, assessment)
-            outbox.cancel_pending(session, study.uid, keep=releases)
-            outbox.mark_outdated(session, study.uid, releases)
-            previews.replace(session, store.key, study.uid, unsent)
+            # A stray image does not move a study to another patient. Only a whole series does.
+            if result.exam or not (study.patient_digest or result.held):
+                lifecycle.assign_patient(study, job.patient_digest)
+            self._save(session, study, result)
+            outbox.mark_outdated(session, study.uid, sets)
+            previews.replace(session, store.key, study.uid, pictures)
             withdraw_unsound(session, store, study, self._faulty_uids, lapsed)
-            withdraw_unasked(session, store, disproved, DISPROVED)
-            for each in releases:
+            withdraw_unasked(session, store, disproved, Code.WITHDRAWN_DISPROVED)
+            for each in sets:
                 if each.files:
                     outbox.commit_set(session, store.key, study, each)
-        log.info("study %s %s: %s", job.study_uid, outcome, reason)
+        log.info("study %s %s: %s", job.study_uid, outcome, sentences(reasons))
         return True
 
-    def _study(self, session: Session) -> Study | None:
-        for uid in self._faulty_uids:  # the note that names them will expire
-            session.merge(RejectedInstance(study_uid=self._job.study_uid, sop_instance_uid=uid))
-        return jobs.conclude(session, self._job)
+    @contextmanager
+    def _writing(self) -> Iterator[Session]:
+        with self._store.database.writing() as session:
+            for uid in self._faulty_uids:  # kept, because the note that names them will expire
+                session.merge(RejectedInstance(study_uid=self._job.study_uid, sop_instance_uid=uid))
+            yield session
 
-    def _keep(self, session: Session, study: Study, assessment: StudyResult) -> None:
-        entry, key = study_entry(assessment), self._store.key
-        study.sealed_results = key.encrypt(
-            json.dumps(entry.as_json()).encode(), results_context(study.uid)
-        )
-        was_asked = self._config.fhir and assessment.chart is not NOT_READ
-        study.record_status = assessment.chart.status if was_asked else None
-        study.assessed_at = time.time()
+    def _save(self, session: Session, study: Study, result: StudyResult) -> None:
+        entry, key = study_entry(result), self._store.key
+        content = json.dumps(entry.as_json()).encode()
+        study.sealed_results = key.encrypt(content, results_context(study.uid))
         try:
-            predicted_in(study, assessment, entry).add_to(session, key, study.uid)
-        except Exception as error:  # noqa: BLE001 - the watch over a model must not cost a result
+            predicted_in(study, result, entry).add_to(session, key, study.uid)
+        except Exception as error:  # noqa: BLE001 - a fault in monitoring must not lose a result
             log.error("study %s is not monitored: %s", study.uid, without_message(error))
         count(session, Counted.ANALYSES, str(study.outcome))
-        models = (*assessment.models, *(each.model for each in assessment.survival_results))
-        told = {"outcome": study.outcome, "series": entry.series_uid}
+        models = (*result.models, *(each.model for each in result.survival_results))
+        details = {"outcome": study.outcome, "series": entry.series_uid}
         ran = list(map(wording.model_line, models))
-        audit.record(session, key, "analysed", study=study.uid, models=ran, **told)
+        audit.record(session, key, "analysed", study=study.uid, models=ran, **details)
 
 
 def _outcome(
-    assessment: StudyResult, releases: list[OutgoingResultSet], withheld: list[str]
-) -> tuple[Outcome, str]:
-    if assessment.held:
-        return Outcome.HELD, f"{assessment.held}; {IF_HELD}"
-    if assessment.skipped:
-        return Outcome.SKIPPED, assessment.skipped
-    notes = wording.status_notes(assessment)
-    if releases:
-        return Outcome.REPORTED, "; ".join(
-            [*withheld, *(r.remark for r in releases if r.remark), *notes]
-        )
-    return Outcome.HELD, "; ".join([*(withheld or ["no destination takes it"]), *notes])
+    result: StudyResult, sets: list[OutgoingResultSet], withheld: list[Reason]
+) -> tuple[Outcome, list[Reason]]:
+    if result.held:
+        return Outcome.HELD, [result.held]
+    if result.skipped:
+        return Outcome.SKIPPED, [result.skipped]
+    reasons = [*withheld, *(each.remark for each in sets if each.remark)]
+    if not sets and not reasons:
+        reasons.append(Reason(Code.NO_DESTINATION))
+    if notes := wording.status_notes(result):
+        reasons.append(Reason(Code.NOTES, detail="; ".join(notes)))
+    return Outcome.REPORTED if sets else Outcome.HELD, reasons

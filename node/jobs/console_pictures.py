@@ -16,26 +16,27 @@ log = logging.getLogger(__name__)
 
 
 def previews_of(
-    plan: RoutingPlan, assessment: StudyResult, releases: Sequence[OutgoingResultSet]
+    plan: RoutingPlan, result: StudyResult, sets: Sequence[OutgoingResultSet]
 ) -> list[Drawn]:
-    if assessment.held or assessment.skipped:
+    """The summary and heatmaps of the findings that are in none of these sets."""
+    if result.held or result.skipped:
         return []
-    answers = assessment.answers
-    for release in (each for each in releases if not each.cancer_digest):
-        sent = _models_in(release, plan, assessment)
+    answers = result.answers
+    for outgoing in (each for each in sets if not each.cancer_digest):
+        sent = _models_in(outgoing, plan, result)
         answers = tuple(a for a in answers if a.finding and a.model and a.model.sha256 not in sent)
     if not answers:
         return []
     try:
-        pages = pages_of(replace(assessment, answers=answers, survival_results=()))
+        pages = pages_of(replace(result, answers=answers, survival_results=()))
         return [Drawn(page.series, as_png(page.image)) for page in pages]
     except Exception as error:  # noqa: BLE001 - a shadow model must not stop an approved one
-        study = assessment.study_uid
+        study = result.study_uid
         log.error("study %s has no pictures for the console: %s", study, without_message(error))
         return []
 
 
-def _models_in(release: OutgoingResultSet, plan: RoutingPlan, assessment: StudyResult) -> list[str]:
-    if release.approved_models is not None:
-        return release.approved_models.split()
-    return [model.sha256 for model in plan.view_for(release.destination, assessment).models]
+def _models_in(outgoing: OutgoingResultSet, plan: RoutingPlan, result: StudyResult) -> list[str]:
+    if outgoing.approved_models is not None:
+        return outgoing.approved_models.split()
+    return [model.sha256 for model in plan.view_for(outgoing.destination, result).models]

@@ -1,4 +1,4 @@
-"""Decides what a study waits for, and watches the record until that comes."""
+"""Decides what a study waits for in the EHR, and polls the chart until that appears."""
 
 import logging
 import time
@@ -12,7 +12,8 @@ from node.analysis.result import StudyResult
 from node.base.logs import without_message
 from node.config.settings import Config
 from node.imaging.identity import Identity
-from node.storage.database.schema import Awaited
+from node.storage import clock, lifecycle
+from node.storage.database.schema import Awaited, Study
 from node.storage.holdings import current_header
 from node.storage.queues import jobs, waiting
 from node.storage.queues.waiting import DAY_SECONDS, Wait
@@ -21,21 +22,18 @@ from node.storage.store import Store
 log = logging.getLogger(__name__)
 
 
-def wait_after(
-    assessment: StudyResult, config: Config, so_far: Wait | None, now: float
-) -> Wait | None:
-    if (fhir := config.fhir) is None or assessment.held or assessment.skipped:
+def wait_after(result: StudyResult, config: Config, so_far: Wait | None, now: float) -> Wait | None:
+    """What the study should wait for after this analysis, if anything."""
+    if (fhir := config.fhir) is None or result.held or result.skipped:
         return None
-    chart = assessment.chart
+    chart = result.chart
     first = so_far.first_waited_at if so_far else now
-    age = time.time() - assessment.scanned_at.timestamp() if assessment.scanned_at else 0
+    age = time.time() - result.scanned_at.timestamp() if result.scanned_at else 0
     scanned = min(now - age, first)
     was_sent_without = so_far is not None and so_far.awaited == Awaited.RECORD
-    is_unindicated = assessment.examined.scan is not None and not assessment.indications
+    is_unindicated = result.examined.scan is not None and not result.indications
     is_wanted = any(each.prognosis for each in config.destinations)
-    lacks_inputs = any(
-        each.not_assessed.startswith(TOO_FEW) for each in assessment.survival_results
-    )
+    lacks_inputs = any(each.not_assessed.startswith(TOO_FEW) for each in result.survival_results)
     for awaited, applies in (
         (Awaited.END_OF_OUTAGE, chart.is_in_outage and not was_sent_without),
         (Awaited.RECORD, chart.is_unread),
@@ -51,10 +49,10 @@ def wait_after(
 
 
 def look_once(store: Store, read_chart: ChartReader) -> bool:
-    """False when no study is due. It reads one header and the record, and runs no model."""
+    """Reads the chart of one waiting study, and queues it if it has news. False if none is due."""
     if (study_uid := waiting.next_due(store)) is None:
         return False
-    has_news = True  # on any fault too: the worker is the one to report it
+    has_news = True  # after a fault too, so that the worker meets the fault and reports it
     try:
         job, header = jobs.read_job(store, study_uid), current_header(store, study_uid)
         if job.wait and header:
@@ -62,10 +60,18 @@ def look_once(store: Store, read_chart: ChartReader) -> bool:
             awaited = job.wait.awaited
             read = partial(read_chart, diagnosis_only=awaited == Awaited.DIAGNOSIS)
             has_news = _has_come(awaited, audited(read, store, study_uid)(identity))
-    except Exception as error:  # noqa: BLE001 - one study must not end the watch over the others
+    except Exception as error:  # noqa: BLE001 - one study must not stop the polling for the others
         cause = error if isinstance(error, HyoidError) else without_message(error)
         log.error("study %s: %s", study_uid, cause)
-    waiting.after_looking(store, study_uid, has_news)
+    with store.database.writing() as session:
+        if wait := waiting.wait_of(study := session.get_one(Study, study_uid)):
+            has_timed_out = (
+                wait.awaited == Awaited.END_OF_OUTAGE and clock.now(session) >= wait.until
+            )
+            if has_news or has_timed_out:
+                lifecycle.requeue(study)
+            else:
+                lifecycle.poll(session, study)
     return True
 
 
@@ -80,7 +86,7 @@ def _has_come(awaited: Awaited, chart: Chart) -> bool:
 
 
 def _is_staged(chart: Chart) -> bool:
-    """Fully enough that a survival model is worth asking again."""
+    """Whether the chart has a T and an N, so that a survival model is worth running again."""
     return any(
         all(part in stages and not stages[part].value.endswith("X") for part in ("t", "n"))
         for stages in map(chart.coded_stages, (False, True))

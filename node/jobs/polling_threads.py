@@ -17,30 +17,35 @@ POLL_SECONDS = 0.2
 OUTAGE_SECONDS = 5
 
 Step = Callable[[], bool]
-"""False when it had nothing to do."""
+"""Does one piece of work. Returns False if it had nothing to do."""
 
 
 class PollingThreads:
+    """Repeats steps, each in its own thread, with a pause whenever a step has nothing to do.
+
+    After `stop`, the threads have `finish_seconds` to end the current step or, with `takes_more`,
+    all the work that is due.
+    """
+
     def __init__(self, finish_seconds: float, takes_more: bool = False) -> None:
-        """Once told to stop, it has so long for the step in hand, or for all that is due."""
         self._takes_more = takes_more
         self.stopping = threading.Event()
         self.fault: str | None = None
         self._finish_seconds, self._deadline = finish_seconds, float("inf")
         self._threads: list[threading.Thread] = []
-        self._bells: list[threading.Event] = []
+        self._wakeups: list[threading.Event] = []
 
     def add(self, step: Step, pause: float = POLL_SECONDS) -> Callable[[], None]:
-        """Gives what cuts this step's pause short."""
-        self._bells.append(bell := threading.Event())
-        thread = threading.Thread(target=self._repeat, args=(step, pause, bell), daemon=True)
+        """Starts a thread for the step. Returns a function that ends the step's pause early."""
+        self._wakeups.append(wakeup := threading.Event())
+        thread = threading.Thread(target=self._repeat, args=(step, pause, wakeup), daemon=True)
         self._threads.append(thread)
         thread.start()
-        return bell.set
+        return wakeup.set
 
     def wake(self) -> None:
-        for bell in self._bells:
-            bell.set()
+        for wakeup in self._wakeups:
+            wakeup.set()
 
     def stop(self) -> None:
         self._deadline = time.monotonic() + self._finish_seconds
@@ -50,11 +55,11 @@ class PollingThreads:
             thread.join(max(0, self._deadline - time.monotonic()))
 
     def take(self, step: Step) -> bool:
-        """Once, in this thread. An error is waited out, or becomes the crew's fault."""
+        """Runs a step once, in this thread. An outage is waited out; other errors set `fault`."""
         try:
             return step()
         except OperationalError as error:
-            log.error("the ledger cannot be used: %s", cause_of(error))
+            log.error("the database cannot be used: %s", cause_of(error))
             self.stopping.wait(OUTAGE_SECONDS)
         except SQLAlchemyError as error:
             is_a_bug = isinstance(error, IntegrityError) or not isinstance(error, DBAPIError)
@@ -73,9 +78,9 @@ class PollingThreads:
                 self.fault = "A part of the node stopped; see the log."
         return False
 
-    def _repeat(self, step: Step, pause: float, bell: threading.Event) -> None:
+    def _repeat(self, step: Step, pause: float, wakeup: threading.Event) -> None:
         while time.monotonic() < self._deadline:
-            bell.clear()
+            wakeup.clear()
             is_last = self.stopping.is_set()
             if is_last and not self._takes_more:
                 return
@@ -83,4 +88,4 @@ class PollingThreads:
                 continue
             if is_last or self.fault:
                 return
-            bell.wait(pause)
+            wakeup.wait(pause)

@@ -1,4 +1,4 @@
-"""Deletes a study's images, record and results when its time is up. Its predictions stay."""
+"""Deletes a study's images, chart data and results when its time is up. Its predictions stay."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ from node.imaging.parsing import encode, parse
 from node.monitoring.predictions import Predicted
 from node.report.header import filing_attributes
 from node.report.study_entry import StudyEntry
-from node.storage import audit, clock
+from node.storage import audit, clock, lifecycle
 from node.storage.database.failures import is_out_of_room
 from node.storage.database.schema import (
     Instance,
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 3600
 STRAY = "stray "
-"""Begins the name of a setting: the node time when a segment was first found unknown."""
+"""The prefix of the settings that hold when each unknown segment was first seen."""
 FOR_A_WITHDRAWAL = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "Modality"),
     *("ContentDate", "ContentTime", "SoftwareVersions", "ContributingEquipmentSequence"),
@@ -60,7 +60,7 @@ class Expiry:
 
 
 def expire_once(store: Store, retention: RetentionSection) -> bool:
-    """False when no study is due."""
+    """Expires the next study. Returns False if none is due."""
     with store.database.reading() as session:
         if _next_due(session, retention) is None:
             return False
@@ -75,7 +75,7 @@ def expire_once(store: Store, retention: RetentionSection) -> bool:
 
 
 def make_room(store: Store, retention: RetentionSection) -> bool:
-    """Deletes one due study's images, on a disk too full to record that first. False if none.
+    """Deletes one due study's images on a disk too full to record that. False if none is due.
 
     The study stays due, so its expiry is recorded as soon as there is room.
     """
@@ -92,9 +92,9 @@ def make_room(store: Store, retention: RetentionSection) -> bool:
 
 
 def sweep(store: Store, retention: RetentionSection) -> None:
-    """What a crash left: segments that had expired, or in which nothing was acknowledged.
+    """Deletes segments that a crash left: expired ones, and ones with nothing acknowledged.
 
-    One that the database does not know is kept for the longest period from when it is first seen.
+    A segment that the database does not know is first kept for the longest retention period.
     """
     longest = max(1, *retention.model_dump().values()) * DAY_SECONDS
     with suppress(BusyError), store.alone(Lock.SPOOL), store.database.writing() as session:
@@ -116,8 +116,8 @@ def sweep(store: Store, retention: RetentionSection) -> None:
                 store.spool.remove(name)
             else:
                 del first_seen[note]
-        for settled in first_seen.values():
-            session.delete(settled)
+        for obsolete in first_seen.values():
+            session.delete(obsolete)
     store.database.refill_reserve()
 
 
@@ -129,7 +129,7 @@ def _expire_next(store: Store, retention: RetentionSection) -> bool:
             segments = _expire(session, store, study)
         for segment in segments:
             store.spool.remove(segment)
-    log.info("study %s has expired: its images and record are deleted", study.uid)
+    log.info("study %s has expired: its images and chart data are deleted", study.uid)
     store.database.refill_reserve()
     return True
 
@@ -139,7 +139,7 @@ def _next_due(session: Session, retention: RetentionSection) -> Study | None:
 
 
 def _is_due(session: Session, retention: RetentionSection) -> ColumnElement[bool]:
-    """Never one that failed, or has anything left to send or to wait for."""
+    """A study never expires if it failed, or has anything left to send or to wait for."""
     now = clock.now(session)
 
     def is_over(days: float, *outcomes: Outcome) -> ColumnElement[bool]:
@@ -164,6 +164,8 @@ def _expire(session: Session, store: Store, study: Study) -> list[str]:
     key = store.key
     with suppress(HyoidError):  # what is damaged must be deleted too
         _keep_its_prediction(session, store, study)
+    if not lifecycle.expire(session, study):
+        return []
     sets = select(ResultSet).filter_by(study_uid=study.uid, is_expired=False)
     for result_set in session.scalars(sets).all():
         result_set.is_expired = True
@@ -177,13 +179,12 @@ def _expire(session: Session, store: Store, study: Study) -> list[str]:
     session.execute(delete(Instance).filter_by(study_uid=study.uid))
     session.execute(update(Segment).filter_by(study_uid=study.uid).values(is_expired=True))
     clear_from_console(session, study.uid)
-    study.sealed_results, study.expired_at = None, time.time()
     audit.record(session, key, "expired", study=study.uid)
     return list(segments)
 
 
 def _keep_its_prediction(session: Session, store: Store, study: Study) -> None:
-    """One that was assessed before Hyoid 0.5 has it in its results alone."""
+    """A study that was assessed before Hyoid 0.5 has its prediction only in its results."""
     kept = select(StoredPrediction).filter_by(study_uid=study.uid)
     if study.sealed_results is None or session.scalar(select(kept.exists())):
         return
@@ -197,6 +198,7 @@ def _keep_its_prediction(session: Session, store: Store, study: Study) -> None:
 
 
 def _stub(result: Dataset) -> bytes:
+    """A result file cut down to what a later withdrawal needs."""
     stub = filing_attributes(result)
     stub.file_meta = result.file_meta
     for keyword in FOR_A_WITHDRAWAL:

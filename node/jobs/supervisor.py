@@ -1,4 +1,4 @@
-"""Gives the worker its own process, so that a study which kills or hangs it stops no other."""
+"""Runs the worker in its own process, so that a study that kills or hangs it stops no other."""
 
 import gc
 import logging
@@ -18,21 +18,24 @@ from node.config.settings import Config
 from node.storage import clock
 from node.storage.database.failures import NoDatabaseError
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
-"""For large tensors, or the kernel takes a tenth of the time to hand out small pages."""
+"""Gives large tensors huge pages. Without it, the kernel takes a tenth of the analysis time."""
 MOST_FAILED_STARTS = 5
 RENEWALS = 5
-"""Within the time that a lease lasts."""
+"""How often a lease is renewed within the time that it lasts."""
 REST_SECONDS, LONGEST_REST_SECONDS = 30, 600
 FINISH_SECONDS = 100
-"""What the study in hand is given once the node is told to stop."""
+"""How long a running analysis may go on once the node is told to stop."""
 
 
 class Supervisor:
+    """Claims studies for a worker process, and replaces that process when it fails."""
+
     def __init__(
         self, config: Config, store: Store, stopping: threading.Event, gpu: int | None = None
     ) -> None:
@@ -40,11 +43,11 @@ class Supervisor:
         self._worker: ManagedProcess | None = None
         self._failed_starts = 0
         self._failed_studies: set[str] = set()
-        """Since the last that did not fail."""
+        """The studies that have failed since the last success."""
         self.is_ready = False
 
     def work_once(self, only: str | None = None) -> bool:
-        """False when no study is ready, or not the `only` one that is asked for."""
+        """Has the next study analysed, or `only` that one. Returns False if there is none."""
         if self.start_if_need_be():
             return True
         node = self._config.node
@@ -67,19 +70,19 @@ class Supervisor:
         self._worker.tell((study_uid, lease.token))
         try:
             with self._renewing(study_uid, lease):
-                if self._waits_out(self._worker, most, FINISH_SECONDS):
+                if self._answers_within(self._worker, most, FINISH_SECONDS):
                     return bool(self._worker.last_answer)
-            kind, cause = "hang", f"its analysis took over {most:g} s (limits.analysis_seconds)"
+            reason = Reason(Code.ANALYSIS_TIMED_OUT, seconds=f"{most:g}")
         except ProcessDiedError as how:
-            kind, cause = "crash", f"the worker stopped as it analysed this study ({how})"
+            reason = Reason(Code.WORKER_CRASHED, detail=how)
         self.close()
-        if kind == "crash" or not self._stopping.is_set():
-            log.error("study %s: %s", study_uid, cause)
-            jobs.record_failure(self._store, study_uid, cause, kind, lease.token)
+        if reason.code == Code.WORKER_CRASHED or not self._stopping.is_set():
+            log.error("study %s: %s", study_uid, reason)
+            jobs.record_failure(self._store, study_uid, reason, lease.token)
         return False
 
     def _leave_work_to_others(self) -> None:
-        """A broken machine fails at once, so it would take every study, and use up its attempts."""
+        """Pauses after failures. A broken machine would otherwise use up every study's attempts."""
         if self._store.shared and (count := len(self._failed_studies)) > 1:
             seconds = min(REST_SECONDS * (count - 1) ** 2, LONGEST_REST_SECONDS)
             log.error("%d studies in a row failed here: taking none for %g s", count, seconds)
@@ -92,19 +95,20 @@ class Supervisor:
         self._worker = None
 
     def start_if_need_be(self) -> bool:
+        """Starts a worker process unless one is ready. Returns whether it had to."""
         if self.is_ready and self._worker and self._worker.is_alive():
             return False
         self.close()
         if self._store.shared:
-            self._store.shared.require_an_answer()  # an outage is not to count as failed starts
+            self._store.shared.require_an_answer()  # an outage must not count as a failed start
         else:
-            jobs.release_all(self._store)  # the last one's failure may have found the disk full
+            jobs.release_all(self._store)  # a full disk may have kept the last claim from ending
             with self._store.database.writing() as session:
-                clock.beat(session)  # a disk that is still full is not to count either
+                clock.beat(session)  # raises on a full disk, which is not a failed start either
         work = _work if self._gpu is None else partial(_work_on, self._gpu)
         self._worker = ManagedProcess(work, self._config, gives_way=True)
         try:
-            self.is_ready = self._waits_out(self._worker, float("inf"), 0)
+            self.is_ready = self._answers_within(self._worker, float("inf"), 0)
             self._failed_starts = 0
         except ProcessDiedError as how:
             self._failed_starts += 1
@@ -119,7 +123,7 @@ class Supervisor:
 
         def renew() -> None:
             while not has_ended.wait(lease.seconds / RENEWALS):
-                with suppress(SQLAlchemyError):  # if it runs out, another takes the study
+                with suppress(SQLAlchemyError):  # if it runs out, another worker takes over
                     jobs.renew(self._store, study_uid, lease)
 
         threading.Thread(target=renew, daemon=True).start()
@@ -128,7 +132,7 @@ class Supervisor:
         finally:
             has_ended.set()
 
-    def _waits_out(self, worker: ManagedProcess, seconds: float, once_stopping: float) -> bool:
+    def _answers_within(self, worker: ManagedProcess, seconds: float, once_stopping: float) -> bool:
         deadline = time.monotonic() + seconds
         while not worker.has_answered(0.2):
             if self._stopping.is_set():
@@ -149,7 +153,7 @@ def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
 
 def _work(config: Config, pipe: Connection) -> None:
     os.environ.setdefault(HUGE_PAGES, "1")
-    # Imported here alone: torch takes seconds to load, and much memory.
+    # Imported only here: torch takes seconds to load, and much memory.
     from node.analysis.chart_reader import ChartReader
     from node.analysis.loading import NoLocatorError, warm_models
     from node.jobs.worker import Worker, note_the_gpu

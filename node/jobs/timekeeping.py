@@ -6,7 +6,7 @@ import time
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from node.storage import clock
+from node.storage import clock, lifecycle
 from node.storage.database.schema import Instance, Setting, Study
 from node.storage.queues import waiting
 from node.storage.store import Store
@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 LAST_STEP = "clock_step"
 """A setting: the wall clock's lead over node time, its usual lead, and when it left that."""
 HARMLESS_SECONDS = 3600
-"""A smaller step changes no study's age to speak of."""
+"""A smaller step of the clock hardly changes a study's age."""
 UNDONE_WITHIN_SECONDS = 7 * waiting.DAY_SECONDS
 
 
 def keep_time(store: Store) -> bool:
-    """For a crew to repeat, every `clock.BEAT_SECONDS`."""
+    """Advances node time. Call it every `clock.BEAT_SECONDS`."""
     with store.database.writing() as session:
         clock.beat(session)
         _follow_the_wall_clock(session)
@@ -29,9 +29,9 @@ def keep_time(store: Store) -> bool:
 
 
 def _follow_the_wall_clock(session: Session) -> None:
-    """While it was wrong, new scans looked too old or too new to send or to wait for.
+    """Assesses studies again when the wall clock steps back toward where it was.
 
-    So when it steps back toward where it was, what was assessed meanwhile is assessed again.
+    While the clock was wrong, new scans looked too old or too new to send or to wait for.
     """
     now, noted = clock.now(session), session.get(Setting, LAST_STEP)
     lead = time.time() - now
@@ -52,4 +52,4 @@ def _assess_again(session: Session, since: float) -> None:
     assessed = select(Study).where(Study.settled_at >= since, Study.assessed_at.is_not(None))
     for study in session.scalars(assessed.where(has_images)).all():
         log.warning("study %s is queued again, as the clock was wrong", study.uid)
-        waiting.queue(study)
+        lifecycle.requeue(study)

@@ -1,7 +1,8 @@
-"""Analyses a settled study."""
+"""Analyses a study whose quiet period is over."""
 
 import json
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,9 +26,10 @@ from node.imaging.rejections import sift
 from node.jobs.committer import ResultCommitter
 from node.jobs.prior_results import PriorResults
 from node.registry.model_info import ModelInfo, ModelState
-from node.storage import clock, faults
+from node.storage import clock, faults, lifecycle
 from node.storage.database.schema import Outcome
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ LOOK_AGAIN_SECONDS = 60
 
 
 class Worker:
+    """Runs the models on claimed studies, in this process."""
+
     def __init__(
         self,
         config: Config,
@@ -43,20 +47,18 @@ class Worker:
         models: Callable[[], ModelSet],
         read_chart: ChartReader,
     ) -> None:
-        self._config = config
-        self._store = store
-        self._models = models
-        self._read_chart = read_chart
+        self._config, self._store = config, store
+        self._models, self._read_chart = models, read_chart
 
     def work_once(self) -> bool:
-        """False when no study is ready."""
+        """Claims and analyses the next study. Returns False if none is ready."""
         study_uid = jobs.claim_settled_study(self._store, self._config.node.quiet_seconds)
         if study_uid:
             self.attempt(study_uid)
         return study_uid is not None
 
     def attempt(self, study_uid: str, token: str | None = None) -> bool:
-        """For a study that has been claimed. False if it failed."""
+        """Analyses a study that has been claimed. Returns False if the attempt failed."""
         try:
             with stopwatch() as seconds:
                 self._run(jobs.read_job(self._store, study_uid, token))
@@ -66,11 +68,11 @@ class Worker:
             return True
         except HyoidError as error:
             log.error("study %s: %s", study_uid, error)
-            jobs.record_failure(self._store, study_uid, str(error).rstrip("."), token=token)
+            reason = Reason(Code.ANALYSIS_ERROR, detail=error)
         except Exception as error:  # noqa: BLE001 - one study must not stop all the others
             log.error("study %s: %s", study_uid, without_message(error))
-            cause = f"unexpected {type(error).__name__}; see the log"
-            jobs.record_failure(self._store, study_uid, cause, token=token)
+            reason = Reason(Code.UNEXPECTED_ERROR, error=type(error).__name__)
+        jobs.record_failure(self._store, study_uid, reason, token)
         return False
 
     def _run(self, job: jobs.Job) -> None:
@@ -80,48 +82,49 @@ class Worker:
         try:
             models = self._models()
         except NoLocatorError as error:
-            return jobs.defer(store, job, self._now() + LOOK_AGAIN_SECONDS, str(error))
+            return self._defer(job, Reason(Code.LOCATOR_NOT_LOADED, detail=error))
         if (input_digest := self._input_digest(job, models)) == job.analysed_input:
-            return ResultCommitter(config, store, job).leave_as_it_is("it came again unchanged")
+            return ResultCommitter(config, store, job).leave_as_it_is("it arrived again unchanged")
 
-        history, archives = PriorResults.of(store, job.study_uid), PacsQueries(config, store)
+        prior, pacs_queries = PriorResults.of(store, job.study_uid), PacsQueries(config, store)
         with stage("headers"):
             files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
-            sifted, doubt = sift(files, history.rejected_uids), None
+            sifted, doubt = sift(files, prior.rejected_uids), None
         if sifted.usable:  # the newest may have been a rejected image of somebody else
             header = sifted.usable[0].header
             job = replace(job, patient_digest=store.patient_digest(text(header, "PatientID")))
             try:
-                doubt = history.doubt_about_move(job, header, archives)
+                doubt = prior.doubt_about_move(job, header, pacs_queries)
             except RecheckError as error:
-                return jobs.defer(store, job, self._now() + LOOK_AGAIN_SECONDS, str(error))
-        short = archives.short_series(job.study_uid, (call.sender for call in job.calls), files)
+                return self._defer(job, error.reason)
+        short = pacs_queries.short_series(job.study_uid, (call.sender for call in job.calls), files)
         if short and not sifted.faulty_uids and self._waits_for_the_rest(job, short):
             return None
         plan = plan_for(config, job.calls)
         assessor = self._assessor(job, plan, models)
-        assessment = _with_counts(assessor.study(job.study_uid, sifted.usable, doubt), short)
+        result = _with_counts(assessor.study(job.study_uid, sifted.usable, doubt), short)
 
-        conclusion = ResultCommitter(config, store, job, sifted.faulty_uids)
-        if history.saw_more(job, sifted, assessment):
-            return conclusion.leave_as_it_is("only a part came since its images expired")
-        if history.read_more(assessment):
-            return conclusion.await_the_chart()
-        return conclusion.report(assessment, plan, input_digest)
+        committer = ResultCommitter(config, store, job, sifted.faulty_uids)
+        if prior.saw_more(job, sifted, result):
+            return committer.leave_as_it_is("only a part has arrived since its images expired")
+        if prior.read_more(result):
+            return committer.await_the_chart()
+        return committer.report(result, plan, input_digest)
 
     def _waits_for_the_rest(self, job: jobs.Job, short: Mapping[str, tuple[int, int]]) -> bool:
-        """Not for ever: a routing rule may leave some of a series out."""
-        now, until = self._now(), job.quiet_since + self._config.node.incomplete_seconds
-        if now >= until:
-            return False
-        came, has = next(iter(short.values()))
-        reason = f"{came} of a series' {has} images have come; waiting for the rest"
-        jobs.defer(self._store, job, min(now + LOOK_AGAIN_SECONDS, until), reason)
+        """Defers the job, but not for ever, because a routing rule may leave images out."""
+        until = job.quiet_since + self._config.node.incomplete_seconds
+        with self._store.database.reading() as session:
+            if clock.now(session) >= until:
+                return False
+        arrived, expected = next(iter(short.values()))
+        self._defer(job, Reason(Code.SERIES_INCOMPLETE, arrived=arrived, expected=expected), until)
         return True
 
-    def _now(self) -> float:
-        with self._store.database.reading() as session:
-            return clock.now(session)
+    def _defer(self, job: jobs.Job, reason: Reason, at_latest: float = math.inf) -> None:
+        with self._store.database.writing() as session:
+            until = min(clock.now(session) + LOOK_AGAIN_SECONDS, at_latest)
+            lifecycle.defer(session, job, until, reason)
 
     def _assessor(self, job: jobs.Job, plan: RoutingPlan, models: ModelSet) -> Assessor:
         route, stated = plan.indication, []
@@ -137,6 +140,7 @@ class Worker:
         )
 
     def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
+        """A digest of all that decides the results, by which an unchanged resend is known."""
         config, plan = self._config, plan_for(self._config, job.calls)
         route, came_at = plan.indication, min(job.sent_at.values())
         context = WITHOUT_PATHS if self._store.shared else None
@@ -160,7 +164,7 @@ class Worker:
 
 
 def note_the_gpu(store: Store) -> None:
-    """Raises or clears its alert."""
+    """Raises or clears the alert about an unusable GPU."""
     with store.database.writing() as session:
         if cause := device.gpu_fault():
             faults.note(session, faults.GPU, cause)
@@ -173,9 +177,10 @@ def _state_for(came_at: float, model: ModelInfo) -> ModelState:
     return model.state if model.is_for(came_at) else ModelState.SHADOW
 
 
-def _with_counts(assessment: StudyResult, short: Mapping[str, tuple[int, int]]) -> StudyResult:
-    exam = assessment.exam
+def _with_counts(result: StudyResult, short: Mapping[str, tuple[int, int]]) -> StudyResult:
+    """Adds to the series' description that some of its images never arrived."""
+    exam = result.exam
     if not (exam and exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
-        return assessment
-    told = "{}; only {} of the archive's {} images came".format(exam.description, *counts)
-    return replace(assessment, exam=replace(exam, description=told))
+        return result
+    description = "{}; only {} of the archive's {} images came".format(exam.description, *counts)
+    return replace(result, exam=replace(exam, description=description))

@@ -12,14 +12,15 @@ from node.storage.store import Store
 
 
 def is_arriving(session: Session, study_uid: str | InstrumentedAttribute[str]) -> Exists:
+    """An SQL condition: an association that has sent images of the study is still open."""
     leases = select(AssociationLease).where(AssociationLease.until > clock.now(session))
     return leases.where(AssociationLease.study_uid == study_uid).exists()
 
 
 def current_header(store: Store, study_uid: str, may_be_corrected: bool = False) -> Dataset | None:
-    """Of the newest instance of the patient whose study it was last found to be.
+    """The header of the newest instance that belongs to the study's current patient.
 
-    With none left, they may have been replaced by a correction that is yet to be analysed.
+    With `may_be_corrected`, a correction that is not analysed yet is used if there is none.
     """
     of_the_study = select(Instance).filter_by(study_uid=study_uid).join(Segment)
     newest_first = of_the_study.order_by(Instance.received_at.desc()).limit(1)

@@ -1,7 +1,7 @@
-"""Whose each study is, read from the spool and sealed in the ledger, for the console's list.
+"""Whose each study is, read from the spool and encrypted in the database, for the console's list.
 
-Nothing here decides where a result is filed. It is read apart from the pipeline, so that a study
-has a name while it arrives, when its analysis fails, and when it is from an earlier release.
+Nothing here decides where a result is filed. It is read separately from the analysis, so that a
+study has a name while it arrives, and when its analysis fails.
 """
 
 import json
@@ -32,7 +32,7 @@ LONGEST_VALUE = 200
 
 @dataclass(frozen=True, repr=False)
 class PatientLabel:
-    """What a person knows a study by."""
+    """The details by which a person recognises a study."""
 
     name: str
     patient_id: str
@@ -62,16 +62,18 @@ class PatientLabel:
 
 
 def labels_of(store: Store, study_uids: Collection[str]) -> dict[str, PatientLabel]:
-    """Of those whose images are held, and can be read."""
+    """The labels of those studies whose images are held and can be read."""
     _read(store, _unread().where(Study.uid.in_(study_uids)))
     chosen = _encrypted().where(StudyIdentity.study_uid.in_(study_uids))
     with store.database.reading() as session:
         rows = session.execute(chosen).all()
-    return {uid: label for uid, encrypted in rows if (label := _opened(store.key, uid, encrypted))}
+    return {
+        uid: label for uid, encrypted in rows if (label := _decrypted(store.key, uid, encrypted))
+    }
 
 
 def matching(store: Store, wanted: str) -> list[str]:
-    """Studies with just this UID, patient ID or accession. With none, by parts of the name."""
+    """The studies with exactly this UID, patient ID or accession, or else with this in the name."""
     digest = _digest(store.key, wanted)
     is_exact = (StudyIdentity.id_digest == digest) | (StudyIdentity.accession_digest == digest)
     with store.database.reading() as session:
@@ -80,17 +82,18 @@ def matching(store: Store, wanted: str) -> list[str]:
         if found := list(exact):
             return found
         rows = session.execute(_encrypted()).all() if (parts := _folded(wanted).split()) else []
-    labels = ((uid, _opened(store.key, uid, encrypted)) for uid, encrypted in rows)
+    labels = ((uid, _decrypted(store.key, uid, encrypted)) for uid, encrypted in rows)
     names = ((uid, _folded(label.name)) for uid, label in labels if label)
     return [uid for uid, name in names if all(part in name for part in parts)]
 
 
 def read_some(store: Store) -> bool:
-    """The newest first. False once none is left."""
+    """Reads the labels of a batch of studies, newest first. Returns whether more may be left."""
     return _read(store, _unread().order_by(*NEWEST_FIRST).limit(BATCH)) == BATCH
 
 
 def write_label(row: StudyIdentity, key: SiteKey, label: PatientLabel) -> None:
+    """Encrypts the label into the row, with keyed digests by which it can be searched."""
     row.sealed_identity = key.encrypt(json.dumps(asdict(label)).encode(), context_of(row.study_uid))
     row.id_digest = _digest(key, label.patient_id) if label.patient_id else None
     row.accession_digest = _digest(key, label.accession) if label.accession else None
@@ -116,7 +119,7 @@ def _read(store: Store, studies: Select[Study]) -> int:
         rows = [_row_for(session, store, study) for study in session.scalars(studies).all()]
     if rows:
         with store.database.writing() as session:
-            for row in rows:  # one may have expired, or been forgotten, meanwhile
+            for row in rows:  # a study may have expired, or been forgotten, meanwhile
                 if session.scalar(select(_instances_of(row.study_uid).exists())):
                     session.merge(row)
     return len(rows)
@@ -146,7 +149,7 @@ def _encrypted() -> Select[str, bytes | None]:
     return select(StudyIdentity.study_uid, StudyIdentity.sealed_identity)
 
 
-def _opened(key: SiteKey, study_uid: str, encrypted: bytes | None) -> PatientLabel | None:
+def _decrypted(key: SiteKey, study_uid: str, encrypted: bytes | None) -> PatientLabel | None:
     try:
         return PatientLabel(**json.loads(key.decrypt(encrypted or b"", context_of(study_uid))))
     except DecryptionError:

@@ -1,11 +1,11 @@
-"""Every study's state, as `hyoid status` shows it."""
+"""Every study's state and the reasons for it, as `hyoid status` and the console show them."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, case, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from node.storage import clock
@@ -14,140 +14,144 @@ from node.storage.database.schema import (
     InstalledModel,
     Instance,
     Outcome,
+    Reasons,
     ResultSet,
     SetState,
     Study,
 )
+from node.storage.lifecycle import StudyState, state_of_study
 from node.storage.queues.outbox import IN_PACS, IS_RESULT
+from node.storage.reasons import Code, Reason, remedies, sentences
 from node.storage.store import Store
 
 NEWEST_FIRST = (Study.last_arrival_at.desc(), Study.uid)
-NONE_APPROVED = "no model is approved"
-NONE_WAS_APPROVED = "it was analysed when no model was approved"
-AWAITED: dict[str, str] = {
-    Awaited.END_OF_OUTAGE: "the FHIR server to answer",
-    Awaited.RECORD: "the record to be readable",
-    Awaited.DIAGNOSIS: "a diagnosis",
-    Awaited.STAGE: "the T and N categories",
+WAITS: dict[str, Code] = {
+    Awaited.END_OF_OUTAGE: Code.AWAITING_EHR,
+    Awaited.RECORD: Code.AWAITING_CHART,
+    Awaited.DIAGNOSIS: Code.AWAITING_DIAGNOSIS,
+    Awaited.STAGE: Code.AWAITING_STAGE,
 }
 
 
 @dataclass(frozen=True)
 class StudyStatus:
+    """One study's line in `hyoid status`."""
+
     study_uid: str
-    state: str
+    state: StudyState
     instances: int
-    reason: str
+    reasons: Reasons
+    """The most urgent first."""
     last_arrival_at: float
-    unchecked: str = ""
-    """The part of the reason that says with whom the patient's identity was not rechecked."""
+    unchecked: bool
+    """Whether results in force were sent without rechecking the patient's identity."""
 
+    @property
+    def reason(self) -> str:
+        return sentences(self.reasons)
 
-def state_of_study(session: Session) -> ColumnElement[str]:
-    """Worked out by the ledger, so that studies can be counted and chosen by it."""
-    pending = select(ResultSet.study_uid).filter_by(state=SetState.PENDING).where(IS_RESULT)
-    is_sending, is_reported = Study.uid.in_(pending), Study.outcome == Outcome.REPORTED
-    is_running = (Study.job_lease_until > clock.now(session)) | (Study.attempts > 0)
-    is_watching = is_reported & (Study.waiting_for != Awaited.DIAGNOSIS)
-    return case(
-        (Study.needs_work, case((is_running, "analysing"), else_="receiving")),
-        (
-            Study.waiting_for.is_not(None) & ~is_sending,
-            case((is_watching, "delivered"), else_="waiting"),
-        ),
-        (is_reported, case((is_sending, "sending"), else_="delivered")),
-        else_=Study.outcome,
-    )
+    @property
+    def remedy(self) -> str:
+        return remedies(self.reasons)
 
 
 def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> list[StudyStatus]:
-    """Newest first. Of all, unless some are named."""
+    """The status of the named studies, or of all, newest first."""
     instances = select(func.count()).where(Instance.study_uid == Study.uid).scalar_subquery()
-    studies = select(Study, instances)
+    studies = select(Study, instances).order_by(*NEWEST_FIRST)
     sets = select(ResultSet).order_by(ResultSet.id)
     if study_uids is not None:
         studies = studies.where(Study.uid.in_(study_uids))
         sets = sets.where(ResultSet.study_uid.in_(study_uids))
     with store.database.reading() as session:
-        waiting, notices = defaultdict(list), {}
+        pending, stored, notices = defaultdict(list), defaultdict(list), {}
         undelivered = ResultSet.state.in_((SetState.PENDING, SetState.CANCELLED))
         for result_set in session.scalars(sets.where(undelivered)):
             if result_set.withdraws:
                 notices[result_set.withdraws] = result_set
             elif result_set.state == SetState.PENDING:
-                waiting[result_set.study_uid].append(result_set)
-        stored = defaultdict(list)
+                pending[result_set.study_uid].append(result_set)
         for result_set in session.scalars(sets.where(IS_RESULT, IN_PACS)):
             stored[result_set.study_uid].append(result_set)
         approved = select(func.max(InstalledModel.approved_at)).filter_by(state="approved")
         last_approved_at, statuses = session.scalar(approved) or 0, []
-        studies_in_order = studies.add_columns(state_of_study(session)).order_by(*NEWEST_FIRST)
-        for study, held, state in session.execute(studies_in_order):
-            reason = _reason_for(session, state, study, waiting[study.uid])
-            if (study.assessed_at or 0) < last_approved_at:
-                reason = reason.replace(NONE_APPROVED, NONE_WAS_APPROVED)
+        for study, held, state in session.execute(studies.add_columns(state_of_study(session))):
+            reasons = list(_about_sent_results(study, stored[study.uid], notices))
             if study.expired_at:
-                reason = f"its images have expired, so send it again to retry or reassess; {reason}"
-            left = _left_in_pacs(study, stored[study.uid], notices)
-            unchecked = _unchecked(stored[study.uid])
-            reason = "; ".join(filter(None, (*left, reason.strip("; "), unchecked)))
+                reasons.append(Reason(Code.EXPIRED))
+            reasons += _about_state(session, study, state, pending[study.uid])
+            if (study.assessed_at or 0) < last_approved_at:
+                reasons = [_after_an_approval(each) for each in reasons]
+            in_force = [each for each in stored[study.uid] if each.state != SetState.WITHDRAWN]
+            unchecked = [reason for each in in_force for reason in each.unchecked]
+            shown = (*reasons, *unchecked)
             statuses.append(
-                StudyStatus(study.uid, state, held, reason, study.last_arrival_at, unchecked)
+                StudyStatus(
+                    study.uid,
+                    StudyState(state),
+                    held,
+                    shown,
+                    study.last_arrival_at,
+                    bool(unchecked),
+                )
             )
         return statuses
 
 
-def _left_in_pacs(
+def _about_sent_results(
     study: Study, stored: list[ResultSet], notices: dict[int, ResultSet]
-) -> list[str]:
+) -> Iterator[Reason]:
     """Someone must be told when a result that was delivered no longer holds."""
-    warnings, misfiled = [], []
-    for each in stored:
-        sent = f"the results of {datetime.fromtimestamp(each.created_at):%Y-%m-%d %H:%M}"
-        is_misfiled, notice = each.patient_digest != study.patient_digest, notices.get(each.id)
-        if is_misfiled:
-            misfiled.append(f"{sent} went to {each.destination}")
-        if notice and notice.state == SetState.PENDING:
-            warnings.append(f"the withdrawal of {sent} is {_waiting_for(notice)}")
-        elif notice:
-            warnings.append(f"{each.destination} got no notice about {sent}: {notice.last_error}")
-        elif not is_misfiled and each.state == SetState.WITHDRAWN:
-            warnings.append(f"{sent} were withdrawn from {each.destination}")
-        elif not is_misfiled and _is_in_doubt(study):
-            warnings.append(f"{sent} went to {each.destination}, and may no longer hold")
-    if misfiled:
-        told = f"MISFILED: {', '.join(dict.fromkeys(misfiled))} under another patient ID"
-        warnings.insert(0, f"{told}: delete those that `hyoid withdraw UID --dry-run` marks so")
-    return list(dict.fromkeys(warnings))
 
+    def about(result_set: ResultSet, code: Code) -> Reason:
+        return Reason(code, made=_minute(result_set.created_at), destination=result_set.destination)
 
-def _unchecked(stored: list[ResultSet]) -> str:
-    standing = (each for each in stored if each.unchecked and each.state != SetState.WITHDRAWN)
-    return "; ".join(dict.fromkeys(gap for each in standing for gap in each.unchecked.split("; ")))
-
-
-def _is_in_doubt(study: Study) -> bool:
+    misfiled = [each for each in stored if each.patient_digest != study.patient_digest]
+    yield from (about(each, Code.MISFILED) for each in misfiled)
     is_decided = study.outcome in (Outcome.REPORTED, Outcome.WITHDRAWN)
-    return not is_decided and study.waiting_for != Awaited.END_OF_OUTAGE
+    for each in stored:
+        if notice := notices.get(each.id):
+            is_waiting = notice.state == SetState.PENDING
+            yield about(each, Code.NOTICE_WAITING if is_waiting else Code.NOTICE_NOT_SENT)
+            yield from (*each.withdrawn_for, *notice.last_error)
+        elif each in misfiled:
+            continue
+        elif each.state == SetState.WITHDRAWN:
+            yield from (about(each, Code.RESULTS_WITHDRAWN), *each.withdrawn_for)
+        elif not is_decided and study.waiting_for != Awaited.END_OF_OUTAGE:
+            yield about(each, Code.RESULTS_IN_DOUBT)
 
 
-def _waiting_for(result_set: ResultSet) -> str:
-    return ": ".join(filter(None, (f"waiting for {result_set.destination}", result_set.last_error)))
+def _about_state(
+    session: Session, study: Study, state: str, pending: list[ResultSet]
+) -> Iterator[Reason]:
+    if state == StudyState.RECEIVING:
+        yield from study.delay or [Reason(Code.QUEUED)]
+    elif state == StudyState.ANALYSING:
+        if study.attempts and study.job_lease_until <= clock.now(session):
+            yield Reason(Code.ATTEMPT_FAILED, attempt=study.attempts)
+    elif state == StudyState.SENDING:
+        for each in pending:
+            yield from (Reason(Code.SENDING, destination=each.destination), *each.last_error)
+    else:
+        if study.waiting_for and not pending:
+            until = clock.on_the_wall(session, study.waiting_until or 0)
+            yield Reason(WAITS[study.waiting_for], until=_minute(until))
+        yield from study.reason
 
 
-def _reason_for(session: Session, state: str, study: Study, waiting: list[ResultSet]) -> str:
-    if state == "receiving":
-        return study.delay or "waiting until nothing more arrives, and then for its turn"
-    if state == "analysing":
-        failed = f"attempt {study.attempts} failed and will be repeated; see the log"
-        return failed if study.attempts and study.job_lease_until <= clock.now(session) else ""
-    if state == "sending":
-        return "; ".join(dict.fromkeys(map(_waiting_for, waiting)))
-    if study.waiting_for and not waiting:
-        until = datetime.fromtimestamp(clock.on_the_wall(session, study.waiting_until or 0))
-        reason = f"for {AWAITED[study.waiting_for]}, until {until:%Y-%m-%d %H:%M}; {study.reason}"
-        return ("watching " * (state == "delivered") + reason).rstrip("; ")
-    return study.reason
+def _after_an_approval(reason: Reason) -> Reason:
+    """It is no longer true that no model is approved, and the remedy is another."""
+    if reason.code in (Code.NO_APPROVED_MODEL, Code.ONLY_SURVIVAL_APPROVED):
+        return Reason(Code.APPROVED_SINCE, **reason.parameters)
+    return reason
+
+
+def _minute(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
+
+
+# The contexts under which these are encrypted. Stored data depends on them.
 
 
 def results_context(study_uid: str) -> str:

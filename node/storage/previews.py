@@ -1,4 +1,4 @@
-"""The pictures that were drawn for the console alone."""
+"""Pictures that were drawn only for the console, because no destination gets their findings."""
 
 import uuid
 from collections.abc import Sequence
@@ -13,12 +13,14 @@ from node.storage.keys import SiteKey
 
 @dataclass(frozen=True)
 class Drawn:
+    """A picture, and the name of the series that it would be in."""
+
     series: str
     png: bytes
 
 
 def replace(session: Session, key: SiteKey, study_uid: str, pictures: Sequence[Drawn]) -> None:
-    """Under new names, so that an open page never shows them beside earlier findings."""
+    """Saves the pictures under new names, so that an open page never mixes old and new."""
     drop(session, study_uid)
     for position, picture in enumerate(pictures):
         name = uuid.uuid4().hex

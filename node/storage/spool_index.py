@@ -1,37 +1,22 @@
-"""Keeps the ledger's index of the spool.
+"""Keeps the database's index of the spool.
 
 Writers take turns, so a row that one statement does not find is still missing at the next.
 """
 
 import logging
-import time
 from contextlib import suppress
 
 from sqlalchemy import bindparam, delete, insert, select, update
 from sqlalchemy.orm import Session
 
-from node.storage import audit, clock
+from node.storage import audit, clock, lifecycle
 from node.storage.database.prepared import PreparedStatement
-from node.storage.database.schema import (
-    AssociationLease,
-    Instance,
-    Outcome,
-    Segment,
-    Setting,
-    Study,
-)
+from node.storage.database.schema import AssociationLease, Instance, Segment, Setting
 from node.storage.spool import Location, SpoolEntry
 from node.storage.store import DATABASE_LOST, Store
 
 log = logging.getLogger(__name__)
 
-_ARRIVAL = PreparedStatement(
-    update(Study)
-    .filter_by(uid=bindparam("study"))
-    .values(arrivals=Study.arrivals + 1, needs_work=True)
-    .values(last_arrival_at=bindparam("wall"), quiet_since=bindparam("now"))
-    .values(attempts=0, interruptions=0, retry_at=0, delay="", expired_at=None, queued_at=None)
-)
 _GROWTH = PreparedStatement(
     update(Segment).filter_by(name=bindparam("segment")).values(indexed_bytes=bindparam("end"))
 )
@@ -57,14 +42,8 @@ _LATER_COPY = PreparedStatement(
 )
 
 
-def note_arrival(session: Session, entry: SpoolEntry) -> None:
-    uid, wall, now = entry.study_uid, time.time(), clock.now(session)
-    if not _ARRIVAL.change(session, study=uid, wall=wall, now=now):
-        first = insert(Study).values(uid=uid, arrivals=1, last_arrival_at=wall, quiet_since=now)
-        session.execute(first)
-
-
 def index_instance(session: Session, entry: SpoolEntry, location: Location) -> None:
+    """Records where an instance is in the spool, unless a later copy is already recorded."""
     if not _GROWTH.change(session, segment=location.segment, end=location.end):
         segment = {
             "name": location.segment,
@@ -91,15 +70,15 @@ def index_instance(session: Session, entry: SpoolEntry, location: Location) -> N
 
 
 def catch_up(store: Store) -> None:
-    """Indexes what the spool holds and the ledger lacks. Run it before the listener starts."""
+    """Indexes what the spool holds and the database lacks. Run it before the listener starts."""
     with store.database.writing() as session:
-        if store.shared:  # the others may be another listener's
+        if store.shared:  # a lease that has not run out may be another listener's
             session.execute(
                 delete(AssociationLease).where(AssociationLease.until <= clock.now(session))
             )
         else:
             session.execute(delete(AssociationLease))
-            wait_for_senders_anew(session)
+            lifecycle.restart_quiet_periods(session)
     with store.database.reading() as session:
         indexed = {row.name: row.indexed_bytes for row in session.scalars(select(Segment))}
     for segment, size in store.spool.segment_sizes().items():
@@ -109,13 +88,8 @@ def catch_up(store: Store) -> None:
     _hold_all_if_the_database_was_lost(store)
 
 
-def wait_for_senders_anew(session: Session) -> None:
-    """Those that were cut off get a whole quiet period in which to come back."""
-    session.execute(update(Study).where(Study.needs_work).values(quiet_since=clock.now(session)))
-
-
 def _index_the_rest(session: Session, store: Store, segment: str) -> None:
-    """Other machines may have added to it, or deleted it, since it was listed."""
+    """Other machines may have added to the segment, or deleted it, since it was listed."""
     known = session.get(Segment, segment)
     if known and known.is_expired:
         return
@@ -123,20 +97,18 @@ def _index_the_rest(session: Session, store: Store, segment: str) -> None:
         if entry is None:
             log.error("spool segment %s is damaged at byte %d", segment, location.start)
         else:
-            note_arrival(session, entry)
+            lifecycle.arrive(session, entry.study_uid)
             index_instance(session, entry, location)
 
 
 def _hold_all_if_the_database_was_lost(store: Store) -> None:
-    """Nothing says any more which studies had their results, or had them withdrawn."""
+    """It is no longer known which studies had their results sent, or had them withdrawn."""
     with store.database.writing() as session:
         if (lost := session.get(Setting, DATABASE_LOST)) is None:
             return
-        reason = (
-            "it was recovered after the ledger was lost; if it has no results, `hyoid retry` it"
-        )
-        held = {"outcome": Outcome.HELD, "reason": reason, "settled_at": clock.now(session)}
-        session.execute(update(Study).values(needs_work=False, **held))
+        lifecycle.recover(session)
         audit.record(session, store.key, "ledger lost")
         session.delete(lost)
-    log.error("the ledger was lost: studies in the spool are held, and no model is approved")
+    log.error(
+        "the database was lost, so the studies in the spool are held, and no model is approved"
+    )

@@ -1,13 +1,13 @@
-"""What an administrator can have done to a study. Each is done to all that are named, or none."""
+"""The commands `retry`, `reassess` and `forget`. Each changes all the named studies, or none."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.storage import audit, clock, feedback, identities, previews
+from node.storage import audit, feedback, identities, lifecycle, previews
 from node.storage.database.schema import (
     Instance,
     Outcome,
@@ -19,63 +19,56 @@ from node.storage.database.schema import (
     Study,
 )
 from node.storage.holdings import is_arriving
-from node.storage.queues import pacs_state
-from node.storage.queues.outbox import cancel_pending
-from node.storage.queues.waiting import queue, set_wait
+from node.storage.queues import deliveries
 from node.storage.store import Lock, Store
 
 
 @dataclass(frozen=True)
 class Retried:
+    """How many studies were queued for analysis, and how many result sets for sending."""
+
     studies: int
     result_sets: int
 
 
 def reassess(store: Store, study_uids: Sequence[str]) -> None:
+    """Queues the studies, and has their results sent however old the studies are."""
     with store.database.writing() as session:
         for uid in study_uids:
             study = named_study(session, uid)
-            _queue_again(session, study)
-            study.is_requested = True
+            _require_images(session, study)
+            lifecycle.reassess(study)
             audit.record(session, store.key, "reassessment asked", study=uid, by=audit.account())
 
 
 def retry(store: Store, study_uids: Sequence[str]) -> Retried:
-    """With none named: every study that failed, and every delivery that waits."""
-    waiting = update(ResultSet).filter_by(state=SetState.PENDING).values(retry_at=0)
+    """Retries the named studies. With none named, retries all failed studies and deliveries."""
     with store.database.writing() as session:
         if study_uids:
-            waiting = waiting.where(ResultSet.study_uid.in_(study_uids))
             named = [named_study(session, uid) for uid in dict.fromkeys(study_uids)]
             if withdrawn := [each.uid for each in named if _is_only_withdrawn(session, each)]:
-                raise HyoidError(f"{withdrawn[0]} was withdrawn: `hyoid reassess` sends it anew.")
+                raise HyoidError(
+                    f"{withdrawn[0]} was withdrawn. Run `hyoid reassess` to send new results."
+                )
             studies = [each for each in named if _is_worth_retrying(each)]
         else:
             studies = list(session.scalars(select(Study).filter_by(outcome=Outcome.FAILED)))
         for study in studies:
-            _queue_again(session, study)
+            _require_images(session, study)
+            lifecycle.retry(session, study)
             audit.record(session, store.key, "retry asked", study=study.uid, by=audit.account())
-        pacs_state.resume_all(session)
-        return Retried(len(studies), session.connection().execute(waiting).rowcount)
+        return Retried(len(studies), deliveries.make_due(session, study_uids))
 
 
 def forget(store: Store, study_uid: str) -> None:
-    """Drops the images, their routes and predictions. What was delivered stays on record."""
+    """Deletes a study's images, routes and predictions. The list of what was sent is kept."""
     with store.alone(Lock.SPOOL), store.database.writing() as session:
         study = named_study(session, study_uid)
         segments = _segments_to_forget(session, store, study)
-        session.execute(delete(Instance).filter_by(study_uid=study_uid))
-        session.execute(delete(Segment).filter_by(study_uid=study_uid))
-        session.execute(delete(RejectedInstance).filter_by(study_uid=study_uid))
-        session.execute(delete(StoredPrediction).filter_by(study_uid=study_uid))
+        for table in (Instance, Segment, RejectedInstance, StoredPrediction):
+            session.execute(delete(table).filter_by(study_uid=study_uid))
         clear_from_console(session, study_uid)
-        cancel_pending(session, study_uid, keep=())
-        set_wait(study, None)
-        study.is_requested, study.analysed_input, study.sealed_results = False, None, None
-        if study.outcome != Outcome.WITHDRAWN:
-            study.outcome = Outcome.SKIPPED
-            study.reason = "its images were forgotten; send the study again"
-        study.settled_at = clock.now(session)
+        lifecycle.forget(session, study)
         audit.record(session, store.key, "forgotten", study=study_uid, by=audit.account())
         # Before the commit: a file that outlived its rows would be taken for a new arrival.
         for segment in segments:
@@ -84,7 +77,7 @@ def forget(store: Store, study_uid: str) -> None:
 
 
 def make_room_to_forget(store: Store, study_uid: str) -> None:
-    """Deletes the study's images alone, which takes no room. `forget` must follow."""
+    """Deletes only the study's image files, which works on a full disk. `forget` must follow."""
     with store.alone(Lock.SPOOL), store.database.holding_still() as session:
         for segment in _segments_to_forget(session, store, named_study(session, study_uid)):
             store.spool.remove(segment)
@@ -98,7 +91,7 @@ def _segments_to_forget(session: Session, store: Store, study: Study) -> list[st
 
 
 def _never_indexed(session: Session, store: Store, study_uid: str) -> Iterator[str]:
-    """Segments that were written while the ledger failed. The next start would take them in."""
+    """Segments that were written while the database was down. The next start would take them in."""
     for name in store.spool.segment_sizes().keys() - set(session.scalars(select(Segment.name))):
         entry, _ = next(store.spool.records(name), (None, None))
         if entry and entry.study_uid == study_uid:
@@ -106,13 +99,14 @@ def _never_indexed(session: Session, store: Store, study_uid: str) -> Iterator[s
 
 
 def clear_from_console(session: Session, study_uid: str) -> None:
-    """What was kept for the console alone, and could tell whose study it is."""
+    """Deletes what was kept only for the console, and could show whose study it is."""
     identities.drop(session, study_uid)
     previews.drop(session, study_uid)
     feedback.drop_notes(session, study_uid)
 
 
 def named_study(session: Session, study_uid: str) -> Study:
+    """The study with this UID, or an error that tells the user where to find UIDs."""
     if (study := session.get(Study, study_uid)) is None:
         raise HyoidError(f"No study has the UID {study_uid}. See `hyoid status`.")
     return study
@@ -129,8 +123,7 @@ def _is_only_withdrawn(session: Session, study: Study) -> bool:
     return study.outcome == Outcome.WITHDRAWN and not session.scalar(select(notices.exists()))
 
 
-def _queue_again(session: Session, study: Study) -> None:
+def _require_images(session: Session, study: Study) -> None:
     if not session.scalar(select(select(Instance).filter_by(study_uid=study.uid).exists())):
         gone = "have expired" if study.expired_at else "were forgotten"
         raise HyoidError(f"The images of {study.uid} {gone}. Send the study again first.")
-    queue(study)

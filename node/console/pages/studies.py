@@ -19,19 +19,23 @@ PAGE_ROWS = 50
 MOST_MATCHES = 1000
 LONGEST_SEARCH = 200
 SEARCHES_KEPT = 20
+SEARCH_ENDED = "That search has expired. Search again."
+STILL_INDEXING = "Older studies are still being indexed, so some may be missing."
 
 router = APIRouter(prefix="/studies")
 
 
 @dataclass(frozen=True, repr=False)
 class Search:
+    """What a user searched for, and the UIDs of the studies that matched."""
+
     text: str
     matches: list[str]
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The URL holds a search's random key. Its text stays in the session."""
+    """The list's query string. It holds only a random key of the search, never the text."""
 
     search: str = ""
     state: str = ""
@@ -49,7 +53,7 @@ Chosen = Annotated[Choice, Depends()]
 @router.get("")
 def studies(visit: Visit, choice: Chosen) -> Response:
     if choice.search and choice.search not in _searches(visit):
-        return visit.redirect("/studies", "That search has ended. Search again.", "warning")
+        return visit.redirect("/studies", SEARCH_ENDED, "warning")
     values = _table(visit, choice)
     visit.audit("studies listed", shown=choice.url())
     return visit.page("studies.html", longest_search=LONGEST_SEARCH, **values)
@@ -76,7 +80,7 @@ def search(visit: Visit, text: Annotated[str, Form()] = "") -> Response:
         raise HyoidError(f"Over {MOST_MATCHES:,} studies match. Give more of the name.")
     kept = list(_searches(visit).items())[1 - SEARCHES_KEPT :]
     visit.session.kept["searches"] = dict([*kept, (key, Search(text, matches))])
-    caution = "Older studies are still being indexed, so some may be missing." * is_incomplete
+    caution = STILL_INDEXING if is_incomplete else ""
     return visit.redirect(Choice(key).url(), caution, "warning")
 
 
@@ -97,7 +101,7 @@ def _listing(visit: Visitor, choice: Choice) -> Listing:
         raise HyoidError(f"A study's state is one of: {', '.join(STATES)}.")
     searched = _searches(visit).get(choice.search)
     if choice.search and searched is None:
-        raise HTTPException(404, "That search has ended. Search again.")
+        raise HTTPException(404, SEARCH_ENDED)
     return Listing(visit.store, searched.matches if searched else None, choice.state)
 
 

@@ -1,4 +1,4 @@
-"""What an administrator can have done to a study. Each is the command of the same name."""
+"""The console's buttons for `hyoid retry`, `hyoid reassess` and `hyoid withdraw`."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from node.console.frame import Visit, administrator
 from node.console.pages.study import Named, heading_of
 from node.delivery import withdrawal
 from node.storage import study_commands
-from node.storage.database.schema import ResultSet
+from node.storage.queues import outbox
 
 LONGEST_REASON = 500
 
@@ -48,11 +48,9 @@ def reassess(visit: Visit, row: Named) -> Response:
 def withdrawal_form(visit: Visit, row: Named) -> Response:
     uid = row.status.study_uid
     visit.audit_once("study viewed", study=uid)
-    live = withdrawal.SENT_OR_TO_BE.filter_by(study_uid=uid).where(
-        ResultSet.cancer_digest.is_not(None)
-    )
+    estimates = outbox.results_in(uid).where(outbox.IS_SENT_OR_PENDING, outbox.IS_ESTIMATE)
     with visit.store.database.reading() as session:
-        has_survival = session.scalar(select(live.exists()))
+        has_survival = session.scalar(select(estimates.exists()))
     return visit.page(
         "withdraw.html",
         **heading_of(visit, row),
@@ -73,7 +71,7 @@ def withdraw(
         raise HyoidError(f"Give a reason, of {LONGEST_REASON} characters at most.")
     uid = row.status.study_uid
     if not withdrawal.of_studies(visit.store, [uid], survival_only, reason, is_dry=False):
-        told = "No archive has such results, and none that waited will be sent."
-        return visit.redirect(f"/studies/{uid}", told)
-    told = "Withdrawn, and the notices are queued. Delete the series marked below in each archive."
-    return visit.redirect(f"/studies/{uid}/withdraw", told)
+        message = "No PACS has such results. Any that were waiting will not be sent."
+        return visit.redirect(f"/studies/{uid}", message)
+    message = "Withdrawn, and the notices are queued. Delete the series marked below in each PACS."
+    return visit.redirect(f"/studies/{uid}/withdraw", message)

@@ -5,35 +5,71 @@ only shown or counted are by the wall clock.
 """
 
 from enum import StrEnum
+from typing import Any
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, LargeBinary, String, Text, false, true
+from sqlalchemy import (
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    LargeBinary,
+    String,
+    Text,
+    TypeDecorator,
+    false,
+    true,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from node.storage import reasons
+
+Reasons = tuple[reasons.Reason, ...]
+
+
+class _ReasonsColumn(TypeDecorator[Reasons]):
+    impl, cache_ok, python_type = Text, True, tuple
+
+    def process_bind_param(self, value: Reasons | None, dialect: Dialect) -> str:
+        return reasons.to_stored(value or ())
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        """A value that is not text is passed on, for `hyoid verify` to report as damage."""
+        return reasons.from_stored(value) if isinstance(value, str) else value
 
 
 class Base(DeclarativeBase):
+    """The base of every table."""
+
     type_annotation_map = {str: String(64), float: Double, bytes: LargeBinary}  # noqa: RUF012
 
 
 class Outcome(StrEnum):
+    """How a study's latest analysis ended, or what has overridden that since."""
+
     REPORTED = "reported"
     HELD = "held"
     SKIPPED = "skipped"
     FAILED = "failed"
     WITHDRAWN = "withdrawn"
-    """By a person. Nothing more goes out until one asks for it."""
+    """A person withdrew the results. Nothing more is sent until a person asks for it."""
 
 
 class Awaited(StrEnum):
+    """What a study waits for in the EHR."""
+
     END_OF_OUTAGE = "end of outage"
-    """Nothing goes out meanwhile."""
+    """The EHR does not answer. Nothing is sent meanwhile."""
     RECORD = "record"
-    """What the images alone gave has gone out."""
+    """The chart cannot be read. The results from the images alone have been sent."""
     DIAGNOSIS = "diagnosis"
     STAGE = "stage"
-    """For a survival estimate."""
+    """A survival estimate needs the T and N categories."""
 
 
 class SetState(StrEnum):
+    """How far a result set has got on its way to its destination."""
+
     PENDING = "pending"
     DELIVERED = "delivered"
     CANCELLED = "cancelled"
@@ -45,6 +81,8 @@ LIVE = (SetState.PENDING, SetState.DELIVERED)
 
 
 class Setting(Base):
+    """A named value that the node keeps for itself."""
+
     __tablename__ = "settings"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -64,6 +102,8 @@ class Boot(Base):
 
 
 class Study(Base):
+    """A study and its state. Only `node.storage.lifecycle` writes the state."""
+
     __tablename__ = "studies"
     __table_args__ = (
         Index("ix_studies_state", "needs_work", "waiting_for", "outcome", "last_arrival_at"),
@@ -80,11 +120,12 @@ class Study(Base):
     retry_at: Mapped[float] = mapped_column(default=0)
     job_lease_until: Mapped[float] = mapped_column(default=0)
     job_token: Mapped[str | None]
-    """Of the latest claim. No earlier one may write what came of it."""
+    """Identifies the latest claim. A worker with an earlier claim may not save its results."""
     analysed_input: Mapped[str | None]
+    """A digest of the images, models and settings, by which a resend is seen to be unchanged."""
     patient_digest: Mapped[str | None]
     outcome: Mapped[str | None]
-    reason: Mapped[str] = mapped_column(Text, default="")
+    reason: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=())
     sealed_results: Mapped[bytes | None] = mapped_column(deferred=True)
     waiting_for: Mapped[str | None]
     waiting_since: Mapped[float | None]
@@ -92,15 +133,15 @@ class Study(Base):
     look_again_at: Mapped[float | None] = mapped_column(index=True)
     first_waited_at: Mapped[float | None]
     is_requested: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """By `hyoid reassess`."""
+    """Whether `hyoid reassess` asked for the next analysis."""
     interruptions: Mapped[int] = mapped_column(default=0, server_default="0")
     """How often the whole node stopped during its analysis."""
     model_in_hand: Mapped[str | None]
-    """Noted in its last attempt, so that a model which kills the worker is found."""
-    delay: Mapped[str] = mapped_column(Text, default="", server_default="")
-    """Why a settled study is not analysed yet."""
+    """The model running in the last attempt, so that one that kills the worker is found."""
+    delay: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
+    """Why the analysis was deferred."""
     record_status: Mapped[str | None]
-    """None where no FHIR server was asked."""
+    """The chart's status at the last analysis. None if no FHIR server was asked."""
     assessed_at: Mapped[float | None] = mapped_column(index=True)
     settled_at: Mapped[float] = mapped_column(default=0, server_default="0")
     """When it was last analysed or delivered. Retention counts from here."""
@@ -109,10 +150,12 @@ class Study(Base):
     expired_at: Mapped[float | None] = mapped_column(index=True)
     """When its images were deleted. None again once more arrive."""
     recheck_at: Mapped[float | None] = mapped_column(index=True)
-    """When a PACS is next asked whose it is, while results of it stand."""
+    """When a PACS is next asked whose study it is, while its results are in force."""
 
 
 class AssociationLease(Base):
+    """Shows that an open association may still add images to a study."""
+
     __tablename__ = "association_leases"
 
     association: Mapped[str] = mapped_column(primary_key=True)
@@ -121,6 +164,8 @@ class AssociationLease(Base):
 
 
 class Segment(Base):
+    """A file in the spool: what one association sent of one study, for one patient."""
+
     __tablename__ = "segments"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -136,6 +181,8 @@ class Segment(Base):
 
 
 class Instance(Base):
+    """Where the newest copy of a received DICOM instance is in the spool."""
+
     __tablename__ = "instances"
 
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), primary_key=True)
@@ -151,7 +198,7 @@ class Instance(Base):
 
 
 class RejectedInstance(Base):
-    """An archive has said that it is not to be used, whenever it may come."""
+    """An instance that a PACS has rejected. It is not used, even if it arrives again."""
 
     __tablename__ = "rejected_instances"
 
@@ -160,6 +207,8 @@ class RejectedInstance(Base):
 
 
 class ResultSet(Base):
+    """The files that go together to one destination: results, or a withdrawal notice."""
+
     __tablename__ = "result_sets"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -177,22 +226,31 @@ class ResultSet(Base):
     state: Mapped[str] = mapped_column(default=SetState.PENDING, index=True)
     attempts: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
-    last_error: Mapped[str] = mapped_column(Text, default="")
+    last_error: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=())
+    """Why it is not delivered yet, or why it was cancelled."""
+    withdrawn_for: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
     withdraws: Mapped[int | None]
     """The id of another set, if this one is the notice of its withdrawal."""
     is_expired: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """Its files are cut down to what a withdrawal needs."""
+    """Its files have been cut down to what a withdrawal needs."""
     is_outdated: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """The study's latest analysis did not come to the same."""
-    unchecked: Mapped[str] = mapped_column(Text, default="", server_default="")
+    """The study's latest analysis gave different results."""
+    unchecked: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
     """Why it was sent without asking a PACS whose study it is now."""
     answers: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")
-    """In JSON, keyed digests of what it tells a clinical destination."""
+    """In JSON, keyed digests of the answers that it gives a clinical destination."""
     overrules: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")
     """In JSON, the ids of the sets that are withdrawn once this one is stored."""
 
+    @property
+    def model_hashes(self) -> list[str]:
+        """The approved models that made it. Empty for a research destination's set."""
+        return (self.approved_models or "").split()
+
 
 class ResultInstance(Base):
+    """One encrypted DICOM file of a result set."""
+
     __tablename__ = "result_instances"
 
     sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
@@ -200,7 +258,7 @@ class ResultInstance(Base):
     position: Mapped[int]
     sealed_file: Mapped[bytes] = mapped_column(deferred=True)
     offered_at: Mapped[float | None]
-    """Set before it is sent: with no answer, the archive may have it or not."""
+    """Set before it is sent: if no reply comes, the PACS may or may not have it."""
     stored_at: Mapped[float | None]
 
 
@@ -228,7 +286,7 @@ class PacsState(Base):
 
 
 class StoredPrediction(Base):
-    """One assessment's answers. They stay when the study's images and record are deleted."""
+    """One assessment's answers. They stay when the study's images and chart are deleted."""
 
     __tablename__ = "predictions"
 
@@ -236,20 +294,24 @@ class StoredPrediction(Base):
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     sealed_findings: Mapped[bytes]
     look_at: Mapped[float | None] = mapped_column(index=True)
-    """When the record is next read for the truth."""
+    """When the chart is next read for the pathology result."""
 
 
 class AuditEntry(Base):
+    """One encrypted and signed event of the audit log."""
+
     __tablename__ = "audit"
 
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     sealed_event: Mapped[bytes]
     signature: Mapped[str]
     study_uid: Mapped[str | None] = mapped_column(index=True)
-    """Empty where it is of no study. None for one from before revision 5, until it is read."""
+    """Empty if it concerns no study. None for an entry from before revision 5, until indexed."""
 
 
 class Counter(Base):
+    """A running total for the metrics."""
+
     __tablename__ = "counters"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -258,6 +320,8 @@ class Counter(Base):
 
 
 class StoredEvaluation(Base):
+    """The encrypted results of a local test of a model."""
+
     __tablename__ = "evaluations"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -266,6 +330,8 @@ class StoredEvaluation(Base):
 
 
 class StoredApproval(Base):
+    """The encrypted sign-off of a model version."""
+
     __tablename__ = "approvals"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -274,6 +340,8 @@ class StoredApproval(Base):
 
 
 class InstalledModel(Base):
+    """A model version that this node has, and its state."""
+
     __tablename__ = "models"
 
     sha256: Mapped[str] = mapped_column(primary_key=True)
@@ -285,7 +353,7 @@ class InstalledModel(Base):
     approved_at: Mapped[float | None]
     approved_with_locator: Mapped[str | None]
     withdrawn_at: Mapped[float | None]
-    """When all its results were, unless it has been approved since."""
+    """When all its results were withdrawn, unless it has been approved since."""
     signature: Mapped[str]
 
 
@@ -300,6 +368,8 @@ class Fault(Base):
 
 
 class StoredLogin(Base):
+    """A user of the console."""
+
     __tablename__ = "logins"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -320,7 +390,7 @@ class StudyIdentity(Base):
     accession_digest: Mapped[str | None] = mapped_column(index=True)
     arrivals: Mapped[int]
     patient_digest: Mapped[str | None]
-    """Both as the study had them when this was read. Once they differ, it is read again."""
+    """Copies of the study's two columns. Once either differs, the identity is read again."""
 
 
 class Preview(Base):
@@ -336,7 +406,7 @@ class Preview(Base):
 
 
 class StoredFeedback(Base):
-    """A user's latest on what one model found in one study."""
+    """A user's latest feedback on what one model found in one study."""
 
     __tablename__ = "opinions"
 

@@ -1,17 +1,18 @@
 """How far each set in the outbox has got, and when it is tried again."""
 
+import logging
 import time
 from collections.abc import Collection, Iterator
 
 from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
 
-from node.storage import audit, clock
+from node.storage import audit, clock, lifecycle
 from node.storage.counters import Counted, count
 from node.storage.database.schema import (
-    LIVE,
     Commitment,
     Outcome,
+    Reasons,
     ResultInstance,
     ResultSet,
     SetState,
@@ -19,17 +20,20 @@ from node.storage.database.schema import (
 )
 from node.storage.queues import outbox, pacs_state
 from node.storage.queues.outbox import IS_RESULT
-from node.storage.queues.waiting import set_wait
+from node.storage.reasons import Code, Reason, sentences
 from node.storage.store import Store
+
+log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 2
 LONGEST_RETRY_SECONDS = 300
 FIRST_RECHECK_SECONDS = 3600
-STRANDED = "it is no longer in the settings: put it back, or run `hyoid reassess` on the study"
+
+_UPDATE_PENDING = update(ResultSet).filter_by(state=SetState.PENDING)
 
 
 def next_due(store: Store, destination: str) -> ResultSet | None:
-    """Withdrawals first: a wrong result does harm for as long as it stands."""
+    """The next set to send. Withdrawals go first, as a wrong result does harm until then."""
     sets = _sendable().where(ResultSet.destination == destination)
     with store.database.reading() as session:
         due = sets.where(ResultSet.retry_at <= clock.now(session))
@@ -37,7 +41,10 @@ def next_due(store: Store, destination: str) -> ResultSet | None:
 
 
 def offered_files(store: Store, set_id: int) -> Iterator[tuple[str, bytes, float]]:
-    """Those not yet stored. Stops early if more of the study arrives: it may be a correction."""
+    """Yields the UID, content and time of each file that is not stored yet, and marks it as sent.
+
+    It stops early if more of the study arrives, because that may be a correction.
+    """
     position = -1
     while True:
         unsent = (
@@ -56,14 +63,15 @@ def offered_files(store: Store, set_id: int) -> Iterator[tuple[str, bytes, float
         yield instance.sop_instance_uid, content, now
 
 
-def note_unchecked(store: Store, result_set: ResultSet, why: str) -> None:
-    """Before it is sent. `why` is empty if the patient's identity has been rechecked."""
+def note_unchecked(store: Store, result_set: ResultSet, why: Reasons) -> None:
+    """Records, before a set is sent, why the patient's identity was not rechecked."""
     if why != result_set.unchecked:
         with store.database.writing() as session:
             session.get_one(ResultSet, result_set.id).unchecked = why
 
 
 def mark_stored(store: Store, sop_instance_uid: str, in_this_form: bytes | None = None) -> None:
+    """Records that the destination has a file. `in_this_form` is the file, if it was converted."""
     with store.database.writing() as session:
         instance = _note_stored(session, store, sop_instance_uid)
         if in_this_form:
@@ -71,14 +79,15 @@ def mark_stored(store: Store, sop_instance_uid: str, in_this_form: bytes | None 
 
 
 def mark_delivered(store: Store, set_id: int, with_last: str | None = None) -> None:
+    """Records that the destination has a set, and in the same transaction its last file."""
     with store.database.writing() as session:
         if with_last:
             _note_stored(session, store, with_last)
-        complete(session, store, set_id)
+        complete(session, session.get_one(ResultSet, set_id))
 
 
 def mark_refused(store: Store, sop_instance_uid: str, offered_at: float) -> None:
-    """An earlier offer, which got no answer, may still have been stored."""
+    """Undoes this offer of a file only. An earlier offer with no reply may have been stored."""
     this_offer = update(ResultInstance).filter_by(
         sop_instance_uid=sop_instance_uid, offered_at=offered_at
     )
@@ -87,16 +96,22 @@ def mark_refused(store: Store, sop_instance_uid: str, offered_at: float) -> None
 
 
 def leave_out(store: Store, sop_instance_uid: str) -> None:
+    """Removes a file from its set, because the destination no longer takes its kind."""
     with store.database.writing() as session:
         session.execute(delete(ResultInstance).filter_by(sop_instance_uid=sop_instance_uid))
 
 
 def mark_stranded(store: Store, destinations: Collection[str]) -> list[str]:
-    """Gives the destinations that sets wait for, and that are not among these."""
-    is_stranded = (ResultSet.state == SetState.PENDING) & ResultSet.destination.not_in(destinations)
+    """Finds pending sets for any destination but these, and returns a message for each one."""
+    others = select(ResultSet.destination).where(ResultSet.destination.not_in(destinations))
+    messages = []
     with store.database.writing() as session:
-        session.execute(update(ResultSet).where(is_stranded).values(last_error=STRANDED))
-        return sorted(set(session.scalars(select(ResultSet.destination).where(is_stranded))))
+        for name in sorted(set(session.scalars(others.filter_by(state=SetState.PENDING)))):
+            reason = Reason(Code.DESTINATION_REMOVED, destination=name)
+            sets = _UPDATE_PENDING.filter_by(destination=name)
+            session.execute(sets.values(last_error=(reason,)))
+            messages.append(f"{reason} {reason.code.remedy}")
+    return messages
 
 
 def is_all_stored(store: Store, set_id: int) -> bool:
@@ -104,77 +119,65 @@ def is_all_stored(store: Store, set_id: int) -> bool:
         return all(each.stored_at for each in outbox.instances_of(session, set_id))
 
 
-def complete(session: Session, store: Store, set_id: int) -> None:
-    result_set = session.get_one(ResultSet, set_id)
-    session.execute(delete(Commitment).filter_by(result_set_id=set_id))
-    if result_set.state == SetState.PENDING:
-        result_set.state, result_set.last_error = SetState.DELIVERED, ""
-    session.get_one(Study, result_set.study_uid).settled_at = clock.now(session)
+def complete(session: Session, result_set: ResultSet) -> None:
+    """Records that the destination has the whole set."""
+    session.execute(delete(Commitment).filter_by(result_set_id=result_set.id))
+    lifecycle.deliver(session, result_set)
     count(session, Counted.SETS_DELIVERED, result_set.destination)
 
 
-def note(session: Session, store: Store, result_set: ResultSet, event: str, **told: object) -> None:
+def note(session: Session, store: Store, result_set: ResultSet, event: str, **more: object) -> None:
+    """Writes an event about the set to the audit log."""
     where = {"study": result_set.study_uid, "destination": result_set.destination}
-    audit.record(session, store.key, event, **where, **told)
+    audit.record(session, store.key, event, **where, **more)
 
 
-def postpone(session: Session, set_id: int, cause: str, with_the_others: bool = False) -> None:
-    """For ever, at most `LONGEST_RETRY_SECONDS` apart."""
+def postpone(session: Session, set_id: int, reason: Reason, with_the_others: bool = False) -> None:
+    """Plans the next attempt, for this set or for all of its destination's. It never gives up."""
     result_set = session.get_one(ResultSet, set_id)
     wait = min(FIRST_RETRY_SECONDS * 2 ** min(result_set.attempts, 16), LONGEST_RETRY_SECONDS)
     result_set.attempts += 1
-    result_set.retry_at, result_set.last_error = clock.now(session) + wait, cause
+    result_set.retry_at, result_set.last_error = clock.now(session) + wait, (reason,)
     count(session, Counted.DELIVERY_FAILURES, result_set.destination)
     if with_the_others:
-        others = update(ResultSet).filter_by(
-            destination=result_set.destination, state=SetState.PENDING
-        )
-        session.execute(others.values(retry_at=result_set.retry_at, last_error=cause))
+        others = _UPDATE_PENDING.filter_by(destination=result_set.destination)
+        session.execute(others.values(retry_at=result_set.retry_at, last_error=(reason,)))
 
 
-def withhold(store: Store, set_id: int, cause: str) -> None:
+def withhold(store: Store, result_set: ResultSet, code: Code, **parameters: object) -> None:
+    """Cancels a set that may no longer be sent, unless it is no longer pending."""
+    reason = Reason(code, destination=result_set.destination, **parameters)
     with store.database.writing() as session:
-        result_set = session.get_one(ResultSet, set_id)
-        if result_set.state != SetState.PENDING:
-            return
-        result_set.state, result_set.last_error = SetState.CANCELLED, cause
-        note(session, store, result_set, "withheld", reason=cause)
-        if result_set.withdraws:
-            return
-        study = session.get_one(Study, result_set.study_uid)
-        study.reason = f"not sent to {result_set.destination}: {cause}"
-        others = select(ResultSet).filter_by(study_uid=study.uid).where(IS_RESULT)
-        live = others.where(ResultSet.state.in_(LIVE))
-        if not session.scalar(select(live.exists())):
-            study.outcome = Outcome.HELD
-        study.analysed_input, study.settled_at = None, clock.now(session)
-
-
-def hold_study(store: Store, study_uid: str, cause: str) -> None:
-    """Nothing more goes anywhere, as the patient is in doubt."""
-    with store.database.writing() as session:
-        study = session.get_one(Study, study_uid)
-        if is_being_reported(study):
-            hold(session, store, study, cause)
+        result_set = session.get_one(ResultSet, result_set.id)
+        if result_set.state == SetState.PENDING:
+            log.warning("study %s: %s", result_set.study_uid, reason)
+            lifecycle.withhold(session, result_set, reason)
+            note(session, store, result_set, "withheld", reason=str(reason))
 
 
 def is_being_reported(study: Study) -> bool:
     return not study.needs_work and study.outcome == Outcome.REPORTED
 
 
-def hold(session: Session, store: Store, study: Study, cause: str) -> None:
-    outbox.cancel_pending(session, study.uid, keep=())
-    set_wait(study, None)
-    if study.outcome != Outcome.WITHDRAWN:  # which only a person may end
-        study.outcome, study.reason = Outcome.HELD, cause
-    study.analysed_input, study.settled_at = None, clock.now(session)
-    audit.record(session, store.key, "held", study=study.uid, reason=cause)
+def hold(session: Session, store: Store, study: Study, reason: Reason) -> None:
+    """Stops all of a study's deliveries, because its patient is in doubt."""
+    log.warning("study %s: %s", study.uid, reason)
+    lifecycle.hold(session, study, reason)
+    audit.record(session, store.key, "held", study=study.uid, reason=str(reason))
 
 
 def retry_now(store: Store) -> None:
     with store.database.writing() as session:
-        session.execute(update(ResultSet).filter_by(state=SetState.PENDING).values(retry_at=0))
-        pacs_state.resume_all(session)
+        make_due(session)
+
+
+def make_due(session: Session, study_uids: Collection[str] = ()) -> int:
+    """Ends the pauses of these studies' pending sets, or of all, and returns how many there are."""
+    pacs_state.resume_all(session)
+    sets = _UPDATE_PENDING.values(retry_at=0)
+    if study_uids:
+        sets = sets.where(ResultSet.study_uid.in_(study_uids))
+    return session.connection().execute(sets).rowcount
 
 
 def _note_stored(session: Session, store: Store, sop_instance_uid: str) -> ResultInstance:
@@ -183,10 +186,10 @@ def _note_stored(session: Session, store: Store, sop_instance_uid: str) -> Resul
     result_set = session.get_one(ResultSet, instance.result_set_id)
     if not result_set.withdraws:
         study = session.get_one(Study, result_set.study_uid)
-        study.recheck_at = clock.now(session) + FIRST_RECHECK_SECONDS
+        lifecycle.plan_recheck(study, clock.now(session) + FIRST_RECHECK_SECONDS)
     event = "notice stored" if result_set.withdraws else "result stored"
-    told = {"unchecked": result_set.unchecked} if result_set.unchecked else {}
-    note(session, store, result_set, event, instance=sop_instance_uid, **told)
+    more = {"unchecked": sentences(result_set.unchecked)} if result_set.unchecked else {}
+    note(session, store, result_set, event, instance=sop_instance_uid, **more)
     return instance
 
 

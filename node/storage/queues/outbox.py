@@ -1,4 +1,4 @@
-"""Results and withdrawals for each destination. What is committed here is resent byte for byte."""
+"""The outbox: result sets for each destination. A set saved here is resent byte for byte."""
 
 import time
 import zlib
@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from models.threads import in_threads
 from node.storage.database.schema import LIVE, ResultInstance, ResultSet, SetState, Study
 from node.storage.keys import SiteKey
+from node.storage.reasons import Reason
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -22,12 +23,17 @@ IN_PACS = (
     .correlate_except(ResultInstance)
     .exists()
 )
-"""Or it may be: some of it was sent, and not refused."""
+"""The PACS has some of the set, or may have: a file was sent and was not refused."""
 IS_RESULT = ResultSet.withdraws.is_(None)
+IS_ESTIMATE = ResultSet.cancer_digest.is_not(None)
+IS_SENT_OR_PENDING = (ResultSet.state == SetState.PENDING) | IN_PACS
+IS_IN_FORCE = ResultSet.state != SetState.WITHDRAWN
 
 
 @dataclass(frozen=True)
 class ResultFile:
+    """One DICOM file of results, ready to be saved in the outbox."""
+
     series_uid: str
     sop_instance_uid: str
     content: bytes
@@ -35,20 +41,22 @@ class ResultFile:
 
 @dataclass(frozen=True)
 class OutgoingResultSet:
+    """What a destination should have after an analysis, before it is saved in the outbox."""
+
     destination: str
     digest: str
     approved_models: str | None
     files: list[ResultFile]
     """The report first. Empty when the destination has, or is about to get, this very content."""
     cancer_digest: str | None = None
-    remark: str = ""
+    remark: Reason | None = None
     answers: str = "[]"
     overrules: str = "[]"
-    """Both as a `ResultSet` keeps them."""
+    """See `ResultSet.answers` and `ResultSet.overrules`."""
 
 
 def cancer_of(patient_key: str, site: str, is_research: bool) -> bytes:
-    """What a survival estimate is given once for."""
+    """Identifies a patient's cancer. A survival estimate is sent once for each."""
     return f"{patient_key} {site} {is_research}".encode()
 
 
@@ -56,9 +64,14 @@ def cancer_digest(key: SiteKey, cancer: bytes) -> str:
     return key.digest(cancer, "cancer")
 
 
+def results_in(study_uid: str) -> Select[ResultSet]:
+    """A query for the study's result sets, oldest first, without the withdrawal notices."""
+    return select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT).order_by(ResultSet.id)
+
+
 def current_set(session: Session, study_uid: str, destination: str) -> ResultSet | None:
-    """The latest set, unless it was cancelled or withdrawn."""
-    latest = session.scalar(_sets_for(study_uid, destination))
+    """The latest set of findings, unless it was cancelled or withdrawn."""
+    latest = session.scalar(_latest_for(study_uid, destination))
     return latest if latest and latest.state in LIVE else None
 
 
@@ -66,36 +79,30 @@ def last_in_pacs(
     session: Session, study_uid: str, destination: str, prognosis: bool = False
 ) -> ResultSet | None:
     """The latest set of which the destination has stored anything."""
-    return session.scalar(_sets_for(study_uid, destination, prognosis).where(IN_PACS))
+    return session.scalar(_latest_for(study_uid, destination, prognosis).where(IN_PACS))
 
 
 def standing_sets(session: Session, study_uid: str) -> Sequence[ResultSet]:
-    """The results that an archive has, and has not been told to withdraw."""
-    sets = select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT, IN_PACS)
-    standing = sets.where(ResultSet.state != SetState.WITHDRAWN)
-    return session.scalars(standing.order_by(ResultSet.id)).all()
+    """The study's result sets that a PACS has, and that are not withdrawn."""
+    return session.scalars(results_in(study_uid).where(IN_PACS, IS_IN_FORCE)).all()
 
 
 def standing_estimates(session: Session, cancer_digests: Collection[str]) -> Sequence[ResultSet]:
-    """From any study, those that a destination has or is about to get, and that are in force."""
+    """The survival reports for these cancers, from any study, that are not withdrawn."""
     sets = select(ResultSet).where(ResultSet.cancer_digest.in_(cancer_digests))
-    sets = sets.where((ResultSet.state == SetState.PENDING) | IN_PACS)
-    return session.scalars(sets.where(ResultSet.state != SetState.WITHDRAWN)).all()
+    return session.scalars(sets.where(IS_SENT_OR_PENDING, IS_IN_FORCE)).all()
 
 
 def models_released(session: Session, study_uid: str, destination: str) -> set[str]:
-    """The hashes of the approved models whose results it has, or is about to get."""
-    hashes = select(ResultSet.approved_models).filter_by(
-        study_uid=study_uid, destination=destination
-    )
-    live = hashes.where(ResultSet.state.in_(LIVE))
-    return {sha256 for each in session.scalars(live) for sha256 in (each or "").split()}
+    """The hashes of the approved models whose results the destination has, or is about to get."""
+    sets = results_in(study_uid).filter_by(destination=destination).where(ResultSet.state.in_(LIVE))
+    return {sha256 for each in session.scalars(sets) for sha256 in each.model_hashes}
 
 
 def prognosis_for(session: Session, cancer_digest: str, destination: str) -> ResultSet | None:
-    """The latest, from any study, that the destination has had or is about to get.
+    """The latest survival report for a cancer that the destination has had or is about to get.
 
-    One in a study that has since moved to another patient does not count.
+    A report in a study that has since moved to another patient does not count.
     """
     sets = select(ResultSet).filter_by(cancer_digest=cancer_digest, destination=destination)
     sets = sets.join(Study).where(Study.patient_digest == ResultSet.patient_digest)
@@ -108,41 +115,35 @@ def last_set_id(session: Session) -> int:
 
 
 def has_prognosis_since(
-    session: Session, set_id: int, releases: Sequence[OutgoingResultSet]
+    session: Session, set_id: int, outgoing: Sequence[OutgoingResultSet]
 ) -> bool:
-    """Whether a later set than this is for any of their cancers."""
-    cancers = [each.cancer_digest for each in releases if each.cancer_digest]
+    """Whether a set later than `set_id` has a survival report for any of the same cancers."""
+    cancers = [each.cancer_digest for each in outgoing if each.cancer_digest]
     later = select(ResultSet).where(ResultSet.id > set_id, ResultSet.cancer_digest.in_(cancers))
     return bool(cancers and session.scalar(select(later.exists())))
 
 
-def cancel_pending(session: Session, study_uid: str, keep: Sequence[OutgoingResultSet]) -> None:
-    pending = select(ResultSet).filter_by(study_uid=study_uid, state=SetState.PENDING)
-    kept = {(each.destination, each.digest) for each in keep}
-    for result_set in session.scalars(pending.where(IS_RESULT)):
-        if (result_set.destination, result_set.content_digest) not in kept:
-            result_set.state = SetState.CANCELLED
-
-
 def mark_outdated(session: Session, study_uid: str, current: Sequence[OutgoingResultSet]) -> None:
-    told = {(each.destination, each.digest) for each in current}
-    for each in session.scalars(select(ResultSet).filter_by(study_uid=study_uid).where(IS_RESULT)):
-        each.is_outdated = (each.destination, each.content_digest) not in told
+    """Marks the study's earlier sets whose content is not among the current ones."""
+    contents = {(each.destination, each.digest) for each in current}
+    for each in session.scalars(results_in(study_uid)):
+        each.is_outdated = (each.destination, each.content_digest) not in contents
 
 
 def commit_set(
-    session: Session, key: SiteKey, study: Study, release: OutgoingResultSet
+    session: Session, key: SiteKey, study: Study, outgoing: OutgoingResultSet
 ) -> ResultSet:
-    files = release.files
+    """Encrypts a set's files and saves them in the outbox, as pending."""
+    files = outgoing.files
     result_set = ResultSet(
         study_uid=study.uid,
         patient_digest=study.patient_digest,
-        destination=release.destination,
-        content_digest=release.digest,
-        approved_models=release.approved_models,
-        cancer_digest=release.cancer_digest,
-        answers=release.answers,
-        overrules=release.overrules,
+        destination=outgoing.destination,
+        content_digest=outgoing.digest,
+        approved_models=outgoing.approved_models,
+        cancer_digest=outgoing.cancer_digest,
+        answers=outgoing.answers,
+        overrules=outgoing.overrules,
         report_series_uid=files[0].series_uid,
         report_instance_uid=files[0].sop_instance_uid,
         created_at=time.time(),
@@ -168,17 +169,18 @@ def instances_of(session: Session, set_id: int) -> Sequence[ResultInstance]:
 
 
 def content_of(instance: ResultInstance, key: SiteKey) -> bytes:
+    """Decrypts and decompresses a file."""
     return zlib.decompress(key.decrypt(instance.sealed_file, context_of(instance.sop_instance_uid)))
 
 
 def headers_of(session: Session, key: SiteKey, result_set: ResultSet) -> "list[Dataset]":
-    """Of those that were sent."""
+    """The headers of the set's files that were sent."""
     sent = (each for each in instances_of(session, result_set.id) if each.offered_at)
     return [_header_of(each, key) for each in sent]
 
 
 def report_of(session: Session, key: SiteKey, result_set: ResultSet) -> "Dataset":
-    """Once it has expired, only how it was filed and what it was made from."""
+    """The header of the set's report. After expiry, it has only what a withdrawal needs."""
     return _header_of(session.get_one(ResultInstance, result_set.report_instance_uid), key)
 
 
@@ -189,6 +191,7 @@ def _header_of(instance: ResultInstance, key: SiteKey) -> "Dataset":
 
 
 def keep_content(instance: ResultInstance, key: SiteKey, content: bytes) -> None:
+    """Compresses and encrypts a file into its row."""
     packed = zlib.compress(content, 1)
     instance.sealed_file = key.encrypt(packed, context_of(instance.sop_instance_uid))
 
@@ -197,7 +200,7 @@ def context_of(sop_instance_uid: str) -> str:
     return f"result {sop_instance_uid}"
 
 
-def _sets_for(study_uid: str, destination: str, prognosis: bool = False) -> Select[ResultSet]:
-    sets = select(ResultSet).filter_by(study_uid=study_uid, destination=destination)
-    sets = sets.where(IS_RESULT, ResultSet.cancer_digest.is_not(None) == prognosis)
-    return sets.order_by(ResultSet.id.desc()).limit(1)
+def _latest_for(study_uid: str, destination: str, prognosis: bool = False) -> Select[ResultSet]:
+    sets = results_in(study_uid).filter_by(destination=destination)
+    sets = sets.where(IS_ESTIMATE if prognosis else ~IS_ESTIMATE)
+    return sets.order_by(None).order_by(ResultSet.id.desc()).limit(1)

@@ -1,4 +1,4 @@
-"""What each PACS has been seen to do, and which is left alone because it has just timed out."""
+"""What each PACS has been seen to do, and which PACS is paused because it has just timed out."""
 
 from sqlalchemy import update
 from sqlalchemy.orm import Session
@@ -9,11 +9,13 @@ from node.storage.store import Store
 
 
 def known(store: Store, address: str) -> PacsState:
+    """What is known about the PACS. A new one has answered nothing and is not paused."""
     with store.database.reading() as session:
         return session.get(PacsState, address) or _new(address)
 
 
 def note_answer(store: Store, address: str, keeps_what_it_sends: bool = False) -> None:
+    """Records that the PACS answers queries and, if so, that it lists the studies it sent."""
     so_far = known(store, address)
     if so_far.answers and so_far.keeps_what_it_sends >= keeps_what_it_sends:
         return
@@ -28,7 +30,7 @@ def pause(store: Store, address: str, seconds: float) -> None:
 
 
 def take_turn(store: Store, address: str, seconds: float) -> bool:
-    """True for the first caller after a pause, who then has so long to try the PACS alone."""
+    """True for the first caller after a pause, who may then try the PACS alone for `seconds`."""
     with store.database.writing() as session:
         row, now = _row(session, address), clock.now(session)
         if row.ask_again_at > now:

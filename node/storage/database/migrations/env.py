@@ -1,4 +1,4 @@
-"""Alembic's entry point. The ledger passes in its open connection."""
+"""Alembic's entry point. `Database` passes in its open connection."""
 
 from alembic import context
 

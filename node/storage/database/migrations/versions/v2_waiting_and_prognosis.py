@@ -1,4 +1,4 @@
-"""Studies that wait for the record, and survival reports."""
+"""Studies that wait for the chart, and survival reports."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""The first ledger."""
+"""The first tables."""
 
 from typing import Any
 

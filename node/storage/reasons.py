@@ -1,0 +1,321 @@
+"""Why a study is where it is: a code with parameters, and each code's sentence and remedy.
+
+The database stores a code's name and parameters, so never rename a code. Its words can change
+freely; run scripts/lifecycle_pages.py afterwards. A parameter may hold a UID, but nothing else
+that identifies a patient.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, unique
+
+NO_ACTION = "No action is needed."
+_RETRY = "Find the cause in the log and fix it. Then run `hyoid retry`."
+_REASSESS = "Run `hyoid reassess` if the results should be sent anyway."
+_CORRECT = "Correct the study in the PACS, and send it again."
+_CHECK_EHR = "Run `hyoid check` to test the connection to the EHR."
+_DELETE = "Delete the withdrawn results in the PACS. `hyoid withdraw --dry-run` lists them."
+_NO_CHECK = "Check in the PACS that the results are filed under the right patient."
+
+
+@unique
+class Code(Enum):
+    """Every reason that Hyoid can give. The value is its sentence and its remedy."""
+
+    # Not analysed yet
+    QUEUED = "The study waits until no more images arrive, and then for a free worker.", NO_ACTION
+    SERIES_INCOMPLETE = (
+        "Only {arrived} of the {expected} images in a series have arrived.",
+        "Wait, or send the rest. After `node.incomplete_seconds`, Hyoid analyses what it has.",
+    )
+    LOCATOR_NOT_LOADED = (
+        "The analysis cannot start: {detail}.",
+        "Install the locator again, or retire it with `hyoid models retire`.",
+    )
+    ATTEMPT_FAILED = "Attempt {attempt} at the analysis failed, and will be repeated.", NO_ACTION
+
+    # Waiting for the chart
+    EHR_OUTAGE = "Nothing is sent while the EHR does not answer.", _CHECK_EHR
+    AWAITING_EHR = "Hyoid keeps trying the EHR's FHIR server until {until}.", _CHECK_EHR
+    AWAITING_CHART = "Hyoid keeps trying to read the chart until {until}.", _CHECK_EHR
+    AWAITING_DIAGNOSIS = (
+        "Hyoid keeps checking the chart for a diagnosis until {until}.",
+        "If the patient has a known cancer, record it in the chart.",
+    )
+    AWAITING_STAGE = "Hyoid keeps checking the chart for T and N until {until}.", NO_ACTION
+
+    # Failed
+    ANALYSIS_ERROR = "The analysis failed: {detail}.", _RETRY
+    UNEXPECTED_ERROR = "Hyoid met an unexpected {error}.", _RETRY
+    WORKER_CRASHED = "The worker stopped while it analysed this study ({detail}).", _RETRY
+    ANALYSIS_TIMED_OUT = (
+        "The analysis took over {seconds} seconds.",
+        "Raise `limits.analysis_seconds`, and run `hyoid retry`.",
+    )
+    NODE_KEPT_STOPPING = "The node stopped each time that it analysed this study.", _RETRY
+
+    # Held
+    IMAGES_DISAGREE = (
+        "The images disagree about the patient's {field}.",
+        f"{_CORRECT} If you removed images, run `hyoid forget` first.",
+    )
+    CHART_CONTRADICTS = (
+        "The chart may be another patient's: {detail}.",
+        "Correct the patient's details in the PACS or the EHR, and send the study again.",
+    )
+    NEW_ID_UNCONFIRMED = "The images have a new patient ID, but {pacs} has another one.", _CORRECT
+    OLD_ID_RETURNED = (
+        "The study arrived again under a patient ID that had been corrected.",
+        "If that ID is right after all, run `hyoid reassess`. If not, send the corrected study.",
+    )
+    PATIENT_DIFFERS = (
+        "In {pacs}, this study belongs to a patient with another {field}.",
+        "Send the study again from that PACS. If the PACS was wrong, fix it and run `hyoid retry`.",
+    )
+    STUDY_MOVED = (
+        "The study's images are no longer in {pacs}, so the study may have been moved.",
+        "Send the study again from that PACS. If the images are back there, run `hyoid retry`.",
+    )
+    DATABASE_LOST = (
+        "The study was recovered from its images after the database was lost.",
+        "If the PACS has no results for it, run `hyoid retry` with its UID.",
+    )
+    NO_DESTINATION = (
+        "No destination takes this study's results.",
+        "Check `[[routes]]` and `[[destinations]]` in the settings, and run `hyoid retry`.",
+    )
+
+    # Skipped
+    IMAGES_REJECTED = "The PACS has rejected all of the study's images.", NO_ACTION
+    NO_USABLE_SERIES = (
+        "The study has {detail}.",
+        "If the study has a suitable series, send that series.",
+    )
+    NO_ANATOMY = (
+        "The scan does not show the anatomy that the models need ({missing}).",
+        "If another series covers the neck, send that series.",
+    )
+    NOT_NASAL = "The endoscopy is not of the nose or nasopharynx.", NO_ACTION
+    NO_MODEL = (
+        "No model is installed for these images.",
+        "Install a model, and run `hyoid retry`.",
+    )
+    UNREADABLE = "The images cannot be used: {detail}.", "Export the images again."
+    FORGOTTEN = "The images were deleted with `hyoid forget`.", "Send the study again."
+
+    # Withheld from a destination
+    NO_APPROVED_MODEL = (
+        "Nothing was sent to {destination}, because no model is approved.",
+        "Approve a model with `hyoid models approve`, and run `hyoid reassess`.",
+    )
+    ONLY_SURVIVAL_APPROVED = (
+        "Nothing was sent to {destination}, because only a survival model is approved.",
+        "Approve another model, or set `prognosis = true`. Then run `hyoid reassess`.",
+    )
+    APPROVED_SINCE = (
+        "Nothing was sent to {destination}, because no model for it was approved at the time.",
+        _REASSESS,
+    )
+    BEFORE_APPROVAL = (
+        "A model was approved after the study arrived, so {destination} does not get its results.",
+        _REASSESS,
+    )
+    TOO_OLD = "Nothing was sent to {destination}, because the study is over 7 days old.", _REASSESS
+    NO_INDICATION = (
+        "Nothing was sent to {destination}, because no head-and-neck cancer is stated.",
+        "If the patient has such a cancer, send the study to the AE title for the tumour's site.",
+    )
+    NOT_STATED_NASAL = (
+        "Nothing was sent to {destination}, because nothing says that the endoscopy is nasal.",
+        "If the endoscopy is nasal, send it to an AE title that has `nasal_endoscopy = true`.",
+    )
+    NO_STUDY_DATE = "Nothing was sent to {destination}, because the study has no date.", _CORRECT
+    FUTURE_STUDY_DATE = (
+        "Nothing was sent to {destination}, because the study's date is in the future.",
+        f"Check the clocks of the scanner and of this server. {_CORRECT}",
+    )
+    NO_PATIENT_ID = "Nothing was sent to {destination}, because there is no patient ID.", _CORRECT
+    NO_ANSWER = (
+        "No findings were sent to {destination}, because no approved model gave an answer.",
+        "If a model gave no answer for a cause that you can fix, fix it and run `hyoid reassess`.",
+    )
+    NOT_DRAWN = "The results for {destination} could not be drawn ({error}).", _RETRY
+    NO_ESTIMATE = "There is no survival estimate for {destination}: {detail}.", NO_ACTION
+    ESTIMATE_ELSEWHERE = "The survival estimate for {destination} is in study {study}.", NO_ACTION
+    ESTIMATE_WITHDRAWN = (
+        "The survival estimate for {destination} was withdrawn.",
+        "Run `hyoid reassess` if a new estimate should be sent.",
+    )
+    APPROVAL_ENDED = (
+        "The results for {destination} were cancelled, because their model is not approved now.",
+        "Run `hyoid reassess` to send the results of the models that are approved now.",
+    )
+    PROGNOSIS_TURNED_OFF = (
+        "The survival estimate was cancelled, because {destination} no longer takes estimates.",
+        NO_ACTION,
+    )
+    RESEARCH_PATIENT_DIFFERS = (
+        "Nothing was sent to {destination}, where this study's patient has another {field}.",
+        "If that PACS holds pseudonyms, no action is needed. If not, correct the study there.",
+    )
+    RESULTS_DAMAGED = (
+        "The files for {destination} were cancelled: {detail}.",
+        "Run `hyoid retry` on this study to make its results again.",
+    )
+
+    # Not delivered yet
+    SENDING = "Results are waiting for {destination}.", NO_ACTION
+    SEND_FAILED = (
+        "The last attempt to send to {destination} failed: {detail}.",
+        "Fix the cause. Hyoid keeps trying, and `hyoid retry` makes it try at once.",
+    )
+    DESTINATION_REMOVED = (
+        "Results cannot be sent to {destination}, because it is no longer in the settings.",
+        "Put the destination back, or run `hyoid reassess` on the study.",
+    )
+    AWAITING_COMMITMENT = (
+        "The results are stored in {destination}, which has not yet reported its commitment.",
+        "If this lasts, check that the PACS can send storage commitment reports to this node.",
+    )
+    NOT_COMMITTED = (
+        "{missing} of {total} files were not committed by {destination}, and will be sent again.",
+        "If this happens again, look for the cause in the log of that PACS.",
+    )
+
+    # Rechecking the patient's identity
+    RECHECK_UNREACHABLE = (
+        "The patient's identity cannot be rechecked with {pacs} yet: {detail}.",
+        "Check that the PACS is running and can be reached. Hyoid keeps trying.",
+    )
+    RECHECK_FAILED = (
+        "A query to recheck the patient's identity with {pacs} failed: {detail}.",
+        "Fix queries in that PACS, or set `query = false` for it to send without the check.",
+    )
+    RECHECK_NO_QUERIES = (
+        "The patient's identity was not rechecked with {pacs}: {detail}.",
+        _NO_CHECK,
+    )
+    RECHECK_NOT_LISTED = (
+        "The patient's identity was not rechecked with {pacs}, which does not list the study.",
+        _NO_CHECK,
+    )
+    RECHECK_NO_PACS = (
+        "The patient's identity was not rechecked, because the sender {sender} has no known PACS.",
+        "Name the sender's PACS with the `archive` key under `[[sources]]`.",
+    )
+
+    # Results that were sent earlier
+    MISFILED = (
+        "MISFILED: the results of {made} went to {destination} under another patient ID.",
+        "Run `hyoid withdraw --dry-run` on the study, and delete the results marked MISFILED.",
+    )
+    RESULTS_IN_DOUBT = (
+        "The results that {destination} has MAY NO LONGER HOLD.",
+        "Review the results, and run `hyoid withdraw` if they are wrong.",
+    )
+    ESTIMATE_IN_DOUBT = (
+        "The survival estimate that {destination} has MAY NO LONGER HOLD.",
+        "Review the estimate, and run `hyoid withdraw --survival` if it is wrong.",
+    )
+    RESULTS_WITHDRAWN = "The results of {made} were withdrawn from {destination}.", _DELETE
+    NOTICE_WAITING = (
+        "The withdrawal of the results of {made} is waiting for {destination}.",
+        _DELETE,
+    )
+    NOTICE_NOT_SENT = (
+        "No withdrawal notice about the results of {made} reached {destination}.",
+        _DELETE,
+    )
+    NOTHING_TO_WITHDRAW = "The results were never stored in {destination}.", NO_ACTION
+    STUDY_GONE = (
+        "The study is no longer in {destination}.",
+        "If the study was moved under new UIDs, the results went with it: DELETE them there.",
+    )
+
+    # Why results were withdrawn. These sentences are also printed on the withdrawal notice.
+    WITHDRAWN_ON_REQUEST = "They were withdrawn at this hospital's request.", _DELETE
+    WITHDRAWN_WITH_MODEL = "The model that made them was withdrawn.", _DELETE
+    WITHDRAWN_MISFILED = "They were made while the study was under another patient ID.", _DELETE
+    WITHDRAWN_REJECTED = "The PACS has rejected images that they were made from.", _DELETE
+    WITHDRAWN_LAPSED = (
+        "The study was assessed again, and the model no longer gives an answer.",
+        _DELETE,
+    )
+    WITHDRAWN_OVERRULED = "They were replaced by results that give another answer.", _DELETE
+    WITHDRAWN_DISPROVED = (
+        "The chart now shows that they did not apply when they were made.",
+        _DELETE,
+    )
+
+    # Other remarks
+    STOPPED = (
+        "Nothing more is sent for this study, even if it arrives again.",
+        "Run `hyoid reassess` if the study should get new results.",
+    )
+    EXPIRED = (
+        "The images have expired, so a retry or reassessment needs them sent again.",
+        NO_ACTION,
+    )
+    INDICATION_REPLACED = (
+        "The indication comes from the AE title {latest}, and no longer from {earlier}.",
+        "To go back to an earlier AE title, run `hyoid forget` and send the study again.",
+    )
+    NOTES = "Notes on the analysis: {detail}.", NO_ACTION
+    UNCODED = "Recorded by another version of Hyoid: {detail}.", NO_ACTION
+
+    def __init__(self, sentence: str, remedy: str) -> None:
+        self.sentence, self.remedy = sentence, remedy
+        self.key = self.name.lower()
+        """The code as the database, `hyoid status --json` and the manual spell it."""
+
+
+@dataclass
+class Reason:
+    """A code, and the values that its sentence needs. `str` gives the sentence."""
+
+    code: Code
+    parameters: dict[str, str]
+
+    def __init__(self, code: Code, **parameters: object) -> None:
+        self.code = code
+        self.parameters = {name: str(value) for name, value in parameters.items()}
+
+    def __str__(self) -> str:
+        values = {name: value.rstrip(".") for name, value in self.parameters.items()}
+        return self.code.sentence.format_map(defaultdict(str, values))
+
+    def as_json(self) -> dict[str, str]:
+        return {"code": self.code.key, **self.parameters}
+
+    @property
+    def detail(self) -> str:
+        """The words of the part of Hyoid that found the cause. results.json quotes them."""
+        return self.parameters.get("detail", "")
+
+
+def sentences(reasons: Iterable[Reason]) -> str:
+    """The reasons as one text, with each sentence once."""
+    return " ".join(dict.fromkeys(map(str, reasons)))
+
+
+def remedies(reasons: Iterable[Reason]) -> str:
+    """What to do about the reasons, with each remedy once. Empty if no action is needed."""
+    needed = (each.code.remedy for each in reasons if each.code.remedy is not NO_ACTION)
+    return " ".join(dict.fromkeys(needed))
+
+
+def to_stored(reasons: Iterable[Reason]) -> str:
+    """The text for a database column: a JSON list, or nothing if there is no reason."""
+    entries = [each.as_json() for each in reasons]
+    return json.dumps(entries) if entries else ""
+
+
+def from_stored(text: str) -> tuple[Reason, ...]:
+    """Reads a database column. Text that is not understood is shown as it is, and stops nothing."""
+    try:
+        entries = json.loads(text or "[]")
+        return tuple(Reason(Code[each.pop("code").upper()], **each) for each in entries)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return (Reason(Code.UNCODED, detail=text),)
