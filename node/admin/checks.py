@@ -16,8 +16,8 @@ from node.admin.heartbeat import is_beating_here
 from node.config.dicom import Destination
 from node.config.sections import is_loopback
 from node.config.settings import Config
-from node.delivery.destination_check import send_samples
 from node.delivery.pacs_queries import NO_PACS, PacsQueries, peer_for
+from node.delivery.worker import send_samples
 from node.dicom import tls
 from node.registry.installed import Registry
 from node.registry.model_info import ModelInfo
@@ -134,7 +134,7 @@ def _certificate(expiry: datetime | None) -> str:
 
 def _routes(config: Config, store: Store) -> str:
     if gone := deliveries.mark_stranded(store, [each.name for each in config.destinations]):
-        raise HyoidError(f"results wait for {gone[0]}, but {deliveries.STRANDED}")
+        raise HyoidError(gone[0])
     if not config.sources:
         raise HyoidError("nobody may send; add the PACS under [[sources]]")
     if not config.destinations:

@@ -28,6 +28,7 @@ from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile
 from node.imaging.rejections import sift
 from node.registry.model_info import ModelInfo
+from node.storage.reasons import Code, Reason
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,24 @@ class Assessor:
     isolate: Callable[[ModelInfo], AbstractContextManager[None]] = isolated
 
     def study(
-        self, study_uid: str, files: Sequence[DicomFile], doubt: str | None = None
+        self, study_uid: str, files: Sequence[DicomFile], doubt: Reason | None = None
     ) -> StudyResult:
         """`doubt` is a reason, known from elsewhere, not to trust whose study it is."""
         draft = self._draft(study_uid)
         if not (files := sift(files).usable):
-            return self._stopped(draft, skipped="the archive has rejected its images")
+            detail = "the archive has rejected its images"
+            return self._stopped(draft, skipped=Reason(Code.IMAGES_REJECTED, detail=detail))
         identities = {Identity.of(file.header) for file in files}
         if field := disagreement(identities):
-            return self._stopped(draft, held=f"the images disagree about the patient's {field}")
+            detail = f"the images disagree about the patient's {field}"
+            doubt = Reason(Code.IMAGES_DISAGREE, field=field, detail=detail)
         if doubt:
             return self._stopped(draft, held=doubt)
         images = StudyImages(files, self.models.locator, self.stated_nasal)
         try:
             exam = images.exam_for(None)
         except NoSeriesError as fault:
-            return self._stopped(draft, skipped=str(fault))
+            return self._stopped(draft, skipped=Reason(Code.NO_USABLE_SERIES, detail=fault))
 
         draft = replace(draft, exam=exam)
         identity = _completed(Identity.of(draft.header), identities)
@@ -71,7 +74,7 @@ class Assessor:
         header = draft.header
         draft = replace(draft, chart=chart, scanned_at=scanned_at(header))
         if chart.status == ChartStatus.MISMATCH:
-            return self._stopped(draft, held=chart.detail)
+            return self._stopped(draft, held=Reason(Code.CHART_CONTRADICTS, detail=chart.detail))
         case = Case(
             images=exam.images,
             indications=self._indications(chart),
@@ -97,7 +100,8 @@ class Assessor:
         return replace(assessment, answers=answers)
 
     def unreadable(self, exam: Exam, reason: str) -> StudyResult:
-        return self._stopped(replace(self._draft(None), exam=exam), skipped=reason)
+        draft = replace(self._draft(None), exam=exam)
+        return self._stopped(draft, skipped=Reason(Code.UNREADABLE, detail=reason))
 
     def _draft(self, study_uid: str | None) -> StudyResult:
         now = datetime.now().astimezone()
@@ -107,13 +111,16 @@ class Assessor:
         recorded = (Indication(each.site, f"the record ({each.code})") for each in chart.cancers)
         return tuple(dict.fromkeys((*self.stated, *recorded)))
 
-    def _why_skipped(self, exam: Exam) -> str:
+    def _why_skipped(self, exam: Exam) -> Reason | None:
         if isinstance(exam.images, Scan):
-            anatomy = exam.images.anatomy
-            return "" if anatomy.whole else f"no anatomy: {anatomy.describe_missing()}"
+            if exam.images.anatomy.whole:
+                return None
+            missing = exam.images.anatomy.describe_missing()
+            return Reason(Code.NO_ANATOMY, missing=missing, detail=f"no anatomy: {missing}")
         if isinstance(exam.images, Endoscopy) and exam.images.is_nasal is False:
-            return NOT_NASAL
-        return "" if self.models.reading(exam.modality) else NO_MODEL
+            return Reason(Code.NOT_NASAL, detail=NOT_NASAL)
+        has_model = self.models.reading(exam.modality)
+        return None if has_model else Reason(Code.NO_MODEL, detail=NO_MODEL)
 
     def _answered(self, draft: StudyResult, case: Case) -> StudyResult:
         draft, exam = replace(draft, indications=case.indications), draft.examined
@@ -150,14 +157,17 @@ class Assessor:
             except NotAssessedError as fault:
                 yield SurvivalResult(info, not_assessed=str(fault), entry=fault.entry)
 
-    def _stopped(self, draft: StudyResult, held: str = "", skipped: str = "") -> StudyResult:
-        reason, modality = held or skipped, draft.exam.modality if draft.exam else Modality.CT
+    def _stopped(
+        self, draft: StudyResult, held: Reason | None = None, skipped: Reason | None = None
+    ) -> StudyResult:
+        draft = replace(draft, held=held, skipped=skipped)
+        reason, modality = draft.why_stopped, draft.exam.modality if draft.exam else Modality.CT
         answers = [
             Answer(info.task, handler.question, info, not_assessed=reason)
             for info, handler in self.models.reading(modality)
         ]
         answers += self._without_model(modality, reason)
-        return replace(draft, answers=tuple(answers), held=held, skipped=skipped)
+        return replace(draft, answers=tuple(answers))
 
     def _without_model(self, modality: Modality, reason: str) -> Iterator[Answer]:
         installed = {info.task for info, _ in self.models.handlers}

@@ -11,6 +11,7 @@ from handlers.contract.prognosis import Prognosis
 from handlers.geometry.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.geometry.volume import SourceImage
 from node.registry.model_info import ModelInfo, ModelState, least_trusted
+from node.storage.reasons import Reason
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -87,12 +88,18 @@ class StudyResult:
     exam: Exam | None = None
     indications: tuple[Indication, ...] = ()
     scanned_at: datetime | None = None
-    held: str = ""
+    held: Reason | None = None
     """Why nothing may be reported: the patient's identity is in doubt."""
-    skipped: str = ""
+    skipped: Reason | None = None
     """Why there is nothing to report."""
     is_upload: bool = False
     """Nobody vouches for an upload, so it is research even where its models are approved."""
+
+    @property
+    def why_stopped(self) -> str:
+        """Why the study was held or skipped, as results.json says it. Empty if it was assessed."""
+        reason = self.held or self.skipped
+        return reason.detail if reason else ""
 
     @property
     def examined(self) -> Exam:

@@ -30,7 +30,7 @@ def study_entry(assessment: StudyResult) -> StudyEntry:
         "modality": exam and exam.modality,
         "pictures_left_out": wording.pictures_left_out(exam) if exam else "",
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
-        "reason": assessment.held or assessment.skipped,
+        "reason": assessment.why_stopped,
         "stamp": wording.STAMPS[assessment.state],
         "anatomy": {
             name: _structure(whole[name]) if name in whole else None for name in STRUCTURES

@@ -127,8 +127,8 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
             place.enter_context(store.alone(Lock.SERVE))
             jobs.release_all(store)
         deliveries.retry_now(store)
-        for name in deliveries.mark_stranded(store, [each.name for each in config.destinations]):
-            log.warning("results wait for %s: %s", name, deliveries.STRANDED)
+        for text in deliveries.mark_stranded(store, [each.name for each in config.destinations]):
+            log.warning("%s", text)
         rings, bell = multiprocessing.Pipe(duplex=False)
         with bell:
             node = Node(ManagedProcess(partial(_listen, bell=bell), config), election, beating)

@@ -18,7 +18,7 @@ from models.errors import HyoidError
 from node.storage.database.connection import writing_only_if
 from node.storage.database.failures import cause_of
 from node.storage.database.schema import Setting
-from node.storage.spool_index import wait_for_senders_anew
+from node.storage.lifecycle import restart_quiet_periods
 from node.storage.store import KEY_ID, BusyError, Lock, Store
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ class LeaderElection:
     def _begin_term(self) -> None:
         # Outside `_turn`, for which a writer of the last term may be waiting.
         with self._database.writing() as session:
-            wait_for_senders_anew(session)  # every listener may have been down until now
+            restart_quiet_periods(session)  # every listener may have been down until now
         self._term = object()
         log.info("this process leads: it delivers, watches the record and expires")
 

@@ -24,7 +24,7 @@ from node.storage.database.failures import (
 from node.storage.database.reserve import Reserve
 from node.storage.database.schema import Base
 
-REVISION = "7"
+REVISION = "8"
 """Of the last migration."""
 WAIT_SECONDS = 60
 """For a writer's turn."""
