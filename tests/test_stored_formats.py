@@ -33,10 +33,11 @@ from node.jobs.retention import expire_once
 from node.monitoring.watch import watches
 from node.registry import eligibility
 from node.registry.installed import Registry
-from node.storage import audit, clock, feedback, identities, previews
+from node.storage import audit, clock, feedback, identities, lifecycle, previews
 from node.storage.database.schema import ResultSet, StoredPrediction
 from node.storage.overview import prediction_context, study_statuses
 from node.storage.queues import deliveries, jobs, outbox, pacs_state, waiting
+from node.storage.reasons import Code, Reason
 from node.storage.spool_index import catch_up
 from node.storage.store import Store
 from node.training.seen import RECALIBRATED_ON, Seen
@@ -231,8 +232,9 @@ def test_a_revision_6_ledger_keeps_the_claim_on_a_job(tmp_path):
     store = sound_store_of("0.6.0", tmp_path)
     assert [each["event"] for each in audit.entries(store)][-1] == "retry asked"
     with store.database.writing() as session:
-        assert jobs.conclude(session, jobs.read_job(store, "1.2.3", "another token")) is None
-        assert jobs.conclude(session, jobs.read_job(store, "1.2.3", "a token")).uid == "1.2.3"
+        stale, own = (jobs.read_job(store, "1.2.3", each) for each in ("another token", "a token"))
+        assert lifecycle.conclude(session, stale, lifecycle.AnalysisOutcome("skipped")) is None
+        assert lifecycle.conclude(session, own, lifecycle.AnalysisOutcome("skipped")).uid == "1.2.3"
 
 
 def test_a_revision_7_ledger_keeps_node_time_failures_and_what_a_pacs_does(tmp_path):
@@ -244,3 +246,16 @@ def test_a_revision_7_ledger_keeps_node_time_failures_and_what_a_pacs_does(tmp_p
     assert jobs.read_job(store, "1.2.3").model_in_hand == "a model"
     reasons = {each.study_uid: each.reason for each in study_statuses(store)}
     assert "identity was not rechecked" in reasons["1.2.1"]
+
+
+def test_a_revision_8_database_keeps_its_reason_codes(tmp_path):
+    statuses = {each.study_uid: each for each in study_statuses(sound_store_of("0.9.0", tmp_path))}
+    # This study was given every code of revision 8, so that none can be renamed unnoticed.
+    every = statuses["1.2.826.0.1.3680043.8.498.34134525320520685269283028155555511410"].reasons
+    assert len(every) == 78 and [each.code for each in every].count(Code.UNCODED) == 1
+    assert statuses["1.2.1"].unchecked
+    assert Reason(Code.RECHECK_NOT_LISTED, pacs="clinical") in statuses["1.2.1"].reasons
+    assert {Code.WITHDRAWN_ON_REQUEST, Code.SEND_FAILED, Code.STOPPED} < {
+        each.code for each in statuses["1.2.2"].reasons
+    }
+    assert Reason(Code.SERIES_INCOMPLETE, arrived=3, expected=78) in statuses["1.2.3"].reasons

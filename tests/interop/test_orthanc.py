@@ -6,7 +6,7 @@ import subprocess
 import needs
 import numpy as np
 import pytest
-from driving import hyoid, serving, studies, wait_for, write_config
+from driving import gives, hyoid, serving, studies, wait_for, write_config
 from orthanc import orthanc
 from pacs import rejection_note
 from samples import assert_conforms, report_text, save_dicom
@@ -156,7 +156,7 @@ def test_scans_without_a_whole_neck_get_no_finding(hospital, real_ct, staging_bu
         uid = hospital.scan(real_ct(name))
         status = hospital.settled(uid, routings)
         assert status["state"] == "skipped"
-        assert status["reason"] == "no anatomy: larynx not found; mandible not found"
+        assert gives(status, "no_anatomy", missing="larynx not found; mandible not found")
         assert hospital.results(uid) == []
 
     uid = hospital.scan(real_ct("head-1mm"))
@@ -178,5 +178,5 @@ def test_an_endoscopy_gets_its_results_in_its_study(hospital, nose_bundle, tmp_p
     assert (summary.PatientID, len(hospital.pacs.get("/studies").json())) == ("PHANTOM-1", 1)
 
     hospital.pacs.post("/instances", content=encode(rejection_note(images))).raise_for_status()
-    wait_for(lambda: "were withdrawn from orthanc" in studies(hospital.config)[0]["reason"])
+    wait_for(lambda: gives(studies(hospital.config)[0], "results_withdrawn", destination="orthanc"))
     assert hospital.results(uid)[0].SeriesDescription.startswith("AI WITHDRAWN")

@@ -6,7 +6,7 @@ from pathlib import Path
 import needs
 import pytest
 from certificates import Authority
-from driving import audit_log, wait_for
+from driving import audit_log, gives, wait_for
 from orthanc import orthanc
 from samples import assert_conforms, changed, save_dicom
 from stepped_node import SteppedNode
@@ -104,7 +104,7 @@ def test_a_study_moved_to_another_patient_gets_nothing_under_the_old_one(
     study = upload(pacs, images)
     route(node, pacs, [each["ID"] for each in pacs.get("/instances?expand").json()][:70])
     node.go_on()
-    assert "70 of a series' 78 images have come" in node.status()["reason"]
+    assert gives(node.status(), "series_incomplete", arrived="70", expected="78")
     route(node, pacs, [study])
     node.worker.work_once()
 
@@ -132,7 +132,7 @@ def test_a_running_node_finds_a_study_that_was_moved_after_delivery(lone_node, i
     assert [each.PatientID for each in notices] == ["RIGHT"] * 2
     assert len(pacs.get("/patients").json()) == 1
     status = node.status()
-    assert (status["state"], status["reason"][:8]) == ("held", "MISFILED")
+    assert (status["state"], status["codes"][0]) == ("held", "misfiled")
 
 
 def test_stow_rs_with_a_login_a_segmentation_a_recheck_and_a_withdrawal(tmp_path, images):
@@ -166,7 +166,7 @@ segmentation = true
         (tmp_path / "password").write_text("right\n")
         wrong = upload(pacs, changed(copy.deepcopy(images[:1]), PatientID="OTHER"))
         node.deliver()
-        assert "web has this study under a patient of another ID" in node.status()["reason"]
+        assert gives(node.status(), "patient_differs", pacs="web", field="ID")
         pacs.delete(f"/studies/{wrong}")
 
         upload(pacs, images)

@@ -14,7 +14,7 @@ import servers
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from browser import served
-from driving import associate, audit_log, hyoid, studies, wait_for, write_config
+from driving import associate, audit_log, gives, hyoid, studies, wait_for, write_config
 from samples import tiny_scan
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import OperationalError
@@ -31,6 +31,7 @@ from node.storage.database import postgresql
 from node.storage.database.schema import Study
 from node.storage.leader_election import LeaderElection, RunningProcess, how_many, present
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 from node.storage.spool_index import catch_up
 from node.storage.store import Lock, Store
 
@@ -124,7 +125,7 @@ def test_a_shared_folder_takes_no_other_ledger_unasked(shared, postgres):
         shared.run("status")
     hyoid("init", shared.config_path.parent)
     catch_up(Store.open(load_config(shared.config_path).node))
-    assert "the ledger was lost" in shared.status()["reason"]
+    assert gives(shared.status(), "database_lost")
 
 
 def test_writers_take_turns_and_a_reader_keeps_its_snapshot(shared):
@@ -158,7 +159,9 @@ def test_a_worker_that_lost_its_lease_writes_nothing_over_its_successor(shared):
     jobs.renew(store, uid, stale)
     shared.worker.attempt(uid, stale.token)
     for _ in range(jobs.MAX_ATTEMPTS):
-        jobs.record_failure(store, uid, "it hung", token=stale.token)
+        jobs.record_failure(
+            store, uid, Reason(Code.ANALYSIS_TIMED_OUT, seconds=1), token=stale.token
+        )
     assert (shared.status()["state"], shared.status()["reason"]) == ("analysing", "")
     assert jobs.claim_settled_study(store, 0, jobs.Lease(600), only=uid) is None
     shared.worker.attempt(uid, fresh.token)
@@ -182,10 +185,8 @@ def test_a_lease_is_renewed_until_the_study_is_taken_to_hang(shared, monkeypatch
     with ThreadPoolExecutor(1) as pool:
         pool.submit(supervisor.work_once, poison.HANGS)
         wait_for(has_been_renewed, 30)
-    assert (shared.status()["state"], "took over 2 s" in shared.status()["reason"]) == (
-        "failed",
-        True,
-    )
+    assert shared.status()["state"] == "failed"
+    assert gives(shared.status(), "analysis_timed_out", seconds="2")
 
 
 def test_a_worker_that_fails_study_after_study_leaves_them_to_others(shared, monkeypatch):

@@ -6,10 +6,9 @@ import subprocess
 
 import needs
 import pytest
-from driving import wait_for
+from driving import gives, wait_for
 from orthanc import orthanc
 
-WAS_NOT = "the patient's identity was not rechecked with research, as "
 NO_FIND = {"AET": "HYOID", "Host": "127.0.0.1", "Port": 1, "AllowFind": False}
 
 
@@ -29,7 +28,7 @@ def test_an_orthanc_that_does_not_allow_queries_gets_results(lone_node, images, 
     with beside(node, DicomModalities=modalities) as pacs:
         status = node.process(images)
         assert (status["state"], len(pacs.get("/instances").json())) == ("delivered", 2)
-        assert f"{WAS_NOT}it does not allow C-FIND from HYOID" in status["reason"]
+        assert gives(status, "recheck_no_queries", detail="does not allow C-FIND from HYOID")
         assert "ok    destination research" in node.run("check").stdout
 
 
@@ -53,4 +52,4 @@ def test_storescp_gets_results(lone_node, images, tmp_path):
         finally:
             storescp.terminate()
     assert (status["state"], len(list(folder.iterdir()))) == ("delivered", 2)
-    assert f"{WAS_NOT}it does not accept C-FIND" in status["reason"]
+    assert gives(status, "recheck_no_queries", detail="does not accept C-FIND")

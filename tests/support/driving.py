@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 from node.cli.main import app
 from node.demo.peers import free_port
+from node.storage.reasons import Code
 
 HYOID = Path(sys.executable).with_name("hyoid")
 new_database_url = None
@@ -41,6 +42,15 @@ def analyze(source, out, *options):
 
 def studies(config):
     return json.loads(hyoid("status", "--config", config, "--json").stdout)["studies"]
+
+
+def gives(status, code, **parameters):
+    """Whether a study has a reason with this code, whose parameters contain these texts."""
+    assert code.upper() in Code.__members__
+    return any(
+        each["code"] == code and all(text in each[name] for name, text in parameters.items())
+        for each in status["reasons"]
+    )
 
 
 def audit_log(config, *options):

@@ -3,7 +3,9 @@
 import os
 import threading
 
+from node.storage import lifecycle
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 from node.storage.store import Store
 
 KILLS, HANGS = "1.2.1", "1.2.2"
@@ -40,8 +42,10 @@ def work(config, pipe):
         if job.study_uid == HANGS:
             threading.Event().wait()
         if is_spoilt := is_spoilt or job.study_uid.startswith(SPOILS):
-            jobs.record_failure(store, job.study_uid, "a CUDA error", token=job.token)
+            jobs.record_failure(
+                store, job.study_uid, Reason(Code.UNEXPECTED_ERROR), token=job.token
+            )
         else:
             with store.database.writing() as session:
-                jobs.conclude(session, job).outcome = "skipped"
+                lifecycle.conclude(session, job, lifecycle.AnalysisOutcome("skipped"))
         pipe.send(not is_spoilt)

@@ -3,7 +3,7 @@
 import needs
 import numpy as np
 import pytest
-from driving import analyze
+from driving import analyze, gives
 from PIL import Image
 from pydicom import Dataset
 from pydicom.encaps import encapsulate
@@ -62,7 +62,7 @@ def test_a_nasal_endoscopy_is_answered_in_its_own_study(nose_node, tmp_path):
 
 def test_a_clinical_archive_hears_only_of_endoscopy_that_is_stated_to_be_nasal(nose_node):
     images = changed(photograph([FRAME]), BodyPartExamined="")
-    assert "say that the endoscopy is nasal" in nose_node.process(images)["reason"]
+    assert gives(nose_node.process(images), "not_stated_nasal")
     assert "Assumes nasal endoscopy" in report_text(*nose_node.reports("research"))
     assert nose_node.received("clinical") == []
     nose_node.process(images, "HYOID_NOSE")
@@ -70,15 +70,19 @@ def test_a_clinical_archive_hears_only_of_endoscopy_that_is_stated_to_be_nasal(n
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    ("change", "code", "detail"),
     [
-        ({"BodyPartExamined": "COLON"}, "not of the nose"),
-        ({"SOPClassUID": VideoEndoscopicImageStorage, "NumberOfFrames": 50}, "video is not read"),
+        ({"BodyPartExamined": "COLON"}, "not_nasal", "not of the nose"),
+        (
+            {"SOPClassUID": VideoEndoscopicImageStorage, "NumberOfFrames": 50},
+            "no_usable_series",
+            "video is not read",
+        ),
     ],
 )
-def test_other_endoscopy_is_skipped_even_at_the_nasal_title(nose_node, change, reason):
+def test_other_endoscopy_is_skipped_even_at_the_nasal_title(nose_node, change, code, detail):
     status = nose_node.process(changed(photograph([FRAME]), **change), "HYOID_NOSE")
-    assert status["state"] == "skipped" and reason in status["reason"]
+    assert status["state"] == "skipped" and gives(status, code, detail=detail)
     assert nose_node.received("research") == []
 
 

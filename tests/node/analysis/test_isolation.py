@@ -8,7 +8,7 @@ from functools import cache
 import poison
 import pytest
 import torch
-from driving import analyze
+from driving import analyze, gives
 from samples import flip_a_byte, renamed, report_text, save_dicom
 
 from handlers.kinds.classifier.handler import ClassifyingHandler
@@ -26,6 +26,7 @@ from node.report import result_set
 from node.storage import faults
 from node.storage.database.schema import Fault
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 
 STATED = "HYOID_OROPHARYNX"
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
@@ -99,7 +100,7 @@ def test_a_shadows_finding_that_cannot_be_drawn_costs_no_approved_result(site, i
     monkeypatch.setattr(result_set, "pages_of", draw)
     monkeypatch.setattr("node.jobs.console_pictures.pages_of", draw)
     status = site.process(images, STATED)
-    assert has_its_finding(site) and "not sent to research" in status["reason"]
+    assert has_its_finding(site) and gives(status, "not_drawn", destination="research")
 
 
 @pytest.mark.parametrize("name", [WEIGHTS, MANIFEST])
@@ -132,7 +133,7 @@ def test_a_damaged_model_that_is_retired_no_longer_spoils_backups(site, tmp_path
 def test_studies_wait_for_a_damaged_locator(node, images):
     locator = node.registry.install(renamed(shipped_bundle("locator"), "mine"))
     flip_a_byte(file_of(node, locator, WEIGHTS))
-    assert "the locator could not be loaded" in node.process(images)["reason"]
+    assert gives(node.process(images), "locator_not_loaded")
     assert list(alerts(node)) == ["mine"]
     node.run("models", "retire", "mine")
     node.start_archives()
@@ -144,7 +145,7 @@ def test_a_model_that_kills_the_worker_is_found_and_left_out(site, images, monke
     monkeypatch.setattr(jobs, "RETRY_SECONDS", 0)
     site.send(images, STATED)
     for _ in range(jobs.MAX_ATTEMPTS - 1):  # as two attempts would leave it, without their time
-        jobs.record_failure(site.store, images[0].StudyInstanceUID, "the worker stopped")
+        jobs.record_failure(site.store, images[0].StudyInstanceUID, Reason(Code.WORKER_CRASHED))
     supervisor = Supervisor(site.config, site.store, threading.Event())
     site.callback(supervisor.close)
     while supervisor.work_once():

@@ -12,7 +12,7 @@ from itertools import pairwise
 import ehr
 import pytest
 from clinic import DIAGNOSED, INDICATED, reassess, rejected, uids, with_chart
-from driving import audit_log
+from driving import audit_log, gives
 from paths import STORED
 from samples import changed, changed_finding, phantom
 from sqlalchemy import select, text
@@ -66,8 +66,8 @@ def test_a_study_that_is_moved_and_not_sent_again_loses_its_results(lone_node, i
     assert pacs.modalities == ["SR", "OT", "KO", "OT"]
     assert {each.PatientID for each in pacs.results[2:]} == {"RIGHT"}
     status = node.status()
-    assert (status["state"], status["reason"][:8]) == ("held", "MISFILED")
-    assert "research has this study under a patient of another ID" in status["reason"]
+    assert (status["state"], status["codes"][0]) == ("held", "misfiled")
+    assert gives(status, "patient_differs", pacs="research", field="ID")
     pass_time(node, 2 * DAY)
     assert not recheck(node)
 
@@ -90,7 +90,7 @@ def test_a_new_birth_date_holds_the_study_and_a_later_move_withdraws(lone_node, 
     pass_time(node, HOUR)
     recheck(node)
     assert (node.status()["state"], len(pacs.files)) == ("held", 2)
-    assert "may no longer hold" in node.status()["reason"]
+    assert gives(node.status(), "results_in_doubt")
     node.run("retry", images[0].StudyInstanceUID)
     node.go_on()
     assert recheck(node) and node.status()["state"] == "held"
@@ -209,7 +209,9 @@ def test_a_successor_with_another_answer_withdraws_its_predecessor(
     answer(**then)
     clinical.status_for = lambda _: 0xA700
     assert reassess(node, images)["state"] == "sending"
-    assert "withdraw" not in node.status()["reason"]
+    assert not {"results_withdrawn", "notice_waiting", "results_in_doubt"} & set(
+        node.status()["codes"]
+    )
     clinical.status_for = lambda _: 0
     node.deliver()
     assert clinical.modalities == ["SR", "OT"] * 2 + ["KO", "OT"] * is_withdrawn

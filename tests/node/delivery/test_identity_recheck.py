@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 from browser import served
+from driving import gives
 from pydicom import Dataset
 from samples import changed
 from stepped_node import SteppedNode
@@ -18,9 +19,11 @@ from node.dicom.peer import SendError
 from node.jobs.prior_results import PriorResults
 from node.storage.database.schema import Study
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 
-CANNOT = "the patient's identity cannot be rechecked with"
-WAS_NOT = "the patient's identity was not rechecked with"
+
+def waits_for_recheck(status, **parameters):
+    return any(gives(status, c, **parameters) for c in ("recheck_unreachable", "recheck_failed"))
 
 
 def match(**attributes):
@@ -65,8 +68,7 @@ def test_results_wait_through_every_failure_and_are_then_held(lone_node, images,
         node.deliver()
         status = node.status()
         assert (status["state"], pacs.files) == ("sending", []), words
-        assert f"{CANNOT} research yet" in status["reason"]
-        assert words in status["reason"]
+        assert waits_for_recheck(status, pacs="research", detail=words), words
         pacs.busy, pacs.answers, pacs.find_status = 0, None, 0xFF00
     node.deliver()
     assert (node.status()["state"], pacs.files) == ("held", [])
@@ -79,7 +81,10 @@ def test_a_pacs_that_was_only_busy_gets_results_with_no_remark(lone_node, images
     assert node.process(images)["state"] == "sending"
     node.deliver()
     status = node.status()
-    assert (status["state"], "rechecked" in status["reason"]) == ("delivered", False)
+    assert (status["state"], any(each.startswith("recheck") for each in status["codes"])) == (
+        "delivered",
+        False,
+    )
 
 
 def test_other_destinations_wait_for_the_senders_pacs(node, images):
@@ -87,7 +92,7 @@ def test_other_destinations_wait_for_the_senders_pacs(node, images):
     research = node.start_pacs("research")
     status = node.process(images)
     assert (status["state"], research.files) == ("sending", [])
-    assert f"{CANNOT} clinical yet, as no DICOM service answers" in status["reason"]
+    assert gives(status, "recheck_unreachable", pacs="clinical")
     node.start_pacs("clinical", images=changed(copy.deepcopy(images), PatientID="RIGHT"))
     node.deliver()
     assert (node.status()["state"], research.files) == ("held", [])
@@ -116,21 +121,21 @@ def test_going_without_is_said_by_status_and_check(lone_node, images, extra, hel
     node.start_pacs(images=held)
     status = node.process(images)
     assert status["state"] == "delivered"
-    assert f"{WAS_NOT} research, as {why}" in status["reason"]
+    assert gives(status, "recheck_no_queries", pacs="research", detail=why)
     assert f"identity is not rechecked with it, as {why}" in node.run("check").stdout
 
 
 def test_a_pacs_that_does_not_list_the_study_has_confirmed_nothing(lone_node, images):
     node = lone_node()
     node.start_pacs(images=[])
-    assert f"{WAS_NOT} research, as it does not list the study" in node.process(images)["reason"]
+    assert gives(node.process(images), "recheck_not_listed", pacs="research")
 
 
 def test_a_sender_with_no_pacs_to_ask_is_named(tmp_path, images):
     with SteppedNode(tmp_path) as node:  # both destinations have the sender's AE title
         for name in node.ports:
             node.start_pacs(name, images=[])
-        assert f"{WAS_NOT} the sender PACS, as no destination" in node.process(images)["reason"]
+        assert gives(node.process(images), "recheck_no_pacs", sender="PACS")
         assert "is not rechecked with the sender PACS" in node.run("check").stdout
 
 
@@ -148,7 +153,7 @@ def test_a_move_is_not_judged_while_the_pacs_cannot_say(lone_node, images):
     pacs.busy = 1
     with pytest.raises(RecheckError, match="it is busy"):
         history.doubt_about_move(job, stale[0], archives)
-    assert "does not give it" in history.doubt_about_move(job, stale[0], archives)
+    assert history.doubt_about_move(job, stale[0], archives).code == Code.NEW_ID_UNCONFIRMED
 
 
 def test_a_withdrawal_waits_and_is_then_filed_where_the_study_is_now(lone_node, images):
@@ -158,7 +163,7 @@ def test_a_withdrawal_waits_and_is_then_filed_where_the_study_is_now(lone_node, 
     node.run("withdraw", uid := images[0].StudyInstanceUID)
     pacs.busy, pacs.patient_ids = 2, {uid: "RIGHT"}
     node.deliver()
-    assert (len(pacs.files), CANNOT in node.status()["reason"]) == (2, True)
+    assert (len(pacs.files), waits_for_recheck(node.status())) == (2, True)
     node.deliver()
     node.deliver()
     assert {each.PatientID for each in pacs.results[2:]} == {"RIGHT"}
@@ -182,8 +187,10 @@ def test_the_console_says_which_delivery_went_without(lone_node, images):
             html.unescape(client.get(path).text).lower()
             for path in ("/studies", f"/studies/{images[0].StudyInstanceUID}")
         )
-    told = f"{WAS_NOT} research, as it does not accept c-find"
+    reason = Reason(Code.RECHECK_NO_QUERIES, pacs="research", detail="it does not accept C-FIND")
+    told = str(reason).lower()
     assert (told in listing, f"2 files; {told}" in study) == (True, True)
+    assert all(reason.code.remedy.lower() in page for page in (listing, study))
     assert ">identity not rechecked<" in listing
 
 
@@ -193,7 +200,7 @@ def test_a_study_that_came_under_another_id_waits_for_the_pacs(lone_node, images
     node.process(images)
     pacs.busy = 1
     status = node.process(changed(copy.deepcopy(images), PatientID="STALE"))
-    assert (status["state"], CANNOT in status["reason"]) == ("receiving", True)
+    assert (status["state"], waits_for_recheck(status)) == ("receiving", True)
     with node.store.database.writing() as session:
         session.query(Study).one().retry_at = 0
     node.go_on()

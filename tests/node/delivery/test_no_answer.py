@@ -8,13 +8,14 @@ import ehr
 import pytest
 from browser import served
 from clinic import DIAGNOSED, INDICATED, reassess, rejected, uids, with_chart
+from driving import gives
 from samples import changed, report_text
 
 from node.analysis.assessor import Assessor
 from node.registry.installed import open_bundle
+from node.storage.reasons import Code, Reason
 
 CHILD = f"{date.today().year - 9}0101"
-NO_ANSWER = "sent to clinical: no approved model gave an answer"
 
 
 @pytest.fixture
@@ -43,7 +44,9 @@ def test_with_no_answer_only_research_is_told(approved, images):
     status = approved.process(changed(images, PatientBirthDate=CHILD), INDICATED)
     assert approved.received("clinical") == []
     assert "not assessed" in report_text(*approved.reports("research"))
-    assert f"not {NO_ANSWER}" in status["reason"] and "staging not assessed" in status["reason"]
+    assert gives(status, "no_answer", destination="clinical") and gives(
+        status, "notes", detail="staging not assessed"
+    )
 
 
 def test_a_shadow_models_answer_does_not_count_and_the_console_says_why(
@@ -65,7 +68,7 @@ def test_a_model_that_fails_sends_nothing(tmp_path, images, staging_bundle, monk
         assert (status["state"], node.received("clinical")) == ("held", [])
         with served(node.config, node.store) as console, closing(console.client()) as client:
             page = client.get(f"/studies/{status['study_uid']}").text
-    assert NO_ANSWER in page and "Delivered" not in page
+    assert str(Reason(Code.NO_ANSWER, destination="clinical")) in page and "Delivered" not in page
 
 
 def test_a_survival_estimate_goes_alone_when_the_images_give_no_answer(
@@ -75,7 +78,7 @@ def test_a_survival_estimate_goes_alone_when_the_images_give_no_answer(
         status = node.process(images[:20] + images[24:])
         (report,) = node.received("clinical")
     assert "survival" in report.SeriesDescription
-    assert f"no findings were {NO_ANSWER}" in status["reason"]
+    assert gives(status, "no_answer", destination="clinical")
 
 
 def test_findings_that_can_no_longer_be_given_are_withdrawn_once(approved, images):
@@ -89,8 +92,9 @@ def test_findings_that_can_no_longer_be_given_are_withdrawn_once(approved, image
     assert all("WITHDRAWN" in each.SeriesDescription for each in notices)
     assert "the model no longer gives an answer" in notices[-1].ImageComments
     assert rejected(approved) == uids(sent)
-    assert "were withdrawn from clinical" in status["reason"]
-    assert "NO LONGER HOLD" not in status["reason"]
+    assert gives(status, "results_withdrawn", destination="clinical")
+    assert gives(status, "withdrawn_lapsed")
+    assert not {"results_in_doubt", "estimate_in_doubt"} & set(status["codes"])
     assert not [each for each in approved.received("research") if each.Modality == "KO"]
 
     reassess(approved, images)
@@ -115,10 +119,10 @@ def test_a_failure_withdraws_nothing_and_is_flagged(tmp_path, images, staging_bu
         node.process(images)
         sent = node.received("clinical")
         refuse_all(monkeypatch, has_failed=True)
-        reason = reassess(node, images)["reason"]
+        status = reassess(node, images)
         assert uids(node.received("clinical")) == uids(sent)
-    assert "the results that clinical has MAY NO LONGER HOLD" in reason
-    assert "its earlier estimate MAY NO LONGER HOLD" in reason
+    assert gives(status, "results_in_doubt", destination="clinical")
+    assert gives(status, "estimate_in_doubt", destination="clinical")
 
 
 def test_an_old_study_is_withdrawn_only_on_request(approved, images):
@@ -127,7 +131,7 @@ def test_an_old_study_is_withdrawn_only_on_request(approved, images):
     reassess(approved, images)
     sent = approved.received("clinical")
     status = approved.process(changed(images, PatientBirthDate=CHILD), INDICATED)
-    assert sent and not rejected(approved) and "MAY NO LONGER HOLD" in status["reason"]
+    assert sent and not rejected(approved) and gives(status, "results_in_doubt")
     reassess(approved, images)
     assert rejected(approved) == uids(sent)
 
@@ -139,7 +143,7 @@ def test_an_older_estimate_outlasts_the_start_of_treatment_but_not_distant_sprea
         reassess(node, images)
         (estimate,) = node.received("clinical")
         resources.append(ehr.procedure("Radiotherapy to the neck", 1))
-        assert "estimate MAY NO LONGER HOLD" in reassess(node, images)["reason"]
+        assert gives(reassess(node, images), "estimate_in_doubt")
         assert not rejected(node)
         resources.append(ehr.condition("C78.0", "lungs"))
         reassess(node, images)

@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+from driving import gives
 from samples import changed, report_text
 from stepped_node import SteppedNode
 
@@ -14,7 +15,7 @@ def test_half_a_series_waits_for_the_rest(lone_node, images):
     pacs = node.start_pacs(images=images)
     status = node.process(images[:60])
     assert (status["state"], pacs.files) == ("receiving", [])
-    assert "60 of a series' 78 images have come" in status["reason"]
+    assert gives(status, "series_incomplete", arrived="60", expected="78")
     assert not node.worker.work_once()
     assert node.process(images[60:])["state"] == "delivered"
     assert pacs.modalities == ["SR", "OT"]
@@ -36,9 +37,9 @@ def test_a_series_that_stays_short_is_assessed_for_what_it_shows(lone_node, imag
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"PatientID": "RIGHT"}, "under a patient of another ID"),
-        ({"PatientBirthDate": "19710203"}, "another birth date"),
-        ({"StudyInstanceUID": "1.2.3"}, "does not have this study's images"),
+        ({"PatientID": "RIGHT"}, {"code": "patient_differs", "field": "ID"}),
+        ({"PatientBirthDate": "19710203"}, {"code": "patient_differs", "field": "birth date"}),
+        ({"StudyInstanceUID": "1.2.3"}, {"code": "study_moved"}),
     ],
 )
 def test_nothing_is_filed_in_a_study_that_has_moved(lone_node, images, change, reason):
@@ -50,7 +51,7 @@ def test_nothing_is_filed_in_a_study_that_has_moved(lone_node, images, change, r
     node.deliver()
     status = node.status()
     assert (status["state"], pacs.files) == ("held", [])
-    assert reason in status["reason"]
+    assert gives(status, **reason)
     assert "RIGHT" not in status["reason"]
 
     node.send(pacs.images)
@@ -75,7 +76,7 @@ def test_a_research_archive_of_pseudonyms_stops_its_own_results_alone(node, imag
     node.start_archives("clinical")
     status = node.process(images)
     assert (status["state"], odd.files, len(node.reports("clinical"))) == ("delivered", [], 1)
-    assert "not sent to research: research has this study under a patient" in status["reason"]
+    assert gives(status, "research_patient_differs", destination="research")
 
 
 def test_a_respelt_name_and_an_archive_that_never_had_the_images_stop_nothing(lone_node, images):

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from unittest import mock
 
 import pytest
-from driving import analyze, associate, hyoid, studies
+from driving import analyze, associate, gives, hyoid, studies
 from samples import changed, phantom, report_text, save_nifti, tiny_scan
 from sqlalchemy.exc import SQLAlchemyError
 from stepped_node import SteppedNode
@@ -57,13 +57,13 @@ def test_an_unapproved_models_result_reaches_research_alone(node, staging_bundle
     assert has_finding(report)
     assert "Research use, not for diagnosis" in report_text(report)
     assert node.received("clinical") == []
-    assert "not sent to clinical: no model is approved" in status["reason"]
+    assert gives(status, "no_approved_model", destination="clinical")
 
     node.approve("throat")
     assert not node.worker.work_once()
     node.deliver()
     assert node.received("clinical") == []
-    assert "it was analysed when no model was approved" in node.status()["reason"]
+    assert gives(node.status(), "approved_since", destination="clinical")
 
 
 def test_a_clinical_destination_gets_the_approved_model_and_no_trace_of_a_shadow(
@@ -87,17 +87,17 @@ def test_a_clinical_destination_gets_the_approved_model_and_no_trace_of_a_shadow
 @pytest.mark.parametrize(
     ("called", "study_date", "reason"),
     [
-        ("HYOID", f"{date.today():%Y%m%d}", "no head-and-neck cancer is stated"),
-        (INDICATED, f"{date.today() - timedelta(8):%Y%m%d}", "the study is over 7 days old"),
-        (INDICATED, "", "the study has no date"),
-        (INDICATED, f"{date.today() + timedelta(9):%Y%m%d}", "the study's date is in the future"),
+        ("HYOID", f"{date.today():%Y%m%d}", "no_indication"),
+        (INDICATED, f"{date.today() - timedelta(8):%Y%m%d}", "too_old"),
+        (INDICATED, "", "no_study_date"),
+        (INDICATED, f"{date.today() + timedelta(9):%Y%m%d}", "future_study_date"),
     ],
 )
 def test_the_clinical_archive_stays_quiet(approved, images, called, study_date, reason):
     approved.start_archives()
     status = approved.process(changed(images, StudyDate=study_date), called)
     assert approved.received("clinical") == []
-    assert f"not sent to clinical: {reason}" in status["reason"]
+    assert gives(status, reason, destination="clinical")
     assert has_finding(*approved.reports("research")) == (called == INDICATED)
 
 
@@ -108,10 +108,10 @@ def test_a_result_that_waits_does_not_grow_too_old(approved, images):
     approved.go_on()
     approved.start_archives()
     status = approved.process(tiny_scan(1, StudyInstanceUID=uid))
-    assert (len(approved.reports("clinical")), "to clinical" in status["reason"]) == (1, False)
+    assert (len(approved.reports("clinical")), gives(status, "too_old")) == (1, False)
     status = approved.process(changed(images, ContrastBolusAgent=""))
     assert len(approved.reports("clinical")) == 1
-    assert "over 7 days old" in status["reason"] and "MAY NO LONGER HOLD" in status["reason"]
+    assert gives(status, "too_old") and gives(status, "results_in_doubt")
 
 
 def test_a_waiting_result_is_withheld_once_its_model_is_retired(approved, images):
@@ -120,7 +120,7 @@ def test_a_waiting_result_is_withheld_once_its_model_is_retired(approved, images
     approved.start_archives()
     approved.deliver()
     assert approved.received("clinical") == []
-    assert "not from a model that is approved now" in approved.status()["reason"]
+    assert gives(approved.status(), "approval_ended")
 
 
 def test_a_waiting_research_result_is_withheld_once_its_destination_is_clinical(node, images):
@@ -165,7 +165,8 @@ def test_one_dead_destination_holds_up_no_other_and_gets_its_results_later(appro
     status = approved.process(images, INDICATED)
     assert len(approved.reports("research")) == 1
     assert status["state"] == "sending"
-    assert "waiting for clinical: no DICOM service answers" in status["reason"]
+    assert gives(status, "sending", destination="clinical")
+    assert gives(status, "recheck_unreachable", pacs="clinical")
     approved.start_archives("clinical")
     approved.deliver()
     assert [len(approved.reports(name)) for name in approved.ports] == [1, 1]
@@ -209,7 +210,7 @@ def test_nothing_goes_out_under_an_identity_that_was_corrected(node, images):
 
     status = node.process(images[:5])
     assert (status["state"], node.received("research")) == ("held", [])
-    assert "disagree about the patient's ID" in status["reason"]
+    assert gives(status, "images_disagree", field="ID")
 
     node.process(changed(images, PatientID="RIGHT"))
     assert {each.PatientID for each in node.received("research")} == {"RIGHT"}
@@ -218,14 +219,14 @@ def test_nothing_goes_out_under_an_identity_that_was_corrected(node, images):
 def test_a_study_with_no_patient_id_reaches_no_clinical_archive(approved, images):
     approved.start_archives()
     status = approved.process(changed(images, PatientID=""), INDICATED)
-    assert (approved.received("clinical"), "no patient ID" in status["reason"]) == ([], True)
+    assert (approved.received("clinical"), gives(status, "no_patient_id")) == ([], True)
 
 
 def test_a_study_moved_to_another_patient_is_flagged_and_loses_its_indication(approved, images):
     approved.start_archives()
     approved.process(images, INDICATED)
     status = approved.process(changed(images, PatientID="RIGHT"))
-    assert "went to clinical under another patient ID" in status["reason"]
+    assert gives(status, "misfiled", destination="clinical")
     _, second = approved.reports("research")
     assert "filed under another patient ID" in report_text(second)
     assert not has_finding(second)
@@ -242,7 +243,7 @@ def test_a_corrected_site_is_not_undone_when_the_pacs_routes_the_study_again(
         for title in (INDICATED, "HYOID_ORAL", INDICATED, "HYOID"):
             status = node.process(images, title)
         assert [has_finding(each) for each in node.reports("research")] == [True, False]
-        assert "HYOID_ORAL counts, and not HYOID_OROPHARYNX" in status["reason"]
+        assert gives(status, "indication_replaced", latest="HYOID_ORAL", earlier=INDICATED)
 
 
 def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images):
@@ -251,13 +252,13 @@ def test_forgetting_clears_a_stray_image_and_a_wrong_indication(approved, images
     uid = images[0].StudyInstanceUID
     status = approved.process(tiny_scan(1, StudyInstanceUID=uid, PatientID="STRAY"))
     assert status["state"] == "held"
-    assert "went to clinical, and may no longer hold" in status["reason"]
+    assert gives(status, "results_in_doubt", destination="clinical")
 
     hyoid("forget", uid, "--config", approved.config_path)
     assert approved.store.spool.segment_sizes() == {}
     status = approved.process(images)
     assert status["instances"] == len(images)
-    assert "the results that clinical has MAY NO LONGER HOLD" in status["reason"]
+    assert gives(status, "results_in_doubt", destination="clinical")
     assert [has_finding(each) for each in approved.reports("research")] == [True, False]
 
 

@@ -4,7 +4,7 @@ import socket
 import time
 
 import pytest
-from driving import audit_log
+from driving import audit_log, gives
 from pydicom.uid import (
     BasicTextSRStorage,
     EnhancedSRStorage,
@@ -15,6 +15,7 @@ from samples import assert_conforms, changed, report_text
 
 from node.storage.database.schema import ResultInstance, ResultSet
 from node.storage.queues import deliveries
+from node.storage.reasons import Code, Reason
 
 
 def the_set(node):
@@ -80,8 +81,8 @@ def test_changing_the_settings_frees_a_set_or_says_that_it_is_stranded(lone_node
     pacs = node.start_pacs(classes=[EnhancedSRStorage, SecondaryCaptureImageStorage])
     assert "or set segmentation = false" in node.process(images)["reason"]
     node.config_path.write_text(node.config_path.read_text().replace('"research"', '"renamed"'))
-    assert "FAIL  routes: results wait for research" in node.run("check").stdout
-    assert "no longer in the settings" in node.status()["reason"]
+    assert "FAIL  routes: Results cannot be sent to research" in node.run("check").stdout
+    assert gives(node.status(), "destination_removed")
     node.config.destinations[0].segmentation = False
     node.deliver()
     assert (node.status()["state"], pacs.modalities) == ("delivered", ["SR", "OT"])
@@ -102,7 +103,7 @@ def test_retries_slow_down_outlast_a_weekend_and_can_be_hurried(lone_node, image
     waits, set_id = [], the_set(node).id
     with node.store.database.writing() as session:
         while sum(waits) < 4 * 86400:
-            deliveries.postpone(session, set_id, "down")
+            deliveries.postpone(session, set_id, Reason(Code.SEND_FAILED))
             waits.append(round(session.get(ResultSet, set_id).retry_at - time.time()))
     assert (waits[:3], max(waits)) == ([4, 8, 16], 300)
     assert (node.status()["state"], deliveries.next_due(node.store, "research")) == (
@@ -121,7 +122,7 @@ def test_a_damaged_result_is_never_sent_and_a_retry_makes_it_anew(lone_node, ima
         report.sealed_file = report.sealed_file[:-1] + bytes([report.sealed_file[-1] ^ 1])
     pacs = node.start_pacs()
     node.deliver()
-    assert (pacs.files, "is damaged" in node.status()["reason"]) == ([], True)
+    assert (pacs.files, gives(node.status(), "results_damaged")) == ([], True)
     node.run("retry", images[0].StudyInstanceUID)
     node.go_on()
     assert pacs.modalities == ["SR", "OT"]
@@ -131,15 +132,12 @@ def test_results_are_delivered_only_once_the_archive_commits_to_them(lone_node, 
     node = lone_node("commitment = true")
     pacs = node.start_pacs()
     status = node.process(images)
-    assert (status["state"], "yet to report its commitment" in status["reason"]) == (
-        "sending",
-        True,
-    )
+    assert status["state"] == "sending" and gives(status, "awaiting_commitment")
     report, summary = (each.SOPInstanceUID for each in pacs.results)
     assert not pacs.report(pacs.requests[0], calling="OTHER")
 
     assert pacs.report(pacs.requests[0], failed=[summary])
-    assert "did not commit to 1 of 2" in node.status()["reason"]
+    assert gives(node.status(), "not_committed", missing="1", total="2")
     node.deliver()
     assert [each.SOPInstanceUID for each in pacs.results] == [report, summary, summary]
     assert pacs.files[1] == pacs.files[2]

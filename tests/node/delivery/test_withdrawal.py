@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from driving import audit_log, studies
+from driving import audit_log, gives, studies
 from pacs import rejection_note
 from pydicom.uid import Comprehensive3DSRStorage, SecondaryCaptureImageStorage
 from samples import changed, phantom, report_text, tiny_scan
@@ -18,6 +18,7 @@ from node.imaging.rejections import evidence_in
 from node.jobs.retention import expire_once
 from node.registry.installed import open_bundle
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 
 NO_NOTES = Comprehensive3DSRStorage, SecondaryCaptureImageStorage
 
@@ -45,14 +46,14 @@ def test_a_page_follows_the_note_unless_the_results_are_seen_to_be_gone(
     results = pacs.results
     told = node.run("withdraw", images[0].StudyInstanceUID).stdout
     assert all(each.SOPInstanceUID in told and each.SeriesInstanceUID in told for each in results)
-    assert "the withdrawal of the results of" in node.status()["reason"]
+    assert gives(node.status(), "notice_waiting")
     node.deliver()
     assert pacs.modalities == ["SR", "OT", *notices]
     for notice in pacs.results[2:]:
         assert (notice.PatientID, notice.AccessionNumber) == ("PHANTOM-1", "DEMO1")
         assert notice.StudyInstanceUID == images[0].StudyInstanceUID
         assert notice.Modality == "OT" or set(evidence_in(notice)) == uids(results)
-    assert "were withdrawn from research" in node.status()["reason"]
+    assert gives(node.status(), "results_withdrawn", destination="research")
 
 
 def test_a_withdrawn_study_stays_quiet_until_it_is_reassessed(lone_node, images):
@@ -82,7 +83,7 @@ def test_a_withdrawn_study_stays_quiet_until_it_is_reassessed(lone_node, images)
 def test_what_never_left_needs_no_notice_and_never_leaves(lone_node, images):
     node = lone_node()
     node.process(images)
-    assert "No archive has" in node.run("withdraw", images[0].StudyInstanceUID).stdout
+    assert "No PACS has" in node.run("withdraw", images[0].StudyInstanceUID).stdout
     pacs = node.start_pacs()
     node.go_on()
     assert pacs.files == []
@@ -150,7 +151,7 @@ def test_no_notice_makes_a_study_that_is_gone_again(lone_node, images):
     node.run("withdraw", images[0].StudyInstanceUID)
     node.deliver()
     assert pacs.modalities == ["SR", "OT"]
-    assert "moved under new UIDs, DELETE the results there" in node.status()["reason"]
+    assert gives(node.status(), "study_gone")
 
 
 def test_results_under_a_corrected_id_are_withdrawn_unasked(lone_node, images):
@@ -175,7 +176,7 @@ def test_results_from_rejected_images_are_withdrawn(lone_node, images, has_expir
     assert not has_expired or expire_once(node.store, node.config.retention)
     status = node.process([rejection_note(images)])
     assert (status["state"], pacs.modalities) == ("skipped", ["SR", "OT", "KO", "OT"])
-    assert "were withdrawn from research; the archive has rejected its images" in status["reason"]
+    assert status["codes"][:3] == ["results_withdrawn", "withdrawn_rejected", "images_rejected"]
     node.config.retention.skipped_days = 0
     assert expire_once(node.store, node.config.retention)  # and the note with it
     assert node.process(images)["state"] == "skipped"
@@ -246,7 +247,7 @@ def test_a_withdrawal_outlasts_failures_and_a_refusal_that_crosses_it(lone_node,
     node.process(images)
     node.send(images)
     for _ in range(jobs.MAX_ATTEMPTS):
-        jobs.record_failure(node.store, uid, "the worker stopped")
+        jobs.record_failure(node.store, uid, Reason(Code.WORKER_CRASHED))
     node.run("retry")
     node.go_on()
     assert (node.status()["state"], pacs.files) == ("withdrawn", [])

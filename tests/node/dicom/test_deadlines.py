@@ -9,7 +9,7 @@ import time
 import pytest
 import trustme
 from dripping import DRIPS, GIVES_UP_AFTER, dripping
-from driving import studies, wait_for
+from driving import gives, studies, wait_for
 from ehr import IDENTITY, condition, patient, read_from, scripted, searchset, settings
 from pacs import Pacs
 from pydicom import Dataset
@@ -202,7 +202,7 @@ def test_a_stalled_pacs_is_asked_once_and_holds_up_its_own_studies_alone(
             node.send(of_study(images, number))
             assert node.worker.work_once()
         assert (set(send_what_is_due(node).values()), own.finds) == ({"sending"}, 1)
-        assert "rechecked with clinical yet" in studies(node.config_path)[0]["reason"]
+        assert gives(studies(node.config_path)[0], "recheck_unreachable", pacs="clinical")
 
         node.config.sources[0].archive = None  # as for a sender that has another PACS
         node.send(of_study(images, 3))
@@ -230,7 +230,9 @@ def test_a_pacs_that_stalls_at_storing_is_not_tried_for_every_study(lone_node, i
     with monkeypatch.context() as patch:
         allow(patch, 0.3)
         send_what_is_due(node)
-    reasons = sorted(each["reason"] for each in studies(node.config_path))
+    reasons = sorted(
+        (each["reason"] for each in studies(node.config_path)), key=lambda text: "C-STORE" in text
+    )
     assert "will be tried again shortly" in reasons[0]
     assert "did not finish a C-STORE" in reasons[1]
     pacs.slow_stores = 0

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 import pytest
+from driving import gives
 from ehr import scripted
 from pacs import Pacs
 from pydicom import Dataset
@@ -147,9 +148,9 @@ def test_only_a_server_with_no_search_service_goes_without_the_recheck(tmp_path,
             ):
                 node.deliver()
                 assert posts == [], replies
-                assert "identity cannot be rechecked with web yet" in node.status()["reason"]
+                assert {"recheck_failed", "recheck_unreachable"} & set(node.status()["codes"])
             replies["search"] = 501
             node.deliver()
             assert (node.status()["state"], len(posts)) == ("delivered", 2)
-            assert "not rechecked with web, as it has no QIDO-RS" in node.status()["reason"]
+            assert gives(node.status(), "recheck_no_queries", pacs="web", detail="QIDO-RS")
             assert "is not rechecked with it, as it has no QIDO-RS" in node.run("check").stdout

@@ -17,6 +17,7 @@ from node.storage.database.schema import Base
 from node.storage.keys import SiteKey
 from node.storage.overview import study_statuses
 from node.storage.queues import jobs
+from node.storage.reasons import Code, Reason
 from node.storage.spool_index import catch_up
 from node.storage.store import Store
 
@@ -117,7 +118,7 @@ def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tm
     catch_up(store)
     assert [each.PatientID for each in spooled(store, images[0])] == ["CORRECTED"] * len(images)
     assert jobs.claim_settled_study(store, 0) is None  # it may have had its results
-    assert "the ledger was lost" in study_statuses(store)[0].reason
+    assert study_statuses(store)[0].reasons == (Reason(Code.DATABASE_LOST),)
 
 
 def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch):

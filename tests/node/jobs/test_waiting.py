@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import ehr
 import pytest
-from driving import hyoid
+from driving import gives, hyoid
 from ehr import as_resources, condition, days_ago, document, observation, procedure, searchset
 from samples import changed, phantom, report_text, tiny_scan
 from stepped_node import SteppedNode
@@ -76,7 +76,7 @@ def test_a_diagnosis_ten_days_later_brings_the_result_from_what_was_known_at_the
     )
     with hospital(tmp_path, resources, staging_bundle) as node:
         status = node.process(images)
-        assert (status["state"], status["reason"][:15]) == ("waiting", "for a diagnosis")
+        assert (status["state"], status["codes"][0]) == ("waiting", "awaiting_diagnosis")
         node.requests.clear()
         pass_time(9 * DAY)
         node.go_on()
@@ -234,7 +234,8 @@ def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_out
     resources = [condition()]
     with hospital(tmp_path, resources) as node:
         node.config.destinations[0].prognosis = True
-        assert node.process(images)["reason"].startswith("watching for the T and N")
+        assert node.process(images)["codes"][0] == "awaiting_stage"
+        assert node.status()["state"] == "delivered"
         resources += ehr.staged("T3", None)
         reassess(node, images)
         resources[:] = DIAGNOSED
@@ -243,7 +244,7 @@ def test_survival_follows_a_stage_that_comes_later_and_is_flagged_once_it_is_out
         assert len(survival_reports(node, "research")) == 1
         resources.append(condition("C78.0", "lungs"))
         reassess(node, images)
-        assert "MAY NO LONGER HOLD" in node.status()["reason"]
+        assert gives(node.status(), "estimate_in_doubt")
 
 
 def test_a_survival_report_is_withdrawn_alone_and_comes_back_only_on_request(tmp_path, images):
@@ -299,6 +300,6 @@ def test_an_outage_does_not_replace_a_result_that_had_the_record(lone_node, imag
         node.process(images)
     status = node.process(late := tiny_scan(1, StudyInstanceUID=images[0].StudyInstanceUID))
     assert (status["state"], pacs.modalities) == ("delivered", ["SR", "OT"])
-    assert "watching for the record to be readable" in status["reason"]
+    assert status["state"] == "delivered" and gives(status, "awaiting_chart")
     node.process(changed([*images, *late], PatientName="CORRECTED^NAME"))
     assert [each.PatientName for each in node.reports("research")][1:] == ["CORRECTED^NAME"]

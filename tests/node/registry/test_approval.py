@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import ehr
 import planted
 import pytest
-from driving import audit_log
+from driving import audit_log, gives
 from samples import nose_table, tiny_scan
 from stepped_node import SteppedNode
 
@@ -173,7 +173,7 @@ def test_a_study_from_before_the_approval_is_not_sent_when_its_record_wakes_it(
             wake()
             assert len(node.reports("clinical")) == is_a_renewal
             if not is_a_renewal:
-                assert "came before its model was approved" in node.status()["reason"]
+                assert gives(node.status(), "before_approval")
                 if then == "reassessed":
                     node.run("reassess", images[0].StudyInstanceUID)
                 else:

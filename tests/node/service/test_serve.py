@@ -8,7 +8,17 @@ import threading
 import httpx
 import poison
 import psutil
-from driving import HYOID, associate, hyoid, is_closed, serving, studies, wait_for, write_config
+from driving import (
+    HYOID,
+    associate,
+    gives,
+    hyoid,
+    is_closed,
+    serving,
+    studies,
+    wait_for,
+    write_config,
+)
 from samples import tiny_scan
 
 from node.analysis.loading import ModelSet
@@ -88,10 +98,8 @@ def test_a_study_that_kills_or_hangs_the_worker_is_set_aside_while_others_go_on(
     assert {"skipped", "analysing"} in seen
     by_uid = {each["study_uid"]: each for each in studies(node.config_path)}
     assert [by_uid[uid]["state"] for uid in sorted(by_uid)] == ["failed", "failed", "skipped"]
-    assert (
-        "the worker stopped as it analysed this study (SIGKILL)" in by_uid[poison.KILLS]["reason"]
-    )
-    assert "took over 1 s" in by_uid[poison.HANGS]["reason"]
+    assert gives(by_uid[poison.KILLS], "worker_crashed", detail="SIGKILL")
+    assert gives(by_uid[poison.HANGS], "analysis_timed_out", seconds="1")
 
     assert "Queued 2 studies" in node.run("retry").stdout
     node.go_on()
