@@ -12,18 +12,17 @@ from handlers.clinical.chart import (
     Fact,
 )
 from node.config.fhir import FhirSection
-from node.fhir import cancers, observations
-from node.fhir.chart_resources import ChartResources
-from node.fhir.conditions import spread_in_reasons, statements_in_conditions
+from node.fhir.entries import cancers, observations
+from node.fhir.entries.chart_resources import ChartResources
+from node.fhir.entries.conditions import spread_in_reasons, statements_in_conditions
+from node.fhir.entries.notes import ReadNotes, notes_in
+from node.fhir.entries.observation_search import doubt_what_is_contained
+from node.fhir.entries.orders import order_in
+from node.fhir.entries.stages import Staging
+from node.fhir.entries.treatments import Treatments
 from node.fhir.matching import MatchedPatient, NoMatchError, match, with_linked_charts
-from node.fhir.notes import notes_in
-from node.fhir.observation_search import doubt_what_is_contained
-from node.fhir.orders import order_in
 from node.fhir.source import FhirSource, NotAuthorisedError, OutageError, UnavailableError
-from node.fhir.stages import Staging
-from node.fhir.statements import ReadNotes
-from node.fhir.treatments import Treatments
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.vocabulary import Vocabulary
 from node.imaging.identity import Identity
 
 NO_SOURCE = Chart(ChartStatus.NONE, "no record source is set up")

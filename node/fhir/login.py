@@ -13,8 +13,7 @@ import httpx
 from node.config.fhir import Login
 from node.config.sections import is_loopback, read_secret
 from node.fhir import signing
-from node.fhir.capabilities import Capabilities
-from node.fhir.source import NotAuthorisedError, UnavailableError
+from node.fhir.source import Capabilities, NotAuthorisedError, UnavailableError
 from node.fhir.transport import FhirReply, Transport
 
 KINDS_SEARCHED = (

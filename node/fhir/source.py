@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from models.errors import HyoidError
 
@@ -133,3 +133,26 @@ def objects(value: Any) -> list[Json]:
 def escaped(value: str) -> str:
     """For a search, where these characters would make one value into several."""
     return value.translate({ord(character): f"\\{character}" for character in ",|$\\"})
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    parameters: dict[str, set[str]]
+    """The search parameters of each kind of resource that can be searched."""
+
+    @classmethod
+    def of(cls, statement: Any) -> Self | None:
+        """None for anything but a statement that lists some resources."""
+        rest = objects(statement.get("rest")) if isinstance(statement, dict) else []
+        served = (each for each in rest if each.get("mode") != "client")
+        listed = [resource for each in served for resource in objects(each.get("resource"))]
+        parameters = {
+            str(each.get("type")): {str(p.get("name")) for p in objects(each.get("searchParam"))}
+            for each in listed
+            if "search-type" in [i.get("code") for i in objects(each.get("interaction"))]
+            or not each.get("interaction")
+        }
+        return cls(parameters) if parameters else None
+
+    def offers(self, kind: str, parameter: str | None = None) -> bool:
+        return kind in self.parameters and parameter in (None, *self.parameters[kind])

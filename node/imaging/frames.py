@@ -1,6 +1,8 @@
 """The slices in a CT file: where each lies, and its pixels in Hounsfield units."""
 
 import re
+import threading
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,8 +21,8 @@ from models.errors import HyoidError
 from models.grid import AIR_HU, HU_RANGE, Array
 from node.base.limits import MAX_FILE_FRAMES, MAX_FILE_PIXELS, MAX_SIDE
 from node.imaging import reading
-from node.imaging.decoding import in_stored_bits
-from node.imaging.open_files import OpenFiles
+from node.imaging.decoding import PixelData, in_stored_bits
+from node.imaging.parsing import parse
 from node.imaging.reading import DicomFile, number, numbers, source_image, text
 from node.imaging.technique import Attributes, Technique, attributes_by_frame
 
@@ -30,6 +32,44 @@ _HOUNSFIELD = re.compile(
     r"(HU|UH|HE)(UNITS?|VALUES?)?|CT(NUMBERS?|VALUES?|UNITS?)|.*H[OU]+N[DSZ]*F[EI]+LD.*"
     r"|US|UNSPECIFIED|"
 )
+
+
+FILE_BYTES = 2**30
+"""Of multi-frame files, as they are stored."""
+FRAME_BYTES = 2**27
+"""Of decoded frames: 256 of 512 x 512."""
+
+
+class OpenFiles:
+    def __init__(self) -> None:
+        self._files: dict[DicomFile, PixelData] = {}
+        self._frames: OrderedDict[tuple[DicomFile, int], Array] = OrderedDict()
+        self._frame_bytes = 0
+        self._files_turn, self._frames_turn = threading.Lock(), threading.Lock()
+
+    def frame(self, file: DicomFile, index: int) -> Array:
+        """Its stored values, which are not to be changed."""
+        if (found := self._frames.get((file, index))) is not None:
+            return found
+        found = self._pixel_data(file).frame(index, raw=True)
+        with self._frames_turn:
+            if self._frames.setdefault((file, index), found) is found:
+                self._frame_bytes += found.nbytes
+            while self._frame_bytes > FRAME_BYTES:
+                self._frame_bytes -= self._frames.popitem(last=False)[1].nbytes
+        return found
+
+    def _pixel_data(self, file: DicomFile) -> PixelData:
+        if (number(file.header, "NumberOfFrames") or 1) <= 1:
+            return PixelData(parse(file.read()))
+        with self._files_turn:  # or each thread would read the whole of it
+            found = self._files.pop(file, None)
+            if found is None:
+                while sum(each.stored_bytes for each in self._files.values()) > FILE_BYTES:
+                    del self._files[next(iter(self._files))]
+                found = PixelData(parse(file.read()))
+            self._files[file] = found
+            return found
 
 
 @dataclass(frozen=True)

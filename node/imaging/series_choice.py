@@ -14,10 +14,9 @@ from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from node.base.limits import MAX_SLICES, require_human_size
 from node.imaging.frames import LeftOut
-from node.imaging.kernels import Sharpness
 from node.imaging.reading import DicomFile, number
 from node.imaging.stacks import Stack, stacks_in
-from node.imaging.technique import Technique
+from node.imaging.technique import Sharpness, Technique
 
 FEWEST_SLICES = 10
 STEEPEST_TILT_DEGREES = 35

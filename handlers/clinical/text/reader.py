@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from handlers.clinical.chart import METASTASIS, Fact, Therapy
-from handlers.clinical.text.mention import Mention
-from handlers.clinical.text.sentences import Sentences, TooManyMentionsError
+from handlers.clinical.text.sentences import Mention, Sentences, TooManyMentionsError
 from handlers.clinical.text.spread import spread_in
 from handlers.clinical.text.tnm import TnmRun, runs_in
 from handlers.clinical.text.treatment import treatments_in

@@ -3,8 +3,10 @@
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
+from datetime import date
 from enum import Enum, auto
 
+from handlers.clinical.chart import Fact
 from handlers.clinical.terms import pattern
 
 REACH = 240
@@ -139,3 +141,20 @@ def is_english(text: str) -> bool:
     foreign = [each for each in words if each in _FOREIGN]
     english = sum(each in _ENGLISH for each in words)
     return len(set(foreign)) < LEAST_FOREIGN_WORDS or len(foreign) <= english
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mention:
+    """Words which say, or may say, that the patient has been treated or has distant spread."""
+
+    fact: Fact
+    value: str
+    is_certain: bool
+    quotation: str
+    happened_by: date | None = None
+    """From a date in its sentence."""
+    names_the_site: bool = False
+    """Its sentence speaks of the head and neck."""
+    follows_another_cancer: bool = False
+    """The sentence before it speaks of another cancer."""
+    is_neoadjuvant: bool = False

@@ -7,8 +7,7 @@ from handlers.clinical import terms, tnm
 from handlers.clinical.chart import METASTASIS, Fact
 from handlers.clinical.terms import at_word_starts, pattern
 from handlers.clinical.text.context import clause_of, context_of
-from handlers.clinical.text.mention import Mention
-from handlers.clinical.text.sentences import Sentences, Span
+from handlers.clinical.text.sentences import Mention, Sentences, Span
 from handlers.clinical.text.tnm import TnmRun
 
 NEARBY = 300

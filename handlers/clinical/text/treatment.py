@@ -9,8 +9,7 @@ from handlers.clinical import terms
 from handlers.clinical.chart import RECURRENCE, Fact, Therapy
 from handlers.clinical.terms import at_word_starts, pattern
 from handlers.clinical.text.context import Context, context_of
-from handlers.clinical.text.mention import Mention
-from handlers.clinical.text.sentences import Sentences, Span
+from handlers.clinical.text.sentences import Mention, Sentences, Span
 from handlers.clinical.text.tense import Tense, happened_by, tense_of
 from handlers.clinical.text.tnm import TnmRun
 

@@ -23,8 +23,8 @@ from handlers.clinical.measures import Measure
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import spread_of
 from handlers.clinical.timing import timing_of
-from node.fhir.drugs import RXNORM
 from node.fhir.resources import LOINC, SNOMED
+from node.fhir.terminology.drugs import RXNORM
 from node.report.chart_wording import documented, grouping_lines
 
 LUNG = condition("C34.1", "lung")

@@ -26,8 +26,8 @@ from handlers.errors import NotAssessedError
 from models.shipped import shipped_bundle
 from node.analysis.loading import load_model
 from node.cohort.eligibility import _before_treatment
-from node.fhir.drugs import RXNORM
 from node.fhir.resources import LOINC, SNOMED
+from node.fhir.terminology.drugs import RXNORM
 from node.report.chart_wording import grouping_lines, reading_lines
 
 LARYNX = (condition("C32.0", recordedDate=days_ago(40)), *staged("cT3", "cN1", "cM0", 8))

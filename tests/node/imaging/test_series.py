@@ -17,7 +17,7 @@ from handlers.geometry.images import ViewPlan
 from handlers.questions import staging
 from node.analysis.exams import exam_in_study
 from node.demo.scanner import scan
-from node.imaging import open_files
+from node.imaging import frames
 from node.imaging.reading import DicomFile
 from node.imaging.series_choice import rank_series
 
@@ -265,14 +265,14 @@ def test_frames_are_left_out_alone_and_say_whether_they_had_contrast(expected):
     assert rank_series(as_files([file]))[0][0].has_contrast is False
 
 
-@pytest.mark.parametrize(("kept_bytes", "reads"), [(open_files.FILE_BYTES, 2), (0, 4)])
+@pytest.mark.parametrize(("kept_bytes", "reads"), [(frames.FILE_BYTES, 2), (0, 4)])
 def test_a_multi_frame_file_is_read_once_while_there_is_room(kept_bytes, reads, monkeypatch):
     def read(content):
         log.append(content)
         return content
 
-    monkeypatch.setattr(open_files, "FILE_BYTES", kept_bytes)
-    monkeypatch.setattr(open_files, "FRAME_BYTES", 0)
+    monkeypatch.setattr(frames, "FILE_BYTES", kept_bytes)
+    monkeypatch.setattr(frames, "FRAME_BYTES", 0)
     images, log = tiny_scan(24), []
     halves = [saved(multi_frame(half)) for half in (images[:12], images[12:])]
     (candidate,), _ = rank_series([DicomFile(partial(read, each)) for each in halves])
@@ -289,7 +289,7 @@ def test_a_slice_is_decoded_once_while_there_is_room(room_for, reads, monkeypatc
         return content
 
     images, log = tiny_scan(12), []
-    monkeypatch.setattr(open_files, "FRAME_BYTES", room_for * len(images[0].PixelData))
+    monkeypatch.setattr(frames, "FRAME_BYTES", room_for * len(images[0].PixelData))
     (candidate,), _ = rank_series([DicomFile(partial(read, saved(each))) for each in images])
     log.clear()
     first = [candidate.volume.decode(k) for k in range(12)]

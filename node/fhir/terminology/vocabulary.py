@@ -7,7 +7,7 @@ from typing import Any
 from handlers.clinical.measures import NEGATIVE, POSITIVE, SQUAMOUS, ChartField, Measure
 from node.config.fhir import STAGE_MEANINGS, LocalCode
 from node.fhir.resources import LOINC, SNOMED, codes, wording, words
-from node.fhir.stage_codes import STAGE_VALUES
+from node.fhir.terminology.stage_codes import STAGE_VALUES
 
 NCIT = "http://ncicb.nci.nih.gov/xml/owl/EVS/Thesaurus.owl"
 

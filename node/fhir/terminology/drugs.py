@@ -4,14 +4,10 @@ import re
 from enum import Enum, auto
 from typing import Any
 
-from fhir.resources.R4B.codeableconcept import CodeableConcept
-
 from handlers.clinical import terms
-from handlers.clinical.chart import ChartSection, SectionReading, Therapy
-from node.fhir.chart_resources import ChartResources
-from node.fhir.resources import FhirEntry, codes, target, validated, wording
-from node.fhir.source import named
-from node.fhir.vocabulary import Vocabulary
+from handlers.clinical.chart import Therapy
+from node.fhir.resources import codes, wording
+from node.fhir.terminology.vocabulary import Vocabulary
 
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 RXNORM_CODES = {
@@ -47,36 +43,6 @@ class Drug(Enum):
     """Often given because of a cancer, and never against one."""
     OTHER = auto()
     NAMELESS = auto()
-
-
-class Drugs:
-    def __init__(self, chart: ChartResources) -> None:
-        self._chart = chart
-        self._fetched: dict[str, FhirEntry | None] = {}
-
-    def given_in(self, entry: FhirEntry) -> Any:
-        """Its concept: in the entry, in the name on its link, or where that link leads."""
-        link = entry.resource.medicationReference
-        if link is None:
-            return entry.resource.medicationCodeableConcept
-        if link.display:
-            return CodeableConcept(text=link.display)
-        medication = self._medication(entry, target(link.reference))
-        if medication is None or medication.resource.code is None:
-            self._chart.note(ChartSection.MEDICATIONS, SectionReading.FAILED)
-        return medication and medication.resource.code
-
-    def _medication(self, entry: FhirEntry, reference: str) -> FhirEntry | None:
-        if reference.startswith("#"):
-            inside = (e for e in entry.contained if e.get("resourceType") == "Medication")
-            chosen = next((each for each in inside if each.get("id") == reference[1:]), None)
-            return validated(named(chosen, ""), {"code"}) if chosen else None
-        if reference not in self._fetched and not self._chart.is_in_outage:
-            self._fetched[reference] = None
-            with self._chart.tolerating(ChartSection.MEDICATIONS):
-                found = self._chart.source.read("Medication", reference)
-                self._fetched[reference] = validated(found, {"code"})
-        return self._fetched.get(reference)
 
 
 def class_of(drug: Any, vocabulary: Vocabulary) -> Drug:

@@ -1,17 +1,26 @@
 """A patient's notes and reports."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from handlers.clinical import terms
-from handlers.clinical.chart import ChartSection, Note, SectionReading
+from handlers.clinical.chart import (
+    ChartSection,
+    DocumentedStage,
+    Note,
+    SectionReading,
+    Statement,
+)
+from handlers.clinical.sites import Site
+from handlers.clinical.text.reader import TextReading, read_text
 from handlers.clinical.text.sentences import is_english
-from node.fhir.attachments import READERS, media_type, text_of
-from node.fhir.cancers import Diagnoses
-from node.fhir.chart_resources import ChartResources
+from handlers.clinical.text.tnm import current_stage
+from node.fhir.entries.attachments import READERS, media_type, text_of
+from node.fhir.entries.cancers import Diagnoses, statement_of
+from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.resources import NO_RESULT, latest_moment, wording
 from node.fhir.source import NotAuthorisedError, UnavailableError, suppress_unless_outage
 
@@ -126,3 +135,46 @@ def _data(chart: ChartResources, attachment: Any) -> bytes:
         return base64.b64decode(chart.source.read("Binary", str(attachment.url)).resource["data"])
     except (KeyError, TypeError, ValueError):
         raise UnavailableError("a Binary holds no data") from None
+
+
+class ReadNotes:
+    """`notes` come newest first."""
+
+    def __init__(self, notes: Sequence[Note], diagnoses: Diagnoses) -> None:
+        self._diagnoses = diagnoses
+        self._read: list[tuple[Note, TextReading]] = [
+            (note, read_text(note.text, note.available_at and note.available_at.date()))
+            for note in notes
+        ]
+
+    def statements(self) -> Iterator[Statement]:
+        told_by = AN_ENTRY_OF[ChartSection.NOTES]
+        for note, reading in self._read:
+            for mention in dict.fromkeys(reading.mentions):
+                if statement := statement_of(
+                    mention,
+                    told_by,
+                    self._diagnoses,
+                    source=note.source,
+                    available_at=note.available_at,
+                ):
+                    yield statement
+
+    def stages(self, sites: set[Site]) -> Iterator[DocumentedStage]:
+        """From the newest dated note that states one."""
+        for note, reading in self._read:
+            is_alone = self._diagnoses.is_the_only_cancer_at(note.available_at)
+            run = current_stage(reading.runs, sites, not is_alone)
+            if run and note.available_at and self._diagnoses.has_one_site:
+                for part, value in run.categories.items():
+                    yield DocumentedStage(
+                        part=part,
+                        value=value,
+                        pathologic=run.is_pathologic,
+                        after_treatment=run.is_after_treatment,
+                        from_note=True,
+                        quotation=run.span.quotation,
+                        available_at=note.available_at,
+                        source=note.source,
+                    )
+                return

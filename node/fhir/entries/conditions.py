@@ -6,20 +6,20 @@ from types import SimpleNamespace
 from typing import Any
 
 from handlers.clinical.chart import METASTASIS, ChartSection, Fact, Statement, Therapy
-from handlers.clinical.text.mention import Mention
 from handlers.clinical.text.reader import read_text
+from handlers.clinical.text.sentences import Mention
 from node.config.fhir import UNRELATED
-from node.fhir.cancers import (
+from node.fhir.entries.cancers import (
     NOT_ESTABLISHED,
     Diagnoses,
     is_told_as_history,
     names_a_cancer_of_the_neck,
+    statement_of,
 )
-from node.fhir.chart_resources import AN_ENTRY_OF, ChartResources
+from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.resources import FhirEntry, codes, has_code, profiles, snomed, wording, words
-from node.fhir.statements import statement_of
-from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_icd_10
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_icd_10
+from node.fhir.terminology.vocabulary import Vocabulary
 
 # ICD-10 without its dot. C77.0 is the nodes of the neck, and C77.8 and C77.9 may be.
 _DISTANT = re.compile(r"C7[89]|C77[1-5]|C7B|C800|J910|R180")

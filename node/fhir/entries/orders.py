@@ -5,7 +5,7 @@ from datetime import date
 
 from handlers.clinical import terms
 from handlers.clinical.chart import Cancer, ChartSection, Order
-from node.fhir.chart_resources import ChartResources
+from node.fhir.entries.chart_resources import ChartResources
 from node.fhir.resources import FhirEntry, earliest_moment, latest_moment, wording
 from node.fhir.source import (
     Found,
@@ -15,8 +15,8 @@ from node.fhir.source import (
     UnavailableError,
     escaped,
 )
-from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_buccal
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_buccal
+from node.fhir.terminology.vocabulary import Vocabulary
 from node.imaging.identity import Identity
 
 FIELDS = {"status", "intent", "subject", "identifier", "code", "reasonCode", "authoredOn"}

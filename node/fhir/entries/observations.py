@@ -17,12 +17,12 @@ from handlers.clinical.chart import (
     Therapy,
 )
 from handlers.clinical.measures import NEGATIVE, OF_THE_PATIENT, POSITIVE, ChartField, Measure
-from node.fhir.cancers import Diagnoses
-from node.fhir.chart_resources import AN_ENTRY_OF, ChartResources
-from node.fhir.observation_search import observations_in
+from node.fhir.entries.cancers import Diagnoses
+from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
+from node.fhir.entries.observation_search import observations_in
+from node.fhir.entries.stages import Staging, edition_in, stages_in
 from node.fhir.resources import NO_RESULT, FhirEntry, began, latest_moment, targets, wording
-from node.fhir.stages import Staging, edition_in, stages_in
-from node.fhir.vocabulary import (
+from node.fhir.terminology.vocabulary import (
     DESCRIPTOR,
     DISTANT_SPREAD,
     R_PREFIX,

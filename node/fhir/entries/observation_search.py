@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from handlers.clinical.chart import ChartSection
-from node.fhir.cancers import Diagnoses
-from node.fhir.chart_resources import ChartResources, distinct
+from node.fhir.entries.cancers import Diagnoses
+from node.fhir.entries.chart_resources import ChartResources, distinct
 from node.fhir.resources import FhirEntry, plain_concept, targets
 from node.fhir.source import Found, UnavailableError, escaped, objects, suppress_unless_outage
-from node.fhir.vocabulary import DISTANT_SPREAD, NAMES_SOUGHT, STAGE_QUESTIONS, Vocabulary
+from node.fhir.terminology.vocabulary import (
+    DISTANT_SPREAD,
+    NAMES_SOUGHT,
+    STAGE_QUESTIONS,
+    Vocabulary,
+)
 
 FIELDS = {
     *("status", "code", "subject", "focus", "extension", "hasMember", "method", "component"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from handlers.clinical.sites import Site
 from node.fhir.resources import SNOMED, codes, snomed, wording
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.vocabulary import Vocabulary
 
 # Longest prefix first. The base of the tongue, soft palate, uvula and lingual tonsil are
 # oropharynx, and the front of the epiglottis is larynx, wherever ICD-10 files them.

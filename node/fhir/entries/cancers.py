@@ -7,9 +7,10 @@ from enum import Enum, auto
 from typing import Any
 
 from handlers.clinical import measures, terms
-from handlers.clinical.chart import Cancer, Measurement
+from handlers.clinical.chart import METASTASIS, Cancer, Fact, Measurement, Statement
 from handlers.clinical.measures import Measure
 from handlers.clinical.sites import Site
+from handlers.clinical.text.sentences import Mention
 from node.fhir.resources import (
     FhirEntry,
     began,
@@ -22,8 +23,8 @@ from node.fhir.resources import (
     wording,
     words,
 )
-from node.fhir.tumour_sites import cancer_site, icd_10_codes, is_buccal
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_buccal
+from node.fhir.terminology.vocabulary import Vocabulary
 
 FIELDS = {
     *("meta", "extension", "subject", "code", "bodySite", "stage", "note"),
@@ -219,3 +220,39 @@ def _is_another_cancer(concept: Any, profile: str = "") -> bool:
         return bool(re.search(r"primary-?cancer", profile, re.IGNORECASE))
     is_elsewhere = terms.CANCER.search(name) and terms.ELSEWHERE.search(name)
     return bool(terms.OTHER_PRIMARY.search(name) or is_elsewhere)
+
+
+def statement_of(
+    mention: Mention,
+    told_by: str,
+    diagnoses: Diagnoses,
+    is_established: bool = True,
+    *,
+    source: str,
+    available_at: datetime | None,
+    happened_at: datetime | None = None,
+) -> Statement | None:
+    """None for one that is too old to be about this cancer, and may well be about another."""
+    stated = latest_moment(mention.happened_by)
+    if stated and (not available_at or stated < available_at):
+        happened_at = stated
+    is_certain = mention.is_certain and is_established
+    if mention.fact == Fact.SPREAD:
+        is_set_aside = not is_certain or mention.value != METASTASIS
+    else:
+        is_the_only_cancer = not (diagnoses.has_another_cancer or mention.follows_another_cancer)
+        is_certain &= mention.names_the_site or is_the_only_cancer
+        is_set_aside = not (is_certain or mention.names_the_site)
+    if is_set_aside and diagnoses.is_before(happened_at or available_at):
+        return None
+    return Statement(
+        fact=mention.fact,
+        value=mention.value,
+        told_by=told_by,
+        is_certain=is_certain,
+        is_neoadjuvant=mention.is_neoadjuvant,
+        quotation=mention.quotation,
+        source=source,
+        available_at=available_at,
+        happened_at=happened_at,
+    )

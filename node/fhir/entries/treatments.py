@@ -10,13 +10,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from fhir.resources.R4B.codeableconcept import CodeableConcept
+
 from handlers.clinical import terms
-from handlers.clinical.chart import ChartSection, Fact, Therapy, Treatment
+from handlers.clinical.chart import ChartSection, Fact, SectionReading, Therapy, Treatment
 from handlers.clinical.sites import Site
-from node.fhir.cancers import BEFORE_DIAGNOSIS, Diagnoses, Reason, names_a_cancer_of_the_neck
-from node.fhir.chart_resources import AN_ENTRY_OF, NOT_UNDERSTOOD, ChartResources
-from node.fhir.drugs import Drug, Drugs, class_of
-from node.fhir.procedures import ProcedureKind, kind_of
+from node.fhir.entries.cancers import (
+    BEFORE_DIAGNOSIS,
+    Diagnoses,
+    Reason,
+    names_a_cancer_of_the_neck,
+)
+from node.fhir.entries.chart_resources import AN_ENTRY_OF, NOT_UNDERSTOOD, ChartResources
 from node.fhir.resources import (
     FhirEntry,
     began,
@@ -24,10 +29,15 @@ from node.fhir.resources import (
     ended,
     profiles,
     roughly_by,
+    target,
+    validated,
     wording,
 )
-from node.fhir.tumour_sites import body_site
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.source import named
+from node.fhir.terminology.drugs import Drug, class_of
+from node.fhir.terminology.procedures import ProcedureKind, kind_of
+from node.fhir.terminology.tumour_sites import body_site
+from node.fhir.terminology.vocabulary import Vocabulary
 
 _SHARED = {"meta", "status", "subject", "reasonCode", "reasonReference"}
 PROCEDURE_FIELDS = {
@@ -203,3 +213,33 @@ def _is_only_planned(given: Any) -> bool:
     if given.get_resource_type() != "MedicationRequest":
         return False
     return bool(given.doNotPerform) or (given.intent in ONLY_PLANNED and not given.reportedBoolean)
+
+
+class Drugs:
+    def __init__(self, chart: ChartResources) -> None:
+        self._chart = chart
+        self._fetched: dict[str, FhirEntry | None] = {}
+
+    def given_in(self, entry: FhirEntry) -> Any:
+        """Its concept: in the entry, in the name on its link, or where that link leads."""
+        link = entry.resource.medicationReference
+        if link is None:
+            return entry.resource.medicationCodeableConcept
+        if link.display:
+            return CodeableConcept(text=link.display)
+        medication = self._medication(entry, target(link.reference))
+        if medication is None or medication.resource.code is None:
+            self._chart.note(ChartSection.MEDICATIONS, SectionReading.FAILED)
+        return medication and medication.resource.code
+
+    def _medication(self, entry: FhirEntry, reference: str) -> FhirEntry | None:
+        if reference.startswith("#"):
+            inside = (e for e in entry.contained if e.get("resourceType") == "Medication")
+            chosen = next((each for each in inside if each.get("id") == reference[1:]), None)
+            return validated(named(chosen, ""), {"code"}) if chosen else None
+        if reference not in self._fetched and not self._chart.is_in_outage:
+            self._fetched[reference] = None
+            with self._chart.tolerating(ChartSection.MEDICATIONS):
+                found = self._chart.source.read("Medication", reference)
+                self._fetched[reference] = validated(found, {"code"})
+        return self._fetched.get(reference)

@@ -16,11 +16,11 @@ from handlers.clinical.chart import (
 )
 from handlers.clinical.text.tnm import categories_in
 from node.config.fhir import STAGE_MEANINGS
-from node.fhir.cancers import Diagnoses, names_a_cancer_of_the_neck
-from node.fhir.chart_resources import AN_ENTRY_OF, ChartResources
+from node.fhir.entries.cancers import Diagnoses, names_a_cancer_of_the_neck
+from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.resources import codes, has_code, wording
-from node.fhir.tumour_sites import icd_10_codes
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.tumour_sites import icd_10_codes
+from node.fhir.terminology.vocabulary import Vocabulary
 
 EDITIONS = {
     **{"444256004": 6, "443830009": 7, "897275008": 8, "C146985": 8},

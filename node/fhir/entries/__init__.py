@@ -1,0 +1,1 @@
+"""Turns one patient's FHIR resources into the entries of a `Chart`."""

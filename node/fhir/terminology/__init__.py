@@ -1,0 +1,1 @@
+"""What the codes and names of diagnoses, observations, procedures and drugs mean."""
