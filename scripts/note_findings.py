@@ -17,8 +17,8 @@ from pathlib import Path
 import pandas as pd
 
 from handlers.clinical.chart import METASTASIS, Fact
-from handlers.clinical.text.mention import Mention
 from handlers.clinical.text.reader import read_text
+from handlers.clinical.text.sentences import Mention
 
 WRITTEN = date(2020, 1, 1)
 """The texts have no dates, and all are older than this."""

@@ -10,8 +10,8 @@ from handlers.clinical.sites import Site
 from models.errors import HyoidError
 from node.cohort.outcomes import EnrolmentStep, LeftOutError
 from node.config.fhir import FhirSection
-from node.fhir import cancers
 from node.fhir.client import PAGE_SIZE, FhirServer
+from node.fhir.entries import cancers
 from node.fhir.matching import MatchedPatient, NoMatchError, find
 from node.fhir.resources import target, validated
 from node.fhir.source import (
@@ -23,8 +23,8 @@ from node.fhir.source import (
     escaped,
     objects,
 )
-from node.fhir.tumour_sites import codes_of
-from node.fhir.vocabulary import Vocabulary
+from node.fhir.terminology.tumour_sites import codes_of
+from node.fhir.terminology.vocabulary import Vocabulary
 from node.imaging.identity import Identity
 from node.storage.keys import SiteKey
 
