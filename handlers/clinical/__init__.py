@@ -1,1 +1,1 @@
-"""Reads clinical English: notes, and the names of diagnoses, procedures and drugs."""
+"""The chart as types, and the clinical rules: staging, treatment timing, spread and notes."""

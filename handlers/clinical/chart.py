@@ -1,4 +1,4 @@
-"""What the patient's record says, where, and since when."""
+"""What the patient's chart says, with the source and the date of each entry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,8 @@ StagePart = Literal["t", "n", "m", "stage"]
 
 
 class ChartStatus(StrEnum):
+    """Whether the images were matched to exactly one patient in the EHR."""
+
     MATCHED = "matched"
     NONE = "none"
     AMBIGUOUS = "ambiguous"
@@ -21,18 +23,19 @@ class ChartStatus(StrEnum):
 
 
 class ChartSection(StrEnum):
+    """A part of the chart that is searched separately. LABORATORY is for results such as p16."""
+
     CONDITIONS = "conditions"
     ORDER = "order"
     OBSERVATIONS = "observations"
     LABORATORY = "laboratory results"
-    """Those that are sought by name, such as p16."""
     PROCEDURES = "procedures"
     MEDICATIONS = "medications"
     NOTES = "notes"
 
 
 class SectionReading(StrEnum):
-    """How a section was read. From the best to the worst."""
+    """How a section was read, in order from the best outcome to the worst."""
 
     NOT_OFFERED = "not offered"
     NO_DATA = "no data"
@@ -42,6 +45,8 @@ class SectionReading(StrEnum):
 
 
 class Therapy(StrEnum):
+    """A kind of cancer treatment."""
+
     SURGERY = "surgery"
     RADIOTHERAPY = "radiotherapy"
     CHEMOTHERAPY = "chemotherapy"
@@ -70,10 +75,12 @@ SECTIONS_THAT_TELL = {
 
 @dataclass(frozen=True, kw_only=True)
 class ChartEntry:
+    """The source and the dates that every entry has."""
+
     available_at: datetime | None
-    """When it entered the record, which may be long after the day that it speaks of."""
+    """When it was entered in the chart, which may be long after the event."""
     happened_at: datetime | None = None
-    """The day that it speaks of: an onset, a specimen's collection, a treatment's start."""
+    """The date of the event: an onset, a specimen's collection or a treatment's start."""
     source: str = ""
     """The entry that it came from, such as `Observation/12`."""
     firmness: int = 0
@@ -86,10 +93,12 @@ class ChartEntry:
 
 @dataclass(frozen=True, kw_only=True)
 class Cancer(ChartEntry):
+    """A diagnosis of head-and-neck cancer. `code` says in words which code showed it."""
+
     site: Site
     code: str
     treated: bool = False
-    """In remission, resolved or recurrent."""
+    """The cancer is in remission, resolved or recurrent."""
     recurrent: bool = False
     is_buccal: bool | None = None
     """None where the code does not say which part of the mouth."""
@@ -97,7 +106,7 @@ class Cancer(ChartEntry):
 
 @dataclass(frozen=True, kw_only=True)
 class Order(ChartEntry):
-    """The request for this very study."""
+    """The order (a FHIR ServiceRequest) for the study that is being assessed."""
 
     cancers: tuple[Cancer, ...] = ()
     is_follow_up: bool = False
@@ -105,6 +114,8 @@ class Order(ChartEntry):
 
 @dataclass(frozen=True, kw_only=True)
 class DocumentedStage(ChartEntry):
+    """A T, N or M category, or a stage group, that a clinician recorded."""
+
     part: StagePart
     value: str
     pathologic: bool = False
@@ -114,34 +125,44 @@ class DocumentedStage(ChartEntry):
     quotation: str = ""
     """The note's sentence. It is for people who may read the note, and never for a report."""
 
+    @property
+    def is_m1(self) -> bool:
+        return self.value.startswith("M1")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(ChartEntry):
+    """A pathology result, or a fact about the patient such as smoking."""
+
     measure: Measure
     value: str | float
     is_p16: bool = False
-    """Staging goes by p16, so it outranks a test for the virus."""
+    """Staging uses p16, so a p16 result outranks a test for the virus."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedAnswer(ChartEntry):
+    """A clinician's answer to a question that a model predicts. It is a label, never an input."""
+
     answer: ChartField
     spellings: tuple[str, ...]
-    """Every way in which it may be read, the surest first."""
+    """Each way in which the answer is written, the most reliable first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Treatment(ChartEntry):
+    """A procedure or a medication that treated the head-and-neck cancer."""
+
     therapy: Therapy
 
 
 @dataclass(frozen=True, kw_only=True)
 class Statement(ChartEntry):
-    """An entry's word that the patient had been treated, or had distant spread, by its date."""
+    """An entry says that, by its date, the patient had been treated or had distant spread."""
 
     fact: Fact
     value: str
-    """A therapy or RECURRENCE; or METASTASIS, or a stage group that may mean it."""
+    """For treatment, a therapy or RECURRENCE. For spread, METASTASIS or a stage group."""
     told_by: str
     """The kind of entry, as in "a note"."""
     is_certain: bool = True
@@ -155,30 +176,32 @@ class Statement(ChartEntry):
 
 @dataclass(frozen=True, kw_only=True)
 class Doubt(ChartEntry):
-    """An entry that could bear on these facts, and was not understood or was set aside."""
+    """An entry that could affect these facts, but was not understood or was set aside."""
 
     facts: tuple[Fact, ...]
     wording: str
     """As in "a procedure was not understood". It identifies nobody."""
     section: ChartSection
     codes: tuple[str, ...] = ()
-    """The entry's own, each as system|code, for an administrator to map."""
+    """The entry's codes, each as system|code, so that an administrator can map them."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Note(ChartEntry):
+    """The text of a clinical note or a report."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Stages, tumour results and treatments are those of the head-and-neck cancer alone."""
+    """A patient's chart. Stages, tumour results and treatments are of the head and neck only."""
 
     status: ChartStatus
     detail: str = ""
-    """Why the status is what it is, in words that identify nobody."""
+    """The reason for the status, in words that identify nobody."""
     patient_key: str = ""
-    """The same for all the IDs under which the record knows this patient."""
+    """The same for every ID under which the EHR knows this patient."""
     birth_date: date | None = None
     sex: str | None = None
     has_died: bool = False
@@ -186,10 +209,10 @@ class Chart:
     cancers: tuple[Cancer, ...] = ()
     has_another_cancer: bool = False
     statements: tuple[Statement, ...] = ()
-    """Those of spread are about any cancer."""
+    """Statements of spread may be about any of the patient's cancers."""
     doubts: tuple[Doubt, ...] = ()
     has_stage_set_aside: bool = False
-    """One that may be another cancer's."""
+    """A stage was ignored because it may be another cancer's."""
     stages: tuple[DocumentedStage, ...] = ()
     results: tuple[Measurement, ...] = ()
     answers: tuple[RecordedAnswer, ...] = ()
@@ -199,11 +222,11 @@ class Chart:
     faults: Mapping[ChartSection, str] = field(default_factory=dict)
     """Why a section's search failed, in words that identify nobody."""
     withheld: tuple[str, ...] = ()
-    """The kinds of entry that the EHR does not offer, or says that it keeps back."""
+    """The kinds of entry that the EHR does not offer, or says that it withholds."""
     damaged_entry: Doubt | None = None
-    """The first diagnosis, stage, result or procedure that could not be made out."""
+    """The first diagnosis, stage, result or procedure that could not be read."""
     is_in_outage: bool = False
-    """Some of it could not be read, for a cause that may soon pass."""
+    """Part of the chart could not be read, for a reason that is probably temporary."""
 
     @property
     def is_unread(self) -> bool:
@@ -211,7 +234,7 @@ class Chart:
         return self.status == ChartStatus.UNAVAILABLE or self.is_in_outage
 
     def as_of(self, moment: datetime | None) -> Self:
-        """Only what is known to have been there by then."""
+        """The chart with only the entries known to have been there at that moment."""
 
         def known(item: ChartEntry) -> bool:
             return bool(moment and item.available_at and item.available_at <= moment)
@@ -240,7 +263,7 @@ class Chart:
         return [stage for part in get_args(StagePart) if (stage := self.documented(part))]
 
     def coded_stages(self, pathologic: bool) -> dict[StagePart, DocumentedStage]:
-        """The latest of each part in one classification, and nothing that was read from a note."""
+        """The latest coded value of each part, in the clinical or pathologic classification."""
         coded = (s for s in self.stages if s.pathologic == pathologic and not s.from_note)
         return {stage.part: stage for stage in sorted(coded, key=stage_precedence)}
 
@@ -259,7 +282,7 @@ class Chart:
 
     @property
     def gaps(self) -> dict[ChartSection, SectionReading]:
-        """The sections whose silence means nothing."""
+        """The sections that were not fully read, so that finding nothing there proves nothing."""
         faults = (SectionReading.FAILED, SectionReading.NOT_AUTHORISED)
         return {
             name: reading
@@ -269,7 +292,7 @@ class Chart:
         }
 
     def gap_about(self, fact: Fact) -> str:
-        """In words, a section that could tell of this fact and was not read whole."""
+        """Names in words an incomplete section that bears on this fact. Empty if there is none."""
         unread = [name for name in SECTIONS_THAT_TELL[fact] if name in self.gaps]
         return f"the {unread[0]} could not all be read" if unread else ""
 
@@ -279,20 +302,19 @@ class Chart:
 
 
 def precedence(item: ChartEntry) -> tuple[date, date, int]:
-    """By the day that it speaks of, then the day that it was entered, then how firm it is."""
-    first, second = (
-        m.astimezone().date() if m else date.min for m in (item.dated, item.available_at)
-    )
-    return first, second, item.firmness
+    """A sort key: the date of the event, then the date of entry, then the firmness."""
+    happened = item.dated.astimezone().date() if item.dated else date.min
+    entered = item.available_at.astimezone().date() if item.available_at else date.min
+    return happened, entered, item.firmness
 
 
 def stage_precedence(stage: DocumentedStage) -> tuple[object, ...]:
-    """Of equals, the more advanced."""
+    """Like `precedence`, and the more advanced stage wins a tie."""
     return precedence(stage), not stage.value.endswith(("X", "is")), stage.value
 
 
 def _result_precedence(result: Measurement) -> tuple[object, ...]:
-    """Of equals, such as the specimens of one operation, the worse."""
+    """The worse result wins a tie, for example between specimens from one operation."""
     value = result.value
     rank = list(SPELLINGS[result.measure]).index(value) if isinstance(value, str) else value
     return result.is_p16, precedence(result), rank

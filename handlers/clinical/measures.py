@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class Measure(StrEnum):
+    """A fact about the patient or the tumour that is read from an observation."""
+
     HISTOLOGY = "histology"
     GRADE = "grade"
     HPV = "hpv"
@@ -21,7 +23,7 @@ class Measure(StrEnum):
 
 
 class ChartField(StrEnum):
-    """What a model predicts, as people later settled it. A label, and never an input."""
+    """A question that a model predicts, as clinicians later answered it. Never a model's input."""
 
     CARTILAGE_INVASION = "cartilage_invasion"
     RESECTABILITY = "resectability"
@@ -33,8 +35,8 @@ SQUAMOUS, NOT_CARCINOMA = "squamous cell carcinoma", "not a carcinoma"
 
 LARGEST = {Measure.PACK_YEARS: 400, Measure.POSITIVE_NODES: 150, Measure.DEPTH_MM: 150}
 REGISTRY_CODES = (95, 97, 98, 99)
-"""For positive nodes in a cancer registry (NAACCR item 820): positive by needle, positive but not
-counted, none examined, and unknown. None is a count."""
+"""A cancer registry's codes for positive nodes (NAACCR item 820), which are not counts: positive by
+needle, positive but not counted, none examined, and unknown."""
 
 _SUBJECT = r"(?:(?:hpv|p16|yes,|(?:\w+ )?(?:invasion|extension)|ene|pni|lvi) ?)?"
 _FOUND = {
@@ -84,7 +86,7 @@ SPELLINGS: Mapping[Measure, Mapping[str, str]] = {
 
 
 def number_in(text: str) -> float | None:
-    """As a spreadsheet may write one that is not negative: `85.7`, `85,7` or `8.57E+01`."""
+    """Parses a non-negative number as a spreadsheet may write it: `85.7`, `85,7` or `8.57E+01`."""
     is_number = re.fullmatch(r"\d+([.,]\d+)?([eE][+-]?\d\d?)?", text)
     return float(text.replace(",", ".")) if is_number else None
 

@@ -1,4 +1,4 @@
-"""Where a head-and-neck cancer arose."""
+"""The sites of head-and-neck cancer, and the words that name them."""
 
 import re
 from enum import StrEnum
@@ -7,6 +7,8 @@ from models.errors import HyoidError
 
 
 class Site(StrEnum):
+    """Where a head-and-neck cancer arose."""
+
     LARYNX = "larynx"
     HYPOPHARYNX = "hypopharynx"
     OROPHARYNX = "oropharynx"
@@ -25,11 +27,12 @@ class Site(StrEnum):
 
     @classmethod
     def named_in(cls, text: str) -> set["Site"]:
-        """`carcinoma of the base of tongue` names the oropharynx, and nothing else."""
+        """The sites that a text names. "Base of tongue" names only the oropharynx."""
         named, rest = set(), text.lower()
-        for pattern, site in _WORDS:
+        for pattern, site in _WORDS.items():
             rest, count = re.subn(pattern, " ", rest)
-            named |= {site} if count else set()
+            if count:
+                named.add(site)
         return named - {cls.OTHER} or named
 
     @property
@@ -39,26 +42,15 @@ class Site(StrEnum):
 
 THROAT = (Site.LARYNX, Site.HYPOPHARYNX, Site.OROPHARYNX, Site.NASOPHARYNX)
 
-# In this order, so that the longer name is taken first.
-_WORDS = (
-    (
-        r"\bhypo-?pharyn\w+|laryngopharyn\w+|p[yi]riform (sinus|fossa)|post-?cricoid",
-        Site.HYPOPHARYNX,
-    ),
-    (r"\bnaso-?pharyn\w+", Site.NASOPHARYNX),
-    (
-        r"\boro-?pharyn\w+|\btonsil\w*|base of (the )?tongue|tongue,? base|soft palate|\buvula"
-        r"|\bvallecula",
-        Site.OROPHARYNX,
-    ),
-    (r"\blaryn(x|geal)|glott(is|ic)\b|vocal (cord|fold)", Site.LARYNX),
-    (
-        r"\boral (cavity|cancer|squamous|carcinoma)|\b(tongue|mouth|buccal|retromolar|gum|lip)\b"
-        r"|\bgingiva|hard palate|alveolar ridge",
-        Site.ORAL_CAVITY,
-    ),
-    (
-        r"head (and|&) neck|nasal cavity|paranasal|sinonasal|maxillary sinus|salivary|parotid",
-        Site.OTHER,
-    ),
-)
+# Longer names come first, so that "base of tongue" is taken before "tongue".
+_WORDS = {
+    r"\bhypo-?pharyn\w+|laryngopharyn\w+|p[yi]riform (sinus|fossa)|post-?cricoid": Site.HYPOPHARYNX,
+    r"\bnaso-?pharyn\w+": Site.NASOPHARYNX,
+    r"\boro-?pharyn\w+|\btonsil\w*|base of (the )?tongue|tongue,? base|soft palate|\buvula"
+    r"|\bvallecula": Site.OROPHARYNX,
+    r"\blaryn(x|geal)|glott(is|ic)\b|vocal (cord|fold)": Site.LARYNX,
+    r"\boral (cavity|cancer|squamous|carcinoma)|\b(tongue|mouth|buccal|retromolar|gum|lip)\b"
+    r"|\bgingiva|hard palate|alveolar ridge": Site.ORAL_CAVITY,
+    r"head (and|&) neck|nasal cavity|paranasal|sinonasal|maxillary sinus|salivary"
+    r"|parotid": Site.OTHER,
+}

@@ -1,4 +1,4 @@
-"""Whether a cancer has spread to distant sites. This is the one place that decides it."""
+"""Decides whether a cancer has spread to distant sites. No other module decides this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ from handlers.clinical.stage_groups import coded_tnm, staged_in
 
 
 class Extent(StrEnum):
+    """Whether the chart shows distant metastasis."""
+
     PRESENT = "present"
     NONE_RECORDED = "none recorded"
     UNKNOWN = "unknown"
@@ -24,13 +26,15 @@ class Extent(StrEnum):
 
 @dataclass(frozen=True)
 class Spread:
+    """The decision on distant spread, its basis in words, and the entry that it rests on."""
+
     extent: Extent
     basis: str
     entry: ChartEntry | None = None
-    """The one that decided it, or left the doubt."""
 
 
 def spread_of(chart: Chart) -> Spread:
+    """Says NONE_RECORDED only if every relevant section was read and no entry leaves doubt."""
     if chart.status != ChartStatus.MATCHED:
         return Spread(Extent.UNKNOWN, "there is no record to tell")
     signs = sorted(_signs(chart), key=lambda each: each.extent != Extent.PRESENT)
@@ -45,7 +49,7 @@ def spread_of(chart: Chart) -> Spread:
 
 def _signs(chart: Chart) -> Iterator[Spread]:
     for stage in chart.stages:
-        if stage.value.startswith("M1"):
+        if stage.is_m1:
             yield Spread(Extent.PRESENT, f"the M category is {stage.value}", stage)
         elif stage.part == "stage":
             yield from _by_group(chart, stage)
@@ -62,7 +66,7 @@ def _signs(chart: Chart) -> Iterator[Spread]:
 
 
 def _by_group(chart: Chart, entry: DocumentedStage | Statement) -> Iterator[Spread]:
-    """What a group means depends on the site, the edition and p16."""
+    """Whether a stage group means M1 depends on the site, the edition and p16."""
     if isinstance(entry, DocumentedStage):
         kinds, edition, is_certain = [entry.pathologic], entry.ajcc_edition, True
     else:
@@ -75,9 +79,9 @@ def _by_group(chart: Chart, entry: DocumentedStage | Statement) -> Iterator[Spre
         meanings.append(categories.means_spread(entry.value))
     if False in meanings:
         return
-    stage = f"stage {entry.value}" + (
-        f" in {entry.told_by}" if isinstance(entry, Statement) else ""
-    )
+    stage = f"stage {entry.value}"
+    if isinstance(entry, Statement):
+        stage += f" in {entry.told_by}"
     if all(meanings) and is_certain:
         yield Spread(Extent.PRESENT, f"{stage} means M1 for this cancer", entry)
     else:
@@ -85,7 +89,7 @@ def _by_group(chart: Chart, entry: DocumentedStage | Statement) -> Iterator[Spre
 
 
 def _is_settled(suspicion: Statement, chart: Chart) -> bool:
-    """A note's suspicion ends when M0 is coded on a later day."""
+    """A suspicion in a note is settled when M0 is coded on a later day."""
     if not (suspicion.quotation and suspicion.available_at):
         return False
     days = (each.dated for each in chart.stages if each.value == "M0" and not each.from_note)

@@ -15,8 +15,8 @@ AJCC_8_FROM = 2018
 VERSION_9_FROM = {Site.NASOPHARYNX: 2025, Site.OROPHARYNX: 2026}
 """At the other sites, version 9 has the categories and groups of AJCC 8."""
 
-# The least group that each category brings with it. A tumour's group is the higher of its two,
-# unless the pair has an entry of its own.
+# The lowest group that each category implies. A tumour has the higher of the groups of its T and
+# its N, unless that pair has an entry of its own.
 _Rule = dict[str, str]
 _COMMON: _Rule = {
     **{"Tis": "0", "T0": "0", "T1": "I", "T2": "II", "T3": "III", "T4a": "IVA", "T4b": "IVB"},
@@ -43,13 +43,15 @@ _M1 = ("M1a", "M1b")
 
 
 def newest_edition(site: Site, year: int) -> int:
-    """The one in force for that site in that year."""
-    return 9 if year >= VERSION_9_FROM.get(site, date.max.year) else 8 if year >= AJCC_8_FROM else 7
+    """The newest edition that was in force for that site in that year."""
+    if year >= VERSION_9_FROM.get(site, date.max.year):
+        return 9
+    return 8 if year >= AJCC_8_FROM else 7
 
 
 @dataclass(frozen=True)
 class Tnm:
-    """None, like TX and NX, is any value."""
+    """A tumour's categories as staged in `year`. None, like TX and NX, stands for any value."""
 
     site: Site
     t: str | None
@@ -59,17 +61,16 @@ class Tnm:
     p16_positive: bool | None = None
     pathologic: bool = False
     year: int = AJCC_8_FROM
-    """Of the staging."""
 
     @property
     def editions(self) -> tuple[int, ...]:
-        """Hospitals go on using an older edition, so each is a candidate from its start onwards."""
+        """The editions that may apply. Hospitals go on using old editions after a new one."""
         if self.edition:
             return (self.edition,)
         return (7, 8, 9) if newest_edition(self.site, self.year) == 9 else (7, 8)
 
     def groups(self) -> list[str]:
-        """Every group that it could be, taking M0 unless it says M1. None for other sites."""
+        """Every possible group, assuming M0 unless M1 is given. Empty for `Site.OTHER`."""
         return self._groups(bool(self.m and self.m.startswith("M1")))
 
     def contradicts(self, group: str) -> bool:
@@ -81,7 +82,7 @@ class Tnm:
         return bool(self.groups()) and all(_is_higher(group, each) for each in self.groups())
 
     def means_spread(self, group: str) -> bool | None:
-        """Whether that group says M1. None where it may, and no M0 shows otherwise."""
+        """Whether that group implies M1. None if it may, and no M0 shows otherwise."""
         if tnm.main_division(group) != "IV" or group == "IVC":
             return group == "IVC"
         rules = list(self._rules()) or [_COMMON]
@@ -117,6 +118,8 @@ class Tnm:
 
 @dataclass(frozen=True)
 class Grouping:
+    """The coded categories of one classification, and the group that was documented with them."""
+
     tnm: Tnm
     documented: str | None
 
@@ -126,7 +129,7 @@ class Grouping:
 
 
 def groupings(chart: Chart) -> list[Grouping]:
-    """The clinical and the pathologic one. Each is held against its own categories alone."""
+    """The clinical and the pathologic grouping, where each has categories of one edition."""
     found = []
     for pathologic in (False, True):
         stages = chart.coded_stages(pathologic)
@@ -138,7 +141,7 @@ def groupings(chart: Chart) -> list[Grouping]:
 
 
 def coded_tnm(chart: Chart, pathologic: bool) -> Tnm:
-    """The latest coded categories of one classification, with all that their group rests on."""
+    """The latest coded categories of one classification, with the site, edition and p16."""
     sites = {cancer.site for cancer in chart.cancers} - {Site.OTHER}
     stages, hpv = chart.coded_stages(pathologic), chart.latest(Measure.HPV)
     editions = {each.ajcc_edition for each in stages.values()} - {None}
@@ -159,7 +162,7 @@ def coded_tnm(chart: Chart, pathologic: bool) -> Tnm:
 
 
 def staged_in(chart: Chart, stages: Sequence[ChartEntry]) -> int:
-    """The year of the latest of them, or else of the diagnosis, or else this one."""
+    """The year of the latest of these entries, else of the diagnosis, else the current year."""
     latest = max(filter(None, (each.dated for each in stages)), default=chart.diagnosed_at)
     return (latest or date.today()).year
 
@@ -172,11 +175,11 @@ def _among(value: str | None, categories: Sequence[str]) -> list[str]:
 
 
 def _could_be(documented: str, derived: str) -> bool:
-    """Records often leave off the letter: IV may be IVA."""
+    """Charts often omit the letter, so a documented IV may be IVA."""
     return documented in (derived, tnm.main_division(derived))
 
 
 def _is_higher(documented: str, derived: str) -> bool:
-    ours, theirs = (tnm.ROMAN.index(tnm.main_division(each)) for each in (documented, derived))
-    is_lettered = derived != tnm.main_division(derived)
-    return ours > theirs or (ours == theirs and is_lettered and documented > derived)
+    main = tnm.main_division(derived)
+    steps = tnm.ROMAN.index(tnm.main_division(documented)) - tnm.ROMAN.index(main)
+    return steps > 0 or (steps == 0 and derived != main and documented > derived)

@@ -1,4 +1,4 @@
-"""The words for parts of the body, cancers and treatments, which notes and coded entries share."""
+"""Patterns for body parts, cancers and treatments, shared by notes and coded entries."""
 
 import re
 
@@ -9,7 +9,7 @@ def pattern(*alternatives: str) -> re.Pattern[str]:
 
 
 def at_word_starts(*alternatives: str) -> re.Pattern[str]:
-    """The same, tried once a word and not at each letter, for searching whole notes."""
+    """Like `pattern`, but tried only at the start of each word, which is faster on long notes."""
     return pattern(rf"\b(?=\w)(?:post|pre|re|chemo|radio)??(?:{'|'.join(alternatives)})")
 
 
@@ -35,7 +35,7 @@ ELSEWHERE = pattern(
     r"thyroid(?! cartilage)|adenoid(?:ect|s\b)|sept(?:um|opl)|turbin|rhinopl|sinus surgery",
     r"\bt(?:oo|ee)th\b|dental|molar(?<!retromolar)",
 )
-"""Parts, and operations on them, that are no site of the cancers that Hyoid assesses."""
+"""Body parts outside the sites that Hyoid assesses, and operations on them."""
 CANCER = pattern(
     r"(?<!pre)(?<!pre-)cancer(?!ophob)|[ck]ar[cz]inom|sarcoma|lymphoma|melanoma|leuka?emia|myeloma",
     r"glioma|blastoma|mesothelioma|seminoma|hodgkin|(?<!pre)(?<!pre-)malignanc",
@@ -74,7 +74,7 @@ ANTICANCER_DRUG = pattern(
     r"durvalumab|cemiplimab|nimotuzumab|erbitux|keytruda|opdivo|loqtorzi|platinol|taxol",
     r"taxotere|abraxane|xeloda|gemzar|adrucil|\bpembro\b|\bnivo\b|(?-i:\b(?:CDDP|TPF)\b)",
 )
-"""Those in use against head-and-neck carcinoma."""
+"""The drugs that are used against head-and-neck carcinoma."""
 CHEMOTHERAPY = pattern(
     r"\bchemo\b|(?:chemi?o|chimio|quimio)-?th?[eé]rap\w*|immunotherap\w*|antineoplastic",
     r"(?:systemic|targeted|cytotoxic) (?:anti-?cancer )?(?:therapy|treatment)",
@@ -86,7 +86,7 @@ NOT_AGAINST_CANCER = pattern(
     r"intravesical|ultraviolet|infrared|radio-?iodine|resynchroni|capillary",
     r"non-?ioni[sz]ing|\bsolar\b|\bnebs?\b|nebuli[sz]|trach care|suction",
 )
-"""Beside these, a word for a cancer therapy means something else."""
+"""Near one of these, a word for a cancer therapy means something else."""
 CANCER_SURGERY = pattern(
     r"\w*(?:laryng|gloss|pharyng|mandibul|maxill|cord|epiglott|palat)e[ck]tom\w+",
     r"neck[- ]?diss?e[ck]tions?|(?:dissection|lymphadenectomy)\b[\w ,]{0,30}\b(?:neck|cervical)\b",
@@ -94,7 +94,7 @@ CANCER_SURGERY = pattern(
     r"transoral (?:robotic|laser)(?: \w*(?:surgery|resection))?|neopharynx|voice prosthesis",
     r"tracheo-?o?esophageal (?:puncture|prosthesis)|(?-i:\b(?:TORS|TLM|MRND|BND|TEP)\b)",
 )
-"""Done for hardly anything else."""
+"""Operations that are done for hardly anything but head-and-neck cancer."""
 REMOVAL = pattern(
     r"\w*e[ck]tom(?:y|ie|[ií]a|ies)\b|\w*r[eé]s[eé][ck](?:t(?:ion|ions|ed)?|ci[oó]n)\b",
     r"\b(?:re-?)?e[xz]+[cz]?is(?:ion|ions|ed)\b|ex[eé]r[eè]se|dissection|extirpation|debulking",

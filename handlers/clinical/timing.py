@@ -1,28 +1,22 @@
-"""Whether the cancer's treatment had begun. This is the one place that decides it."""
+"""Decides whether the cancer's treatment had begun. No other module decides this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from handlers.clinical.chart import (
-    Chart,
-    ChartEntry,
-    ChartStatus,
-    Doubt,
-    Fact,
-    Statement,
-    Therapy,
-)
+from handlers.clinical.chart import Chart, ChartEntry, ChartStatus, Doubt, Fact, Statement, Therapy
 
 NEW_DIAGNOSIS = timedelta(90)
 REPORTED_WITHIN = timedelta(30)
 """Pathology is often dated by its report, and not by its operation."""
 PART_OF_THE_OPERATION = timedelta(14)
-"""An entry from this near an operation is no course of treatment that came before it."""
+"""An entry this close to an operation belongs to it, and is not an earlier treatment."""
 
 
 class Phase(StrEnum):
+    """Whether a scan was made before or after the cancer's treatment began."""
+
     PRE_TREATMENT = "pre-treatment"
     POST_TREATMENT = "post-treatment"
     UNKNOWN = "unknown"
@@ -30,16 +24,17 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class Timing:
+    """The phase, its basis in words, and the entry that decided it or left the doubt."""
+
     phase: Phase
     basis: str
     entry: ChartEntry | None = None
-    """The one that decided it, or left the doubt."""
     rests_on_silence: bool = False
-    """A record cannot show what another hospital did."""
+    """It rests on finding no treatment, though a chart cannot show what other hospitals did."""
 
 
 def timing_of(chart: Chart, moment: datetime | None) -> Timing:
-    """Where either date is missing, a treatment counts as the earlier: no stage is the safer."""
+    """The phase at `moment`. If a date is missing, the treatment counts as earlier, to be safe."""
     if chart.status != ChartStatus.MATCHED:
         return Timing(Phase.UNKNOWN, "there is no record to tell")
     if sign := next(_signs_of_treatment(chart, moment), None):
@@ -53,15 +48,14 @@ def timing_of(chart: Chart, moment: datetime | None) -> Timing:
     if moment and known_at and moment - known_at <= NEW_DIAGNOSIS:
         basis = "the record has no treatment, and no diagnosis from over 90 days before"
         return Timing(Phase.PRE_TREATMENT, basis, rests_on_silence=True)
-    why = (
-        "is over 90 days older than the scan" if moment and known_at else "or the scan has no date"
-    )
+    is_dated = moment and known_at
+    why = "is over 90 days older than the scan" if is_dated else "or the scan has no date"
     oldest = min(chart.cancers, key=_by_date, default=None)
     return Timing(Phase.UNKNOWN, f"no treatment is in the record, but the diagnosis {why}", oldest)
 
 
 def doubt_about_treatment(chart: Chart, moment: datetime | None) -> Timing | None:
-    """What stands in the way of "untreated" by then, short of a treatment. None is for ever."""
+    """Any doubt that the patient was untreated at `moment`. With no moment, any doubt counts."""
     entries: list[Doubt | Statement] = [*_statements(chart), *_doubts(chart)]
     for each in entries:
         if _came_first(each.dated, moment) or not _is_of_a_later_treatment(each, chart):
@@ -120,7 +114,7 @@ def _signs_of_treatment(chart: Chart, moment: datetime | None) -> Iterator[tuple
 
 
 def _is_of_a_later_treatment(entry: Doubt | Statement, chart: Chart) -> bool:
-    """For an entry from after the moment, all of whose coded treatments came after it too."""
+    """Whether an entry from after the moment is explained by a treatment that also came later."""
     if isinstance(entry, Doubt) and entry.happened_at:
         return True
     therapy = entry.value if isinstance(entry, Statement) and entry.is_certain else None

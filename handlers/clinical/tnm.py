@@ -1,4 +1,4 @@
-"""TNM categories and stage groups, however they are spelt."""
+"""Parses TNM categories and stage groups, and compares a prediction with a documented stage."""
 
 import re
 from collections.abc import Sequence
@@ -29,10 +29,10 @@ def main_division(value: str) -> str:
 
 
 def unlearnt(part: StagePart | None, classes: Sequence[str]) -> list[str]:
-    """The caveat of a model whose cohort lacked some stages, which it then cannot rule out."""
+    """The caveat for a model that was not trained on some usual stages, and cannot find them."""
     lacking = [each for each in USUAL.get(part or "", ()) if each not in classes]
     told = f"Chooses only among {', '.join(classes)}: it cannot find or rule out"
-    return [f"{told} {' or '.join(lacking)}."] * bool(lacking)
+    return [f"{told} {' or '.join(lacking)}."] if lacking else []
 
 
 def compare(
@@ -41,7 +41,7 @@ def compare(
     documented: DocumentedStage,
     classes: Sequence[str],
 ) -> tuple[str, bool]:
-    """The comparison in words, and whether it is a disagreement."""
+    """Compares predicted classes with a stage. Returns the words, and whether they disagree."""
     if documented.value == "TX":
         return "not compared", False
     if edition and documented.ajcc_edition and edition != documented.ajcc_edition:

@@ -1,11 +1,11 @@
-"""A FHIR R4 server. Every request, and so every token, stays under its base URL."""
+"""The client of a FHIR R4 server. No request, and so no token, goes outside its base URL."""
 
-import re
 import time
 from collections.abc import Callable
 
 import httpx
 
+from handlers.clinical.terms import pattern
 from node.config.fhir import FhirSection
 from node.fhir.login import Credentials
 from node.fhir.source import (
@@ -23,63 +23,75 @@ from node.fhir.source import (
 from node.fhir.transport import FhirReply, Transport
 
 ACCEPT = {"Accept": "application/fhir+json"}
-STRICT = {"Prefer": "handling=strict"}
+STRICT = ACCEPT | {"Prefer": "handling=strict"}
 MOST_PAGES_OF_ALL, MOST_MEGABYTES_OF_ALL = 2000, 256
 PAGE_SIZE = {"_count": "200"}
 BAD_REQUEST, NO_SUCH_KIND = (400, 422), (404, 405, 501)
 CAPABILITIES_LAST_SECONDS = 3600
+WITHHELD_CODES = ("suppressed", "forbidden", "security")
+INCOMPLETE_CODES = ("incomplete", "too-costly", "timeout")
+
+# Epic splits each kind of resource into parts, and names each part that a client may not read.
+_PART = pattern(r"not authorized for \w+ - ([\w ,/&()-]{1,60})\.")
+_IRRELEVANT_PART = pattern(
+    r"SDOH|Nursing Int|Restricting|Genomics|Dental|Infection|Care Plan|Health Concern|Reason For"
+    r"|OASIS|HIS$|IRF-PAI|Minimum Data|Handoff|Clinical References|Document Information|Prior Auth"
+    r"|Questionnaire|Advance Dir|Template|Generated CDA|Community Resource|Pregnancy|SmartData"
+    r"|DICOM Image|Assessments|Periodontal|Phenotype|Obstetric|Labor and|Newborn|Vital Signs"
+    r"|Activities of|Lines, Drains|LDAs|Family Situation|Core Characteristics"
+)
+_EXTERNAL_PART = pattern(r"External|Outside Record|Patient-Reported")
 
 
 class FhirServer:
+    """The EHR as a `FhirSource`. `pace` is called before each request, and may delay it."""
+
     def __init__(self, settings: FhirSection, pace: Callable[[], None] = lambda: None) -> None:
-        """`pace` is called before each request, and may hold it back."""
         self._settings, self._pace = settings, pace
         self._base = httpx.URL(str(settings.base_url).rstrip("/") + "/")
         self._transport = Transport(settings)
         self._credentials = Credentials(settings.login, self._base, self._transport)
         self._capabilities: Capabilities | None = None
         self._capabilities_until = 0.0
-        self._refusing_count = {"Patient"}  # whose search gives one or none
+        self._refusing_count = {"Patient"}  # kinds searched without _count
 
     @property
     def timed_out_at(self) -> float:
-        """When a request last did, by the monotonic clock."""
+        """When a request last timed out, by the monotonic clock."""
         return self._transport.timed_out_at
 
     def close(self) -> None:
         self._transport.close()
 
     def capabilities(self) -> Capabilities | None:
-        """None where the server gives no statement. It is asked again after an hour."""
+        """What the server can search, cached for an hour. None if it publishes no statement."""
         if time.monotonic() >= self._capabilities_until:
             try:
                 self._capabilities = Capabilities.of(self._get(self._base.join("metadata")).json())
             except OutageError:
-                return self._capabilities  # the last one stands, and the next search asks again
+                return self._capabilities  # keep the last statement; the next search asks again
             except UnavailableError:
                 self._capabilities = None
             self._capabilities_until = time.monotonic() + CAPABILITIES_LAST_SECONDS
         return self._capabilities
 
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
-        """All of its pages, or none: half of a list of treatments would pass for the whole."""
+        """Reads every page or fails, because part of a list would be mistaken for all of it."""
         # A server that ignored this parameter would send every patient that it has.
-        if "link" in parameters and not ((c := self.capabilities()) and c.offers(kind, "link")):
-            raise NotOfferedError(f"{kind}?link")
-        url = self._base.join(kind).copy_merge_params(parameters)
-        first = self._first_page(kind, url)
-        return self._pages(
-            kind, first, ACCEPT, self._settings.max_pages, self._settings.max_megabytes
-        )
+        if "link" in parameters:
+            known = self.capabilities()
+            if not (known and known.offers(kind, "link")):
+                raise NotOfferedError(f"{kind}?link")
+        first = self._first_page(kind, self._base.join(kind).copy_merge_params(parameters))
+        limits = self._settings
+        return self._pages(kind, first, ACCEPT, limits.max_pages, limits.max_megabytes)
 
     def search_everyone(
         self, kind: str, parameters: list[tuple[str, str]], pages: int = MOST_PAGES_OF_ALL
     ) -> Searchset:
-        """Across patients. The server is asked to refuse a parameter that it would ignore."""
-        first = self._get(
-            self._base.join(kind).copy_with(params=tuple(parameters)), ACCEPT | STRICT
-        )
-        return self._pages(kind, first, ACCEPT | STRICT, pages, MOST_MEGABYTES_OF_ALL)
+        """Searches across patients. The server is asked to refuse unknown parameters."""
+        first = self._get(self._base.join(kind).copy_with(params=tuple(parameters)), STRICT)
+        return self._pages(kind, first, STRICT, pages, MOST_MEGABYTES_OF_ALL)
 
     def _first_page(self, kind: str, url: httpx.URL) -> FhirReply:
         """Asks for large pages, unless the server has refused that for this kind."""
@@ -87,10 +99,12 @@ class FhirServer:
         reply = self._exchange(url.copy_merge_params(PAGE_SIZE) if is_counted else url, ACCEPT)
         if reply.status in BAD_REQUEST and is_counted:
             reply = self._exchange(url, ACCEPT)
-            self._refusing_count |= {kind} if reply.status == 200 else set()
+            if reply.status == 200:
+                self._refusing_count.add(kind)
         if reply.status not in (200, 401) and kind != "Patient":
             known = self.capabilities()
-            if not known.offers(kind) if known else reply.status in NO_SUCH_KIND:
+            is_offered = known.offers(kind) if known else reply.status not in NO_SUCH_KIND
+            if not is_offered:
                 raise NotOfferedError(kind)
         return _accepted(reply)
 
@@ -109,7 +123,7 @@ class FhirServer:
             if not following:
                 if total > len(entries):
                     raise UnavailableError(f"the server sent {len(entries)} of {total} entries")
-                return searchset_of(kind, entries)
+                return _searchset(kind, entries)
             if number < pages:
                 reply = self._get(self._on_this_server(str(following[0].get("url"))), headers)
         raise UnavailableError(f"the server sent more than {pages} pages")
@@ -153,35 +167,19 @@ def _accepted(reply: FhirReply) -> FhirReply:
     return reply
 
 
-KEPT_BACK = ("suppressed", "forbidden", "security")
-CUT_SHORT = ("incomplete", "too-costly", "timeout")
-
-# Epic splits each kind of resource into parts, and names each part that a client may not read.
-_PART = re.compile(r"not authorized for \w+ - ([\w ,/&()-]{1,60})\.", re.IGNORECASE)
-_OF_NO_BEARING = re.compile(
-    r"SDOH|Nursing Int|Restricting|Genomics|Dental|Infection|Care Plan|Health Concern|Reason For"
-    r"|OASIS|HIS$|IRF-PAI|Minimum Data|Handoff|Clinical References|Document Information|Prior Auth"
-    r"|Questionnaire|Advance Dir|Template|Generated CDA|Community Resource|Pregnancy|SmartData"
-    r"|DICOM Image|Assessments|Periodontal|Phenotype|Obstetric|Labor and|Newborn|Vital Signs"
-    r"|Activities of|Lines, Drains|LDAs|Family Situation|Core Characteristics",
-    re.IGNORECASE,
-)
-_FROM_OUTSIDE = re.compile(r"External|Outside Record|Patient-Reported", re.IGNORECASE)
-
-
-def searchset_of(kind: str, entries: list[Found]) -> Searchset:
-    """Raises UnavailableError if the server says that the search failed or stopped early."""
+def _searchset(kind: str, entries: list[Found]) -> Searchset:
+    """Applies the OperationOutcomes among a search's entries, which say what was left out."""
     outcomes = [e.resource for e in entries if e.resource.get("resourceType") == "OperationOutcome"]
     is_suppressed, withheld = False, []
     for issue in (issue for outcome in outcomes for issue in objects(outcome.get("issue"))):
-        if issue.get("code") in KEPT_BACK:
-            named = _PART.search(str(issue.get("diagnostics")))
-            if not (named and _OF_NO_BEARING.match(named[1])):
-                is_suppressed |= not (named and _FROM_OUTSIDE.match(named[1]))
-                withheld += [f"{kind} - {named[1]}"] if named else []
+        if issue.get("code") in WITHHELD_CODES:
+            part = _PART.search(str(issue.get("diagnostics")))
+            if not (part and _IRRELEVANT_PART.match(part[1])):
+                is_suppressed |= not (part and _EXTERNAL_PART.match(part[1]))
+                withheld += [f"{kind} - {part[1]}"] if part else []
         elif issue.get("severity") in ("error", "fatal"):
             raise UnavailableError("the server says that the search failed")
-        elif issue.get("code") in CUT_SHORT:
+        elif issue.get("code") in INCOMPLETE_CODES:
             raise UnavailableError("the server says that the search is not complete")
     found = [each for each in entries if each.resource.get("resourceType") == kind]
     return Searchset(found, is_suppressed, tuple(dict.fromkeys(withheld)))

@@ -24,17 +24,19 @@ KINDS_READ = ("Patient", *KINDS_SEARCHED, "Medication", "Binary")
 ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 JSON = {"Accept": "application/json"}
 USABLE_SHARE = 0.8
-"""Of a token's life, so that none runs out on the way."""
+"""A token is replaced after this share of its life, so that it cannot expire in transit."""
 
 
 class Credentials:
+    """Logs in to the EHR as [fhir.login] says, and keeps the access token fresh."""
+
     def __init__(self, login: Login | None, base: httpx.URL, transport: Transport) -> None:
         self._login, self._base, self._transport = login, base, transport
         self._token, self._usable_until = "", 0.0
         self._lock = threading.Lock()
 
     def headers(self) -> dict[str, str]:
-        """Files are read each time, so that a secret can be replaced with no restart."""
+        """Secret files are read each time, so that a secret can be replaced without a restart."""
         if (login := self._login) is None:
             return {}
         if login.token_file:
@@ -48,7 +50,7 @@ class Credentials:
             return _bearer(self._token)
 
     def renew(self) -> bool:
-        """After a refusal: whether a new token might do better."""
+        """Discards the token after a refusal. Returns whether a new login is worth trying."""
         self._usable_until = 0
         return bool(self._token)
 
@@ -61,25 +63,23 @@ class Credentials:
             code = re.search(rb'"error"\s*:\s*"([a-z_]{1,40})"', reply.body)
             cause = code[1].decode() if code else f"HTTP {reply.status}"
             raise NotAuthorisedError(f"not authorised, the login was refused: {cause}")
-        self._token, seconds = str(_field(reply, "access_token")), reply.json().get("expires_in")
-        self._usable_until = asked_at + USABLE_SHARE * (
-            int(seconds) if str(seconds).isdigit() else 60
-        )
+        self._token, expiry = str(_field(reply, "access_token")), reply.json().get("expires_in")
+        seconds = int(expiry) if str(expiry).isdigit() else 60
+        self._usable_until = asked_at + USABLE_SHARE * seconds
 
     def _ask(self, login: Login, url: str, scopes: list[str]) -> FhirReply:
         assert login.private_key and login.client_id
+        assertion = signing.assertion(login.private_key, login.key_id, login.client_id, url)
         form = {
             "grant_type": "client_credentials",
             "scope": " ".join(scopes),
             "client_assertion_type": ASSERTION_TYPE,
-            "client_assertion": signing.assertion(
-                login.private_key, login.key_id, login.client_id, url
-            ),
+            "client_assertion": assertion,
         }
-        return self._transport.exchange(self._private(url), JSON, form)
+        return self._transport.exchange(self._encrypted_url(url), JSON, form)
 
     def _kinds_offered(self) -> list[str]:
-        """A server may refuse the whole login for one scope of a kind that it does not have."""
+        """A server may refuse the whole login if one scope names a kind that it does not have."""
         reply = self._transport.exchange(self._base.join("metadata"), JSON)
         known = Capabilities.of(reply.json()) if reply.status == 200 else None
         return [kind for kind in KINDS_READ if known and (known.offers(kind) or kind == "Binary")]
@@ -92,7 +92,7 @@ class Credentials:
             )
         return _field(reply, "token_endpoint")
 
-    def _private(self, token_url: str) -> httpx.URL:
+    def _encrypted_url(self, token_url: str) -> httpx.URL:
         try:
             url = httpx.URL(token_url)
         except httpx.InvalidURL:

@@ -1,4 +1,4 @@
-"""Finds the one patient in the record whose images these are."""
+"""Finds the one patient in the EHR to whom a study's images belong."""
 
 import re
 import unicodedata
@@ -24,17 +24,22 @@ from node.imaging.identity import Identity
 MOST_MERGES, MOST_CHARTS = 5, 10
 UNCONFIRMED = "the patient ID is in the record, but no birth date or name confirms the match"
 UNKNOWN_ISSUER = "the issuer of the images' patient ID is not one in [fhir.issuers]"
+# Letters that have no accent to strip, and the ways in which a PACS spells them.
+_PLAIN = str.maketrans({"ø": "o", "æ": "ae", "œ": "oe", "ß": "ss", "ł": "l", "đ": "d"})
 
 
 class NoMatchError(Exception):
+    """No single patient matches. `detail` says why, without identifying anyone."""
+
     def __init__(self, status: ChartStatus, detail: str) -> None:
         self.status, self.detail = status, detail
 
 
 @dataclass(frozen=True)
 class MatchedPatient:
+    """A patient's Patient resources. The current one is last, after any merged into it."""
+
     entries: tuple[Found, ...]
-    """The one in use comes last, after any that were merged into it."""
     unread: tuple[str, ...] = ()
     """Linked charts that could not be read, or that seem to be another person's."""
 
@@ -67,18 +72,17 @@ class MatchedPatient:
     @property
     def has_died(self) -> bool:
         resource = self.entries[-1].resource
-        return resource.get("deceasedBoolean") in (True, "true") or bool(
-            resource.get("deceasedDateTime")
-        )
+        is_flagged = resource.get("deceasedBoolean") in (True, "true")
+        return is_flagged or bool(resource.get("deceasedDateTime"))
 
 
 def match(source: FhirSource, identity: Identity, settings: FhirSection | None) -> MatchedPatient:
-    """The patient whose images these are: the ID must be confirmed by a birth date or a name."""
+    """Finds the patient by ID, and requires that the birth date or the name confirms the match."""
     patient = find(source, identity, settings)
     if identity.birth_date and identity.birth_date == patient.birth_date:
         return patient
     names = [name for each in patient.entries for name in objects(each.resource.get("name"))]
-    is_same = same_name(identity.name, names)
+    is_same = _same_name(identity.name, names)
     if is_same is False:
         raise NoMatchError(ChartStatus.MISMATCH, "the name in the record contradicts the images")
     if is_same is None:
@@ -87,7 +91,7 @@ def match(source: FhirSource, identity: Identity, settings: FhirSection | None) 
 
 
 def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -> MatchedPatient:
-    """By ID. With no `settings`, which only a saved Bundle allows, any system matches."""
+    """Finds the patient by ID. Without `settings` (a saved Bundle), any ID system matches."""
     issuers = {k.casefold(): v for k, v in settings.issuers.items()} if settings else {}
     system = issuers.get(identity.issuer.casefold())
     is_foreign = bool(identity.issuer) and system is None
@@ -95,7 +99,7 @@ def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -
         raise NoMatchError(ChartStatus.NONE, UNKNOWN_ISSUER)
     system = system or (settings.identifier_system if settings else None)
     found = matching_patients(source, identity.patient_id, system)
-    merged = [_with_survivor(source, each) for each in found]
+    merged = [_follow_merges(source, each) for each in found]
     if not merged:
         raise NoMatchError(ChartStatus.NONE, "no matching patient in the record")
     if len(merged) > 1 and not frozenset.intersection(*(e.entries[-1].references for e in merged)):
@@ -111,7 +115,7 @@ def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -
 
 
 def matching_patients(source: FhirSource, patient_id: str, system: str | None) -> list[Found]:
-    """Checked here again: some servers ignore the filter, or letter case."""
+    """Searches by ID and checks each result: some servers ignore the filter or letter case."""
     token = f"{escaped(system or '')}|{escaped(patient_id)}"
     searchset = source.search("Patient", {"identifier": token})
     matches = {
@@ -125,7 +129,7 @@ def matching_patients(source: FhirSource, patient_id: str, system: str | None) -
     return list(matches.values())
 
 
-def _with_survivor(source: FhirSource, found: Found) -> MatchedPatient:
+def _follow_merges(source: FhirSource, found: Found) -> MatchedPatient:
     entries = [found]
     for _ in range(MOST_MERGES):
         links = objects(entries[-1].resource.get("link"))
@@ -140,10 +144,10 @@ def _with_survivor(source: FhirSource, found: Found) -> MatchedPatient:
 
 
 def with_linked_charts(source: FhirSource, patient: MatchedPatient) -> MatchedPatient:
-    """Adds the charts that were merged into this one, or that it names as the same person's."""
+    """Adds the charts that were merged into the patient's, or are linked as the same person's."""
     entries, unread = list(patient.entries), []
     own = Identity("", "", "", patient.birth_date, patient.sex)
-    for entry in entries:  # which grows
+    for entry in entries:  # the list grows as linked charts are found
         for reference, found in _linked_to(source, entry):
             if any(reference in each.references for each in entries) or reference in unread:
                 continue
@@ -176,7 +180,7 @@ def _links(entry: Found, kinds: tuple[str, ...]) -> list[str]:
 
 
 def _is_corroborated(patient: MatchedPatient, identity: Identity) -> bool:
-    """Another hospital's patient may have the same number."""
+    """Checks an ID from an unknown issuer: another hospital's patient may have the same ID."""
     if identity.birth_date and identity.birth_date == patient.birth_date:
         return True
     for identifier in objects(patient.entries[0].resource.get("identifier")):
@@ -200,15 +204,11 @@ def _sex(patient: Json) -> str | None:
     return patient["gender"] if patient.get("gender") in ("male", "female") else None
 
 
-# Letters that have no accent to strip, and the ways in which a PACS spells them.
-_PLAIN = str.maketrans({"ø": "o", "æ": "ae", "œ": "oe", "ß": "ss", "ł": "l", "đ": "d"})
+def _same_name(dicom_name: str, names: list[Json]) -> bool | None:
+    """True if a family name and a given name both agree. False if no word agrees.
 
-
-def same_name(dicom_name: str, names: list[Json]) -> bool | None:
-    """True if a family name and a given name both agree, and False if no word does.
-
-    None where either has no name, where they are in different scripts, and where they agree in
-    part, as a nickname, a married name or a relative's would.
+    None if either side has no name, if the scripts differ, or if only part of the name agrees,
+    as with a nickname, a married name or a relative.
     """
     written = [_words(group) for group in dicom_name.split("=")]
     charted = [_words_of(name) for name in names]
@@ -224,9 +224,9 @@ def same_name(dicom_name: str, names: list[Json]) -> bool | None:
 
 
 def _agree(ours: list[str], theirs: list[str]) -> bool:
-    """Two words in common, or one and an initial, with no other word on both sides left over."""
+    """Two words, or a word and an initial, are shared, and the other words do not conflict."""
     shared = set(ours) & set(theirs)
-    left, right = ([word for word in each if word not in shared] for each in (ours, theirs))
+    left, right = set(ours) - shared, set(theirs) - shared
     is_initial = any(min(len(a), len(b)) == 1 and a[0] == b[0] for a in left for b in right)
     is_explained = is_initial or not (left and right)
     return is_explained and sum(len(word) > 1 for word in shared) + is_initial >= 2
@@ -239,7 +239,7 @@ def _words_of(name: Json) -> list[str]:
 
 
 def _words(name: str) -> list[str]:
-    """Müller, Mueller and MULLER are one word."""
+    """Splits a name into normalised words, so that Müller, Mueller and MULLER are equal."""
     parts = " ".join(name.split("^")[:3])  # without a title or a suffix
     decomposed = unicodedata.normalize("NFKD", parts.casefold().translate(_PLAIN))
     plain = "".join(each for each in decomposed if not unicodedata.combining(each))

@@ -1,4 +1,4 @@
-"""Small readings that all kinds of resource share."""
+"""Helpers that read the elements common to all resources: codes, references and dates."""
 
 import calendar
 from collections.abc import Iterable
@@ -16,15 +16,17 @@ from node.fhir.source import Found, Json, objects
 SNOMED = "http://snomed.info/sct"
 LOINC = "http://loinc.org"
 NO_RESULT = ("entered-in-error", "cancelled", "registered")
-"""Statuses of an observation, a report or a document."""
+"""The statuses of an observation, report or document that has no usable result."""
 DATES = ("date", "issued", "recordedDate", "authoredOn", "effective", "onset", "performed")
-"""How the fields that hold a date begin."""
+"""The prefixes of the fields that hold a date."""
 
 Moment = datetime | date | str | None
 
 
 @dataclass(frozen=True)
 class FhirEntry:
+    """A validated resource. `name` is its relative reference, such as "Condition/7"."""
+
     resource: Any
     references: frozenset[str]
     name: str
@@ -32,18 +34,16 @@ class FhirEntry:
 
 
 def validated(found: Found, fields: set[str]) -> FhirEntry | None:
-    """Only the fields that are read: a fault elsewhere loses nothing, a bad date only itself."""
+    """Validates only `fields`, so faults elsewhere do no harm. A bad date loses only the dates."""
     kind = found.resource["resourceType"]
     wanted = {name: value for name, value in found.resource.items() if name in fields}
     model, name = get_fhir_model_class(kind), name_of(found)
     undated = {name: value for name, value in wanted.items() if not name.startswith(DATES)}
-    if kind == "MedicationAdministration":  # which may not be without one
+    if kind == "MedicationAdministration":  # FHIR requires a date here
         undated["effectivePeriod"] = {}
     contained = objects(found.resource.get("contained"))
     # The validator would take a number for seconds since 1970.
-    has_numeric_date = any(
-        map(_is_numeric, (wanted[name] for name in wanted.keys() - undated.keys()))
-    )
+    has_numeric_date = any(_is_numeric(wanted[name]) for name in wanted.keys() - undated.keys())
     for attempt in (undated,) if has_numeric_date else (wanted, undated):
         with suppress(ValueError, TypeError, AttributeError):
             return FhirEntry(model.model_validate(attempt), found.references, name, contained)
@@ -60,7 +60,7 @@ def name_of(found: Found) -> str:
 
 
 def plain_concept(concept: Any) -> Any:
-    """A CodeableConcept's JSON, for the readers below, with no validation. None if it is empty."""
+    """Wraps a CodeableConcept's JSON, unvalidated, for the functions below. None if empty."""
     if not isinstance(concept, dict):
         return None
     coding = [
@@ -72,9 +72,13 @@ def plain_concept(concept: Any) -> Any:
     return None if is_empty else SimpleNamespace(coding=coding, text=text)
 
 
+def codings(concept: Any) -> list[Any]:
+    return (concept and concept.coding) or []
+
+
 def codes(concept: Any) -> set[tuple[str, str]]:
-    """(system, code) of each coding."""
-    return {(c.system or "", c.code or "") for c in (concept and concept.coding) or []}
+    """The (system, code) of each coding."""
+    return {(each.system or "", each.code or "") for each in codings(concept)}
 
 
 def snomed(concept: Any) -> list[str]:
@@ -86,9 +90,8 @@ def has_code(concept: Any, wanted: Iterable[str]) -> bool:
 
 
 def words(concept: Any) -> list[str]:
-    if concept is None:
-        return []
-    return list(filter(None, [*(c.display for c in concept.coding or []), concept.text]))
+    """The display of each coding, and then the concept's text."""
+    return list(filter(None, [*(c.display for c in codings(concept)), concept and concept.text]))
 
 
 def wording(*concepts: Any) -> str:
@@ -100,6 +103,7 @@ def profiles(resource: Any) -> str:
 
 
 def target(reference: Any) -> str:
+    """A reference without its version."""
     return str(reference or "").split("/_history/")[0]
 
 
@@ -108,14 +112,14 @@ def targets(references: Any) -> set[str]:
 
 
 def began(resource: Any, field: str) -> datetime | None:
-    """Of `effective`, `onset` or `performed`, as a moment or a period."""
+    """The earliest moment of `field`, which is `effective`, `onset` or `performed`."""
     period = getattr(resource, f"{field}Period", None)
     moment = getattr(resource, f"{field}DateTime", None)
     return earliest_moment(moment or (period and (period.start or period.end)))
 
 
 def ended(resource: Any, field: str) -> datetime | None:
-    """The latest moment that its dates allow; or its start, if it has no end."""
+    """The latest moment of `field`. A period with no end gives its start."""
     period = getattr(resource, f"{field}Period", None)
     moment = getattr(resource, f"{field}DateTime", None)
     return latest_moment(moment or (period and (period.end or period.start)))
@@ -125,7 +129,7 @@ def roughly_by(
     resource: Any, field: str, born: date | None, written: datetime | None
 ) -> datetime | None:
     """The latest moment of an `onset` or `performed` that is given as an age, or in words."""
-    age, text = (getattr(resource, field + form, None) for form in ("Age", "String"))
+    age, text = getattr(resource, f"{field}Age", None), getattr(resource, f"{field}String", None)
     if age and born and age.value and 0 < age.value < 125 and age.code in (None, "a"):
         return latest_moment(born + timedelta(365.25 * (int(age.value) + 1)))
     return latest_moment(happened_by(text or "", (written or datetime.now()).date()))
@@ -136,7 +140,7 @@ def earliest_moment(value: Moment) -> datetime | None:
 
 
 def latest_moment(value: Moment) -> datetime | None:
-    """A date with no time, or a month or a year, counts from its very end."""
+    """The last moment of a day, month or year. A value with a time is returned as it is."""
     return _moment(value, is_latest=True)
 
 
@@ -146,8 +150,7 @@ def _moment(value: Moment, is_latest: bool) -> datetime | None:
     if isinstance(value, datetime):
         return value if value.tzinfo else value.astimezone()
     year, *rest = map(int, str(value).split("-"))
-    month = rest[0] if rest else 12 if is_latest else 1
-    day = rest[1] if rest[1:] else calendar.monthrange(year, month)[1] if is_latest else 1
-    return datetime.combine(
-        date(year, month, day), time.max if is_latest else time.min
-    ).astimezone()
+    month = rest[0] if rest else (12 if is_latest else 1)
+    default_day = calendar.monthrange(year, month)[1] if is_latest else 1
+    day = date(year, month, rest[1] if len(rest) > 1 else default_day)
+    return datetime.combine(day, time.max if is_latest else time.min).astimezone()

@@ -1,4 +1,4 @@
-"""The key with which the node proves who it is to a SMART server."""
+"""The private key with which Hyoid proves its identity to a SMART server."""
 
 import json
 import time
@@ -16,10 +16,11 @@ from node.fhir.source import UnavailableError
 
 JWKS = "jwks.json"
 ASSERTION_SECONDS = 240
-"""A server refuses one that lasts over five minutes, and its clock may run behind ours."""
+"""Servers refuse an assertion that lasts over five minutes, and their clocks may be behind."""
 
 
 def create_key_if_new(folder: Path) -> bool:
+    """Writes the private key and its public JWKS if missing. Returns whether the key is new."""
     is_new = not (folder / LOGIN_KEY).exists()
     if is_new:
         write_file(folder / LOGIN_KEY, RSAKey.generate_key(2048).as_pem(private=True))
@@ -31,6 +32,7 @@ def create_key_if_new(folder: Path) -> bool:
 
 
 def assertion(key_file: Path, key_id: str | None, client_id: str, token_url: str) -> str:
+    """The signed JWT that is exchanged for an access token."""
     key, algorithm = _read(key_file)
     header = {"alg": algorithm, "kid": key_id or key.thumbprint(), "typ": "JWT"}
     claims = {"iss": client_id, "sub": client_id, "aud": token_url, "jti": str(uuid.uuid4())}

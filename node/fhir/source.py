@@ -1,4 +1,4 @@
-"""Where FHIR resources come from. No source is trusted to have filtered them."""
+"""Where FHIR resources come from: a server or a saved Bundle. Callers filter the results again."""
 
 import json
 from collections.abc import Iterator
@@ -13,19 +13,19 @@ Json = dict[str, Any]
 
 
 class UnavailableError(HyoidError):
-    """Its message never quotes a URL or a reply, which may name the patient."""
+    """The EHR did not give what was asked. Never quote a URL or reply: it may name the patient."""
 
 
 class OutageError(UnavailableError):
-    """For a cause that may soon pass."""
+    """The failure is probably temporary, so the request is worth trying again later."""
 
 
 class NotAuthorisedError(UnavailableError):
-    pass
+    """The EHR refused the login, or refused this request."""
 
 
 class NotOfferedError(UnavailableError):
-    """The server has no such kind of resource, or no such search, for any patient."""
+    """The EHR does not support this kind of resource, or this search, for any patient."""
 
     def __init__(self, kind: str) -> None:
         super().__init__(f"the server does not offer {kind}")
@@ -34,7 +34,7 @@ class NotOfferedError(UnavailableError):
 
 @contextmanager
 def suppress_unless_outage() -> Iterator[None]:
-    """Goes on without what is not to be had. What an outage hides is worth waiting for."""
+    """Ignores a lasting failure, but lets an outage through so that the study is tried again."""
     try:
         yield
     except OutageError:
@@ -45,30 +45,32 @@ def suppress_unless_outage() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Found:
+    """A resource as unvalidated JSON, with each reference by which others may point to it."""
+
     resource: Json
     references: frozenset[str]
-    """Every way in which another resource may point to this one."""
 
 
 @dataclass(frozen=True)
 class Searchset:
+    """A search's results. `is_suppressed` means that the EHR withheld results that matter."""
+
     found: list[Found]
     is_suppressed: bool = False
-    """The server says that it kept back some that matter."""
     withheld: tuple[str, ...] = ()
-    """Its names for what it kept back, where it gives them."""
+    """The EHR's names for what it withheld, where it gives them."""
 
 
 class FhirSource(Protocol):
+    """Searches and reads resources. Both methods raise UnavailableError on any failure."""
+
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset: ...
 
-    def read(self, kind: str, reference: str) -> Found:
-        """Raises UnavailableError for one that is not there, or is on another server."""
-        ...
+    def read(self, kind: str, reference: str) -> Found: ...
 
 
 class BundleFile:
-    """A saved Bundle, which answers every search with all that it has of that kind."""
+    """A saved Bundle. A search returns all its resources of that kind, whatever the parameters."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -92,7 +94,7 @@ class BundleFile:
 
 
 class Remembering:
-    """Asks once for each thing, so that a record can be read again for each of its studies."""
+    """Caches another source's answers, so that several studies of a patient share one reading."""
 
     def __init__(self, source: FhirSource) -> None:
         self._source = source
@@ -119,6 +121,7 @@ def entries_of(bundle: Any, base_url: str = "") -> Iterator[Found]:
 
 
 def named(resource: Json, base_url: str, full_url: Any = None) -> Found:
+    """Pairs a resource with its full URL and its relative and absolute references."""
     names = [full_url]
     if resource.get("id"):
         relative = f"{resource.get('resourceType')}/{resource['id']}"
@@ -127,22 +130,24 @@ def named(resource: Json, base_url: str, full_url: Any = None) -> Found:
 
 
 def objects(value: Any) -> list[Json]:
+    """The JSON objects in a list. Any other value gives none, so malformed JSON cannot crash."""
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def escaped(value: str) -> str:
-    """For a search, where these characters would make one value into several."""
+    """Escapes the characters that would split one search value into several."""
     return value.translate({ord(character): f"\\{character}" for character in ",|$\\"})
 
 
 @dataclass(frozen=True)
 class Capabilities:
+    """The search parameters of each kind of resource, from a server's CapabilityStatement."""
+
     parameters: dict[str, set[str]]
-    """The search parameters of each kind of resource that can be searched."""
 
     @classmethod
     def of(cls, statement: Any) -> Self | None:
-        """None for anything but a statement that lists some resources."""
+        """Returns None unless the statement lists at least one searchable resource."""
         rest = objects(statement.get("rest")) if isinstance(statement, dict) else []
         served = (each for each in rest if each.get("mode") != "client")
         listed = [resource for each in served for resource in objects(each.get("resource"))]

@@ -1,1 +1,1 @@
-"""The reader of clinical notes."""
+"""Reads treatment, distant spread and TNM from English notes. Start at `reader.read_text`."""

@@ -1,4 +1,4 @@
-"""What a sentence says of a mention: denied, looked for, hedged, or about somebody else.
+"""Tells whether a mention is denied, hypothetical, hedged, or about somebody else.
 
 The method is that of ConText (Harkema et al., 2009), in which a cue governs the words near it.
 Here a cue that reassures, such as "no", reaches only across words that cannot change its meaning.
@@ -14,20 +14,22 @@ from handlers.clinical.text.sentences import Heading, Span
 
 @dataclass(frozen=True)
 class Context:
+    """How a sentence qualifies a mention."""
+
     is_denied: bool
     is_hypothetical: bool
     """Looked for or feared, as in "to rule out" and "the risk of"."""
     is_hedged: bool
     is_of_others: bool
-    """Of a relative, or of patients in general."""
+    """About a relative, or about patients in general."""
     is_history: bool
-    """Told as an earlier illness."""
+    """Described as an earlier illness."""
     is_unanswered: bool
     """A label on a form, or a box on a checklist, that was left empty."""
 
     @property
     def says_nothing(self) -> bool:
-        """Nothing, that is, that the patient has or may have."""
+        """The mention is not of something that this patient has or may have."""
         return self.is_denied or self.is_hypothetical or self.is_of_others or self.is_unanswered
 
 
@@ -121,7 +123,7 @@ _EMPTY_BOX = re.compile(r"(?:__|\[ ?\]|\( \)|\u2610)\s*(?:\w{2,4}:\s*)?(?:\w+ )?
 
 
 def _governs(cue: re.Pattern[str], before: str, after: str) -> bool:
-    """Whether the last such cue reaches the mention, as in a list and not across "since"."""
+    """Whether the last such cue reaches the mention. It reaches along a list, not past "since"."""
     if (last := _last(cue, before)) is None:
         return False
     gap = _HARMLESS.sub(" ", before[last.end() :])
@@ -134,13 +136,12 @@ def _governs(cue: re.Pattern[str], before: str, after: str) -> bool:
 
 
 def _is_negated_verb(before: str) -> bool:
-    """As in "has not yet received", and not as in "did not tolerate"."""
+    """True for "has not yet received", and False for "did not tolerate"."""
     if (last := _last(_NOT, before)) is None:
         return False
     gap = before[last.end() :]
-    return (
-        not gap.startswith(",") and not _AUXILIARY.sub("", terms.ANY_TREATMENT.sub("", gap)).strip()
-    )
+    other_words = _AUXILIARY.sub("", terms.ANY_TREATMENT.sub("", gap)).strip()
+    return not gap.startswith(",") and not other_words
 
 
 def _is_denied_after(span: Span) -> bool:
@@ -212,10 +213,8 @@ def _is_of_a_relative(span: Span) -> bool:
         return True
     for cue in reversed(list(_RELATIVE.finditer(span.before))):
         lead, gap = span.before[: cue.start()], span.before[cue.end() :]
-        is_informant = _REPORTS.match(gap) or (
-            _COMPANION.search(lead) and "fam" not in cue[0].lower()
-        )
-        if not is_informant:
+        is_companion = _COMPANION.search(lead) and "fam" not in cue[0].lower()
+        if not (is_companion or _REPORTS.match(gap)):
             return not _BACK_TO_THE_PATIENT.search(gap)
     is_listed = span.heading == Heading.FAMILY
     return is_listed and not re.search(r"(?i)\b(?:he|she|patient|pt|s/p)\b", span.before)

@@ -1,4 +1,4 @@
-"""The one reader of clinical text."""
+"""Reads one clinical text. Notes, and the names of diagnoses, all go through here."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -12,19 +12,20 @@ from handlers.clinical.text.treatment import treatments_in
 
 @dataclass(frozen=True)
 class TextReading:
+    """Every TNM in a text, whichever tumour it is of, and the mentions of treatment or spread."""
+
     runs: list[TnmRun]
-    """Every TNM in it, whoever's it is."""
     mentions: list[Mention]
 
 
 def read_text(text: str, written: date | None = None) -> TextReading:
-    """`written` is the day of the note, against which its dates are past or future."""
+    """`written` is the date of the note, which decides whether its dates are past or future."""
     sentences = Sentences(text)
     try:
         runs = runs_in(sentences)
         mentions = [*treatments_in(sentences, runs, written), *spread_in(sentences, runs)]
-    except TooManyMentionsError:
+    except TooManyMentionsError:  # an unread text leaves both facts in doubt
         unread = ((Fact.TREATMENT, Therapy.UNSPECIFIED), (Fact.SPREAD, METASTASIS))
         runs = []
-        mentions = [Mention(fact=f, value=v, is_certain=False, quotation="") for f, v in unread]
+        mentions = [Mention(fact=f, value=v, is_certain=False) for f, v in unread]
     return TextReading(runs, mentions)

@@ -1,4 +1,4 @@
-"""Splits a note into sentences, each under its heading."""
+"""Splits a note into sentences under their headings, and defines what is found in them."""
 
 import re
 from bisect import bisect_right
@@ -10,17 +10,19 @@ from handlers.clinical.chart import Fact
 from handlers.clinical.terms import pattern
 
 REACH = 240
-"""Characters on each side of a mention that are read, however long its sentence is."""
+"""How many characters are read on each side of a mention, however long its sentence is."""
 MOST_MENTIONS = 3000
-"""In one text. More would take many seconds to read."""
+"""The limit for one text. More would take many seconds to read."""
 LEAST_LETTERS, LEAST_FOREIGN_WORDS = 12, 2
 
 
 class TooManyMentionsError(Exception):
-    """The text is past MOST_MENTIONS."""
+    """The text has more than MOST_MENTIONS mentions."""
 
 
 class Heading(Enum):
+    """The kind of section of a note that a sentence is in."""
+
     PLAN = auto()
     HISTORY = auto()
     FAMILY = auto()
@@ -67,7 +69,7 @@ class Span:
     after: str
     previous: str = ""
     following: str = ""
-    """The sentences next to its own."""
+    """The sentences before and after the mention's own."""
     heading: Heading = Heading.OTHER
 
     @property
@@ -79,7 +81,26 @@ class Span:
         return " ".join(self.sentence.split())
 
 
+@dataclass(frozen=True, kw_only=True)
+class Mention:
+    """Words which say, or may say, that the patient has been treated or has distant spread."""
+
+    fact: Fact
+    value: str
+    is_certain: bool = True
+    quotation: str = ""
+    happened_by: date | None = None
+    """The latest day on which it happened, if its sentence gives a date."""
+    names_the_site: bool = False
+    """Its sentence speaks of the head and neck."""
+    follows_another_cancer: bool = False
+    """The sentence before it speaks of another cancer."""
+    is_neoadjuvant: bool = False
+
+
 class Sentences:
+    """A text divided into sentences. A wrapped line does not end its sentence."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self._starts = [0, *(end.end() for end in _END.finditer(text) if not self._is_wrap(end))]
@@ -110,7 +131,7 @@ class Sentences:
         return bool(_WRAPPED_TO.match(self.text, end.end()) or _WRAPPED_FROM.search(line_end))
 
     def _heading(self, number: int) -> Heading:
-        """A plan, or a heading that stands alone, lasts to the next. Others end with their line."""
+        """A plan, or a heading on its own line, lasts until the next. Others last one line."""
         if not self._headings:
             heading, lasts = Heading.OTHER, True
             for sentence in map(self._sentence, range(len(self._starts) - 1)):
@@ -141,20 +162,3 @@ def is_english(text: str) -> bool:
     foreign = [each for each in words if each in _FOREIGN]
     english = sum(each in _ENGLISH for each in words)
     return len(set(foreign)) < LEAST_FOREIGN_WORDS or len(foreign) <= english
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mention:
-    """Words which say, or may say, that the patient has been treated or has distant spread."""
-
-    fact: Fact
-    value: str
-    is_certain: bool
-    quotation: str
-    happened_by: date | None = None
-    """From a date in its sentence."""
-    names_the_site: bool = False
-    """Its sentence speaks of the head and neck."""
-    follows_another_cancer: bool = False
-    """The sentence before it speaks of another cancer."""
-    is_neoadjuvant: bool = False

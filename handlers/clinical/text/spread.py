@@ -1,4 +1,4 @@
-"""What a text says of spread to distant sites. Nodes in the neck are not distant."""
+"""Finds mentions of spread to distant sites. Nodes in the neck are not distant."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from handlers.clinical.text.sentences import Mention, Sentences, Span
 from handlers.clinical.text.tnm import TnmRun
 
 NEARBY = 300
-"""Characters before a mention in which a pathology report names its specimen."""
+"""How many characters before a mention are searched for a pathology specimen's name."""
 
 _TERM = at_word_starts(
     r"(?P<distant>carcinomatos[ia]s?|oligometasta\w+|malignant (?:pleural )?(?:effusion|ascites)"
@@ -39,6 +39,7 @@ _STAGED_OTHERWISE = pattern(
     r"kidney|\bCKD\b|renal (?:d|f|i)|ulcer|pressure|sore|COPD|\bGOLD\b|heart|fibrosis|cirrho|sleep",
     r"endometriosis|parkinson|sarcoid|prolapse|arthritis",
 )
+_SPECIMEN = pattern(r"carcinoma|focus|deposit|largest|size|\bcm\b|\bmm\b")
 _M_LABEL = re.compile(r"[\w ]{0,12} ?\([cp]?M\)|.{0,12}[cp]?M ?[0OXx]\b")
 
 
@@ -65,7 +66,7 @@ def spread_in(sentences: Sentences, runs: Sequence[TnmRun]) -> Iterator[Mention]
             if _may_be_a_distant_tumour(span, is_biopsy=kind == "biopsy"):
                 yield _mention(span, METASTASIS, False)
         elif _M_LABEL.match(span.after) or re.search(r"M ?[0OXx]\W+(?:\w+ )?$", span.before):
-            continue  # a label or a definition, whose category is read for itself
+            continue  # a label or a definition; its M category is read separately
         elif kind == "distant" or terms.DISTANT.search(_place(span)):
             yield _mention(span, METASTASIS, not context.is_hedged and not _is_a_bare_label(span))
         elif kind == "reach" and "deposit" in span.text and terms.TUMOUR.search(span.sentence):
@@ -79,16 +80,11 @@ def spread_in(sentences: Sentences, runs: Sequence[TnmRun]) -> Iterator[Mention]
 def _is_a_cancers_stage(span: Span) -> bool:
     if _STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30]):
         return False
-    is_alone = not re.search(
-        r"[a-z]{4}", re.sub(r"(?i)disease|clinical|overall|ajcc", "", span.before + span.after)
-    )
+    other_words = re.sub(r"(?i)disease|clinical|overall|ajcc", "", span.before + span.after)
+    is_alone = not re.search(r"[a-z]{4}", other_words)
     is_lettered = span.text[-1].upper() in "ABC"
-    return bool(
-        is_alone
-        or is_lettered
-        or terms.TUMOUR.search(span.sentence)
-        or re.search(r"T[0-4]", span.sentence)
-    )
+    names_a_tumour = terms.TUMOUR.search(span.sentence) or re.search(r"T[0-4]", span.sentence)
+    return is_alone or is_lettered or bool(names_a_tumour)
 
 
 def _place(span: Span) -> str:
@@ -105,7 +101,7 @@ def _place(span: Span) -> str:
 
 
 def _is_regional(span: Span, lead: str) -> bool:
-    """Unplaced, a metastasis is in the neck only where nodes, and no far organ, are the subject."""
+    """A metastasis with no stated place is regional only if the text is about nodes alone."""
     if any(_is_affirmed(organ, span.sentence) for organ in terms.DISTANT.finditer(span.sentence)):
         return False
     is_of_a_biopsy = re.search(r"(?i)biops|\bFNAC?\b|cytolog", span.before)
@@ -113,14 +109,12 @@ def _is_regional(span: Span, lead: str) -> bool:
         return True
     nearby = lead + span.following
     is_of_nodes = re.search(r"(?i)lymph|\bnodes?\b|neck dissection|\blevel\b", nearby)
-    is_a_specimen = re.search(
-        r"(?i)carcinoma|focus|deposit|largest|size|\bcm\b|\bmm\b", span.sentence
-    )
+    is_a_specimen = _SPECIMEN.search(span.sentence)
     return bool(is_of_nodes and is_a_specimen) and not _FAR_ORGAN.search(nearby)
 
 
 def _is_affirmed(organ: re.Match[str], sentence: str) -> bool:
-    """Not "the lungs are clear", nor "no liver lesion"."""
+    """False for "the lungs are clear" and for "no liver lesion"."""
     phrase = sentence[: organ.start()].split(",")[-1] + sentence[organ.start() :].split(",")[0]
     return not _NOT_OF_ITS_PLACE.search(phrase)
 
@@ -143,12 +137,9 @@ def _may_be_a_distant_tumour(span: Span, is_biopsy: bool) -> bool:
 
 
 def _is_a_bare_label(span: Span) -> bool:
-    """ "Distant metastasis:", with no answer that can be read."""
-    is_label = (
-        span.before.strip().lower() == "distant"
-        and span.after.strip() in (":", "")
-        and span.text.lower().endswith("is")
-    )
+    """Whether it is the label "Distant metastasis:" on a form, with no readable answer."""
+    is_alone = span.before.strip().lower() == "distant" and span.after.strip() in (":", "")
+    is_label = is_alone and span.text.lower().endswith("is")
     return is_label and not re.match(r"(?i)\W*(?:yes|present)", span.following)
 
 

@@ -1,4 +1,4 @@
-"""Whether a treatment that a sentence mentions has been given or is only planned, and when."""
+"""Tells whether a mentioned treatment has been given or is only planned, and when."""
 
 import re
 from datetime import date, timedelta
@@ -14,10 +14,11 @@ DAYS_IN = {"day": 1, "week": 7, "month": 30, "year": 365, "yr": 365}
 
 
 class Tense(Enum):
+    """Whether a treatment has been given. DONE includes one that is under way."""
+
     DONE = auto()
-    """Given, or being given."""
     IMPLIED = auto()
-    """As in "dysphagia after radiotherapy", which a note that proposes it means as a warning."""
+    """As in "dysphagia after radiotherapy", which is a warning if the note only proposes it."""
     PLANNED = auto()
     MIXED = auto()
     """The cues disagree."""
@@ -104,7 +105,7 @@ _COUNTS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10, "man
 
 
 def tense_of(span: Span, written: date | None) -> Tense:
-    """The nearest cue decides."""
+    """The cue nearest to the mention decides. With no cue, the section's heading decides."""
     if span.text.lower() == "irradiated" and re.search(r"\b(?:was|were|been) $", span.before):
         return Tense.DONE
     cues = list(_CUE.finditer(span.before))
@@ -182,7 +183,7 @@ def happened_by(text: str, written: date | None) -> date | None:
 
 
 def _predicate(after: str) -> str:
-    """Up to the next comma, or past it in a list of treatments."""
+    """The words after a mention, up to the next comma, or past it in a list of treatments."""
     first, *others = CLAUSE_END.split(re.sub(r"\b(?:now|currently) ", "", after))[0].split(",")
     for part in others:
         opening = " ".join(part.split()[:3])

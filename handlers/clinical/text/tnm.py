@@ -1,4 +1,4 @@
-"""TNM in text, which may have come through a scanner."""
+"""Finds TNM categories in text, allowing for the errors of optical character recognition."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +13,7 @@ from handlers.clinical.text.context import Context, clause_of, context_of
 from handlers.clinical.text.sentences import Sentences, Span
 
 SYNOPTIC_REACH = 1500
-"""Characters from a T to a labelled N or M of the same tumour."""
+"""How many characters may lie between a T and a labelled N or M of the same tumour."""
 
 # Read from paper, 1 often comes as l or I, 0 as O, and p as o.
 _NEXT = r"(?=[yr]{0,2}[cp]?(?:[NMGLVR]|Pn) ?[0-4X]|(?-i:[cp]?[NM] ?[OolI]))"
@@ -30,11 +30,11 @@ _BETWEEN = pattern(
     r"|[yr]?[cp]?[NM](?:[ -](?:category|stage))?(?= ?:))*+"
 )
 _LABELS = {
-    "t": r"\([cp]?T\)|primary tumou?r|\b[cp]?T[- ](?:category|stage)|stag(?:e|ed"
-    r"|ing)(?: is| as)?|TNM",
+    "t": r"\([cp]?T\)|primary tumou?r|\b[cp]?T[- ](?:category|stage)|stag(?:e|ed|ing)(?: is| as)?"
+    r"|TNM",
     "n": r"\([cp]?N\)|\bnodes?|\b[cp]?N[- ](?:category|stage)",
-    "m": r"\([cp]?M\)|metastas[ie]s|\b[cp]?M[- ](?:category|stage)|stag(?:e|ed"
-    r"|ing)(?: is| as| to)?",
+    "m": r"\([cp]?M\)|metastas[ie]s|\b[cp]?M[- ](?:category|stage)"
+    r"|stag(?:e|ed|ing)(?: is| as| to)?",
 }
 _LABELLED = {
     part: pattern(rf"(?:{names})(?:, \w+)?\W{{0,6}}o?$") for part, names in _LABELS.items()
@@ -44,6 +44,7 @@ _ONE_OF_TWO = pattern(r"\s*(?:[/-]\s?[cp]?T?[0-4]|(?:or|and|to|vs\.?|versus) [cp
 _NOT_CHOSEN = pattern(r"(?:T ?[0-4l][ab]? (?:and|or|to)|thickness \(|(?:down|up)staged from)\s*$")
 # M1 is also a segment of the middle cerebral artery, and a cassette.
 _ANOTHER_M1 = pattern(r"segment|\bMCA\b|cerebral|cassette|block|section|macrophage|\bM[2-9]")
+_EXPLAINED_M1 = pattern(r" ?(?:disease|\((?:pul|hep|oss|bra|lym|lung|liver|bone))")
 
 
 @dataclass
@@ -98,6 +99,7 @@ def categories_in(value: str) -> list[tuple[StagePart, str, str]]:
 
 
 def runs_in(sentences: Sentences) -> list[TnmRun]:
+    """Every run of categories. A labelled N or M soon after a T is added to that T's run."""
     runs: list[TnmRun] = []
     last_t: tuple[TnmRun, int] | None = None
     for chain in _chains(sentences.text):
@@ -121,7 +123,7 @@ def runs_in(sentences: Sentences) -> list[TnmRun]:
 def current_stage(
     runs: Sequence[TnmRun], sites: Collection[Site] = (), has_another_cancer: bool = False
 ) -> TnmRun | None:
-    """None where the note names no T, or names two that it does not choose between."""
+    """The run that is our cancer's present stage. None if there is no T, or two that conflict."""
 
     def is_ours(run: TnmRun) -> bool:
         named = run.sites
@@ -138,7 +140,7 @@ def current_stage(
 
 
 def _is_stated(run: TnmRun) -> bool:
-    """As this patient's stage now."""
+    """Whether the run is stated as this patient's present stage."""
     context, span = run.context, run.span
     is_open = _ONE_OF_TWO.match(span.after) or _NOT_CHOSEN.search(span.before)
     is_set_aside = context.says_nothing or context.is_hedged or context.is_history
@@ -153,11 +155,8 @@ def _is_a_stage(token: _Token, span: Span, text: str) -> bool:
         return True
     if not token.value.startswith("M1") or token.is_misread or _ANOTHER_M1.search(span.sentence):
         return False
-    is_explained = re.match(
-        r"(?i) ?(?:disease|\((?:pul|hep|oss|bra|lym|lung|liver|bone))", span.after
-    )
     is_of_a_cancer = terms.TUMOUR.search(span.before) or re.search(r"[TNM][0-4]", span.before)
-    return bool(is_explained or is_of_a_cancer)
+    return bool(_EXPLAINED_M1.match(span.after) or is_of_a_cancer)
 
 
 def _chains(text: str) -> Iterator[list[_Token]]:

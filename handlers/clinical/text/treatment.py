@@ -1,4 +1,4 @@
-"""What a text says of treatment that the head-and-neck cancer has already had."""
+"""Finds mentions of treatment that the head-and-neck cancer has already had."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,8 +16,8 @@ from handlers.clinical.text.tnm import TnmRun
 EARLIER_ILLNESS = timedelta(365)
 
 _TERM = at_word_starts(
-    rf"(?P<radiotherapy>{terms.RADIOTHERAPY.pattern}|(?-i:\b\d\d(?:[.,]\d+"
-    r"|\d\d)? ?c?Gy\b)(?!.?cm))",
+    rf"(?P<radiotherapy>{terms.RADIOTHERAPY.pattern}"
+    r"|(?-i:\b\d\d(?:[.,]\d+|\d\d)? ?c?Gy\b)(?!.?cm))",
     rf"(?P<chemotherapy>{terms.CHEMOTHERAPY.pattern})",
     rf"(?P<surgery>{terms.CANCER_SURGERY.pattern})",
     rf"(?P<operation>{terms.REMOVAL.pattern}|\bsurgery\b|\boperat(?:ion|ed)\b|\bremoved\b"
@@ -70,6 +70,9 @@ _DESCRIBES = pattern(
 _COMPLETED = pattern(r"(?:completed|finished|end of|completion of)(?: his| her)? $")
 _SPECIMEN_REPORT = pattern(r"gross description|final diagnosis|specimens?\b|resection margin")
 _OBJECT = re.compile(r"(?i)(?: therapy)? (?:to|of|for|on|from) ((?:[\w'-]+ ?){1,6})")
+_AWAY_OR_RECENT = pattern(
+    r"outside|elsewhere|another hospital|abroad|last (?:week|month)|(?:weeks|months) ago"
+)
 _NOT_A_NAME = pattern(
     r"\b(?:and|or|with|then|in|after|but|at|had|has|underwent|s/p|prior|previous|despite|since"
     r"|following|during)\b"
@@ -93,7 +96,7 @@ def treatments_in(
         for term in _TERM.finditer(sentences.text)
         if (each := _read(str(term.lastgroup), sentences.span(*term.span()), written, is_pathology))
     ]
-    # A note that proposes a treatment goes on to speak of it, and of its effects, with no cue.
+    # A note that proposes a treatment often goes on to describe it and its effects, with no cue.
     planned = [each for each in found if each.tense == Tense.PLANNED]
     told = [
         _mention(each.span, each.value, each.tense in (Tense.DONE, Tense.IMPLIED), written)
@@ -104,14 +107,13 @@ def treatments_in(
 
 
 def _explains(plan: _Found, other: _Found) -> bool:
-    """Only a sentence that describes a treatment, and not one that may record it."""
+    """Whether `other` only describes the planned treatment, and cannot be a record of one."""
     sentence = other.span.sentence
     if _RECORDS.search(sentence) or happened_by(sentence, date.max):
         return False
     if other.tense == Tense.UNCUED:
-        is_alike = other.value == Therapy.UNSPECIFIED or (
-            (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
-        )
+        agree_on_surgery = (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
+        is_alike = agree_on_surgery or other.value == Therapy.UNSPECIFIED
         return is_alike and (plan.start < other.start or bool(_DESCRIBES.search(sentence)))
     is_the_same = other.value in (plan.value, Therapy.UNSPECIFIED)
     is_a_second_course = re.match(r"(?i)re-?irr", plan.span.text)
@@ -131,14 +133,11 @@ def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _F
         return None
     if kind == "cancer":
         return _Found(span, Therapy.UNSPECIFIED, Tense.MIXED)
-    if (
-        tense == Tense.DONE
-        and context.is_hedged
-        and re.search(r"(?i)\b(?:had|have|if)\b", span.before)
-    ):
+    is_doubted = context.is_hedged and re.search(r"(?i)\b(?:had|have|if)\b", span.before)
+    if tense == Tense.DONE and is_doubted:
         tense = Tense.MIXED
     if kind in ("shorthand", "sequel"):
-        return _unspelt(span, tense, is_sequel=kind == "sequel")
+        return _shorthand_or_sequel(span, tense, is_sequel=kind == "sequel")
     if kind == "operation":
         return _operation(span, tense, is_pathology)
     if kind == "treatment":
@@ -152,7 +151,7 @@ def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _F
 
 
 def _recurrence(span: Span, context: Context, tense: Tense) -> _Found | None:
-    """To deny one, or to be in remission, also implies that there was treatment."""
+    """A denied recurrence, or a remission, also implies that there was treatment."""
     is_feared = tense == Tense.PLANNED and not terms.HEAD_AND_NECK.search(span.after[:40])
     if context.is_hypothetical or is_feared or not _is_of_a_tumour(span):
         return None
@@ -162,7 +161,7 @@ def _recurrence(span: Span, context: Context, tense: Tense) -> _Found | None:
     return _Found(span, value, Tense.DONE if is_plain else Tense.MIXED)
 
 
-def _unspelt(span: Span, tense: Tense, is_sequel: bool) -> _Found | None:
+def _shorthand_or_sequel(span: Span, tense: Tense, is_sequel: bool) -> _Found | None:
     """A treatment's shorthand; or a word, such as "salvage", for what follows an earlier one."""
     if not is_sequel:
         is_planned = tense == Tense.PLANNED and not re.search(r"\d", span.text)
@@ -194,35 +193,23 @@ def _operation(span: Span, tense: Tense, is_pathology: bool) -> _Found | None:
     if _DIAGNOSTIC.search(name) or re.match(r"(?i) (?:margin|specimen)", span.after):
         return None
     tense = Tense.DONE if tense == Tense.IMPLIED and "ectom" in span.text else tense
-    is_resection = "resect" in span.text.lower()
+    surgery, is_resection = _Found(span, Therapy.SURGERY, tense), "resect" in span.text.lower()
     if "tonsillectom" in span.text.lower():
         rest = span.before + span.after
-        is_for_cancer = terms.TUMOUR.search(name) or (
-            terms.TUMOUR.search(rest) and re.search(r"(?i)tonsil|oropharyn", rest)
-        )
-        return (
-            _Found(span, Therapy.SURGERY, tense) if is_for_cancer and tense == Tense.DONE else None
-        )
+        has_tonsil_tumour = terms.TUMOUR.search(rest) and re.search(r"(?i)tonsil|oropharyn", rest)
+        is_for_cancer = terms.TUMOUR.search(name) or has_tonsil_tumour
+        return surgery if is_for_cancer and tense == Tense.DONE else None
     if terms.TUMOUR.search(name) or _OF_A_CANCER_TREATMENT.search(span.before):
-        is_told = tense != Tense.UNCUED or is_resection
-        return _Found(span, Therapy.SURGERY, tense) if is_told else None
+        return surgery if tense != Tense.UNCUED or is_resection else None
     if is_pathology and tense == Tense.UNCUED and _names_a_specimen(span):
         return _Found(span, Therapy.SURGERY, Tense.MIXED)
     if "flap" in span.text.lower():
-        return _Found(span, Therapy.SURGERY, tense)
+        return surgery
     if tense in (Tense.DONE, Tense.IMPLIED) and terms.HEAD_AND_NECK.search(name):
         is_sure = is_resection or terms.TUMOUR.search(span.sentence)
         return _Found(span, Therapy.SURGERY, tense if is_sure else Tense.MIXED)
     is_unnamed = not re.search(r"(?i)ectom", span.text) and not _OBJECT.match(span.after)
-    may_be_ours = (
-        is_resection
-        or _names_ours(span.sentence)
-        or re.search(
-            r"(?i)outside|elsewhere|another hospital|abroad|last (?:week|month)"
-            r"|(?:weeks|months) ago",
-            span.after,
-        )
-    )
+    may_be_ours = is_resection or _names_ours(span.sentence) or _AWAY_OR_RECENT.search(span.after)
     is_in_doubt = tense == Tense.DONE and is_unnamed and may_be_ours
     return _Found(span, Therapy.SURGERY, Tense.MIXED) if is_in_doubt else None
 
@@ -238,7 +225,7 @@ def _unnamed_treatment(span: Span, tense: Tense) -> _Found | None:
     """The bare words "treated", "treatment" and "therapy" count only beside a cancer."""
     word, name, has_object = span.text.lower(), _name(span), _OBJECT.match(span.after)
     if word == "treated":
-        # "Treated with ..." names its treatment, which is read for itself.
+        # "Treated with ..." names its treatment, which is read separately.
         is_named = re.match(r"(?i)(?: \w+ly)? (?:with(?! curative)|by|as|empiric)", span.after)
         is_future = re.search(r"(?i)\b(?:be|being|usually|often|best) $", span.before)
         is_earlier = re.search(r"(?i)(?:previously|already) (?:been )?$", span.before)
@@ -256,18 +243,16 @@ def _unnamed_treatment(span: Span, tense: Tense) -> _Found | None:
 
 
 def _is_of_a_tumour(span: Span) -> bool:
-    """Not "recurrent laryngeal nerve", "recurrent tonsillitis" or "recurrence of gout"."""
+    """False for "recurrent laryngeal nerve", "recurrent tonsillitis" and "recurrence of gout"."""
     if span.text.lower().endswith(("back", "remission")) and span.before.strip():
         subject = " ".join(re.split(r"[,;]|\band\b", span.before.rstrip(" ,"))[-1].split()[-8:])
-        is_named = terms.TUMOUR.search(subject) and not re.search(
-            r"(?i)biops|patholog|result", subject
-        )
+        is_a_test = re.search(r"(?i)biops|patholog|result", subject)
+        is_named = terms.TUMOUR.search(subject) and not is_a_test
         is_a_result = re.match(r"(?i) (?:as|positive|negative|showing|with)\b", span.after)
         return bool(is_named or _ONLY_A_RECURRENCE.fullmatch(span.before)) and not is_a_result
     if span.text.lower() == "recurrent":
-        noun = re.split(r"(?i)[,.(]|\b(?:and|with|nerves?|in|for|due|from|by)\b", span.after)[0][
-            :70
-        ]
+        phrases = re.split(r"(?i)[,.(]|\b(?:and|with|nerves?|in|for|due|from|by)\b", span.after)
+        noun = phrases[0][:70]
         return bool(terms.TUMOUR.search(noun) or re.match(r"(?i)(?:\W+\w+){0,2} disease", noun))
     if of := re.match(r"(?i) of (.{0,60})", span.after):
         return bool(terms.TUMOUR.search(of[1]) or re.match(r"(?i)(?:\w+ )?disease", of[1]))
@@ -277,7 +262,7 @@ def _is_of_a_tumour(span: Span) -> bool:
 
 
 def _is_an_earlier_cancer(span: Span, written: date | None) -> bool:
-    """One of the head and neck that is dated long before the note has surely been treated."""
+    """A head-and-neck cancer that is dated long before the note has surely been treated."""
     dated = re.match(
         r"(?i)(?: of(?: \w+){1,4}?)?,? \(?(?:diagnosed |in |from )*(.{0,16})", span.after
     )
@@ -287,21 +272,17 @@ def _is_an_earlier_cancer(span: Span, written: date | None) -> bool:
 
 
 def _is_for_something_else(span: Span) -> bool:
-    """By its own name and object, or else by the nearest cancer that its sentence names."""
+    """Decided by the treatment's name and object, or else by the nearest cancer before it."""
     name = _name(span)
     if terms.HEAD_AND_NECK.search(name) or terms.CANCER_SURGERY.fullmatch(span.text):
         return False
     if terms.ELSEWHERE.search(name) or terms.OTHER_PRIMARY.search(name):
         return True
     others = list(terms.OTHER_PRIMARY.finditer(span.before))
-    return (
-        bool(others)
-        and not terms.HEAD_AND_NECK.search(span.before[others[-1].start() :])
-        and (
-            not re.search(
-                r"(?i)\b(?:now|currently|recently|just)\b", span.before[others[-1].end() :]
-            )
-        )
+    if not others or terms.HEAD_AND_NECK.search(span.before[others[-1].start() :]):
+        return False
+    return not re.search(
+        r"(?i)\b(?:now|currently|recently|just)\b", span.before[others[-1].end() :]
     )
 
 
@@ -336,15 +317,14 @@ def _mention(
 ) -> Mention:
     opening = re.match(r"(?i)\W*(?:in )?[\w/. -]{0,12}\d{4}\b", span.before)
     day = happened_by(span.after.split(" now ")[0][:100], written)
+    site = terms.HEAD_AND_NECK.search(span.sentence) or terms.CANCER_SURGERY.search(span.sentence)
     return Mention(
         fact=Fact.TREATMENT,
         value=value,
         is_certain=is_certain,
         quotation=span.quotation,
         happened_by=day or (happened_by(opening[0], written) if opening else None),
-        names_the_site=bool(
-            terms.HEAD_AND_NECK.search(span.sentence) or terms.CANCER_SURGERY.search(span.sentence)
-        ),
+        names_the_site=bool(site),
         follows_another_cancer=bool(terms.OTHER_PRIMARY.search(span.previous)),
         is_neoadjuvant=is_neoadjuvant or bool(_NEOADJUVANT.search(span.before[-30:] + span.text)),
     )

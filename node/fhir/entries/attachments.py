@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Callable
 from email.message import EmailMessage
 
 from bs4 import BeautifulSoup, UnusualUsageWarning
@@ -11,23 +10,21 @@ from striprtf.striprtf import rtf_to_text
 
 MOST_PAGES = 100
 LEAST_ON_A_PAGE = 40
-"""Characters. A page with a picture and fewer is a scan."""
+"""A page with a picture and fewer characters than this is taken to be a scan."""
 BLOCKS = ("p", "br", "div", "li", "tr", "h1", "h2", "h3", "h4", "paragraph", "item", "title")
+PLAIN, PDF = "text/plain", "application/pdf"
+HTML = ("text/html", "application/xhtml+xml")
+RTF = ("text/rtf", "application/rtf")
+XML = ("text/xml", "application/xml", "application/hl7-cda+xml")
+MEDIA_TYPES = (PLAIN, *HTML, *RTF, PDF, *XML)
+"""The types that can be read, with the preferred form of a note first."""
 
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)
 
 
-class _PartlyReadError(Exception):
-    """Its message is the text that could be read."""
-
-
-def _plain(data: bytes, charset: str) -> str:
-    return data.decode(charset, "replace")
-
-
-def _marked_up(data: bytes, charset: str) -> str:
-    """Of a C-CDA document, the narrative alone: its header is names and addresses."""
-    soup = BeautifulSoup(_plain(data, charset), "html.parser")
+def _marked_up(markup: str) -> str:
+    """From a C-CDA document only the narrative is taken: its header holds names and addresses."""
+    soup = BeautifulSoup(markup, "html.parser")
     body = soup.find("structuredbody") or soup
     for coded in body.find_all("entry"):
         coded.extract()
@@ -36,28 +33,11 @@ def _marked_up(data: bytes, charset: str) -> str:
     return body.get_text(" ")
 
 
-def _rtf(data: bytes, charset: str) -> str:
-    return str(rtf_to_text(_plain(data, charset), errors="replace"))
-
-
-def _pdf(data: bytes, charset: str) -> str:
+def _pdf(data: bytes) -> tuple[str, bool]:
     pages = PdfReader(io.BytesIO(data)).pages
     texts = [(page.extract_text(), page) for page in pages[:MOST_PAGES]]
     is_scanned = any(len(text) < LEAST_ON_A_PAGE and len(page.images) for text, page in texts)
-    text = "\n".join(text for text, _ in texts)
-    if is_scanned or len(pages) > MOST_PAGES:
-        raise _PartlyReadError(text)
-    return text
-
-
-READERS: dict[str, Callable[[bytes, str], str]] = {
-    "text/plain": _plain,
-    **dict.fromkeys(("text/html", "application/xhtml+xml"), _marked_up),
-    **dict.fromkeys(("text/rtf", "application/rtf"), _rtf),
-    "application/pdf": _pdf,
-    **dict.fromkeys(("text/xml", "application/xml", "application/hl7-cda+xml"), _marked_up),
-}
-"""Where a note comes in several forms, in this order."""
+    return "\n".join(text for text, _ in texts), not is_scanned and len(pages) <= MOST_PAGES
 
 
 def media_type(content_type: str | None) -> str:
@@ -65,15 +45,17 @@ def media_type(content_type: str | None) -> str:
 
 
 def text_of(data: bytes, content_type: str) -> tuple[str, bool]:
-    """Its text, and whether that is all of it. A picture of a page has none."""
-    is_whole = True
+    """The text of one of MEDIA_TYPES, and whether all of it was read. Scans give no text."""
+    kind, header = media_type(content_type), EmailMessage()
     try:
-        header = EmailMessage()
         header["Content-Type"] = content_type
-        text = READERS[media_type(content_type)](data, header.get_content_charset("utf-8"))
-    except _PartlyReadError as part:
-        text, is_whole = str(part), False
-    except Exception:  # noqa: BLE001 - these parsers raise all kinds on a damaged file
-        text = ""
+        charset = header.get_content_charset("utf-8")
+        text, is_whole = _pdf(data) if kind == PDF else (data.decode(charset, "replace"), True)
+        if kind in RTF:
+            text = str(rtf_to_text(text, errors="replace"))
+        elif kind in (*HTML, *XML):
+            text = _marked_up(text)
+    except Exception:  # noqa: BLE001 - these parsers raise many kinds of error on a damaged file
+        return "", False
     lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
     return "\n".join(lines), is_whole and bool(lines)

@@ -1,13 +1,14 @@
-"""Which of a patient's conditions are cancers, and which of those are of the head and neck."""
+"""Sorts a patient's conditions into head-and-neck cancers ("ours"), other cancers and the rest."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from enum import Enum, auto
 from typing import Any
 
 from handlers.clinical import measures, terms
-from handlers.clinical.chart import METASTASIS, Cancer, Fact, Measurement, Statement
+from handlers.clinical.chart import METASTASIS, Cancer, ChartEntry, Fact, Measurement, Statement
 from handlers.clinical.measures import Measure
 from handlers.clinical.sites import Site
 from handlers.clinical.text.sentences import Mention
@@ -46,8 +47,8 @@ _BASAL_CELL = terms.pattern(r"basal cell")
 _HISTORY = terms.pattern(r"history of|\bh/o\b|survivor")
 
 
-class Reason(Enum):
-    """What an entry says that it was for."""
+class Purpose(Enum):
+    """What a procedure or a medication was for, according to its own entry."""
 
     OURS = auto()
     ANOTHER_CANCER = auto()
@@ -56,6 +57,8 @@ class Reason(Enum):
 
 
 class Diagnoses:
+    """A patient's conditions. Tells whether a stage, result or treatment belongs to our cancer."""
+
     def __init__(
         self, conditions: Sequence[FhirEntry], vocabulary: Vocabulary, born: date | None = None
     ) -> None:
@@ -68,8 +71,8 @@ class Diagnoses:
             if cancer and not has_code(entry.resource.verificationStatus, NOT_ESTABLISHED)
         ]
         self.cancers = tuple(cancer for _, cancer in self._ours)
-        self.speak_of_the_neck = any(cancer for _, cancer in read)
-        """Even if only to doubt or to refute a cancer there."""
+        self.mention_the_neck = any(cancer for _, cancer in read)
+        """A condition names a head-and-neck cancer, even an unconfirmed or refuted one."""
         self._others = [
             entry
             for entry, cancer in read
@@ -78,40 +81,39 @@ class Diagnoses:
             and _is_another_cancer(entry.resource.code, profiles(entry.resource))
         ]
         self.has_another_cancer = bool(self._others)
-        days = (day for each in self.cancers for day in (each.happened_at, each.available_at))
-        self.diagnosed_at = min(filter(None, days), default=None)
+        self.has_one_site = len({cancer.site for cancer in self.cancers} - {Site.OTHER}) < 2
+        self.diagnosed_at: datetime | None = None
+        """`read_chart` sets this, because the diagnosis may come from the order instead."""
 
     def is_before(self, moment: datetime | None, margin: timedelta = LONG_BEFORE) -> bool:
-        """Whether that is known to be more than `margin` before the diagnosis."""
+        """Whether the moment is known to be more than `margin` before the diagnosis."""
         return bool(moment and self.diagnosed_at and moment < self.diagnosed_at - margin)
 
     def is_the_only_cancer_at(self, moment: datetime | None) -> bool:
-        """Any other was over, and ours was known or being looked for."""
+        """True with no other cancer, or if the others had ended and our work-up had begun."""
         are_over = all(_is_over(each.resource) for each in self._others)
         is_since = moment and self.diagnosed_at and not self.is_before(moment, BEFORE_DIAGNOSIS)
         return not self._others or bool(are_over and is_since)
 
     def is_of_the_tumour(self, links: set[str], moment: datetime | None) -> bool:
-        """The record has room for one tumour's stage and pathology: with two, neither's is kept."""
+        """Whether a stage or result is ours. With two tumour sites, none can be attributed."""
         if links:
             return self._names_ours(links) and self.has_one_site
         is_ours = self.is_the_only_cancer_at(moment) and not self._may_be_of_the_skin(moment)
         return is_ours and self.has_one_site
 
     def _may_be_of_the_skin(self, moment: datetime | None) -> bool:
-        """A basal cell carcinoma is seldom staged, so only a result dated near it may be its."""
+        """A basal cell carcinoma is seldom staged, so it claims only results dated nearer to it."""
         if not (moment and self.diagnosed_at):
             return False
         skin = (each for each in self.all if _BASAL_CELL.search(wording(each.resource.code)))
-        days = (self.dates(each) for each in skin)
-        found_at = filter(None, (each["happened_at"] or each["available_at"] for each in days))
+        found_at = filter(None, (self.origin(each).dated for each in skin))
         return any(abs(moment - day) < abs(moment - self.diagnosed_at) for day in found_at)
 
     def names_another_cancer(self, links: set[str]) -> bool:
         return any(links & entry.references for entry in self._others)
 
-    def reason_for(self, resource: Any) -> Reason:
-        """Of a procedure or a medication."""
+    def purpose_of(self, resource: Any) -> Purpose:
         references = resource.reasonReference or []
         links = targets(references)
         linked = [each.resource.code for each in self.all if links & each.references]
@@ -122,18 +124,14 @@ class Diagnoses:
             or any(cancer_site(each, [], self._vocabulary) for each in concepts)
             or any(map(names_a_cancer_of_the_neck, names))
         ):
-            return Reason.OURS
+            return Purpose.OURS
         if self.names_another_cancer(links) or any(map(_is_another_cancer, concepts)):
-            return Reason.ANOTHER_CANCER
+            return Purpose.ANOTHER_CANCER
         is_elsewhere = any(terms.ELSEWHERE.search(e) and not _SECONDARY.search(e) for e in names)
-        return Reason.ANOTHER_ORGAN if is_elsewhere else Reason.NOT_STATED
-
-    @property
-    def has_one_site(self) -> bool:
-        return len({cancer.site for cancer in self.cancers} - {Site.OTHER}) < 2
+        return Purpose.ANOTHER_ORGAN if is_elsewhere else Purpose.NOT_STATED
 
     def citing(self, references: frozenset[str]) -> set[str]:
-        """The conditions that name this observation as the evidence for their stage."""
+        """The conditions that cite this observation as the evidence for their stage."""
         return {
             name
             for entry in self.all
@@ -147,14 +145,14 @@ class Diagnoses:
             extensions = entry.resource.extension or []
             coded = (e.valueCodeableConcept for e in extensions if "histology" in str(e.url))
             spellings = [each for concept in coded for each in self._vocabulary.spellings(concept)]
-            names = (*spellings, *words(entry.resource.code))
-            if value := next(
-                filter(None, (measures.parse(Measure.HISTOLOGY, n) for n in names)), ""
-            ):
-                yield Measurement(measure=Measure.HISTOLOGY, value=value, **self.dates(entry))
+            for name in (*spellings, *words(entry.resource.code)):
+                if value := measures.parse(Measure.HISTOLOGY, name):
+                    origin = vars(self.origin(entry))
+                    yield Measurement(measure=Measure.HISTOLOGY, value=value, **origin)
+                    break
 
-    def dates(self, entry: FhirEntry) -> dict[str, Any]:
-        """A condition may be entered years after its onset, or after it was first asserted."""
+    def origin(self, entry: FhirEntry) -> ChartEntry:
+        """A condition's source and dates. It may have been entered years after its onset."""
         condition = entry.resource
         recorded = latest_moment(condition.recordedDate)
         asserted = (e.valueDateTime for e in condition.extension or [] if "assertedDate" in e.url)
@@ -165,17 +163,41 @@ class Diagnoses:
             rough if rough and (not recorded or rough < recorded) else None,
         )
         happened_at = min(filter(None, starts), default=None)
-        return {"available_at": recorded, "happened_at": happened_at, "source": entry.name}
+        return ChartEntry(available_at=recorded, happened_at=happened_at, source=entry.name)
+
+    def statement_of(self, mention: Mention, told_by: str, origin: ChartEntry) -> Statement | None:
+        """Attributes a mention to our cancer. None if it is long before, and may be another's."""
+        stated = latest_moment(mention.happened_by)
+        if stated and (not origin.available_at or stated < origin.available_at):
+            origin = replace(origin, happened_at=stated)
+        is_certain = mention.is_certain
+        if mention.fact == Fact.SPREAD:
+            may_be_anothers = not is_certain or mention.value != METASTASIS
+        else:
+            is_the_only_cancer = not (self.has_another_cancer or mention.follows_another_cancer)
+            is_certain &= mention.names_the_site or is_the_only_cancer
+            may_be_anothers = not (is_certain or mention.names_the_site)
+        if may_be_anothers and self.is_before(origin.dated):
+            return None
+        return Statement(
+            fact=mention.fact,
+            value=mention.value,
+            told_by=told_by,
+            is_certain=is_certain,
+            is_neoadjuvant=mention.is_neoadjuvant,
+            quotation=mention.quotation,
+            **vars(origin),
+        )
 
     def _names_ours(self, links: set[str]) -> bool:
         return any(links & entry.references for entry, _ in self._ours)
 
     def _cancer_in(self, entry: FhirEntry) -> Cancer | None:
-        condition, parts, dates = entry.resource, entry.resource.bodySite or [], self.dates(entry)
-        day = dates["happened_at"] or dates["available_at"]
-        if not (found := cancer_site(condition.code, parts, self._vocabulary, day and day.year)):
+        condition, parts, origin = entry.resource, entry.resource.bodySite or [], self.origin(entry)
+        year = origin.dated.year if origin.dated else None
+        if not (found := cancer_site(condition.code, parts, self._vocabulary, year)):
             return None
-        has_recurred = bool(re.search(r"recurren|relaps", wording(condition.code), re.IGNORECASE))
+        has_recurred = bool(re.search(r"(?i)recurren|relaps", wording(condition.code)))
         is_recurrent = has_recurred or has_code(condition.clinicalStatus, RECURRENT)
         return Cancer(
             site=found[0],
@@ -183,7 +205,7 @@ class Diagnoses:
             treated=is_recurrent or _has_ended(condition),
             recurrent=is_recurrent,
             is_buccal=is_buccal(condition.code, *parts),
-            **dates,
+            **vars(origin),
         )
 
 
@@ -206,8 +228,8 @@ def _is_over(condition: Any) -> bool:
 
 
 def _is_another_cancer(concept: Any, profile: str = "") -> bool:
-    """It must name another organ or kind: a bare "carcinoma" is most likely the same one. Spread
-    (C77 to C80) has no stage of its own, and nor, in practice, has a basal cell carcinoma."""
+    """It must name another organ or type, since a bare "carcinoma" is most likely ours. Secondary
+    tumours (C77 to C80) and basal cell carcinomas do not count, because they are not staged."""
     name = wording(concept)
     if _BASAL_CELL.search(name):
         return False
@@ -220,39 +242,3 @@ def _is_another_cancer(concept: Any, profile: str = "") -> bool:
         return bool(re.search(r"primary-?cancer", profile, re.IGNORECASE))
     is_elsewhere = terms.CANCER.search(name) and terms.ELSEWHERE.search(name)
     return bool(terms.OTHER_PRIMARY.search(name) or is_elsewhere)
-
-
-def statement_of(
-    mention: Mention,
-    told_by: str,
-    diagnoses: Diagnoses,
-    is_established: bool = True,
-    *,
-    source: str,
-    available_at: datetime | None,
-    happened_at: datetime | None = None,
-) -> Statement | None:
-    """None for one that is too old to be about this cancer, and may well be about another."""
-    stated = latest_moment(mention.happened_by)
-    if stated and (not available_at or stated < available_at):
-        happened_at = stated
-    is_certain = mention.is_certain and is_established
-    if mention.fact == Fact.SPREAD:
-        is_set_aside = not is_certain or mention.value != METASTASIS
-    else:
-        is_the_only_cancer = not (diagnoses.has_another_cancer or mention.follows_another_cancer)
-        is_certain &= mention.names_the_site or is_the_only_cancer
-        is_set_aside = not (is_certain or mention.names_the_site)
-    if is_set_aside and diagnoses.is_before(happened_at or available_at):
-        return None
-    return Statement(
-        fact=mention.fact,
-        value=mention.value,
-        told_by=told_by,
-        is_certain=is_certain,
-        is_neoadjuvant=mention.is_neoadjuvant,
-        quotation=mention.quotation,
-        source=source,
-        available_at=available_at,
-        happened_at=happened_at,
-    )

@@ -1,4 +1,4 @@
-"""One patient's entries, section by section, with what could not be read or understood."""
+"""Fetches one patient's resources, and records what could not be read or understood."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ from node.fhir.source import (
     escaped,
     objects,
 )
+from node.fhir.terminology.vocabulary import Vocabulary
 
 DECISIVE = (ChartSection.CONDITIONS, ChartSection.OBSERVATIONS, ChartSection.PROCEDURES)
 NOT_UNDERSTOOD = "was not understood"
@@ -32,15 +33,17 @@ AN_ENTRY_OF = {
 
 
 class ChartResources:
-    def __init__(self, source: FhirSource, patient: MatchedPatient) -> None:
-        self.source, self.patient = source, patient
+    """The searches for one patient's chart, with the gaps and doubts that they have left."""
+
+    def __init__(self, source: FhirSource, patient: MatchedPatient, vocabulary: Vocabulary) -> None:
+        self.source, self.patient, self.vocabulary = source, patient, vocabulary
         self.readings: dict[ChartSection, SectionReading] = {}
         self.faults: dict[ChartSection, str] = {}
         self.doubts: list[Doubt] = []
         self.reasons: list[tuple[str, FhirEntry, Any, datetime | None]] = []
-        """Coded findings outside the diagnoses: the kind of entry, it, the concept and its date."""
+        """Reasons and conclusions: the kind of entry, the entry, the concept and its date."""
         self.containers: list[tuple[ChartSection, FhirEntry]] = []
-        """Entries with other resources inside them, which no search finds."""
+        """Entries that have contained resources, which no search finds."""
         self.withheld: list[str] = []
         self.damaged_entry: Doubt | None = None
         self.is_in_outage = False
@@ -48,7 +51,7 @@ class ChartResources:
     def search(
         self, section: ChartSection, kind: str, filters: dict[str, str] | None = None
     ) -> list[Found]:
-        """Notes how the section was read. Raises UnavailableError if the search failed."""
+        """Searches, and records how the section was read. Raises UnavailableError on failure."""
         found = self.theirs(kind, filters or {}, section)
         self.note(section, SectionReading.READ if found else SectionReading.NO_DATA)
         return found
@@ -56,7 +59,7 @@ class ChartResources:
     def theirs(
         self, kind: str, filters: dict[str, str], section: ChartSection | None = None
     ) -> list[Found]:
-        """Only those about this patient, whatever the server sent."""
+        """Searches, and keeps only this patient's resources, whatever the server sent."""
         found: list[Found] = []
         for patient_id in self.patient.ids:
             searchset = self.source.search(kind, {"patient": escaped(patient_id), **filters})
@@ -65,38 +68,35 @@ class ChartResources:
                 self._withhold(searchset.withheld)
                 if searchset.is_suppressed:
                     self.note(section, SectionReading.NOT_AUTHORISED)
-                for each in filter(_is_nobodys, searchset.found):
+                for each in filter(_has_no_subject, searchset.found):
                     self.note_damage(section, name_of(each), "names no patient")
         return distinct(found)
 
     def valid(
         self, section: ChartSection, found: Iterable[Found], fields: set[str]
     ) -> list[FhirEntry]:
+        """The resources that pass validation. Each of the others is recorded as damaged."""
         entries = []
         for each in found:
+            is_void = each.resource.get("status") == "entered-in-error"
             if entry := validated(each, fields):
                 entries.append(entry)
-                if entry.contained and each.resource.get("status") != "entered-in-error":
+                if entry.contained and not is_void:
                     self.containers.append((section, entry))
-            elif each.resource.get("status") != "entered-in-error":
+            elif not is_void:
                 self.note_damage(section, name_of(each), "is not valid FHIR")
         return entries
 
-    def available(
-        self,
-        section: ChartSection,
-        kind: str,
-        fields: set[str],
-        filters: dict[str, str] | None = None,
-    ) -> list[FhirEntry]:
+    def available(self, section: ChartSection, kind: str, fields: set[str]) -> list[FhirEntry]:
+        """All valid resources of a kind. A failed search gives none, and leaves a gap."""
         with self.tolerating(section):
-            return self.valid(section, self.search(section, kind, filters), fields)
+            return self.valid(section, self.search(section, kind), fields)
         return []
 
     @contextmanager
     def tolerating(self, section: ChartSection) -> Iterator[None]:
-        """A fault leaves a gap in the section. An outage in the notes fails the whole record:
-        a model would answer from those that happened to come."""
+        """Turns a failed request into a gap in the section. An outage in the notes or observations
+        still fails the whole chart, or a model would answer from those that happened to arrive."""
         try:
             yield
         except NotOfferedError as error:
@@ -108,12 +108,12 @@ class ChartResources:
                     raise
                 self.is_in_outage = True
             self.faults[section] = str(error)
-            is_refusal = isinstance(error, NotAuthorisedError)
-            self.note(
-                section, SectionReading.NOT_AUTHORISED if is_refusal else SectionReading.FAILED
-            )
+            self.note(section, SectionReading.FAILED)
+            if isinstance(error, NotAuthorisedError):
+                self.note(section, SectionReading.NOT_AUTHORISED)
 
     def note(self, section: ChartSection, reading: SectionReading) -> None:
+        """Records how a section was read. The worst reading so far is kept."""
         so_far = self.readings.get(section, reading)
         self.readings[section] = max(so_far, reading, key=list(SectionReading).index)
 
@@ -134,7 +134,7 @@ class ChartResources:
         happened_at: datetime | None = None,
         concept: Any = None,
     ) -> Doubt:
-        """About one fact, or else about each that its section can tell of."""
+        """Records a doubt about one fact, or else about every fact that the section bears on."""
         facts = tuple(fact for fact, sections in SECTIONS_THAT_TELL.items() if section in sections)
         doubt = Doubt(
             facts=(about,) if about else facts or tuple(Fact),
@@ -162,7 +162,7 @@ class ChartResources:
 
 
 def distinct(found: Iterable[Found]) -> list[Found]:
-    """Without the copies that two searches bring. An ID alone does not show a copy."""
+    """Removes the copies that two searches return. Copies have equal content, not just IDs."""
     by_name: dict[frozenset[str], list[Found]] = {}
     for each in found:
         if each not in (namesakes := by_name.setdefault(each.references, [])):
@@ -170,6 +170,6 @@ def distinct(found: Iterable[Found]) -> list[Found]:
     return [each for namesakes in by_name.values() for each in namesakes]
 
 
-def _is_nobodys(found: Found) -> bool:
+def _has_no_subject(found: Found) -> bool:
     subjects = objects([found.resource.get("subject")])
     return not any(each.get("reference") or each.get("identifier") for each in subjects)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
 
-from handlers.clinical.chart import METASTASIS, ChartSection, Fact, Statement, Therapy
+from handlers.clinical.chart import METASTASIS, ChartEntry, ChartSection, Fact, Statement, Therapy
 from handlers.clinical.text.reader import read_text
 from handlers.clinical.text.sentences import Mention
 from node.config.fhir import UNRELATED
@@ -14,10 +16,9 @@ from node.fhir.entries.cancers import (
     Diagnoses,
     is_told_as_history,
     names_a_cancer_of_the_neck,
-    statement_of,
 )
 from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
-from node.fhir.resources import FhirEntry, codes, has_code, profiles, snomed, wording, words
+from node.fhir.resources import codes, has_code, profiles, snomed, wording, words
 from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_icd_10
 from node.fhir.terminology.vocabulary import Vocabulary
 
@@ -25,8 +26,7 @@ from node.fhir.terminology.vocabulary import Vocabulary
 _DISTANT = re.compile(r"C7[89]|C77[1-5]|C7B|C800|J910|R180")
 _MAY_BE_DISTANT = re.compile(r"C77([89]|$)|M845|M907|M495")
 _DISTANT_IN_ICD_9 = re.compile(r"19[78]|196\.?[1-6]|199\.?0")
-# A history of cancer of the larynx, or of the lip, mouth or pharynx;
-# no larynx, or an artificial one.
+# A history of cancer of the larynx, lip, mouth or pharynx; an absent or artificial larynx.
 _TREATED_IN_THE_NECK = re.compile(r"Z85(21|81)|Z9002|Z963")
 _TREATED = {
     Therapy.RADIOTHERAPY: re.compile(r"Z923|Z510|Z081|K1233|L58|Y842"),
@@ -46,46 +46,45 @@ SNOMED_UNRELATED = {
     *("13645005", "195967001", "53741008", "49436004", "396275006", "239873007", "414916001"),
     *("162864005", "271737000"),
 }
+_SPREAD = Mention(fact=Fact.SPREAD, value=METASTASIS)
+_POSSIBLE_SPREAD = replace(_SPREAD, is_certain=False)
+_NECK_TREATMENT = Mention(fact=Fact.TREATMENT, value=Therapy.UNSPECIFIED, names_the_site=True)
 
 
 def statements_in_conditions(
-    chart: ChartResources, diagnoses: Diagnoses, vocabulary: Vocabulary
+    resources: ChartResources, diagnoses: Diagnoses
 ) -> Iterator[Statement]:
-    """Each condition is understood, by its code or its name, or else leaves a doubt."""
+    """A condition that is understood by neither its code nor its name leaves a doubt."""
+    section = ChartSection.CONDITIONS
     for entry in diagnoses.all:
-        condition, dates = entry.resource, diagnoses.dates(entry)
-        if vocabulary.local_meaning(condition.code) == UNRELATED:
+        condition, origin = entry.resource, diagnoses.origin(entry)
+        if resources.vocabulary.local_meaning(condition.code) == UNRELATED:
             continue
-        coded = list(_by_code(condition))
-        if not coded and not _can_be_read(condition, vocabulary):
-            if not diagnoses.is_before(dates["available_at"] or dates["happened_at"]):
-                chart.doubt(
-                    ChartSection.CONDITIONS,
-                    entry.name,
-                    available_at=dates["available_at"],
-                    concept=condition.code,
-                )
+        coded, recorded = list(_by_code(condition)), origin.available_at
+        if not coded and not _can_be_read(condition, resources.vocabulary):
+            if not diagnoses.is_before(recorded or origin.happened_at):
+                resources.doubt(section, entry.name, available_at=recorded, concept=condition.code)
             continue
-        is_established = not has_code(condition.verificationStatus, NOT_ESTABLISHED)
-        for mention in (*coded, *_by_words(entry, dates, {each.fact for each in coded})):
-            told_by = AN_ENTRY_OF[ChartSection.CONDITIONS]
-            if statement := statement_of(mention, told_by, diagnoses, is_established, **dates):
+        for mention in (*coded, *_by_words(condition, recorded, {each.fact for each in coded})):
+            if has_code(condition.verificationStatus, NOT_ESTABLISHED):
+                mention = replace(mention, is_certain=False)
+            if statement := diagnoses.statement_of(mention, AN_ENTRY_OF[section], origin):
                 yield statement
 
 
-def spread_in_reasons(chart: ChartResources, diagnoses: Diagnoses) -> Iterator[Statement]:
+def spread_in_reasons(resources: ChartResources, diagnoses: Diagnoses) -> Iterator[Statement]:
     """A metastasis may be coded only as the reason for an order, or as a report's conclusion."""
-    for told_by, entry, concept, when in chart.reasons:
+    for told_by, entry, concept, when in resources.reasons:
         as_a_condition = SimpleNamespace(code=concept, bodySite=None, meta=None)
-        named = read_text(wording(concept)).mentions
-        for mention in (*_by_code(as_a_condition), *named):
-            if mention.fact == Fact.SPREAD and mention.is_certain:
-                dates: dict[str, Any] = {"source": entry.name, "available_at": when}
-                yield from filter(None, [statement_of(mention, told_by, diagnoses, **dates)])
+        origin = ChartEntry(source=entry.name, available_at=when)
+        for mention in (*_by_code(as_a_condition), *read_text(wording(concept)).mentions):
+            is_spread = mention.fact == Fact.SPREAD and mention.is_certain
+            if is_spread and (statement := diagnoses.statement_of(mention, told_by, origin)):
+                yield statement
 
 
 def _can_be_read(condition: Any, vocabulary: Vocabulary) -> bool:
-    """ICD-10 is ordered so that a code which matches no pattern here is of another illness."""
+    """Any ICD-10 code is understood: one that matches no pattern here is an unrelated illness."""
     return bool(
         icd_10_codes(condition.code)
         or words(condition.code)
@@ -96,39 +95,33 @@ def _can_be_read(condition: Any, vocabulary: Vocabulary) -> bool:
 
 
 def _by_code(condition: Any) -> Iterator[Mention]:
-    def told(fact: Fact, value: str, is_certain: bool = True, in_the_neck: bool = False) -> Mention:
-        return Mention(
-            fact=fact, value=value, is_certain=is_certain, quotation="", names_the_site=in_the_neck
-        )
-
     for code in (each.replace(".", "") for each in icd_10_codes(condition.code)):
         if _DISTANT.match(code) or _MAY_BE_DISTANT.match(code):
-            yield told(Fact.SPREAD, METASTASIS, is_certain=bool(_DISTANT.match(code)))
+            yield _SPREAD if _DISTANT.match(code) else _POSSIBLE_SPREAD
         elif _TREATED_IN_THE_NECK.match(code):
-            yield told(Fact.TREATMENT, Therapy.UNSPECIFIED, in_the_neck=True)
+            yield _NECK_TREATMENT
         elif therapy := next((kind for kind, how in _TREATED.items() if how.match(code)), None):
-            yield told(Fact.TREATMENT, therapy)
+            yield Mention(fact=Fact.TREATMENT, value=therapy)
     for code in snomed(condition.code):
         if code in SNOMED_TREATED:
-            yield told(Fact.TREATMENT, SNOMED_TREATED[code])
+            yield Mention(fact=Fact.TREATMENT, value=SNOMED_TREATED[code])
         elif code in SNOMED_DISTANT and not _is_in_neck_nodes(condition):
-            yield told(Fact.SPREAD, METASTASIS)
+            yield _SPREAD
     for system, code in codes(condition.code):
         if "icd-9" in system.lower() and _DISTANT_IN_ICD_9.match(code):
-            yield told(Fact.SPREAD, METASTASIS)
+            yield _SPREAD
         elif is_icd_10(system) and code.endswith("/6") and not _is_in_neck_nodes(condition):
-            yield told(Fact.SPREAD, METASTASIS, is_certain=False)
+            yield _POSSIBLE_SPREAD
     is_secondary = re.search(r"secondary-?cancer", profiles(condition), re.IGNORECASE)
     if is_secondary and not _is_in_neck_nodes(condition):
-        yield told(Fact.SPREAD, METASTASIS)
+        yield _SPREAD
     if is_told_as_history(condition.code) and names_a_cancer_of_the_neck(wording(condition.code)):
-        yield told(Fact.TREATMENT, Therapy.UNSPECIFIED, in_the_neck=True)
+        yield _NECK_TREATMENT
 
 
-def _by_words(entry: FhirEntry, dates: dict[str, Any], settled: set[Fact]) -> Iterator[Mention]:
-    """Its name, where its code has not settled the fact; and the comments on it."""
-    condition = entry.resource
-    written = dates["available_at"] and dates["available_at"].date()
+def _by_words(condition: Any, recorded: datetime | None, settled: set[Fact]) -> Iterator[Mention]:
+    """Reads a condition's comments, and its name for the facts that its code has not settled."""
+    written = recorded.date() if recorded else None
     place = wording(*condition.bodySite or []).replace(";", ",")
     names = [f"{name} in {place}." if place else f"{name}." for name in words(condition.code)]
     for mention in read_text("\n".join(names), written).mentions:

@@ -1,13 +1,14 @@
-"""A patient's notes and reports."""
+"""Fetches a patient's notes and reports, and reads statements and a stage from their text."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from handlers.clinical import terms
 from handlers.clinical.chart import (
+    ChartEntry,
     ChartSection,
     DocumentedStage,
     Note,
@@ -15,11 +16,11 @@ from handlers.clinical.chart import (
     Statement,
 )
 from handlers.clinical.sites import Site
-from handlers.clinical.text.reader import TextReading, read_text
+from handlers.clinical.text.reader import read_text
 from handlers.clinical.text.sentences import is_english
 from handlers.clinical.text.tnm import current_stage
-from node.fhir.entries.attachments import READERS, media_type, text_of
-from node.fhir.entries.cancers import Diagnoses, statement_of
+from node.fhir.entries.attachments import MEDIA_TYPES, media_type, text_of
+from node.fhir.entries.cancers import Diagnoses
 from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.resources import NO_RESULT, latest_moment, wording
 from node.fhir.source import NotAuthorisedError, UnavailableError, suppress_unless_outage
@@ -48,133 +49,118 @@ class _Listed:
     conclusion: str = ""
 
 
-def notes_in(chart: ChartResources, diagnoses: Diagnoses) -> list[Note]:
-    """The newest first. A report that is also filed as a document counts once."""
-    listed = sorted(
-        _listed(chart), key=lambda e: -e.available_at.timestamp() if e.available_at else 0
-    )
-    notes = {}
-    for number, each in enumerate(listed):
-        text, is_whole = _text(chart, each) if number < MOST_NOTES else ("", False)
+def notes_in(resources: ChartResources, diagnoses: Diagnoses) -> list[Note]:
+    """The notes, newest first. A report that is also filed as a document counts once."""
+    section, notes = ChartSection.NOTES, {}
+    for number, each in enumerate(sorted(_listed(resources), key=_newest_first)):
+        written = each.available_at
+        text, is_whole = _text(resources, each) if number < MOST_NOTES else ("", False)
         if text:
-            note = Note(
-                text=text[:MOST_CHARACTERS], available_at=each.available_at, source=each.name
-            )
-            notes[note.text, note.available_at and note.available_at.date()] = note
-        if _is_paperwork(each.title) or diagnoses.is_before(each.available_at):
+            note = Note(text=text[:MOST_CHARACTERS], available_at=written, source=each.name)
+            notes[note.text, written and written.date()] = note
+        if _is_paperwork(each.title) or diagnoses.is_before(written):
             continue
         if not is_whole or len(text) > MOST_CHARACTERS:
-            chart.note(ChartSection.NOTES, SectionReading.FAILED)
-            chart.doubt(
-                ChartSection.NOTES, each.name, "could not be read whole", None, each.available_at
-            )
+            resources.note(section, SectionReading.FAILED)
+            resources.doubt(section, each.name, "could not be read whole", available_at=written)
         elif not is_english(text):
-            chart.doubt(ChartSection.NOTES, each.name, "is not in English", None, each.available_at)
+            resources.doubt(section, each.name, "is not in English", available_at=written)
     return list(notes.values())
 
 
+def read_notes(
+    notes: list[Note], diagnoses: Diagnoses, sites: set[Site]
+) -> tuple[list[Statement], list[DocumentedStage]]:
+    """The statements in all the notes, and the stage in the newest dated note that states one."""
+    statements: list[Statement] = []
+    stages: list[DocumentedStage] = []
+    for note in notes:
+        written = note.available_at
+        reading = read_text(note.text, written.date() if written else None)
+        origin = ChartEntry(source=note.source, available_at=written)
+        for mention in dict.fromkeys(reading.mentions):
+            if found := diagnoses.statement_of(mention, AN_ENTRY_OF[ChartSection.NOTES], origin):
+                statements.append(found)
+        if stages or not (written and diagnoses.has_one_site):
+            continue
+        if run := current_stage(reading.runs, sites, not diagnoses.is_the_only_cancer_at(written)):
+            stages = [
+                DocumentedStage(
+                    part=part,
+                    value=value,
+                    pathologic=run.is_pathologic,
+                    after_treatment=run.is_after_treatment,
+                    from_note=True,
+                    quotation=run.span.quotation,
+                    **vars(origin),
+                )
+                for part, value in run.categories.items()
+            ]
+    return statements, stages
+
+
+def _newest_first(note: _Listed) -> float:
+    return -note.available_at.timestamp() if note.available_at else 0
+
+
 def _is_paperwork(title: str) -> bool:
-    """A consent to chemotherapy, or a cancer registration, is not."""
+    """A title that names a cancer or its treatment ("chemotherapy consent") is not paperwork."""
     telling = (terms.CANCER, terms.RADIOTHERAPY, terms.CHEMOTHERAPY, terms.CANCER_SURGERY)
     return bool(_NOT_CLINICAL.search(title)) and not any(each.search(title) for each in telling)
 
 
-def _listed(chart: ChartResources) -> Iterator[_Listed]:
-    for entry in chart.available(ChartSection.NOTES, "DocumentReference", DOCUMENT_FIELDS):
+def _listed(resources: ChartResources) -> Iterator[_Listed]:
+    for entry in resources.available(ChartSection.NOTES, "DocumentReference", DOCUMENT_FIELDS):
         document = entry.resource
-        if (
-            document.status not in ("superseded", *NO_RESULT)
-            and document.docStatus not in NO_RESULT
-        ):
-            attachments = [content.attachment for content in document.content]
-            written = document.date or next((a.creation for a in attachments if a.creation), None)
-            titles = (wording(document.type), document.description, *(a.title for a in attachments))
-            title = " ".join(filter(None, titles))
-            yield _Listed(entry.name, latest_moment(written), attachments, title)
-    for entry in chart.available(ChartSection.NOTES, "DiagnosticReport", REPORT_FIELDS):
+        if document.status in ("superseded", *NO_RESULT) or document.docStatus in NO_RESULT:
+            continue
+        attachments = [content.attachment for content in document.content]
+        written = document.date or next((a.creation for a in attachments if a.creation), None)
+        titles = (wording(document.type), document.description, *(a.title for a in attachments))
+        title = " ".join(filter(None, titles))
+        yield _Listed(entry.name, latest_moment(written), attachments, title)
+    for entry in resources.available(ChartSection.NOTES, "DiagnosticReport", REPORT_FIELDS):
         report = entry.resource
         if report.status in NO_RESULT:
             continue
         issued, coded = latest_moment(report.issued), report.conclusionCode or []
-        chart.reasons += (("a report", entry, each, issued) for each in coded)
+        resources.reasons += (("a report", entry, each, issued) for each in coded)
         conclusion = "\n".join(filter(None, (report.conclusion, wording(*coded))))
         if report.presentedForm or conclusion:
             forms, title = report.presentedForm or [], wording(report.code)
             yield _Listed(entry.name, issued, forms, title, conclusion)
 
 
-def _text(chart: ChartResources, listed: _Listed) -> tuple[str, bool]:
-    """Attachments of different types are one text in several forms, and of one type its parts."""
+def _text(resources: ChartResources, listed: _Listed) -> tuple[str, bool]:
+    """Attachments of different types are forms of one text. Those of one type are its parts."""
     forms = []
-    for kind in READERS:
+    for kind in MEDIA_TYPES:
         if parts := [each for each in listed.attachments if media_type(each.contentType) == kind]:
-            texts, are_whole = zip(*(_read(chart, each) for each in parts), strict=True)
+            texts, are_whole = zip(*(_read(resources, each) for each in parts), strict=True)
             forms.append(("\n".join(filter(None, texts)), all(are_whole)))
             if all(are_whole):
                 break
-    text, is_whole = max(
-        forms, key=lambda e: (e[1], len(e[0])), default=("", not listed.attachments)
-    )
+    nothing = "", not listed.attachments
+    text, is_whole = max(forms, key=lambda form: (form[1], len(form[0])), default=nothing)
     is_repeated = " ".join(listed.conclusion.split()) in " ".join(text.split())
     return text if is_repeated else f"{text}\n{listed.conclusion}".strip(), is_whole
 
 
-def _read(chart: ChartResources, attachment: Any) -> tuple[str, bool]:
+def _read(resources: ChartResources, attachment: Any) -> tuple[str, bool]:
     with suppress_unless_outage():
         try:
-            return text_of(_data(chart, attachment), attachment.contentType)
+            return text_of(_data(resources, attachment), attachment.contentType)
         except NotAuthorisedError:
-            chart.note(ChartSection.NOTES, SectionReading.NOT_AUTHORISED)
+            resources.note(ChartSection.NOTES, SectionReading.NOT_AUTHORISED)
     return "", False
 
 
-def _data(chart: ChartResources, attachment: Any) -> bytes:
+def _data(resources: ChartResources, attachment: Any) -> bytes:
     if attachment.data is not None or not attachment.url:
         return bytes(attachment.data or b"")
     try:
-        return base64.b64decode(chart.source.read("Binary", str(attachment.url)).resource["data"])
+        return base64.b64decode(
+            resources.source.read("Binary", str(attachment.url)).resource["data"]
+        )
     except (KeyError, TypeError, ValueError):
         raise UnavailableError("a Binary holds no data") from None
-
-
-class ReadNotes:
-    """`notes` come newest first."""
-
-    def __init__(self, notes: Sequence[Note], diagnoses: Diagnoses) -> None:
-        self._diagnoses = diagnoses
-        self._read: list[tuple[Note, TextReading]] = [
-            (note, read_text(note.text, note.available_at and note.available_at.date()))
-            for note in notes
-        ]
-
-    def statements(self) -> Iterator[Statement]:
-        told_by = AN_ENTRY_OF[ChartSection.NOTES]
-        for note, reading in self._read:
-            for mention in dict.fromkeys(reading.mentions):
-                if statement := statement_of(
-                    mention,
-                    told_by,
-                    self._diagnoses,
-                    source=note.source,
-                    available_at=note.available_at,
-                ):
-                    yield statement
-
-    def stages(self, sites: set[Site]) -> Iterator[DocumentedStage]:
-        """From the newest dated note that states one."""
-        for note, reading in self._read:
-            is_alone = self._diagnoses.is_the_only_cancer_at(note.available_at)
-            run = current_stage(reading.runs, sites, not is_alone)
-            if run and note.available_at and self._diagnoses.has_one_site:
-                for part, value in run.categories.items():
-                    yield DocumentedStage(
-                        part=part,
-                        value=value,
-                        pathologic=run.is_pathologic,
-                        after_treatment=run.is_after_treatment,
-                        from_note=True,
-                        quotation=run.span.quotation,
-                        available_at=note.available_at,
-                        source=note.source,
-                    )
-                return

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from handlers.clinical.chart import ChartSection
 from node.fhir.entries.cancers import Diagnoses
@@ -21,18 +22,17 @@ FIELDS = {
     *("valueCodeableConcept", "valueString", "valueInteger", "valueBoolean", "valueQuantity"),
     "dataAbsentReason",
 }
-CODES_A_SEARCH = 36
-"""More would make a query longer than the 2,048 characters that some web servers take."""
+CODES_PER_SEARCH = 36
+"""More would make a query longer than the 2,048 characters that some web servers accept."""
 
 
-def observations_in(
-    chart: ChartResources, diagnoses: Diagnoses, vocabulary: Vocabulary
-) -> list[FhirEntry]:
-    """By code, since some servers refuse a search for all of them; then by name; then those that
-    a stage names as its members, or a condition as its evidence."""
-    found = [*_by_code(chart, vocabulary), *(_by_name(chart) if diagnoses.cancers else ())]
+def observations_in(resources: ChartResources, diagnoses: Diagnoses) -> list[FhirEntry]:
+    """Searches by code and by name, because some servers refuse to list all observations. Then
+    fetches those that a stage lists as its members, or that a condition cites as evidence."""
+    vocabulary = resources.vocabulary
+    found = [*_by_code(resources), *(_by_name(resources) if diagnoses.cancers else ())]
     wanted = distinct(each for each in found if _may_matter(each, vocabulary))
-    entries = chart.valid(ChartSection.OBSERVATIONS, wanted, FIELDS)
+    entries = resources.valid(ChartSection.OBSERVATIONS, wanted, FIELDS)
     stages = (e for e in entries if vocabulary.question(e.resource.code) in STAGE_QUESTIONS)
     named = {each.name: targets(each.resource.hasMember) for each in stages}
     for condition in diagnoses.all:
@@ -42,50 +42,51 @@ def observations_in(
     for source, references in named.items():
         for reference in sorted(references - known):
             known.add(reference)
-            entries += _linked(chart, source, reference)
+            entries += _linked(resources, source, reference)
     return entries
 
 
-def doubt_what_is_contained(chart: ChartResources, vocabulary: Vocabulary) -> None:
-    """Call it last. A report may carry its stage inside itself, where it is not read."""
-    for section, entry in chart.containers:
+def doubt_contained_stages(resources: ChartResources) -> None:
+    """A stage in a contained resource is not read, so it leaves a doubt. Call this last."""
+    for section, entry in resources.containers:
         inside = (each for each in entry.contained if each.get("resourceType") == "Observation")
-        parts = (part for each in inside for part in (each, *objects(each.get("component"))))
-        concepts = filter(None, (plain_concept(part.get("code")) for part in parts))
-        if any(
-            vocabulary.question(each) in (*STAGE_QUESTIONS, DISTANT_SPREAD) for each in concepts
-        ):
-            chart.doubt(section, entry.name, "has a stage inside it, where it is not read")
+        concepts = (concept for each in inside for concept in _concepts(each) if concept)
+        if set(map(resources.vocabulary.question, concepts)) & {*STAGE_QUESTIONS, DISTANT_SPREAD}:
+            resources.doubt(section, entry.name, "has a stage inside it, where it is not read")
 
 
-def _by_code(chart: ChartResources, vocabulary: Vocabulary) -> Iterator[Found]:
-    tokens = ["|".join(map(escaped, code)) for code in vocabulary.questions]
-    with chart.tolerating(ChartSection.OBSERVATIONS):
-        for start in range(0, len(tokens), CODES_A_SEARCH):
-            sought = ",".join(tokens[start : start + CODES_A_SEARCH])
-            yield from chart.search(ChartSection.OBSERVATIONS, "Observation", {"code": sought})
+def _by_code(resources: ChartResources) -> Iterator[Found]:
+    tokens = ["|".join(map(escaped, code)) for code in resources.vocabulary.questions]
+    with resources.tolerating(ChartSection.OBSERVATIONS):
+        for start in range(0, len(tokens), CODES_PER_SEARCH):
+            sought = ",".join(tokens[start : start + CODES_PER_SEARCH])
+            yield from resources.search(ChartSection.OBSERVATIONS, "Observation", {"code": sought})
 
 
-def _by_name(chart: ChartResources) -> Iterator[Found]:
-    """Not every server searches by name, and some find nothing rather than say so."""
+def _by_name(resources: ChartResources) -> Iterator[Found]:
+    """Some servers cannot search by name and silently find nothing, so lab results are read too."""
     with suppress(UnavailableError):
-        yield from chart.theirs("Observation", {"code:text": NAMES_SOUGHT})
-    with chart.tolerating(ChartSection.LABORATORY):
-        yield from chart.search(ChartSection.LABORATORY, "Observation", {"category": "laboratory"})
+        yield from resources.theirs("Observation", {"code:text": NAMES_SOUGHT})
+    with resources.tolerating(section := ChartSection.LABORATORY):
+        yield from resources.search(section, "Observation", {"category": "laboratory"})
+
+
+def _concepts(observation: dict[str, Any]) -> list[Any]:
+    parts = (observation, *objects(observation.get("component")))
+    return [plain_concept(part.get("code")) for part in parts]
 
 
 def _may_matter(found: Found, vocabulary: Vocabulary) -> bool:
-    """Told from the JSON, as validating thousands of blood results would take seconds."""
-    parts = (found.resource, *objects(found.resource.get("component")))
-    concepts = [plain_concept(part.get("code")) for part in parts]
+    """Decided from the JSON, because validating thousands of blood results would take seconds."""
+    concepts = _concepts(found.resource)
     return concepts[0] is None or any(vocabulary.question(each) for each in concepts if each)
 
 
-def _linked(chart: ChartResources, source: str, reference: str) -> list[FhirEntry]:
-    found = None
+def _linked(resources: ChartResources, source: str, reference: str) -> list[FhirEntry]:
+    section, found = ChartSection.OBSERVATIONS, None
     with suppress_unless_outage():
-        found = chart.source.read("Observation", reference)
-    if found is None or not chart.is_theirs(found):
-        chart.doubt(ChartSection.OBSERVATIONS, source, "that a stage links to could not be read")
+        found = resources.source.read("Observation", reference)
+    if found is None or not resources.is_theirs(found):
+        resources.doubt(section, source, "that a stage links to could not be read")
         return []
-    return chart.valid(ChartSection.OBSERVATIONS, [found], FIELDS)
+    return resources.valid(section, [found], FIELDS)

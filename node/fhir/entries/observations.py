@@ -1,14 +1,13 @@
-"""The head-and-neck cancer's stage and pathology, and the patient's fitness and smoking."""
+"""Reads the cancer's stage and pathology, and the patient's fitness and smoking."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from handlers.clinical import measures
 from handlers.clinical.chart import (
-    METASTASIS,
     RECURRENCE,
+    ChartEntry,
     ChartSection,
     Fact,
     Measurement,
@@ -17,183 +16,172 @@ from handlers.clinical.chart import (
     Therapy,
 )
 from handlers.clinical.measures import NEGATIVE, OF_THE_PATIENT, POSITIVE, ChartField, Measure
+from handlers.clinical.terms import pattern
 from node.fhir.entries.cancers import Diagnoses
-from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.entries.observation_search import observations_in
 from node.fhir.entries.stages import Staging, edition_in, stages_in
 from node.fhir.resources import NO_RESULT, FhirEntry, began, latest_moment, targets, wording
 from node.fhir.terminology.vocabulary import (
     DESCRIPTOR,
     DISTANT_SPREAD,
+    PREFIXES,
     R_PREFIX,
     STAGE_QUESTIONS,
-    Y_PREFIX,
+    StageKind,
     Vocabulary,
 )
 
 FIRMNESS = {"preliminary": -1, "amended": 1, "corrected": 1}
 MILLIMETRES_IN = {"mm": 1, "cm": 10}
 
-_OF_A_TUMOUR = re.compile(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$", re.IGNORECASE)
-_Y_OR_R = re.compile(r"[yr][cp]?|.*(multimodal|post-? ?(therap|treat)|recurren).*", re.IGNORECASE)
+_OF_A_TUMOUR = pattern(r"p16|status|tumou?r|tissue|in situ|\bISH\b|^HPV$")
+_Y_OR_R = pattern(r"[yr][cp]?|.*(multimodal|post-? ?(therap|treat)|recurren).*")
 _Y_OR_R_URL = re.compile(r"(?<![A-Za-z])[yr][-_]?(pr[ae]+fix|symbol)|[YR](Prefix|Symbol)")
-_NO_DESCRIPTOR = re.compile(r"none|0|m|.*multiple.*|not applicable|unknown", re.IGNORECASE)
+_NO_DESCRIPTOR = pattern(r"none|0|m|.*multiple.*|not applicable|unknown")
 
 
-@dataclass
-class Observed:
-    results: list[Measurement] = field(default_factory=list)
-    answers: list[RecordedAnswer] = field(default_factory=list)
+class _Part:
+    """One question and its answer: an observation, or one of its components."""
+
+    def __init__(self, element: Any, vocabulary: Vocabulary) -> None:
+        self.element, self.meaning = element, vocabulary.question(element.code)
+        plain = (element.valueString, element.valueInteger, element.valueBoolean)
+        values = (element.valueCodeableConcept, element.valueQuantity, *plain)
+        self.has_value = any(each is not None for each in values)
+        self.spellings = vocabulary.spellings(element.valueCodeableConcept)
+        self.spellings += [str(each) for each in plain if each is not None]
+
+    @property
+    def yes_or_no(self) -> str | float | None:
+        """POSITIVE, NEGATIVE or None. These answers are spelt in the same ways as an HPV result."""
+        return next(filter(None, (measures.parse(Measure.HPV, e) for e in self.spellings)), None)
+
+    @property
+    def is_prefix_set(self) -> bool | None:
+        """Whether it gives a stage the prefix y or r. None if its value is not understood."""
+        is_confirmed = self.yes_or_no == POSITIVE and self.meaning != DESCRIPTOR
+        if is_confirmed or any(map(_Y_OR_R.fullmatch, self.spellings)):
+            return True
+        is_unset = self.yes_or_no == NEGATIVE or any(map(_NO_DESCRIPTOR.fullmatch, self.spellings))
+        return False if is_unset or self.element.dataAbsentReason else None
 
 
-def observed_in(chart: ChartResources, staging: Staging, vocabulary: Vocabulary) -> Observed:
-    """Stages, and what they tell of treatment and spread, are added to `staging`."""
-    diagnoses, observed = staging.diagnoses, Observed()
-    found = observations_in(chart, diagnoses, vocabulary)
+def read_observations(staging: Staging) -> tuple[list[Measurement], list[RecordedAnswer]]:
+    """Returns results and answers. Stages, and signs of treatment or spread, go to `staging`."""
+    diagnoses, vocabulary = staging.diagnoses, staging.resources.vocabulary
+    results: list[Measurement] = []
+    answers: list[RecordedAnswer] = []
+    found = observations_in(staging.resources, diagnoses)
     observations = [each for each in found if each.resource.status not in NO_RESULT]
     groups = [(each, targets(each.resource.hasMember)) for each in found if each.resource.hasMember]
     prefixed = [each for each in observations if _has_y_or_r(each.resource, vocabulary)]
     for entry in observations:
         observation = entry.resource
+        # An observation's family is itself, followed by the groups that list it as a member.
         family = [entry, *(group for group, members in groups if entry.references & members)]
         links = {link for member in family for link in _conditions_of(member, diagnoses)}
-        dates: dict[str, Any] = {
-            "available_at": latest_moment(observation.issued),
-            "happened_at": began(observation, "effective"),
-            "source": entry.name,
-        }
-        about: dict[str, Any] = dates | {"firmness": FIRMNESS.get(observation.status, 0)}
-        is_ours = diagnoses.is_of_the_tumour(links, dates["happened_at"] or dates["available_at"])
-        for part in (observation, *(observation.component or [])):
-            meaning = vocabulary.question(part.code)
+        origin = ChartEntry(
+            available_at=latest_moment(observation.issued),
+            happened_at=began(observation, "effective"),
+            source=entry.name,
+            firmness=FIRMNESS.get(observation.status, 0),
+        )
+        is_ours = diagnoses.is_of_the_tumour(links, origin.dated)
+        for part in _parts(observation, vocabulary):
+            meaning = part.meaning
             if meaning in STAGE_QUESTIONS:
-                is_prefixed = any(_are_related(each, family) for each in prefixed)
-                _add_stage(staging, part, family, is_prefixed, links, vocabulary, about)
+                is_prefixed = any(_is_in_family(each, family) for each in prefixed)
+                _add_stage(staging, part, family, is_prefixed, links, origin)
             elif meaning == DISTANT_SPREAD:
-                _add_spread(staging, part, vocabulary, dates)
-            elif meaning in (Y_PREFIX, R_PREFIX, DESCRIPTOR):
-                if not diagnoses.names_another_cancer(links):
-                    _add_prefix(staging, part, is_ours, vocabulary, dates)
+                _add_spread(staging, part, origin)
+            elif meaning in PREFIXES:
+                if part.is_prefix_set is not False and not diagnoses.names_another_cancer(links):
+                    staging.statements.append(_prefix_statement(part, is_ours, origin))
             elif meaning in tuple(ChartField) and is_ours:
-                written = tuple(_spellings(part, vocabulary))
-                answer = ChartField(str(meaning))
-                observed.answers.append(RecordedAnswer(answer=answer, spellings=written, **about))
-            elif meaning == Measure.HPV and _may_be_screening(part, links, vocabulary):
+                field, written = ChartField(str(meaning)), tuple(part.spellings)
+                answers.append(RecordedAnswer(answer=field, spellings=written, **vars(origin)))
+            elif meaning == Measure.HPV and _may_be_screening(part.element.code, links, vocabulary):
                 continue
             elif meaning in OF_THE_PATIENT or (meaning in tuple(Measure) and is_ours):
-                observed.results += _result(Measure(str(meaning)), part, vocabulary, about)
-            elif meaning is None and part is observation and _is_in_a_stage(family, vocabulary):
-                _add_unknown_member(staging, entry, links, vocabulary, about)
-    return observed
+                results += _result(part, origin)
+            elif meaning is None and part.element is observation and _kinds(family, vocabulary):
+                # A stage group's member has an unknown code, but its value may be a category.
+                read = stages_in("t", [e for e in part.spellings if not e[:1].isdigit()], origin)
+                if read or not wording(observation.code):
+                    staging.add(ChartSection.OBSERVATIONS, read, links, origin)
+    return results, answers
+
+
+def _parts(observation: Any, vocabulary: Vocabulary) -> list[_Part]:
+    return [_Part(each, vocabulary) for each in (observation, *(observation.component or []))]
+
+
+def _kinds(family: list[FhirEntry], vocabulary: Vocabulary) -> set[StageKind]:
+    """The classification of each stage in a family."""
+    meanings = (vocabulary.question(each.resource.code) for each in family)
+    return {STAGE_QUESTIONS[each][1] for each in meanings if each in STAGE_QUESTIONS}
 
 
 def _add_stage(
     staging: Staging,
-    part: Any,
+    part: _Part,
     family: list[FhirEntry],
     is_prefixed: bool,
     links: set[str],
-    vocabulary: Vocabulary,
-    about: dict[str, Any],
+    origin: ChartEntry,
 ) -> None:
-    observation, meaning = family[0].resource, str(vocabulary.question(part.code))
-    name, pathologic = STAGE_QUESTIONS[meaning]
-    if meaning.startswith("any"):  # it is of the kind of the group that it stands in
-        kinds = (vocabulary.question(each.resource.code) or "" for each in family)
-        pathologic = any(kind.startswith("pathologic") for kind in kinds)
+    observation, element, vocabulary = (
+        family[0].resource,
+        part.element,
+        staging.resources.vocabulary,
+    )
+    section, (name, kind) = ChartSection.OBSERVATIONS, STAGE_QUESTIONS[part.meaning]
+    kinds = _kinds(family, vocabulary) if kind == StageKind.UNSTATED else {kind}
     methods = (each.resource.method for each in family)
-    edition = edition_in(*methods, part.valueCodeableConcept, part.code)
-    read = stages_in(name, _spellings(part, vocabulary), pathologic, edition, is_prefixed, about)
-    has_parts = part is observation and (observation.hasMember or observation.component)
-    if not _has_a_value(part) and (has_parts or part.dataAbsentReason):
+    edition = edition_in(*methods, element.valueCodeableConcept, element.code)
+    read = stages_in(
+        name, part.spellings, origin, StageKind.PATHOLOGIC in kinds, edition, is_prefixed
+    )
+    has_parts = element is observation and (observation.hasMember or observation.component)
+    if not part.has_value and (has_parts or element.dataAbsentReason):
         read = []
     if not all(_is_y_or_r(each, vocabulary) for each in observation.modifierExtension or []):
         read = None
-    staging.add(ChartSection.OBSERVATIONS, read, links, **about)
-    if meaning.startswith("other") and not staging.diagnoses.names_another_cancer(links):
+    staging.add(section, read, links, origin)
+    if kind == StageKind.OTHER and not staging.diagnoses.names_another_cancer(links):
         fault = "has a stage that is neither clinical nor pathologic, as that of a recurrence is"
-        when = about["happened_at"] or about["available_at"]
-        staging.chart.doubt(ChartSection.OBSERVATIONS, about["source"], fault, Fact.TREATMENT, when)
+        staging.resources.doubt(section, origin.source, fault, Fact.TREATMENT, origin.dated)
 
 
-def _add_unknown_member(
-    staging: Staging,
-    entry: FhirEntry,
-    links: set[str],
-    vocabulary: Vocabulary,
-    about: dict[str, Any],
-) -> None:
-    """A stage group's member under a code that is not known: it may be a category by its value."""
-    observation = entry.resource
-    spellings = [each for each in _spellings(observation, vocabulary) if not each[:1].isdigit()]
-    read = stages_in("t", spellings, False, None, False, about)
-    if read or not wording(observation.code):
-        staging.add(ChartSection.OBSERVATIONS, read, links, **about)
+def _add_spread(staging: Staging, part: _Part, origin: ChartEntry) -> None:
+    """If the observation has no value, its own name is the finding."""
+    categories = stages_in("m", part.spellings, origin)
+    is_m1 = any(each.is_m1 for each in categories or [])
+    is_denied = part.yes_or_no == NEGATIVE or part.element.dataAbsentReason
+    if is_m1 or (categories is None and not is_denied):
+        is_certain = is_m1 or part.yes_or_no == POSITIVE or not part.has_value
+        staging.add_spread(ChartSection.OBSERVATIONS, is_certain, origin)
 
 
-def _add_spread(staging: Staging, part: Any, vocabulary: Vocabulary, dates: dict[str, Any]) -> None:
-    """With no value, the observation's own name is the finding."""
-    spellings = _spellings(part, vocabulary)
-    categories = stages_in("m", spellings, False, None, False, dates)
-    found = _positive_or_negative(spellings)
-    is_m1 = any(each.value.startswith("M1") for each in categories or [])
-    if is_m1 or (categories is None and found != NEGATIVE and not part.dataAbsentReason):
-        is_certain = is_m1 or found == POSITIVE or not _has_a_value(part)
-        told_by = AN_ENTRY_OF[ChartSection.OBSERVATIONS]
-        staging.statements.append(
-            Statement(
-                fact=Fact.SPREAD, value=METASTASIS, told_by=told_by, is_certain=is_certain, **dates
-            )
-        )
-
-
-def _add_prefix(
-    staging: Staging, part: Any, is_ours: bool, vocabulary: Vocabulary, dates: dict[str, Any]
-) -> None:
-    if (is_set := _is_prefix_set(part, vocabulary)) is not False:
-        staging.statements.append(
-            Statement(
-                fact=Fact.TREATMENT,
-                value=RECURRENCE
-                if vocabulary.question(part.code) == R_PREFIX
-                else Therapy.UNSPECIFIED,
-                told_by="a stage's prefix",
-                is_certain=bool(is_set) and is_ours,
-                is_neoadjuvant=True,
-                **dates,
-            )
-        )
-
-
-def _positive_or_negative(spellings: list[str]) -> str | float | None:
-    """A yes or a no is spelt in the same ways as an HPV result."""
-    return next(filter(None, (measures.parse(Measure.HPV, each) for each in spellings)), None)
-
-
-def _is_prefix_set(part: Any, vocabulary: Vocabulary) -> bool | None:
-    """None where its value is not understood."""
-    spellings = _spellings(part, vocabulary)
-    found = _positive_or_negative(spellings)
-    is_descriptor = vocabulary.question(part.code) == DESCRIPTOR
-    if any(map(_Y_OR_R.fullmatch, spellings)) or (found == POSITIVE and not is_descriptor):
-        return True
-    is_unset = found == NEGATIVE or any(map(_NO_DESCRIPTOR.fullmatch, spellings))
-    return False if is_unset or part.dataAbsentReason else None
+def _prefix_statement(part: _Part, is_ours: bool, origin: ChartEntry) -> Statement:
+    return Statement(
+        fact=Fact.TREATMENT,
+        value=RECURRENCE if part.meaning == R_PREFIX else Therapy.UNSPECIFIED,
+        told_by="a stage's prefix",
+        is_certain=bool(part.is_prefix_set) and is_ours,
+        is_neoadjuvant=True,
+        **vars(origin),
+    )
 
 
 def _has_y_or_r(observation: Any, vocabulary: Vocabulary) -> bool:
-    """As its own value, as a component, or in an extension."""
-    value = observation.valueCodeableConcept
-    extended = (observation, observation.code, *([value] if value else []))
+    """The prefix may be the observation's value, a component or an extension."""
+    if any(e.meaning in PREFIXES and e.is_prefix_set for e in _parts(observation, vocabulary)):
+        return True
+    extended = filter(None, (observation, observation.code, observation.valueCodeableConcept))
     extensions = [e for each in extended for e in each.extension or []]
-    return any(
-        vocabulary.question(part.code) in (Y_PREFIX, R_PREFIX, DESCRIPTOR)
-        and _is_prefix_set(part, vocabulary)
-        for part in (observation, *(observation.component or []))
-    ) or any(
-        _is_y_or_r(each, vocabulary) and each.valueBoolean is not False
-        for each in (*extensions, *(observation.modifierExtension or []))
-    )
+    extensions += observation.modifierExtension or []
+    return any(_is_y_or_r(e, vocabulary) and e.valueBoolean is not False for e in extensions)
 
 
 def _is_y_or_r(extension: Any, vocabulary: Vocabulary) -> bool:
@@ -203,52 +191,32 @@ def _is_y_or_r(extension: Any, vocabulary: Vocabulary) -> bool:
     return bool(is_named) or any(each in ("y", "r", "yc", "yp", "rc", "rp") for each in values)
 
 
-def _are_related(other: FhirEntry, family: list[FhirEntry]) -> bool:
-    """It is one of them, or a member of one."""
-    return any(
-        other is each or other.references & targets(each.resource.hasMember) for each in family
-    )
-
-
-def _is_in_a_stage(family: list[FhirEntry], vocabulary: Vocabulary) -> bool:
-    return any(vocabulary.question(group.resource.code) in STAGE_QUESTIONS for group in family[1:])
+def _is_in_family(other: FhirEntry, family: list[FhirEntry]) -> bool:
+    """Whether it is one of the family, or is a member of one of the family's groups."""
+    return any(other is e or other.references & targets(e.resource.hasMember) for e in family)
 
 
 def _conditions_of(entry: FhirEntry, diagnoses: Diagnoses) -> set[str]:
-    """Whichever way the link points."""
+    """The conditions that an observation points to, and those that point to it."""
     extensions = entry.resource.extension or []
     related = [e.valueReference for e in extensions if "related-condition" in str(e.url)]
     return targets([*(entry.resource.focus or []), *related]) | diagnoses.citing(entry.references)
 
 
-def _may_be_screening(part: Any, links: set[str], vocabulary: Vocabulary) -> bool:
-    """Most HPV tests are of the cervix."""
-    is_mapped = vocabulary.local_meaning(part.code)
-    return not (links or is_mapped or _OF_A_TUMOUR.search(wording(part.code)))
+def _may_be_screening(code: Any, links: set[str], vocabulary: Vocabulary) -> bool:
+    """Most HPV tests are cervical screening, and say nothing about this tumour."""
+    return not (links or vocabulary.local_meaning(code) or _OF_A_TUMOUR.search(wording(code)))
 
 
-def _result(
-    measure: Measure, part: Any, vocabulary: Vocabulary, about: dict[str, Any]
-) -> Iterator[Measurement]:
-    spellings, quantity = _spellings(part, vocabulary), part.valueQuantity
+def _result(part: _Part, origin: ChartEntry) -> Iterator[Measurement]:
+    measure, spellings = Measure(str(part.meaning)), list(part.spellings)
+    quantity = part.element.valueQuantity
     if quantity and quantity.value is not None and not quantity.comparator:
-        scale = (
-            MILLIMETRES_IN.get(quantity.code or quantity.unit) if measure == Measure.DEPTH_MM else 1
-        )
-        spellings += [f"{quantity.value * scale:f}"] if scale else []
+        unit = quantity.code or quantity.unit
+        if scale := MILLIMETRES_IN.get(unit) if measure == Measure.DEPTH_MM else 1:
+            spellings.append(f"{quantity.value * scale:f}")
     for spelling in spellings:
         if (value := measures.parse(measure, spelling)) is not None:
-            is_p16 = "p16" in wording(part.code).lower()
-            yield Measurement(measure=measure, value=value, is_p16=is_p16, **about)
+            is_p16 = "p16" in wording(part.element.code).lower()
+            yield Measurement(measure=measure, value=value, is_p16=is_p16, **vars(origin))
             return
-
-
-def _has_a_value(part: Any) -> bool:
-    plain = (part.valueString, part.valueInteger, part.valueBoolean)
-    return any(each is not None for each in (part.valueCodeableConcept, part.valueQuantity, *plain))
-
-
-def _spellings(part: Any, vocabulary: Vocabulary) -> list[str]:
-    plain = (part.valueString, part.valueInteger, part.valueBoolean)
-    coded = vocabulary.spellings(part.valueCodeableConcept)
-    return [*coded, *(str(each) for each in plain if each is not None)]

@@ -1,4 +1,4 @@
-"""What kind of thing a procedure was, by its codes, its name and its category."""
+"""Classifies a procedure by its codes, its name and its category."""
 
 import re
 from collections.abc import Iterator
@@ -11,18 +11,18 @@ from node.fhir.resources import codes, profiles, snomed, wording
 
 
 class ProcedureKind(Enum):
-    """From the one that counts most, where a procedure's codes and names differ."""
+    """What a procedure was. Where its codes and names disagree, the earliest member here wins."""
 
     CANCER_SURGERY = auto()
     """An operation that is done for hardly anything but a head-and-neck cancer."""
     RADIOTHERAPY = auto()
     CHEMOTHERAPY = auto()
     REMOVAL = auto()
-    """Of something, somewhere."""
+    """Any other excision or ablation."""
     MAY_TREAT = auto()
     NO_TREATMENT = auto()
     OPERATION = auto()
-    """Of which nothing more is known."""
+    """Surgery about which nothing more is known."""
     UNKNOWN = auto()
 
 
@@ -37,42 +37,34 @@ _SNOMED = {
     "410606002",
 }
 SNOMED_KINDS = {code: kind for kind, listed in _SNOMED.items() for code in listed.split()}
-# By the code system's address. The first pattern that fits a code decides.
+# Keyed by the code system's URL. The first pattern that matches a code decides.
 _BY_SYSTEM = {
-    r"cpt|hcpcs|6\.12$": (
-        (
-            r"313[6-9]\d|31420|411[2-5]\d|4284[2-5]|4289[0-4]|387(00|2[04])",
-            ProcedureKind.CANCER_SURGERY,
-        ),
-        (
-            r"7737[1-3]|7738[56]|774(0\d|1[0-6]|2\d|3[0-5])|7752\d|777[5-9]\d",
-            ProcedureKind.RADIOTHERAPY,
-        ),
-        (r"G60(0[3-9]|1[0-6])", ProcedureKind.RADIOTHERAPY),
-        (r"964\d\d|965[0-4]\d|J9\d{3}", ProcedureKind.MAY_TREAT),
-        (
-            r"[0789]\d{4}|364\d\d|315[0-3]\d|3157[5-9]|3160\d|432\d\d|100[02]\d",
-            ProcedureKind.NO_TREATMENT,
-        ),
-    ),
-    r"icd-?10-?pcs|Coding/ICD10": (
-        (r"0CT[7SM]|07T[12]", ProcedureKind.CANCER_SURGERY),
-        (r"D", ProcedureKind.RADIOTHERAPY),
-        (r"3E0..05", ProcedureKind.CHEMOTHERAPY),
-        (r"0.....X|[BCF4]", ProcedureKind.NO_TREATMENT),
-    ),
-    r"/ops$": (
-        (r"8-52[89]|[13]-", ProcedureKind.NO_TREATMENT),
-        (r"8-52", ProcedureKind.RADIOTHERAPY),
-        (r"8-54", ProcedureKind.CHEMOTHERAPY),
-        (r"5-(25[12]|27[78]|29[56]|30[1-3]|403)", ProcedureKind.CANCER_SURGERY),
-    ),
+    r"cpt|hcpcs|6\.12$": {
+        r"313[6-9]\d|31420|411[2-5]\d|4284[2-5]|4289[0-4]": ProcedureKind.CANCER_SURGERY,
+        r"387(00|2[04])": ProcedureKind.CANCER_SURGERY,
+        r"7737[1-3]|7738[56]|774(0\d|1[0-6]|2\d|3[0-5])": ProcedureKind.RADIOTHERAPY,
+        r"7752\d|777[5-9]\d|G60(0[3-9]|1[0-6])": ProcedureKind.RADIOTHERAPY,
+        r"964\d\d|965[0-4]\d|J9\d{3}": ProcedureKind.MAY_TREAT,
+        r"[0789]\d{4}|364\d\d|315[0-3]\d|3157[5-9]": ProcedureKind.NO_TREATMENT,
+        r"3160\d|432\d\d|100[02]\d": ProcedureKind.NO_TREATMENT,
+    },
+    r"icd-?10-?pcs|Coding/ICD10": {
+        r"0CT[7SM]|07T[12]": ProcedureKind.CANCER_SURGERY,
+        r"D": ProcedureKind.RADIOTHERAPY,
+        r"3E0..05": ProcedureKind.CHEMOTHERAPY,
+        r"0.....X|[BCF4]": ProcedureKind.NO_TREATMENT,
+    },
+    r"/ops$": {
+        r"8-52[89]|[13]-": ProcedureKind.NO_TREATMENT,
+        r"8-52": ProcedureKind.RADIOTHERAPY,
+        r"8-54": ProcedureKind.CHEMOTHERAPY,
+        r"5-(25[12]|27[78]|29[56]|30[1-3]|403)": ProcedureKind.CANCER_SURGERY,
+    },
 }
 _PREPARATION = pattern(
     r"\bplan(?:s|ning)?\b|devices|dosimetr|\bmask|mould|simulation|consult|referral|educat|teaching",
-    r"counsel|consent|discuss|assessment|evaluation|clearance|prior to|before"
-    r"|\bpre-|catheter|\bport\b",
-    r"planung|physics|isodose|eligib|\bPICC\b|declined|refused",
+    r"counsel|consent|discuss|assessment|evaluation|clearance|prior to|before|\bpre-|catheter",
+    r"\bport\b|planung|physics|isodose|eligib|\bPICC\b|declined|refused",
 )
 _DELIVERY = pattern(
     r"deliver|administ|course|fraction|session|cycle|complet|\bpost|after|during|follow|management"
@@ -99,29 +91,29 @@ _NO_TREATMENT = pattern(
     r"nebuli[sz]|an(?:a)?esth|sedation|analges|nerve block|antibiotic|steroid|insulin|\biron\b",
     r"(?:physi(?:o|cal)|occupational|speech|language|swallow\w*|psycho|behaviou?ral|respiratory"
     r"|exercise|nutrition\w*|diet\w*|hormone replacement|nicotine|movement|music"
-    r"|voice|manual)[ -]?therap"
-    r"|rehab|exercis|massage",
+    r"|voice|manual)[ -]?therap|rehab|exercis|massage",
     r"nutrition|\bdiet|feed|\btube\b|cannula|\bline\b|access|drain|dressing|wound|sutur|\bcast\b",
     r"splint|cleaning|scaling|fluoride|filling|hygiene|denture|hearing|\bwax\b|cerumen|acupunct",
     r"replacement|repair|stent|angiopl|ligation|contracep|pregnan|birth|fetal|staging|work-?up",
 )
-_PARTS = re.compile(r";|\b(?:with|plus|including|followed by|then)\b|\+", re.IGNORECASE)
+_PARTS = pattern(r";|\b(?:with|plus|including|followed by|then)\b|\+")
 
 
 def kind_of(procedure: Any) -> ProcedureKind:
-    """A biopsy or a plan that is named beside a treatment does not cancel it."""
+    """A biopsy or a plan that is named together with a treatment does not cancel the treatment."""
     kinds = {*_by_code(procedure.code), *_by_name(wording(procedure.code))}
+    category = set(_by_code(procedure.category))
+    is_filed_as_therapy = category & {ProcedureKind.RADIOTHERAPY, ProcedureKind.CHEMOTHERAPY}
     if not kinds - {ProcedureKind.OPERATION}:
-        profile = profiles(procedure).lower()  # mCODE's say which kind it is
-        kinds |= {*_by_code(procedure.category), *_by_name(wording(procedure.category))}
-        kinds |= {ProcedureKind.RADIOTHERAPY} if "radi" in profile else set()
-        kinds |= {ProcedureKind.OPERATION} if "surgical" in profile else set()
-    elif {ProcedureKind.RADIOTHERAPY, ProcedureKind.CHEMOTHERAPY} & set(
-        _by_code(procedure.category)
-    ):
-        # A "weekly review" that is filed under radiotherapy is likely a part of its course.
-        is_beforehand = _PREPARATION.search(wording(procedure.code))
-        kinds |= set() if is_beforehand else {ProcedureKind.MAY_TREAT}
+        kinds |= {*category, *_by_name(wording(procedure.category))}
+        profile = profiles(procedure).lower()  # mCODE's profiles name the kind
+        if "radi" in profile:
+            kinds.add(ProcedureKind.RADIOTHERAPY)
+        if "surgical" in profile:
+            kinds.add(ProcedureKind.OPERATION)
+    elif is_filed_as_therapy and not _PREPARATION.search(wording(procedure.code)):
+        # A "weekly review" that is filed under radiotherapy is probably part of its course.
+        kinds.add(ProcedureKind.MAY_TREAT)
     return min(kinds, key=lambda kind: kind.value, default=ProcedureKind.UNKNOWN)
 
 
@@ -130,7 +122,7 @@ def _by_code(concept: Any) -> Iterator[ProcedureKind]:
     for system, code in codes(concept):
         for address, patterns in _BY_SYSTEM.items():
             if re.search(address, system, re.IGNORECASE):
-                yield from [kind for how, kind in patterns if re.match(how, code)][:1]
+                yield from [kind for how, kind in patterns.items() if re.match(how, code)][:1]
 
 
 def _by_name(name: str) -> Iterator[ProcedureKind]:

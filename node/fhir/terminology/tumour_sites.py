@@ -1,4 +1,4 @@
-"""Which site a diagnosis, or a part of the body, names."""
+"""Maps diagnoses and body sites to tumour sites."""
 
 import re
 from collections.abc import Collection
@@ -6,7 +6,8 @@ from datetime import date
 from typing import Any
 
 from handlers.clinical.sites import Site
-from node.fhir.resources import SNOMED, codes, snomed, wording
+from handlers.clinical.terms import pattern
+from node.fhir.resources import SNOMED, codes, codings, snomed, wording
 from node.fhir.terminology.vocabulary import Vocabulary
 
 # Longest prefix first. The base of the tongue, soft palate, uvula and lingual tonsil are
@@ -19,7 +20,7 @@ ICD_10_SITES = (
     (r"C0[02-6]", Site.ORAL_CAVITY),
     (r"C0[78]|C14|C300|C31|C760", Site.OTHER),
 )
-# As SEER stages them, from these years of diagnosis. The outer lip and its corners are skin.
+# SEER moved these codes for diagnoses from these years on. The outer lip now counts as skin.
 MOVED = ((r"C00[0126]", 2018, None), (r"C101", 2026, Site.OROPHARYNX))
 SNOMED_CANCERS = {
     **dict.fromkeys(("363429002", "405822008", "707357005"), Site.LARYNX),
@@ -39,27 +40,26 @@ SNOMED_PARTS = {
     **dict.fromkeys(("16811007", "85816001", "48477009"), Site.ORAL_CAVITY),
 }
 
-_ICD_10 = re.compile(r"icd-?10|icd-o|2\.16\.840\.1\.113883\.6\.(3|90|43\.1)$", re.IGNORECASE)
-_CARCINOMA = re.compile(r"cancer|carcinoma|malignant (tumou?r|neoplas)", re.IGNORECASE)
-_SOMETHING_ELSE = re.compile(
+_ICD_10 = pattern(r"icd-?10|icd-o|2\.16\.840\.1\.113883\.6\.(3|90|43\.1)$")
+_CARCINOMA = pattern(r"cancer|carcinoma|malignant (tumou?r|neoplas)")
+_SOMETHING_ELSE = pattern(
     r"history|suspect|risk|screen|fear|secondary|metasta|skin|basal cell|in situ|precancer"
-    r"|lymphoma|sarcoma|melanoma|\bno\b",
-    re.IGNORECASE,
+    r"|lymphoma|sarcoma|melanoma|\bno\b"
 )
 
 
 def cancer_site(
     concept: Any, body_sites: list[Any], vocabulary: Vocabulary, year: int | None = None
 ) -> tuple[Site, str] | None:
-    """The site, and the code that says so. Free text alone never states a cancer.
+    """The site of a head-and-neck cancer, and the code that shows it. Free text is never enough.
 
-    `year` is that of the diagnosis. With none, it is this year.
+    `year` is the year of the diagnosis, and defaults to this year.
     """
     if (meaning := vocabulary.local_meaning(concept)) in tuple(Site):
         return Site(str(meaning)), "a local code"
     coded = _by_icd_10(concept, year) or _by_snomed(concept, SNOMED_CANCERS)
     if coded is None:
-        names = "; ".join(c.display or "" for c in _codings(concept) if c.system == SNOMED)
+        names = "; ".join(c.display or "" for c in codings(concept) if c.system == SNOMED)
         is_carcinoma = _CARCINOMA.search(names) or any(map(_is_carcinoma_code, codes(concept)))
         if icd_10_codes(concept) or not is_carcinoma or _SOMETHING_ELSE.search(wording(concept)):
             return None
@@ -73,7 +73,7 @@ def cancer_site(
 
 
 def codes_of(sites: Collection[Site]) -> list[str]:
-    """The standard codes for cancers of these sites; ICD's both with the dot and without it."""
+    """The standard codes for cancers of these sites. ICD-10 is given with and without its dot."""
     endings = ("", *(f"{dot}{digit}" for dot in (".", "") for digit in range(10)))
     icd_10 = (f"C{number:02}{ending}" for number in range(77) for ending in endings)
     years = (1900, date.today().year)
@@ -83,13 +83,14 @@ def codes_of(sites: Collection[Site]) -> list[str]:
 
 def _site_of_icd_10(code: str, year: int) -> Site | None:
     plain = code.replace(".", "")
-    for pattern, since, site in MOVED:
-        if year >= since and re.match(pattern, plain):
+    for prefix, since, site in MOVED:
+        if year >= since and re.match(prefix, plain):
             return site
-    return next((site for pattern, site in ICD_10_SITES if re.match(pattern, plain)), None)
+    return next((site for prefix, site in ICD_10_SITES if re.match(prefix, plain)), None)
 
 
 def body_site(concept: Any, year: int | None = None) -> tuple[Site, str] | None:
+    """The site that a bodySite concept names, and the code that shows it."""
     coded = _by_icd_10(concept, year) or _by_snomed(concept, SNOMED_PARTS)
     if coded or icd_10_codes(concept):
         return coded
@@ -99,20 +100,19 @@ def body_site(concept: Any, year: int | None = None) -> tuple[Site, str] | None:
 
 
 def is_buccal(*concepts: Any) -> bool | None:
-    """The cheek's mucosa, with its sulci and the retromolar area, against the rest of the mouth."""
+    """True for the buccal mucosa, sulci and retromolar area. False for the rest of the mouth."""
     for concept in concepts:
         for code in icd_10_codes(concept):
             if re.match(r"C06\.?[012]|C0[02-5]", code):
                 return code.startswith("C06")
-        if part := re.search(
-            r"(buccal|retromolar)|tongue|floor of|\blip\b", wording(concept).lower()
-        ):
+        name = wording(concept).lower()
+        if part := re.search(r"(buccal|retromolar)|tongue|floor of|\blip\b", name):
             return bool(part[1])
     return None
 
 
 def is_icd_10(system: str) -> bool:
-    """Or ICD-O, which has the same codes for sites."""
+    """ICD-O counts too, because it has the same codes for sites."""
     return bool(_ICD_10.search(system))
 
 
@@ -122,11 +122,9 @@ def icd_10_codes(concept: Any) -> list[str]:
 
 
 def _by_icd_10(concept: Any, year: int | None) -> tuple[Site, str] | None:
-    """Of several codes, an exact site before a vague one."""
-    sites = {
-        code: _site_of_icd_10(code, year or date.today().year) for code in icd_10_codes(concept)
-    }
-    found = [(site, f"ICD-10 {code}") for code, site in sites.items() if site]
+    """Among several codes, an exact site is preferred to a vague one."""
+    year, coded = year or date.today().year, icd_10_codes(concept)
+    found = [(site, f"ICD-10 {code}") for code in coded if (site := _site_of_icd_10(code, year))]
     return min(found, key=lambda each: each[0] == Site.OTHER, default=None)
 
 
@@ -136,7 +134,3 @@ def _by_snomed(concept: Any, sites: dict[str, Site]) -> tuple[Site, str] | None:
 
 def _is_carcinoma_code(code: tuple[str, str]) -> bool:
     return bool(_ICD_10.search(code[0]) and re.fullmatch(r"8[0-5]\d\d/3", code[1]))
-
-
-def _codings(concept: Any) -> list[Any]:
-    return (concept and concept.coding) or []

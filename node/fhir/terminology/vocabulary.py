@@ -1,25 +1,35 @@
-"""What the codes in an observation mean: the standard ones, and the site's own from its config."""
+"""What an observation's codes mean: the standard codes, and the hospital's own from the config."""
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from enum import StrEnum
+from typing import Any, get_args
 
+from handlers.clinical.chart import StagePart
 from handlers.clinical.measures import NEGATIVE, POSITIVE, SQUAMOUS, ChartField, Measure
+from handlers.clinical.terms import pattern
 from node.config.fhir import STAGE_MEANINGS, LocalCode
 from node.fhir.resources import LOINC, SNOMED, codes, wording, words
 from node.fhir.terminology.stage_codes import STAGE_VALUES
 
 NCIT = "http://ncicb.nci.nih.gov/xml/owl/EVS/Thesaurus.owl"
 
-Y_PREFIX, R_PREFIX, DESCRIPTOR = "y prefix", "r prefix", "stage descriptor"
+PREFIXES = Y_PREFIX, R_PREFIX, DESCRIPTOR = "y prefix", "r prefix", "stage descriptor"
 DISTANT_SPREAD = "distant spread"
-STAGE_QUESTIONS = STAGE_MEANINGS | {
-    f"{kind} {part}": (part, False)
-    for kind in ("any", "other")
-    for part in ("t", "n", "m", "stage")
-}
-"""The part, and whether the code says pathologic. "Other" is neither that nor clinical."""
 
+
+class StageKind(StrEnum):
+    """Which classification a stage's code names. OTHER is, for example, that of a recurrence."""
+
+    CLINICAL = "clinical"
+    PATHOLOGIC = "pathologic"
+    UNSTATED = "any"
+    OTHER = "other"
+
+
+STAGE_QUESTIONS: dict[str | None, tuple[StagePart, StageKind]] = {
+    f"{kind} {part}": (part, kind) for kind in StageKind for part in get_args(StagePart)
+}
 _QUESTIONS: dict[str, str] = {
     **{"any stage": "399390009 385356007 42100-8", "other stage": "21914-7"},
     **{"any t": "78873005", "any n": "277206009", "any m": "277208005 42098-4"},
@@ -69,7 +79,7 @@ ANSWERS = {
 }
 
 # Hospitals have no common code for these, so they are known by name.
-NAMED: dict[str, str] = {
+_NAMES: dict[str, str] = {
     Measure.HPV: r"\bp16|\bhpv\b|human papilloma",
     Measure.EXTRANODAL_EXTENSION: r"extra-?(nodal|capsular) (extension|spread)",
     Measure.DEPTH_MM: r"depth of (tumou?r )?invasion|invasion depth",
@@ -78,19 +88,17 @@ NAMED: dict[str, str] = {
     Measure.MARGIN: r"margin status|(surgical|resection) margins?($|;)",
     Measure.PACK_YEARS: r"pack[- ]years",
     **{f"any {part}": rf"(?-i:\b[cp]?{part.upper()})[- ](category|stage)\b" for part in "tnm"},
-    "any stage": r"(tnm|ajcc|uicc|cancer|tumou?r) (\w+ )?stag(e|ing)( group)?($"
-    r"|;)|^tnm$|stage group",
+    "any stage": r"(tnm|ajcc|uicc|cancer|tumou?r) (\w+ )?stag(e|ing)( group)?($|;)"
+    r"|^tnm$|stage group",
     DISTANT_SPREAD: r"distant (metasta|spread)|history of .*metasta|^metasta\w+( disease)?$",
 }
 NAMES_SOUGHT = (
     "p16,HPV,Human papilloma,Extranodal,Extracapsular,Depth of,Perineural,Lymphovascular,"
     "TNM,AJCC,UICC,Stage group,Cancer stag,Distant,Metasta"
 )
-_NAMED = {meaning: re.compile(how, re.IGNORECASE) for meaning, how in NAMED.items()}
-_NOT_OF_THE_TUMOUR = re.compile(
-    r"cervi(x|cal(?! (lymph|node)))|vagin|\banal\b|genital|vaccin"
-    r"|\bpap\b|serum|antibod|delet|mutat",
-    re.IGNORECASE,
+_NAMED = {meaning: pattern(how) for meaning, how in _NAMES.items()}
+_NOT_OF_THE_TUMOUR = pattern(
+    r"cervi(x|cal(?! (lymph|node)))|vagin|\banal\b|genital|vaccin|\bpap\b|serum|antibod|delet|mutat"
 )
 _SNOMED_WORDING = re.compile(
     r"^(American Joint Committee on Cancer|Union for International Cancer Control) "
@@ -99,12 +107,15 @@ _SNOMED_WORDING = re.compile(
 
 
 class Vocabulary:
+    """Looks up what a concept means. The hospital's own codes outrank the standard ones."""
+
     def __init__(self, local: Sequence[LocalCode] = ()) -> None:
         self._meanings = {(each.system, each.code): each.means for each in local if each.means}
         self._answers = {(each.system, each.code): each.answer for each in local if each.answer}
 
     @property
     def questions(self) -> list[tuple[str, str]]:
+        """The (system, code) of each observation that is worth searching for."""
         observed = (*STAGE_MEANINGS, *Measure, *ChartField)
         own = [code for code, means in self._meanings.items() if means in observed]
         return [*QUESTIONS, *own]
@@ -113,6 +124,7 @@ class Vocabulary:
         return _first(self._meanings, concept)
 
     def question(self, concept: Any) -> str | None:
+        """What an observation with this code reports, by its code or else by its name."""
         if meaning := self.local_meaning(concept) or _first(QUESTIONS, concept):
             return meaning
         name = wording(concept)
@@ -120,7 +132,7 @@ class Vocabulary:
         return None if _NOT_OF_THE_TUMOUR.search(name) else next(named, None)
 
     def spellings(self, concept: Any) -> list[str]:
-        """Every way in which a coded answer may be read, the surest first."""
+        """Each way in which a coded answer can be written, the most reliable first."""
         known = (_first(self._answers, concept), _first(ANSWERS, concept))
         # A hospital's own code 1 or 2 may stand for anything, so its words come first.
         bare = [code for _, code in sorted(codes(concept)) if not code.isdigit()]
