@@ -1,4 +1,4 @@
-"""Resectability's four views as one picture, which is the input of the paper that it follows."""
+"""Converts between resectability's four views and one picture, as in the paper that it follows."""
 
 import numpy as np
 from PIL import Image
@@ -16,13 +16,13 @@ TILES = (
 )
 LEVEL, WIDTH = SOFT_TISSUE_WINDOW
 MOST_TINT = 3.0
-"""The mean gap between a pixel's channels, of 255. Compression leaves less than this in grey."""
+"""The largest mean difference between a grey pixel's channels (of 255) after compression."""
 MOST_OUT_OF_SQUARE = 0.02
 NEEDS_THE_CT = "this model reads densities that a picture does not hold: give it the CT"
 
 
 def views_in(collage: Collage, plan: ViewPlan) -> Views:
-    """What lay outside the window is lost, so only a model of that window can be given these."""
+    """Splits a collage into views. Only a model that uses the soft-tissue window can read them."""
     rgb = collage.decode()
     rows, columns, _ = rgb.shape
     if np.ptp(rgb, axis=-1).mean() > MOST_TINT:

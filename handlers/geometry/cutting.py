@@ -15,6 +15,7 @@ SMALLEST_LARYNX_ML = 3.0
 
 
 def whole(scan: Scan, *names: str) -> list[Structure]:
+    """The named structures. Raises NotAssessedError unless each is wholly in the scan."""
     anatomy = scan.anatomy
     if missing := anatomy.describe_missing(*names):
         raise NotAssessedError(missing)
@@ -31,6 +32,7 @@ def scanned_beyond(volume: Volume, position: Array, reach_mm: float) -> float:
 
 
 def require_good_slices(volume: Volume, bottom: Array, top: Array, thickest_mm: float) -> None:
+    """Raises NotAssessedError if slices between two positions are missing or too thick."""
     if volume.lacks_slices_between(bottom, top):
         raise NotAssessedError("slices are missing through the neck")
     thickness = max(volume.thickness_mm, volume.gaps_between(bottom, top).max())
@@ -41,11 +43,13 @@ def require_good_slices(volume: Volume, bottom: Array, top: Array, thickest_mm: 
 
 
 def axial_stack(volume: Volume, top: Array, bottom: Array, plan: ViewPlan) -> tuple[Plane, ...]:
+    """Evenly spaced axial planes, each moved onto the nearest acquired slice."""
     centres = np.linspace(top, bottom, plan.count)
     return tuple(Plane(volume.on_nearest_slice(centre), plan.field_mm) for centre in centres)
 
 
 def cut(volume: Volume, planes: Sequence[Plane], plan: ViewPlan) -> Array:
+    """The HU of each plane, as (planes, rows, columns)."""
     source = volume.averaged_to(plan.field_mm / plan.pixels)
     hu = np.stack(in_threads(lambda plane: plane.cut_from(source, plan.pixels), planes))
     return np.asarray(np.rint(hu.clip(*HU_RANGE)), np.int16)

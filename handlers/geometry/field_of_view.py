@@ -8,14 +8,14 @@ from models.grid import Array
 
 SEARCH_PIXELS = 128
 LEAST_FIELD_PIXELS = 100
-"""Across. Blown up from less, a tumour loses its texture and passes for normal."""
+"""A narrower field loses a tumour's texture when it is enlarged, so the tumour looks normal."""
 LEAST_FIELD_SHARE = 0.1
 LEAST_REDNESS = 0.1
 """Mucosa under white light is far redder than this; narrow-band and grey pictures are not."""
 
 
 def field_of_view(rgb: Array, pixels: int) -> Array | None:
-    """Square, and black outside the field. None without enough mucosa under white light."""
+    """Crops to a square that is black outside the field. None without enough white-light mucosa."""
     frame = Image.fromarray(rgb)
     outline = _outline(np.asarray(frame.resize((SEARCH_PIXELS,) * 2, Image.Resampling.BOX), float))
     if outline is None:
@@ -34,10 +34,9 @@ def _outline(rgb: Array) -> Array | None:
     """The corners of the convex hull of the mucosa, as (x, y) shares of the frame."""
     red, rest = rgb[..., 0], rgb[..., 1:].max(-1)
     redness = (red - rest) / red.clip(1)
-    # Opening takes away lettering, even red lettering.
-    parts, count = ndimage.label(
-        ndimage.binary_opening((redness > 0.04) & (red > 24), iterations=2)
-    )
+    # A morphological opening removes lettering, even red lettering.
+    opened = ndimage.binary_opening((redness > 0.04) & (red > 24), iterations=2)
+    parts, count = ndimage.label(opened)
     if not count:
         return None
     sizes = np.bincount(parts.ravel())[1:]

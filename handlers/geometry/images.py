@@ -13,12 +13,16 @@ from models.locator.anatomy import Anatomy
 
 
 class Modality(StrEnum):
+    """The kind of images that a model reads."""
+
     CT = "CT"
     ENDOSCOPY = "endoscopy"
 
 
 @dataclass(frozen=True)
 class Scan:
+    """A CT volume, with the anatomy that was located in it."""
+
     volume: Volume
     anatomy: Anatomy
     has_contrast: bool | None = None
@@ -28,30 +32,34 @@ class Scan:
 
 @dataclass(frozen=True)
 class Photo:
+    """A photograph. `decode` gives (rows, columns, 3) in 8-bit RGB."""
+
     decode: Callable[[], Array]
-    """Gives (rows, columns, 3), in 8-bit RGB."""
     source: SourceImage | None = None
     has_burned_in_text: bool | None = None
 
 
 @dataclass(frozen=True)
 class Endoscopy:
+    """The stills of one endoscopy. `is_nasal` is None if their headers do not say."""
+
     photos: tuple[Photo, ...]
     is_nasal: bool | None = None
 
 
 @dataclass(frozen=True)
 class Collage:
-    """Four slices of a CT in one picture."""
+    """Four slices of a CT in one picture. `decode` gives (rows, columns, 3) in 8-bit RGB."""
 
     decode: Callable[[], Array]
-    """Gives (rows, columns, 3), in 8-bit RGB."""
 
 
 Images = Scan | Endoscopy | Collage
 
 
 class Orientation(StrEnum):
+    """The anatomical plane of a view."""
+
     AXIAL = "axial"
     CORONAL = "coronal"
     SAGITTAL = "sagittal"
@@ -67,7 +75,7 @@ ACROSS_AND_DOWN = {
 
 @dataclass(frozen=True)
 class Plane:
-    """A square in the patient."""
+    """A square view, centred on a position in the patient."""
 
     centre: Array
     field_mm: float
@@ -102,7 +110,7 @@ Places = tuple[Plane, ...] | tuple[Photo, ...] | tuple[Tile, ...]
 
 
 class ViewPlan(BaseModel):
-    """How many views are taken, and how large. A CT's alone have a field, and a fixed count."""
+    """How many views are taken, and how large. Only CT views have a field and a fixed count."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -113,8 +121,10 @@ class ViewPlan(BaseModel):
 
 @dataclass(frozen=True)
 class Views:
+    """The pixels that a model reads, and the place that each view was taken from."""
+
     pixels: Array
     """(views, rows, columns) in HU, or (views, rows, columns, 3) in RGB."""
     places: Places
     remarks: tuple[str, ...] = ()
-    """What the report must say about them."""
+    """What the report must say about these views."""

@@ -1,6 +1,6 @@
-"""Linear interpolation among slices, which decodes only those that it touches.
+"""Linear interpolation between slices, which decodes only the slices that it needs.
 
-Indices are fractional, and lie within the slices. Both ways give the same values.
+Indices are fractional, and must lie within the volume. Both functions give the same values.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ SLICES_AT_ONCE = 16
 
 
 def at_points(decode: Decode, index: Array) -> Array:
-    """`index` has a slice, a row and a column for each point."""
+    """Interpolates at scattered points. `index` has a slice, a row and a column for each."""
     values = np.empty(len(index), np.float32)
     below = index[:, 0].astype(np.int32)
     order = np.argsort(below, kind="stable")
@@ -45,7 +45,7 @@ def at_points(decode: Decode, index: Array) -> Array:
 
 
 def on_lattice(decode: Decode, slices: Array, rows: Array, columns: Array) -> Array:
-    """At every combination of the three. An axis at a time, it is many times as fast."""
+    """Interpolates at every combination of the indices, one axis at a time, which is far faster."""
     needed = np.union1d(np.floor(slices), np.ceil(slices)).astype(int)
     planes = in_threads(lambda k: _along(_along(decode(k), columns, 1), rows, 0), needed.tolist())
     among_needed = np.searchsorted(needed, np.floor(slices)) + slices % 1

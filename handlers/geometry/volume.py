@@ -17,20 +17,22 @@ EDGE = 0.5 + 1e-3
 
 @dataclass(frozen=True)
 class SourceImage:
+    """The DICOM instance, and the frame in it, that a slice or a photograph came from."""
+
     series_uid: str
     sop_class_uid: str
     sop_instance_uid: str
     instance_number: int | None
     frame: int | None = None
     has_burned_in_text: bool | None = None
-    """By its header. None where that does not say."""
+    """What the header declares. None if the header does not say."""
 
 
 @dataclass(frozen=True)
 class Volume:
     """Parallel slices, from inferior to superior, each with a position of its own.
 
-    That is what a scanner gives: gantry tilt and uneven gaps need no special case.
+    This is how a scanner stores them, so gantry tilt and uneven gaps need no special case.
     Positions are LPS millimetres.
     """
 
@@ -38,11 +40,11 @@ class Volume:
     """The position of each slice's first pixel."""
     row_step: Array
     column_step: Array
-    """The moves from a pixel to the one in the next row, and in the next column."""
+    """The vectors from a pixel to its neighbour in the next row, and in the next column."""
     slice_shape: tuple[int, int]
     thickness_mm: float
     decode: Callable[[int], Array]
-    """Several threads may call it at once."""
+    """Returns slice k in HU. Several threads may call it at once."""
     sources: tuple[SourceImage, ...] = ()
     """One for each slice; none for a volume that did not come from DICOM."""
 
@@ -62,12 +64,9 @@ class Volume:
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest voxel centres along each patient axis."""
         rows, columns = self.slice_shape
-        corners = np.concatenate(
-            [
-                self.origins + row * self.row_step + column * self.column_step
-                for row, column in itertools.product((0, rows - 1), (0, columns - 1))
-            ]
-        )
+        ends = itertools.product((0, rows - 1), (0, columns - 1))
+        edges = [self.origins + r * self.row_step + c * self.column_step for r, c in ends]
+        corners = np.concatenate(edges)
         return corners.min(0), corners.max(0)
 
     def index(self, positions: Array) -> Array:
@@ -95,7 +94,7 @@ class Volume:
         return self.sources[nearest], int(row), int(column)
 
     def sample(self, positions: Array, outside: float = AIR_HU) -> Array:
-        """Linearly interpolated HU."""
+        """The linearly interpolated HU at patient positions of any shape (..., 3)."""
         index = np.round(self.index(positions), 4).reshape(-1, 3)
         values = np.full(len(index), outside, np.float32)
         inside = self._holds(index)
@@ -103,7 +102,7 @@ class Volume:
         return values.reshape(positions.shape[:-1])
 
     def sample_lattice(self, x: Array, y: Array, z: Array, outside: float = AIR_HU) -> Array:
-        """The same, at every combination of these coordinates, as (z, y, x)."""
+        """Like `sample`, at every combination of these coordinates. The result is (z, y, x)."""
         if not self._is_square:
             return self.sample(np.stack(np.meshgrid(z, y, x, indexing="ij")[::-1], -1), outside)
         inside, lines = [], []
@@ -119,7 +118,7 @@ class Volume:
         return values
 
     def resample(self, spacing: Array, outside: float = AIR_HU) -> Grid:
-        """The whole scan along the patient's axes."""
+        """The whole scan on a regular grid along the patient's axes."""
         low, high = self.bounds
         shape = np.floor((high - low) / spacing + 1e-3).astype(int)[::-1] + 1
         grid = Grid(np.empty(shape, np.float32), low, np.asarray(spacing, float))
@@ -132,7 +131,7 @@ class Volume:
         return grid
 
     def averaged_to(self, pixel_mm: float) -> Self:
-        """With pixels averaged in blocks of up to `pixel_mm`, so that sampling does not alias."""
+        """A copy with pixels averaged in blocks of up to `pixel_mm`, which prevents aliasing."""
         down, across = (
             max(1, min(int(pixel_mm / np.linalg.norm(step) + 1e-3), size))
             for step, size in zip((self.row_step, self.column_step), self.slice_shape, strict=True)
@@ -155,7 +154,7 @@ class Volume:
         )
 
     def thinned_to(self, gap_mm: float) -> Self:
-        """With as few slices as leave no new gap wider than `gap_mm`."""
+        """A copy with the fewest slices that leave no new gap wider than `gap_mm`."""
         kept = [0]
         for k in range(1, len(self.heights) - 1):
             if self.heights[k + 1] - self.heights[kept[-1]] > gap_mm + 1e-3:
@@ -169,7 +168,7 @@ class Volume:
         )
 
     def thickened_to(self, thickness_mm: float) -> Self:
-        """With each slice the mean of a slab, as a scanner's thicker slices are."""
+        """A copy in which each slice is the mean of a slab, like a scanner's thicker slices."""
         reach, decoded = np.gradient(self.heights) / 2, lru_cache(32)(self.decode)
 
         def decode(k: int) -> Array:
@@ -186,12 +185,11 @@ class Volume:
         return np.diff(self.heights)[self._spanning(bottom, top)]
 
     def lacks_slices_between(self, bottom: Array, top: Array) -> bool:
-        """A gap stands out from those on both sides of it; a change of spacing, from one side."""
+        """A gap is wider than the spacing on both sides. A change of spacing is not a gap."""
         gaps = np.diff(self.heights)
         for k in np.flatnonzero(self._spanning(bottom, top)):
-            sides = [
-                side.min() for side in (gaps[max(0, k - 3) : k], gaps[k + 1 : k + 4]) if len(side)
-            ]
+            below, above = gaps[max(0, k - 3) : k], gaps[k + 1 : k + 4]
+            sides = [side.min() for side in (below, above) if len(side)]
             if sides and gaps[k] > 1.6 * max(sides):
                 return True
         return False
@@ -201,7 +199,8 @@ class Volume:
 
     @cached_property
     def _is_square(self) -> bool:
-        """To the patient's axes: x alone decides the column, y the row, and z the slice."""
+        """Whether it is aligned with the patient's axes: x is the column, y the row, z the
+        slice."""
         askew = (*self.row_step[[0, 2]], *self.column_step[1:], *np.ptp(self.origins[:, :2], 0))
         return bool(np.abs(askew).max() < 1e-12)
 

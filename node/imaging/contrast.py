@@ -1,4 +1,4 @@
-"""Whether the text in Contrast/Bolus Agent, which is often typed, says that iodine was injected."""
+"""Reads the free text of Contrast/Bolus Agent, to tell whether iodine was injected."""
 
 import re
 import unicodedata
@@ -21,7 +21,7 @@ _NOT_GIVEN = re.compile(
     rf"|\b{_NO}\.? (I\.? ?V\b|INTRAVEN|[CK]ONTRAST|KM\b|CM\b|MDC\b)"
     r"|REFUSED|DECLINED|WITHHELD|CANCELL?ED|OMITTED|[CK]ONTRA ?INDI[CKZ]"
 )
-_BESIDE_THE_POINT = re.compile(
+_IRRELEVANT_DENIAL = re.compile(
     rf"\b{_NO} ?(IONI|ORAL|RECTAL|ADVERSE|REA[CK]|ALLERG|COMPLIC|EXTRAVAS|SALINE|DELAY)\w*"
     r"( CONTRAST)?|\bNO\.? ?\d+"
 )
@@ -45,13 +45,13 @@ _MILLILITRES = re.compile(r"(\d+(?:[.,]\d+)?) ?(?:ML|CC)S?\b(?!/)")
 
 
 def says_contrast(agent: str) -> bool | None:
-    """None where it does not say. Any other name is taken for an agent's."""
+    """None if the text does not say. An unknown word is taken to be the name of an agent."""
     written = _unaccented(agent.upper()).strip()
     if not written or _UNSURE.search(written):
         return None
     if _ONLY_NONE.fullmatch(written) or not any(map(str.isalnum, written)):
         return False
-    words = _BESIDE_THE_POINT.sub(" ", re.sub(r"[\s_-]+", " ", written)).strip()
+    words = _IRRELEVANT_DENIAL.sub(" ", re.sub(r"[\s_-]+", " ", written)).strip()
     if not words:
         return True if "IONI" in written else None
     volumes = [float(each.replace(",", ".")) for each in _MILLILITRES.findall(words)]
@@ -68,7 +68,7 @@ def says_contrast(agent: str) -> bool | None:
 
 
 def description_denies(description: str) -> bool:
-    """Only in so many words: a series' description also says "no" of other things."""
+    """Whether a series description explicitly says "no contrast". A bare "no" is not enough."""
     written = re.sub(r"[\s_-]+", " ", _unaccented(description.upper()))
     return bool(_DESCRIBED_AS_PLAIN.search(written)) and not _UNSURE.search(written)
 

@@ -1,4 +1,4 @@
-"""Decodes a file's frames one at a time, once each is known to be of a sane size."""
+"""Decodes a file's frames one at a time, after checking that each has a sane size."""
 
 import struct
 from collections.abc import Iterator
@@ -33,17 +33,20 @@ _PLUGINS = {
 }
 MAY_BE_LOSSY = (JPEG2000, HTJ2K, JPEGLSNearLossless)
 OVERSHOOT_SHARE = 1 / 16
-"""Of the range of stored values: how far lossy compression may carry one past either end."""
+"""How far lossy compression may push a value out of range, as a share of that range."""
+_JP2_SIGNATURE = b"\x00\x00\x00\x0cjP  "
+_START_OF_SCAN = 0xDA
+_START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 
 
 def in_stored_bits(values: Array, bits_stored: int) -> Array:
-    """The bits above may hold anything, such as an overlay. A signed type keeps its sign."""
+    """Clears the bits above Bits Stored, which may hold an overlay. The sign is kept."""
     unused = 8 * values.itemsize - bits_stored
     return values << unused >> unused if unused > 0 else values
 
 
 class PixelData:
-    """Keeps the pixels as they are stored, and nothing else of the dataset."""
+    """A file's pixels as they are stored. The rest of the dataset is not kept in memory."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._image, self._syntax = "an image", UID("")
@@ -58,9 +61,8 @@ class PixelData:
             )
             self._size = options["rows"], options["columns"], options["samples_per_pixel"]
             if options["rows"] * options["columns"] > MAX_PHOTO_PIXELS:
-                raise LimitError(
-                    f"{self._image} is over {MAX_PHOTO_PIXELS // 10**6} megapixels, the limit"
-                )
+                megapixels = MAX_PHOTO_PIXELS // 10**6
+                raise LimitError(f"{self._image} is over {megapixels} megapixels, the limit")
             if options["bits_allocated"] not in (8, 16):  # GDCM would end the process
                 raise ValueError("neither a CT nor a photograph")
             options["pixel_vr"], stored = dataset["PixelData"].VR, dataset.PixelData
@@ -79,6 +81,7 @@ class PixelData:
                 raise ValueError("the image would be sheared")
 
     def frame(self, index: int, raw: bool) -> Array:
+        """Decodes one frame. With `raw`, colours are not converted to RGB."""
         with self._explained():
             source = self._stored[0]
             if self._syntax.is_encapsulated:
@@ -92,7 +95,7 @@ class PixelData:
             return self._without_unused_bits(decoded) if self._syntax.is_encapsulated else decoded
 
     def _without_unused_bits(self, decoded: Array) -> Array:
-        """pydicom leaves them in JPEG 2000 and JPEG-LS."""
+        """pydicom does not clear the unused bits in JPEG 2000 and JPEG-LS."""
         bits = self._options["bits_stored"]
         if self._may_overshoot and bits < 8 * decoded.itemsize:
             least = -(2 ** (bits - 1)) if decoded.dtype.kind == "i" else 0
@@ -103,7 +106,7 @@ class PixelData:
         return in_stored_bits(decoded, bits)
 
     def _has_unstated_columns(self) -> bool:
-        """pydicom takes whatever is left over for padding."""
+        """Whether there is data for more columns than stated. pydicom would call it padding."""
         rows, columns, samples = self._size
         column_bytes = rows * samples * self._options["bits_allocated"] // 8
         found, rest = divmod(self.stored_bytes, column_bytes * self._options["number_of_frames"])
@@ -111,12 +114,12 @@ class PixelData:
 
     def _require_stated_size(self, codestream: bytes) -> None:
         rows, columns, samples = self._size
-        if self._syntax == RLELossless:  # it states no size, and at its worst doubles the data
+        if self._syntax == RLELossless:  # RLE states no size, and at worst doubles the data
             plain_bytes = rows * columns * samples * self._options["bits_allocated"] // 8
             if len(codestream) > 2 * plain_bytes + 1024:
                 raise LimitError(f"{self._image} has over twice its size in RLE data, the limit")
-        elif (found := size_of(codestream)) != self._size:
-            inside, stated = (" x ".join(map(str, each)) for each in (found, self._size))
+        elif (found := _codestream_size(codestream)) != self._size:
+            inside, stated = " x ".join(map(str, found)), f"{rows} x {columns} x {samples}"
             raise LimitError(
                 f"{self._image} is compressed as {inside} samples, where its header "
                 f"sets the limit at exactly {stated}"
@@ -133,26 +136,22 @@ class PixelData:
             ) from None
 
 
-_JP2_SIGNATURE = b"\x00\x00\x00\x0cjP  "
-_START_OF_SCAN = 0xDA
-_START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+def _codestream_size(codestream: bytes) -> tuple[int, int, int]:
+    """The rows, columns and samples that a JPEG, JPEG-LS or JPEG 2000 codestream declares.
 
-
-def size_of(codestream: bytes) -> tuple[int, int, int]:
-    """Rows, columns and samples per pixel. Raises one of PARSE_ERRORS where it does not say."""
+    A decoder allocates memory by these, whatever the DICOM header says, and pydicom does not check.
+    """
     if codestream.startswith(b"\xff\xd8"):
         return _jpeg_size(codestream)
     start = _jp2_content(codestream) if codestream.startswith(_JP2_SIGNATURE) else 0
-    markers, right, bottom, left, top, samples = struct.unpack_from(
-        ">4s4x4I16xH", codestream, start
-    )
-    if markers != b"\xff\x4f\xff\x51":
+    magic, right, bottom, left, top, samples = struct.unpack_from(">4s4x4I16xH", codestream, start)
+    if magic != b"\xff\x4f\xff\x51":
         raise ValueError("no known codestream")
     return bottom - top, right - left, samples
 
 
 def _jpeg_size(codestream: bytes) -> tuple[int, int, int]:
-    """Strict up to the scan: GDCM ends the whole process on a header that libjpeg warns about."""
+    """Parses strictly, because GDCM ends the whole process on a header that libjpeg warns of."""
     at = 2
     sizes: list[tuple[int, int, int]] = []
     while codestream[at] == 0xFF:
@@ -173,7 +172,7 @@ def _jpeg_size(codestream: bytes) -> tuple[int, int, int]:
 
 
 def _jp2_content(codestream: bytes) -> int:
-    """DICOM forbids this wrapping, and some systems write it."""
+    """Where the codestream starts in a JP2 box. DICOM forbids this wrapping, but it occurs."""
     at = 0
     while True:
         length, kind = struct.unpack_from(">I4s", codestream, at)

@@ -1,6 +1,7 @@
 """imagecodecs as a pydicom plugin, for greyscale JPEG Lossless and JPEG 2000.
 
-It is three times as fast as GDCM for the one, and lets other threads run for both.
+It decodes JPEG Lossless three times as fast as GDCM, and lets other threads run for both formats.
+pydicom requires the names DECODER_DEPENDENCIES and is_available.
 """
 
 import imagecodecs

@@ -1,4 +1,4 @@
-"""The studies in a folder or a zip file."""
+"""Finds the studies in a folder or a zip file."""
 
 import io
 import logging
@@ -30,24 +30,24 @@ log = logging.getLogger(__name__)
 
 SizeAndReader = tuple[int, Callable[[], bytes]]
 Named = Path | str
-"""What messages call the input."""
-_UNZIPPING = threading.Lock()  # in Python 3.12.3, threads lose their place in one archive
+"""The name of the input in error messages."""
+_UNZIPPING = threading.Lock()  # in Python 3.12.3, threads that share a zip file lose their place
 
 
 class NoStudyError(HyoidError):
-    pass
+    """The input holds no DICOM study, so the caller may try it as NIfTI or photographs."""
 
 
 @contextmanager
 def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
-    """Passes over what is not DICOM. A zip is read in place, never unpacked to disk."""
+    """The DICOM files of each study, by its UID. A zip is read in place, and never unpacked."""
     with ExitStack() as stack:
         if path.is_dir():
             found = [_on_disk(each) for each in sorted(path.rglob("*")) if each.is_file()]
         elif zipfile.is_zipfile(path):
             with _explained(path):
-                archive = stack.enter_context(zipfile.ZipFile(path))
-            found = _members(archive, path, path.stat().st_size, MAX_ZIP_BYTES)
+                zipped = stack.enter_context(zipfile.ZipFile(path))
+            found = _members(zipped, path, path.stat().st_size, MAX_ZIP_BYTES)
         elif path.is_file():
             found = [_on_disk(path)]
         else:
@@ -56,12 +56,12 @@ def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
 
 
 def studies_in(content: bytes, name: str, most_expanded: int) -> dict[str, list[DicomFile]]:
-    """Of a zip or a lone DICOM file that is in memory."""
+    """Like `open_studies`, for a zip or a single DICOM file that is in memory."""
     if content[:2] != b"PK" or content[128:132] == b"DICM":
         return _studies([(len(content), lambda: content)], name)
     with _explained(name):
-        archive = zipfile.ZipFile(io.BytesIO(content))
-    return _studies(_members(archive, name, len(content), most_expanded), name)
+        zipped = zipfile.ZipFile(io.BytesIO(content))
+    return _studies(_members(zipped, name, len(content), most_expanded), name)
 
 
 def _studies(found: list[SizeAndReader], path: Named) -> dict[str, list[DicomFile]]:
@@ -86,8 +86,8 @@ def _studies(found: list[SizeAndReader], path: Named) -> dict[str, list[DicomFil
                 without_uid[str(fault)] += 1
             continue
         # A second copy under another patient is kept, so that the disagreement is seen.
-        copy = instance, Identity.of(file.header)
-        if copy not in seen and not reading.is_own_result(file.header):
+        copy = instance, Identity.of(header)
+        if copy not in seen and not reading.is_own_result(header):
             seen.add(copy)
             studies[study_uid].append(file)
             if len(studies[study_uid]) > MAX_STUDY_INSTANCES:
@@ -117,10 +117,10 @@ def _on_disk(path: Path) -> SizeAndReader:
     return path.stat().st_size, path.read_bytes
 
 
-def _members(archive: zipfile.ZipFile, path: Named, size: int, most: int) -> list[SizeAndReader]:
-    if len(archive.infolist()) > MAX_ZIP_MEMBERS:
+def _members(zipped: zipfile.ZipFile, path: Named, size: int, most: int) -> list[SizeAndReader]:
+    if len(zipped.infolist()) > MAX_ZIP_MEMBERS:
         raise HyoidError(f"{path} has over {MAX_ZIP_MEMBERS:,} members, the limit.")
-    members = [each for each in archive.infolist() if not each.filename.endswith("/")]
+    members = [each for each in zipped.infolist() if not each.filename.endswith("/")]
     total = sum(member.file_size for member in members)
     if total > most:
         raise HyoidError(f"{path} expands to over {most >> 30} GiB, the limit.")
@@ -129,11 +129,11 @@ def _members(archive: zipfile.ZipFile, path: Named, size: int, most: int) -> lis
     # zipfile cannot bound what bzip2 and LZMA expand to.
     if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise HyoidError(f"{path} is not compressed with Deflate: {_remedy(path)}.")
-    return [(member.file_size, partial(_unzip, archive, member, path)) for member in members]
+    return [(member.file_size, partial(_unzip, zipped, member, path)) for member in members]
 
 
-def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Named) -> bytes:
-    with _UNZIPPING, _explained(path), archive.open(member) as file:
+def _unzip(zipped: zipfile.ZipFile, member: zipfile.ZipInfo, path: Named) -> bytes:
+    with _UNZIPPING, _explained(path), zipped.open(member) as file:
         return file.read(member.file_size)  # with no size, it inflates first and checks after
 
 

@@ -1,4 +1,4 @@
-"""The slices in a CT file: where each lies, and its pixels in Hounsfield units."""
+"""Reads the slices in a CT file: the position of each, and its pixels in Hounsfield units."""
 
 import re
 import threading
@@ -23,36 +23,36 @@ from node.base.limits import MAX_FILE_FRAMES, MAX_FILE_PIXELS, MAX_SIDE
 from node.imaging import reading
 from node.imaging.decoding import PixelData, in_stored_bits
 from node.imaging.parsing import parse
-from node.imaging.reading import DicomFile, number, numbers, source_image, text
+from node.imaging.reading import DicomFile, number, source_image, text
 from node.imaging.technique import Attributes, Technique, attributes_by_frame
 
 MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
 LEAST_DENSE_TISSUE_HU = -900
+FILE_BYTES = 2**30
+"""The size of the cache of multi-frame files, as they are stored."""
+FRAME_BYTES = 2**27
+"""The size of the cache of decoded frames, which holds 256 frames of 512 x 512."""
 _HOUNSFIELD = re.compile(
     r"(HU|UH|HE)(UNITS?|VALUES?)?|CT(NUMBERS?|VALUES?|UNITS?)|.*H[OU]+N[DSZ]*F[EI]+LD.*"
     r"|US|UNSPECIFIED|"
 )
 
 
-FILE_BYTES = 2**30
-"""Of multi-frame files, as they are stored."""
-FRAME_BYTES = 2**27
-"""Of decoded frames: 256 of 512 x 512."""
+class PixelCache:
+    """Keeps a study's most recently used pixels, so that little is read or decoded twice."""
 
-
-class OpenFiles:
     def __init__(self) -> None:
         self._files: dict[DicomFile, PixelData] = {}
         self._frames: OrderedDict[tuple[DicomFile, int], Array] = OrderedDict()
         self._frame_bytes = 0
-        self._files_turn, self._frames_turn = threading.Lock(), threading.Lock()
+        self._files_lock, self._frames_lock = threading.Lock(), threading.Lock()
 
     def frame(self, file: DicomFile, index: int) -> Array:
-        """Its stored values, which are not to be changed."""
+        """A frame's stored values. The array is shared, so callers must not change it."""
         if (found := self._frames.get((file, index))) is not None:
             return found
         found = self._pixel_data(file).frame(index, raw=True)
-        with self._frames_turn:
+        with self._frames_lock:
             if self._frames.setdefault((file, index), found) is found:
                 self._frame_bytes += found.nbytes
             while self._frame_bytes > FRAME_BYTES:
@@ -62,7 +62,7 @@ class OpenFiles:
     def _pixel_data(self, file: DicomFile) -> PixelData:
         if (number(file.header, "NumberOfFrames") or 1) <= 1:
             return PixelData(parse(file.read()))
-        with self._files_turn:  # or each thread would read the whole of it
+        with self._files_lock:  # otherwise every thread would read the whole file
             found = self._files.pop(file, None)
             if found is None:
                 while sum(each.stored_bytes for each in self._files.values()) > FILE_BYTES:
@@ -74,14 +74,18 @@ class OpenFiles:
 
 @dataclass(frozen=True)
 class LeftOut:
+    """An image or a stack that cannot be used, and why."""
+
     header: Dataset
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One CT slice. Its geometry is named as in `Volume`, and its pixels are decoded on demand."""
+
     file: DicomFile
-    open_files: OpenFiles
+    cache: PixelCache
     source: SourceImage
     technique: Technique
     origin: Array
@@ -91,23 +95,23 @@ class Frame:
     slope: float
     intercept: float
     padding: tuple[int, ...]
-    """Nothing, a stored value, or the two ends of a range."""
+    """The stored value that marks padding, or the two ends of a range, or empty."""
 
     @cached_property
     def height(self) -> float:
         return float(self.origin @ upward_normal(self.row_step, self.column_step))
 
     def decode(self) -> Array:
-        stored = self.open_files.frame(self.file, (self.source.frame or 1) - 1)
+        stored = self.cache.frame(self.file, (self.source.frame or 1) - 1)
         hu = stored.astype(np.float32) * self.slope + self.intercept
         if self.padding:
             hu[self._padded(stored)] = AIR_HU
         return hu.clip(*HU_RANGE)
 
     def _padded(self, stored: Array) -> Array:
-        # Scanners write it signed or unsigned whatever the pixels are.
+        # Scanners write the padding value signed or unsigned, whatever the pixels' type.
         ends = np.array(self.padding).astype(stored.dtype)
-        if len(ends) == 1:  # it may be written in bits that the pixels have lost
+        if len(ends) == 1:  # the value may have bits set above Bits Stored
             ends = in_stored_bits(ends, int(number(self.file.header, "BitsStored") or 0))
         padded = (stored >= ends.min()) & (stored <= ends.max())
         ends_hu = ends.astype(float) * self.slope + self.intercept
@@ -119,8 +123,8 @@ class Frame:
         return np.asarray(ndimage.binary_propagation(edge, mask=padded))
 
 
-def frames_in(file: DicomFile, open_files: OpenFiles) -> Iterator[Frame | LeftOut]:
-    """Nothing for a file that is not CT."""
+def frames_in(file: DicomFile, cache: PixelCache) -> Iterator[Frame | LeftOut]:
+    """Each slice of a CT file, or the reason to leave it out. Other files yield nothing."""
     header = file.header
     sop_class = text(header, "SOPClassUID")
     if sop_class != CTImageStorage and sop_class not in MULTI_FRAME_CLASSES:
@@ -134,7 +138,7 @@ def frames_in(file: DicomFile, open_files: OpenFiles) -> Iterator[Frame | LeftOu
         return
     for frame_number, attributes in described:
         try:
-            yield _frame(file, open_files, frame_number, attributes)
+            yield _frame(file, cache, frame_number, attributes)
         except HyoidError as fault:
             yield LeftOut(header, str(fault))
 
@@ -162,22 +166,19 @@ def _described(header: Dataset, is_multi_frame: bool) -> list[tuple[int | None, 
 
 
 def _may_be_hounsfield(rescale_type: str) -> bool:
-    """However it is spelt. HU_MOD and HU* are units from which a material was taken out."""
+    """Accepts any spelling, but not HU_MOD or HU*, which mean that a material was removed."""
     letters = re.sub(r"[\W_]", "", rescale_type)
     return not re.search(r"MOD|[*%]", rescale_type) and bool(_HOUNSFIELD.fullmatch(letters))
 
 
-def _frame(
-    file: DicomFile, open_files: OpenFiles, frame_number: int | None, attributes: Attributes
-) -> Frame:
+def _frame(file: DicomFile, cache: PixelCache, frame: int | None, attributes: Attributes) -> Frame:
     header, technique = file.header, Technique.of(attributes)
     if "LOCALIZER" in technique.kind:
         raise HyoidError("a localiser")
-    origin, cosines, spacing = (
-        np.array(numbers(attributes.holder(keyword), keyword))
-        for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
-    )
-    is_borrowed = frame_number and attributes.holder("ImagePositionPatient") is header
+    origin = np.array(attributes.numbers("ImagePositionPatient"))
+    cosines = np.array(attributes.numbers("ImageOrientationPatient"))
+    spacing = np.array(attributes.numbers("PixelSpacing"))
+    is_borrowed = frame and attributes.holder("ImagePositionPatient") is header
     if (len(origin), len(cosines), len(spacing)) != (3, 6, 2) or is_borrowed:
         raise HyoidError("an image with no position, orientation or pixel spacing")
     axes = cosines.reshape(2, 3)
@@ -197,8 +198,8 @@ def _frame(
     padding = attributes.number("PixelPaddingValue"), attributes.number("PixelPaddingRangeLimit")
     return Frame(
         file=file,
-        open_files=open_files,
-        source=source_image(header, frame_number),
+        cache=cache,
+        source=source_image(header, frame),
         technique=technique,
         origin=origin,
         row_step=axes[1] * spacing[0],

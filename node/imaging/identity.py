@@ -1,4 +1,4 @@
-"""Whose study it is, and when it was made."""
+"""Reads from a header whose study it is, and when it was acquired."""
 
 import re
 from contextlib import suppress
@@ -15,6 +15,8 @@ YEARS_IN = {"Y": 1.0, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 @dataclass(frozen=True, repr=False)
 class Identity:
+    """Who the images say the patient is. It has no repr, so that it cannot reach a log."""
+
     patient_id: str
     issuer: str
     name: str
@@ -38,7 +40,7 @@ class Identity:
 
 
 def disagreement(identities: set[Identity]) -> str | None:
-    """What a study's instances differ about. An empty ID differs; other empty values do not."""
+    """The first field in which a study's instances differ. Of empty values, only an ID counts."""
     if len({each.patient_id for each in identities}) > 1:
         return "ID"
     for field in ("issuer", "name", "birth_date", "sex"):
@@ -60,7 +62,7 @@ def time_in(header: Dataset, keyword: str) -> time | None:
 
 
 def scanned_at(header: Dataset) -> datetime | None:
-    """In the node's own time zone, unless the images name one. With no time, the day's start."""
+    """Uses the node's time zone unless the images give one, and midnight if they give no time."""
     for level in ("Study", "Series", "Acquisition"):
         if (day := date_in(header, f"{level}Date")) and day.year > 1900:
             moment = datetime.combine(day, time_in(header, f"{level}Time") or time.min)

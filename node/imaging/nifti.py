@@ -1,4 +1,4 @@
-"""A volume from a NIfTI file."""
+"""Reads a volume from a NIfTI file."""
 
 import math
 import zlib
@@ -24,6 +24,7 @@ from node.base.limits import (
 )
 
 BEST_GZIP_RATIO = 1032
+_FILE_ERRORS = (OSError, EOFError, ValueError, OverflowError, zlib.error)
 
 
 def is_nifti(path: Path) -> bool:
@@ -35,15 +36,7 @@ def read_nifti(path: Path) -> Volume:
         image = _unread_image(path)
         image = nibabel.as_closest_canonical(image.slicer[..., 0] if image.ndim == 4 else image)
         values = np.nan_to_num(image.get_fdata(dtype=np.float32), copy=False, nan=AIR_HU)
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        OverflowError,
-        zlib.error,
-        HeaderDataError,
-        OrientationError,
-    ) as error:
+    except (*_FILE_ERRORS, HeaderDataError, OrientationError) as error:
         raise HyoidError(f"{path} cannot be read as NIfTI: {error}") from error
     to_lps = np.diag([-1.0, -1.0, 1.0]) @ image.affine[:3]
     volume = Volume(
@@ -59,13 +52,13 @@ def read_nifti(path: Path) -> Volume:
 
 
 def read_mask(path: Path) -> Volume:
-    """1 wherever anything was drawn, and 0 elsewhere."""
+    """A volume that is 1 wherever anything was drawn, and 0 elsewhere."""
     drawn = read_nifti(path)
     return replace(drawn, decode=lambda k: (drawn.decode(k) > 0).astype(np.float32))
 
 
 def _unread_image(path: Path) -> nibabel.Nifti1Image:
-    """Not by nibabel.load, which reads a header's extensions however large they are."""
+    """Avoids nibabel.load, which reads a header's extensions however large they are."""
     with ImageOpener(str(path)) as file:
         block = file.read(nibabel.Nifti2Header.sizeof_hdr)
     for kind in (nibabel.Nifti1Image, nibabel.Nifti2Image):

@@ -1,4 +1,4 @@
-"""Turns bytes into a dataset, within limits: a small file can ask for any amount of memory."""
+"""Parses DICOM bytes within limits, because a small file can ask for any amount of memory."""
 
 import io
 import re
@@ -42,24 +42,24 @@ PARSE_ERRORS = (
     struct.error,
     zlib.error,
 )
-"""All that pydicom lets through from a damaged file."""
+"""Every kind of error that pydicom raises for a damaged file."""
 
 PIXEL_GROUP = 0x7FE0
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
-"""How a file that was saved with no preamble begins."""
+"""The first bytes of a file that was saved without a preamble."""
 _TOO_DEEP = f"its sequences are nested over {MAX_SEQUENCE_DEPTH} deep, which is the limit"
 
 
 class UnreadableError(HyoidError):
-    pass
+    """A DICOM file is damaged. The message never quotes the file's values."""
 
 
 class LimitError(UnreadableError):
-    """Its message names the limit."""
+    """A DICOM file exceeds one of Hyoid's limits, which the message names."""
 
 
 class _MeteredStream(io.BytesIO):
-    """pydicom takes a run of zeros for millions of attributes or items, and builds each."""
+    """Counts reads, because pydicom takes a run of zeros for millions of fields and builds each."""
 
     fields, allowed = 0, MAX_PLAIN_FIELDS
 
@@ -74,6 +74,7 @@ class _MeteredStream(io.BytesIO):
 
 
 def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
+    """Raises UnreadableError for a damaged file, and LimitError for one that is over a limit."""
     try:
         dataset = _read(content, stop_before_pixels)
         _respell_character_set(dataset)
@@ -86,7 +87,7 @@ def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
 
 
 def _respell_character_set(dataset: Dataset) -> None:
-    """pydicom reads one that it does not know as Latin-1, which garbles the patient's name."""
+    """pydicom reads a misspelt character set as Latin-1, which garbles the patient's name."""
     declared = dataset.get("SpecificCharacterSet") or ""
     terms = [declared] if isinstance(declared, str) else list(declared)
     if any(term not in python_encoding for term in terms):
@@ -104,7 +105,7 @@ _TERMS["ISOIR203"] = "iso8859_15"  # Latin-9, which pydicom lacks
 
 
 def _raise_any_limit_behind(error: BaseException | None) -> None:
-    """pydicom wraps what it meets within a sequence."""
+    """Finds a limit error that pydicom wrapped because it arose inside a sequence."""
     while error:
         if isinstance(error, LimitError):
             raise LimitError(str(error)) from None
@@ -142,7 +143,7 @@ def _read(content: bytes, stop_before_pixels: bool) -> FileDataset:
 
 
 def _inflated(deflated: memoryview) -> bytes:
-    """Measured first, in pieces that are thrown away."""
+    """Measures the inflated size first, in pieces that are thrown away."""
     inflater, size, step = zlib.decompressobj(-zlib.MAX_WBITS), 0, 2**13
     for start in range(0, len(deflated), step):
         size += len(inflater.decompress(deflated[start : start + step]))
@@ -154,7 +155,7 @@ def _inflated(deflated: memoryview) -> bytes:
 
 
 def item_tags_in(encoded: bytes) -> int:
-    """In either byte order. No more sequence items than this can be in it."""
+    """Counts item tags in either byte order, which bounds the number of sequence items."""
     return encoded.count(b"\xfe\xff\x00\xe0") + encoded.count(b"\xff\xfe\xe0\x00")
 
 
@@ -164,7 +165,7 @@ def _require_few_items(content: bytes) -> None:
 
 
 def _require_shallow(dataset: Dataset, levels_left: int = MAX_SEQUENCE_DEPTH) -> None:
-    """pydicom parses some sequences only when they are used, which may be in a report."""
+    """Checks the depth now, because pydicom parses some sequences only when they are used."""
     for tag, element in list(dataset.items()):
         found = element.value
         if tag.group == PIXEL_GROUP:

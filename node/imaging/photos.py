@@ -1,4 +1,4 @@
-"""A photograph or a collage from a JPEG or PNG file."""
+"""Reads a photograph or a collage from a JPEG or PNG file."""
 
 import io
 import warnings
@@ -17,7 +17,7 @@ HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 
 
 class PhotoError(HyoidError):
-    pass
+    """A JPEG or PNG file cannot be read."""
 
 
 def photos_at(path: Path) -> list[Path]:
@@ -38,7 +38,7 @@ def read_photo(path: Path) -> Photo:
 
 
 def decode_picture(content: bytes, name: str) -> Array:
-    """(rows, columns, 3) in 8-bit RGB, the way up that the camera was held."""
+    """Returns (rows, columns, 3) in 8-bit RGB, turned upright by its EXIF orientation."""
     if content[4:12].startswith(HEIF_BRANDS):
         raise PhotoError(
             f"{name} is a HEIC photograph, which is not read. Export it as JPEG, or on an "

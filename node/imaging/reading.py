@@ -1,4 +1,4 @@
-"""Reads DICOM files as they really come, without letting their values into a log."""
+"""Reads attributes from untidy DICOM files, without letting their values into a log."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _tag = cache(Tag)
 
 @dataclass(frozen=True)
 class DicomFile:
-    """Wherever its bytes are kept. Only the header stays in memory."""
+    """A file on disk, in a zip or in the spool. Only its header stays in memory."""
 
     read: Callable[[], bytes]
 
@@ -33,7 +33,7 @@ class DicomFile:
 
 
 def pixels(dataset: Dataset, index: int = 0, raw: bool = False) -> Array:
-    """One frame."""
+    """Decodes one frame."""
     return PixelData(dataset).frame(index, raw)
 
 
@@ -50,7 +50,7 @@ def source_image(header: Dataset, frame: int | None = None) -> SourceImage:
 
 
 def _has_burned_in_text(header: Dataset, frame: int | None) -> bool | None:
-    """Any value but a plain denial declares it. A converted file may say so frame by frame."""
+    """Any value but a plain "no" counts as yes. A converted file may state it for each frame."""
     holders = [header]
     if frame:
         own = value(header, "PerFrameFunctionalGroupsSequence")[frame - 1]
@@ -76,6 +76,7 @@ def items(dataset: Dataset, keyword: str) -> list[Dataset]:
 
 
 def text(dataset: Dataset, keyword: str) -> str:
+    """The attribute's values joined by backslashes, or an empty string."""
     return "\\".join(str(each).strip() for each in _values(dataset, keyword))
 
 
@@ -89,7 +90,7 @@ def numbers(dataset: Dataset, keyword: str) -> list[float]:
 
 
 def decimal(written: Any) -> float:
-    """Software that follows its computer's language writes a comma for the point."""
+    """Accepts a decimal comma, which software writes in some locales."""
     return float(written.replace(",", ".") if isinstance(written, str) else written)
 
 
@@ -98,7 +99,7 @@ def number(dataset: Dataset, keyword: str) -> float | None:
 
 
 def uid(dataset: Dataset, keyword: str) -> str:
-    """Leading zeros, which the standard forbids and scanners write, are let through."""
+    """Validates a UID. Leading zeros are accepted, because some scanners write them."""
     found = text(dataset, keyword)
     if len(found) > 64 or not re.fullmatch(r"[0-9]+(\.[0-9]+)*", found):
         raise UnreadableError(f"{keyword} is missing or not a valid UID")
@@ -106,6 +107,7 @@ def uid(dataset: Dataset, keyword: str) -> str:
 
 
 def is_own_result(header: Dataset) -> bool:
+    """Whether Hyoid itself wrote this instance."""
     return text(header, "Manufacturer") == MANUFACTURER and text(header, "Modality") != "CT"
 
 

@@ -1,4 +1,4 @@
-"""Rejection notes, by which an archive says that images it sent are not to be used."""
+"""Applies rejection notes (IHE IOCM), by which a PACS says that images are not to be used."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -11,18 +11,21 @@ from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile, items, text, uid
 
 FAULTY = {"113001", "113037", "113038"}
-"""DCM titles: rejected for quality, for patient safety, and as of the wrong worklist entry."""
+"""The DCM codes for rejection for quality, for patient safety, and for a wrong worklist entry."""
 RETENTION_EXPIRED = "113039"
-"""The archive no longer keeps them. Nothing was wrong with them, nor with their results."""
+"""The PACS no longer keeps the images. Nothing was wrong with them or with their results."""
 
 
 @dataclass(frozen=True)
 class Sifted:
+    """The files that may be used, and the UIDs of the instances that were rejected as faulty."""
+
     usable: list[DicomFile]
     faulty_uids: set[str]
 
 
 def sift(files: Sequence[DicomFile], rejected_before: Collection[str] = ()) -> Sifted:
+    """Removes rejection notes, and the instances that they or earlier notes reject."""
     faulty, notes = set(rejected_before), set()
     for header in (file.header for file in files):
         if (title := _title(header)) in (*FAULTY, RETENTION_EXPIRED):

@@ -1,22 +1,19 @@
-"""Ranks a study's CT stacks by their headers."""
+"""Ranks a study's CT stacks by their headers, to choose the one that the models read."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from pydicom import Dataset
 
 from handlers.contract.finding import counted
-from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from node.base.limits import MAX_SLICES, require_human_size
 from node.imaging.frames import LeftOut
 from node.imaging.reading import DicomFile, number
 from node.imaging.stacks import Stack, stacks_in
-from node.imaging.technique import Sharpness, Technique
+from node.imaging.technique import Sharpness
 
 FEWEST_SLICES = 10
 STEEPEST_TILT_DEGREES = 35
@@ -29,128 +26,70 @@ PROJECTIONS = {
 COARSE_PIXEL_MM = 1.5
 """No model takes its views with larger pixels than this."""
 PIXEL_STEPS_MM = (0.8, 1.1)
-"""At 512 pixels across, these part the fields of a neck, a trunk and a PET scanner's bore."""
+"""At 512 pixels across, these separate a neck's field from a trunk's and a PET scanner's."""
 LOW_DOSE, REDUCED_DOSE = 1 / 3, 2 / 3
 USUAL_KEV, USUAL_KV = 70.0, 120.0
-"""Iodine is about as bright at the one as at the other."""
+"""Iodine is about equally bright at this energy and at this tube voltage."""
 KV_PER_KEV = 2.5
 NEAR_KEV = 10.0
 HIGHEST_IODINE_KEV = 80.0
 
 
-@dataclass(frozen=True)
 class Candidate:
-    stack: Stack
-    volume: Volume
+    """A stack that a model could read, with its slices' techniques summed up for ranking."""
 
-    @cached_property
-    def _techniques(self) -> list[Technique]:
-        return [frame.technique for frame in self.stack.frames]
+    def __init__(self, stack: Stack) -> None:
+        self.stack, self.volume = stack, stack.volume()
+        slices = [frame.technique for frame in stack.frames]
+        self.kind = {word for each in slices for word in each.kind}
+        self.is_derived = "DERIVED" in self.kind
+        self.is_map = any(each.spectrum.is_map for each in slices)
+        self.is_lossy = any(each.is_lossy for each in slices)
+        self.sharpness = max(each.sharpness for each in slices)
+        self.is_sharp = self.sharpness == Sharpness.SHARP
 
-    @property
-    def spacing_mm(self) -> float:
-        return float(np.median(np.diff(self.volume.heights)))
-
-    @property
-    def thickness_mm(self) -> float:
-        return max(self.spacing_mm, self.volume.thickness_mm)
-
-    @property
-    def is_thick(self) -> bool:
-        return self.thickness_mm > 5.05
-
-    @property
-    def pixel_mm(self) -> float:
+        self.spacing_mm = float(np.median(np.diff(self.volume.heights)))
+        self.thickness_mm = max(self.spacing_mm, self.volume.thickness_mm)
+        self.is_thick = self.thickness_mm > 5.05
         steps = self.volume.row_step, self.volume.column_step
-        return round(float(np.linalg.norm(steps, axis=1).max()), 2)
+        self.pixel_mm = round(float(np.linalg.norm(steps, axis=1).max()), 2)
+        self.is_coarse = self.pixel_mm > COARSE_PIXEL_MM
 
-    @property
-    def is_coarse(self) -> bool:
-        return self.pixel_mm > COARSE_PIXEL_MM
+        is_called_low_dose = any(each.is_called_low_dose for each in slices)
+        self.is_low_dose = is_called_low_dose or _median_dose(e.dose for e in slices) < LOW_DOSE
+        self.is_reduced_dose = _median_dose(each.least_dose for each in slices) < REDUCED_DOSE
 
-    @cached_property
-    def dose(self) -> float | None:
-        stated = [each.dose for each in self._techniques if each.dose]
-        return float(np.median(stated)) if stated else None
-
-    @property
-    def is_low_dose(self) -> bool:
-        is_called_so = any(each.is_called_low_dose for each in self._techniques)
-        return is_called_so or (self.dose or 1) < LOW_DOSE
-
-    @property
-    def is_reduced_dose(self) -> bool:
-        stated = [each.least_dose for each in self._techniques if each.least_dose]
-        return bool(stated) and float(np.median(stated)) < REDUCED_DOSE
-
-    @property
-    def is_monoenergetic(self) -> bool:
-        return any(each.spectrum.is_monoenergetic for each in self._techniques)
-
-    @property
-    def kev(self) -> float | None:
-        return max(each.spectrum.kev or 0 for each in self._techniques) or None
-
-    @property
-    def kilovolts(self) -> float:
-        return max(each.kilovolts for each in self._techniques)
-
-    @property
-    def hides_iodine(self) -> bool:
-        return (self.kev or 0) > HIGHEST_IODINE_KEV
+        self.kilovolts = max(each.kilovolts for each in slices)
+        self.is_monoenergetic = any(each.spectrum.is_monoenergetic for each in slices)
+        self.kev = max(each.spectrum.kev or 0 for each in slices) or None
+        self.hides_iodine = (self.kev or 0) > HIGHEST_IODINE_KEV
+        self._stated_contrast = {each.has_contrast for each in slices} - {None}
+        self._is_contrast_in_doubt = any(each.is_contrast_in_doubt for each in slices)
 
     @property
     def kev_from_usual(self) -> float:
-        """A low tube voltage is not held against a scan, as it is chosen to show iodine."""
+        """A low tube voltage is not penalised, because it is chosen to show iodine."""
         if self.is_monoenergetic:
             return abs(self.kev - USUAL_KEV) if self.kev else math.inf
         return max(self.kilovolts - USUAL_KV, 0) / KV_PER_KEV
 
     @property
     def has_contrast(self) -> bool | None:
-        """Whether it shows in these images, and not only whether it was given."""
-        stated = {each.has_contrast for each in self._techniques} - {None}
-        if self.hides_iodine or stated == {False}:
+        """Whether contrast shows in these images, and not only whether it was given."""
+        if self.hides_iodine or self._stated_contrast == {False}:
             return False
         is_energy_known = self.kev or not self.is_monoenergetic
-        is_sure = stated == {True} and is_energy_known and not self._is_contrast_in_doubt
-        return True if is_sure else None
-
-    @property
-    def _is_contrast_in_doubt(self) -> bool:
-        return any(each.is_contrast_in_doubt for each in self._techniques)
-
-    @property
-    def sharpness(self) -> Sharpness:
-        return max(each.sharpness for each in self._techniques)
-
-    @property
-    def is_sharp(self) -> bool:
-        return self.sharpness == Sharpness.SHARP
-
-    @property
-    def is_lossy(self) -> bool:
-        return any(each.is_lossy for each in self._techniques)
-
-    @property
-    def is_map(self) -> bool:
-        return any(each.spectrum.is_map for each in self._techniques)
-
-    @property
-    def kind(self) -> set[str]:
-        return {word for each in self._techniques for word in each.kind}
-
-    @property
-    def is_derived(self) -> bool:
-        return "DERIVED" in self.kind
+        is_sure = is_energy_known and not self._is_contrast_in_doubt
+        return True if is_sure and self._stated_contrast == {True} else None
 
     @property
     def is_diagnostic(self) -> bool:
-        """Of the quality on which a tumour is read."""
+        """Whether it has the quality at which a radiologist would assess a tumour."""
         is_poor = self.is_thick or self.is_coarse or self.is_low_dose
         return not is_poor and self.has_contrast is not False
 
     def rank(self) -> tuple[object, ...]:
+        """A sort key that puts the best candidate first. Earlier items matter more."""
         return (
             self.is_thick,
             self.is_coarse,
@@ -159,7 +98,7 @@ class Candidate:
             self.has_contrast is False,
             self.is_low_dose,
             self.has_contrast is None,
-            not any(each.has_contrast for each in self._techniques),
+            True not in self._stated_contrast,
             self._is_contrast_in_doubt,
             max(self.kev_from_usual, NEAR_KEV),
             self.is_lossy,
@@ -171,9 +110,9 @@ class Candidate:
             max(round(self.thickness_mm, 1), 1.0),  # thinner than this adds noise and no detail
             self.kev_from_usual,
             self.is_monoenergetic,
-            any(each.has_burned_in_text for each in self._techniques),
+            any(source.has_burned_in_text for source in self.volume.sources),
             -len(self.stack.frames),
-            self.stack.series_uid,
+            self.stack.frames[0].source.series_uid,
             self.stack.frames[0].source.sop_instance_uid,  # never the order of arrival
         )
 
@@ -200,6 +139,11 @@ class Candidate:
         return f"{series_name(self.stack.header)}: {', '.join(named)}"
 
 
+def _median_dose(doses: Iterable[float | None]) -> float:
+    """As a share of the usual dose, which is assumed if no slice states its dose."""
+    return float(np.median([each for each in doses if each] or [1]))
+
+
 def series_name(header: Dataset) -> str:
     series_number = number(header, "SeriesNumber")
     return "unnumbered series" if series_number is None else f"series {series_number:.0f}"
@@ -224,7 +168,7 @@ def _candidate(stack: Stack) -> Candidate:
         raise HyoidError(f"{counted(count, 'slice')}, where {FEWEST_SLICES} are needed")
     if count > MAX_SLICES:
         raise HyoidError(f"{count:,} slices, and the limit is {MAX_SLICES:,}")
-    candidate = Candidate(stack, stack.volume())
+    candidate = Candidate(stack)
     if PROJECTIONS & candidate.kind:
         raise HyoidError("a projection")
     if candidate.is_map:

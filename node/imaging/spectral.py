@@ -1,6 +1,6 @@
-"""What a dual-energy or photon-counting scanner made of its data: which energy, or which map.
+"""Tells which energy, or which material map, a dual-energy or photon-counting image shows.
 
-Scanners older than the standard's attributes say it in private ones, or only in text.
+Scanners that are older than the standard's attributes state this in private attributes or in text.
 """
 
 import re
@@ -38,8 +38,9 @@ _COMPUTED = re.compile(r"\b(DERIVED|DECT|DUAL ENERGY|GSI|SPECTRAL)\b|^DE\b|^IODI
 
 @dataclass(frozen=True)
 class Spectrum:
+    """`is_map` marks a material map or a subtraction, such as a virtual non-contrast image."""
+
     is_map: bool
-    """Of a material, or with one taken out: a virtual non-contrast image, say."""
     is_monoenergetic: bool
     kev: float | None
 
@@ -47,7 +48,7 @@ class Spectrum:
 def spectrum_of(
     datasets: Sequence[Dataset], image_type: str, descriptions: Sequence[str]
 ) -> Spectrum:
-    """From a slice's own attributes and then its file's, and from their text in capitals."""
+    """`datasets` are a slice's own attributes and then its file's. The text must be in capitals."""
     spaced = (re.sub(r"[\s_-]+", " ", each) for each in (image_type, *descriptions))
     kind, *described = texts = [re.sub(r"K ?E ?V\b", "KEV", each) for each in spaced]
     kev = next(filter(None, _energies(datasets, texts)), None)
@@ -64,7 +65,7 @@ def spectrum_of(
 
 
 def _energies(datasets: Sequence[Dataset], texts: Sequence[str]) -> Iterator[float | None]:
-    """The surest source first."""
+    """Each energy that is stated, from the most reliable source to the least."""
     for dataset in datasets:
         for holder in (dataset, *items(dataset, "MultienergyCTCharacteristicsSequence")):
             yield max(number(holder, "MonoenergeticEnergyEquivalent") or 0, 0)
@@ -75,7 +76,7 @@ def _energies(datasets: Sequence[Dataset], texts: Sequence[str]) -> Iterator[flo
 
 
 def _energy_in(words: str) -> float | None:
-    """The highest, if it names several: to overstate contrast is the worse mistake."""
+    """The highest of several is taken, because overstating contrast is the worse mistake."""
     for pattern in _ENERGIES:
         if found := [kev for each in pattern.findall(words) if (kev := _plausible(each))]:
             return max(found)
@@ -87,7 +88,7 @@ def _plausible(written: str) -> float | None:
 
 
 def _ge_energy(dataset: Dataset) -> float | None:
-    """Its unit is kV in an image that is made to look like a conventional one."""
+    """GE's private energy. Its unit is kV in an image that imitates a conventional one."""
     for slot in range(0x10, 0x14):
         if (GE_GROUP << 16 | slot) not in dataset:
             continue
@@ -102,7 +103,7 @@ def _ge_energy(dataset: Dataset) -> float | None:
 
 
 def _private_labels(dataset: Dataset) -> Iterator[str]:
-    """Any vendor's that is no more than an energy, such as `70keV`. None is parsed to find it."""
+    """Any vendor's private values that are only an energy, such as `70keV`. Nothing is parsed."""
     for tag, element in dataset.items():
         found = element.value
         if tag >> 16 & 1 and isinstance(found, bytes | str) and len(found) <= LONGEST_LABEL:
@@ -113,6 +114,5 @@ def _private_labels(dataset: Dataset) -> Iterator[str]:
 
 def _as_text(value: object) -> str:
     """A private attribute that came in Implicit VR is bytes."""
-    return (
-        (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \0").upper()
-    )
+    written = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+    return written.strip(" \0").upper()

@@ -1,4 +1,8 @@
-"""Sorts a study's slices into stacks, each of which makes one volume."""
+"""Sorts a study's slices into stacks, each of which makes one volume.
+
+One series may hold several passes over the same anatomy. Their slices must never share a volume,
+because the contrast differs and the patient has moved.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -13,11 +17,28 @@ from scipy.spatial import KDTree
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from models.grid import Array
-from node.imaging.frames import Frame, LeftOut, OpenFiles, frames_in
+from node.imaging.frames import Frame, LeftOut, PixelCache, frames_in
 from node.imaging.reading import DicomFile, text
 
 LARGEST_DRIFT_MM = 0.25
-"""At the far corner, between slices whose orientation and pixel spacing count as the same."""
+"""Slices have the same orientation and spacing if their far corners drift less than this."""
+SAME_PLACE_MM = 0.05
+NEXT_BLOCK_MM = 10.0
+SEAM_SHARE = 0.25
+"""Where rotations overlap by one slice, at most this share of the positions is repeated."""
+
+_LABELS: tuple[Callable[[Frame], Any], ...] = (
+    lambda frame: frame.technique.stack,
+    lambda frame: frame.technique.phase,
+    lambda frame: frame.technique.kernel,
+    lambda frame: sorted(frame.technique.kind - {"ORIGINAL", "DERIVED", "PRIMARY", "SECONDARY"}),
+    lambda frame: frame.technique.thickness_mm,
+    lambda frame: frame.technique.kilovolts,
+    lambda frame: (frame.technique.spectrum.is_map, frame.technique.spectrum.kev or 0),
+    lambda frame: bool(frame.technique.has_contrast),
+    lambda frame: frame.technique.acquisition,
+    lambda frame: frame.technique.is_lossy,
+)
 
 
 @dataclass(frozen=True)
@@ -29,10 +50,6 @@ class Stack:
     @property
     def header(self) -> Dataset:
         return self.frames[0].file.header
-
-    @property
-    def series_uid(self) -> str:
-        return text(self.header, "SeriesInstanceUID")
 
     def volume(self) -> Volume:
         first = self.frames[0]
@@ -49,19 +66,19 @@ class Stack:
 
 def stacks_in(files: Iterable[DicomFile]) -> Iterator[Stack | LeftOut]:
     by_series = defaultdict(list)
-    open_files, left_out = OpenFiles(), []
+    cache, left_out = PixelCache(), []
     for file in files:
         series = text(file.header, "SeriesInstanceUID"), text(file.header, "FrameOfReferenceUID")
-        for frame in frames_in(file, open_files):
+        for frame in frames_in(file, cache):
             if isinstance(frame, LeftOut):
                 left_out.append(frame)
             else:
                 by_series[series, frame.shape].append(frame)
     for frames in by_series.values():
         for parallel in _same_layout(frames):
-            for group in split_by_labels(parallel):
+            for group in _split_by_labels(parallel):
                 try:
-                    passes = split_by_order(group)
+                    passes = _split_by_order(group)
                 except HyoidError as fault:
                     yield LeftOut(group[0].file.header, str(fault))
                     continue
@@ -70,7 +87,7 @@ def stacks_in(files: Iterable[DicomFile]) -> Iterator[Stack | LeftOut]:
 
 
 def _same_layout(frames: list[Frame]) -> Iterator[list[Frame]]:
-    """A tree, as a rotating reformat has as many layouts as slices."""
+    """Groups by orientation and spacing. A rotating reformat has many groups, hence the tree."""
     spans = np.array([[*f.row_step, *f.column_step] for f in frames]) * max(frames[0].shape)
     tree, left = KDTree(spans), set(range(len(frames)))
     for k in range(len(frames)):
@@ -80,36 +97,17 @@ def _same_layout(frames: list[Frame]) -> Iterator[list[Frame]]:
             yield [frames[j] for j in sorted(alike)]
 
 
-SAME_PLACE_MM = 0.05
-NEXT_BLOCK_MM = 10.0
-SEAM_SHARE = 0.25
-"""Of the places: where rotations overlap by a slice, no more than these are repeated."""
-
-_LABELS: tuple[Callable[[Frame], Any], ...] = (
-    lambda frame: frame.technique.stack,
-    lambda frame: frame.technique.phase,
-    lambda frame: frame.technique.kernel,
-    lambda frame: sorted(frame.technique.kind - {"ORIGINAL", "DERIVED", "PRIMARY", "SECONDARY"}),
-    lambda frame: frame.technique.thickness_mm,
-    lambda frame: frame.technique.kilovolts,
-    lambda frame: (frame.technique.spectrum.is_map, frame.technique.spectrum.kev or 0),
-    lambda frame: bool(frame.technique.has_contrast),
-    lambda frame: frame.technique.acquisition,
-    lambda frame: frame.technique.is_lossy,
-)
-
-
-def split_by_labels(frames: list[Frame]) -> list[list[Frame]]:
-    """A label may change along one pass (some scanners number every rotation), so it counts only
-    where slices that differ in it cover the same anatomy."""
+def _split_by_labels(frames: list[Frame]) -> list[list[Frame]]:
+    """A label may change along one pass (some scanners number every rotation), so it splits a group
+    only where slices with different labels cover the same anatomy."""
     groups = [frames]
     for label in _LABELS:
         groups = [part for group in groups for part in _split(group, label)]
     return groups
 
 
-def split_by_order(frames: list[Frame]) -> list[list[Frame]]:
-    """For slices that no label tells apart. In each pass, no two are in the same place."""
+def _split_by_order(frames: list[Frame]) -> list[list[Frame]]:
+    """Splits slices that no label tells apart, so that no pass has two at the same position."""
     places = _places(frames)
     if all(map(_are_copies, places)):
         return [[place[0] for place in places]]
@@ -132,7 +130,7 @@ def _split(frames: list[Frame], label: Callable[[Frame], Any]) -> list[list[Fram
 
 
 def _joined(blocks: list[tuple[list[Frame], Array]], widest_gap_mm: float) -> list[list[Frame]]:
-    """Each block joins the one before it, if it carries on from there."""
+    """Joins each block to the previous one if it continues from there."""
     passes, covered = [[*blocks[0][0]]], blocks[0][1]
     for (_, before), (block, heights) in pairwise(blocks):
         gap = max(heights[0] - before[-1], before[0] - heights[-1])
@@ -145,7 +143,7 @@ def _joined(blocks: list[tuple[list[Frame], Array]], widest_gap_mm: float) -> li
 
 
 def _are_tangled(covered: Array, heights: Array) -> bool:
-    """One shared place is a seam, and one gap may be filled with thinner slices."""
+    """Whether two blocks interleave. They may share one position, and one gap may be filled."""
     below, above = (covered.searchsorted(heights + mm) for mm in (-SAME_PLACE_MM, SAME_PLACE_MM))
     gaps_entered = set(below[below == above].tolist()) - {0, len(covered)}
     return bool((above - below).sum() > 1 or len(gaps_entered) > 1)
@@ -180,7 +178,7 @@ def _timed_order(frame: Frame) -> tuple[Any, ...]:
 def _passes(
     places: list[list[Frame]], order: Callable[[Frame], tuple[Any, ...]]
 ) -> list[list[Frame]]:
-    """None, unless the order is one in which a scanner moves."""
+    """Splits the slices into passes. Empty unless a scanner could have moved in this order."""
     place_of = {frame: k for k, place in enumerate(places) for frame in place}
     frames, visits = sorted(place_of, key=order), [len(place) for place in places]
     steps = np.diff([place_of[frame] for frame in frames])

@@ -1,4 +1,4 @@
-"""How a slice was acquired and reconstructed, wherever its file's class keeps that."""
+"""Reads how a slice was acquired and reconstructed, from single-frame or multi-frame files."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from pydicom.uid import JPEGBaseline8Bit, JPEGExtended12Bit
 from node.imaging import spectral
 from node.imaging.contrast import description_denies, says_contrast
 from node.imaging.decoding import MAY_BE_LOSSY
-from node.imaging.reading import items, number, text
+from node.imaging.reading import items, number, numbers, text
 
 MACROS = (
     "UnassignedSharedConvertedAttributes",
@@ -38,16 +38,16 @@ USUAL_DOSE = {
     "ExposureInmAs": 150.0,
     "Exposure": 150.0,
 }
-"""Round figures for a diagnostic neck, in mGy, mA and mAs. The first that is stated is used."""
+"""Typical values for a diagnostic neck CT, in mGy, mA and mAs. The first one stated is used."""
 DESCRIPTIONS = ("SeriesDescription", "FrameComments", "ImageComments", "DerivationDescription")
 _ATTENUATION_CT = re.compile(r"\b(AC ?CT|CT ?AC|ATTENUATION|LOW ?DOSE|LD ?CT)\b")
-
-
 BONE_WINDOW_HU = 1000
 """Soft tissue is shown in a window of 300 to 500 HU, and bone or lung in one of 1,500 or more."""
 
 
 class Sharpness(IntEnum):
+    """How sharp a reconstruction kernel is."""
+
     SOFT = 0
     MEDIUM = 1
     SHARP = 2
@@ -55,47 +55,46 @@ class Sharpness(IntEnum):
 
 SOFT, MEDIUM, SHARP = Sharpness
 
-# The first that matches counts.
-_NAMES = tuple(
-    (re.compile(pattern), sharpness)
-    for pattern, sharpness in (
-        # Canon and Toshiba. The number is a family, and not a scale: FC64 is for the brain.
-        (r"\bFC(3\d|5\d|8\d|90)", SHARP),
-        (r"\bFC[01][45]|BODY.?SHARP", MEDIUM),
-        (r"\bFC\d\d", SOFT),
-        # GE, United Imaging (B_SOFT_B, B_VSHARP_C), Philips IMR, and the standard's groups.
-        (r"BONE|LUNG|EDGE|SHARP|ULTRA|INNER.?EAR", SHARP),
-        (r"DETAIL|DTL|CHE?ST", MEDIUM),
-        (r"SOFT|STANDARD|STN?D|SMOOTH|ROUTINE|BRAIN|BODY", SOFT),
-        # Siemens: a family, then a resolution index. B50f, Br59, Hr64, and U for ultra-high.
-        (r"\b(U[A-Z]?\d\d|[B-Z][A-Z]?5\d|[A-Z]{1,2}[6-9]\d)", SHARP),
-        (r"\b[B-Z][A-Z]?4[5-9]", MEDIUM),
-        (r"\b[BCDHIJQST][A-Z]?[1-4]\d", SOFT),
-        # Philips.
-        (r"^(D|E|L|Y[A-F])$", SHARP),
-        (r"^[EU]?C$", MEDIUM),
-        (r"^[CEUX]?[AB]$", SOFT),
-    )
-)
+# Vendors' names for their kernels. The first pattern that matches decides.
+_KERNELS = {
+    # Canon and Toshiba. The number is a family, and not a scale: FC64 is for the brain.
+    r"\bFC(3\d|5\d|8\d|90)": SHARP,
+    r"\bFC[01][45]|BODY.?SHARP": MEDIUM,
+    r"\bFC\d\d": SOFT,
+    # GE, United Imaging (B_SOFT_B, B_VSHARP_C), Philips IMR, and the standard's groups.
+    r"BONE|LUNG|EDGE|SHARP|ULTRA|INNER.?EAR": SHARP,
+    r"DETAIL|DTL|CHE?ST": MEDIUM,
+    r"SOFT|STANDARD|STN?D|SMOOTH|ROUTINE|BRAIN|BODY": SOFT,
+    # Siemens: a family, then a resolution index. B50f, Br59, Hr64, and U for ultra-high.
+    r"\b(U[A-Z]?\d\d|[B-Z][A-Z]?5\d|[A-Z]{1,2}[6-9]\d)": SHARP,
+    r"\b[B-Z][A-Z]?4[5-9]": MEDIUM,
+    r"\b[BCDHIJQST][A-Z]?[1-4]\d": SOFT,
+    # Philips.
+    r"^(D|E|L|Y[A-F])$": SHARP,
+    r"^[EU]?C$": MEDIUM,
+    r"^[CEUX]?[AB]$": SOFT,
+}
 _HITACHI = re.compile(r"HITACHI|FUJI")
 _HITACHI_LUNG_OR_BONE = re.compile(r"F?[24]\d[A-Z]?")
 
 
-def sharpness_of(kernel: str, manufacturer: str, window_width: float | None) -> Sharpness:
-    """Of text in capitals. For an unknown name, the window that the scanner set is a hint."""
+def _sharpness_of(kernel: str, manufacturer: str, window_width: float | None) -> Sharpness:
+    """Takes text in capitals. For an unknown kernel, the scanner's window width is a hint."""
     names = [name.strip() for name in kernel.split("\\")]
     if _HITACHI.search(manufacturer) and any(map(_HITACHI_LUNG_OR_BONE.fullmatch, names)):
         return SHARP
-    known = [found for name in names if (found := _named(name)) is not None]
+    known = [found for name in names if (found := _kernel_sharpness(name)) is not None]
     return max(known, default=MEDIUM if (window_width or 0) >= BONE_WINDOW_HU else SOFT)
 
 
-def _named(name: str) -> Sharpness | None:
-    return next((sharpness for pattern, sharpness in _NAMES if pattern.search(name)), None)
+def _kernel_sharpness(name: str) -> Sharpness | None:
+    return next(
+        (sharpness for regex, sharpness in _KERNELS.items() if re.search(regex, name)), None
+    )
 
 
 class Attributes:
-    """A frame's own functional groups come first, then the shared ones, then the file's header."""
+    """A frame's attributes: from its own functional groups, else shared ones, else the header."""
 
     def __init__(self, header: Dataset, holders: dict[int, Dataset]) -> None:
         self.header, self._holders = header, holders
@@ -110,8 +109,11 @@ class Attributes:
         return items(self.holder(keyword), keyword)
 
     def text(self, *keywords: str) -> str:
-        """The first that has a value, in capitals."""
+        """The first of these attributes that has a value, in capitals."""
         return next(filter(None, (text(self.holder(k), k).upper() for k in keywords)), "")
+
+    def numbers(self, keyword: str) -> list[float]:
+        return numbers(self.holder(keyword), keyword)
 
     def number(self, *keywords: str) -> float | None:
         found = (number(self.holder(keyword), keyword) for keyword in keywords)
@@ -136,6 +138,8 @@ def _holders_in(groups: list[Dataset]) -> dict[int, Dataset]:
 
 @dataclass(frozen=True)
 class Technique:
+    """How one slice was acquired and reconstructed."""
+
     kind: frozenset[str]
     """The words of its image type, such as DERIVED, LOCALIZER or MIP."""
     kernel: str
@@ -144,15 +148,15 @@ class Technique:
     kilovolts: float
     spectrum: spectral.Spectrum
     dose: float | None
-    """As a share of the usual dose."""
+    """The dose as a share of the usual dose."""
     least_dose: float | None
-    """By whichever measure is lowest. Some vendors' are always low, so it only breaks ties."""
+    """The same by the lowest measure. Some vendors' values are always low, so it only breaks
+    ties."""
     is_called_low_dose: bool
     has_contrast: bool | None
     is_contrast_in_doubt: bool
-    """A protocol may name its agent on every series, also on those from before the injection."""
+    """A protocol may name its agent on every series, even on those before the injection."""
     is_lossy: bool
-    has_burned_in_text: bool
     stack: str
     phase: float
     acquisition: float
@@ -168,7 +172,9 @@ class Technique:
         return cls(
             kind=frozenset(re.findall(r"\w+", image_type)),
             kernel=kernel,
-            sharpness=sharpness_of(kernel, found.text("Manufacturer"), found.number("WindowWidth")),
+            sharpness=_sharpness_of(
+                kernel, found.text("Manufacturer"), found.number("WindowWidth")
+            ),
             thickness_mm=found.number("SliceThickness") or 0.0,
             kilovolts=found.number("KVP") or 0.0,
             spectrum=spectral.spectrum_of(found.datasets(), image_type, descriptions),
@@ -179,7 +185,6 @@ class Technique:
             is_contrast_in_doubt=description_denies(descriptions[0])
             or found.number("ContrastBolusVolume") == 0,
             is_lossy=_is_lossy(found),
-            has_burned_in_text=found.text("BurnedInAnnotation") == "YES",
             stack=found.text("StackID"),
             phase=found.number("TemporalPositionIndex", "TemporalPositionIdentifier") or 0,
             acquisition=found.number("FrameAcquisitionNumber", "AcquisitionNumber") or 0,
@@ -196,7 +201,7 @@ def _has_contrast(found: Attributes) -> bool | None:
 
 
 def names_an_agent(found: Attributes) -> bool | None:
-    """Text that denies it outweighs a code, which may come with the protocol."""
+    """Text that denies contrast outweighs a coded agent, which may come with the protocol."""
     written = says_contrast(found.text("ContrastBolusAgent"))
     meanings = (text(each, "CodeMeaning") for each in found.items("ContrastBolusAgentSequence"))
     coded = {says_contrast(each) if each else True for each in meanings} - {None}
@@ -210,7 +215,7 @@ def _doses(found: Attributes) -> Iterator[float]:
 
 
 def _is_lossy(found: Attributes) -> bool:
-    """The flag outlasts decompression. Where a syntax may be either, no flag counts as lossy."""
+    """The flag survives decompression. If a syntax may be lossy, a missing flag means lossy."""
     flag, syntax = found.number("LossyImageCompression"), found.header.file_meta.TransferSyntaxUID
     if syntax in MAY_BE_LOSSY:
         return flag != 0

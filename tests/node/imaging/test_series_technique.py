@@ -240,6 +240,8 @@ def test_a_coded_agent_may_say_none_too():
     assert order_of(plain, tiny_scan(ContrastBolusAgent=""), tiny_scan()) == [2, 1, 0]
 
 
-def test_burned_in_text_loses_to_an_equal_and_not_to_a_worse_series():
-    assert order_of(tiny_scan(BurnedInAnnotation="YES"), tiny_scan()) == [1, 0]
-    assert order_of(tiny_scan(SliceThickness=3), tiny_scan(BurnedInAnnotation="YES")) == [1, 0]
+@pytest.mark.parametrize("declared", ["YES", "Y", "TRUE", "1"])
+def test_burned_in_text_loses_to_an_equal_and_not_to_a_worse_series(declared):
+    marked = tiny_scan(20, BurnedInAnnotation=declared)  # on a tie, more slices would win
+    assert order_of(marked, tiny_scan()) == [1, 0]
+    assert order_of(tiny_scan(SliceThickness=3), marked) == [1, 0]
