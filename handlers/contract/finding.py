@@ -1,80 +1,74 @@
-"""What a handler gives."""
+"""What a handler gives: a value, in an envelope that is the same for every kind of value."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar, Generic, Protocol, TypeVar
 
-import numpy as np
-
-from handlers.clinical.chart import DocumentedStage
 from handlers.clinical.sites import Site
-from handlers.geometry.images import Places, Plane
-from models.grid import Array
 
 
 @dataclass(frozen=True)
 class Question:
+    """A clinical question, as a report puts it."""
+
     code: str
     """In Hyoid's private coding scheme: a prediction never takes the code of a clinician's."""
     wording: str
 
 
-@dataclass(frozen=True)
-class Attention:
-    """Grad-CAM on each view that the model was given."""
+class Value(Protocol):
+    """What a model found, such as a `Classification`."""
 
-    maps: Array
-    """(views, rows, columns), scaled so that the peak over all views is 1."""
-    places: Places
-    window: tuple[float, float]
-    """The level and width at which a CT is best shown beneath it."""
+    kind: ClassVar[str]
+    """The name of the module in `node.report.renderers` that shows such values."""
 
     @property
-    def peak(self) -> Array | None:
-        """The patient position of the strongest attention. A photograph has none."""
-        k, row, column = np.unravel_index(self.maps.argmax(), self.maps.shape)
-        if isinstance(place := self.places[k], Plane):
-            return np.asarray(place.positions(self.maps.shape[-1])[row, column])
-        return None
+    def answer(self) -> str:
+        """The value in a few words."""
+
+    @property
+    def label(self) -> str:
+        """One of a few fixed words. Monitoring counts these to notice drift."""
+
+    @property
+    def claim(self) -> object:
+        """What it asserts, as JSON. A later finding with another claim contradicts this one."""
+
+    @property
+    def numbers(self) -> Iterable[float]:
+        """If any of these is not finite, the model has failed."""
+
+
+V_co = TypeVar("V_co", bound=Value, covariant=True)
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Generic[V_co]):
+    """A model's answer to one question, with what a reader needs in order to judge it."""
+
     question: Question
     site: Site | None
-    label: str
-    """The class that the model leans to, even where the answer is indeterminate."""
-    possible: tuple[str, ...]
-    """The classes that cannot be ruled out. The label is one of them."""
-    probabilities: dict[str, float]
+    value: V_co
     inputs: str
-    """What the answer rests on, in words."""
+    """What the answer is based on, in words."""
     assumptions: tuple[str, ...]
     performance: str
     """How the model did on patients that it had not seen."""
     remarks: tuple[str, ...] = ()
     """How to read this answer."""
-    attention: Attention | None = None
-    documented: DocumentedStage | None = None
-    comparison: str = ""
-    """Empty when nothing is documented."""
-    disagrees: bool = False
-
-    @property
-    def is_indeterminate(self) -> bool:
-        return len(self.possible) > 1
 
     @property
     def answer(self) -> str:
-        if not self.is_indeterminate:
-            return self.label
-        return f"indeterminate: {', '.join(self.possible[:-1])} or {self.possible[-1]}"
+        return self.value.answer
 
 
 def percent(probability: float) -> str:
-    """Never 0 or 100: no model is that sure."""
-    return (
-        "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
-    )
+    """Never 0 or 100, as no model is that sure."""
+    if probability < 0.005:
+        return "<1%"
+    return ">99%" if probability >= 0.995 else f"{probability:.0%}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    """Such as "1 note" or "2 notes"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, func, select, true
 
-from node.console.results import ShownFinding, StudyFindings, answer_of, results_of
+from node.console.results import ShownFinding, StudyFindings, results_of
 from node.console.templating import moment
 from node.storage.database.schema import Study
 from node.storage.identities import PatientLabel, labels_of
@@ -88,10 +88,11 @@ def _exported(row: StudyRow, results: StudyFindings | None) -> Iterator[Sequence
 
 def _finding_cells(finding: ShownFinding) -> Sequence[object]:
     told = finding.told
-    chance = "" if told.get("indeterminate") else round(told["probabilities"][told["label"]], 3)
+    is_firm = told.probabilities and len(told.possible) <= 1
+    chance = round(told.probabilities[told.label], 3) if is_firm else ""
     notes = "\n".join(f"{each.note} ({each.user})" for each in finding.opinions if each.note)
     return (
-        *(told["question"], answer_of(told), chance),
-        *(told["model"], told["version"], told["model_state"]),
+        *(told.question, told.answer, chance),
+        *(told.model, told.version, told.model_state),
         *(finding.count(True), finding.count(False), notes),
     )

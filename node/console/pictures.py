@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from models.errors import HyoidError
 from node.imaging import reading
 from node.imaging.parsing import parse
-from node.report.png import as_png
+from node.report.drawing import as_png
 from node.report.wording import SERIES_PREFIXES
 from node.storage import previews
 from node.storage.database.schema import (

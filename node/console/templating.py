@@ -2,11 +2,14 @@
 
 import re
 from datetime import datetime
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from handlers.contract.finding import percent
+from node.report.renderers import renderer_for
+from node.report.study_entry import FindingEntry
 
 
 def moment(seconds: float) -> str:
@@ -23,6 +26,11 @@ def sentence(text: str) -> str:
     return text[0].upper() + text[1:] if re.match(r"[a-z]+\b", text) else text
 
 
+def value_html(entry: FindingEntry) -> Markup:
+    """What the renderer of a finding's kind shows under its answer."""
+    return Markup(_compiled(renderer_for(entry.kind).html).render(entry=entry))
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("node.console"),
     autoescape=True,
@@ -32,3 +40,5 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {"moment": moment, "with_code": with_code, "sentence": sentence}
 TEMPLATES.filters["percent"] = percent
+TEMPLATES.filters["value_html"] = value_html
+_compiled = cache(TEMPLATES.from_string)

@@ -7,7 +7,7 @@ from enum import Enum, StrEnum
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from handlers.clinical.sites import Site
 from handlers.contract.case import NOT_READ, Indication
@@ -21,6 +21,7 @@ from node.imaging.photos import decode_picture
 from node.imaging.reading import DicomFile
 from node.registry.installed import Registry
 from node.registry.model_info import ModelInfo
+from node.report.study_entry import StudyEntry
 from node.storage.store import Store
 
 if TYPE_CHECKING:
@@ -56,8 +57,7 @@ class Stated:
 
 @dataclass(frozen=True)
 class UploadResult:
-    entry: dict[str, Any]
-    """As in results.json."""
+    entry: StudyEntry
     pictures: list[tuple[str, bytes]]
     """The summary and then the heatmaps, each with its caption, as PNG."""
 
@@ -134,7 +134,7 @@ def _only_study(content: bytes) -> tuple[str, list[DicomFile]]:
 
 
 def _drawn(assessment: StudyResult) -> UploadResult:
-    from node.report.png import as_png
+    from node.report.drawing import as_png
     from node.report.result_set import pages_of
     from node.report.results_json import study_entry
 

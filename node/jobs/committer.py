@@ -122,7 +122,9 @@ class ResultCommitter:
 
     def _keep(self, session: Session, study: Study, assessment: StudyResult) -> None:
         entry, key = study_entry(assessment), self._store.key
-        study.sealed_results = key.encrypt(json.dumps(entry).encode(), results_context(study.uid))
+        study.sealed_results = key.encrypt(
+            json.dumps(entry.as_json()).encode(), results_context(study.uid)
+        )
         was_asked = self._config.fhir and assessment.chart is not NOT_READ
         study.record_status = assessment.chart.status if was_asked else None
         study.assessed_at = time.time()
@@ -132,7 +134,7 @@ class ResultCommitter:
             log.error("study %s is not monitored: %s", study.uid, without_message(error))
         count(session, Counted.ANALYSES, str(study.outcome))
         models = (*assessment.models, *(each.model for each in assessment.survival_results))
-        told = {"outcome": study.outcome, "series": entry["series_uid"]}
+        told = {"outcome": study.outcome, "series": entry.series_uid}
         ran = list(map(wording.model_line, models))
         audit.record(session, key, "analysed", study=study.uid, models=ran, **told)
 

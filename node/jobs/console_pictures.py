@@ -7,7 +7,7 @@ from dataclasses import replace
 from node.analysis.result import StudyResult
 from node.base.logs import without_message
 from node.delivery.routing import RoutingPlan
-from node.report.png import as_png
+from node.report.drawing import as_png
 from node.report.result_set import pages_of
 from node.storage.previews import Drawn
 from node.storage.queues.outbox import OutgoingResultSet

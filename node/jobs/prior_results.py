@@ -13,7 +13,7 @@ from node.analysis.result import StudyResult
 from node.delivery.pacs_queries import PacsQueries
 from node.imaging.reading import text
 from node.imaging.rejections import Sifted, evidence_in
-from node.report.header import filing_attributes
+from node.report.header import is_report_of
 from node.storage.database.schema import LIVE, Outcome, RejectedInstance, ResultSet, Study
 from node.storage.queues import outbox
 from node.storage.queues.jobs import Job
@@ -82,6 +82,4 @@ class PriorResults:
         """It was made from the same images, and with the record that cannot be read just now."""
         if not (self.report and self.had_chart and assessment.chart.is_unread) or assessment.held:
             return False
-        sources = {each.sop_instance_uid for each in assessment.examined.sources}
-        filings = (filing_attributes(each).to_json() for each in (self.report, assessment.header))
-        return sources == set(evidence_in(self.report)) and len(set(filings)) == 1
+        return is_report_of(self.report, assessment)

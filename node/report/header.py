@@ -15,6 +15,7 @@ from handlers.geometry.volume import SourceImage
 from node.analysis.result import StudyResult
 from node.imaging import reading
 from node.imaging.identity import date_in, time_in
+from node.imaging.rejections import evidence_in
 from node.registry.model_info import ModelInfo, least_trusted
 from node.report import wording
 
@@ -46,6 +47,15 @@ def filing_attributes(source: Dataset) -> Dataset:
     sex = reading.text(source, "PatientSex").upper()
     filing.PatientSex = sex if sex in ("M", "F", "O") else ""
     return filing
+
+
+def is_report_of(report: Dataset, assessment: StudyResult) -> bool:
+    """Whether it was made from the same images, and is filed under the same patient and study."""
+    images = {each.sop_instance_uid for each in assessment.examined.sources}
+    is_filed_alike = (
+        filing_attributes(report).to_json() == filing_attributes(assessment.header).to_json()
+    )
+    return is_filed_alike and images == set(evidence_in(report))
 
 
 def file_under(result: Dataset, source: Dataset, description: str, made_at: datetime) -> None:

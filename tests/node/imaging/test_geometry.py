@@ -14,7 +14,8 @@ from samples import tiny_scan
 from scipy.spatial.transform import Rotation
 
 from handlers.contract.case import NOT_READ
-from handlers.contract.finding import Attention, Finding, Question
+from handlers.contract.classification import Attention, Classification
+from handlers.contract.finding import Finding, Question
 from handlers.geometry import cutting
 from handlers.geometry.images import Orientation, Plane, Scan, ViewPlan
 from models.errors import HyoidError
@@ -199,13 +200,10 @@ def heatmap_capture(candidate, attention):
     finding = Finding(
         question=Question("TEST", "Marker"),
         site=None,
-        label="dark",
-        possible=("dark",),
-        probabilities={"dark": 1.0},
+        value=Classification("dark", ("dark",), {"dark": 1.0}, attention),
         inputs="",
         assumptions=(),
         performance="",
-        attention=attention,
     )
     study_uid, now = exam.header.StudyInstanceUID, datetime.now().astimezone()
     assessment = StudyResult(study_uid, now, SHIPPED_LOCATOR, NOT_READ, (), exam=exam)

@@ -1,0 +1,64 @@
+"""Shows each kind of value. A kind has one module here, named after it, with a `RENDERER`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib import import_module
+from typing import Any, Generic, TypeVar
+
+import highdicom as hd
+from pydicom.sr.coding import Code
+
+from handlers.contract.finding import Finding, Value
+from handlers.geometry.images import Photo
+from node.analysis.result import Exam
+from node.registry.model_info import ModelState
+from node.report.drawing import Column, Page
+from node.report.sr_document import text
+from node.report.study_entry import FindingEntry
+
+V = TypeVar("V", bound=Value)
+
+
+class Renderer(Generic[V]):
+    """Shows a value as its answer in words. A kind of value overrides what it can show better.
+
+    The reports and the console add the envelope: the question, model, inputs and assumptions.
+    """
+
+    html = ""
+    """A Jinja template of what the console shows under the answer. `entry` is a `FindingEntry`."""
+
+    def json(self, value: V, exam: Exam) -> dict[str, Any]:
+        """The value's own keys in results.json."""
+        return asdict(value)  # type: ignore[call-overload]
+
+    def line(self, entry: FindingEntry) -> str:
+        """The answer as the command line prints it."""
+        return entry.answer
+
+    def remarks(self, finding: Finding[V], exam: Exam) -> tuple[str, ...]:
+        return finding.remarks
+
+    def sr_items(self, value: V, question: Code, exam: Exam) -> Iterator[hd.sr.ContentItem]:
+        yield text(question, value.answer)
+
+    def draw(self, value: V, column: Column) -> None:
+        """Draws the value on the summary page."""
+        column.write(value.answer, 34, bold=True)
+        column.y += 8
+
+    def key_photo(self, value: V, exam: Exam) -> Photo | None:
+        """The photograph that the summary page shows beside the answers."""
+        return None
+
+    def pages(self, finding: Finding[V], exam: Exam, state: ModelState, number: int) -> list[Page]:
+        """Its own series of pictures. `number` is the finding's place in the report."""
+        return []
+
+    def for_clinical_use(self, finding: Finding[V]) -> Finding[V]:
+        """The finding without anything that could mislead in a clinical PACS."""
+        return finding
+
+
+def renderer_for(kind: str) -> Renderer[Any]:
+    return import_module(f"{__name__}.{kind}").RENDERER
