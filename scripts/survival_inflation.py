@@ -12,11 +12,11 @@ from sklearn.svm import SVC
 
 from models.estimates import Estimate, proportion
 from models.grid import Array
-from models.survival import comparators
 from models.survival.fitting import SurvivalRecipe, fit_network
 from models.survival.inputs import Encoder, Input, Row
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import UNKNOWN_CLASS, Outcomes, class_probabilities
+from models.survival.validation import forest
 from node.cohort.survival_table import outcomes_of, read_followed
 from node.cohort.table import read_table
 from node.training.survival import FOLDS, SurvivalChoices, settings_for, usable_inputs
@@ -46,7 +46,7 @@ def predictions(taught: Array, outcomes: Outcomes, tested: Array) -> list[Array]
     return [
         class_probabilities(by_network).argmax(axis=1),
         SVC(kernel="rbf").fit(taught, outcomes.classes).predict(tested),
-        comparators.forest(0).fit(taught, outcomes.classes).predict(tested),
+        forest(0).fit(taught, outcomes.classes).predict(tested),
     ]
 
 

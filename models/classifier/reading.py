@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from models.classifier.attention import AttentionNetwork
+from models.classifier.attention import AttentionNetwork, SidesNetwork
 from models.classifier.backbones import Pretrained
 from models.classifier.channels import as_input, stacks_in
 from models.classifier.collage import CollageNetwork
 from models.classifier.network import Network, Pass
 from models.classifier.per_image import PerImageNetwork
 from models.classifier.recipe import Head, Recipe
-from models.classifier.sides import SidesNetwork
 from models.grid import Array
 
 STACKS_A_PASS = 16

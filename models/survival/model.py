@@ -15,7 +15,6 @@ from models.grid import Array
 from models.survival.cox import Cox
 from models.survival.fitting import SurvivalRecipe, fit_network, samples
 from models.survival.inputs import Encoder, Input, Row
-from models.survival.monotone import never_rising
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import Outcomes
 
@@ -136,3 +135,26 @@ class SurvivalModel:
 
 def _log_hazard(curves: Array) -> Array:
     return np.log(-np.log(curves.clip(1e-9, 1 - 1e-9)))
+
+
+def never_rising(curves: Array, weights: Array) -> Array:
+    """Weighted isotonic regression along the second axis of (patients, levels, ...) curves.
+
+    Neighbouring levels that are out of order get their weighted mean, so a rare level moves and a
+    common one hardly does. It keeps any order that holds along the other axes, such as time.
+    """
+    weights = weights.reshape(weights.shape + (1,) * (curves.ndim - 2))
+    levels = range(curves.shape[1])
+    means = {
+        (first, last): (curves * weights)[:, first : last + 1].sum(axis=1)
+        / weights[:, first : last + 1].sum(axis=1)
+        for first in levels
+        for last in levels[first:]
+    }
+    fitted = [
+        np.min(
+            [np.max([means[first, last] for last in levels[k:]], 0) for first in levels[: k + 1]], 0
+        )
+        for k in levels
+    ]
+    return np.stack(fitted, axis=1)

@@ -2,16 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.svm import SVC
 
 from models.grid import Array
-from models.survival import comparators
 from models.survival.fitting import SurvivalRecipe, fit_network
 from models.survival.inputs import Input, Row
 from models.survival.model import SurvivalModel
 from models.survival.networks import DenseNet
-from models.survival.outcomes import YEAR_ENDS, Outcomes
+from models.survival.outcomes import (
+    CLASSES,
+    UNKNOWN_CLASS,
+    YEAR_ENDS,
+    Outcomes,
+    curves_from_classes,
+)
 
 DENSE, SVM, FOREST = "dense", "svm", "forest"
 WITHHELD = {"without_t": ("t",), "without_n": ("n",), "without_t_and_n": ("t", "n")}
@@ -51,11 +60,35 @@ def _others(
     taught: Array, unseen: Array, outcomes: Outcomes, recipe: SurvivalRecipe
 ) -> dict[str, Array]:
     dense, _ = fit_network(DenseNet, taught, outcomes, recipe)
-    classifiers = {SVM: comparators.svm(), FOREST: comparators.forest(recipe.seed)}
+    classifiers = {SVM: svm(), FOREST: forest(recipe.seed)}
     return {
         DENSE: dense.curves(unseen).mean(dim=0).numpy(),
         **{
-            name: comparators.classifier_curves(each, taught, outcomes.classes, unseen)
+            name: classifier_curves(each, taught, outcomes.classes, unseen)
             for name, each in classifiers.items()
         },
     }
+
+
+CALIBRATION_FOLDS = 3
+
+
+def svm() -> Any:
+    return CalibratedClassifierCV(SVC(kernel="rbf"), cv=CALIBRATION_FOLDS, ensemble=False)
+
+
+def forest(seed: int) -> Any:
+    return RandomForestClassifier(10, criterion="entropy", random_state=seed)
+
+
+def classifier_curves(classifier: Any, columns: Array, classes: Array, tested: Array) -> Array:
+    seen, counts = np.unique(classes[classes != UNKNOWN_CLASS], return_counts=True)
+    common = seen[counts >= CALIBRATION_FOLDS]
+    probabilities = np.zeros((len(tested), len(CLASSES)))
+    if len(common) > 1:
+        usable = np.isin(classes, common)
+        classifier.fit(columns[usable], classes[usable])
+        probabilities[:, classifier.classes_] = classifier.predict_proba(tested)
+    else:
+        probabilities[:, seen[counts.argmax()]] = 1
+    return curves_from_classes(probabilities)

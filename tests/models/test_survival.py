@@ -12,8 +12,7 @@ from models.survival.cox import Cox
 from models.survival.explanation import main_factors, rules_in
 from models.survival.fitting import SurvivalRecipe, fit_network
 from models.survival.inputs import Encoder, Input
-from models.survival.model import COX, ENSEMBLE, FUZZY, SurvivalModel
-from models.survival.monotone import never_rising
+from models.survival.model import COX, ENSEMBLE, FUZZY, SurvivalModel, never_rising
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import YEAR_ENDS, Outcomes, class_probabilities
 from models.survival.recalibration import hazard_ratio
