@@ -15,7 +15,6 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 AT_RUN_TIME = [Requirement(each) for each in (*PROJECT["dependencies"], *EXTRAS["cluster"])]
 NOT_IMPORTED = {
-    "node.bench.plain.deploy",  # runs in the environment of MONAI's Deploy SDK
     "node.storage.database.migrations.env",  # runs inside Alembic
 }
 

@@ -1,1 +1,1 @@
-"""`hyoid bench`: Hyoid's speed and memory, beside its peers'."""
+"""`hyoid bench`: times Hyoid on this server. scripts/benchmarks compares it with its peers."""

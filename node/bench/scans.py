@@ -1,9 +1,8 @@
-"""The benchmark's CT: a phantom as large, as noisy and as wordy as a scanner's."""
+"""The benchmark's CT: a phantom with the size, the noise and the headers of a real scan."""
 
 import os
 import secrets
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from pydicom import Dataset
 from pydicom.uid import JPEG2000Lossless
 
 from models.grid import Grid
-from node.bench.processes import Process, program
 from node.demo.phantom import Neck, Phantom
 from node.demo.scanner import scan
 
@@ -56,14 +54,10 @@ TECHNIQUE = {
 PRIVATE_FIELDS = 60
 
 
-class Syntax(StrEnum):
-    UNCOMPRESSED = "uncompressed"
-    JPEG_LOSSLESS = "JPEG Lossless"
-    JPEG_2000 = "JPEG 2000"
-
-
 @dataclass(frozen=True)
-class Shape:
+class ScanShape:
+    """The size of a phantom CT."""
+
     slices: int = 300
     length_mm: float = 300
     side: int = 512
@@ -72,9 +66,15 @@ class Shape:
     def megabytes(self) -> float:
         return self.slices * self.side**2 * 2 / 1e6
 
+    def whole_body(self) -> "ScanShape":
+        return replace(self, slices=10 * self.slices, length_mm=1800)
+
+
+NECK = ScanShape()
+
 
 @lru_cache(1)
-def phantom(shape: Shape) -> Phantom:
+def phantom(shape: ScanShape) -> Phantom:
     """The demo's neck, with its lowest slice repeated below it as a trunk."""
     neck = Neck(1, FIELD_MM / shape.side, shape.length_mm / shape.slices).with_lesion("T2", "left")
     hu = neck.ct.values
@@ -87,19 +87,18 @@ def phantom(shape: Shape) -> Phantom:
 
 
 @dataclass
-class Study:
-    """Files in a folder. Every UID of theirs begins with the study's."""
+class PhantomStudy:
+    """A study's files in a folder. Every UID in them begins with the study's UID."""
 
     folder: Path
     uid: str
-    syntax: Syntax
 
     @property
     def files(self) -> list[Path]:
         return sorted(self.folder.iterdir())
 
     def renew(self) -> None:
-        """Makes it a study that nobody has seen."""
+        """Gives the files new UIDs, so that a receiver sees a new study."""
         old, self.uid = self.uid, _uid()
         for path in self.files:
             with path.open("r+b") as file:
@@ -110,24 +109,20 @@ class Study:
                 os.fsync(file.fileno())  # or the next receiver's first sync would pay for it
 
 
-def write_study(folder: Path, shape: Shape, syntax: Syntax = Syntax.UNCOMPRESSED) -> Study:
-    """JPEG Lossless takes DCMTK's dcmcjpeg, as pydicom cannot write it."""
+def write_study(folder: Path, shape: ScanShape, jpeg_2000: bool = False) -> PhantomStudy:
     folder.mkdir()
     uid = _uid()
     for number, image in enumerate(scan(phantom(shape).ct), 1):
         image.StudyInstanceUID, image.SeriesInstanceUID = uid, f"{uid}.1"
         image.FrameOfReferenceUID, image.SOPInstanceUID = f"{uid}.2", f"{uid}.3.{number}"
-        _describe(image)
-        if syntax == Syntax.JPEG_2000:
+        _add_scanner_fields(image)
+        if jpeg_2000:
             image.compress(JPEG2000Lossless, generate_instance_uid=False)
-        image.save_as(path := folder / f"{number:05}.dcm", enforce_file_format=True)
-        if syntax == Syntax.JPEG_LOSSLESS:
-            with Process("dcmcjpeg", [program("dcmcjpeg"), path, path]) as encoder:
-                encoder.finish()
-    return Study(folder, uid, syntax)
+        image.save_as(folder / f"{number:05}.dcm", enforce_file_format=True)
+    return PhantomStudy(folder, uid)
 
 
-def _describe(image: Dataset) -> None:
+def _add_scanner_fields(image: Dataset) -> None:
     for keyword, value in TECHNIQUE.items():
         setattr(image, keyword, value)
     image.SliceLocation = image.ImagePositionPatient[2]
@@ -138,5 +133,5 @@ def _describe(image: Dataset) -> None:
 
 
 def _uid() -> str:
-    """Always of one length, so that it can be changed in place."""
+    """A new UID. All have the same length, so that one can replace another inside a file."""
     return f"2.25.{10**37 + secrets.randbelow(9 * 10**37)}"

@@ -1,138 +1,132 @@
-"""A real `hyoid serve`, with a config and a data folder of its own."""
+"""A real `hyoid serve` with a config and a data folder of its own, and a PACS for its results."""
 
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
-from models.bundle import Bundle
+from pynetdicom import AE, evt
+
 from models.errors import HyoidError
-from node.bench.figures import Run
-from node.bench.peers import Orthanc, store_and_watch
-from node.bench.processes import HYOID_COMMAND, Memory, Process
-from node.bench.scans import Study
-from node.config.settings import load_config
+from node.bench.figures import TimedRun
+from node.bench.processes import PYTHON, PeakMemory, WatchedProcess
+from node.bench.scans import PhantomStudy
 from node.demo.peers import LOOPBACK, PACS_AE_TITLE, free_port
-from node.registry.installed import Registry
+from node.dicom.sender import RESULT_CLASSES
 from node.storage.overview import StudyStatus, stored_results, study_statuses
 from node.storage.store import Store
 
 CALLED = "HYOID_LARYNX"
 SETTLE_SECONDS = 120
+OTHER_RESULTS = 2
+"""The results that are not heatmaps: the SR and the summary."""
 
-Probabilities = dict[str, list[float]]
-"""By task, in the order of its classes."""
-
-
-@dataclass(frozen=True)
-class Results:
-    probabilities: Probabilities
-    heatmaps: list[int]
-    """How many for each finding."""
+ResultsOf = Callable[[str], list[tuple[float, str]]]
+"""Asks a PACS about a study UID. Gives each result's time of arrival and series description."""
 
 
-@dataclass(frozen=True)
-class Analysis:
-    began: float
-    ended: float
-    stages: dict[str, float]
+class BenchNode:
+    """A running node. It sends its results to `pacs_port`, and has a model for each of `tasks`."""
 
-
-class Node:
-    def __init__(self, process: Process, port: int, store: Store, tasks: Sequence[str]) -> None:
-        self.process, self.port, self._store, self._tasks = process, port, store, tasks
-        (self.worker,) = (
+    def __init__(
+        self, process: WatchedProcess, store: Store, port: int, pacs_port: int, tasks: Sequence[str]
+    ) -> None:
+        self.process, self.store, self.tasks = process, store, tasks
+        self.port, self.pacs_port = port, pacs_port
+        self.worker = next(
             each
-            for each in process.family()
+            for each in process.with_children()
             if "libtorch" in Path(f"/proc/{each.pid}/maps").read_text()
         )
-        self._memory = Memory([self.worker])
+        self.memory = PeakMemory([self.worker])
 
-    def study(
-        self, study: Study, archive: Orthanc, with_ingest: bool = False
-    ) -> tuple[Run, Results]:
+    def send(self, study: PhantomStudy) -> tuple[float, float]:
+        """Returns when the sender connected, and when the last image was acknowledged."""
+        address = LOOPBACK, self.port, PACS_AE_TITLE, CALLED
+        command = [*PYTHON, "-m", "node.bench.sender", study.folder, *address]
+        with WatchedProcess("The sender", command) as sender:
+            sender.finish()
+            _, times = sender.wait_for(r"sent from (\S+) to (\S+)")
+        return float(times[1]), float(times[2])
+
+    def time_study(self, study: PhantomStudy, pacs: ResultsOf) -> TimedRun:
+        """Sends the study with new UIDs, and times it from its last acknowledgement."""
         study.renew()
-        self._memory.reset()
-        began, acknowledged = store_and_watch(study, self.port, CALLED)
-        analysis = self.analysis(study.uid)
-        results = self.results(study.uid, archive)
-        stored = archive.stored_at(study.uid, 2 + sum(results.heatmaps))  # an SR and a summary
-        stages = {"ingest": acknowledged - began} if with_ingest else {}
-        stages |= {"waiting": analysis.began - acknowledged, **analysis.stages}
-        stages["sending"] = stored - analysis.ended
-        seconds = stored - (began if with_ingest else acknowledged)
-        return Run(seconds, stages, self._memory.peak()), results
+        self.memory.reset()
+        return self.time_results(study.uid, self.send(study)[1], pacs)
 
-    def analysis(self, study_uid: str) -> Analysis:
-        ended, said = self.process.wait_for(rf"study {study_uid} took ([\d.]+) s: (.*)| ERROR .*")
-        if said[1] is None:
-            raise HyoidError(f"The node logged{said[0]}")
-        stages = {name: float(spent) for name, spent in re.findall(r"(\w[^,]*) ([\d.]+)", said[2])}
-        return Analysis(ended - float(said[1]), ended, stages)
+    def time_results(self, study_uid: str, acknowledged: float, pacs: ResultsOf) -> TimedRun:
+        """Waits until the PACS has the results. A missing finding or heatmap is an error."""
+        began, ended, stages = self.analysis(study_uid)
+        status = self.wait_until(study_uid, lambda status: status.state != "sending")
+        if status.state != "delivered":
+            raise HyoidError(f"The phantom study is {status.state}: {status.reason}")
+        for each in json.loads(stored_results(self.store, study_uid))["not_assessed"]:
+            if each["handler"] in self.tasks:
+                raise HyoidError(f"{each['handler']} was not assessed: {each['reason']}")
+        results = pacs(study_uid)
+        heatmaps = [series for _, series in results if "heatmap" in series]
+        if len(set(heatmaps)) != len(self.tasks) or len(results) != OTHER_RESULTS + len(heatmaps):
+            raise HyoidError("The PACS did not get all of the results of the phantom study.")
+        stored = max(at for at, _ in results)
+        stages = {"waiting": began - acknowledged, **stages, "sending": stored - ended}
+        return TimedRun(stored - acknowledged, stages, self.memory.peak())
 
-    def results(self, study_uid: str, archive: Orthanc) -> Results:
-        """Once they are delivered. Anything short of a finding and heatmaps for each is a fault."""
-        for status in self._statuses(study_uid):
-            if status.state == "delivered":
-                break
-            if status.state != "sending":
-                raise HyoidError(f"The phantom's study is {status.state}: {status.reason}")
-        entry = json.loads(stored_results(self._store, study_uid))
-        for each in entry["not_assessed"]:
-            if each["handler"] in self._tasks:
-                raise HyoidError(
-                    f"The phantom's {each['handler']} was not assessed: {each['reason']}"
-                )
-        found = {each["handler"]: each["probabilities"] for each in entry["findings"]}
-        series = sorted(archive.series(study_uid), key=lambda s: s["MainDicomTags"]["SeriesNumber"])
-        heatmaps = [
-            len(each["Instances"])
-            for each in series
-            if "heatmap" in each["MainDicomTags"]["SeriesDescription"]
-        ]
-        if len(heatmaps) != len(self._tasks):
-            raise HyoidError("A finding came to Orthanc without its heatmaps.")
-        return Results({task: list(found[task].values()) for task in self._tasks}, heatmaps)
+    def analysis(self, study_uid: str) -> tuple[float, float, dict[str, float]]:
+        """When the analysis began and ended, and its stages, from the worker's log."""
+        ended, line = self.process.wait_for(rf"study {study_uid} took ([\d.]+) s: (.*)| ERROR .*")
+        if line[1] is None:
+            raise HyoidError(f"The node logged{line[0]}")
+        stages = {name: float(spent) for name, spent in re.findall(r"(\w[^,]*) ([\d.]+)", line[2])}
+        return ended - float(line[1]), ended, stages
 
-    def require_whole(self, study: Study) -> None:
-        next(s for s in self._statuses(study.uid) if s.instances == len(study.files))
+    def require_whole(self, study: PhantomStudy) -> None:
+        self.wait_until(study.uid, lambda status: status.instances == len(study.files))
 
-    def _statuses(self, study_uid: str) -> Iterator[StudyStatus]:
-        deadline, statuses = time.monotonic() + SETTLE_SECONDS, []
+    def wait_until(self, study_uid: str, is_reached: Callable[[StudyStatus], bool]) -> StudyStatus:
+        deadline, last = time.monotonic() + SETTLE_SECONDS, "unknown to the node"
         while time.monotonic() < deadline:
-            yield from (statuses := study_statuses(self._store, [study_uid]))
+            for status in study_statuses(self.store, [study_uid]):
+                if is_reached(status):
+                    return status
+                last = f"{status.state}, with {status.instances} images: {status.reason}"
             time.sleep(0.25)
-        last = "".join(f"{s.state} with {s.instances} images: {s.reason}" for s in statuses)
-        raise HyoidError(f"The phantom's study stays {last or 'unknown to the node'}")
+        raise HyoidError(f"The phantom study is still {last}")
 
 
-def write_config(folder: Path, archive: Orthanc | None = None) -> Path:
-    """Without an archive, no study is ever analysed. The key is in the folder above."""
+def write_config(folder: Path, analyses: bool = False) -> Path:
+    """Writes a config for free loopback ports. Its key is in the folder above."""
     pacs = f'ae_title = "{PACS_AE_TITLE}", host = "{LOOPBACK}"'
-    quiet = 0 if archive else 86400
+    quiet = 0 if analyses else 86400
     lines = [
         f'node = {{ port = {free_port()}, keys_dir = "../keys", quiet_seconds = {quiet} }}',
         f"console = {{ port = {free_port()} }}",
         f"sources = [{{ {pacs} }}]",
         f'indications = [{{ called_ae_title = "{CALLED}", site = "larynx" }}]',
+        f'destinations = [{{ name = "a", {pacs}, port = {free_port()}, research = true }}]',
     ]
-    if archive:
-        lines += [
-            f'destinations = [{{ name = "a", {pacs}, port = {archive.port}, research = true }}]'
-        ]
     (path := folder / "hyoid.toml").write_text("\n".join(lines))
     return path
 
 
 @contextmanager
-def serving(config: Path, bundles: Sequence[Bundle], settings: Mapping[str, str]) -> Iterator[Node]:
-    section = load_config(config).node
-    store = Store.open(section)
-    for bundle in bundles:
-        Registry(store).install(bundle)
-    with Process("hyoid serve", [*HYOID_COMMAND, "serve", "--config", config], settings) as process:
-        process.wait_for("ready: ")
-        yield Node(process, section.port, store, [each.manifest.task for each in bundles])
+def result_receiver(port: int) -> Iterator[ResultsOf]:
+    """Stands in for a PACS. It notes when each result arrives, and stores nothing."""
+    arrivals: dict[str, list[tuple[float, str]]] = {}
+
+    def store(event: evt.Event) -> int:
+        arrival = time.monotonic(), event.dataset.SeriesDescription
+        arrivals.setdefault(event.dataset.StudyInstanceUID, []).append(arrival)
+        return 0
+
+    entity = AE(PACS_AE_TITLE)
+    entity.maximum_pdu_size = 2**20
+    for sop_class in RESULT_CLASSES:
+        entity.add_supported_context(sop_class)
+    entity.start_server((LOOPBACK, port), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    try:
+        yield lambda study_uid: arrivals.get(study_uid, [])
+    finally:
+        entity.shutdown()

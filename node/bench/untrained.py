@@ -1,7 +1,7 @@
-"""The papers' networks with seeded weights: as much work as trained ones, and no meaning.
+"""The papers' networks with random weights. They take as long as trained networks.
 
-Each bundle has a part that is sealed with the key that it is made with, and cannot be loaded
-without it. The benchmark's key is deleted when it ends.
+Their answers mean nothing, so each bundle has a part that is encrypted with the benchmark's key.
+No other node can load them, and the key is deleted when the benchmark ends.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from torch import nn
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.task import PAPER
-from handlers.geometry.images import Plane, Scan
+from handlers.geometry.images import Scan, Views
 from handlers.kinds.classifier.trained import FORMAT, Settings, Trained
 from handlers.kinds.locator import locate
 from handlers.questions.catalogue import TASKS
@@ -24,53 +24,45 @@ from models.classifier.model import Classifier, Tuning
 from models.classifier.per_image import EnsembleMember, PerImageNetwork
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
 from models.evaluation.performance import Performance
-from models.grid import Array
-from models.locator.anatomy import STRUCTURES
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
 from node.analysis.loading import BUNDLE_CONTEXT
-from node.bench.scans import Shape, phantom
+from node.bench.scans import ScanShape, phantom
 from node.registry.installed import LOCATOR
 from node.storage.keys import SiteKey
 
 CLASSES = {"staging": ["T1", "T2", "T3", "T4"], "cartilage": ["no invasion", "invasion"]}
-WARNING = "# Untrained\n\nMade by `hyoid bench`, to be timed. Its answers mean nothing.\n"
+WARNING = "# UntrainedModel\n\nMade by `hyoid bench`, to be timed. Its answers mean nothing.\n"
 
 
 @dataclass(frozen=True)
-class Untrained:
+class UntrainedModel:
+    """A bundle, with the phantom's case and the views of it that the model reads."""
+
     bundle: Bundle
-    views: Array
-    """The phantom's, as the model reads them."""
-    where: dict[str, list[list[float]]]
-    """The centres of the views and of the structures, as (z, y, x) mm from the first voxel."""
+    case: Case
+    views: Views
 
 
 def untrained_models(
-    key: SiteKey, shape: Shape, backbone: str | None = None
-) -> dict[str, Untrained]:
-    """Staging and cartilage at their `paper` presets. A test gives a smaller `backbone`."""
+    key: SiteKey, shape: ScanShape, backbone: str | None = None
+) -> dict[str, UntrainedModel]:
+    """Builds staging and cartilage models with their `paper` presets."""
     volume = phantom(shape).volume()
     case = Case(Scan(volume, locate(volume, Locator.load(shipped_bundle(LOCATOR)))))
     return {name: _untrained(name, case, key, backbone) for name in CLASSES}
 
 
-def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Untrained:
+def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> UntrainedModel:
     task, classes = TASKS[name], CLASSES[name]
     plan, recipe = task.presets[PAPER].plan, task.presets[PAPER].recipe
     if backbone:
         recipe = recipe.model_copy(update={"backbones": (backbone,) * len(recipe.backbones)})
         plan = plan.model_copy(update={"count": 4, "pixels": 64})
-    prepared, corner = task.prepare(case, plan), case.scan.volume.origins[0]
-    centres = {
-        "views": [place.centre for place in prepared.places if isinstance(place, Plane)],
-        "structures": [case.scan.anatomy.whole[each].centre for each in STRUCTURES],
-    }
-    where = {name: (each - corner)[:, ::-1].tolist() for name, each in centres.items()}
-    views = prepared.pixels
+    views = task.prepare(case, plan)
     torch.manual_seed(0)
     network = PerImageNetwork(recipe, len(classes), None)
-    sample = views[np.linspace(0, len(views) - 1, 4).astype(int)]
+    sample = views.pixels[np.linspace(0, len(views.pixels) - 1, 4).astype(int)]
     images = as_input(sample[None], recipe.channels, torch.device("cpu"))[0].transpose(0, 1)
     for member in network.members:
         _level(member, images)
@@ -96,7 +88,7 @@ def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Unt
         evaluation=trained.performance.model_dump(mode="json"),
     )
     files = trained.files(lambda plain: key.encrypt(plain, BUNDLE_CONTEXT))
-    return Untrained(Bundle.assemble(manifest, files | {CARD: WARNING.encode()}), views, where)
+    return UntrainedModel(Bundle.assemble(manifest, files | {CARD: WARNING.encode()}), case, views)
 
 
 @torch.no_grad()

@@ -1,59 +1,37 @@
 """hyoid bench"""
 
-import signal
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from models.errors import HyoidError
 from node.cli.options import JsonOption
 
-
-class Part(StrEnum):
-    INGEST = "ingest"
-    STUDY = "study"
-    GPU = "gpu"
-    MONAI_DEPLOY = "monai-deploy"
-    MODELS = "models"
-    MEMORY = "memory"
-    START = "start"
+PartName = StrEnum("PartName", ["ingest", "study", "gpu", "memory"])
+RepeatsOption = Annotated[int, typer.Option(min=1, max=100, help="The runs for each median.")]
+SlicesOption = Annotated[int, typer.Option(min=100, max=1000, help="The slices in the phantom CT.")]
+FolderOption = Annotated[
+    Path,
+    typer.Option(exists=True, file_okay=False, writable=True, help="A disk for temporary files."),
+]
 
 
 def bench(
     only: Annotated[
-        list[Part] | None,
-        typer.Option(metavar="PART", help=f"One of: {', '.join(Part)}. May be given again."),
+        list[PartName] | None,
+        typer.Option(metavar="PART", help=f"One of: {', '.join(PartName)}. May be repeated."),
     ] = None,
-    repeats: Annotated[int, typer.Option(min=1, max=100, help="Runs for each median.")] = 5,
-    slices: Annotated[int, typer.Option(min=100, max=1000, help="In the phantom's CT.")] = 300,
-    folder: Annotated[
-        Path,
-        typer.Option(
-            exists=True, file_okay=False, writable=True, help="For temporary files, on a disk."
-        ),
-    ] = Path("/var/tmp"),
-    monai_deploy: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="PYTHON", exists=True, dir_okay=False, help="One with monai-deploy-app-sdk."
-        ),
-    ] = None,
+    repeats: RepeatsOption = 5,
+    slices: SlicesOption = 300,
+    folder: FolderOption = Path("/var/tmp"),
     as_json: JsonOption = False,
 ) -> None:
-    """Time Hyoid beside its peers, on phantoms. Touches no site's data; takes half an hour."""
-    if sys.platform != "linux":
-        raise HyoidError("The benchmark runs on Linux alone, as it reads memory from /proc.")
-    for each in (signal.SIGTERM, signal.SIGHUP):  # so that they clean up, as Ctrl-C does
-        signal.signal(each, signal.default_int_handler)
-    from node.bench.run import run_benchmark
-    from node.bench.scans import Shape
-    from node.bench.workbench import Choices
+    """Time Hyoid on this server, with phantom studies. It reads no config and no patient data."""
+    from node.bench.context import BenchOptions
+    from node.bench.measurements import PARTS
+    from node.bench.run import print_report, run_benchmark
+    from node.bench.scans import ScanShape
 
-    choices = Choices(repeats, Shape(slices), monai_deploy and monai_deploy.absolute())
-    report = run_benchmark(only or list(Part), choices, folder)
-    print(report.model_dump_json(indent=2) if as_json else "\n".join(report.lines()))
-    if report.failed:
-        raise HyoidError(f"Failed: {'; '.join(each.name for each in report.failed)}.")
+    parts = [part for part in PARTS if not only or part.option in only]
+    print_report(run_benchmark(parts, BenchOptions(repeats, ScanShape(slices)), folder), as_json)

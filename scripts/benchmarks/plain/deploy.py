@@ -18,9 +18,9 @@ from monai.deploy.operators.dicom_text_sr_writer_operator import (
 )
 
 from node.base.stopwatch import stage, stopwatch
-from node.bench.answering import answering
-from node.bench.plain.recipe import Recipe
-from node.bench.plain.results import captures, in_words
+from scripts.benchmarks.answering import answering
+from scripts.benchmarks.plain.recipe import Recipe
+from scripts.benchmarks.plain.results import captures, in_words
 
 SERIES = "study_selected_series_list"
 RULES = {"selections": [{"name": "CT", "conditions": {"Modality": "(?i)CT"}}]}

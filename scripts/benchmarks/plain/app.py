@@ -1,4 +1,4 @@
-"""The plain recipe: from a folder of slices to results in an archive."""
+"""The plain recipe: from a folder of slices to results in a PACS."""
 
 import sys
 from functools import partial
@@ -9,9 +9,9 @@ from pydicom import Dataset, dcmread
 from pynetdicom import AE
 
 from node.base.stopwatch import stage, stopwatch
-from node.bench.answering import answering
-from node.bench.plain.recipe import Recipe
-from node.bench.plain.results import captures, report
+from scripts.benchmarks.answering import answering
+from scripts.benchmarks.plain.recipe import Recipe
+from scripts.benchmarks.plain.results import captures, report
 
 Address = tuple[str, int, str, str]
 """The host and port, and the calling and called AE titles."""

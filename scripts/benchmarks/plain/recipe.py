@@ -29,14 +29,18 @@ NEAR_MM = 7.0
 
 @dataclass(frozen=True)
 class Answer:
+    """One model's probabilities and heatmaps."""
+
     task: str
     probabilities: dict[str, float]
     slices: Array
-    """From 0 to 1, with those that are surest of the answer first."""
+    """From 0 to 1. The slices with the highest score for the answer come first."""
     heatmaps: Array
 
 
 class Recipe:
+    """The shipped locator and the given classifiers, loaded without Hyoid's code for speed."""
+
     def __init__(self, bundles: list[Path]) -> None:
         folder = Path(shipped.__file__).parent / "locator"
         recipe = json.loads((folder / "bundle.json").read_text())["settings"]["recipe"]

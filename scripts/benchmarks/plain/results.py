@@ -10,10 +10,10 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from node.bench.plain.recipe import Answer
+from scripts.benchmarks.plain.recipe import Answer
 
 SIZE = 800
-"""As Hyoid's pages."""
+"""The side of a picture in pixels, as in Hyoid's results."""
 MAKER = "The plain recipe"
 PROBABILITY = Code("122157", "DCM", "Probability")
 
@@ -29,7 +29,7 @@ def in_words(answers: Sequence[Answer]) -> str:
 def captures(
     source: Dataset, answers: Sequence[Answer], counts: Sequence[int]
 ) -> Iterator[Dataset]:
-    """A summary, and so many heatmaps for each answer."""
+    """A summary, and `counts` heatmaps for the answers."""
     series = [[Image.new("RGB", (SIZE, SIZE))]]
     series += [[_overlay(a, k) for k in range(n)] for a, n in zip(answers, counts, strict=True)]
     for series_number, pages in enumerate(series, 901):
