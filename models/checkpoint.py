@@ -1,4 +1,4 @@
-"""A training run's state on disk, so that an interrupted run goes on where it stopped."""
+"""A training run's state on disk, so that an interrupted run continues where it stopped."""
 
 import json
 from collections.abc import Mapping
@@ -12,8 +12,9 @@ from torch import nn
 
 
 class Checkpoint:
+    """A file of training state. `run` identifies the data and settings that may resume it."""
+
     def __init__(self, path: Path, run: str) -> None:
-        """`run` names the data and settings: the state of any other run is not resumed."""
         self._path = path
         self._run = run
 

@@ -1,4 +1,4 @@
-"""Where networks run, how much they take at once, and in what precision they train."""
+"""Chooses the device, the batch size and the precision that networks run with."""
 
 import logging
 import warnings
@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 IMAGES_A_BATCH = {"cpu": 8, "cuda": 64}
-"""A CPU is no faster with more, and would need the memory."""
+"""A CPU is no faster with a larger batch, which would only use more memory."""
 
 _IS_CPU_WANTED = ContextVar("is_cpu_wanted", default=False)
 _gpu_faults: list[str] = []
 
 
 class GpuMemoryError(HyoidError):
-    pass
+    """The GPU has too little free memory for even the smallest batch."""
 
 
 def best_device() -> torch.device:
@@ -32,14 +32,15 @@ def best_device() -> torch.device:
 
 
 def gpu_fault() -> str:
-    """Why this process uses the CPU though there is a GPU. Empty if it does not."""
+    """Why this process uses the CPU although there is a GPU, or "" if there is no such fault."""
     _gpu_works()
     return _gpu_faults[0] if _gpu_faults else ""
 
 
 def blame_the_gpu(error: BaseException) -> None:
+    """Logs the error, and records it as the reason that the GPU cannot be used."""
     error = error.__cause__ or error
-    # Only what torch or CUDA wrote: any other message could quote a patient.
+    # Only a message from torch or CUDA is shown. Any other could quote patient data.
     is_safe = isinstance(error, RuntimeError | AssertionError | Warning | GpuMemoryError)
     cause = str(error).partition("\n")[0][:200] if is_safe else type(error).__name__
     _gpu_faults.append(
@@ -51,7 +52,7 @@ def blame_the_gpu(error: BaseException) -> None:
 
 @contextmanager
 def on_the_cpu() -> Iterator[None]:
-    """Models that are loaded meanwhile stay there."""
+    """Models that are loaded inside this block stay on the CPU."""
     token = _IS_CPU_WANTED.set(True)
     try:
         yield
@@ -61,21 +62,21 @@ def on_the_cpu() -> Iterator[None]:
 
 @cache
 def _gpu_works() -> bool:
-    """PyTorch also lists a card for which it has no kernels, so a convolution is tried on it."""
+    """Tries a convolution, because PyTorch also lists cards for which it has no kernels."""
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         try:
             if torch.cuda.is_available():
                 image = torch.ones(1, 1, 4, 4, device="cuda")
                 torch.nn.functional.conv2d(image, image).item()
-                # TensorFloat-32 moved a ResNet's features by 3 %, and they decide what is familiar.
+                # TensorFloat-32 moved features that the out-of-distribution check reads by 3 %.
                 torch.backends.cudnn.allow_tf32 = False
                 torch.backends.cudnn.deterministic = True  # so that a seed decides the weights
                 return True
         except Exception as error:  # noqa: BLE001 - its class depends on the build of PyTorch
             blame_the_gpu(error)
             return False
-    # A driver that is too old is told of only by a warning.
+    # A driver that is too old is reported only as a warning.
     for each in warned:
         if isinstance(each.message, Warning) and "CUDA initialization" in str(each.message):
             blame_the_gpu(each.message)
@@ -83,12 +84,12 @@ def _gpu_works() -> bool:
 
 
 def within_memory(run: Callable[[int], Result], size: int, least: int = 1) -> Result:
-    """Tries again with half the size for as long as the GPU runs out of memory."""
+    """Calls `run(size)`, and halves the size each time that the GPU runs out of memory."""
     while size >= least:
         try:
             return run(size)
         except torch.OutOfMemoryError:
-            size //= 2  # the next try begins once the error has let go of this one's tensors
+            size //= 2  # the retry comes after the error has released its tensors
     raise GpuMemoryError("the GPU has too little free memory, even for the smallest batch")
 
 
@@ -98,7 +99,7 @@ def in_batches(run: Callable[[torch.Tensor], Result], images: torch.Tensor) -> l
 
 
 def mixed_precision(device: torch.device) -> tuple[torch.autocast, torch.amp.GradScaler]:
-    """On CUDA alone. Only float16, on cards without bfloat16, needs its loss scaled."""
+    """Enabled only on CUDA. The loss is scaled only for float16, on cards without bfloat16."""
     is_cuda = device.type == "cuda"
     is_half = is_cuda and not torch.cuda.is_bf16_supported(including_emulation=False)
     return (

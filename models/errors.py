@@ -1,4 +1,4 @@
-"""The one kind of error that is shown to people as it stands."""
+"""The error whose message is shown to users unchanged."""
 
 
 class HyoidError(Exception):

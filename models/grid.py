@@ -15,7 +15,7 @@ HU_RANGE = (-1024, 3071)
 
 @dataclass(frozen=True)
 class Grid:
-    """`values[z, y, x]`, rising towards superior, posterior and left.
+    """A volume, `values[z, y, x]`. The indices rise towards superior, posterior and left.
 
     Positions and spacings are LPS millimetres in (x, y, z) order, as in DICOM.
     """

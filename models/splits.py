@@ -1,4 +1,4 @@
-"""Splits a cohort by patient, whatever the order of the table's rows."""
+"""Splits a cohort by patient. The order of the table's rows makes no difference."""
 
 import hashlib
 from collections import defaultdict
@@ -10,32 +10,35 @@ from models.errors import HyoidError
 
 TEST_SHARE = 0.15
 VALIDATION_SHARE = CALIBRATION_SHARE = 0.12
-"""Of the patients who are not tested: about a tenth of the cohort each."""
+"""Shares of the patients who are not in the test set. Each is about a tenth of the cohort."""
 
 Strata = Mapping[str, Hashable]
 
 
 @dataclass(frozen=True)
 class Split:
+    """The IDs of the patients in each part of a cohort."""
+
     training: frozenset[str]
     validation: frozenset[str]
-    """They choose the epoch, the settings, the temperature and the threshold."""
+    """Used to choose the epoch, the settings, the temperature and the threshold."""
     calibration: frozenset[str]
-    """They set the conformal sets, whose promise holds only if they chose nothing else."""
+    """Used only for the conformal sets, whose coverage would not hold otherwise."""
     test: frozenset[str]
 
 
 def split_around(test: Collection[str], strata: Strata, seed: int) -> Split:
+    """Divides the patients who are not in `test` into training, validation and calibration."""
     rest = {patient: stratum for patient, stratum in strata.items() if patient not in test}
     validation = held_out_patients(rest, VALIDATION_SHARE, seed)
     rest = {patient: stratum for patient, stratum in rest.items() if patient not in validation}
     calibration = held_out_patients(rest, CALIBRATION_SHARE / (1 - VALIDATION_SHARE), seed, least=0)
-    parts = rest.keys() - calibration, validation, calibration, test
-    return Split(*map(frozenset, parts))
+    training = frozenset(rest.keys() - calibration)
+    return Split(training, frozenset(validation), frozenset(calibration), frozenset(test))
 
 
 def held_out_patients(strata: Strata, share: float, seed: int, least: int = 1) -> set[str]:
-    """About `share` of each stratum's patients, and never the whole of one."""
+    """Chooses about `share` of each stratum's patients, but never a whole stratum."""
     held_out: set[str] = set()
     for patients in _shuffled_strata(strata, seed):
         held_out.update(
@@ -45,7 +48,7 @@ def held_out_patients(strata: Strata, share: float, seed: int, least: int = 1) -
 
 
 def folds_by_patient(strata: Strata, folds: int, seed: int) -> list[set[str]]:
-    # Under another seed, or each fold's validation patients would be the same few.
+    # With the split's own seed, every fold would get the same few validation patients.
     dealt = [patient for patients in _shuffled_strata(strata, seed + 1) for patient in patients]
     if len(dealt) < folds:
         raise HyoidError(f"{folds} folds need at least as many patients; there are {len(dealt)}.")
@@ -53,7 +56,7 @@ def folds_by_patient(strata: Strata, folds: int, seed: int) -> list[set[str]]:
 
 
 def folds_by_site(sites: Mapping[str, str], folds: int, seed: int) -> list[set[str]]:
-    """Whole sites, in folds as near in size as they allow."""
+    """Puts whole hospitals into folds that are as equal in size as possible."""
     groups = _shuffled_strata(sites, seed)
     if len(groups) < folds:
         raise HyoidError(
@@ -66,7 +69,7 @@ def folds_by_site(sites: Mapping[str, str], folds: int, seed: int) -> list[set[s
 
 
 def held_out_sites(sites: Mapping[str, str]) -> set[str]:
-    """The smallest sites, until they hold the test's share. The largest always trains."""
+    """The patients of the smallest hospitals, up to the test share. The largest always trains."""
     groups = sorted(_shuffled_strata(sites, 0), key=len)
     if len(groups) < 2:
         raise HyoidError("A split by site needs at least two values of site_id.")
@@ -78,7 +81,7 @@ def held_out_sites(sites: Mapping[str, str]) -> set[str]:
 
 
 def latest_patients(dates: Mapping[str, date]) -> set[str]:
-    """A day is never divided."""
+    """The most recent patients, up to the test share. One day's patients stay together."""
     days = sorted(dates.values())
     first_tested = days[-max(1, round(TEST_SHARE * len(days)))]
     if first_tested == days[0]:

@@ -1,1 +1,1 @@
-"""A patient's class from images, notes or both, with how sure it is and where it looked."""
+"""Classifies a patient from images, notes or both, with probabilities and heatmaps."""

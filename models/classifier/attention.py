@@ -1,4 +1,4 @@
-"""A network that pools a stack of slices by attention."""
+"""Networks that read a whole stack of slices: by attention, or by comparing left with right."""
 
 import torch
 from torch import nn
@@ -18,11 +18,11 @@ from models.device import in_batches
 
 EMBEDDING = 48
 HIDDEN_RADIUS = 0.6
-"""Of half the field: about 45 mm of a neck."""
+"""As a share of half the field of view. It is about 45 mm in a neck."""
 
 
 class PlacedFeatures(Network):
-    """What is at each place in a stack, joined with where that place is."""
+    """A backbone's features at each place in a stack, combined with the position of that place."""
 
     def __init__(self, recipe: Recipe, pixels: int, start: Pretrained | None) -> None:
         super().__init__()
@@ -34,10 +34,10 @@ class PlacedFeatures(Network):
         self.embed = nn.Linear(wide.shape[1], EMBEDDING)
         self.place = nn.Linear(3, EMBEDDING, bias=False)
 
-    def look(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Features and a narrower view, (stacks, views, rows, columns, -), and a summary."""
+    def encode(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Wide and narrow features, each (stacks, views, rows, columns, -), and a summary."""
         views, summaries = each_view(images), [images.new_empty(len(images), 0)]
-        if self.training:  # a summary is costly, and is never learnt from
+        if self.training:  # the summary is slow to compute, and training does not use it
             maps = self.backbone(views)
         else:
             maps = [torch.cat(each) for each in zip(*in_batches(self.backbone, views), strict=True)]
@@ -48,9 +48,9 @@ class PlacedFeatures(Network):
 
 
 class AttentionNetwork(PlacedFeatures):
-    """A logit is a plain sum of `evidence` over every place in every slice.
+    """Pools a stack by attention. A logit is a sum of `evidence` over every place in every slice.
 
-    So Grad-CAM on that layer is each place's true share of the answer, and compares across slices.
+    Grad-CAM on that layer is therefore each place's true share of the answer, in every slice.
     """
 
     def __init__(self, recipe: Recipe, classes: int, pixels: int, start: Pretrained | None) -> None:
@@ -71,7 +71,7 @@ class AttentionNetwork(PlacedFeatures):
         pooled = self.evidence(features, scores), F.adaptive_max_pool3d(features, 1)
         logits = torch.cat([self._head(each) for each in pooled])
         error = weighted_entropy(logits, classes.repeat(2), weights.repeat(2), smoothing=0.05)
-        return error + self._opinion_elsewhere(features, scores)
+        return error + self._background_loss(features, scores)
 
     @torch.no_grad()
     def read(self, images: torch.Tensor) -> Pass:
@@ -86,8 +86,8 @@ class AttentionNetwork(PlacedFeatures):
         return Pass(self._head(evidence), summary, grad_cam)
 
     def _attended(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Features, and each place's claim to attention, as (stacks, -, views, rows, columns)."""
-        features, near, summary = self.look(images)
+        """Features and attention scores, (stacks, -, views, rows, columns), and a summary."""
+        features, near, summary = self.encode(images)
         return features.movedim(-1, 1), self.attend(near).movedim(-1, 1), summary
 
     def _head(self, evidence: torch.Tensor) -> torch.Tensor:
@@ -95,8 +95,8 @@ class AttentionNetwork(PlacedFeatures):
         # Centred, so that the winning class always has positive evidence to show.
         return logits - logits.mean(1, keepdim=True)
 
-    def _opinion_elsewhere(self, features: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        """With the attended region hidden, what is left should favour no class.
+    def _background_loss(self, features: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """A loss for favouring any class when the attended region is hidden.
 
         Otherwise the mildest class becomes the default, with a heatmap on some normal structure.
         """
@@ -121,7 +121,7 @@ class _Weighting(nn.Module):
 
 
 class _Small(nn.Module):
-    """Attention is given a narrow view, so that it falls on a lesion and not merely near one."""
+    """A small backbone. Attention gets a narrow view, so that it falls on the lesion itself."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -135,7 +135,8 @@ class _Small(nn.Module):
 
 def _block(inputs: int, outputs: int, halve: bool = False) -> nn.Module:
     # An even kernel keeps each output centred on its inputs, so the heatmap does not shift.
-    convolution = nn.Conv2d(inputs, outputs, 4 if halve else 3, 1 + halve, 1, bias=False)
+    kernel, stride = (4, 2) if halve else (3, 1)
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, 1, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -153,9 +154,9 @@ class _Timm(Backbone):
 
 
 class SidesNetwork(PlacedFeatures):
-    """One detector scores the left half of the scan, and the left half of its mirror image.
+    """Tells left from right. One detector scores the left half of a scan and of its mirror.
 
-    So a mirrored scan gets exactly the opposite answer, and every patient teaches both sides.
+    A mirrored scan thus gets exactly the opposite answer, and every patient teaches both sides.
     """
 
     def __init__(self, recipe: Recipe, pixels: int, start: Pretrained | None) -> None:
@@ -183,7 +184,7 @@ class SidesNetwork(PlacedFeatures):
 
     def _scores(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """(stacks, as it is or mirrored, views, rows, columns), and a summary of the features."""
-        features, _, summary = self.look(torch.cat([images, images.flip(-1)]))
+        features, _, summary = self.encode(torch.cat([images, images.flip(-1)]))
         # Disease shows on neighbouring slices, and noise does not.
         # Pooled in 2D, as the gradient of 3D pooling differs from run to run on a GPU.
         each = self.suspicion(features).movedim(-1, 1)

@@ -19,7 +19,7 @@ class Pretrained:
         self._folder = folder
 
     def require(self, name: str, pixels: int) -> None:
-        """Loads the whole network: a part of one would pass over weights that do not fit."""
+        """Checks the weights in the whole network. A partial one would ignore some mismatches."""
         network = create(name, self).eval()
         try:
             with torch.no_grad():
@@ -32,12 +32,12 @@ class Pretrained:
             return {"pretrained": True}
         file = self._folder / f"{name}.safetensors"
         if not file.is_file():
-            raise HyoidError(f"{file} does not exist. Save timm's weights for {name} under it.")
+            raise HyoidError(f"{file} does not exist. Save timm's weights for {name} as that file.")
         return {"pretrained": True, "pretrained_cfg_overlay": {"file": str(file)}}
 
 
 def create(name: str, start: Pretrained | None, **options: Any) -> Any:
-    """With no `start` the weights are random, for a caller that goes on to load its own."""
+    """Builds a timm model. Without `start`, its weights are random until others are loaded."""
     import timm  # takes seconds, and the small network does without it
 
     if not timm.is_model(name):
@@ -47,13 +47,13 @@ def create(name: str, start: Pretrained | None, **options: Any) -> Any:
     except (OSError, RuntimeError, ValueError, KeyError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise HyoidError(
-            f"The pretrained backbone {name} cannot be had: {cause} On a machine with no "
+            f"The pretrained backbone {name} cannot be loaded: {cause} On a machine with no "
             f"internet, give --weights a folder that holds {name}.safetensors."
         ) from error
 
 
 class Backbone(nn.Module):
-    """Takes images scaled from 0 to 1."""
+    """A timm model with its normalisation. It takes images scaled from 0 to 1."""
 
     def __init__(self, body: Any, statistics: Statistics | None) -> None:
         from timm.data import resolve_model_data_config

@@ -1,4 +1,4 @@
-"""Turns a model's scores into probabilities that mean what they say, and into an answer."""
+"""Turns a model's scores into calibrated probabilities, and into an answer."""
 
 import math
 from collections.abc import Sequence
@@ -13,19 +13,21 @@ from models.estimates import log_loss
 from models.grid import Array
 
 TEMPERATURE_SPREAD = 0.7
-"""Of a prior on its logarithm: a handful of patients, all answered rightly, would take it to 0."""
+"""The SD of a prior on log temperature. Without it, a few correct answers would give 0."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A model's calibrated probabilities, and the class that it chose."""
+
     probabilities: Array
     choice: int
     possible: tuple[int, ...]
-    """The conformal set. It holds the choice, and more where the answer is indeterminate."""
+    """The conformal set: the choice, and other classes too if the answer is indeterminate."""
 
 
 class Aims(BaseModel):
-    """What a calibration is asked to deliver."""
+    """The coverage and the sensitivity that a calibration should reach."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,7 +38,7 @@ class Aims(BaseModel):
 
 
 class Calibration(BaseModel):
-    """With its defaults, it changes nothing."""
+    """Temperature scaling, a threshold and conformal sets. The defaults change nothing."""
 
     positive: int | None = None
     temperature: float = 1.0
@@ -45,19 +47,19 @@ class Calibration(BaseModel):
     threshold: float | None = None
     """The positive class is chosen from this probability up."""
     positives_seen: int = 0
-    """How many patients the threshold rests on."""
+    """The number of positive patients that the threshold was fitted to."""
     least_possible: float | None = None
-    """A class with this probability cannot be ruled out."""
+    """A class with at least this probability cannot be ruled out."""
     coverage: float | None = None
     """The least share of patients whose set holds the true class."""
     rests_on_few: bool = False
-    """Too few patients to promise what was asked: one of them could make a toss-up read firm."""
+    """There were too few patients for the requested coverage, so the sets are made wider."""
 
     def by_frame(self, logits: Array) -> Array:
         return np.asarray(special.softmax(logits / self.temperature + (self.offsets or 0), axis=1))
 
     def probabilities(self, logits: Array) -> Array:
-        """From (frames, classes); a CT or a record is one frame."""
+        """Pools logits of (frames, classes) into one answer. A CT or a chart is one frame."""
         frames = self.by_frame(logits)
         pooled = frames.mean(0)
         if self.positive is not None and len(frames) > 1:
@@ -72,30 +74,30 @@ class Calibration(BaseModel):
         choice = int(probabilities.argmax())
         if self.positive is not None:
             leads_in_a_frame = self.positive in self.by_frame(logits).argmax(1)
-            if leads_in_a_frame or probabilities[self.positive] >= (
-                1 if self.threshold is None else self.threshold
-            ):
+            threshold = 1 if self.threshold is None else self.threshold
+            if leads_in_a_frame or probabilities[self.positive] >= threshold:
                 choice = self.positive
-        return Verdict(probabilities, choice, tuple(sorted({choice, *self._set(probabilities)})))
+        return Verdict(
+            probabilities, choice, tuple(sorted({choice, *self._conformal_set(probabilities)}))
+        )
 
-    def _set(self, probabilities: Array) -> list[int]:
+    def _conformal_set(self, probabilities: Array) -> list[int]:
         if self.least_possible is None or self.coverage is None:
             return []
         reached = np.flatnonzero(probabilities >= self.least_possible).tolist()
         if reached and not self.rests_on_few:
             return reached
-        # An empty set would read as a firm answer, so the likeliest classes make up the share.
+        # An empty set would look like a firm answer, so the likeliest classes are added.
         order = np.argsort(-probabilities, kind="stable")
         enough = self.coverage if self.rests_on_few else min(self.least_possible, self.coverage)
-        return (
-            reached + order[: np.searchsorted(probabilities[order].cumsum(), enough) + 1].tolist()
-        )
+        count = np.searchsorted(probabilities[order].cumsum(), enough) + 1
+        return reached + order[:count].tolist()
 
     @classmethod
     def fit(
         cls, logits: Sequence[Array], classes: Array, aims: Aims, offsets: list[float] | None = None
     ) -> "Calibration":
-        """The temperature and the threshold, from validation patients."""
+        """Fits the temperature and the threshold to the validation patients."""
 
         def at(log_temperature: float) -> "Calibration":
             temperature = math.exp(log_temperature)
@@ -113,9 +115,9 @@ class Calibration(BaseModel):
         return fitted
 
     def with_sets(self, logits: Sequence[Array], classes: Array, coverage: float) -> Self:
-        """Split conformal prediction, from patients who had no other part in the model.
+        """Adds split conformal prediction, from patients who had no other part in the model.
 
-        n patients can promise no more than n / (n + 1).
+        With n patients, the coverage can be at most n / (n + 1).
         """
         if not (n := len(classes)):
             return self

@@ -1,4 +1,4 @@
-"""Turns prepared pixels into a network's input. Training and serving both come through here."""
+"""Turns prepared pixels into a network's input, for serving and (augmented) for training."""
 
 import math
 
@@ -10,19 +10,19 @@ from models.grid import AIR_HU, Array
 
 
 def stacks_in(pixels: Array, channels: Channels) -> Array:
-    """A CT's (views, rows, columns) is one stack. Each of (frames, rows, columns, 3) is its own."""
+    """Adds a stack axis. A CT's views are one stack, and each colour frame is one stack."""
     return pixels[:, None] if channels == Channels.COLOUR else pixels[None]
 
 
 def as_input(
     stacks: Array, channels: Channels, device: torch.device, change: Augmentation | None = None
 ) -> torch.Tensor:
-    """(stacks, 3, views, rows, columns), from 0 to 1."""
+    """Returns (stacks, 3, views, rows, columns) from 0 to 1, augmented if `change` is given."""
     values = torch.tensor(stacks, device=device).float()
     if channels == Channels.COLOUR:
         photos = values[:, 0].movedim(-1, 1) / 255
-        return (moved(relit(photos), change, 0) if change else photos)[:, :, None]
-    hu = moved(values, change, AIR_HU) if change else values
+        return (_randomly_moved(_randomly_lit(photos), change, 0) if change else photos)[:, :, None]
+    hu = _randomly_moved(values, change, AIR_HU) if change else values
     level, width = SOFT_TISSUE_WINDOW
     soft_tissue = (hu - level) / width + 0.5
     if channels == Channels.SOFT_TISSUE:
@@ -37,8 +37,8 @@ def as_input(
     return torch.stack(layers, 1).clamp(0, 1)
 
 
-def moved(stacks: torch.Tensor, how: Augmentation, background: float) -> torch.Tensor:
-    """`stacks` is (stacks, views or colours, rows, columns)."""
+def _randomly_moved(stacks: torch.Tensor, how: Augmentation, background: float) -> torch.Tensor:
+    """Gives each of (stacks, views or colours, rows, columns) one random affine transform."""
 
     def uniform(reach: float) -> torch.Tensor:
         return (torch.rand(len(stacks)) * 2 - 1) * reach
@@ -58,8 +58,8 @@ def moved(stacks: torch.Tensor, how: Augmentation, background: float) -> torch.T
     return F.grid_sample(stacks - background, lattice, align_corners=False) + background
 
 
-def relit(photos: torch.Tensor) -> torch.Tensor:
-    """Colour jitter and blur, for (photos, 3, rows, columns) from 0 to 1."""
+def _randomly_lit(photos: torch.Tensor) -> torch.Tensor:
+    """Adds colour jitter and blur to (photos, 3, rows, columns) from 0 to 1."""
     from torchvision.transforms import v2  # slow to load, and only photographs need it
 
     change = v2.Compose(

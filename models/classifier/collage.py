@@ -5,14 +5,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from models.classifier.network import (
-    Network,
-    Pass,
-    moments,
-    summarised,
-    weigh_by_gradient,
-    weighted_entropy,
-)
+from models.classifier.network import Network, Pass, moments, summarised, weighted_entropy
 
 CHANNELS = (3, 32, 64, 128)
 DENSE_UNITS = 128
@@ -31,13 +24,15 @@ class CollageNetwork(Network):
         )
         self.dense = nn.Sequential(
             nn.Flatten(),
-            *(nn.Linear(CHANNELS[-1] * (view_pixels // 4) ** 2, DENSE_UNITS), nn.ReLU()),
-            *(nn.Linear(DENSE_UNITS, DENSE_UNITS), nn.ReLU()),
+            nn.Linear(CHANNELS[-1] * (view_pixels // 4) ** 2, DENSE_UNITS),
+            nn.ReLU(),
+            nn.Linear(DENSE_UNITS, DENSE_UNITS),
+            nn.ReLU(),
             nn.Linear(DENSE_UNITS, 1),
         )
 
     def head(self, maps: torch.Tensor) -> torch.Tensor:
-        """The softmax of these two is the sigmoid of the one output."""
+        """Two logits, whose softmax equals the sigmoid of the network's single output."""
         output = self.dense(maps)
         return torch.cat([-output, output], 1) / 2
 
@@ -55,18 +50,15 @@ class CollageNetwork(Network):
             with torch.enable_grad():
                 leaf = maps.detach().requires_grad_()
                 (gradient,) = torch.autograd.grad(self.head(leaf)[:, class_index].sum(), leaf)
-            # A dense layer weighs each place on its own, so each is its own Grad-CAM image.
-            places = (
-                each.movedim(1, -1).reshape(-1, CHANNELS[-1], 1, 1) for each in (maps, gradient)
-            )
-            shares = weigh_by_gradient(*places).view_as(maps[:, :1])
-            return _untiled(nn.functional.avg_pool2d(shares, 3, 1, 1)[:, 0])
+            # A dense layer weighs each place on its own, so the gradient is not averaged.
+            by_place = (maps * gradient).sum(1, keepdim=True).relu()
+            return _untiled(nn.functional.avg_pool2d(by_place, 3, 1, 1)[:, 0])
 
         return Pass(logits, summarised(moments(maps), len(images)), grad_cam)
 
 
 def tiled(images: torch.Tensor) -> torch.Tensor:
-    """Four views as two rows of two."""
+    """Lays four views out as two rows of two."""
     return torch.cat([torch.cat(row.unbind(2), -1) for row in images.chunk(2, 2)], -2)
 
 

@@ -26,14 +26,16 @@ from models.grid import Array
 WARM_UP_SHARE = 0.2
 PLATEAU_EPOCHS = 3
 SAVING_SHARE = 0.05
-"""The most of the time that goes on checkpoints, which for VGG are over a gigabyte."""
+"""The largest share of the time that is spent on checkpoints. VGG's are over a gigabyte."""
 
 Labelled = Sequence[tuple[Array, int]]
 """Prepared pixels, each with its class."""
 
 
 @dataclass
-class Progress:
+class FitProgress:
+    """How far training has come, and how often the learning rate was halved on a plateau."""
+
     epoch: int = 0
     best_epoch: int = 0
     best_loss: float = math.inf
@@ -48,10 +50,10 @@ def fit_network(
     start: Pretrained,
     checkpoint_path: Path | None,
     on_progress: Callable[[float], None],
-) -> tuple[Network, Progress]:
-    """`on_progress` is given the epochs done, first of all those that were resumed.
+) -> tuple[Network, FitProgress]:
+    """Trains the network. A resumed run ends with the same weights as an unbroken one.
 
-    A resumed run ends as an unbroken one would.
+    `on_progress` is given the number of epochs done. Its first call has those that were resumed.
     """
     torch.manual_seed(recipe.seed)
     device = best_device()
@@ -63,10 +65,10 @@ def fit_network(
     checkpoint = checkpoint_path and Checkpoint(
         checkpoint_path, _name_of_run(recipe, training, validation)
     )
-    progress = Progress(**checkpoint.restore(both, optimiser)) if checkpoint else Progress()
+    progress = FitProgress(**checkpoint.restore(both, optimiser)) if checkpoint else FitProgress()
     on_progress(progress.epoch)
 
-    def judge() -> None:
+    def validate() -> None:
         loss = _validation_loss(network.eval(), recipe, validation, classes)
         if loss < progress.best_loss or progress.epoch <= recipe.settling_epochs:
             progress.best_loss, progress.best_epoch = loss, progress.epoch
@@ -80,7 +82,7 @@ def fit_network(
 
     if recipe.probe_first and progress.epoch == 0 and isinstance(network, PerImageNetwork):
         _probe(network.eval(), samples, recipe, device)
-        judge()
+        validate()
     autocast, scaler = mixed_precision(device)
     steps, next_save = math.ceil(len(samples) / recipe.batch), 0.0
     while not is_finished():
@@ -103,7 +105,7 @@ def fit_network(
             scaler.update()
             on_progress(done)
         progress.epoch += 1
-        judge()
+        validate()
         if checkpoint and (is_finished() or time.monotonic() >= next_save):
             began = time.monotonic()
             checkpoint.save(both, optimiser, asdict(progress))
@@ -115,7 +117,7 @@ def fit_network(
 
 
 def log_shares(training: Labelled, recipe: Recipe, classes: int) -> list[float]:
-    """What `fit_network` took out of the logits by weighing each class equally."""
+    """The log class shares, which training removed from the logits by weighting classes equally."""
     return (-np.log(_balancing([k for _, k in _samples(training, recipe)], classes))).tolist()
 
 
@@ -130,7 +132,7 @@ def _balancing(truth: Sequence[int], classes: int) -> Array:
     return len(truth) / classes / np.bincount(truth, minlength=classes).clip(1)
 
 
-def _learning_rate(recipe: Recipe, epochs_done: float, progress: Progress) -> float:
+def _learning_rate(recipe: Recipe, epochs_done: float, progress: FitProgress) -> float:
     share = epochs_done / recipe.epochs
     falling = (share - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
     factors = {

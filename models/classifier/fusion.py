@@ -10,17 +10,21 @@ from models.estimates import log_loss
 from models.grid import Array
 
 UNCAST_SHARE = 0.1
-"""What a voter gives to the classes that it did not choose, so that none is left at zero."""
+"""The weight of the classes that a model did not vote for, so that none gets zero."""
 EVEN_PATIENTS = 1
-"""A prior, worth so many for each model: a handful of patients would take the weight to an end."""
+"""A prior of this many patients for each model, so that few patients cannot give 0 or 1."""
 
 
 class FusionRule(StrEnum):
+    """Whether the two models' probabilities are averaged, or the models vote."""
+
     MEAN = "mean"
     VOTE = "vote"
 
 
 class Fusion(BaseModel):
+    """A rule, with the weight that it gives to the image model."""
+
     rule: FusionRule
     image_weight: float
 
@@ -32,11 +36,10 @@ class Fusion(BaseModel):
 
     @classmethod
     def fit(cls, rule: FusionRule, image: Array, record: Array, classes: Array) -> Self:
-        """On validation patients. Neither model is silenced on so little evidence."""
+        """Fits the weight to the validation patients. Neither model can get a weight of zero."""
         if rule == FusionRule.VOTE:
-            by_image, by_record = (
-                int((each.argmax(1) == classes).sum()) + 1 for each in (image, record)
-            )
+            by_image = int((image.argmax(1) == classes).sum()) + 1
+            by_record = int((record.argmax(1) == classes).sum()) + 1
             return cls(rule=rule, image_weight=by_image / (by_image + by_record))
 
         def misfit(fusion: "Fusion") -> float:

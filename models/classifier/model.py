@@ -17,7 +17,7 @@ from models.grid import Array
 
 
 class PredictionSource(StrEnum):
-    """What an answer can come from."""
+    """The model, or the fusion of models, that an answer comes from."""
 
     IMAGE = "image"
     KNN = "record_knn"
@@ -31,7 +31,7 @@ OF_RULE = {FusionRule.MEAN: PredictionSource.MEAN, FusionRule.VOTE: PredictionSo
 
 
 class Tuning(BaseModel):
-    """What the held-out patients decided."""
+    """The settings that were chosen with the held-out patients."""
 
     calibrations: dict[PredictionSource, Calibration] = {}
     learner: Learner | None = None
@@ -44,9 +44,11 @@ class Tuning(BaseModel):
 
 @dataclass(frozen=True)
 class Prediction:
+    """One patient's verdict from each source, and what the heatmaps are made from."""
+
     verdicts: dict[PredictionSource, Verdict]
     source: PredictionSource | None
-    """The one that answers; None when the model abstains."""
+    """The source that gives the answer, or None if the model abstains."""
     reading: ImageReading | None = None
     familiar: Array | None = None
     """For each frame, whether it is like the training images. Only such frames count."""
@@ -58,6 +60,8 @@ class Prediction:
 
 @dataclass
 class Classifier:
+    """An image network, record models or both, with their calibrations."""
+
     tuning: Tuning
     recipe: Recipe | None = None
     network: Network | None = None
@@ -84,13 +88,12 @@ class Classifier:
         return Prediction(self._verdicts(logits), source, reading, familiar)
 
     def heatmaps(self, prediction: Prediction) -> Array | None:
-        """For the chosen class. A frame is as bright as it is sure of that class."""
+        """Heatmaps for the chosen class. A frame's brightness follows its probability."""
         verdict, reading = prediction.verdict, prediction.reading
         if verdict is None or reading is None or prediction.familiar is None:
             return None
-        by_frame = self.calibration(PredictionSource.IMAGE).by_frame(reading.logits)[
-            :, verdict.choice
-        ]
+        calibration = self.calibration(PredictionSource.IMAGE)
+        by_frame = calibration.by_frame(reading.logits)[:, verdict.choice]
         maps = reading.grad_cam(verdict.choice, np.where(prediction.familiar, by_frame, 0))
         return maps if maps.any() else None
 
@@ -107,14 +110,14 @@ class Classifier:
         return {OF_RULE[each.rule]: as_logits(each.fuse(*pair)) for each in self.tuning.fusions}
 
     def image_and_record(self, logits: dict[PredictionSource, Array]) -> tuple[Array, Array] | None:
-        """Each calibrated, so that neither outshouts the other."""
+        """The two models' probabilities, calibrated so that they can be fused fairly."""
         source = self.tuning.learner and OF_LEARNER[self.tuning.learner]
         if not source or source not in logits or PredictionSource.IMAGE not in logits:
             return None
-        image, record = (
-            self.calibration(s).probabilities(logits[s]) for s in (PredictionSource.IMAGE, source)
+        image = self.calibration(PredictionSource.IMAGE).probabilities(
+            logits[PredictionSource.IMAGE]
         )
-        return image, record
+        return image, self.calibration(source).probabilities(logits[source])
 
     def _verdicts(self, logits: dict[PredictionSource, Array]) -> dict[PredictionSource, Verdict]:
         return {source: self.calibration(source).verdict(each) for source, each in logits.items()}

@@ -1,4 +1,4 @@
-"""What every image network does."""
+"""The interface of the image networks, and the functions that they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,30 +9,31 @@ from torch import nn
 
 @dataclass(frozen=True)
 class Pass:
-    """One pass through a network, which serves the answer and then any class's heatmap."""
+    """One forward pass through a network. It gives the answer, and later any heatmap."""
 
     logits: torch.Tensor
     features: torch.Tensor
-    """What the images are like, whatever their class: (stacks, features)."""
+    """(stacks, features), for the out-of-distribution check."""
     grad_cam: Callable[[int], torch.Tensor]
-    """For a class: (stacks, views, rows, columns), coarse and not scaled."""
+    """Gives a class's coarse, unscaled heatmaps: (stacks, views, rows, columns)."""
 
 
 class Network(nn.Module):
-    """Takes stacks of images, (stacks, 3, views, rows, columns) from 0 to 1: an answer a stack."""
+    """Gives one answer for each stack. It takes (stacks, 3, views, rows, columns) from 0 to 1."""
 
     def loss(
         self, images: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor
     ) -> torch.Tensor:
-        """`weights` has one for each stack."""
+        """The training loss. `classes` and `weights` have one value for each stack."""
         raise NotImplementedError
 
     def read(self, images: torch.Tensor) -> Pass:
-        """No gradient goes through the backbone."""
+        """A pass for inference. No gradient goes through the backbone."""
         raise NotImplementedError
 
 
 def each_view(images: torch.Tensor) -> torch.Tensor:
+    """Flattens stacks into a batch of single images."""
     return images.transpose(1, 2).flatten(0, 1).contiguous(memory_format=torch.channels_last)
 
 
@@ -59,8 +60,3 @@ def weighted_entropy(
         logits, classes, reduction="none", label_smoothing=smoothing
     )
     return (losses * weights).mean()
-
-
-def weigh_by_gradient(maps: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-    """Grad-CAM's sum, for (images, channels, rows, columns)."""
-    return (gradient.mean((2, 3), keepdim=True) * maps.detach()).sum(1).relu()

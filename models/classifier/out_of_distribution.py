@@ -22,7 +22,7 @@ class OutOfDistributionCheck:
     scale: Array
     axes: Array
     variances: Array
-    """Along each axis, and last, in every other direction."""
+    """The variance along each axis. The last value is for all other directions."""
     limit: Array
 
     @classmethod
@@ -37,11 +37,12 @@ class OutOfDistributionCheck:
                 distances.append(cls._around(np.concatenate(rest)).distances(aside))
         held_out = np.concatenate(distances)
         usual, far = np.quantile(held_out, (0.5, 0.99))
-        # As far again beyond the farthest, and further where they are too few to show their spread.
+        # The margin beyond the farthest is their spread, and more if there are few of them.
         limit = far + (far - usual) + 2 * far / len(held_out)
         return replace(whole, limit=np.array([limit]))
 
     def knows(self, features: Array) -> Array:
+        """Whether each frame is within the limit."""
         return self.distances(features) <= self.limit
 
     def distances(self, features: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A patient of a cohort, prepared as serving would prepare them."""
+"""The input of classifier training."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,15 +10,17 @@ from models.grid import Array
 
 @dataclass(frozen=True)
 class TrainingPatient:
+    """A patient of a cohort, prepared in the same way as for serving."""
+
     id: str
     label: str
     scans: tuple[Array, ...] = ()
-    """All are learnt from. The first is the one that is scored, as serving sees one."""
+    """Training uses every scan. Evaluation scores only the first, because serving reads one."""
     record: RecordRow | None = None
     marks: tuple[bytes, ...] = ()
-    """One for each image, to know it again by."""
+    """A fingerprint of each image, to recognise it in another cohort."""
     row: int = 0
-    """In the cohort table. Reports name a patient by this alone."""
+    """The row in the cohort table. Reports identify a patient only by this number."""
     site_id: str | None = None
     study_date: date | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
@@ -26,11 +28,11 @@ class TrainingPatient:
     """How the first scan was made."""
     readers: Mapping[str, str] = field(default_factory=dict)
     lesion: Array | None = None
-    """A mask on the first scan's pixels. It judges heatmaps, and is never learnt from."""
+    """A mask on the first scan's pixels. It is used only to evaluate heatmaps."""
     rescanned: Callable[[], Iterator[tuple[str, Array]]] = lambda: iter(())
     """The first scan as other protocols would have made it, each with its description."""
     has_burned_in_text: bool = False
-    """Its images may then name the patient, and are never drawn."""
+    """If so, the images may name the patient, and are never drawn."""
 
     @property
     def pixels(self) -> Array | None:

@@ -16,7 +16,6 @@ from models.classifier.network import (
     each_view,
     moments,
     summarised,
-    weigh_by_gradient,
     weighted_entropy,
 )
 from models.classifier.recipe import Recipe
@@ -24,7 +23,7 @@ from models.device import in_batches
 
 
 class PerImageNetwork(Network):
-    """A stack's probabilities are the mean over its views and over the members."""
+    """Reads each view alone. A stack's probabilities are the mean over views and members."""
 
     def __init__(self, recipe: Recipe, classes: int, start: Pretrained | None) -> None:
         super().__init__()
@@ -69,17 +68,19 @@ class PerImageNetwork(Network):
 
 
 @dataclass(frozen=True)
-class Look:
-    """One member's, at one batch."""
+class MemberPass:
+    """One ensemble member's forward pass over one batch."""
 
     logits: torch.Tensor
     late: torch.Tensor
     """The layer from which gradients are recorded."""
     moments: tuple[torch.Tensor, torch.Tensor]
-    """Of an early layer, and of the late one."""
+    """The `moments` of an early layer and of the late layer."""
 
 
 class EnsembleMember(nn.Module):
+    """One timm backbone with a classifier on top."""
+
     def __init__(self, name: str, recipe: Recipe, classes: int, start: Pretrained | None) -> None:
         super().__init__()
         body = create(name, start, num_classes=0, drop_rate=recipe.dropout)
@@ -99,7 +100,7 @@ class EnsembleMember(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.embed(images))
 
-    def read(self, images: torch.Tensor) -> Look:
+    def read(self, images: torch.Tensor) -> MemberPass:
         kept = {}
 
         def keep_early(_module: nn.Module, _inputs: Any, output: torch.Tensor) -> None:
@@ -117,28 +118,26 @@ class EnsembleMember(nn.Module):
                 )
             logits = self(images)
         late = kept["late"]
-        return Look(logits, late, (kept["early"], moments(self.backbone.as_maps(late))))
+        return MemberPass(logits, late, (kept["early"], moments(self.backbone.as_maps(late))))
 
-    def grad_cam(self, look: Look, class_index: int) -> torch.Tensor:
-        logits, late = look.logits, look.late
+    def grad_cam(self, done: MemberPass, class_index: int) -> torch.Tensor:
+        logits, late = done.logits, done.late
         with torch.enable_grad():
             lead = (logits[:, class_index] - logits.mean(1)).sum()
             (gradient,) = torch.autograd.grad(lead, late, retain_graph=True)
         maps, gradient = self.backbone.as_maps(late), self.backbone.as_maps(gradient)
-        if late.ndim == 3:
-            # Attention gives each patch a gradient of its own, which a mean would blur away.
-            return (gradient * maps.detach()).sum(1).relu() * maps[0, 0].numel()
-        return weigh_by_gradient(maps, gradient) * maps[0, 0].numel()
+        if late.ndim != 3:  # a mean would blur the gradient of a transformer's patches
+            gradient = gradient.mean((2, 3), keepdim=True)
+        return (gradient * maps.detach()).sum(1).relu() * maps[0, 0].numel()
 
     @torch.no_grad()
     def probe(self, embeddings: torch.Tensor, classes: torch.Tensor) -> None:
-        """Starts the last layer at its best for the pretrained features, which it then spares."""
+        """Fits the last layer alone, so that fine-tuning disturbs the backbone less."""
         mean, spread = embeddings.mean(0), embeddings.std(0).mean().clamp_min(1e-6)
         regression = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000)
         regression.fit(((embeddings - mean) / spread).cpu().numpy(), classes.cpu().numpy())
-        weight, bias = (
-            torch.tensor(each).to(mean) for each in (regression.coef_, regression.intercept_)
-        )
+        weight = torch.tensor(regression.coef_).to(mean)
+        bias = torch.tensor(regression.intercept_).to(mean)
         if len(weight) == 1:
             weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
         self.classifier.weight.copy_(weight / spread)

@@ -34,7 +34,7 @@ def build_network(
 
 @dataclass(frozen=True)
 class ImageReading:
-    """Logits and features have a row for each frame; a CT is one frame."""
+    """The passes over a patient's images. Logits and features have a row a frame (one for a CT)."""
 
     passes: list[Pass]
     image_shape: tuple[int, ...]
@@ -48,7 +48,7 @@ class ImageReading:
         return _joined([each.features for each in self.passes])
 
     def grad_cam(self, class_index: int, frame_weights: Array) -> Array:
-        """(images, rows, columns), with a peak of 1 unless nothing speaks for the class."""
+        """Heatmaps of (images, rows, columns), with a peak of 1 unless they are all zero."""
         coarse = torch.cat([each.grad_cam(class_index) for each in self.passes]).detach().float()
         peaks = coarse.amax((1, 2, 3), keepdim=True).clamp_min(torch.finfo().tiny)
         weighed = coarse / peaks * torch.tensor(frame_weights).to(coarse).view(-1, 1, 1, 1)

@@ -6,14 +6,16 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SMALL = "small"
-"""Hyoid's own backbone, which starts from nothing."""
+"""Hyoid's own backbone, which is not pretrained."""
 SIDES = ("left", "right")
-"""The classes of the head of that name, in order."""
+"""The classes of `Head.SIDES`, in order."""
 SOFT_TISSUE_WINDOW = (40, 400)
-"""Its level and width, in HU."""
+"""Level and width, in HU."""
 
 
 class Head(StrEnum):
+    """How a network turns its views into one answer."""
+
     ATTENTION = "attention"
     SIDES = "sides"
     PER_IMAGE = "per image"
@@ -21,6 +23,8 @@ class Head(StrEnum):
 
 
 class Channels(StrEnum):
+    """What the three channels of a network's input show."""
+
     ENHANCEMENT = "soft tissue, enhancement and air to bone"
     SOFT_TISSUE = "soft tissue"
     SOFT_TISSUE_AND_BONE = "soft tissue and bone"
@@ -29,10 +33,12 @@ class Channels(StrEnum):
 
 
 IN_THE_WINDOW = (Channels.SOFT_TISSUE, Channels.SOFT_TISSUE_AND_ENHANCEMENT)
-"""These read no density outside the soft-tissue window, so a picture in it holds all they need."""
+"""These channels read only the soft-tissue window, so they can use a picture in that window."""
 
 
 class Augmentation(BaseModel):
+    """The ranges of the random changes that are made to training images."""
+
     model_config = ConfigDict(frozen=True)
 
     degrees: float = 12
@@ -45,6 +51,8 @@ class Augmentation(BaseModel):
 
 
 class Recipe(BaseModel):
+    """An image network's architecture and training settings."""
+
     model_config = ConfigDict(frozen=True)
 
     head: Head = Head.ATTENTION
@@ -65,7 +73,7 @@ class Recipe(BaseModel):
     """Decoupled, as in AdamW; at 0 the optimiser is plain Adam."""
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
     batch: int = 4
-    """Images for a per-image head, and else stacks."""
+    """Counts images for a per-image head, and stacks for the others."""
     epochs: int = 30
     patience: int = 8
     seed: int = 0
@@ -76,5 +84,5 @@ class Recipe(BaseModel):
 
     @property
     def settling_epochs(self) -> int:
-        """A network that starts from nothing is near chance at first, and must not stop there."""
+        """Epochs with no early stopping: a network that is not pretrained starts near chance."""
         return 0 if self.pretrained or self.schedule != "cosine" else self.epochs * 2 // 3

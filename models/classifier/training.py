@@ -1,4 +1,4 @@
-"""Trains a whole classifier on one split of a cohort. The test patients never come in here."""
+"""Trains a whole classifier on one split of a cohort. It never uses the test patients."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -28,16 +28,16 @@ class TrainingSpec:
 
     classes: Sequence[str]
     recipe: Recipe | None
-    """None for a model of the record alone."""
+    """None for a model that reads only the chart."""
     aims: Aims = Aims()  # noqa: RUF009 - it is frozen
     learner: Learner | None = None
-    """None lets the validation patients choose."""
+    """If None, the learner that does best on the validation patients is used."""
     rule: FusionRule = FusionRule.MEAN
     start: Pretrained = Pretrained()  # noqa: RUF009 - it is never changed
 
 
 def train_classifier(
-    brief: TrainingSpec,
+    spec: TrainingSpec,
     patients: Sequence[TrainingPatient],
     split: Split,
     checkpoint: Path | None = None,
@@ -47,30 +47,30 @@ def train_classifier(
         return sorted((each for each in patients if each.id in ids), key=lambda each: each.id)
 
     parts = among(split.training), among(split.validation), among(split.calibration)
-    return _Trainer(brief, *parts).train(checkpoint, on_progress)
+    return _Trainer(spec, *parts).train(checkpoint, on_progress)
 
 
 class _Trainer:
     def __init__(
         self,
-        brief: TrainingSpec,
+        spec: TrainingSpec,
         training: list[TrainingPatient],
         validation: list[TrainingPatient],
         calibration: list[TrainingPatient],
     ) -> None:
-        self._brief = brief
+        self._spec = spec
         self._training, self._validation, self._calibration = training, validation, calibration
         self._held_out = validation + calibration
         self._logits: dict[str, dict[PredictionSource, Array]] = {
             each.id: {} for each in self._held_out
         }
         commonest = int(np.bincount(self._truth(training)).argmax())
-        self._model = Classifier(Tuning(commonest_class=commonest), brief.recipe)
+        self._model = Classifier(Tuning(commonest_class=commonest), spec.recipe)
 
     def train(self, checkpoint: Path | None, on_progress: Callable[[float], None]) -> Classifier:
         has_records = self._fit_records()
-        if self._brief.recipe is not None:
-            self._fit_images(self._brief.recipe, checkpoint, on_progress)
+        if self._spec.recipe is not None:
+            self._fit_images(self._spec.recipe, checkpoint, on_progress)
             if has_records:
                 self._fit_fusions()
         elif not has_records:
@@ -80,10 +80,10 @@ class _Trainer:
     def _fit_images(
         self, recipe: Recipe, checkpoint: Path | None, on_progress: Callable[[float], None]
     ) -> None:
-        model, count = self._model, len(self._brief.classes)
+        model, count = self._model, len(self._spec.classes)
         training, validation = self._labelled(self._training), self._labelled(self._validation)
         network, progress = fit_network(
-            recipe, count, training, validation, self._brief.start, checkpoint, on_progress
+            recipe, count, training, validation, self._spec.start, checkpoint, on_progress
         )
         model.network = network
         model.tuning.epochs_run, model.tuning.epoch_kept = progress.epoch, progress.best_epoch
@@ -102,17 +102,15 @@ class _Trainer:
         self._calibrate(PredictionSource.IMAGE, log_shares(training, recipe, count))
 
     def _fit_records(self) -> bool:
-        """Serving reads the record only where there are notes, so only such patients count."""
-        training, validation = (
-            [each for each in part if each.record and each.record.notes]
-            for part in (self._training, self._validation)
-        )
+        """Uses only patients with notes, as serving does. Returns False if there are too few."""
+        training = [each for each in self._training if each.record and each.record.notes]
+        validation = [each for each in self._validation if each.record and each.record.notes]
         if not (training and validation):
             return False
         known = KnownPatients(
             rows=[each.record for each in training if each.record],
             classes=self._truth(training).tolist(),
-            class_count=len(self._brief.classes),
+            class_count=len(self._spec.classes),
         )
         rows = [each.record for each in validation if each.record]
         records = RecordModels.fit(known, rows, self._truth(validation))
@@ -122,7 +120,7 @@ class _Trainer:
         for patient in self._held_out:
             self._logits[patient.id] |= self._model.record_logits(patient.record)
         losses = {learner: self._calibrate(source) for learner, source in OF_LEARNER.items()}
-        self._model.tuning.learner = self._brief.learner or min(losses, key=losses.__getitem__)
+        self._model.tuning.learner = self._spec.learner or min(losses, key=losses.__getitem__)
         return True
 
     def _fit_fusions(self) -> None:
@@ -133,20 +131,20 @@ class _Trainer:
         model.tuning.fusions = [
             Fusion.fit(rule, image, record, self._truth(both)) for rule in FusionRule
         ]
-        model.tuning.rule = self._brief.rule
+        model.tuning.rule = self._spec.rule
         for logits in self._logits.values():
             logits |= model.fused_logits(logits)
         self._calibrate(PredictionSource.MEAN)
         self._calibrate(PredictionSource.VOTE)
 
     def _calibrate(self, source: PredictionSource, offsets: list[float] | None = None) -> float:
-        """Gives the log loss on the validation patients."""
+        """Calibrates one source, and returns its log loss on the validation patients."""
 
         def answers_of(part: list[TrainingPatient]) -> tuple[list[Array], Array]:
             answered = [each for each in part if source in self._logits[each.id]]
             return [self._logits[each.id][source] for each in answered], self._truth(answered)
 
-        aims, (logits, truth) = self._brief.aims, answers_of(self._validation)
+        aims, (logits, truth) = self._spec.aims, answers_of(self._validation)
         fitted = Calibration.fit(logits, truth, aims, offsets)
         self._model.tuning.calibrations[source] = fitted.with_sets(
             *answers_of(self._calibration), aims.coverage
@@ -159,4 +157,4 @@ class _Trainer:
         ]
 
     def _truth(self, part: list[TrainingPatient]) -> Array:
-        return np.array([self._brief.classes.index(each.label) for each in part], int)
+        return np.array([self._spec.classes.index(each.label) for each in part], int)

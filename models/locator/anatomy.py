@@ -12,8 +12,10 @@ STRUCTURES = ("larynx", "mandible")
 
 @dataclass(frozen=True)
 class Structure:
+    """One anatomical structure, with its measurements in patient coordinates."""
+
     probability: Grid
-    """Zero away from the structure; the structure is where it passes one half."""
+    """The structure is where this is over 0.5. Away from the structure it is zero."""
 
     @cached_property
     def voxels(self) -> Array:
@@ -44,16 +46,18 @@ class Structure:
 
 @dataclass(frozen=True)
 class Anatomy:
+    """The structures that were found whole in a scan, and the reason for each of the others."""
+
     whole: dict[str, Structure]
     missing: dict[str, str]
-    """For each structure that is not whole, why: words that follow its name."""
+    """For each other structure, the reason, as words that can follow its name."""
 
     @property
     def midline(self) -> float:
-        """Its x, for anatomy in which something is whole."""
+        """The x position of the midline. At least one structure must be whole."""
         return float(np.mean([each.centre[0] for each in self.whole.values()]))
 
     def describe_missing(self, *names: str) -> str:
-        """Of the structures named, or of all. Empty when they are whole."""
+        """Says which of these structures (by default, all) are not whole. Otherwise it is ""."""
         lacking = (name for name in names or self.missing if name in self.missing)
         return "; ".join(f"{name} {self.missing[name]}" for name in lacking)

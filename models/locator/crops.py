@@ -17,7 +17,7 @@ Rng = np.random.Generator
 
 @dataclass(frozen=True)
 class ContouredScan:
-    """A CT and its contours on the same grid. A missing mask is not contoured, not absent."""
+    """A CT and its contours on one grid. A structure with no mask may still be in the scan."""
 
     patient_id: str
     ct: Grid
@@ -34,13 +34,17 @@ class ContouredScan:
 
 @dataclass
 class Crop:
+    """One training sample: a block of HU, with a mask for each structure."""
+
     hu: torch.Tensor
     masks: torch.Tensor
     known: torch.Tensor
-    """For each structure, whether its mask is the truth and may enter the loss."""
+    """For each structure, whether its mask is known, and so counts in the loss."""
 
 
 class CropSampler:
+    """Cuts random, augmented crops from contoured scans."""
+
     def __init__(self, scans: list[ContouredScan], spacing_mm: tuple[float, float, float]) -> None:
         self._scans = scans
         self._having = {name: [s for s in scans if name in s.masks] for name in STRUCTURES}
@@ -53,7 +57,7 @@ class CropSampler:
         return _degrade(self._cut(scan, centre, _plausible_pose(rng), shape, rng), rng)
 
     def elsewhere(self, shape: Shape, rng: Rng) -> Crop:
-        """Teaches the network to say no: the cohort itself has a neck in every scan."""
+        """A crop that may have no neck in it, because every scan of the cohort has one."""
         kind = rng.random()
         if kind < 0.25:
             return _degrade(_without_anatomy(_abstract_body(shape, rng)), rng)

@@ -22,6 +22,8 @@ CHECKPOINT_EVERY = 100
 
 
 class LocatorRecipe(BaseModel):
+    """The locator's resolution, network size and training settings."""
+
     model_config = ConfigDict(frozen=True)
 
     spacing_mm: tuple[float, float, float] = (3.5, 3.5, 3.0)

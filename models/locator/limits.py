@@ -1,4 +1,4 @@
-"""What a real larynx and mandible measure: the network alone will see one in any tube of air."""
+"""Plausibility checks. Without them, the network would find a larynx in any tube of air."""
 
 from typing import Self
 
@@ -15,13 +15,15 @@ POSE_MARGIN_MM = 30.0
 
 
 class SizeLimits(BaseModel):
+    """The range of a structure's volume and extent."""
+
     volume_ml: tuple[float, float]
     smallest_mm: Vector
     largest_mm: Vector
 
     @classmethod
     def around(cls, examples: list[Structure]) -> Self:
-        """Generous below: a toothless mandible is thin, and is found thinner still."""
+        """The lower limits are wide, because a toothless mandible is thin, and found too thin."""
         volumes = [example.volume_ml for example in examples]
         extents = np.array([example.high - example.low for example in examples])
         return cls(
@@ -39,6 +41,8 @@ class SizeLimits(BaseModel):
 
 
 class Limits(BaseModel):
+    """The sizes, relative positions and confidence with which structures are accepted."""
+
     size: dict[str, SizeLimits]
     larynx_from_mandible_mm: tuple[Vector, Vector]
     confidence: float = 0.75
@@ -70,17 +74,17 @@ class Limits(BaseModel):
         return _within(larynx.centre - mandible.centre, *self.larynx_from_mandible_mm)
 
     def admit_alone(self, larynx: Structure) -> bool:
-        """With no whole mandible to vouch for it, it must be unmistakable."""
+        """Without a whole mandible to confirm it, a larynx must be large and certain."""
         is_sure = larynx.confidence >= self.lone_larynx_confidence
         return is_sure and larynx.volume_ml >= self.lone_larynx_ml
 
     def admit_faint(self, larynx: Structure) -> bool:
-        """For one that a whole mandible vouches for: some contours hold only the larynx's top."""
+        """For a larynx beside a whole mandible. Some training contours have only its top."""
         is_sure = larynx.confidence >= self.faint_larynx_confidence
         return is_sure and self.faint_larynx_ml <= larynx.volume_ml <= self.lone_larynx_ml
 
     def expected_mandible(self, larynx: Structure) -> Array:
-        """Where its centre usually is, and the highest that it may be, as in an extended neck."""
+        """The mandible's usual centre, and its highest possible centre (in an extended neck)."""
         usual = np.mean(self.larynx_from_mandible_mm, axis=0)
         farthest = (*usual[:2], self.larynx_from_mandible_mm[0][2])
         return larynx.centre - np.array([usual, farthest])

@@ -26,13 +26,17 @@ CUT_OFF = "cut off by the edge of the scan"
 
 
 class LocatorSettings(BaseModel):
+    """The settings in a locator's bundle."""
+
     recipe: LocatorRecipe
     limits: Limits
     training_scans: list[str]
-    """Hashes of the voxels, so that a scan that it learnt from is never scored as unseen."""
+    """Hashes of the voxels, so that a training scan is never scored as a test scan."""
 
 
 class Locator:
+    """The network that finds the larynx and the mandible, with its plausibility checks."""
+
     def __init__(self, network: LocatorNetwork, settings: LocatorSettings) -> None:
         self._network = network
         self.settings = settings
@@ -45,7 +49,7 @@ class Locator:
         return cls(network, settings)
 
     def locate(self, ct: Grid) -> Anatomy:
-        """`ct` has the recipe's spacing, and NaN wherever the scan does not reach."""
+        """`ct` must have the recipe's spacing, and NaN wherever the scan does not reach."""
         candidates = dict(self.candidates(ct))
         larynx, mandible = candidates.get("larynx"), candidates.get("mandible")
         faults = {name: self._fault(name, candidates.get(name), ct) for name in STRUCTURES}
@@ -85,13 +89,13 @@ class Locator:
         return None if limits.admit(name, structure) else NOT_FOUND
 
     def _is_faint_larynx(self, larynx: Structure, ct: Grid) -> bool:
-        """Near the end of a head scan, the same faint trace is a larynx that was not scanned."""
+        """A faint trace near the end of the scan does not count: the larynx may lie beyond it."""
         limits = self.settings.limits
         below = np.array([[*larynx.centre[:2], larynx.low[2] - limits.faint_larynx_clearance_mm]])
         return limits.admit_faint(larynx) and not np.isnan(ct.sample(below, np.nan)).any()
 
     def _stands_alone(self, larynx: Structure, mandible: Structure | None, ct: Grid) -> bool:
-        """A larynx has part of a mandible above it, unless the scan may stop short of one."""
+        """A real larynx has part of a mandible above it, unless the scan may end below that."""
         limits = self.settings.limits
         expected = ct.sample(limits.expected_mandible(larynx), np.nan)
         has_part = mandible is not None and mandible.confidence >= limits.confidence

@@ -12,16 +12,20 @@ from models.locator.anatomy import Structure
 
 NEAR_MM = 15.0
 MISSED_MM = 1000.0
-"""The centre error counted for a structure that was not found: it stays in every figure."""
+"""The centre error of a structure that was not found. Such misses count in every figure."""
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """How well one located structure matches its contour."""
+
     dice: float
     centre_error_mm: float
 
 
 class StructureScore(BaseModel):
+    """One structure's scores over a cohort."""
+
     found: Estimate
     median_dice: Estimate
     median_centre_error_mm: Estimate
@@ -29,7 +33,7 @@ class StructureScore(BaseModel):
 
 
 def agreement(found: Structure | None, contour: Grid) -> Agreement:
-    """On the contour's own grid, where it was drawn."""
+    """Compares on the contour's own grid."""
     if found is None:
         return Agreement(0.0, MISSED_MM)
     predicted = found.probability.sample(contour.positions()) > 0.5

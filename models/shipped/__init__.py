@@ -1,4 +1,4 @@
-"""The models that come with Hyoid, trusted by their hashes."""
+"""The models that come with Hyoid. Each is checked against its hash when it is read."""
 
 from pathlib import Path
 

@@ -20,7 +20,7 @@ class CalibrationGroup(BaseModel):
     predicted: float
     observed: Estimate
     followed: int | None = None
-    """The patients who were still under follow-up then. Older bundles do not say."""
+    """The patients who were still under follow-up at that time. None in older bundles."""
 
     @property
     def error(self) -> float:

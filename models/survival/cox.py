@@ -14,6 +14,8 @@ INNER_FOLDS = 4
 
 
 class Cox(BaseModel):
+    """A fitted Cox model."""
+
     coefficients: list[float]
     baseline: list[float]
     """The cumulative hazard at each year's end, where every column is 0."""
@@ -42,7 +44,7 @@ class Cox(BaseModel):
 
     @classmethod
     def tuned(cls, columns: Array, outcomes: Outcomes, seed: int) -> Self:
-        """With the penalty that ranks patients best in an inner cross-validation."""
+        """Fits with the penalty that ranks patients best in an inner cross-validation."""
         from lifelines.utils import concordance_index
 
         fold = np.random.default_rng(seed).permutation(len(outcomes)) % INNER_FOLDS

@@ -15,12 +15,14 @@ LEAST_SHIFT, LEAST_PATIENTS = 0.01, 10
 
 @dataclass(frozen=True)
 class FuzzyRule:
+    """One rule of the fuzzy network, described by the patients that activate it."""
+
     conditions: dict[str, Value]
-    """The categories whose patients make it fire the most."""
+    """The categories whose patients activate the rule the most."""
     strength: float
-    """Its mean over the cohort."""
+    """The mean activation over the cohort."""
     risk: int
-    """From 0, for the rule with the best outlook. Alone a rule is an extreme, not an estimate."""
+    """The rule's rank, from 0 for the best survival. One rule alone is not an estimate."""
 
 
 def main_factors(model: SurvivalModel, row: Row, names: Sequence[str]) -> dict[str, float]:
@@ -34,7 +36,7 @@ def main_factors(model: SurvivalModel, row: Row, names: Sequence[str]) -> dict[s
 
 
 def rules_in(model: SurvivalModel, rows: Sequence[Row]) -> list[FuzzyRule]:
-    """From the lowest risk to the highest."""
+    """Describes the network's rules in these patients, from the lowest risk to the highest."""
     strengths, patients = model.strengths(rows), defaultdict(list)
     for number, row in enumerate(rows):
         for each in model.fitted.encoder.inputs:

@@ -17,8 +17,10 @@ Net = TypeVar("Net", bound=HazardNet)
 
 
 class SurvivalRecipe(BaseModel):
+    """The training settings of a hazard network."""
+
     members: int = 20
-    """Each learns from a bootstrap sample. A lone one leaves out an eighth of the patients."""
+    """Each member learns from a bootstrap sample. A single member leaves out an eighth."""
     penalties: tuple[float, ...] = (0.5, 1, 2, 4)
     learning_rate: float = 0.02
     batch: int | None = None
@@ -41,7 +43,7 @@ def samples(patients: int, members: int, seed: int) -> Array:
 def fit_network(
     build: Callable[[int, int], Net], columns: Array, outcomes: Outcomes, recipe: SurvivalRecipe
 ) -> tuple[Net, float]:
-    """The network, and the penalty that it did best with."""
+    """Trains with each penalty, and returns the best network with its penalty."""
     fits = []
     for penalty in recipe.penalties:
         with torch.random.fork_rng(devices=[]):
@@ -53,7 +55,7 @@ def fit_network(
 
 
 def losses(log_hazards: Tensor, deaths: Tensor, lived: Tensor) -> Tensor:
-    """The discrete-time likelihood, in which a censored patient counts for as long as seen."""
+    """The discrete-time likelihood, in which a censored patient counts until last seen."""
     hazards = log_hazards.exp()
     return (lived * hazards - deaths * torch.log(-torch.expm1(-hazards) + 1e-9)).sum(dim=-1)
 
@@ -62,15 +64,9 @@ def _train(
     network: HazardNet, columns: Array, outcomes: Outcomes, recipe: SurvivalRecipe, penalty: float
 ) -> float:
     count = len(outcomes)
-    inputs, deaths, lived, shown = (
-        torch.tensor(each, dtype=torch.float32)
-        for each in (
-            columns,
-            outcomes.deaths,
-            outcomes.lived,
-            samples(count, recipe.members, recipe.seed),
-        )
-    )
+    inputs = torch.tensor(columns).float()
+    deaths, lived = torch.tensor(outcomes.deaths).float(), torch.tensor(outcomes.lived).float()
+    shown = torch.tensor(samples(count, recipe.members, recipe.seed)).float()
     left_out = (shown == 0).float()
     network.baseline.data[:] = torch.log((deaths.sum(0) + 0.5) / ((lived + deaths).sum(0) + 1))
     optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate)
@@ -93,7 +89,7 @@ def _train(
 
 
 def _out_of_sample(log_hazards: Tensor, left_out: Tensor, deaths: Tensor, lived: Tensor) -> float:
-    """Each patient is judged by the mean of the members that did not learn from them."""
+    """The loss, with each patient scored by the members that did not train on that patient."""
     judges = left_out.sum(dim=0)
     mean = (log_hazards * left_out[..., None]).sum(dim=0) / judges.clamp(min=1)[:, None]
     return float(losses(mean, deaths, lived)[judges > 0].mean())

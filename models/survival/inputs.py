@@ -1,4 +1,4 @@
-"""Turns what is known of a patient into numbers, and fills in what is not."""
+"""Turns what is known of a patient into numbers, and imputes the missing values."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,21 +12,24 @@ from models.grid import Array
 Value = float | tuple[str, ...]
 """A number, or every level that the value could be."""
 Row = Mapping[str, Value]
-"""What is not known is left out."""
+"""One patient's values by input name. An unknown value is left out."""
 
 SITE, ANY_SITE = "site", "any"
 LEAST_IN_A_SITE = 10
 QUANTILES = np.linspace(0.025, 0.975, 20)
 UNSEEN_SHARE = 1e-4
-"""Of a level that no patient of the site had."""
+"""The share that is assumed for a level that no patient with that tumour site had."""
 IMPLIED_BY_N0: Row = {"positive_nodes": 0.0, "extranodal_extension": ("negative",)}
 
 
 def with_implied(row: Row) -> Row:
+    """Adds the values that N0 implies, unless the row states them."""
     return {**IMPLIED_BY_N0, **row} if row.get("n") == ("N0",) else row
 
 
 class Input(BaseModel, frozen=True):
+    """One input of a survival model."""
+
     name: str
     kind: Literal["number", "count", "ordered", "unordered"]
     levels: tuple[str, ...] = ()
@@ -44,6 +47,8 @@ Shares = list[tuple[float | str, float]]
 
 
 class Encoder(BaseModel):
+    """Turns rows into centred and scaled columns, with the usual values of the training cohort."""
+
     inputs: tuple[Input, ...]
     usual: dict[str, dict[str, Shares]]
     """By input and site: the levels, or evenly spaced quantiles, and the share of each."""
@@ -57,16 +62,16 @@ class Encoder(BaseModel):
         table = encoder._table(rows)
         is_number = [not i.levels for i in inputs for _ in encoder._expected(i, {})]
         encoder.centre = table.mean(axis=0).tolist()
-        # Two deviations match the step of a yes or no; a rare level is not blown up to a large one.
+        # Two SDs match the step of a 0/1 column. Those are not scaled, or rare levels would grow.
         encoder.spread = np.where(is_number, 2 * table.std(axis=0) + 1e-6, 1).tolist()
         return encoder
 
     def encode(self, rows: Sequence[Row]) -> Array:
-        """A missing value counts as the mean, among those it could be, of its site's patients."""
+        """A missing value becomes the mean of its possible values at the patient's tumour site."""
         return (self._table(rows) - self.centre) / self.spread
 
     def levels(self, name: str) -> tuple[str, ...]:
-        """One nameless level for an input that the model does not have."""
+        """The levels of an input. An input that the model lacks has one level, with no name."""
         return next((each.levels for each in self.inputs if each.name == name), ("",))
 
     def at_every_stage(self, rows: Sequence[Row]) -> Array:
@@ -90,7 +95,7 @@ class Encoder(BaseModel):
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
     def completed(self, row: Row, random: np.random.Generator) -> Row:
-        """With each missing value drawn as its site's patients had them."""
+        """Fills each missing value with a random draw from patients with the same tumour site."""
         filled, row = {}, with_implied(row)
         for each in self.inputs:
             values, shares = zip(*self._candidates(each, row), strict=True)

@@ -25,7 +25,7 @@ PATIENTS_AT_ONCE = 250
 
 
 class Fitted(BaseModel):
-    """All but the network's weights."""
+    """Everything that a survival model has learnt, except the network's weights."""
 
     recipe: SurvivalRecipe
     encoder: Encoder
@@ -36,11 +36,13 @@ class Fitted(BaseModel):
     stage_encoder: Encoder
     stage_cox: Cox
     hazard_ratio: float = 1
-    """From recalibration: the local hazard over that of the cohort that it learnt from."""
+    """Set by recalibration: the local hazard divided by the training cohort's."""
 
 
 @dataclass(frozen=True)
 class SurvivalModel:
+    """Gives survival curves: the mean of a fuzzy network and a Cox model."""
+
     fitted: Fitted
     network: FuzzyNet
 
@@ -73,7 +75,7 @@ class SurvivalModel:
 
     @classmethod
     def load(cls, fitted: Fitted, weights: bytes) -> Self:
-        """On the CPU: a patient is too little work to send to a GPU."""
+        """Loads onto the CPU, because one patient is too little work for a GPU."""
         network = FuzzyNet(fitted.recipe.members, len(fitted.encoder.centre))
         network.load_state_dict(load(weights))
         return cls(fitted, network.requires_grad_(False))
@@ -92,7 +94,7 @@ class SurvivalModel:
         return np.asarray(np.concatenate(parts) ** self.fitted.hazard_ratio).round(9)
 
     def curves(self, rows: Sequence[Row]) -> dict[str, Array]:
-        """Its own, those of its two halves, and those of stage alone."""
+        """The curves of the ensemble, of its two halves, and of a Cox model of stage alone."""
         fitted = self.fitted
         columns = fitted.encoder.encode(rows)
         fuzzy, cox = self._of_members(columns).mean(axis=0), fitted.cox.curves(columns)
@@ -100,7 +102,7 @@ class SurvivalModel:
         return {ENSEMBLE: self.survival(rows), FUZZY: fuzzy, COX: cox, STAGE_ALONE: by_stage}
 
     def interval(self, row: Row) -> tuple[Array, Array]:
-        """95 %, for the chance of other cohorts of this size and for what is not known."""
+        """A 95 % interval, which covers sampling error and the missing values."""
         fitted, random = self.fitted, np.random.default_rng(0)
         drawn = fitted.encoder.encode([fitted.encoder.completed(row, random) for _ in range(DRAWS)])
         by_cox = np.array([cox.curves(drawn) for cox in fitted.resampled_cox])
@@ -109,7 +111,7 @@ class SurvivalModel:
         return np.exp(-np.exp(centre + 1.96 * spread)), np.exp(-np.exp(centre - 1.96 * spread))
 
     def strengths(self, rows: Sequence[Row]) -> Array:
-        """(patients, rules)"""
+        """How strongly each patient activates each fuzzy rule: (patients, rules)."""
         columns = torch.tensor(self.fitted.encoder.encode(rows), dtype=torch.float32)
         return self.network.strengths(columns).mean(dim=0).double().numpy()
 
@@ -119,9 +121,9 @@ class SurvivalModel:
         columns = cells.reshape(-1, cells.shape[-1])
         curves = (self._of_members(columns).mean(axis=0) + self.fitted.cox.curves(columns)) / 2
         curves = curves.reshape(*cells.shape[:-1], -1)
-        for name in "tn":
+        for name in ("t", "n"):
             curves = never_rising(curves, encoder.shares(name, rows)).swapaxes(1, 2)
-        by_t, by_n = (encoder.chances(name, rows) for name in "tn")
+        by_t, by_n = encoder.chances("t", rows), encoder.chances("n", rows)
         return np.asarray(np.einsum("ptny,pt,pn->py", curves, by_t, by_n))
 
     def _of_members(self, columns: Array) -> Array:

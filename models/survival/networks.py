@@ -28,7 +28,7 @@ class DenseLayer(nn.Module):
 
 
 class HazardNet(nn.Module):
-    """Takes (patients, columns), and gives (members, patients, years)."""
+    """Turns (patients, columns) into log hazards of (members, patients, years)."""
 
     def __init__(self, members: int, columns: int, outputs: int) -> None:
         super().__init__()
@@ -38,6 +38,7 @@ class HazardNet(nn.Module):
         self.baseline = nn.Parameter(torch.zeros(members, 1, YEARS))
 
     def roughness(self) -> Tensor:
+        """The L2 penalty on the weights."""
         dense = [layer for layer in self.layers if isinstance(layer, DenseLayer)]
         return torch.stack([layer.weight.square().sum() for layer in dense]).sum()
 
@@ -48,6 +49,8 @@ class HazardNet(nn.Module):
 
 
 class DenseNet(HazardNet):
+    """A plain network with one hidden layer, for comparison with the fuzzy network."""
+
     def __init__(self, members: int, columns: int) -> None:
         super().__init__(members, columns, YEARS)
 
@@ -86,5 +89,5 @@ class FuzzyNet(HazardNet):
 
 
 def _first_conclusions() -> Tensor:
-    """From a far better outlook than the cohort's to a far worse one."""
+    """The rules start from much better survival than the cohort's, and end at much worse."""
     return torch.linspace(-3, 3, RULES)[:, None].repeat(1, YEARS)

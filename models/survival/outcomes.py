@@ -16,6 +16,8 @@ UNKNOWN_CLASS = -1
 
 @dataclass(frozen=True)
 class Outcomes:
+    """Each patient's months of follow-up, and whether it ended in death."""
+
     months: Array
     died: Array
 
@@ -27,7 +29,7 @@ class Outcomes:
 
     @property
     def classes(self) -> Array:
-        """Not known for a patient who was last seen alive within five years."""
+        """Each patient's index in CLASSES. It is unknown if last seen alive within five years."""
         of_death = np.searchsorted(YEAR_ENDS, self.months)
         of_life = np.where(self.months >= YEAR_ENDS[-1], len(YEAR_ENDS), UNKNOWN_CLASS)
         return np.where(self.died, of_death, of_life)
@@ -39,7 +41,7 @@ class Outcomes:
 
     @property
     def lived(self) -> Array:
-        """(patients, years): the share of each year that was seen, short of the year of death."""
+        """(patients, years): the share of each year that was followed; 0 in the year of death."""
         return (self.months[:, None] / 12 - np.arange(len(YEAR_ENDS))).clip(0, 1) * ~self.deaths
 
 

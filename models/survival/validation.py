@@ -1,4 +1,4 @@
-"""Nested cross-validation: all that is learnt or chosen is done afresh inside each fold."""
+"""Nested cross-validation: everything is learnt or chosen again inside each fold."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -22,9 +22,10 @@ from models.survival.outcomes import (
     curves_from_classes,
 )
 
+CALIBRATION_FOLDS = 3
 DENSE, SVM, FOREST = "dense", "svm", "forest"
 WITHHELD = {"without_t": ("t",), "without_n": ("n",), "without_t_and_n": ("t", "n")}
-"""Today's patients are staged by a later edition, which does not always convert."""
+"""Inputs to test the model without: a later AJCC edition's T and N do not always convert."""
 
 
 def out_of_fold_curves(
@@ -35,13 +36,16 @@ def out_of_fold_curves(
     recipe: SurvivalRecipe,
     advance: Callable[[float], None],
 ) -> dict[str, Array]:
+    """Each model's curves for every patient, from the fold that left that patient out."""
     curves: dict[str, Array] = defaultdict(lambda: np.zeros((len(rows), len(YEAR_ENDS))))
     for done, fold in enumerate(np.unique(folds), 1):
         learnt, tested = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        taught, unseen = ([rows[k] for k in part.tolist()] for part in (learnt, tested))
+        taught, unseen = [rows[k] for k in learnt.tolist()], [rows[k] for k in tested.tolist()]
         model = SurvivalModel.fit(inputs, taught, outcomes[learnt], recipe, with_intervals=False)
         columns = model.fitted.encoder.encode(taught), model.fitted.encoder.encode(unseen)
-        found = curves_with_withheld(model, unseen) | _others(*columns, outcomes[learnt], recipe)
+        found = curves_with_withheld(model, unseen) | _comparator_curves(
+            *columns, outcomes[learnt], recipe
+        )
         for name, each in found.items():
             curves[name][tested] = each
         advance(done)
@@ -56,32 +60,24 @@ def curves_with_withheld(model: SurvivalModel, rows: Sequence[Row]) -> dict[str,
     return model.curves(rows) | {label: without(names) for label, names in WITHHELD.items()}
 
 
-def _others(
+def _comparator_curves(
     taught: Array, unseen: Array, outcomes: Outcomes, recipe: SurvivalRecipe
 ) -> dict[str, Array]:
     dense, _ = fit_network(DenseNet, taught, outcomes, recipe)
-    classifiers = {SVM: svm(), FOREST: forest(recipe.seed)}
+    svm = CalibratedClassifierCV(SVC(kernel="rbf"), cv=CALIBRATION_FOLDS, ensemble=False)
     return {
         DENSE: dense.curves(unseen).mean(dim=0).numpy(),
-        **{
-            name: classifier_curves(each, taught, outcomes.classes, unseen)
-            for name, each in classifiers.items()
-        },
+        SVM: _classifier_curves(svm, taught, outcomes.classes, unseen),
+        FOREST: _classifier_curves(forest(recipe.seed), taught, outcomes.classes, unseen),
     }
-
-
-CALIBRATION_FOLDS = 3
-
-
-def svm() -> Any:
-    return CalibratedClassifierCV(SVC(kernel="rbf"), cv=CALIBRATION_FOLDS, ensemble=False)
 
 
 def forest(seed: int) -> Any:
     return RandomForestClassifier(10, criterion="entropy", random_state=seed)
 
 
-def classifier_curves(classifier: Any, columns: Array, classes: Array, tested: Array) -> Array:
+def _classifier_curves(classifier: Any, columns: Array, classes: Array, tested: Array) -> Array:
+    """For the paper's classifiers, which can learn only from patients whose class is known."""
     seen, counts = np.unique(classes[classes != UNKNOWN_CLASS], return_counts=True)
     common = seen[counts >= CALIBRATION_FOLDS]
     probabilities = np.zeros((len(tested), len(CLASSES)))

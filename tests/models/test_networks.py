@@ -175,7 +175,7 @@ def test_weights_come_from_a_folder_and_must_be_the_right_ones(tmp_path):
         start.require("resnet18", 224)
     for name in ("resnet18", "mobilenetv2_100"):
         save_file(saved, tmp_path / f"{name}.safetensors")
-    with pytest.raises(HyoidError, match="cannot be had"):
+    with pytest.raises(HyoidError, match="cannot be loaded"):
         start.require("mobilenetv2_100", 224)
     start.require("resnet18", 224)
     network = build_network(Recipe(backbones=("resnet18",)), 2, 224, start)
