@@ -100,9 +100,10 @@ def cache_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_bundles(locator, key, tmp_path_factory):
-    """Trained once for all of a run's workers."""
+    """Trained once for all of a run's workers, or for all runs that set HYOID_TEST_BUNDLES."""
     own = tmp_path_factory.getbasetemp()
     folder = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "demo-bundles"
+    folder = Path(os.environ.get("HYOID_TEST_BUNDLES", folder))
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():

@@ -125,7 +125,7 @@ class Assessor:
             try:
                 with stage(info.task), self.isolate(info):
                     finding = handler.assess(case)
-                    _require_numbers(finding.probabilities.values())
+                    _require_numbers(finding.value.numbers)
                 answers.append(replace(answer, finding=_with_local_test(finding, info)))
             except ModelFailedError as fault:
                 answers.append(replace(answer, not_assessed=str(fault), has_failed=True))

@@ -109,7 +109,7 @@ def _findings(store: Store, view: StudyResult) -> list[Claim]:
     for each in view.answers:
         if finding := each.finding:
             question = (view.study_uid, each.question.code, each.target)
-            answer = _digest(store, *question, finding.site, sorted(finding.possible))
+            answer = _digest(store, *question, finding.site, finding.value.claim)
             claims.append((answer, [_digest(store, *question), _model(store, view, each)]))
     return claims
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,28 +10,29 @@ from pydicom import Dataset
 
 from handlers.contract.finding import percent
 from node.demo.unseen import Unseen
+from node.report.study_entry import FindingEntry, StudyEntry
 
 
 @dataclass(frozen=True)
 class Shown:
     unseen: Unseen
-    entry: dict[str, Any]
+    entry: StudyEntry
     report: Dataset
     source: str
     """The zip file that holds the study."""
 
     @property
-    def finding(self) -> dict[str, Any] | None:
-        return next(iter(self.entry["findings"]), None)
+    def finding(self) -> FindingEntry | None:
+        return next(iter(self.entry.findings), None)
 
     @property
     def peak_distance_mm(self) -> float | None:
-        peak, lesion = self.finding and self.finding["heatmap_peak_lps_mm"], self.unseen.lesion
+        peak, lesion = getattr(self.finding, "heatmap_peak_lps_mm", None), self.unseen.lesion
         return float(np.linalg.norm(peak - lesion.centre)) if peak and lesion else None
 
     @property
     def heatmaps(self) -> list[str]:
-        return [name for name in self.entry["files"] if "heatmap" in name and name.endswith("png")]
+        return [name for name in self.entry.files if "heatmap" in name and name.endswith("png")]
 
 
 def write_page(out: Path, shown: list[Shown]) -> Path:

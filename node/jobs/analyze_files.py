@@ -28,6 +28,7 @@ from node.registry.model_info import ModelState
 from node.report.result_set import pages_of, to_dicom
 from node.report.results_json import study_entry
 from node.report.segmentation import anatomy_segmentation
+from node.report.study_entry import StudyEntry
 from node.report.survival_report import survival_report
 from node.storage.audit import account
 from node.storage.store import Store, Use
@@ -63,8 +64,9 @@ def analyze(
     assessor: Assessor,
     segmentation: bool = False,
     is_collage: bool = False,
-) -> list[dict[str, Any]]:
-    entries: list[dict[str, Any]] = []
+) -> list[StudyEntry]:
+    """Assesses each study in `source`, and writes its results into the folder `out`."""
+    entries: list[StudyEntry] = []
     for prefix, assessment, named in _assessments(source, out, assessor, is_collage):
         if not entries:
             clear_earlier_results(out)
@@ -73,8 +75,8 @@ def analyze(
             if assessment.held or assessment.skipped
             else _write(assessment, out, prefix, segmentation)
         )
-        entries.append(study_entry(assessment) | named | {"files": written})
-        write_results(out, entries)
+        entries.append(study_entry(assessment).model_copy(update={**named, "files": written}))
+        write_results(out, [each.as_json() for each in entries])
     return entries
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from handlers.contract.finding import Finding
+from handlers.contract.classification import Attention, Classification
+from handlers.contract.finding import Finding, percent
 from handlers.geometry.field_of_view import field_of_view
 from handlers.geometry.images import Orientation, Photo, Plane, Tile
 from handlers.geometry.volume import SourceImage
@@ -11,7 +12,6 @@ from models.threads import in_threads
 from node.analysis.result import Exam
 from node.imaging.series_choice import series_name
 from node.registry.model_info import ModelState
-from node.report import wording
 from node.report.drawing import (
     BLACK,
     QUIET,
@@ -25,8 +25,9 @@ from node.report.drawing import (
     to_image,
     with_heat,
 )
-from node.report.shown import heatmap_views
 
+ATTENTION = "Model attention, not tumour extent"
+MOST_VIEWS, WEAKEST_VIEW = 5, 0.2
 SIZE = 800
 VIEW_SIZE = 608
 VIEW_LEFT, VIEW_TOP = (SIZE - VIEW_SIZE) // 2, 66
@@ -37,11 +38,36 @@ TOP_BOTTOM_LEFT_RIGHT = {
 }
 
 
-def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) -> list[Page]:
-    """Strongest first, so that the series opens on the evidence."""
-    if (attention := finding.attention) is None:
+def key_views(attention: Attention) -> list[int]:
+    """The indices of the views with the most attention, strongest first."""
+    peaks = attention.maps.max((1, 2))
+    distinct: dict[object, int] = {}
+    for k in map(int, np.argsort(-peaks, kind="stable")):
+        place = attention.places[k]
+        if peaks[k] >= WEAKEST_VIEW:  # a thick slice may have been read twice
+            where = (place.orientation, *place.centre.round(2)) if isinstance(place, Plane) else k
+            distinct.setdefault(where, k)
+    return list(distinct.values())[:MOST_VIEWS]
+
+
+def drawable_views(exam: Exam, value: Classification) -> list[int]:
+    """The key views with no burned-in text. In a CT, text in one slice rules out all views."""
+    if (attention := value.attention) is None:
         return []
-    views = heatmap_views(exam, finding)
+
+    def holds_text(place: object) -> bool | None:
+        return place.has_burned_in_text if isinstance(place, Photo) else exam.has_burned_in_text
+
+    return [k for k in key_views(attention) if not holds_text(attention.places[k])]
+
+
+def heatmap_pages(
+    exam: Exam, finding: Finding[Classification], state: ModelState, number: int
+) -> list[Page]:
+    """Strongest first, so that the series opens on the evidence."""
+    if (attention := finding.value.attention) is None:
+        return []
+    views = drawable_views(exam, finding.value)
 
     def page(k: int) -> Page:
         rank = views.index(k) + 1
@@ -76,7 +102,7 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
             image,
             _sources(exam, place),
             orientation=place.orientation if isinstance(place, Plane) else None,
-            derivation=f"Grad-CAM over {exam.modality}. {wording.ATTENTION}.",
+            derivation=f"Grad-CAM over {exam.modality}. {ATTENTION}.",
             has_burned_in_text=isinstance(place, Photo) and place.has_burned_in_text,
         )
 
@@ -84,7 +110,7 @@ def heatmap_pages(exam: Exam, finding: Finding, state: ModelState, number: int) 
 
 
 def without_margins(photo: Photo, pixels: int) -> Image.Image:
-    """The margins are where names are written."""
+    """Crops a photograph to the endoscope's picture, as names are written in the margins."""
     field = field_of_view(photo.decode(), pixels)
     return to_image(np.zeros((pixels, pixels, 3)) if field is None else field / 255)
 
@@ -112,7 +138,7 @@ def place_of(exam: Exam, place: Plane | Photo | Tile) -> str:
         image = f"frame {source.frame}"
     elif source.instance_number is not None:
         image = f"image {source.instance_number}"
-    return f"{series}, {'near ' * (volume.tilt_degrees > 1)}{image}"
+    return f"{series}, near {image}" if volume.tilt_degrees > 1 else f"{series}, {image}"
 
 
 def _sources(exam: Exam, place: Plane | Photo | Tile) -> tuple[SourceImage, ...]:
@@ -125,18 +151,19 @@ def _sources(exam: Exam, place: Plane | Photo | Tile) -> tuple[SourceImage, ...]
     return exam.sources
 
 
-def _captions(draw: ImageDraw.ImageDraw, finding: Finding, footer: str) -> None:
-    leaning = wording.leaning(finding)
+def _captions(draw: ImageDraw.ImageDraw, finding: Finding[Classification], footer: str) -> None:
+    value = finding.value
+    leaning = f"{value.label} ({percent(value.probabilities[value.label])})"
     title = (
         f"Indeterminate; map for {leaning}"
-        if finding.is_indeterminate
+        if value.is_indeterminate
         else f"For the study: {leaning}"
     )
     for text, y, face, colour in (
         (finding.question.wording, 53, font(19), QUIET),
         (title, 702, font(28 if len(title) < 44 else 24 if len(title) < 54 else 21, True), TEXT),
         (footer, 738, font(22 if len(footer) < 64 else 19), QUIET),
-        (wording.ATTENTION, 774, font(26, True), WARNING),
+        (ATTENTION, 774, font(26, True), WARNING),
     ):
         draw.text((SIZE / 2, y), shortened(text, face, SIZE - 16), colour, face, "mm")
 

@@ -2,33 +2,26 @@
 
 from PIL import Image, ImageDraw, ImageOps
 
-from handlers.contract.finding import Finding, percent
 from handlers.geometry.images import Collage, Modality, Photo, Scan
 from node.analysis.result import Answer, Exam, StudyResult
 from node.report import wording
 from node.report.drawing import (
-    ACCENT,
     BLACK,
-    PANEL,
     QUIET,
-    TEXT,
     VIEWER_OVERLAY,
     WARNING,
     Column,
     Page,
     font,
-    shortened,
     stamp,
 )
 from node.report.heatmap import place_of, without_margins
+from node.report.renderers import renderer_for
 from node.report.sagittal import COLOURS, sagittal_view
-from node.report.shown import drawable_views, remarks_on
 
 WIDTH, MARGIN = 1280, 36
 VIEW_WIDTH, VIEW_HEIGHT = 420, 480
 TALLEST = 8000
-MOST_BARS = 7
-LONGEST_LABEL = 320
 TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"}
 
 
@@ -50,12 +43,8 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
     for place, answer in enumerate(assessment.answers):
         if place:
             answers.rule()
-        _answer(
-            answers,
-            exam,
-            answer,
-            name_model=sum(a.handler == answer.handler for a in assessment.answers) > 1,
-        )
+        is_asked_twice = sum(each.handler == answer.handler for each in assessment.answers) > 1
+        _answer(answers, exam, answer, name_model=is_asked_twice)
 
     beside = Column(draw, WIDTH - MARGIN - VIEW_WIDTH, VIEW_WIDTH, page.y)
     has_burned_in_text: bool | None = False
@@ -96,9 +85,10 @@ def _anatomy(image: Image.Image, column: Column, scan: Scan, with_view: bool) ->
 
 
 def _key_photo(assessment: StudyResult) -> Photo | None:
-    maps = (finding.attention for _, finding in assessment.findings if finding.attention)
-    places = (each.places[k] for each in maps for k in drawable_views(assessment.examined, each))
-    return next((place for place in places if isinstance(place, Photo)), None)
+    for _, finding in assessment.findings:
+        if photo := renderer_for(finding.value.kind).key_photo(finding.value, assessment.examined):
+            return photo
+    return None
 
 
 def _answer(column: Column, exam: Exam, answer: Answer, name_model: bool) -> None:
@@ -106,40 +96,15 @@ def _answer(column: Column, exam: Exam, answer: Answer, name_model: bool) -> Non
     column.write(answer.question.wording + model, 26, QUIET)
     finding = answer.finding
     if finding is None:
-        column.write(wording.answer_line(answer), 24, bold=True)
+        column.write(f"not assessed: {answer.not_assessed}", 24, bold=True)
         return
-    line = wording.answer_line(answer)
-    column.write(
-        line, 44 if len(line) < 28 else 34, WARNING if finding.is_indeterminate else TEXT, True
-    )
-    column.y += 8
-    _bars(column, finding)
-    for remark in remarks_on(exam, finding):
+    renderer = renderer_for(finding.value.kind)
+    renderer.draw(finding.value, column)
+    for remark in renderer.remarks(finding, exam):
         column.write(remark, 24)
-        column.y += 10
-    if documented := wording.documented_line(finding):
-        colour = WARNING if finding.disagrees else TEXT
-        column.write(f"Documented {documented}", 24, colour, bold=finding.disagrees)
         column.y += 10
     column.write(finding.inputs, 22)
     column.y += 10
     for sentence in (*finding.assumptions, finding.performance):
         column.write(sentence, 22, QUIET)
         column.y += 4
-
-
-def _bars(column: Column, finding: Finding) -> None:
-    draw, face, probabilities = column.draw, font(22), finding.probabilities
-    likeliest = sorted(probabilities, key=probabilities.__getitem__)[-MOST_BARS:]
-    indent = min(max(map(face.getlength, likeliest)), LONGEST_LABEL) + 18
-    left, length = column.left + indent, column.width - indent - 100
-    for label in filter(likeliest.__contains__, probabilities):
-        y, chosen = column.y, label in finding.possible
-        colour = TEXT if chosen else QUIET
-        draw.text((column.left, y + 11), shortened(label, face, LONGEST_LABEL), colour, face, "lm")
-        draw.rectangle((left, y, left + length, y + 22), PANEL)
-        end = left + length * probabilities[label]
-        draw.rectangle((left, y, end, y + 22), ACCENT if chosen else "#5b6672")
-        draw.text((left + length + 84, y + 11), percent(probabilities[label]), colour, face, "rm")
-        column.y += 32
-    column.y += 12

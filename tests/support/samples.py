@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import cache, partial
 
@@ -110,3 +111,15 @@ def flip_a_byte(path, at=-50):
     content = bytearray(path.read_bytes())
     content[at] ^= 1
     path.write_bytes(content)
+
+
+def changed_finding(finding, **changes):
+    """Each change is to the envelope or to the value, whichever has that field."""
+    of_value = {name: changes.pop(name) for name in list(changes) if name in vars(finding.value)}
+    return replace(finding, value=replace(finding.value, **of_value), **changes)
+
+
+def with_finding(result, **changes):
+    answer, *rest = result.answers
+    answer = replace(answer, finding=changed_finding(answer.finding, **changes))
+    return replace(result, answers=(answer, *rest))

@@ -8,7 +8,8 @@ from handlers.clinical.sites import Site
 from handlers.clinical.tnm import compare, unlearnt
 from handlers.contract import criteria
 from handlers.contract.case import Case
-from handlers.contract.finding import Attention, Finding, Question, counted, percent
+from handlers.contract.classification import Attention, Classification
+from handlers.contract.finding import Finding, Question, counted, percent
 from handlers.contract.task import Task
 from handlers.errors import NotAssessedError
 from handlers.geometry.collage import NEEDS_THE_CT
@@ -36,7 +37,7 @@ class ClassifyingHandler:
     def modality(self) -> Modality:
         return self.task.modality
 
-    def assess(self, case: Case) -> Finding:
+    def assess(self, case: Case) -> Finding[Classification]:
         settings, task, target = self._settings, self.task, self.target
         site = criteria.indicated_site(case, settings.sites) if task.sites else None
         assumed = [criteria.known_cancer(site)] if site else []
@@ -64,22 +65,25 @@ class ClassifyingHandler:
             if documented
             else ("", False)
         )
-        return Finding(
-            question=target.question,
-            site=site,
+        value = Classification(
             label=settings.classes[verdict.choice],
             possible=possible,
             probabilities=dict(zip(settings.classes, verdict.probabilities.tolist(), strict=True)),
-            inputs=self._inputs(prediction, case, row),
-            remarks=(*unlearnt(target.part, settings.classes), *self._remarks(source, verdict)),
-            assumptions=(*assumed, *(views.remarks if views else ()), *target.caveats),
-            performance=f"{self.trained.performance.describe(source)} {self._certainty(source)}",
             attention=Attention(maps, views.places, task.window)
             if views and maps is not None
             else None,
             documented=documented,
             comparison=comparison,
             disagrees=disagrees,
+        )
+        return Finding(
+            question=target.question,
+            site=site,
+            value=value,
+            inputs=self._inputs(prediction, case, row),
+            remarks=(*unlearnt(target.part, settings.classes), *self._remarks(source, verdict)),
+            assumptions=(*assumed, *(views.remarks if views else ()), *target.caveats),
+            performance=f"{self.trained.performance.describe(source)} {self._certainty(source)}",
         )
 
     def _inputs(self, prediction: Prediction, case: Case, row: RecordRow) -> str:

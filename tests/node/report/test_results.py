@@ -18,12 +18,14 @@ from samples import (
     as_files,
     assert_conforms,
     changed,
+    changed_finding,
     phantom,
     report_items,
     report_text,
     save_dicom,
     save_nifti,
     tiny_scan,
+    with_finding,
 )
 
 from handlers.clinical.sites import Site
@@ -87,12 +89,6 @@ def survival_report_of(assessment, prognosis=PROGNOSIS):
     )
 
 
-def with_finding(assessment, **changes):
-    answer, *rest = assessment.answers
-    answer = replace(answer, finding=replace(answer.finding, **changes))
-    return replace(assessment, answers=(answer, *rest))
-
-
 def one_of_each_kind(assessment, header):
     """The report, summary, segmentation and survival report, had the images had this header."""
     assessment = with_finding(assessment, attention=None, remarks=("Taken as ≥ 4 cm…",))
@@ -119,7 +115,7 @@ def test_the_heatmap_peaks_in_the_lesion_on_the_right_side_of_the_image(
     lesion, images = unseen.lesion, scan(unseen.ct, feet_first)
     assessment = assess(images)
     ((_, finding),) = assessment.findings
-    assert np.linalg.norm(finding.attention.peak - lesion.centre) < lesion.diameter_mm / 2
+    assert np.linalg.norm(finding.value.attention.peak - lesion.centre) < lesion.diameter_mm / 2
 
     # From the returned pixels alone: heat is warm where CT is grey.
     heatmap = results_of(assessment)[2]
@@ -131,7 +127,7 @@ def test_the_heatmap_peaks_in_the_lesion_on_the_right_side_of_the_image(
     assert (column > VIEW_SIZE / 2) == (side == "left")
     source_uid = heatmap.SourceImageSequence[0].ReferencedSOPInstanceUID
     (source,) = (image for image in images if image.SOPInstanceUID == source_uid)
-    plane = finding.attention.places[0]
+    plane = finding.value.attention.places[0]
     offset = (np.array([column, row]) / VIEW_SIZE - 0.5) * plane.field_mm
     drawn_at = [*(plane.centre[:2] + offset), source.ImagePositionPatient[2]]
     assert np.linalg.norm(drawn_at - lesion.centre) < lesion.diameter_mm / 2
@@ -159,7 +155,7 @@ def test_an_uncertain_case_reads_as_indeterminate_and_is_coded_as_no_class(asses
     items = by_code(report)
     assert items["PRED_T"].ConceptCodeSequence[0].CodeMeaning == "indeterminate"
     assert_all_conform([report], tmp_path)
-    (finding,) = study_entry(assessment)["findings"]
+    (finding,) = study_entry(assessment).as_json()["findings"]
     assert (finding["answer"], finding["indeterminate"]) == ("indeterminate: T2 or T3", True)
 
 
@@ -273,7 +269,8 @@ def test_numpy_numbers_are_written_as_any_others(assessed):
     plain = with_finding(assessed, probabilities={"T1": 0.125, "T2": 0.75, "T3": 0.125})
     ((_, finding),) = plain.findings
     narrow = with_finding(
-        plain, probabilities={label: np.float32(p) for label, p in finding.probabilities.items()}
+        plain,
+        probabilities={label: np.float32(p) for label, p in finding.value.probabilities.items()},
     )
     assert content_of(narrow) == content_of(plain)
     assert by_code(results_of(narrow)[0])["122157"].MeasuredValueSequence[0].NumericValue == 75
@@ -288,7 +285,7 @@ def test_numpy_numbers_are_written_as_any_others(assessed):
 @pytest.mark.parametrize("broken", [float("nan"), float("inf")])
 def test_a_probability_that_is_no_number_gives_no_finding(assessed, locator, broken):
     ((model, finding),) = assessed.findings
-    finding = replace(finding, probabilities={"T1": broken, "T2": 0.75, "T3": 0.125})
+    finding = changed_finding(finding, probabilities={"T1": broken, "T2": 0.75, "T3": 0.125})
     estimate = replace(PROGNOSIS, survival={5: Chance(0.6, broken, 0.7)})
     staging = SimpleNamespace(
         modality="CT", question=finding.question, target=T_CATEGORY, assess=lambda _: finding
@@ -296,7 +293,7 @@ def test_a_probability_that_is_no_number_gives_no_finding(assessed, locator, bro
     survival = SimpleNamespace(assess=lambda *_: estimate)
     models = ModelSet(SHIPPED_LOCATOR, locator, [(model, staging)], [(model, survival)])
     assessment = Assessor(models, lambda _: NO_SOURCE, ()).unidentified(assessed.exam)
-    entry = study_entry(assessment)
+    entry = study_entry(assessment).as_json()
     assert entry["findings"] == []
     reasons = {each["handler"]: each["reason"] for each in entry["not_assessed"]}
     assert reasons["staging"] == reasons["survival"] == "the model gave no valid probability"
