@@ -100,17 +100,17 @@ def build(
     request = Request(named, whom, target, *days, clinical_labels, classes)
     settings, store = open_node(config)
 
-    from node.cohort import running
+    from node.cohort import building
 
-    manner = running.Manner(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
-    print(running.build(settings, store, request, manner, None if dry_run else out))
+    manner = building.Manner(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
+    print(building.build(settings, store, request, manner, None if dry_run else out))
 
 
 @app.command()
 def show(cohort: Built, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Print how many were left out and why, and how many are in each class."""
-    from node.cohort.flow import flow_table
     from node.cohort.folder import Folder
+    from node.cohort.outcomes import flow_table
 
     folder = Folder.open(cohort, open_node(config)[1].key)
     ending = "in the cohort" + " so far: it is not finished" * (not folder.is_finished)
@@ -127,9 +127,8 @@ def who(
     request_rate: RequestRate = REQUESTS_A_SECOND,
 ) -> None:
     """Print, as CSV, the real IDs of those who are in and those who were left out. Audited."""
+    from node.cohort.building import Pace, write_patients
     from node.cohort.folder import Folder
-    from node.cohort.naming import write_patients
-    from node.cohort.pace import Pace
     from node.cohort.request import Whom, fhir_of, task_named
 
     settings, store = open_node(config)

@@ -26,8 +26,7 @@ def demo(
         flush=True,
     )
     from node.admin.logins import FIRST_NAME
-    from node.demo.run import running_demo
-    from node.demo.staying import console_at, console_until_stopped, write_samples
+    from node.demo.run import console_at, console_until_stopped, running_demo, write_samples
 
     console = console_at(port)
     with running_demo(out, console) as running:

@@ -15,8 +15,7 @@ from node.cohort.eligibility import Rules
 from node.cohort.outcomes import CohortMember, EnrolmentStep, LeftOutError, UnsettledError
 from node.cohort.pacs import CohortPacs
 from node.cohort.patient_search import Lead, Person, person_of
-from node.cohort.pseudonyms import pseudonym_of
-from node.cohort.scrubbing import scrubbed
+from node.cohort.pseudonyms import pseudonym_of, scrubbed
 from node.config.fhir import FhirSection
 from node.dicom.peer import TooLargeError
 from node.dicom.retrieval import Retrieve

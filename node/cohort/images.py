@@ -15,8 +15,8 @@ from node.analysis.exams import exam_in_study
 from node.analysis.result import Exam
 from node.analysis.series_search import NoSeriesError
 from node.base.limits import MAX_FILE_BYTES
-from node.cohort.allow_list import pseudonymised
 from node.cohort.outcomes import EnrolmentStep, LeftOutError
+from node.cohort.pseudonyms import pseudonymised
 from node.imaging.identity import Identity, disagreement
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile, number, text

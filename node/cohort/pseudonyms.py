@@ -1,8 +1,33 @@
 """Names that stand for patients and UIDs: the same in all of a site's cohorts, for good."""
 
 import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+
+import numpy as np
+from pydicom import DataElement, Dataset, FileMetaDataset, config
+from pydicom.datadict import dictionary_VR
+from pydicom.tag import Tag
+from pydicom.uid import ExplicitVRLittleEndian
+from pydicom.valuerep import format_number_as_ds
 
 from node.cohort.cells import plain_id
+from node.fhir.matching import MatchedPatient
+from node.fhir.source import Json, objects
+from node.imaging import reading
+from node.imaging.decoding import PixelData
+from node.imaging.parsing import UnreadableError, encode, parse
+from node.imaging.reading import text
+from node.imaging.technique import (
+    MACROS,
+    USUAL_DOSE,
+    Attributes,
+    Technique,
+    attributes_by_frame,
+    names_an_agent,
+)
 from node.storage.keys import SiteKey
 
 _PSEUDONYM = re.compile(r"hyoid-[0-9a-f]{24}")
@@ -17,3 +42,173 @@ def pseudonym_of(patient_id: str, key: SiteKey) -> str:
 
 def uid_for(uid: str, key: SiteKey) -> str:
     return f"2.25.{int(key.digest(uid.encode(), 'cohort uid')[:32], 16)}"
+
+
+NUMBERS = (
+    *("Rows", "Columns", "SamplesPerPixel", "NumberOfFrames", "PixelRepresentation"),
+    *("BitsAllocated", "BitsStored", "HighBit", "RescaleSlope", "RescaleIntercept"),
+    *("PixelPaddingValue", "PixelPaddingRangeLimit"),
+    *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "KVP"),
+    *("InstanceNumber", "AcquisitionNumber", "FrameAcquisitionNumber"),
+    *("TemporalPositionIndex", "TemporalPositionIdentifier"),
+    *USUAL_DOSE,
+)
+WORDS = (
+    *("Modality", "Manufacturer", "ManufacturerModelName", "PhotometricInterpretation"),
+    *("ImageType", "FrameType", "VolumeBasedCalculationTechnique", "RescaleType"),
+    *("ConvolutionKernel", "ConvolutionKernelGroup", "ContrastBolusAgentAdministered"),
+)
+"""Written by the scanner, and not typed by anyone."""
+UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
+SEQUENCES = tuple(
+    f"{name}Sequence" for name in ("SharedFunctionalGroups", "PerFrameFunctionalGroups", *MACROS)
+)
+_TAGS = {keyword: Tag(keyword) for keyword in (*NUMBERS, *WORDS, *SEQUENCES)}
+_KEYWORDS = {tag: keyword for keyword, tag in _TAGS.items()}
+
+
+def pseudonymised(file: reading.DicomFile, pseudonym: str, key: SiteKey) -> bytes:
+    header = file.header
+    try:
+        image = _allowed(header, key)
+        image.SpecificCharacterSet, image.SOPClassUID = "ISO_IR 192", header.SOPClassUID
+        image.PatientID, image.PatientIdentityRemoved = pseudonym, "YES"
+        for keyword in UIDS:
+            setattr(image, keyword, uid_for(reading.text(header, keyword), key))
+        image.LossyImageCompression = "01" if _technique(header).is_lossy else "00"
+        _state_energy(image, header)
+        image.add_new("PixelData", "OW", _bare_pixels(file))
+        image.file_meta = FileMetaDataset()
+        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        return encode(image)
+    except reading.PARSE_ERRORS:
+        raise UnreadableError("an image's header is damaged") from None
+
+
+def _allowed(source: Dataset, key: SiteKey) -> Dataset:
+    kept = Dataset()
+    for tag in _KEYWORDS.keys() & source.keys():
+        keyword, kind = _KEYWORDS[tag], dictionary_VR(tag)
+        value: object = None
+        if keyword in SEQUENCES:
+            value = [_allowed(item, key) for item in reading.items(source, keyword)]
+        elif keyword in WORDS:
+            value = reading.text(source, keyword)
+        elif numbers := reading.numbers(source, keyword):
+            value = [_written(each, kind) for each in numbers]
+            if kind == "US or SS":
+                kind = "SS" if numbers[0] < 0 else "US"
+        kept.add(DataElement(tag, kind, value, validation_mode=config.IGNORE))
+    # These may be typed by hand, so only their sense is kept.
+    if (has_agent := names_an_agent(Attributes(source, {}))) is not None:
+        kept.ContrastBolusAgent = "CONTRAST" if has_agent else "NONE"
+    if stack := reading.text(source, "StackID"):
+        kept.StackID = stack if stack.isdigit() and len(stack) < 4 else uid_for(stack, key)[-16:]
+    return kept
+
+
+def _written(number: float, kind: str) -> str | float:
+    """Anew, as the source may have a decimal comma."""
+    if kind == "DS":
+        return format_number_as_ds(number)
+    return number if kind == "FD" else int(number)
+
+
+def _state_energy(image: Dataset, source: Dataset) -> None:
+    """In the standard's attribute, as the text or private attribute that gave it is not kept."""
+    groups = reading.items(image, "PerFrameFunctionalGroupsSequence")
+    frames = zip(groups, attributes_by_frame(source), strict=True)
+    for holder, attributes in frames if groups else [(image, Attributes(source, {}))]:
+        if kev := Technique.of(attributes).spectrum.kev:
+            energy = Dataset()
+            energy.MonoenergeticEnergyEquivalent = kev
+            holder.MultienergyCTCharacteristicsSequence = [energy]
+
+
+def _technique(header: Dataset) -> Technique:
+    return Technique.of(Attributes(header, {}))
+
+
+def _bare_pixels(file: reading.DicomFile) -> bytes:
+    """Decoded, as a codestream can hold comments, and unused bits an overlay."""
+    stored = PixelData(parse(file.read()))
+    count = int(reading.number(file.header, "NumberOfFrames") or 1)
+    frames = np.stack([stored.frame(index, raw=True) for index in range(count)])
+    return frames.astype(frames.dtype.newbyteorder("<")).tobytes()
+
+
+SHORTEST_NUMBER = 4
+"""A shorter one is taken out only where it is a word of its own."""
+SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
+
+
+def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
+    """Letter case, accents, and the spacing of a number do not hide it."""
+    people = [each.resource for each in patient.entries]
+    people += [contact for each in people for contact in objects(each.get("contact"))]
+    names = [text(header, keyword) for keyword in ("PatientName", "OtherPatientNames")]
+    names += [name for each in people for name in _names(each)]
+    numbers = [text(header, keyword) for keyword in ("PatientID", "AccessionNumber")]
+    numbers += [number for each in people for number in _numbers(each)]
+
+    words = {word for name in names for word in re.findall(r"[^\W\d_]+", _composed(name).lower())}
+    words |= {word.translate(SPELT_OUT) for word in words}
+    patterns = [_word(_folded(word)) for word in words if len(word) > 1 or not word.isascii()]
+    patterns += [_number(parts) for each in numbers if (parts := re.findall(r"\w", _folded(each)))]
+    patterns += [pattern for each in people for pattern in _birthdays(each)]
+
+    note = _composed(note)
+    letters, plain = list(note), _folded(note)
+    for found in (found for pattern in patterns for found in re.finditer(pattern, plain)):
+        letters[found.start() : found.end()] = " " * len(found[0])
+    return " ".join("".join(letters).split())
+
+
+def _each(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value] * (value is not None)
+
+
+def _names(person: Json) -> Iterator[str]:
+    for name in objects(_each(person.get("name"))):
+        yield from (str(e) for part in ("text", "family", "given") for e in _each(name.get(part)))
+
+
+def _numbers(person: Json) -> Iterator[str]:
+    for each in objects(person.get("identifier")) + objects(person.get("telecom")):
+        value = str(each.get("value") or "")
+        yield value
+        if len(bare := re.sub(r"^[\D0]+", "", value)) > SHORTEST_NUMBER:  # as people write it
+            yield bare
+    for address in objects(_each(person.get("address"))):
+        for part in ("text", "line", "postalCode"):
+            yield from map(str, _each(address.get(part)))
+
+
+def _birthdays(person: Json) -> Iterator[str]:
+    with suppress(ValueError):
+        born = date.fromisoformat(str(person.get("birthDate")))
+        day, year = rf"0?{born.day}(?:st|nd|rd|th)?", rf"(?:{born.year // 100})?{born:%y}"
+        month = rf"(?:0?{born.month}|{born:%b}[a-z]*)".lower()
+        for order in ((year, month, day), (day, month, year), (month, day, year)):
+            yield r"(?<!\d)" + r"\W{1,2}".join(order) + r"(?!\d)"
+        yield f"{born:%Y%m%d}"
+
+
+def _word(word: str) -> str:
+    """Some scripts put no space between words."""
+    return rf"(?<![a-z]){re.escape(word)}(?![a-z])"
+
+
+def _number(parts: list[str]) -> str:
+    if len(parts) < SHORTEST_NUMBER:
+        return rf"\b{''.join(parts)}\b"
+    return r"(?<![1-9])" + r"\W{0,2}".join(parts) + r"(?!\d)"
+
+
+def _composed(written: str) -> str:
+    return unicodedata.normalize("NFC", written)
+
+
+def _folded(written: str) -> str:
+    """In small letters with no accents, and of the same length."""
+    return "".join(unicodedata.normalize("NFD", letter)[0].lower()[0] for letter in written)

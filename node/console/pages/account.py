@@ -7,11 +7,9 @@ from fastapi import APIRouter, Form, Query, Response
 from models.errors import HyoidError
 from node.admin import logins
 from node.admin.logins import User
-from node.console.errors import LOGIN, own_path
-from node.console.frame import Visit, Visitor, for_viewers, open_to_all
-from node.console.reach import client_address
-from node.console.sessions import new_token
-from node.console.throttle import WINDOW_SECONDS
+from node.console.access import client_address, for_viewers, open_to_all
+from node.console.sessions import WINDOW_SECONDS, new_token
+from node.console.visit import LOGIN, Visit, Visitor, own_path
 from node.storage import audit
 
 HOME = "/studies"

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from node.console import refusals
-from node.console.frame import Visit
+from node.console import connection_status
+from node.console.visit import Visit
 from node.dicom.admission import Refusal
 from node.ingest.remedies import remedy_for
 from node.registry.installed import held_notice
@@ -32,7 +32,7 @@ def connections(visit: Visit) -> Response:
         refused=[(r, remedy_for(r.caller, r.cause, config)) for r in refused[:MOST_SHOWN]],
         not_shown=len(refused[MOST_SHOWN:]),
         causes=CAUSES,
-        days=refusals.DAYS,
+        days=connection_status.DAYS,
     )
 
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
-from node.console.frame import Visit, Visitor
+from node.console.visit import Visit, Visitor
 from node.monitoring import charts, pathology, wording
 from node.monitoring.watch import watches
 from node.registry import eligibility

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
 from models.errors import HyoidError
-from node.console.exports import csv_response
-from node.console.frame import Visit, Visitor, for_viewers
+from node.console.access import for_viewers
 from node.console.listing import EXPORT_HEADER, STATES, Listing, export_rows, rows_of
+from node.console.visit import Visit, Visitor, csv_response
 from node.storage import identities
 
 PAGE_ROWS = 50

@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from node.console import pictures, timeline
-from node.console.frame import Visit, Visitor, for_viewers
+from node.console.access import for_viewers
 from node.console.listing import STATES, StudyRow, rows_of
 from node.console.results import StudyFindings, answer_of, results_of
+from node.console.visit import Visit, Visitor
 from node.registry.installed import Registry
 from node.registry.model_info import ModelState
 from node.report.survival_report import OF_GROUPS

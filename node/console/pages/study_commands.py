@@ -6,8 +6,9 @@ from fastapi import APIRouter, Depends, Form, Response
 from sqlalchemy import select
 
 from models.errors import HyoidError
-from node.console.frame import Visit, administrator
+from node.console.access import administrator
 from node.console.pages.study import Named, heading_of
+from node.console.visit import Visit
 from node.delivery import withdrawal
 from node.storage import study_commands
 from node.storage.database.schema import ResultSet

@@ -12,9 +12,10 @@ from handlers.contract.finding import percent
 from handlers.geometry.collage import LEVEL, WIDTH
 from node.analysis.result import NO_MODEL
 from node.console import uploads
-from node.console.frame import Visit, Visitor, for_viewers
+from node.console.access import for_viewers
 from node.console.upload_analysis import Stated, UploadKind
 from node.console.uploads import Upload, UploadBusyError
+from node.console.visit import Visit, Visitor
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import SURVIVAL, ModelState
 from node.report.wording import STAMPS
@@ -31,7 +32,7 @@ def form(visit: Visit) -> Response:
     demo = visit.console.models
     running = demo.infos if demo else Registry(visit.store).running()
     return visit.page(
-        "trial.html",
+        "upload.html",
         models=[each for each in running if each.task not in (LOCATOR, SURVIVAL)],
         sites=list(Site),
         most=MOST_MEGABYTES,
@@ -59,7 +60,7 @@ async def upload(visit: Visit, kind: UploadKind, site: str = "") -> Response:
 
 @router.get("/{name}")
 def result(visit: Visit, name: str) -> Response:
-    return visit.page("trial-result.html", **_shown(_own(visit, name)))
+    return visit.page("upload-result.html", **_shown(_own(visit, name)))
 
 
 @router.get("/{name}/now")

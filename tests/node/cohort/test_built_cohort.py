@@ -20,15 +20,13 @@ from samples import as_files, changed, flip_a_byte, tiny_scan
 from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from node.cohort import lists, patient_search
-from node.cohort.allow_list import pseudonymised
+from node.cohort.building import Pace
 from node.cohort.classifier_table import Demands, read_cohort
-from node.cohort.flow import flow_table
 from node.cohort.folder import EncryptedScan, Folder, is_built_cohort
 from node.cohort.images import exam_in
-from node.cohort.pace import Pace
+from node.cohort.outcomes import flow_table
 from node.cohort.pacs import KEYS
-from node.cohort.pseudonyms import pseudonym_of
-from node.cohort.scrubbing import scrubbed
+from node.cohort.pseudonyms import pseudonym_of, pseudonymised, scrubbed
 from node.config.dicom import Destination
 from node.config.settings import Config
 from node.demo import peers
@@ -227,7 +225,7 @@ def test_no_more_begin_in_a_period_than_the_rate_allows():
     clock = mock.Mock(
         monotonic=lambda: now[-1], sleep=lambda seconds: now.append(now[-1] + seconds)
     )
-    with mock.patch("node.cohort.pace.time", clock):
+    with mock.patch("node.cohort.building.time", clock):
         for _ in range(5):
             pace()
             began.append(now[-1])

@@ -20,10 +20,8 @@ from models.errors import HyoidError
 from node.admin import logins
 from node.admin.checks import run_checks
 from node.config.settings import load_config
-from node.console.app import console_app, pages_app
-from node.console.exports import csv_response
-from node.console.frame import Console
-from node.console.server import serving_console
+from node.console.server import console_app, pages_app, serving_console
+from node.console.visit import Console, csv_response
 from node.storage.store import Store
 
 OPEN_TO_ALL = {("GET", "/login"), ("POST", "/login")}
@@ -203,7 +201,7 @@ def test_guessing_is_throttled_alike_whether_or_not_the_name_has_a_login(site):
         assert told["viewer"] == told["no-such-name"]
         assert [status for status, _ in told["viewer"]] == [403] * 5 + [429]
         assert try_login(console, "admin", PASSWORD).status_code == 303
-        with mock.patch("node.console.throttle.monotonic", lambda: time.monotonic() + 301):
+        with mock.patch("node.console.sessions.monotonic", lambda: time.monotonic() + 301):
             assert try_login(console, "viewer", PASSWORD).status_code == 303
     assert "no-such-name" not in str(audit_log(site.path))
 

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from models.errors import HyoidError
 from node.config.settings import Config, load_config
-from node.console import checking, refusals
+from node.console import connection_status
 from node.console.pages.connections import CAUSES
 from node.dicom.admission import Caller, Refusal, Rights, rights_of
 from node.ingest.listener import Listener
@@ -100,7 +100,7 @@ def note_refusal(store, title):
 def test_refusals_are_grouped_and_no_entry_is_decrypted_twice(node):
     for title in ("CT", "MR", "CT"):
         note_refusal(node.store, title)
-    found = refusals.Refusals(node.store)
+    found = connection_status.Refusals(node.store)
     assert [(r.caller.ae_title, r.count) for r in found.recent()] == [("CT", 2), ("MR", 1)]
     note_refusal(node.store, "MR")
     with mock.patch.object(
@@ -108,8 +108,10 @@ def test_refusals_are_grouped_and_no_entry_is_decrypted_twice(node):
     ) as decrypt:
         assert [(r.caller.ae_title, r.count) for r in found.recent()] == [("MR", 2), ("CT", 2)]
         assert decrypt.call_count == 1
-        with mock.patch.object(refusals, "time", mock.Mock(time=lambda: time.time() + 31 * 86400)):
-            assert found.recent() == refusals.Refusals(node.store).recent() == []
+        with mock.patch.object(
+            connection_status, "time", mock.Mock(time=lambda: time.time() + 31 * 86400)
+        ):
+            assert found.recent() == connection_status.Refusals(node.store).recent() == []
         assert decrypt.call_count == 2
 
 
@@ -159,7 +161,7 @@ def test_the_page_runs_the_checks_and_its_lines_let_a_sender_in(node):
 
 
 def test_checks_that_hang_are_ended_and_say_where(node):
-    checker = checking.Checker(node.config)
+    checker = connection_status.Checker(node.config)
     with socket.create_server(("127.0.0.1", node.ports["research"])) as silent:
         checker.begin("admin")
         with pytest.raises(HyoidError, match="running already"):
@@ -167,7 +169,7 @@ def test_checks_that_hang_are_ended_and_say_where(node):
         silent.settimeout(180)
         with silent.accept()[0]:
             wait_for(lambda: len(checker.last.results) == 3)
-            later = mock.Mock(monotonic=lambda: time.monotonic() + checking.MOST_SECONDS)
+            later = mock.Mock(monotonic=lambda: time.monotonic() + connection_status.MOST_SECONDS)
             with mock.patch("node.base.processes.time", later):
                 wait_for(lambda: checker.last.is_over)
     assert checker.last.fault == "The checks were ended after 180 seconds."

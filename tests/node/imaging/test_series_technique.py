@@ -5,7 +5,7 @@ from ct_forms import by_pydicom, files_of, multi_frame, saved
 from pydicom import Dataset, uid
 from samples import as_files, changed, tiny_scan
 
-from node.cohort.allow_list import pseudonymised
+from node.cohort.pseudonyms import pseudonymised
 from node.imaging.series_choice import rank_series
 
 

@@ -18,7 +18,7 @@ from pydicom.filewriter import write_dataset
 from samples import as_files, assert_conforms, changed, phantom, tiny_scan
 
 from models.errors import HyoidError
-from node.cohort.allow_list import pseudonymised
+from node.cohort.pseudonyms import pseudonymised
 from node.demo.scanner import scan
 from node.imaging.folders import NoStudyError, open_studies, studies_in
 from node.imaging.parsing import parse

@@ -4,18 +4,26 @@ Every route needs a login, and every one that is not a GET needs an administrato
 marked `for_viewers` or `open_to_all`. A `HyoidError` from a form is shown on the form's page.
 """
 
-from collections.abc import Callable
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlencode, urlsplit
 
-from fastapi import Depends, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi import Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
+from starlette.exceptions import HTTPException
 
+from models.errors import HyoidError
 from node.admin.logins import User
+from node.base.spreadsheets import inert
 from node.config.settings import Config
-from node.console.checking import Checker
+from node.console.connection_status import Checker, Refusals
 from node.console.health import Parts
-from node.console.refusals import Refusals
 from node.console.sessions import LoginSession, Notice
 from node.console.templating import TEMPLATES
 from node.console.uploads import Uploads
@@ -26,10 +34,6 @@ if TYPE_CHECKING:
     from node.analysis.loading import ModelSet
 
 SAFE_METHODS = ("GET", "HEAD")
-
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
-_OPEN_TO_ALL: set[Callable[..., Any]] = set()
-_FOR_VIEWERS: set[Callable[..., Any]] = set()
 
 
 @dataclass
@@ -120,28 +124,66 @@ async def _visitor(request: Request) -> Visitor:
 Visit = Annotated[Visitor, Depends(_visitor)]
 
 
-def open_to_all(endpoint: Endpoint) -> Endpoint:
-    _OPEN_TO_ALL.add(endpoint)
-    return endpoint
+LOGIN = "/login"
+POLL_HEADER = "X-Hyoid-Poll"
+"""Marks a request that no person made. It keeps no session alive."""
+HANDLED = (NotLoggedInError, HTTPException, RequestValidationError, HyoidError)
 
 
-def for_viewers(endpoint: Endpoint) -> Endpoint:
-    _FOR_VIEWERS.add(endpoint)
-    return endpoint
+def answer(request: Request, error: Exception) -> Response:
+    """A script gets the message alone, as plain text."""
+    visit, (status, message) = Visitor(request), _in_words(error)
+    if POLL_HEADER in request.headers or "X-CSRF-Token" in request.headers:
+        return PlainTextResponse(message, status)
+    if status == 404 and (path := request.scope["path"]).endswith("/") and own_path(path):
+        return RedirectResponse(path.rstrip("/"), 307)
+    is_form = request.method not in SAFE_METHODS
+    came_from = _own_page(request.headers.get("Referer", ""))
+    if isinstance(error, NotLoggedInError):
+        wanted = came_from if is_form else _own_page(str(request.url))
+        return RedirectResponse(f"{LOGIN}?{urlencode({'next': wanted})}" if wanted else LOGIN, 303)
+    if isinstance(error, HyoidError) and is_form and came_from and visit.is_logged_in:
+        return visit.redirect(came_from, message, "bad")
+    return visit.page(
+        "error.html", status, title=HTTPStatus(status).phrase.capitalize(), message=message
+    )
 
 
-def administrator(visit: Visit) -> None:
-    """For a GET that viewers may not see: `dependencies=[Depends(administrator)]`."""
-    if not visit.user.is_administrator:
-        visit.audit("refused to a viewer", path=visit.request.scope["path"])
-        raise HTTPException(403, "Only an administrator may do that.")
+def own_path(path: str) -> str:
+    """Empty for whatever a browser could read as leading to another site."""
+    return path if re.fullmatch(r"/\w[\w./?=&%-]*", path, re.ASCII) else ""
 
 
-def authorised(visit: Visit) -> None:
-    endpoint = visit.request.scope["endpoint"]
-    if endpoint in _OPEN_TO_ALL:
-        return
-    if not visit.is_logged_in:
-        raise NotLoggedInError
-    if visit.request.method not in SAFE_METHODS and endpoint not in _FOR_VIEWERS:
-        administrator(visit)
+def _own_page(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return own_path(f"{parts.path}?{parts.query}".removesuffix("?"))
+
+
+def _in_words(error: Exception) -> tuple[int, str]:
+    match error:
+        case NotLoggedInError():
+            return 401, "Your session has ended. Log in again."
+        case HTTPException(status_code=404, detail="Not Found"):
+            return 404, "There is no such page."
+        case HTTPException():
+            return error.status_code, error.detail
+        case RequestValidationError():
+            faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors())
+            return 400, " ".join(faults)
+        case _:
+            return 400, str(error)
+
+
+def csv_response(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Response:
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(map(inert, header))
+    writer.writerows(map(inert, row) for row in rows)
+    return Response(
+        table.getvalue().encode("utf-8-sig", "replace"),  # Excel needs the mark to read UTF-8
+        media_type="text/csv; charset=utf-8",
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+    )
