@@ -1,1 +1,1 @@
-"""What a running node serves over HTTP."""
+"""The web console, and the health and metrics endpoints. Start reading at server.py."""

@@ -1,10 +1,16 @@
-"""What every request for a page passes, before any route reads its body."""
+"""Access control for the console's pages.
+
+`Gate` checks the connection, host name, session and CSRF token of every request. `authorised`
+then checks the user's role: every route needs a login, and every route but a GET needs an
+administrator, unless it is marked `for_viewers` or `open_to_all`.
+"""
 
 import hmac
-import ipaddress
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
 
@@ -15,26 +21,30 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from node.config.console import ConsoleSection
 from node.config.sections import plain_address
-from node.console.sessions import Sessions, new_token
+from node.console.sessions import new_token
 from node.console.visit import (
+    CSRF_HEADER,
     LOGIN,
     POLL_HEADER,
     SAFE_METHODS,
     Console,
     NotLoggedInError,
     Visit,
-    answer,
+    error_response,
 )
 from node.storage import audit
 
 UPLOADS = "/try"
-"""Here alone, a body whose token is in the header is left for the route to read and to limit."""
+"""Only under this path is a request's body left for the route to read and to limit."""
 MAX_FORM_BYTES = 64 << 10
-CSRF_FIELD, CSRF_HEADER = "csrf_token", "X-CSRF-Token"
-STALE_FORM = "That form is out of date, or came from another site. Open the page again."
-
+STALE_FORM = "That form is out of date, or came from another website. Open the page again."
+NOT_ENCRYPTED = (
+    "This connection is not encrypted, so the console can be used only on the node's own machine. "
+    "Set console.certificate to use HTTPS. If the node is behind a TLS proxy, or in a container "
+    "whose port is mapped to 127.0.0.1, set console.behind_proxy = true."
+)
+UNKNOWN_NAME = "The console does not know this host name. If it is right, add it to console.names."
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; "
@@ -48,14 +58,50 @@ HEADERS = {
     "X-Frame-Options": "DENY",
 }
 
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+_OPEN_TO_ALL: set[Callable[..., Any]] = set()
+_FOR_VIEWERS: set[Callable[..., Any]] = set()
+
+
+def open_to_all(endpoint: Endpoint) -> Endpoint:
+    """Marks a route that needs no login."""
+    _OPEN_TO_ALL.add(endpoint)
+    return endpoint
+
+
+def for_viewers(endpoint: Endpoint) -> Endpoint:
+    """Marks a POST that a viewer may make too."""
+    _FOR_VIEWERS.add(endpoint)
+    return endpoint
+
+
+def administrator(visit: Visit) -> None:
+    """Refuses a viewer. To protect a GET, give it `dependencies=[Depends(administrator)]`."""
+    if not visit.user.is_administrator:
+        visit.audit("refused to a viewer", path=visit.request.scope["path"])
+        raise HTTPException(403, "Only an administrator may do that.")
+
+
+def authorised(visit: Visit) -> None:
+    """Runs before every route, and refuses a user who may not call it."""
+    endpoint = visit.request.scope["endpoint"]
+    if endpoint in _OPEN_TO_ALL:
+        return
+    if not visit.is_logged_in:
+        raise NotLoggedInError
+    if visit.request.method not in SAFE_METHODS and endpoint not in _FOR_VIEWERS:
+        administrator(visit)
+
 
 class Gate:
-    """A visitor has a cookie before logging in too, so that the login form has its token."""
+    """Middleware that checks a request before any route reads it, and adds security headers."""
 
-    def __init__(self, app: ASGIApp, console: Console, sessions: Sessions) -> None:
-        self._app, self._key, self._sessions = app, console.store.key, sessions
-        self._reach = Reach(console.config.console)
-        self._cookie = f"hyoid_{console.config.console.port}"  # browsers share them among ports
+    def __init__(self, app: ASGIApp, console: Console) -> None:
+        settings = console.config.console
+        self._app, self._console = app, console
+        self._cookie = f"hyoid_{settings.port}"  # browsers share cookies among a host's ports
+        certified = _certified_names(settings.certificate) if settings.certificate else []
+        self._names = {e.lower() for e in ("localhost", settings.host, *settings.names, *certified)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -69,35 +115,54 @@ class Gate:
                     headers.append("Set-Cookie", self._cookie_for(request))
             await send(message)
 
-        if refusal := self._reach.refusal(request):
-            refused = Response(refusal, 403, media_type="text/plain")
-            return await refused(scope, receive, send_with_headers)
+        if refusal := self._refusal(request):
+            response = Response(refusal, 403, media_type="text/plain")
+            return await response(scope, receive, send_with_headers)
         await self._identify(request)
         try:
             if request.method not in SAFE_METHODS:
-                receive = await _body_if_genuine(request)
+                receive = await _checked_body(request)
         except ClientDisconnect:
             return None
         except (HTTPException, NotLoggedInError) as error:
-            return await answer(request, error)(scope, receive, send_with_headers)
+            return await error_response(request, error)(scope, receive, send_with_headers)
         session = request.state.session
         with audit.acting_as(session.user.name) if session else nullcontext():
             return await self._app(scope, receive, send_with_headers)
 
+    def _refusal(self, request: Request) -> str | None:
+        client = _ip_address(client_address(request))
+        is_private = request.scope["scheme"] == "https" or (client and client.is_loopback)
+        if not (is_private or self._console.config.console.behind_proxy):
+            return NOT_ENCRYPTED
+        # Another website can point its own name at this machine (DNS rebinding). An IP address
+        # cannot be rebound, so any is accepted.
+        name = re.sub(r":\d+$", "", request.headers.get("Host", "")).lower().removesuffix(".")
+        wildcard = f"*.{name.partition('.')[2]}"
+        is_known = _ip_address(name.strip("[]")) or self._names & {name, wildcard}
+        return None if is_known else UNKNOWN_NAME
+
     async def _identify(self, request: Request) -> None:
-        state = request.state
+        state, sessions, key = request.state, self._console.sessions, self._console.store.key
         counts_as_use = POLL_HEADER not in request.headers
-        state.session = await run_in_threadpool(self._sessions.find, state.token, counts_as_use)
+        state.session = await run_in_threadpool(sessions.find, state.token, counts_as_use)
         if not state.token and request.method == "GET" and request.scope["path"] == LOGIN:
-            state.token = new_token()
-        state.csrf_token = state.token and self._key.digest(state.token.encode(), "console form")
+            state.token = new_token()  # the login form needs a CSRF token too
+        state.csrf_token = state.token and key.digest(state.token.encode(), "console form")
 
     def _cookie_for(self, request: Request) -> str:
         cookie = f"{self._cookie}={request.state.token}; Path=/; HttpOnly; SameSite=Lax"
-        return cookie + "; Secure" * is_encrypted(request)
+        # Any client may send this header, as the only result is a stricter cookie.
+        is_https = "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
+        return f"{cookie}; Secure" if is_https else cookie
 
 
-async def _body_if_genuine(request: Request) -> Receive:
+def client_address(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+async def _checked_body(request: Request) -> Receive:
+    """Checks a POST's origin, size and CSRF token. Returns the means to read its body again."""
     path, token = request.scope["path"], request.headers.get(CSRF_HEADER)
     if request.state.session is None and path != LOGIN:
         raise NotLoggedInError
@@ -110,13 +175,13 @@ async def _body_if_genuine(request: Request) -> Receive:
     async for chunk in request.stream():
         if len(body := body + chunk) > MAX_FORM_BYTES:
             raise HTTPException(413, f"A form may hold {MAX_FORM_BYTES >> 10} kB at most.")
-    _require_token(request, token or parse_qs(body.decode("latin-1")).get(CSRF_FIELD, [""])[0])
+    _require_token(request, token or parse_qs(body.decode("latin-1")).get("csrf_token", [""])[0])
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
-    async def again() -> Message:
+    async def receive_again() -> Message:
         return unread.pop() if unread else await request.receive()
 
-    return again
+    return receive_again
 
 
 def _require_token(request: Request, token: str) -> None:
@@ -124,97 +189,17 @@ def _require_token(request: Request, token: str) -> None:
         raise HTTPException(403, STALE_FORM)
 
 
-IN_CLEAR = (
-    "Passwords and patient data would cross the network in clear, so these pages are served only "
-    "on the node's own machine. Set console.certificate for HTTPS, or console.behind_proxy = true "
-    "behind a TLS proxy or a container's port that is mapped to 127.0.0.1."
-)
-UNKNOWN_NAME = (
-    "The console is not known by this name. If the name is right, add it to console.names."
-)
-
-
-class Reach:
-    def __init__(self, settings: ConsoleSection) -> None:
-        self._is_behind_proxy = settings.behind_proxy
-        names = ("localhost", settings.host, *settings.names, *_certified_names(settings))
-        self._names = {name.lower() for name in names}
-
-    def refusal(self, request: Request) -> str | None:
-        if not (self._is_behind_proxy or request.scope["scheme"] == "https" or _is_local(request)):
-            return IN_CLEAR
-        return None if self._knows(request.headers.get("Host", "")) else UNKNOWN_NAME
-
-    def _knows(self, host: str) -> bool:
-        """Another site can point its own name at this machine. It cannot rebind an address."""
-        name = re.sub(r":\d+$", "", host).lower().removesuffix(".")
-        wildcard = f"*.{name.partition('.')[2]}"
-        return bool(_address(name.strip("[]")) or self._names & {name, wildcard})
-
-
-def is_encrypted(request: Request) -> bool:
-    """Any client may claim it, as all that follows is a stricter cookie."""
-    return "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
-
-
-def client_address(request: Request) -> str:
-    return request.client.host if request.client else ""
-
-
-def _is_local(request: Request) -> bool:
-    address = _address(client_address(request))
-    return address is not None and address.is_loopback
-
-
-def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _ip_address(text: str) -> IPv4Address | IPv6Address | None:
     try:
         return plain_address(text)
     except ValueError:
         return None
 
 
-def _certified_names(settings: ConsoleSection) -> list[str]:
-    if settings.certificate is None:
-        return []
-    own, *_ = x509.load_pem_x509_certificates(settings.certificate.read_bytes())
+def _certified_names(certificate: Path) -> list[str]:
+    own, *_ = x509.load_pem_x509_certificates(certificate.read_bytes())
     try:
         names = own.extensions.get_extension_for_class(x509.SubjectAlternativeName)
     except x509.ExtensionNotFound:
         return []
     return names.value.get_values_for_type(x509.DNSName)
-
-
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
-
-
-_OPEN_TO_ALL: set[Callable[..., Any]] = set()
-
-
-_FOR_VIEWERS: set[Callable[..., Any]] = set()
-
-
-def open_to_all(endpoint: Endpoint) -> Endpoint:
-    _OPEN_TO_ALL.add(endpoint)
-    return endpoint
-
-
-def for_viewers(endpoint: Endpoint) -> Endpoint:
-    _FOR_VIEWERS.add(endpoint)
-    return endpoint
-
-
-def administrator(visit: Visit) -> None:
-    """For a GET that viewers may not see: `dependencies=[Depends(administrator)]`."""
-    if not visit.user.is_administrator:
-        visit.audit("refused to a viewer", path=visit.request.scope["path"])
-        raise HTTPException(403, "Only an administrator may do that.")
-
-
-def authorised(visit: Visit) -> None:
-    endpoint = visit.request.scope["endpoint"]
-    if endpoint in _OPEN_TO_ALL:
-        return
-    if not visit.is_logged_in:
-        raise NotLoggedInError
-    if visit.request.method not in SAFE_METHODS and endpoint not in _FOR_VIEWERS:
-        administrator(visit)

@@ -1,12 +1,12 @@
-"""Runs the checks of `hyoid check` for the console, in a process of their own."""
+"""What the Connections page shows: the checks of `hyoid check`, and the refused senders."""
 
 import json
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from multiprocessing.connection import Connection
 
@@ -23,32 +23,38 @@ from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import Store
 
 MOST_SECONDS = 180
+DAYS = 30
+MOST_EVENTS = 10_000
 
 
 @dataclass
-class Round:
+class CheckRun:
+    """One run of all the checks. It is filled in as they finish."""
+
     by: str
     begun_at: float = field(default_factory=time.time)
     subjects: list[str] = field(default_factory=list)
     results: list[tuple[bool, str]] = field(default_factory=list)
-    """Whether each passed, and what it found, in the order of the subjects."""
+    """Whether each check passed and what it found, in the order of `subjects`."""
     fault: str = ""
-    """Why the rest were not run."""
+    """Why the remaining checks were not run."""
     is_over: bool = False
 
 
 class Checker:
+    """Runs the checks in a separate process, so that a check that hangs can be ended."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
-        self.last: Round | None = None
+        self.last: CheckRun | None = None
 
     def begin(self, by: str) -> None:
         with self._lock:
             if self.last and not self.last.is_over:
                 raise HyoidError("The checks are running already.")
-            self.last = Round(by)
+            self.last = CheckRun(by)
             self._thread = threading.Thread(target=self._run, args=(self.last,), daemon=True)
             self._thread.start()
 
@@ -57,24 +63,24 @@ class Checker:
         if self._thread:
             self._thread.join()
 
-    def _run(self, checks: Round) -> None:
+    def _run(self, run: CheckRun) -> None:
         try:
-            self._follow(checks)
+            self._collect_results(run)
         except TimeoutError:
-            checks.fault = f"The checks were ended after {MOST_SECONDS:g} seconds."
+            run.fault = f"The checks were ended after {MOST_SECONDS:g} seconds."
         except ProcessDiedError as how:
-            checks.fault = f"The checks stopped unexpectedly ({how}); see the node's log."
+            run.fault = f"The checks stopped unexpectedly ({how}). See the node's log."
         except (HyoidError, OSError) as fault:
-            checks.fault = f"The checks could not be run: {fault}"
+            run.fault = f"The checks could not be run: {fault}"
         finally:
-            checks.is_over = True
+            run.is_over = True
 
-    def _follow(self, checks: Round) -> None:
+    def _collect_results(self, run: CheckRun) -> None:
         deadline, child = time.monotonic() + MOST_SECONDS, ManagedProcess(_check, self._config)
         try:
-            checks.subjects = child.answer(deadline, self._closing)
-            for _ in checks.subjects:
-                checks.results.append(child.answer(deadline, self._closing))
+            run.subjects = child.answer(deadline, self._closing)
+            for _ in run.subjects:
+                run.results.append(child.answer(deadline, self._closing))
         finally:
             child.end()
 
@@ -88,21 +94,18 @@ def _check(config: Config, pipe: Connection) -> None:
         pipe.send((result.passed, result.detail))
 
 
-DAYS = 30
-MOST_EVENTS = 10_000
-
-
 @dataclass(frozen=True)
 class Refused:
+    """A refused sender. `count` is of audit entries, of which it gets one in ten minutes."""
+
     caller: Caller
     cause: Refusal
     last_at: float
     count: int = 1
-    """Of entries. The listener makes one in ten minutes for a peer that keeps calling."""
 
 
 class Refusals:
-    """Each entry is decrypted once at most, and none from before the days that are shown."""
+    """Reads recent refusals from the audit log. No entry is decrypted twice."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
@@ -110,19 +113,17 @@ class Refusals:
         self._read_to = 0
 
     def recent(self) -> list[Refused]:
-        """One for each caller, with its latest cause. The latest comes first."""
+        """Each sender's latest refusal, newest first."""
         since = time.time() - DAYS * DAY_SECONDS
         with self._lock:
             self._events.extend(reversed(list(self._unread(since))))
             events = [each for each in self._events if each.last_at >= since]
-        grouped: dict[Caller, Refused] = {}
-        for each in events:
-            count = earlier.count + 1 if (earlier := grouped.pop(each.caller, None)) else 1
-            grouped[each.caller] = Refused(each.caller, each.cause, each.last_at, count)
-        return list(reversed(grouped.values()))
+        counts, latest = Counter(e.caller for e in reversed(events)), {e.caller: e for e in events}
+        return [replace(latest[caller], count=count) for caller, count in counts.items()]
 
     def _unread(self, since: float) -> Iterator[Refused]:
-        """Newest first."""
+        """The refusals written since the last call, newest first."""
+        key = self._store.key
         with self._store.database.reading() as session:
             newest = session.scalar(select(func.max(AuditEntry.number))) or 0
             unread = (
@@ -133,13 +134,11 @@ class Refusals:
             )
             with session.execute(unread) as rows:
                 for number, encrypted in rows:
-                    with suppress(DecryptionError):  # `hyoid audit verify` tells of those
-                        told = json.loads(
-                            self._store.key.decrypt(encrypted, audit.context_of(number))
-                        )
-                        if (at := datetime.fromisoformat(told["time"]).timestamp()) < since:
+                    with suppress(DecryptionError):  # `hyoid audit verify` reports damaged entries
+                        entry = json.loads(key.decrypt(encrypted, audit.context_of(number)))
+                        if (at := datetime.fromisoformat(entry["time"]).timestamp()) < since:
                             break
-                        if told["event"] == "refused":
-                            caller = Caller(*(told[each.name] for each in fields(Caller)))
-                            yield Refused(caller, Refusal[told["cause"].upper()], at)
+                        if entry["event"] == "refused":
+                            caller = Caller(*(entry[each.name] for each in fields(Caller)))
+                            yield Refused(caller, Refusal[entry["cause"].upper()], at)
         self._read_to = newest

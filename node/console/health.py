@@ -1,4 +1,4 @@
-"""What keeps a node from being alive, and from being ready."""
+"""Decides what /healthz and /readyz answer."""
 
 from collections.abc import Callable, Mapping
 
@@ -12,17 +12,22 @@ from node.storage.store import Store
 Parts = Callable[[], Mapping[str, bool]]
 """Whether each part of the running node is up."""
 
-DOWN_IN_PASSING = ("models", "accepting")
-"""While models load and while the node drains. A restart would only set it back."""
+TEMPORARILY_DOWN = ("models", "accepting")
+"""These are down while models load and while the node drains. A restart would not help."""
 
 
 def stopped_parts(parts: Parts) -> list[str]:
-    return [name for name in _down(parts) if name not in DOWN_IN_PASSING]
+    """The parts that only a restart will bring back."""
+    return [name for name, is_up in parts().items() if not is_up and name not in TEMPORARILY_DOWN]
 
 
 def not_ready(config: Config, store: Store, parts: Parts) -> list[str]:
-    wrong = _down(parts)
-    if not _database_answers(store):
+    """The names of all that keeps the node from taking studies now."""
+    wrong = [name for name, is_up in parts().items() if not is_up]
+    try:
+        with store.database.reading() as session:
+            session.scalar(select(Setting.name).limit(1))
+    except SQLAlchemyError:
         wrong.append("ledger")
     if free_bytes(store) <= reserve_bytes(config):
         wrong.append("disk")
@@ -30,7 +35,7 @@ def not_ready(config: Config, store: Store, parts: Parts) -> list[str]:
 
 
 def free_bytes(store: Store) -> int:
-    """A folder that is gone has no room."""
+    """The free space in the data folder, or 0 if the folder is gone."""
     try:
         return store.free_bytes()
     except OSError:
@@ -39,16 +44,3 @@ def free_bytes(store: Store) -> int:
 
 def reserve_bytes(config: Config) -> int:
     return config.limits.free_megabytes << 20
-
-
-def _down(parts: Parts) -> list[str]:
-    return [name for name, is_up in parts().items() if not is_up]
-
-
-def _database_answers(store: Store) -> bool:
-    try:
-        with store.database.reading() as session:
-            session.scalar(select(Setting.name).limit(1))
-    except SQLAlchemyError:
-        return False
-    return True

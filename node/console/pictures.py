@@ -1,4 +1,4 @@
-"""A study's summaries and heatmaps: each destination's own, and those drawn for the console."""
+"""Finds a study's summary pages and heatmaps, for the study's page."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -28,12 +28,14 @@ from node.storage.queues import outbox
 
 @dataclass
 class Gallery:
+    """The pictures that one destination was sent, or those drawn only for the console."""
+
     title: str
     badge: str
     kind: str
-    """The badge's class."""
+    """The badge's CSS class."""
     caution: str = ""
-    """Why it may mislead. Such pictures are shown only on request."""
+    """Why the pictures may mislead. If set, they are shown only on request."""
     series: dict[str, list[str]] = field(default_factory=dict)
     """The names of the pictures under each heading."""
 
@@ -45,17 +47,17 @@ def galleries_of(session: Session, key: SiteKey, study: Study) -> Iterator[Galle
             if result_set.state != SetState.WITHDRAWN:
                 gallery.series = _series_of(session, key, result_set)
         except HyoidError:
-            gallery.caution = "The node's copy is damaged: see `hyoid verify`."
+            gallery.caution = "The node's copy is damaged. Run `hyoid verify`."
         yield gallery
     if unsent := previews.of_study(session, study.uid):
-        gallery = Gallery("In the console alone", "Sent nowhere", "")
+        gallery = Gallery("Only in the console", "Not sent", "")
         for each in unsent:
             gallery.series.setdefault(each.series, []).append(each.name)
         yield gallery
 
 
 def png_named(session: Session, key: SiteKey, study: Study, name: str) -> bytes | None:
-    """None unless one of the study's galleries has it."""
+    """Returns the picture as PNG, or None if it is in none of the study's galleries."""
     if (preview := session.get(Preview, name)) and preview.study_uid == study.uid:
         return previews.png_of(preview, key)
     shown = {each.id for each in _latest_sets(session, study) if each.state != SetState.WITHDRAWN}
@@ -69,7 +71,7 @@ def png_named(session: Session, key: SiteKey, study: Study, name: str) -> bytes 
 
 
 def _latest_sets(session: Session, study: Study) -> list[ResultSet]:
-    """One that was replaced, or filed under another patient, is never shown."""
+    """Each destination's latest results, unless they were filed under another patient."""
     sets = select(ResultSet).filter_by(study_uid=study.uid, cancer_digest=None, is_expired=False)
     in_order = session.scalars(sets.where(outbox.IS_RESULT).order_by(ResultSet.id))
     latest = {each.destination: each for each in in_order}
@@ -81,12 +83,12 @@ def _gallery_for(result_set: ResultSet, study: Study) -> Gallery:
     if result_set.state == SetState.WITHDRAWN:
         return Gallery(title, "Withdrawn", "bad", "Withdrawn pictures are not shown.")
     if result_set.is_outdated:
-        caution = "These are of an earlier analysis, and may no longer hold."
+        caution = "These pictures are from an earlier analysis, and may no longer be right."
         return Gallery(title, "Outdated", "warning", caution)
     if result_set.state == SetState.CANCELLED:
-        return Gallery(title, "Stopped", "warning", "Their sending was stopped.")
+        return Gallery(title, "Stopped", "warning", "The sending of these pictures was stopped.")
     if study.outcome != Outcome.REPORTED:
-        caution = f"The study is now {study.outcome}, so these may no longer hold."
+        caution = f"The study is now {study.outcome}, so these pictures may no longer be right."
         return Gallery(title, "In doubt", "warning", caution)
     if result_set.state == SetState.PENDING:
         return Gallery(title, "Sending", "busy")

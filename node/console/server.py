@@ -1,4 +1,4 @@
-"""Serves the console from a thread of the running node."""
+"""Serves the console from a thread of the running node. Health and metrics need no login."""
 
 import logging
 import socket
@@ -21,13 +21,11 @@ from node.admin.certificates import tls_context
 from node.base.logs import without_message
 from node.config.console import ConsoleSection
 from node.config.settings import Config
-from node.console import visit
 from node.console.access import Gate, authorised
 from node.console.health import Parts, not_ready, stopped_parts
 from node.console.metrics import NodeCollector
 from node.console.pages import account, connections, models, studies, study, study_commands, upload
-from node.console.sessions import Sessions, Throttle
-from node.console.visit import Console
+from node.console.visit import HANDLED_ERRORS, Console, error_response
 from node.jobs.polling_threads import PollingThreads
 from node.storage import audit, identities
 from node.storage.store import Store
@@ -38,16 +36,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1
-"""For requests in hand when the node stops."""
+"""How long open requests may go on when the node stops."""
 INDEX_POLL_SECONDS = 20
-"""A page reads for itself the few studies that came since."""
+"""How often new studies are indexed for search. A page indexes those that arrived since."""
 
 
 @contextmanager
 def serving_console(
     config: Config, store: Store, parts: Parts, models: "ModelSet | None" = None
 ) -> Iterator[None]:
-    """`parts` is called from other threads, and must not block."""
+    """Serves until the block ends. `parts` is called from other threads, and must not block."""
     try:
         tls, listening = tls_context(config.console), _listen(config.console)
     except HyoidError as error:
@@ -61,7 +59,7 @@ def serving_console(
             console_app(console),
             log_config=None,
             access_log=False,
-            ws="none",  # its handshakes are logged with their URLs, access log or not
+            ws="none",  # uvicorn logs a WebSocket's URL even when the access log is off
             lifespan="off",
             proxy_headers=False,
             server_header=False,
@@ -71,9 +69,8 @@ def serving_console(
         settings.ssl = tls
         server = uvicorn.Server(settings)
         # Outside the main thread, uvicorn leaves signals alone.
-        thread = threading.Thread(
-            target=server.run, args=([listening],), name="console", daemon=True
-        )
+        run = partial(server.run, [listening])
+        thread = threading.Thread(target=run, name="console", daemon=True)
         thread.start()
         indexer = PollingThreads(GRACE_SECONDS)
         indexer.add(partial(identities.read_some, store), INDEX_POLL_SECONDS)
@@ -87,30 +84,16 @@ def serving_console(
             thread.join(GRACE_SECONDS + 2)
 
 
-def _listen(console: ConsoleSection) -> socket.socket:
-    """Bound here, since uvicorn exits when it cannot bind."""
-    try:
-        found = socket.getaddrinfo(console.host, console.port, type=socket.SOCK_STREAM)
-        # Of a name with both kinds of address, such as localhost, the IPv4 one.
-        family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        takes_ipv4_too = address[0] == "::" and socket.has_dualstack_ipv6()
-        return socket.create_server(address, family=family, dualstack_ipv6=takes_ipv4_too)
-    except OSError as error:
-        raise HyoidError(
-            f"port {console.port} of {console.host} cannot be opened ({error.strerror}). "
-            "Change console.port, or console.host if that is not this machine"
-        ) from error
-
-
 def console_app(console: Console) -> FastAPI:
+    """The endpoints for monitoring, with the pages mounted behind them."""
     config, store, parts = console.config, console.store, console.parts
     # With no schema there are no documentation pages, which would load scripts from a CDN.
     app = FastAPI(openapi_url=None)
-    app.add_middleware(_Discreet)
+    app.add_middleware(_HideErrorText)
     registry = CollectorRegistry()
     registry.register(NodeCollector(config, store, parts))
 
-    # Takes no thread from the pool, so it answers even when a slow disk holds them all.
+    # This is async, so it answers even when a slow disk blocks all of the pool's threads.
     @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
         return _verdict(stopped_parts(parts))
@@ -129,13 +112,13 @@ def console_app(console: Console) -> FastAPI:
 
 
 def pages_app(console: Console) -> FastAPI:
+    """The pages, all behind access control."""
     app = FastAPI(openapi_url=None, dependencies=[Depends(authorised)], redirect_slashes=False)
-    app.state.console, app.state.throttle = console, Throttle()
-    app.state.sessions = Sessions(console.config.console, console.store)
-    app.add_middleware(Gate, console, app.state.sessions)
-    app.add_middleware(_Discreet)
-    for kind in visit.HANDLED:
-        app.add_exception_handler(kind, visit.answer)
+    app.state.console = console
+    app.add_middleware(Gate, console)
+    app.add_middleware(_HideErrorText)
+    for kind in HANDLED_ERRORS:
+        app.add_exception_handler(kind, error_response)
     for page in (account, studies, study, study_commands, models, connections, upload):
         app.include_router(page.router)
     app.mount("/static", StaticFiles(packages=[("node.console", "static")]))
@@ -146,7 +129,7 @@ def _verdict(wrong: list[str]) -> Response:
     return JSONResponse({"ok": not wrong, "wrong": wrong}, 503 if wrong else 200)
 
 
-class _Discreet:
+class _HideErrorText:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -155,5 +138,20 @@ class _Discreet:
             await self._app(scope, receive, send)
         except Exception as error:  # noqa: BLE001 - uvicorn's report could quote a patient
             log.error("the console could not answer: %s", without_message(error))
-            with suppress(RuntimeError):  # part of an answer has gone out
+            with suppress(RuntimeError):  # part of a response has already been sent
                 await PlainTextResponse("See the node's log.", 500)(scope, receive, send)
+
+
+def _listen(console: ConsoleSection) -> socket.socket:
+    """The socket is bound here, because uvicorn exits the process when it cannot bind."""
+    try:
+        found = socket.getaddrinfo(console.host, console.port, type=socket.SOCK_STREAM)
+        # IPv4 is preferred for a name that has both kinds of address, such as localhost.
+        family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        takes_ipv4_too = address[0] == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(address, family=family, dualstack_ipv6=takes_ipv4_too)
+    except OSError as error:
+        raise HyoidError(
+            f"port {console.port} of {console.host} cannot be opened ({error.strerror}). "
+            "Change console.port, or console.host if that is not this machine"
+        ) from error

@@ -1,4 +1,4 @@
-"""Who is logged in. Kept in memory alone, so a restart logs everybody out."""
+"""Login sessions and failed logins. Both are kept in memory, so a restart logs everybody out."""
 
 import secrets
 import threading
@@ -11,24 +11,32 @@ from node.admin.logins import User
 from node.config.console import ConsoleSection
 from node.storage.store import Store
 
+WINDOW_SECONDS = 300
+FAILURES_OF_NAME_AT_ADDRESS = 5
+FAILURES_OF_NAME_OR_ADDRESS = 30
+"""Higher, so that one person's mistakes do not lock out a ward that shares an address."""
+
 
 @dataclass(frozen=True)
 class Notice:
+    """A message at the top of a page. `kind` is a CSS class: good, warning or bad."""
+
     kind: str
-    """The stylesheet's class: good, warning or bad."""
     text: str
 
 
 @dataclass
 class LoginSession:
+    """One user's login in one browser."""
+
     user: User
     begun_at: float
     used_at: float
     notices: list[Notice] = field(default_factory=list)
-    """For the next page that is shown."""
+    """To be shown on the next page."""
     audited: set[tuple[str, str]] = field(default_factory=set)
     kept: dict[str, Any] = field(default_factory=dict)
-    """Whatever a page must remember between requests, and may put in no URL and no file."""
+    """What a page must remember between requests, and may not put in a URL or a file."""
 
 
 def new_token() -> str:
@@ -36,6 +44,8 @@ def new_token() -> str:
 
 
 class Sessions:
+    """The open sessions, by the token in each browser's cookie."""
+
     def __init__(self, settings: ConsoleSection, store: Store) -> None:
         self._settings, self._store = settings, store
         self._by_token: dict[str, LoginSession] = {}
@@ -52,12 +62,11 @@ class Sessions:
             self._by_token.pop(token, None)
 
     def find(self, token: str, counts_as_use: bool) -> LoginSession | None:
+        """Returns None if the session has expired, or its user was changed or removed."""
         with self._lock:
             self._by_token = {t: s for t, s in self._by_token.items() if not self._has_expired(s)}
             session = self._by_token.get(token)
-        if session is None:
-            return None
-        if logins.user_named(self._store, session.user.name) != session.user:
+        if session is None or logins.user_named(self._store, session.user.name) != session.user:
             self.end(token)
             return None
         if counts_as_use:
@@ -71,38 +80,28 @@ class Sessions:
         )
 
 
-WINDOW_SECONDS = 300
-OF_A_NAME_AT_AN_ADDRESS = 5
-OF_A_NAME_OR_AN_ADDRESS = 30
-"""Higher, so that one person's slips do not lock out a ward that shares an address."""
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    name: str
-    address: str
-    at: float
-
-
 class Throttle:
+    """Slows the guessing of passwords. It acts the same whether or not a user name exists."""
+
     def __init__(self) -> None:
-        self._failed: list[_Attempt] = []
+        self._failed: list[tuple[str, str, float]] = []  # user name, address and time
         self._lock = threading.Lock()
 
     def admits(self, name: str, address: str) -> bool:
-        """An attempt counts as failed until it is forgiven, so many at once gain nothing."""
+        """Counts the attempt as failed until `forgive`, so that parallel guesses gain nothing."""
         with self._lock:
-            self._failed = [each for each in self._failed if each.at > monotonic() - WINDOW_SECONDS]
-            of_name = [each for each in self._failed if each.name == name]
-            of_address = [each for each in self._failed if each.address == address]
+            self._failed = [each for each in self._failed if each[2] > monotonic() - WINDOW_SECONDS]
+            addresses_of_name = [a for n, a, _ in self._failed if n == name]
+            of_address = sum(a == address for _, a, _ in self._failed)
             if (
-                sum(each.name == name for each in of_address) >= OF_A_NAME_AT_AN_ADDRESS
-                or max(len(of_name), len(of_address)) >= OF_A_NAME_OR_AN_ADDRESS
+                addresses_of_name.count(address) >= FAILURES_OF_NAME_AT_ADDRESS
+                or max(len(addresses_of_name), of_address) >= FAILURES_OF_NAME_OR_ADDRESS
             ):
                 return False
-            self._failed.append(_Attempt(name, address, monotonic()))
+            self._failed.append((name, address, monotonic()))
             return True
 
     def forgive(self, name: str, address: str) -> None:
+        """Clears the failures of a user who has given the right password."""
         with self._lock:
-            self._failed = [e for e in self._failed if (e.name, e.address) != (name, address)]
+            self._failed = [each for each in self._failed if each[:2] != (name, address)]

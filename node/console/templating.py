@@ -10,16 +10,17 @@ from handlers.contract.finding import percent
 
 
 def moment(seconds: float) -> str:
+    """Formats a Unix time in the node's time zone."""
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
 
 
 def with_code(text: str) -> Markup:
-    """Messages are shared with the command line, and put commands in backticks."""
+    """Escapes a message, and shows the commands that it has in backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def sentence(text: str) -> str:
-    """With a capital, unless the first word's case means something, as in cT2 or p16."""
+    """Capitalises the first word, unless its case has a meaning, as in cT2 or p16."""
     return text[0].upper() + text[1:] if re.match(r"[a-z]+\b", text) else text
 
 

@@ -1,4 +1,4 @@
-"""The cases that users try: one at a time, and each result in memory for a short while."""
+"""Runs the uploads of the "Try a case" page. Nothing about an upload is written to disk."""
 
 import logging
 import queue
@@ -25,11 +25,13 @@ MOST_KEPT = 20
 
 
 class UploadBusyError(HyoidError):
-    pass
+    """Another upload is being received or analysed."""
 
 
 @dataclass
 class Upload:
+    """One uploaded file, and the progress or result of its analysis."""
+
     owner: str
     stated: Stated
     content: bytearray = field(default_factory=bytearray)
@@ -43,35 +45,37 @@ class Upload:
 
 
 class Uploads:
+    """Analyses one upload at a time in a separate process, and keeps the results for a while."""
+
     def __init__(self, config: Config, unregistered: Bundles = ()) -> None:
         self._config, self._unregistered = config, unregistered
         self._kept: dict[str, Upload] = {}
-        self._turn, self._closing = threading.Lock(), threading.Event()
+        self._busy, self._closing = threading.Lock(), threading.Event()
         self._due: queue.SimpleQueue[Upload] = queue.SimpleQueue()
         self._child: ManagedProcess | None = None
         self._used_at = time.monotonic()
-        self._thread = threading.Thread(target=self._work, name="trials", daemon=True)
+        self._thread = threading.Thread(target=self._work, name="uploads", daemon=True)
 
     @contextmanager
     def receiving(self, owner: str, stated: Stated) -> Iterator[Upload]:
-        """Its content is filled in the block, and analysed after it. Only one is ever in memory."""
-        if not self._turn.acquire(blocking=False):
-            raise UploadBusyError("Another case is being tried. Send yours again in a minute.")
+        """The caller fills in the content inside the block. The analysis starts afterwards."""
+        if not self._busy.acquire(blocking=False):
+            raise UploadBusyError("Another upload is being analysed. Send yours again in a minute.")
         try:
-            yield (trial := Upload(owner, stated))
+            yield (upload := Upload(owner, stated))
         except BaseException:
-            self._turn.release()
+            self._busy.release()
             raise
-        self._kept[trial.id] = trial
-        self._due.put(trial)
+        self._kept[upload.id] = upload
+        self._due.put(upload)
         if self._thread.ident is None:
             self._thread.start()
 
     def of(self, owner: str) -> dict[str, Upload]:
-        return {name: trial for name, trial in self._kept.copy().items() if trial.owner == owner}
+        return {name: upload for name, upload in self._kept.copy().items() if upload.owner == owner}
 
-    def forget(self, trial: Upload) -> None:
-        self._kept.pop(trial.id, None)
+    def forget(self, upload: Upload) -> None:
+        self._kept.pop(upload.id, None)
 
     def close(self) -> None:
         self._closing.set()
@@ -85,53 +89,53 @@ class Uploads:
             except queue.Empty:
                 if time.monotonic() - self._used_at > IDLE_SECONDS:
                     self._end_child()
-            self._forget_the_old()
+            self._forget_old_results()
         self._end_child()
 
-    def _attempt(self, trial: Upload) -> None:
+    def _attempt(self, upload: Upload) -> None:
         most = min(MOST_SECONDS, self._config.limits.analysis_seconds)
         try:
-            trial.result = self._analysed(trial, time.monotonic() + most)
+            upload.result = self._analyse(upload, time.monotonic() + most)
         except TimeoutError:
-            self._fail(trial, f"took over {most:g} seconds, and was ended")
+            self._fail(upload, f"took over {most:g} seconds, and was ended")
         except ProcessDiedError as how:
-            self._fail(trial, f"stopped unexpectedly ({how})")
+            self._fail(upload, f"stopped unexpectedly ({how})")
         except HyoidError as fault:
-            trial.fault = str(fault)
+            upload.fault = str(fault)
         except Exception as error:  # noqa: BLE001 - the next upload must have its turn
             log.error("%s", without_message(error))
-            self._fail(trial, "could not be run; see the log")
-        trial.content.clear()
-        self._turn.release()
-        trial.ended_at = self._used_at = time.monotonic()
+            self._fail(upload, "could not be run (see the node's log)")
+        upload.content.clear()
+        self._busy.release()
+        upload.ended_at = self._used_at = time.monotonic()
 
-    def _analysed(self, trial: Upload, deadline: float) -> UploadResult:
+    def _analyse(self, upload: Upload, deadline: float) -> UploadResult:
         if not (self._child and self._child.is_alive()):
             self._end_child()
             analyse = partial(analyse_uploads, self._unregistered)
             self._child = ManagedProcess(analyse, self._config, gives_way=True)
             self._child.answer(deadline, self._closing)
-        self._child.tell(trial.stated)
-        self._child.hand_over(trial.content)
-        trial.content.clear()
-        while isinstance(told := self._child.answer(deadline, self._closing), UploadStep):
-            trial.step = told
-        assert isinstance(told, UploadResult)
-        return told
+        self._child.tell(upload.stated)
+        self._child.hand_over(upload.content)
+        upload.content.clear()
+        while isinstance(message := self._child.answer(deadline, self._closing), UploadStep):
+            upload.step = message
+        assert isinstance(message, UploadResult)
+        return message
 
-    def _fail(self, trial: Upload, how: str) -> None:
+    def _fail(self, upload: Upload, how: str) -> None:
         self._end_child()
         if not self._closing.is_set():
             log.warning("the analysis of an upload %s", how)
-        trial.fault = f"The analysis of this file {how}. The node's other work goes on."
+        upload.fault = f"The analysis of this file {how}. The node's other work is not affected."
 
     def _end_child(self) -> None:
         if self._child:
             self._child.end()
         self._child = None
 
-    def _forget_the_old(self) -> None:
-        for place, trial in enumerate(reversed(self._kept.copy().values())):
-            is_old = trial.ended_at and time.monotonic() - trial.ended_at > KEPT_SECONDS
+    def _forget_old_results(self) -> None:
+        for place, upload in enumerate(reversed(self._kept.copy().values())):
+            is_old = upload.ended_at and time.monotonic() - upload.ended_at > KEPT_SECONDS
             if is_old or place >= MOST_KEPT:
-                self.forget(trial)
+                self.forget(upload)

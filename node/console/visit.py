@@ -1,8 +1,4 @@
-"""What a page is built on. A route takes a `Visit`, and answers through it.
-
-Every route needs a login, and every one that is not a GET needs an administrator, unless it is
-marked `for_viewers` or `open_to_all`. A `HyoidError` from a form is shown on the form's page.
-"""
+"""What a page's route is given, and how it answers: with a page, a redirect, a file or an error."""
 
 import csv
 import io
@@ -24,7 +20,7 @@ from node.base.spreadsheets import inert
 from node.config.settings import Config
 from node.console.connection_status import Checker, Refusals
 from node.console.health import Parts
-from node.console.sessions import LoginSession, Notice
+from node.console.sessions import LoginSession, Notice, Sessions, Throttle
 from node.console.templating import TEMPLATES
 from node.console.uploads import Uploads
 from node.storage import audit
@@ -34,32 +30,39 @@ if TYPE_CHECKING:
     from node.analysis.loading import ModelSet
 
 SAFE_METHODS = ("GET", "HEAD")
+LOGIN = "/login"
+CSRF_HEADER = "X-CSRF-Token"
+POLL_HEADER = "X-Hyoid-Poll"
+"""Marks a page's automatic refresh, which does not keep a session alive."""
 
 
 @dataclass
 class Console:
+    """The state that all requests share."""
+
     config: Config
     store: Store
     parts: Parts
     models: "ModelSet | None" = None
-    """The demo's, which are in no registry."""
+    """Set only in the demo, whose models are not in the registry."""
 
     def __post_init__(self) -> None:
-        self.trials = Uploads(self.config, self.models.bundles if self.models else ())
+        self.sessions, self.throttle = Sessions(self.config.console, self.store), Throttle()
+        self.uploads = Uploads(self.config, self.models.bundles if self.models else ())
         self.checker, self.refusals = Checker(self.config), Refusals(self.store)
 
     def close(self) -> None:
-        """Ends the processes that its pages started."""
-        self.trials.close()
+        """Ends the processes that the pages started."""
+        self.uploads.close()
         self.checker.close()
 
 
 class NotLoggedInError(Exception):
-    pass
+    """The request needs a login, and has no session."""
 
 
 class Visitor:
-    """One request, and who made it."""
+    """One request, and the user who made it. A route gets it by taking a `Visit`."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -82,7 +85,7 @@ class Visitor:
         return self.session.user
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        """The template extends base.html. A value named `error` is shown as a notice."""
+        """Renders a template that extends base.html. A value named `error` becomes a notice."""
         notices: list[Notice] = []
         if self._session:
             notices, self._session.notices = self._session.notices, []
@@ -91,7 +94,7 @@ class Visitor:
         return self.fragment(template, status, notices=notices, **values)
 
     def fragment(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        """Part of a page, for an element with `data-live`."""
+        """Renders part of a page, to refresh an element that has `data-live`."""
         shared = {
             "user": self._session and self._session.user,
             "csrf_token": getattr(self.request.state, "csrf_token", ""),
@@ -101,7 +104,7 @@ class Visitor:
         return HTMLResponse(TEMPLATES.get_template(template).render(shared | values), status)
 
     def redirect(self, path: str, notice: str = "", kind: str = "good") -> Response:
-        """The answer to a POST."""
+        """Sends the browser to `path`, where `notice` is shown. A form's POST answers with this."""
         if notice:
             self.session.notices.append(Notice(kind, notice))
         return RedirectResponse(path, 303)
@@ -112,28 +115,20 @@ class Visitor:
             self._session.audited.add((event, repr(details)))
 
     def audit_once(self, event: str, **details: Any) -> None:
-        """For what a page goes on to fetch: nothing is written if this session has the entry."""
+        """Skips an entry that this session has written, so that refreshes do not fill the log."""
         if (event, repr(details)) not in self.session.audited:
             self.audit(event, **details)
 
 
-async def _visitor(request: Request) -> Visitor:
-    return Visitor(request)
+Visit = Annotated[Visitor, Depends()]
+HANDLED_ERRORS = (NotLoggedInError, HTTPException, RequestValidationError, HyoidError)
 
 
-Visit = Annotated[Visitor, Depends(_visitor)]
-
-
-LOGIN = "/login"
-POLL_HEADER = "X-Hyoid-Poll"
-"""Marks a request that no person made. It keeps no session alive."""
-HANDLED = (NotLoggedInError, HTTPException, RequestValidationError, HyoidError)
-
-
-def answer(request: Request, error: Exception) -> Response:
-    """A script gets the message alone, as plain text."""
-    visit, (status, message) = Visitor(request), _in_words(error)
-    if POLL_HEADER in request.headers or "X-CSRF-Token" in request.headers:
+def error_response(request: Request, error: Exception) -> Response:
+    """Shows a form's error on the form's page, and any other on an error page."""
+    visit = Visitor(request)
+    status, message = _status_and_message(error)
+    if POLL_HEADER in request.headers or CSRF_HEADER in request.headers:  # a script is asking
         return PlainTextResponse(message, status)
     if status == 404 and (path := request.scope["path"]).endswith("/") and own_path(path):
         return RedirectResponse(path.rstrip("/"), 307)
@@ -144,13 +139,12 @@ def answer(request: Request, error: Exception) -> Response:
         return RedirectResponse(f"{LOGIN}?{urlencode({'next': wanted})}" if wanted else LOGIN, 303)
     if isinstance(error, HyoidError) and is_form and came_from and visit.is_logged_in:
         return visit.redirect(came_from, message, "bad")
-    return visit.page(
-        "error.html", status, title=HTTPStatus(status).phrase.capitalize(), message=message
-    )
+    title = HTTPStatus(status).phrase.capitalize()
+    return visit.page("error.html", status, title=title, message=message)
 
 
 def own_path(path: str) -> str:
-    """Empty for whatever a browser could read as leading to another site."""
+    """Returns `path`, or "" if a browser could read it as a link to another website."""
     return path if re.fullmatch(r"/\w[\w./?=&%-]*", path, re.ASCII) else ""
 
 
@@ -162,7 +156,7 @@ def _own_page(url: str) -> str:
     return own_path(f"{parts.path}?{parts.query}".removesuffix("?"))
 
 
-def _in_words(error: Exception) -> tuple[int, str]:
+def _status_and_message(error: Exception) -> tuple[int, str]:
     match error:
         case NotLoggedInError():
             return 401, "Your session has ended. Log in again."
@@ -171,19 +165,18 @@ def _in_words(error: Exception) -> tuple[int, str]:
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError():
-            faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors())
-            return 400, " ".join(faults)
-        case _:
-            return 400, str(error)
+            return 400, " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+    return 400, str(error)
 
 
 def csv_response(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Response:
+    """A CSV download in which a spreadsheet runs no cell as a formula."""
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)
     return Response(
-        table.getvalue().encode("utf-8-sig", "replace"),  # Excel needs the mark to read UTF-8
+        table.getvalue().encode("utf-8-sig", "replace"),  # Excel reads UTF-8 only after a BOM
         media_type="text/csv; charset=utf-8",
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )

@@ -1,1 +1,1 @@
-"""One module a page of the console."""
+"""The console's pages. Each module has one router, which server.py includes."""

@@ -1,4 +1,4 @@
-"""Logging in and out, and one's own password."""
+"""Logging in and out, and changing one's own password."""
 
 from typing import Annotated
 
@@ -19,7 +19,7 @@ Text = Annotated[str, Form()]
 
 
 class ThrottledError(HyoidError):
-    pass
+    """Too many logins have failed for this user name, or from this address."""
 
 
 @router.get("/")
@@ -73,9 +73,8 @@ def change_password(visit: Visit, current: Text = "", new: Text = "", again: Tex
         raise HyoidError("The current password is wrong.")
     logins.set_password(visit.store, name, new)
     _change_session(visit, logins.user_named(visit.store, name))
-    return Visitor(visit.request).redirect(
-        "/account", "Your password is changed, and your other sessions have ended."
-    )
+    notice = "Your password is changed, and your other sessions have ended."
+    return Visitor(visit.request).redirect("/account", notice)  # in the new session
 
 
 def _login_page(
@@ -86,22 +85,22 @@ def _login_page(
 
 
 def _authenticated(visit: Visitor, name: str, password: str) -> User | None:
-    throttle, store = visit.request.app.state.throttle, visit.store
+    throttle, store = visit.console.throttle, visit.store
     name, address = logins.as_stored(name), client_address(visit.request)
     if not throttle.admits(name, address):
         raise ThrottledError(f"Too many wrong passwords. Wait {WINDOW_SECONDS // 60} minutes.")
     if user := logins.authenticated(store, name, password):
         throttle.forgive(name, address)
     else:
-        # A name with no login is left out: it is often a password, typed in the wrong field.
+        # An unknown name is not logged: it is often a password, typed in the wrong field.
         known = name if logins.user_named(store, name) else None
         audit.record_alone(store, "login failed", user=known, address=address)
     return user
 
 
 def _change_session(visit: Visitor, user: User | None) -> None:
-    """Under a new token, so that one that was known before is of no use."""
-    sessions, state = visit.request.app.state.sessions, visit.request.state
+    """Ends the session and issues a new token, so that a token stolen earlier is useless."""
+    sessions, state = visit.console.sessions, visit.request.state
     sessions.end(state.token)
     state.token = sessions.begin(user) if user else new_token()
     state.session = sessions.find(state.token, counts_as_use=True)

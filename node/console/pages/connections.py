@@ -1,4 +1,4 @@
-"""The checks of `hyoid check`, and the senders that were refused."""
+"""The Connections page: the checks of `hyoid check`, and the senders that were refused."""
 
 from fastapi import APIRouter, Response
 
@@ -11,10 +11,10 @@ from node.storage import audit
 
 MOST_SHOWN = 50
 CAUSES = {
-    Refusal.UNKNOWN_SENDER: "It was not among the sources",
-    Refusal.TLS: "It did not use TLS",
-    Refusal.UNKNOWN_TITLE: "It called a title that is not this node's",
-    Refusal.NO_ROUTE: "No route took it",
+    Refusal.UNKNOWN_SENDER: "The sender is not listed in [[sources]]",
+    Refusal.TLS: "The sender did not use TLS",
+    Refusal.UNKNOWN_TITLE: "The called AE title is not one of this node's",
+    Refusal.NO_ROUTE: "No route matches the sender and the called AE title",
     Refusal.BUSY: "Too many senders were connected",
 }
 

@@ -1,4 +1,4 @@
-"""One study: its state, findings, pictures and timeline, and what users make of the findings."""
+"""One study's page: its state, findings, pictures and timeline, and users' feedback."""
 
 import json
 from typing import Annotated, Any, Literal
@@ -56,7 +56,7 @@ def study_page(visit: Visit, row: Named) -> Response:
 
 @router.get("/live")
 def live(visit: Visit, row: Named, edition: str = "") -> Response:
-    """The state alone is refreshed, so that nothing changes under a reader's eyes or hands."""
+    """Refreshes only the state, so that findings never change while somebody is reading them."""
     visit.audit_once("study viewed", study=row.status.study_uid)
     now = heading_of(visit, row)
     return visit.fragment("study-state.html", **now | {"is_stale": edition != now["edition"]})
@@ -94,7 +94,7 @@ def survival(visit: Visit, row: Named) -> Response:
 
 @router.post("/opinion")
 @for_viewers
-def give_opinion(
+def give_feedback(
     visit: Visit,
     row: Named,
     finding: Annotated[str, Form()],
@@ -107,9 +107,10 @@ def give_opinion(
         standing = results.findings if results and not results.is_withdrawn else []
         seen = next((each for each in standing if each.digest == finding), None)
         if seen is None:
+            your_note = f" Your note was: {note}" if note.strip() else ""
             raise HyoidError(
-                "That finding was changed or withdrawn after you opened the page, so your opinion "
-                "was not recorded." + f" Your note was: {note}" * bool(note.strip())
+                "That finding was changed or withdrawn after you opened the page, so your feedback "
+                f"was not recorded.{your_note}"
             )
         version, user, agrees = seen.told["version"], visit.user.name, verdict == "agree"
         feedback.give(session, store.key, uid, version, seen.digest, user, agrees, note)
@@ -117,7 +118,7 @@ def give_opinion(
 
 
 def heading_of(visit: Visitor, row: StudyRow) -> dict[str, Any]:
-    """What study-base.html needs."""
+    """The values that study-base.html needs."""
     with visit.store.database.reading() as session:
         edition = _edition(visit, session, row)
     return {"row": row, "states": STATES, "edition": edition, "is_stale": False}
@@ -135,9 +136,9 @@ def _shared(visit: Visitor, row: StudyRow) -> dict[str, Any]:
 
 
 def _edition(visit: Visitor, session: Session, row: StudyRow) -> str:
-    """Changes when more of the page than the state would."""
+    """A digest that changes when the page must be loaded again, such as after a new result."""
     study = session.get_one(Study, row.status.study_uid)
     states = select(ResultSet.state).filter_by(study_uid=study.uid).order_by(ResultSet.id)
     sets = session.scalars(states).all()
-    told = (study.assessed_at, study.outcome, sets, row.label and row.label.patient_digest)
-    return visit.store.key.digest(json.dumps(told).encode(), "edition")[:16]
+    shown = (study.assessed_at, study.outcome, sets, row.label and row.label.patient_digest)
+    return visit.store.key.digest(json.dumps(shown).encode(), "edition")[:16]

@@ -1,4 +1,4 @@
-"""Try a case. The file is the request's whole body, as Starlette would spool a form to disk."""
+"""The "Try a case" page. The file is the whole body of its POST: a form would go to disk."""
 
 import asyncio
 
@@ -38,24 +38,24 @@ def form(visit: Visit) -> Response:
         most=MOST_MEGABYTES,
         window=f"W {WIDTH} L {LEVEL}",
         kept_minutes=uploads.KEPT_SECONDS // 60,
-        earlier=list(visit.console.trials.of(visit.user.name).values()),
+        earlier=list(visit.console.uploads.of(visit.user.name).values()),
     )
 
 
 @router.post("")
 @for_viewers
-async def upload(visit: Visit, kind: UploadKind, site: str = "") -> Response:
-    """Answers with the path of the result."""
+async def receive(visit: Visit, kind: UploadKind, site: str = "") -> Response:
+    """Takes the file, and answers with the path of its result's page."""
     stated = Stated(kind, Site.parse(site) if site and kind != UploadKind.PHOTO else None)
     size = _declared_size(visit.request, kind)
     try:
-        with visit.console.trials.receiving(visit.user.name, stated) as trial:
-            await _read_into(trial.content, visit.request)
-            told = {"kind": kind, "site": stated.site, "bytes": size}
-            await run_in_threadpool(visit.audit, "case tried", **told)
+        with visit.console.uploads.receiving(visit.user.name, stated) as upload:
+            await _read_into(upload.content, visit.request)
+            details = {"kind": kind, "site": stated.site, "bytes": size}
+            await run_in_threadpool(visit.audit, "case tried", **details)
     except UploadBusyError as busy:
         raise HTTPException(409, str(busy)) from None
-    return PlainTextResponse(f"{router.prefix}/{trial.id}", 202)
+    return PlainTextResponse(f"{router.prefix}/{upload.id}", 202)
 
 
 @router.get("/{name}")
@@ -65,10 +65,10 @@ def result(visit: Visit, name: str) -> Response:
 
 @router.get("/{name}/now")
 def result_now(visit: Visit, name: str, is_shown: bool = False) -> Response:
-    trial = visit.console.trials.of(visit.user.name).get(name)
-    if trial and is_shown:
+    upload = visit.console.uploads.of(visit.user.name).get(name)
+    if upload and is_shown:
         return Response(status_code=204)
-    return visit.fragment("trial-outcome.html", **_shown(trial))
+    return visit.fragment("trial-outcome.html", **_shown(upload))
 
 
 @router.get("/{name}/{number}.png")
@@ -82,23 +82,23 @@ def picture(visit: Visit, name: str, number: int) -> Response:
 @router.post("/{name}/forget")
 @for_viewers
 def forget(visit: Visit, name: str) -> Response:
-    visit.console.trials.forget(_own(visit, name))
-    return visit.redirect(router.prefix, "The result is forgotten.")
+    visit.console.uploads.forget(_own(visit, name))
+    return visit.redirect(router.prefix, "The result was deleted.")
 
 
 def _own(visit: Visitor, name: str) -> Upload:
-    if trial := visit.console.trials.of(visit.user.name).get(name):
-        return trial
+    if upload := visit.console.uploads.of(visit.user.name).get(name):
+        return upload
     raise HTTPException(404, GONE)
 
 
-def _shown(trial: Upload | None) -> dict[str, object]:
+def _shown(upload: Upload | None) -> dict[str, object]:
     words = {"gone": GONE, "no_model": NO_MODEL, "stamp": STAMPS[ModelState.SHADOW]}
-    return {"trial": trial, "percent": percent, **words}
+    return {"trial": upload, "percent": percent, **words}
 
 
 def _declared_size(request: Request, kind: UploadKind) -> int:
-    """The server reads no more than is declared, unless the body comes in chunks."""
+    """Checks Content-Length, which bounds what the server reads unless the body is chunked."""
     declared = request.headers.get("Content-Length", "")
     if "Transfer-Encoding" in request.headers or not declared.isdecimal():
         raise HTTPException(411, "An upload must state its Content-Length.")
@@ -110,11 +110,11 @@ def _declared_size(request: Request, kind: UploadKind) -> int:
 
 
 async def _read_into(content: bytearray, request: Request) -> None:
-    """A phone that loses its signal must not keep the turn from the next user."""
+    """Gives up on a stalled upload, so that a phone with no signal does not block other users."""
     try:
         async with asyncio.timeout(SLOWEST_SECONDS), asyncio.timeout(STALLED_SECONDS) as stall:
             async for chunk in request.stream():
                 content += chunk
                 stall.reschedule(asyncio.get_running_loop().time() + STALLED_SECONDS)
     except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, "The upload broke off. Send the file again.") from None
+        raise HTTPException(408, "The upload was interrupted. Send the file again.") from None

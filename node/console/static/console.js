@@ -1,5 +1,5 @@
-// An element with data-live="URL" is refilled from there, every data-seconds (5 by default).
-// An answer of 204 leaves it as it is; so does a person who is using it.
+// An element with data-live="URL" is reloaded from that URL, every data-seconds (5 by default).
+// It is left as it is when the answer is 204, or while a person is using it.
 "use strict";
 
 function isInUse(element) {

@@ -1,4 +1,4 @@
-// Sends the file as the whole body of the request. Its name stays here, as it is often a patient's.
+// Sends the file as the whole body of the request. The file's name is not sent, as it often names a patient.
 "use strict";
 
 const form = document.getElementById("upload");
@@ -27,7 +27,7 @@ function send(content) {
     return show({ message: `The file is over ${kind.dataset.megabytes} MB, the limit.` });
   }
   const stated = { kind: kind.value, site: site.disabled || site.value === "none" ? "" : site.value };
-  const request = new XMLHttpRequest(); // fetch tells nothing of an upload's progress
+  const request = new XMLHttpRequest(); // fetch does not report an upload's progress
   request.open("POST", `/try?${new URLSearchParams(stated)}`);
   request.setRequestHeader("X-CSRF-Token", document.querySelector("[name=csrf-token]").content);
   request.upload.onprogress = (sent) => (sending.querySelector("progress").value = sent.loaded / (sent.total || 1));
@@ -48,7 +48,7 @@ form.addEventListener("submit", (event) => {
 document.getElementById("camera").addEventListener("click", () => shot.click());
 shot.addEventListener("change", () => {
   if (shot.files.length) send(shot.files[0]);
-  shot.value = ""; // or a second photo of the same name would be no change
+  shot.value = ""; // otherwise a second photo with the same name would fire no change event
 });
 addEventListener("pageshow", () => {
   show({});

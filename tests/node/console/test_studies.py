@@ -104,7 +104,7 @@ def test_the_pictures_are_those_that_the_archive_got(ward):
         for wrong in (f"/studies/{ward.uid}/pictures/{report.SOPInstanceUID}.png", elsewhere):
             assert client.get(wrong).status_code == 404
     captures = [each.pixel_array for each in ward.received("research") if "PixelData" in each]
-    assert len(pngs) == len(captures) > 1 and "In the console alone" not in page
+    assert len(pngs) == len(captures) > 1 and "Only in the console" not in page
     for png, capture in zip(pngs, captures, strict=True):
         assert np.array_equal(np.asarray(Image.open(io.BytesIO(png))), capture)
 

@@ -27,7 +27,7 @@ from handlers.questions.resectability import prepare
 from models.errors import HyoidError
 from node.cli.options import open_node
 from node.console import uploads
-from node.console.pages import upload as trial_page
+from node.console.pages import upload as upload_page
 from node.demo.nose import make_frame
 from node.demo.peers import free_port
 from node.demo.scanner import scan
@@ -159,8 +159,8 @@ def test_each_kind_is_uploaded_and_answered_and_a_bad_file_explained(site, files
             expect(page.locator("#outcome .notice")).to_contain_text("Research use")
             assert page.locator(".pictures img").count() and page.locator(".summary img").count()
             look(page, f"tried-{kind}")
-        page.click("text=Forget it now")
-        expect(page.locator(".notice.good")).to_have_text("The result is forgotten.")
+        page.click("text=Delete this result")
+        expect(page.locator(".notice.good")).to_have_text("The result was deleted.")
 
         upload(page, "photo", b"\0\0\0\x18ftypheic" + bytes(99))
         expect(page.locator("#outcome")).to_contain_text("Most Compatible", **PATIENCE)
@@ -169,7 +169,7 @@ def test_each_kind_is_uploaded_and_answered_and_a_bad_file_explained(site, files
 
 
 def test_a_phone_offers_its_camera_and_a_browser_holds_back_too_large_a_file(site, monkeypatch):
-    monkeypatch.setitem(trial_page.MOST_MEGABYTES, "photo", 1)
+    monkeypatch.setitem(upload_page.MOST_MEGABYTES, "photo", 1)
     with site.console.tab("viewer", PHONE) as page:
         page.goto("/try")
         page.check("[value=photo]")
@@ -182,7 +182,7 @@ def test_a_phone_offers_its_camera_and_a_browser_holds_back_too_large_a_file(sit
     with site.console.tab("viewer", DESKTOP) as page, begun_upload(site, 9) as other:
         assert b"100 Continue" in other.recv(99)
         upload(page, "photo", b"any")
-        expect(page.locator("#fault")).to_contain_text("Another case is being tried")
+        expect(page.locator("#fault")).to_contain_text("Another upload")
         expect(page.locator("text=Take a photo")).to_be_hidden()
     wait_for(
         lambda: (
@@ -269,7 +269,7 @@ def test_an_upload_is_refused_unread_and_one_that_stalls_gives_up_its_turn(bare,
     assert send(bare.client, "study", b"").text == "The file is empty."
     assert "is not a tumour site" in send(bare.client, "study", b"any", "lung").text
     assert bare.client.post("/try?kind=study", content=b"with no token").status_code == 403
-    monkeypatch.setattr(trial_page, "STALLED_SECONDS", 0.05)
+    monkeypatch.setattr(upload_page, "STALLED_SECONDS", 0.05)
     for _ in range(2):
         with begun_upload(bare, 9) as connection, connection.makefile("rb") as replies:
             assert next(line for line in replies if b" 40" in line).startswith(b"HTTP/1.1 408")

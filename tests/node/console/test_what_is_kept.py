@@ -58,7 +58,7 @@ def test_a_held_study_is_shown_from_sealed_rows_that_go_with_its_images(
     path = f"/studies/{status['study_uid']}"
     with served(node.config, node.store) as console, closing(console.client()) as client:
         page = client.get(path).text
-        assert status["state"] == "held" and "In the console alone" in page
+        assert status["state"] == "held" and "Only in the console" in page
         client.post_form(f"{path}/opinion", finding=finding_in(page), verdict="agree", note=NOTE)
         client.post_form("/studies/search", text=NAME)
         summary, *heatmaps = pictures_in(page)
@@ -91,7 +91,7 @@ def test_only_a_shadow_model_is_drawn_again_and_forget_clears_it(tmp_path, image
     assert [each.model.state for each in drawn.call_args.args[0].answers] == ["shadow"]
     with served(node.config, node.store) as console, closing(console.client()) as client:
         page = client.get(f"/studies/{uid}").text
-        sent, unsent = map(pictures_in, page.split("In the console alone"))
+        sent, unsent = map(pictures_in, page.split("Only in the console"))
         assert unsent and len(sent) == len(node.received("clinical")) - 1
         opinion = {"finding": finding_in(page), "verdict": "agree", "note": NOTE}
         client.post_form(f"/studies/{uid}/opinion", **opinion)
