@@ -1,6 +1,5 @@
-"""hyoid cohort"""
+"""The `hyoid cohort` commands, which build a training set and report on it."""
 
-import sys
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,23 +10,23 @@ from models.errors import HyoidError
 from node.base.private_files import protect_standard_output
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
 
-app = typer.Typer(help="Make a training set from the archive and the record.", no_args_is_help=True)
+app = typer.Typer(help="Make a training set from the PACS and the EHR.", no_args_is_help=True)
 
 STUDIES_A_MINUTE, REQUESTS_A_SECOND = 60, 20
 MOVE_AE_TITLE, MOVE_PORT = "HYOID_COHORT", 11113
 
 Built = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `build` made.")]
 Search = Annotated[
-    str | None, typer.Option(metavar="QUERY", help="Your own, such as 'Condition?code=C32.0'.")
+    str | None, typer.Option(metavar="QUERY", help="A FHIR search, such as 'Condition?code=C32.0'.")
 ]
 Patients = Annotated[Path | None, typer.Option(metavar="FILE", help="A list of patient IDs.")]
 Labels = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="patient_id and label, in place of the record's."),
+    typer.Option(metavar="FILE", help="A table of patient_id and label. Overrides the chart."),
 ]
 RequestRate = Annotated[
     int,
-    typer.Option(min=1, max=10_000, metavar="N", help="The most requests to a server a second."),
+    typer.Option(min=1, max=10_000, metavar="N", help="The most requests per second to a server."),
 ]
 
 
@@ -41,12 +40,12 @@ def _date(moment: datetime | None) -> date | None:
 
 @app.command()
 def build(
-    task: Annotated[str, typer.Argument(help="staging, cartilage or resectability.")],
+    task: Annotated[str, typer.Argument(help="A clinical question about CT, as in `hyoid train`.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     target: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help='For staging: "T category", or else "stage group".'),
+        typer.Option(metavar="NAME", help="What to predict, if the question has several targets."),
     ] = None,
     first_day: Annotated[datetime | None, _day("--from", "The earliest day of the CT.")] = None,
     last_day: Annotated[datetime | None, _day("--to", "The latest day of the CT.")] = None,
@@ -55,37 +54,39 @@ def build(
     labels: Labels = None,
     clinical_labels: Annotated[
         bool,
-        typer.Option("--clinical-labels", help="Take a clinical stage, if none is pathologic."),
+        typer.Option("--clinical-labels", help="Use a clinical stage if none is pathologic."),
     ] = False,
-    classes: Annotated[str, typer.Option(metavar="A,B", help="Only these, such as T1,T2.")] = "",
+    classes: Annotated[str, typer.Option(metavar="A,B", help="Keep only these classes.")] = "",
     archive: Annotated[
         str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
     ] = None,
     retrieve: Annotated[
         Literal["get", "move", "web"] | None,
-        typer.Option(help="C-GET, C-MOVE or DICOMweb; get, or web for a destination with a url."),
+        typer.Option(help="C-GET, C-MOVE or DICOMweb. Default: get, or web if there is a url."),
     ] = None,
     move_ae_title: Annotated[
-        str, typer.Option(metavar="TITLE", help="Where a C-MOVE sends; not the node's own.")
+        str,
+        typer.Option(metavar="TITLE", help="The C-MOVE destination; not the node's own."),
     ] = MOVE_AE_TITLE,
     move_port: Annotated[
-        int, typer.Option(min=1, max=65535, metavar="PORT", help="The port for that title.")
+        int, typer.Option(min=1, max=65535, metavar="PORT", help="The port of that AE title.")
     ] = MOVE_PORT,
     rate: Annotated[
-        int, typer.Option(min=1, max=10_000, metavar="N", help="The most studies fetched a minute.")
+        int,
+        typer.Option(min=1, max=10_000, metavar="N", help="The most studies per minute."),
     ] = STUDIES_A_MINUTE,
     request_rate: RequestRate = REQUESTS_A_SECOND,
     skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave out those that a server fails on.")
+        bool, typer.Option("--skip-unreadable", help="Leave out patients who cannot be read.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only ask: fetch nothing, and make no folder.")
+        bool, typer.Option("--dry-run", help="Only count: fetch nothing, and make no folder.")
     ] = False,
 ) -> None:
-    """Gather each patient's last CT before treatment, and its label. It resumes when repeated."""
+    """Gather each patient's last CT before treatment, and its label. Repeat it to resume."""
     from pydantic import TypeAdapter, ValidationError
 
-    from node.cohort.request import Request, Whom, task_named
+    from node.cohort.request import CohortRequest, PatientSelection, task_named
     from node.config.dicom import AeTitle
 
     named = task_named(task)
@@ -95,26 +96,26 @@ def build(
         move_to = TypeAdapter(AeTitle).validate_python(move_ae_title), move_port
     except ValidationError:
         raise HyoidError("--move-ae-title must be 1 to 16 ASCII characters.") from None
-    whom = Whom.read(named, target, search, patients, labels)
+    selection = PatientSelection.read(named, target, search, patients, labels)
     days = _date(first_day), _date(last_day)
-    request = Request(named, whom, target, *days, clinical_labels, classes)
+    request = CohortRequest(named, selection, target, *days, clinical_labels, classes)
     settings, store = open_node(config)
 
-    from node.cohort import building
+    from node.cohort.building import BuildOptions, build_cohort
 
-    manner = building.Manner(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
-    print(building.build(settings, store, request, manner, None if dry_run else out))
+    options = BuildOptions(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
+    print(build_cohort(settings, store, request, options, None if dry_run else out))
 
 
 @app.command()
 def show(cohort: Built, config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Print how many were left out and why, and how many are in each class."""
+    """Print how many patients were left out and why, and how many are in each class."""
     from node.cohort.folder import Folder
     from node.cohort.outcomes import flow_table
 
     folder = Folder.open(cohort, open_node(config)[1].key)
-    ending = "in the cohort" + " so far: it is not finished" * (not folder.is_finished)
-    print(flow_table(folder.terms, folder.outcomes().values(), ending))
+    ending = "in the cohort" if folder.is_finished else "in the cohort so far: it is not finished"
+    print(flow_table(folder.terms, folder.outcomes(), ending))
 
 
 @app.command()
@@ -126,13 +127,14 @@ def who(
     labels: Labels = None,
     request_rate: RequestRate = REQUESTS_A_SECOND,
 ) -> None:
-    """Print, as CSV, the real IDs of those who are in and those who were left out. Audited."""
-    from node.cohort.building import Pace, write_patients
+    """Print each patient's real ID and outcome as CSV. The audit log records this."""
+    from node.cohort.building import print_patients
     from node.cohort.folder import Folder
-    from node.cohort.request import Whom, fhir_of, task_named
+    from node.cohort.request import PatientSelection, task_named
 
     settings, store = open_node(config)
     folder = Folder.open(cohort, store.key)
-    whom = Whom.read(task_named(folder.terms.task), folder.terms.target, search, patients, labels)
+    task = task_named(folder.terms.task)
+    selection = PatientSelection.read(task, folder.terms.target, search, patients, labels)
     protect_standard_output()
-    write_patients(folder, whom, fhir_of(settings), store, Pace(request_rate, 1), sys.stdout)
+    print_patients(folder, selection, settings, store, request_rate)

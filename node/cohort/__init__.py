@@ -1,1 +1,1 @@
-"""Training sets from the archive and the record."""
+"""Training sets: read from a table (table.py), or built from the PACS and the EHR (building.py)."""

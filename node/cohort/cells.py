@@ -1,4 +1,4 @@
-"""The values in a cohort table's cells, however people spell them."""
+"""Parses the columns that all cohort tables share, in the spellings that people use."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from models.errors import HyoidError
 from node.cohort.table import TableRow
 
 SEXES = {"m": "male", "male": "male", "f": "female", "female": "female", "o": None, "other": None}
+EDITION = r"(?:AJCC|UICC)?\s*(?:TNM|v|version)?\s*([4-9])(?:th|[.,]0+)?(?: edition)?"
 
 
 def patient_id(row: TableRow) -> str:
@@ -20,7 +21,7 @@ def patient_id(row: TableRow) -> str:
 
 
 def plain_id(written: str) -> str:
-    """A spreadsheet drops leading zeros and adds ".0", and it is still the same patient."""
+    """The form in which IDs are compared. A spreadsheet may drop leading zeros or add ".0"."""
     written = written.casefold()
     whole_number = re.fullmatch(r"0*(\d+?)(?:[.,]0)?", written)
     return whole_number[1] if whole_number else written
@@ -35,30 +36,26 @@ def age(row: TableRow) -> float | None:
         return None
     if (years := number_in(written)) is not None and years < 125:
         return years
-    raise HyoidError(f"age {written!r} is not a number of years")
+    raise row.invalid("age", "a number of years")
 
 
 def sex(row: TableRow) -> str | None:
     written = row.optional("sex") or "other"
     if written.lower() not in SEXES:
-        raise HyoidError(f"sex {written!r} is not female, male or other")
+        raise row.invalid("sex", "female, male or other")
     return SEXES[written.lower()]
 
 
 def ajcc_edition(row: TableRow) -> int | None:
     if (written := row.optional("ajcc_edition")) is None:
         return None
-    if match := re.fullmatch(
-        r"(?:AJCC|UICC)?\s*(?:TNM|v|version)?\s*([4-9])(?:th|[.,]0+)?(?: edition)?",
-        written,
-        re.IGNORECASE,
-    ):
+    if match := re.fullmatch(EDITION, written, re.IGNORECASE):
         return int(match[1])
-    raise HyoidError(f"ajcc_edition {written!r} is not an edition, such as 8")
+    raise row.invalid("ajcc_edition", "an edition, such as 8")
 
 
 class Dates:
-    """Whether 03/04/2024 is in March or in April is settled by the table's other dates."""
+    """Reads dates. The table's other dates decide whether 03/04/2024 is in March or April."""
 
     def __init__(self, rows: Sequence[TableRow], columns: Sequence[str]) -> None:
         cells = (cell for row in rows for column in columns if (cell := row.optional(column)))
@@ -71,7 +68,7 @@ class Dates:
         if (written := row.optional(column)) is None:
             return None
         if not (readings := _readings(written)):
-            raise HyoidError(f"{column} {written!r} is not a whole date, such as 2024-03-28")
+            raise row.invalid(column, "a whole date, such as 2024-03-28")
         days = {day for order, day in readings.items() if order is None or order in self._orders}
         if len(days) != 1:
             raise HyoidError(
@@ -81,7 +78,7 @@ class Dates:
 
 
 def _readings(written: str) -> dict[bool | None, date]:
-    """By whether the day comes first; under None where the spelling leaves no doubt."""
+    """The possible dates, keyed by whether the day is first, or by None if the order is clear."""
     readings: dict[bool | None, date] = {}
     if numeric := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?:[ T,].*)?", written):
         first, second, year = numeric.groups()
@@ -91,7 +88,7 @@ def _readings(written: str) -> dict[bool | None, date]:
                 readings[is_day_first] = datetime.strptime(" ".join((*parts, year)), form).date()
         return readings
     with suppress(ValueError, OverflowError):
-        # Under two defaults, so that a part that is missing is not filled in unseen.
+        # The parser fills in a missing day or month. Two defaults show when it has done so.
         days = {parser.parse(written, default=datetime(2000 + n, n, n)).date() for n in (1, 3)}
         if len(days) == 1 and not re.fullmatch(r"\d{1,7}", written):
             readings[None] = days.pop()

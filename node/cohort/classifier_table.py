@@ -1,10 +1,9 @@
-"""A classifier's cohort table, checked row by row."""
+"""Reads a classifier's cohort, from a table or from the folder of a built cohort."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +15,21 @@ from handlers.kinds.classifier.handler import record_row
 from models.classifier.records import RecordRow
 from models.errors import HyoidError
 from node.cohort import cells
-from node.cohort.folder import EncryptedScan, Folder
-from node.cohort.folder import is_built_cohort as is_built_cohort
+from node.cohort.folder import EncryptedScan, Folder, is_built_cohort
 from node.cohort.table import TableRow, parse_rows, read_table
 from node.storage.keys import SiteKey
 
 LONGEST_NAME = 40
 DATES = ("study_date", "surgery_date")
 GROUPS = {"scanner": "scanner", "site_id": "site", "operation": "operation", "group": "group"}
-"""Free-text columns that results are given by, and their headings."""
+"""The free-text columns by which results are broken down, each with its heading in a report."""
 READER = "reader_"
 
 
 @dataclass(frozen=True)
 class CohortEntry:
+    """One scan or photograph with its label. `readers` has each clinician's own answer."""
+
     row: TableRow
     patient_id: str
     label: str
@@ -45,6 +45,8 @@ class CohortEntry:
 
 @dataclass(frozen=True)
 class Cohort:
+    """The entries to train or test on, and what their labels are of."""
+
     target: Target
     entries: list[CohortEntry]
 
@@ -60,34 +62,34 @@ class Cohort:
 
 @dataclass(frozen=True)
 class Demands:
-    """What a run needs of the table, beyond what its task does."""
+    """What one training or evaluation needs from the table, beyond what its task needs."""
 
     target_name: str | None = None
     classes: Sequence[str] = ()
-    """Those of a model that is already trained."""
+    """The classes of a model that is already trained."""
     images: bool | None = None
-    """None leaves it to the table: one with no paths gives a model of the record alone."""
+    """With None, a table that has no paths gives a model that reads only the chart."""
     columns: Sequence[str] = ()
-    """To be filled in every row."""
+    """The columns that must be filled in every row."""
     patient_ids: bool = True
 
 
 def read_cohort(table: Path, task: Task, demands: Demands, key: SiteKey | None = None) -> Cohort:
-    """`table` may be the folder of a built cohort, which takes the key of its node."""
+    """`table` may also be the folder of a built cohort, which needs the `key` of its node."""
     if is_built_cohort(table):
         return _read_built(Folder.open(table, key), task, demands)
     needs_paths = demands.images or not task.reads_notes
-    required = ["patient_id"] * demands.patient_ids + ["path"] * needs_paths + ["label"]
+    wanted = {"patient_id": demands.patient_ids, "path": needs_paths, "label": True}
+    required = [column for column, is_needed in wanted.items() if is_needed]
     rows = read_table(table, [*required, *demands.columns])
     name = demands.target_name and demands.target_name.strip()
     check_target_name(name)
     target = task.target(name, [label for row in rows if (label := row.optional("label"))])
     has_images = needs_paths or (demands.images is None and any(r.optional("path") for r in rows))
     if not has_images and not any(row.optional("notes") for row in rows):
-        raise HyoidError(f"{table} needs a path to each scan or, for a record model, notes.")
-    return Cohort(
-        target, parse_rows(rows, _RowReader(rows, task, target, demands, has_images).entry)
-    )
+        raise HyoidError(f"{table} needs a path to each scan, or notes for a chart-only model.")
+    reader = _RowReader(rows, task, target, demands, has_images)
+    return Cohort(target, parse_rows(rows, reader.entry))
 
 
 def check_target_name(name: str | None) -> None:
@@ -98,7 +100,7 @@ def check_target_name(name: str | None) -> None:
 def _read_built(folder: Folder, task: Task, demands: Demands) -> Cohort:
     members = folder.members_for(task, demands.target_name, demands.classes)
     if "site_id" in demands.columns:
-        raise HyoidError(f"{folder.path} is of one hospital, so it cannot be split by site.")
+        raise HyoidError(f"{folder.path} comes from one hospital, so it cannot be split by site.")
     entries = [
         CohortEntry(
             row=TableRow(folder.path, number, {}),
@@ -118,59 +120,71 @@ def _read_built(folder: Folder, task: Task, demands: Demands) -> Cohort:
     return Cohort(task.target(folder.terms.target, ()), entries)
 
 
+class ClassReader:
+    """Reads a cell as one of a target's classes. `known` are the classes of a trained model."""
+
+    def __init__(self, target: Target, rows: list[TableRow], known: Sequence[str] = ()) -> None:
+        self._target, self._is_trained = target, bool(known)
+        written = (target.class_of(row.optional("label") or "") for row in rows)
+        self._spellings = spellings_of(known or filter(None, written))
+
+    def of(self, row: TableRow, column: str) -> str:
+        target = self._target
+        if (name := target.class_of(row.required(column))) is None:
+            if target.spellings:
+                raise row.invalid(column, f"one of the classes: {', '.join(target.spellings)}")
+            can_choose = column == "label" and not self._is_trained
+            hint = "; for another kind of label, give --target" if can_choose else ""
+            raise row.invalid(column, f"a {target.name}{hint}")
+        if len(name) > LONGEST_NAME:
+            raise HyoidError(f"{column} is longer than {LONGEST_NAME} characters")
+        if name.casefold() not in self._spellings:
+            known = ", ".join(sorted(self._spellings.values()))
+            raise row.invalid(column, f"one of the model's classes: {known}")
+        return self._spellings[name.casefold()]
+
+
 class _RowReader:
     def __init__(
         self, rows: list[TableRow], task: Task, target: Target, demands: Demands, has_images: bool
     ) -> None:
-        self._task, self._target, self._demands, self._has_images = (
-            task,
-            target,
-            demands,
-            has_images,
-        )
-        written = [name for row in rows if (name := target.class_of(row.optional("label") or ""))]
-        self._classes = spellings_of(demands.classes or written)
-        self._groups = {
-            c: spellings_of(filter(None, (r.optional(c) for r in rows))) for c in GROUPS
-        }
+        self._task, self._demands, self._has_images = task, demands, has_images
+        self._classes = ClassReader(target, rows, demands.classes)
+        self._groups = {c: spellings_of(r.cells.get(c, "") for r in rows) for c in GROUPS}
         self._dates = cells.Dates(rows, DATES)
-        ids = Counter(cells.patient_id(row) for row in rows if row.optional("patient_id"))
-        self._with_several_scans = {
-            i for i, n in ids.items() if n > 1 and task.modality == Modality.CT
-        }
+        self._rows_of = Counter(cells.patient_id(r) for r in rows if r.optional("patient_id"))
         self._first_with_path: dict[Path, int] = {}
         self._first_of_patient: dict[str, CohortEntry] = {}
 
     def entry(self, row: TableRow) -> CohortEntry:
         faults = []
 
-        def checked(parse: Callable[[TableRow], Any]) -> Any:
+        def checked(parse: Callable[..., Any], *column: str) -> Any:
             try:
-                return parse(row)
+                return parse(row, *column)
             except HyoidError as fault:
                 faults.append(str(fault))
                 return None
 
         for column in self._demands.columns:
-            checked(partial(TableRow.required, column=column))
-        path = checked(self._path)
+            checked(TableRow.required, column)
+        path = checked(self._path) if self._has_images else None
         patient_id = checked(cells.patient_id) if self._demands.patient_ids else str(path)
-        label = checked(partial(self._class_in, "label"))
+        label = checked(self._classes.of, "label")
         age, sex, site = checked(cells.age), checked(cells.sex), checked(cells.site)
-        # A date that nothing uses is not worth refusing a table for.
+        # A date is read only if it is used, so that a bad date that does not matter is no fault.
         has_surgery = self._task.most_days_to_surgery and row.optional("surgery_date")
-        is_dated = "study_date" in self._demands.columns or patient_id in self._with_several_scans
-        study_date, surgery_date = (
-            checked(partial(self._dates.of, column=column)) if is_used else None
-            for column, is_used in zip(DATES, (is_dated or has_surgery, has_surgery), strict=True)
-        )
+        has_several_scans = self._rows_of[patient_id] > 1 and self._task.modality == Modality.CT
+        is_dated = has_surgery or has_several_scans or "study_date" in self._demands.columns
+        study_date = checked(self._dates.of, "study_date") if is_dated else None
+        surgery_date = checked(self._dates.of, "surgery_date") if has_surgery else None
         readers = {
-            column.removeprefix(READER): checked(partial(self._class_in, column))
+            column.removeprefix(READER): checked(self._classes.of, column)
             for column in row.cells
             if column.startswith(READER) and row.optional(column)
         }
         has_lesion = self._has_images and row.optional("mask_lesion")
-        lesion_path = checked(partial(TableRow.path, column="mask_lesion")) if has_lesion else None
+        lesion_path = checked(TableRow.path, "mask_lesion") if has_lesion else None
         edition = checked(cells.ajcc_edition)
         if faults:
             raise HyoidError("; ".join(faults))
@@ -188,33 +202,14 @@ class _RowReader:
             groups=self._groups_of(row, site),
             readers=readers,
         )
-        self._require_one_story(entry)
+        self._require_consistent_patient(entry)
         return entry
 
-    def _path(self, row: TableRow) -> Path | None:
-        if not self._has_images:
-            return None
+    def _path(self, row: TableRow) -> Path:
         path = row.path("path")
         if (first := self._first_with_path.setdefault(path.resolve(), row.number)) != row.number:
             raise HyoidError(f"the same scan as row {first}")
         return path
-
-    def _class_in(self, column: str, row: TableRow) -> str:
-        target, written = self._target, row.required(column)
-        if (name := target.class_of(written)) is None:
-            if target.spellings:
-                known = ", ".join(target.spellings)
-                raise HyoidError(f"{column} {written!r} is not one of the classes: {known}")
-            hint = "; for another kind, give --target" * (
-                column == "label" and not self._demands.classes
-            )
-            raise HyoidError(f"{column} {written!r} is not a {target.name}{hint}")
-        if len(name) > LONGEST_NAME:
-            raise HyoidError(f"{column} is longer than {LONGEST_NAME} characters")
-        if name.casefold() not in self._classes:
-            known = ", ".join(sorted(self._classes.values()))
-            raise HyoidError(f"{column} {written!r} is not one of the model's classes: {known}")
-        return self._classes[name.casefold()]
 
     def _groups_of(self, row: TableRow, site: Site | None) -> dict[str, str]:
         groups = {
@@ -226,7 +221,7 @@ class _RowReader:
             groups["T category"] = tnm.main_division(t_category)
         return groups | ({"tumour site": site} if site else {})
 
-    def _require_one_story(self, entry: CohortEntry) -> None:
+    def _require_consistent_patient(self, entry: CohortEntry) -> None:
         first = self._first_of_patient.setdefault(entry.patient_id, entry)
         same = f"the same patient as row {first.row.number}"
         if first.label != entry.label:
@@ -236,7 +231,7 @@ class _RowReader:
 
 
 def spellings_of(written: Iterable[str]) -> dict[str, str]:
-    """`Left` and `left` are one name, under its commonest spelling."""
+    """The commonest spelling of each name, by its lower case: `Left` and `left` are one name."""
     spellings: dict[str, str] = {}
     for name, _ in Counter(sorted(written, reverse=True)).most_common():
         spellings.setdefault(name.casefold(), name)

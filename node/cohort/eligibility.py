@@ -1,4 +1,4 @@
-"""Whether a scan of a certain date can stand for a patient, by the record alone."""
+"""Decides from the chart whether a CT of a given date can be in a cohort, and finds its label."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,16 +18,18 @@ from handlers.geometry.images import Endoscopy, Scan
 from handlers.questions.labels import MOST_DAYS, NoLabelError, label_in
 from node.cohort.cells import plain_id
 from node.cohort.lists import Labels
-from node.cohort.outcomes import CohortMember, EnrolmentStep, LeftOutError, Terms, UnsettledError
+from node.cohort.outcomes import CohortMember, Exclusion, LeftOutError, Terms, UnsettledError
 from node.imaging.identity import Identity, age_years, scanned_at, time_in
 
 NOT_FETCHED = Endoscopy(())
-"""In a case whose images are still in the archive."""
+"""Stands in for images that are still in the PACS."""
 AFTER_TREATMENT = "no CT is from before treatment"
 
 
 @dataclass(frozen=True)
 class Rules:
+    """The inclusion criteria of one cohort."""
+
     task: Task
     terms: Terms
     sites: Collection[Site]
@@ -38,7 +40,7 @@ class Rules:
         return self.task.most_days_to_surgery or MOST_DAYS
 
     def case(self, chart: Chart, header: Dataset, scan: Scan | None = None) -> Case:
-        """As serving makes it. `header` is an image's, or the archive's answer about its study."""
+        """The case as the running node would make it. `header` is from an image or a C-FIND."""
         moment = scanned_at(header)
         chart = _before_treatment(chart, moment)
         return Case(
@@ -53,24 +55,22 @@ class Rules:
     def member(
         self, chart: Chart, header: Dataset, pseudonym: str, ids: Collection[str]
     ) -> CohortMember:
-        """Without their notes. Raises LeftOutError for a study that cannot be theirs to learn."""
+        """The member, still without notes. Raises LeftOutError if this study is not eligible."""
         case = self.case(chart, header)
         try:
             site = criteria.indicated_site(case, self.sites)
         except NotAssessedError as reason:
-            raise LeftOutError(EnrolmentStep.CANCER, str(reason)) from None
+            raise LeftOutError(Exclusion.CANCER, str(reason)) from None
         moment = self._require_untreated(case, has_time=time_in(header, "StudyTime") is not None)
         for criterion in (*self.task.criteria, criteria.HAD_THE_CANCER):
             holds = None
-            with suppress(NotAssessedError):  # it needs the images
+            with suppress(NotAssessedError):  # this criterion needs the images
                 holds = criterion.holds(case)
             if holds is False:
-                raise LeftOutError(EnrolmentStep.CANCER, criterion.if_contradicted)
+                raise LeftOutError(Exclusion.CANCER, criterion.if_contradicted)
         label, pathologic, edition = self._label(chart, moment, ids)
         if self.terms.classes and label not in self.terms.classes:
-            raise LeftOutError(
-                EnrolmentStep.LABEL, f"the label is {label}, which is not in --classes"
-            )
+            raise LeftOutError(Exclusion.LABEL, f"the label is {label}, which is not in --classes")
         return CohortMember(
             pseudonym=pseudonym,
             label=label,
@@ -85,27 +85,25 @@ class Rules:
     def _require_untreated(self, case: Case, has_time: bool) -> datetime:
         chart, moment = case.chart, case.scanned_at
         if moment is None:
-            raise LeftOutError(EnrolmentStep.TIMING, "the CT has no date")
+            raise LeftOutError(Exclusion.TIMING, "the CT has no date")
         latest = moment if has_time else datetime.combine(moment, time.max, moment.tzinfo)
         timing = timing_of(chart, latest)
         if timing.phase == Phase.POST_TREATMENT:
             if any(each.happened_at is None for each in chart.treatments):
-                raise LeftOutError(EnrolmentStep.TIMING, "a treatment has no date")
+                raise LeftOutError(Exclusion.TIMING, "a treatment has no date")
             is_recurrent = any(each.recurrent for each in chart.cancers)
             reason = "the cancer is recorded as recurrent" if is_recurrent else AFTER_TREATMENT
-            raise LeftOutError(EnrolmentStep.TIMING, reason)
+            raise LeftOutError(Exclusion.TIMING, reason)
         if timing.phase == Phase.UNKNOWN:
             if chart.has_unread_treatments and not chart.has_damaged_entry:
                 raise UnsettledError("the treatments could not all be read")
             if timing.entry in chart.doubts:
-                raise LeftOutError(EnrolmentStep.TIMING, timing.basis)
-            raise LeftOutError(
-                EnrolmentStep.TIMING, "the record does not show when treatment began"
-            )
+                raise LeftOutError(Exclusion.TIMING, timing.basis)
+            raise LeftOutError(Exclusion.TIMING, "the chart does not show when treatment began")
         began = _treated_from(chart)
         if began and (began.date() - moment.date()).days > self.window_days:
             reason = f"no CT is from the {self.window_days} days before treatment"
-            raise LeftOutError(EnrolmentStep.TIMING, reason)
+            raise LeftOutError(Exclusion.TIMING, reason)
         return moment
 
     def _label(
@@ -115,7 +113,7 @@ class Rules:
             given = dict(filter(None, (self.labels.by_patient.get(plain_id(i)) for i in ids)))
             if len(given) != 1:
                 reason = "gives the patient's IDs different labels" if given else "has no label"
-                raise LeftOutError(EnrolmentStep.LABEL, f"the table {reason}")
+                raise LeftOutError(Exclusion.LABEL, f"the table {reason}")
             label, edition = given.popitem()
             return label, None, edition
         terms = self.terms
@@ -124,7 +122,7 @@ class Rules:
         except NoLabelError as error:
             if ChartSection.OBSERVATIONS in chart.gaps and not chart.has_damaged_entry:
                 raise UnsettledError("the observations could not all be read") from None
-            raise LeftOutError(EnrolmentStep.LABEL, error.reason) from None
+            raise LeftOutError(Exclusion.LABEL, error.reason) from None
         return found.value, found.pathologic, found.ajcc_edition
 
 
@@ -133,10 +131,12 @@ def _treated_from(chart: Chart) -> datetime | None:
 
 
 def _before_treatment(chart: Chart, moment: datetime | None) -> Chart:
-    """A later recurrence or restaging must not cost a patient their place: it would bias a cohort
-    towards those who did well. Where the first treatment is coded and dated, nor does a note or a
-    diagnosis that could not be read, as nothing is reported about this patient. One from before
-    the scan that may tell of treatment does."""
+    """The chart without what was learnt after treatment began.
+
+    Leaving a patient out for a later recurrence would bias the cohort towards those who did well.
+    Once the first treatment is coded and dated, unreadable notes and diagnoses are ignored too, as
+    no report is sent about this patient. Doubts about treatment before the scan are kept.
+    """
     began = _treated_from(chart)
     if not began or not moment or began <= moment:
         return chart
@@ -144,9 +144,9 @@ def _before_treatment(chart: Chart, moment: datetime | None) -> Chart:
     def is_later(item: ChartEntry) -> bool:
         return bool(item.dated and item.dated >= began)
 
-    def counts(told: Statement) -> bool:
-        is_earlier = bool(told.dated and told.dated <= moment)
-        return not is_later(told) if told.is_certain else is_earlier
+    def counts(statement: Statement) -> bool:
+        is_earlier = bool(statement.dated and statement.dated <= moment)
+        return not is_later(statement) if statement.is_certain else is_earlier
 
     cancers = tuple(each for each in chart.cancers if not (each.recurrent and is_later(each)))
     stages = tuple(each for each in chart.stages if not is_later(each))

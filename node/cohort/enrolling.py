@@ -1,7 +1,7 @@
-"""Takes one patient from a lead to their place in the cohort, or to the reason for none."""
+"""Decides whether one patient joins a cohort, and with which CT."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from pydicom import Dataset
@@ -12,16 +12,23 @@ from models.locator.locator import Locator
 from node.analysis.chart_reader import audited
 from node.cohort import images
 from node.cohort.eligibility import Rules
-from node.cohort.outcomes import CohortMember, EnrolmentStep, LeftOutError, UnsettledError
+from node.cohort.outcomes import (
+    BuildStoppedError,
+    CohortMember,
+    EnrolmentOutcome,
+    Exclusion,
+    LeftOutError,
+    UnsettledError,
+)
 from node.cohort.pacs import CohortPacs
-from node.cohort.patient_search import Lead, Person, person_of
+from node.cohort.patient_search import Candidate, person_of
 from node.cohort.pseudonyms import pseudonym_of, scrubbed
 from node.config.fhir import FhirSection
-from node.dicom.peer import TooLargeError
+from node.dicom.peer import SendError, TooLargeError, TransferError
 from node.dicom.retrieval import Retrieve
 from node.fhir.chart import read_chart
 from node.fhir.matching import MatchedPatient, NoMatchError, match
-from node.fhir.source import FhirSource, OutageError
+from node.fhir.source import FhirSource, OutageError, Remembering, UnavailableError
 from node.imaging.identity import Identity, scanned_at
 from node.imaging.reading import text
 from node.storage import audit
@@ -32,44 +39,65 @@ OUTSIDE = "the CT is outside --from and --to"
 
 @dataclass(frozen=True)
 class Fetching:
+    """What a build needs to fetch and read images."""
+
     retrieve: Retrieve
     locator: Locator
     before_study: Callable[[], None]
 
 
 @dataclass(frozen=True)
-class Hospital:
+class BuildContext:
+    """What all the patients of one build share. `fetching` is None in a dry run."""
+
     store: Store
+    rules: Rules
     fhir: FhirSection
-    archive: CohortPacs
+    ehr: FhirSource
+    pacs: CohortPacs
     fetching: Fetching | None
-    """None in a dry run."""
 
 
-@dataclass(frozen=True)
-class Enrolled:
-    member: CohortMember
-    images: list[bytes] = field(default_factory=list)
+def enrol(
+    context: BuildContext, candidate: Candidate, members: Collection[str]
+) -> tuple[EnrolmentOutcome, list[bytes]]:
+    """The patient's outcome and images. `members` are the pseudonyms already in the cohort."""
+    try:
+        member, files = _Enrolment(context, candidate).choose_scan(members)
+    except LeftOutError as reason:
+        return EnrolmentOutcome(step=reason.step, reason=str(reason)), []
+    except OutageError as error:
+        raise BuildStoppedError(f"The FHIR server cannot be reached: {error}.") from None
+    except UnavailableError as error:
+        raise UnsettledError(f"the chart could not be read ({error})") from None
+    except TransferError as error:
+        raise UnsettledError(f"the PACS did not send the study ({error})") from None
+    except SendError as error:
+        raise BuildStoppedError(f"The PACS {context.pacs.name} failed: {error}.") from None
+    return EnrolmentOutcome(member=member), files
 
 
-class Enrolment:
-    def __init__(self, hospital: Hospital, rules: Rules, source: FhirSource, lead: Lead) -> None:
-        self._hospital, self._rules, self._source = hospital, rules, source
-        self._person: Person = person_of(lead, source, hospital.fhir)
+class _Enrolment:
+    def __init__(self, context: BuildContext, candidate: Candidate) -> None:
+        self._context, self._rules, self._ehr = context, context.rules, Remembering(context.ehr)
+        self._person = person_of(candidate, self._ehr, context.fhir)
         first = self._person.identities[0]
         qualified = f"{first.issuer}/{first.patient_id}" if first.issuer else first.patient_id
-        self._pseudonym = pseudonym_of(qualified, hospital.store.key)
-        self._told = {"by": audit.account(), "patient": self._pseudonym}
+        self._pseudonym = pseudonym_of(qualified, context.store.key)
+        self._audit_details = {"by": audit.account(), "patient": self._pseudonym}
 
-    def settle(self, members: Collection[str]) -> Enrolled:
-        """The choice of scan ignores the cohort's dates, so that a patient is in one period."""
+    def choose_scan(self, members: Collection[str]) -> tuple[CohortMember, list[bytes]]:
+        """Takes the last usable CT before treatment, and only then applies --from and --to.
+
+        Cohorts of two periods therefore never share a patient.
+        """
         if self._pseudonym in members:
-            raise LeftOutError(EnrolmentStep.IDENTITY, "the same patient is in under another ID")
+            raise LeftOutError(Exclusion.IDENTITY, "the patient is in the cohort under another ID")
         if not (studies := list(self._studies())):
-            raise LeftOutError(EnrolmentStep.ARCHIVE, "the archive has no CT of the patient")
-        if not any(map(self._may_be_within, studies)):  # so their record need not be read
-            raise LeftOutError(EnrolmentStep.ARCHIVE, OUTSIDE)
-        chart = self._record(self._person.found_as, None, self._person.patient)
+            raise LeftOutError(Exclusion.PACS, "the PACS has no CT of the patient")
+        if not any(map(self._may_be_within, studies)):  # so the chart need not be read
+            raise LeftOutError(Exclusion.PACS, OUTSIDE)
+        chart = self._chart(self._person.found_as, None, self._person.patient)
         eligible, faults = [], []
         for study in studies:
             try:
@@ -80,39 +108,39 @@ class Enrolment:
         covers, latest = self._rules.terms.covers, eligible[-1][1].scanned_on if eligible else None
         while latest and eligible:
             if not any(covers(member.scanned_on) for _, member in eligible):
-                if not any(each.step == EnrolmentStep.IMAGES for each in faults):
-                    raise LeftOutError(EnrolmentStep.ARCHIVE, OUTSIDE)
+                if not any(each.step == Exclusion.IMAGES for each in faults):
+                    raise LeftOutError(Exclusion.PACS, OUTSIDE)
                 break
             study, member = eligible.pop()
             if (latest - member.scanned_on).days > self._rules.window_days:
                 break
             try:
-                enrolled = self._tried(study, member, chart)
+                member, files = self._fetch(study, member, chart)
             except LeftOutError as fault:
-                if fault.step == EnrolmentStep.IDENTITY:
+                if fault.step == Exclusion.IDENTITY:
                     raise
                 faults.append(fault)
                 continue
-            if not covers(enrolled.member.scanned_on):
-                raise LeftOutError(EnrolmentStep.ARCHIVE, OUTSIDE)
-            return enrolled
-        raise max(faults, key=lambda fault: fault.step)  # of the study that came furthest
+            if not covers(member.scanned_on):
+                raise LeftOutError(Exclusion.PACS, OUTSIDE)
+            return member, files
+        raise max(faults, key=lambda fault: fault.step)  # of the study that passed the most checks
 
     def _studies(self) -> Iterator[Dataset]:
-        archive, person = self._hospital.archive, self._person
-        self._audit("archive searched", archive=archive.name)
-        for patient_id in dict.fromkeys(each.patient_id for each in person.identities):
-            for study in archive.studies_of(patient_id):
-                if self._is_theirs(Identity.of(study)):
+        pacs = self._context.pacs
+        self._audit("archive searched", archive=pacs.name)
+        for patient_id in dict.fromkeys(each.patient_id for each in self._person.identities):
+            for study in pacs.studies_of(patient_id):
+                if self._is_this_patient(Identity.of(study)):
                     yield study
 
-    def _is_theirs(self, identity: Identity) -> bool:
-        """Another hospital's patient may have the same number."""
+    def _is_this_patient(self, identity: Identity) -> bool:
+        """Asks the EHR, because another hospital's patient may have the same ID."""
         try:
-            found = match(self._source, identity, self._hospital.fhir)
+            found = match(self._ehr, identity, self._context.fhir)
         except NoMatchError as outcome:
             if outcome.status == ChartStatus.MISMATCH:
-                raise LeftOutError(EnrolmentStep.IDENTITY, outcome.detail) from None
+                raise LeftOutError(Exclusion.IDENTITY, outcome.detail) from None
             return False
         return found.ids[-1] == self._person.patient.ids[-1]
 
@@ -120,11 +148,11 @@ class Enrolment:
         moment = scanned_at(study)
         return moment is None or self._rules.terms.covers(moment.date())
 
-    def _record(
+    def _chart(
         self, identity: Identity, study_uid: str | None, patient: MatchedPatient | None = None
     ) -> Chart:
-        read = partial(read_chart, self._source, settings=self._hospital.fhir, patient=patient)
-        chart = audited(read, self._hospital.store, study_uid, **self._told)(identity)
+        read = partial(read_chart, self._ehr, settings=self._context.fhir, patient=patient)
+        chart = audited(read, self._context.store, study_uid, **self._audit_details)(identity)
         if chart.is_in_outage:
             raise OutageError(chart.detail or "the server went down part-way")
         if chart.status != ChartStatus.MATCHED:
@@ -132,39 +160,36 @@ class Enrolment:
         return chart
 
     def _member(self, chart: Chart, header: Dataset) -> CohortMember:
-        # A table has this hospital's IDs: another issuer's number may be somebody else's here.
+        # A table of labels has this hospital's IDs. Another issuer's ID may be somebody else here.
         ids = [each.patient_id for each in self._person.identities if not each.issuer]
         return self._rules.member(chart, header, self._pseudonym, ids)
 
-    def _tried(self, study: Dataset, member: CohortMember, chart: Chart) -> Enrolled:
-        archive, fetching = self._hospital.archive, self._hospital.fetching
-        study_uid, task = text(study, "StudyInstanceUID"), self._rules.task
-        if not (series := archive.series_of(study_uid)):
-            raise LeftOutError(EnrolmentStep.IMAGES, images.NO_SERIES)
+    def _fetch(
+        self, study: Dataset, member: CohortMember, chart: Chart
+    ) -> tuple[CohortMember, list[bytes]]:
+        pacs, fetching, key = self._context.pacs, self._context.fetching, self._context.store.key
+        study_uid = text(study, "StudyInstanceUID")
+        if not (series := pacs.series_of(study_uid)):
+            raise LeftOutError(Exclusion.IMAGES, images.NO_SERIES)
         if fetching is None:
-            return Enrolled(self._with_notes(member, chart, study))
+            return self._with_notes(member, chart, study), []
         fetching.before_study()
-        self._audit("study retrieved", study=study_uid, archive=archive.name, series=[*series])
+        self._audit("study retrieved", study=study_uid, archive=pacs.name, series=[*series])
         try:
-            files = archive.fetch(fetching.retrieve, study_uid, series)
+            files = pacs.fetch(fetching.retrieve, study_uid, series)
         except TooLargeError:
-            raise LeftOutError(EnrolmentStep.IMAGES, images.TOO_LARGE) from None
+            raise LeftOutError(Exclusion.IMAGES, images.TOO_LARGE) from None
         exam = images.exam_in(files, text(study, "PatientID"), fetching.locator, member.site)
         assert exam.header is not None
 
-        # All is judged again by the images themselves, as serving would judge it.
-        if not self._is_theirs(identity := Identity.of(exam.header)):
-            raise LeftOutError(
-                EnrolmentStep.IMAGES, "the images' patient ID is from another issuer"
-            )
-        chart = self._record(identity, study_uid)
-        member, case = (
-            self._member(chart, exam.header),
-            self._rules.case(chart, exam.header, exam.scan),
-        )
-        key = self._hospital.store.key
-        kept = images.series_for(task, case, exam, files, self._pseudonym, key)
-        return Enrolled(self._with_notes(member, chart, exam.header), kept)
+        # Every check is repeated on the images' own headers, as the running node would make it.
+        if not self._is_this_patient(identity := Identity.of(exam.header)):
+            raise LeftOutError(Exclusion.IMAGES, "the images' patient ID is from another issuer")
+        chart = self._chart(identity, study_uid)
+        member = self._member(chart, exam.header)
+        case = self._rules.case(chart, exam.header, exam.scan)
+        kept = images.series_for(self._rules.task, case, exam, files, self._pseudonym, key)
+        return self._with_notes(member, chart, exam.header), kept
 
     def _with_notes(self, member: CohortMember, chart: Chart, header: Dataset) -> CohortMember:
         if self._rules.task.reads_notes:
@@ -174,4 +199,4 @@ class Enrolment:
         return member
 
     def _audit(self, event: str, **details: object) -> None:
-        audit.record_alone(self._hospital.store, event, **self._told, **details)
+        audit.record_alone(self._context.store, event, **self._audit_details, **details)

@@ -1,4 +1,4 @@
-"""A built cohort on disk. All but the number of its format is sealed, and it holds no real ID."""
+"""A built cohort on disk. It holds no real ID, and all but its format number is encrypted."""
 
 import fcntl
 import io
@@ -23,20 +23,23 @@ from node.storage.keys import ID_BYTES, DecryptionError, SiteKey
 FORMAT = 1
 MARKER, STATE, PATIENTS, SCANS = "cohort.json", "state.sealed", "patients", "scans"
 LENGTH_BYTES = 8
+COPY_AGAIN = "Copy the cohort again, or rebuild it."
 
 
 def is_built_cohort(path: Path) -> bool:
     return (path / MARKER).is_file()
 
 
-class State(BaseModel):
+class _State(BaseModel):
     terms: Terms
     size: int | None = None
-    """How many patients were looked at. None until all have been."""
+    """The number of patients considered. None until the build has finished."""
 
 
 @dataclass(frozen=True)
 class EncryptedScan:
+    """One member's CT: its DICOM files, each after its length, in one encrypted file."""
+
     path: Path
     key: SiteKey
 
@@ -48,7 +51,9 @@ class EncryptedScan:
 
 
 class Folder:
-    def __init__(self, path: Path, key: SiteKey, state: State) -> None:
+    """Reads and writes a built cohort."""
+
+    def __init__(self, path: Path, key: SiteKey, state: _State) -> None:
         self.path, self._key, self._state = path, key, state
         self.terms = state.terms
 
@@ -66,11 +71,11 @@ class Folder:
             raise HyoidError(
                 f"{path} is encrypted with another key. Give --config for the node that built it."
             )
-        return cls(path, key, State.model_validate_json(_decrypted(path / STATE, key)))
+        return cls(path, key, _State.model_validate_json(_decrypted(path / STATE, key)))
 
     @classmethod
     def resumed(cls, path: Path, key: SiteKey, terms: Terms) -> Self | None:
-        """None where there is nothing yet."""
+        """Opens a build that was begun with the same terms. Returns None if none was begun."""
         if not is_built_cohort(path):
             begun = {STATE, f"{STATE}.new", f"{MARKER}.new"}
             if path.is_file() or {each.name for each in path.glob("*")} - begun:
@@ -87,14 +92,14 @@ class Folder:
     @classmethod
     def create(cls, path: Path, key: SiteKey, terms: Terms) -> Self:
         make_folder(path, {STATE})
-        folder = cls(path, key, State(terms=terms))
+        folder = cls(path, key, _State(terms=terms))
         folder._write(path / STATE, folder._state.model_dump_json().encode())
         with written_whole(path / MARKER) as file:
             file.write(json.dumps({"format": FORMAT}).encode() + b"\n")
         return folder
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         with (self.path / MARKER).open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -112,11 +117,11 @@ class Folder:
             for path in sorted((self.path / PATIENTS).glob("*.sealed"))
         }
         if self.is_finished and len(found) != self._state.size:
-            raise HyoidError(f"{self.path} is not whole. Copy it again, or build it anew.")
+            raise HyoidError(f"{self.path} is incomplete. {COPY_AGAIN}")
         return found
 
     def add(self, name: str, outcome: EnrolmentOutcome, images: Sequence[bytes]) -> None:
-        """The scan goes first: a patient is done once their outcome is there."""
+        """Writes the scan first, because a patient counts as done once the outcome is saved."""
         if outcome.member:
             packed = (part for e in images for part in (len(e).to_bytes(LENGTH_BYTES), e))
             self._write(self._scan_path(outcome.member), b"".join(packed))
@@ -129,7 +134,7 @@ class Folder:
     def members_for(
         self, task: Task, target: str | None, classes: Sequence[str]
     ) -> list[CohortMember]:
-        """In the order of their rows. `classes` are those of a model that is already trained."""
+        """The members, if they suit the task, the target and a trained model's `classes`."""
         path, terms = self.path, self.terms
         if not self.is_finished:
             raise HyoidError(f"{path} is not finished. Repeat its `hyoid cohort build`.")
@@ -139,7 +144,7 @@ class Folder:
             raise HyoidError(f"{path} is labelled by {terms.target}, and not by {target}.")
         members = [each.member for each in self.outcomes().values() if each.member]
         if not members:
-            raise HyoidError(f"{path} holds nobody. `hyoid cohort show` tells why.")
+            raise HyoidError(f"{path} has no patients. `hyoid cohort show` says why.")
         if classes and (others := sorted({each.label for each in members} - set(classes))):
             raise HyoidError(
                 f"{path} has patients with {', '.join(others)}, and the model knows only "
@@ -149,7 +154,7 @@ class Folder:
 
     def scan_of(self, member: CohortMember) -> EncryptedScan:
         if not (path := self._scan_path(member)).is_file():
-            raise HyoidError(f"{path} is missing. Copy the cohort again, or build it anew.")
+            raise HyoidError(f"{path} is missing. {COPY_AGAIN}")
         return EncryptedScan(path, self._key)
 
     def _scan_path(self, member: CohortMember) -> Path:
@@ -165,11 +170,9 @@ def _decrypted(path: Path, key: SiteKey) -> bytes:
     try:
         return key.decrypt(path.read_bytes(), _context(path))
     except (FileNotFoundError, DecryptionError):
-        raise HyoidError(
-            f"{path} is damaged or missing. Copy the cohort again, or build it anew."
-        ) from None
+        raise HyoidError(f"{path} is damaged or missing. {COPY_AGAIN}") from None
 
 
 def _context(path: Path) -> str:
-    """With its name, so that one patient's file cannot pass for another's."""
+    """The encryption context has the file's name, so patients' files cannot be swapped."""
     return f"cohort {path.name}"

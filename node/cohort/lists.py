@@ -1,4 +1,4 @@
-"""The tables that name a cohort's patients, or give their labels."""
+"""Reads the files given to `hyoid cohort build` as --patients and --labels."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from handlers.contract.task import Target, Task
 from models.errors import HyoidError
 from node.cohort import cells
-from node.cohort.classifier_table import LONGEST_NAME, spellings_of
+from node.cohort.classifier_table import ClassReader
 from node.cohort.table import TableRow, parse_rows, read_list
 
 ID_NAMES = ("patientid", "mrn", "id", "patient_number", "hospital_number", "hospital_no")
@@ -16,10 +16,12 @@ LONGEST_ID = 64
 
 @dataclass(frozen=True)
 class Labels:
+    """The labels that a table gives, in place of those in the chart."""
+
     target: Target
     patient_ids: list[str]
     by_patient: dict[str, tuple[str, int | None]]
-    """The class and AJCC edition, by plain ID. A patient whose cell is empty has none."""
+    """The class and AJCC edition, by plain ID. A patient whose label is empty is not here."""
 
 
 def read_patients(path: Path) -> list[str]:
@@ -29,26 +31,18 @@ def read_patients(path: Path) -> list[str]:
 
 def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
     rows = read_list(path, ["patient_id", "label"], ID_NAMES)
-    written = [label for row in rows if (label := row.optional("label"))]
-    target = task.target(target_name, written)
+    target = task.target(target_name, [label for row in rows if (label := row.optional("label"))])
     if target.is_free and not target_name:
-        raise HyoidError(
-            f'The labels in {path} could be of anything: give --target, such as "T category".'
-        )
-    classes = spellings_of(filter(None, map(target.class_of, written)))
+        raise HyoidError(f"Hyoid cannot tell what the labels in {path} are of: give --target.")
+    classes = ClassReader(target, rows)
     by_patient: dict[str, tuple[str, int | None]] = {}
 
     def read(row: TableRow) -> str:
         patient_id = _written_id(row)
         if label := row.optional("label"):
             if target.part and label[0] in "yYrR":
-                raise HyoidError(
-                    f"label {label!r} is from after treatment, so is not true of the CT"
-                )
-            if (name := target.class_of(label)) is None or len(name) > LONGEST_NAME:
-                known = f": {', '.join(target.spellings)}" * bool(target.spellings)
-                raise HyoidError(f"label {label!r} is not a class of {target.name}{known}")
-            given = classes[name.casefold()], cells.ajcc_edition(row)
+                raise HyoidError(f"label {label!r} is from after treatment, and the CT is not")
+            given = classes.of(row, "label"), cells.ajcc_edition(row)
             if by_patient.setdefault(cells.plain_id(patient_id), given)[0] != given[0]:
                 raise HyoidError("the same patient as an earlier row, with another label")
         return patient_id
@@ -57,7 +51,7 @@ def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
 
 
 def _written_id(row: TableRow) -> str:
-    """Letter for letter, as the record is asked for exactly this."""
+    """The ID with its leading zeros and letter case, because the EHR is asked for exactly this."""
     written = row.required("patient_id")
     if re.fullmatch(r"\d[.,]\d+E\+\d+", written, re.IGNORECASE):
         raise HyoidError("a spreadsheet has rounded this patient_id: format the column as text")

@@ -1,7 +1,10 @@
-"""What a build was asked for, and what came of each patient."""
+"""What a build was asked for, what became of each patient, and the table that counts them.
+
+The field names and enum values here are stored in built cohorts, and must not change.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 from enum import IntEnum
 
@@ -12,7 +15,7 @@ from models.errors import HyoidError
 
 
 class Terms(BaseModel):
-    """All that decides who is in a cohort. A search or a table may name people, so is hashed."""
+    """The options that decide who is in a cohort."""
 
     task: str
     target: str
@@ -21,7 +24,8 @@ class Terms(BaseModel):
     last_day: date | None = None
     clinical_labels: bool = False
     classes: list[str] = []
-    """With none, all."""
+    """Empty for all classes."""
+    # These three may name patients, so only their keyed hashes are kept.
     search: str = ""
     patients: str = ""
     labels: str = ""
@@ -30,16 +34,17 @@ class Terms(BaseModel):
         return (self.first_day or date.min) <= day <= (self.last_day or date.max)
 
     def options_unlike(self, other: "Terms") -> list[str]:
+        """The command-line options whose values differ in `other`."""
         spelt = {"task": "task", "first_day": "--from", "last_day": "--to"}
         differing = (name for name, value in self if getattr(other, name) != value)
         return [spelt.get(name, f"--{name.replace('_', '-')}") for name in differing]
 
 
-class EnrolmentStep(IntEnum):
-    """In the order in which patients are left out."""
+class Exclusion(IntEnum):
+    """The check that left a patient out. The checks are made in this order."""
 
     IDENTITY = 1
-    ARCHIVE = 2
+    PACS = 2
     CANCER = 3
     TIMING = 4
     LABEL = 5
@@ -48,18 +53,24 @@ class EnrolmentStep(IntEnum):
 
 
 class LeftOutError(HyoidError):
-    """Its message names nobody."""
+    """The patient cannot be in the cohort. The message is stored, so it must name nobody."""
 
-    def __init__(self, step: EnrolmentStep, reason: str) -> None:
+    def __init__(self, step: Exclusion, reason: str) -> None:
         super().__init__(reason)
         self.step = step
 
 
 class UnsettledError(HyoidError):
-    """A server that is up failed on this patient. Another try may do better."""
+    """A server that is up failed for this one patient. Another attempt may succeed."""
+
+
+class BuildStoppedError(HyoidError):
+    """The build cannot go on now. No patient is left out because of this."""
 
 
 class CohortMember(BaseModel):
+    """A patient in a cohort, with no identifier."""
+
     pseudonym: str
     label: str
     pathologic: bool | None = None
@@ -76,45 +87,36 @@ class EnrolmentOutcome(BaseModel):
     """A member, or the step at which the patient was left out and why."""
 
     member: CohortMember | None = None
-    step: EnrolmentStep | None = None
+    step: Exclusion | None = None
     reason: str = ""
 
 
-KINDS = {True: "pathologic", False: "clinical", None: "from the table"}
-
-
 def flow_table(
-    terms: Terms, outcomes: Collection[EnrolmentOutcome], ending: str = "in the cohort"
+    terms: Terms, outcomes: Mapping[str, EnrolmentOutcome], ending: str = "in the cohort"
 ) -> str:
-    members = [each.member for each in outcomes if each.member]
-    reasons = Counter((each.step, each.reason) for each in outcomes if each.step)
+    """Counts the patients who were found, left out for each reason, and kept."""
+    members = [each.member for each in outcomes.values() if each.member]
+    reasons = Counter((each.step, each.reason) for each in outcomes.values() if each.step)
+    origin = "listed" if terms.patients or terms.labels else "found by their diagnosis"
     rows = [
-        (len(outcomes), f"patients {_origin(terms)}"),
+        (len(outcomes), f"patients {'found by the search' if terms.search else origin}"),
         *((-count, reason) for (_, reason), count in sorted(reasons.items())),
         (len(members), ending),
     ]
     title = f"{terms.task}, {terms.target}; CTs in {terms.archive}"
-    title += f" from {terms.first_day}" * bool(terms.first_day)
-    title += f" to {terms.last_day}" * bool(terms.last_day)
-    lines = [f"{count:>7}  {words}" for count, words in rows]
-    return "\n".join([title, "", *lines, *_make_up(members)])
+    title += f" from {terms.first_day}" if terms.first_day else ""
+    title += f" to {terms.last_day}" if terms.last_day else ""
+    lines = [title, "", *(f"{count:>7}  {words}" for count, words in rows)]
+    return "\n".join([*lines, "", *_composition(members)] if members else lines)
 
 
-def _origin(terms: Terms) -> str:
-    if terms.search:
-        return "found by the search"
-    return "listed" if terms.patients or terms.labels else "found by their diagnosis"
-
-
-def _make_up(members: list[CohortMember]) -> Iterator[str]:
-    if not members:
-        return
-    yield ""
-    editions = [each.ajcc_edition for each in members]
+def _composition(members: list[CohortMember]) -> Iterator[str]:
+    kinds = {True: "pathologic", False: "clinical", None: "from the table"}
+    editions = [f"AJCC {e.ajcc_edition}" if e.ajcc_edition else "not stated" for e in members]
     for heading, values in (
         ("classes", [each.label for each in members]),
-        ("labels", [KINDS[each.pathologic] for each in members]),
-        ("editions", [f"AJCC {e}" if e else "not stated" for e in editions] * any(editions)),
+        ("labels", [kinds[each.pathologic] for each in members]),
+        ("editions", editions if any(each.ajcc_edition for each in members) else []),
         ("inputs", ["CT and notes" if each.notes else "CT alone" for each in members]),
         ("sites", [str(each.site) for each in members]),
     ):

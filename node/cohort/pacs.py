@@ -1,4 +1,4 @@
-"""Asks an archive for a patient's CTs, and fetches them. No answer is taken on trust."""
+"""Asks a PACS for a patient's CTs and fetches them. Each answer is checked against the query."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -32,9 +32,10 @@ KEYS = {
 
 
 def chosen_pacs(config: Config, name: str | None, way: str | None) -> Destination:
+    """The one destination that fits --archive (`name`) and --retrieve (`way`)."""
     queried = [each for each in config.destinations if each.query]
     if not queried:
-        raise HyoidError("No destination can be queried. Add the archive to [[destinations]].")
+        raise HyoidError("No destination can be queried. Add the PACS to [[destinations]].")
     named = [each for each in queried if name in (None, each.name)]
     if not named:
         known = ", ".join(each.name for each in queried)
@@ -50,26 +51,29 @@ def chosen_pacs(config: Config, name: str | None, way: str | None) -> Destinatio
 
 @contextmanager
 def retrieving(
-    config: Config, archive: Destination, move_to: tuple[str, int] | None
+    config: Config, pacs: Destination, move_to: tuple[str, int] | None
 ) -> Iterator[retrieval.Retrieve]:
-    if archive.url:
-        yield partial(retrieval.by_web, WebPeer(config, archive))
+    """Gives the function that retrieves a series by DICOMweb, C-MOVE or C-GET."""
+    if pacs.url:
+        yield partial(retrieval.by_web, WebPeer(config, pacs))
     elif move_to:
-        with MoveReceiver(config, archive, *move_to).listening() as retrieve:
+        with MoveReceiver(config, pacs, *move_to).listening() as retrieve:
             yield retrieve
     else:
-        yield partial(retrieval.by_get, DimsePeer(config, archive))
+        yield partial(retrieval.by_get, DimsePeer(config, pacs))
 
 
 @dataclass(frozen=True)
 class CohortPacs:
+    """The queries that a build makes of one PACS."""
+
     name: str
     peer: Peer
     before_request: Callable[[], None]
 
     def studies_of(self, patient_id: str) -> list[Dataset]:
-        """Those that may hold a CT, under exactly this ID."""
-        # A query has no way to quote these, so each stands for any one character.
+        """The studies that may hold a CT, and have exactly this patient ID."""
+        # A query cannot escape these characters, so each becomes a one-character wildcard.
         found = self._find("STUDY", PatientID=re.sub(r"[*\\,]", "?", patient_id))
         studies = {
             study_uid: each
@@ -80,7 +84,7 @@ class CohortPacs:
         return list(studies.values())
 
     def series_of(self, study_uid: str) -> dict[str, int | None]:
-        """The size of each that can be a CT volume, or a note that rejects one."""
+        """The number of images in each series that may be a CT volume or a rejection note."""
         listed = self._find("SERIES", StudyInstanceUID=study_uid)
         if not listed:
             raise TransferError("it lists no series of a study that it has")
@@ -96,7 +100,7 @@ class CohortPacs:
                 classes = self._classes(study_uid, series_uid)
                 if _may_be_a_volume(classes):
                     volumes[series_uid] = max(size or 0, len(classes)) or None
-        return volumes and volumes | notes
+        return volumes | notes if volumes else {}
 
     def fetch(
         self, retrieve: retrieval.Retrieve, study_uid: str, series: dict[str, int | None]
@@ -108,7 +112,7 @@ class CohortPacs:
         return [file for file in delivery.files.values() if not is_own_result(file.header)]
 
     def _classes(self, study_uid: str, series_uid: str) -> list[str]:
-        """Of each instance. Not every archive answers at this level."""
+        """Each instance's SOP class, or none if the PACS does not answer at the IMAGE level."""
         try:
             found = self._find("IMAGE", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
         except UnreachableError:

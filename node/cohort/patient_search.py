@@ -1,4 +1,4 @@
-"""Finds the patients to consider, and the IDs under which the archive may know each."""
+"""Finds a cohort's candidates in the EHR, and the IDs that the PACS may have for each."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from handlers.clinical.sites import Site
 from models.errors import HyoidError
-from node.cohort.outcomes import EnrolmentStep, LeftOutError
+from node.cohort.outcomes import Exclusion, LeftOutError
 from node.config.fhir import FhirSection
 from node.fhir import cancers
 from node.fhir.client import PAGE_SIZE, FhirServer
@@ -38,37 +38,41 @@ Search = tuple[str, list[tuple[str, str]]]
 
 
 @dataclass(frozen=True, order=True)
-class Lead:
-    """A patient as they were found: by the ID in a list, or by a reference in the record."""
+class Candidate:
+    """A patient to consider. `text` is an ID from a list, or a FHIR reference."""
 
     text: str
     is_reference: bool = False
 
     def name(self, key: SiteKey) -> str:
+        """The keyed hash under which the cohort stores this patient's outcome."""
         return key.digest(f"{self.is_reference}/{self.text}".encode(), "cohort lead")[:32]
 
 
 @dataclass(frozen=True)
 class Person:
+    """A candidate who was matched in the EHR. The current ID is the first of `identities`."""
+
     patient: MatchedPatient
     found_as: Identity
     identities: list[Identity]
-    """The one in use comes first."""
 
 
 def parse_search(written: str) -> Search:
     if not (parts := re.fullmatch(r"/?([A-Z][A-Za-z]+)\?(.+=.*)", written.strip())):
-        raise HyoidError("Write --search as a kind and its parameters: 'Condition?code=C32.0'.")
+        raise HyoidError("Write --search as a FHIR query, such as 'Condition?code=C32.0'.")
     pairs = (each.partition("=") for each in parts[2].split("&") if each)
     return parts[1], [(unquote(name), unquote(value)) for name, _, value in pairs]
 
 
-def by_search(server: FhirServer, search: Search) -> list[Lead]:
-    return _leads(_results(server, search))
+def by_search(server: FhirServer, search: Search) -> list[Candidate]:
+    return _candidates(_results(server, search))
 
 
-def by_cancer(server: FhirServer, settings: FhirSection, sites: Collection[Site]) -> list[Lead]:
-    """Each condition is checked, as a server may ignore the codes and send all that it has."""
+def by_cancer(
+    server: FhirServer, settings: FhirSection, sites: Collection[Site]
+) -> list[Candidate]:
+    """Finds patients by diagnosis, and checks each, as a server may ignore the codes."""
     own = (each for each in settings.codes if each.means in sites)
     codes = [*codes_of(sites), *(f"{escaped(each.system)}|{escaped(each.code)}" for each in own)]
     vocabulary, found = Vocabulary(settings.codes), []
@@ -77,54 +81,54 @@ def by_cancer(server: FhirServer, settings: FhirSection, sites: Collection[Site]
         for each in _results(server, ("Condition", [("code", sought), *PAGE_SIZE.items()])):
             if entry := validated(each, cancers.FIELDS - {"clinicalStatus", "verificationStatus"}):
                 stated = cancers.Diagnoses([entry], vocabulary).cancers
-                found += [each] if stated and stated[0].site in sites else []
-    return _leads(found)
+                if stated and stated[0].site in sites:
+                    found.append(each)
+    return _candidates(found)
 
 
 def _results(server: FhirServer, search: Search) -> list[Found]:
     try:
         searchset = server.search_everyone(*search)
     except OutageError as error:
-        raise HyoidError(f"The record cannot be searched now: {error}. Try again.") from None
+        raise HyoidError(f"The EHR cannot be searched now: {error}. Try again.") from None
     except UnavailableError as error:
         raise HyoidError(
             f"The search for patients failed: {error}. Many FHIR servers search only one "
-            f"patient's record. {USE_A_LIST}"
+            f"patient's chart. {USE_A_LIST}"
         ) from None
     if searchset.is_suppressed:
         if not searchset.found:
-            raise HyoidError(f"The FHIR server keeps back what the search finds. {USE_A_LIST}")
-        log.warning("the FHIR server kept back some of what the search found")
+            raise HyoidError(f"The FHIR server withholds the results. {USE_A_LIST}")
+        log.warning("the FHIR server withheld some of the search results")
     return searchset.found
 
 
-def _leads(found: list[Found]) -> list[Lead]:
+def _candidates(found: list[Found]) -> list[Candidate]:
     references = set()
     for resource in (each.resource for each in found):
         subjects = objects([resource.get("subject"), resource.get("patient")])
         if resource["resourceType"] == "Patient":
             subjects = [{"reference": f"Patient/{resource.get('id')}"}]
         references |= {target(each.get("reference")) for each in subjects}
-    return sorted(Lead(each, True) for each in references if re.search(r"(^|/)Patient/.", each))
+    return sorted(Candidate(r, True) for r in references if re.search(r"(^|/)Patient/.", r))
 
 
-def identity_of(lead: Lead, source: FhirSource, settings: FhirSection) -> Identity | None:
-    if not lead.is_reference:
-        return Identity(lead.text, "", "", None, None)
-    return next(_identities(source.read("Patient", lead.text).resource, settings), None)
+def identity_of(candidate: Candidate, source: FhirSource, settings: FhirSection) -> Identity | None:
+    if not candidate.is_reference:
+        return Identity(candidate.text, "", "", None, None)
+    return next(_identities(source.read("Patient", candidate.text).resource, settings), None)
 
 
-def person_of(lead: Lead, source: FhirSource, settings: FhirSection) -> Person:
-    if (identity := identity_of(lead, source, settings)) is None:
-        raise LeftOutError(
-            EnrolmentStep.IDENTITY, "the patient has no ID in fhir.identifier_system"
-        )
+def person_of(candidate: Candidate, source: FhirSource, settings: FhirSection) -> Person:
+    """Matches the candidate in the EHR. Raises LeftOutError if there is not exactly one match."""
+    if (identity := identity_of(candidate, source, settings)) is None:
+        raise LeftOutError(Exclusion.IDENTITY, "the patient has no ID in fhir.identifier_system")
     try:
         patient = find(source, identity, settings)
     except NoMatchError as outcome:
-        is_a_number = lead.text.isdigit() and outcome.status == "none"
-        hint = " (has a spreadsheet dropped the ID's leading zeros?)" * is_a_number
-        raise LeftOutError(EnrolmentStep.IDENTITY, outcome.detail + hint) from None
+        is_a_number = candidate.text.isdigit() and outcome.status == "none"
+        hint = " (has a spreadsheet dropped the ID's leading zeros?)" if is_a_number else ""
+        raise LeftOutError(Exclusion.IDENTITY, outcome.detail + hint) from None
     known = (i for each in reversed(patient.entries) for i in _identities(each.resource, settings))
     return Person(patient, identity, list(dict.fromkeys((*known, identity))))
 

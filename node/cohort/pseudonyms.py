@@ -1,4 +1,7 @@
-"""Names that stand for patients and UIDs: the same in all of a site's cohorts, for good."""
+"""De-identifies what a cohort stores: patient IDs, UIDs, CT files and notes.
+
+A pseudonym is a keyed hash, so it is the same in every cohort that one node builds.
+"""
 
 import re
 import unicodedata
@@ -31,19 +34,6 @@ from node.imaging.technique import (
 from node.storage.keys import SiteKey
 
 _PSEUDONYM = re.compile(r"hyoid-[0-9a-f]{24}")
-
-
-def pseudonym_of(patient_id: str, key: SiteKey) -> str:
-    """Of the ID as a cohort table would give it. That of a pseudonym is itself."""
-    if _PSEUDONYM.fullmatch(patient_id):
-        return patient_id
-    return f"hyoid-{key.digest(plain_id(patient_id).encode(), 'cohort patient')[:24]}"
-
-
-def uid_for(uid: str, key: SiteKey) -> str:
-    return f"2.25.{int(key.digest(uid.encode(), 'cohort uid')[:32], 16)}"
-
-
 NUMBERS = (
     *("Rows", "Columns", "SamplesPerPixel", "NumberOfFrames", "PixelRepresentation"),
     *("BitsAllocated", "BitsStored", "HighBit", "RescaleSlope", "RescaleIntercept"),
@@ -58,7 +48,7 @@ WORDS = (
     *("ImageType", "FrameType", "VolumeBasedCalculationTechnique", "RescaleType"),
     *("ConvolutionKernel", "ConvolutionKernelGroup", "ContrastBolusAgentAdministered"),
 )
-"""Written by the scanner, and not typed by anyone."""
+"""Text attributes that the scanner writes. Nobody can type a name into these."""
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
 SEQUENCES = tuple(
     f"{name}Sequence" for name in ("SharedFunctionalGroups", "PerFrameFunctionalGroups", *MACROS)
@@ -66,16 +56,33 @@ SEQUENCES = tuple(
 _TAGS = {keyword: Tag(keyword) for keyword in (*NUMBERS, *WORDS, *SEQUENCES)}
 _KEYWORDS = {tag: keyword for keyword, tag in _TAGS.items()}
 
+SHORTEST_NUMBER = 4
+"""A shorter number is removed from a note only where it is a whole word."""
+SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
+
+
+def pseudonym_of(patient_id: str, key: SiteKey) -> str:
+    """The pseudonym of an ID, however a table spells that ID. A pseudonym is returned as it is."""
+    if _PSEUDONYM.fullmatch(patient_id):
+        return patient_id
+    return f"hyoid-{key.digest(plain_id(patient_id).encode(), 'cohort patient')[:24]}"
+
+
+def _uid_for(uid: str, key: SiteKey) -> str:
+    return f"2.25.{int(key.digest(uid.encode(), 'cohort uid')[:32], 16)}"
+
 
 def pseudonymised(file: reading.DicomFile, pseudonym: str, key: SiteKey) -> bytes:
+    """Makes a new CT file that has only the attributes listed above. Nothing else is copied."""
     header = file.header
     try:
         image = _allowed(header, key)
         image.SpecificCharacterSet, image.SOPClassUID = "ISO_IR 192", header.SOPClassUID
         image.PatientID, image.PatientIdentityRemoved = pseudonym, "YES"
         for keyword in UIDS:
-            setattr(image, keyword, uid_for(reading.text(header, keyword), key))
-        image.LossyImageCompression = "01" if _technique(header).is_lossy else "00"
+            setattr(image, keyword, _uid_for(reading.text(header, keyword), key))
+        is_lossy = Technique.of(Attributes(header, {})).is_lossy
+        image.LossyImageCompression = "01" if is_lossy else "00"
         _state_energy(image, header)
         image.add_new("PixelData", "OW", _bare_pixels(file))
         image.file_meta = FileMetaDataset()
@@ -95,27 +102,27 @@ def _allowed(source: Dataset, key: SiteKey) -> Dataset:
         elif keyword in WORDS:
             value = reading.text(source, keyword)
         elif numbers := reading.numbers(source, keyword):
-            value = [_written(each, kind) for each in numbers]
+            value = [_formatted(each, kind) for each in numbers]
             if kind == "US or SS":
                 kind = "SS" if numbers[0] < 0 else "US"
         kept.add(DataElement(tag, kind, value, validation_mode=config.IGNORE))
-    # These may be typed by hand, so only their sense is kept.
+    # These may be typed by hand, so only their meaning is kept.
     if (has_agent := names_an_agent(Attributes(source, {}))) is not None:
         kept.ContrastBolusAgent = "CONTRAST" if has_agent else "NONE"
     if stack := reading.text(source, "StackID"):
-        kept.StackID = stack if stack.isdigit() and len(stack) < 4 else uid_for(stack, key)[-16:]
+        kept.StackID = stack if stack.isdigit() and len(stack) < 4 else _uid_for(stack, key)[-16:]
     return kept
 
 
-def _written(number: float, kind: str) -> str | float:
-    """Anew, as the source may have a decimal comma."""
+def _formatted(number: float, kind: str) -> str | float:
+    """Formats a number again, because the source may have a decimal comma."""
     if kind == "DS":
         return format_number_as_ds(number)
     return number if kind == "FD" else int(number)
 
 
 def _state_energy(image: Dataset, source: Dataset) -> None:
-    """In the standard's attribute, as the text or private attribute that gave it is not kept."""
+    """Writes the keV in the standard attribute, as the text or private one is not copied."""
     groups = reading.items(image, "PerFrameFunctionalGroupsSequence")
     frames = zip(groups, attributes_by_frame(source), strict=True)
     for holder, attributes in frames if groups else [(image, Attributes(source, {}))]:
@@ -125,25 +132,16 @@ def _state_energy(image: Dataset, source: Dataset) -> None:
             holder.MultienergyCTCharacteristicsSequence = [energy]
 
 
-def _technique(header: Dataset) -> Technique:
-    return Technique.of(Attributes(header, {}))
-
-
 def _bare_pixels(file: reading.DicomFile) -> bytes:
-    """Decoded, as a codestream can hold comments, and unused bits an overlay."""
+    """Decodes the pixels: compressed data can hold comments, and unused bits an overlay."""
     stored = PixelData(parse(file.read()))
     count = int(reading.number(file.header, "NumberOfFrames") or 1)
     frames = np.stack([stored.frame(index, raw=True) for index in range(count)])
     return frames.astype(frames.dtype.newbyteorder("<")).tobytes()
 
 
-SHORTEST_NUMBER = 4
-"""A shorter one is taken out only where it is a word of its own."""
-SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
-
-
 def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
-    """Letter case, accents, and the spacing of a number do not hide it."""
+    """Removes the patient's names, numbers and birth date, whatever their case or spacing."""
     people = [each.resource for each in patient.entries]
     people += [contact for each in people for contact in objects(each.get("contact"))]
     names = [text(header, keyword) for keyword in ("PatientName", "OtherPatientNames")]
@@ -164,13 +162,17 @@ def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
     return " ".join("".join(letters).split())
 
 
-def _each(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value] * (value is not None)
+def _as_list(value: object) -> list[object]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _names(person: Json) -> Iterator[str]:
-    for name in objects(_each(person.get("name"))):
-        yield from (str(e) for part in ("text", "family", "given") for e in _each(name.get(part)))
+    for name in objects(_as_list(person.get("name"))):
+        yield from (
+            str(e) for part in ("text", "family", "given") for e in _as_list(name.get(part))
+        )
 
 
 def _numbers(person: Json) -> Iterator[str]:
@@ -179,9 +181,9 @@ def _numbers(person: Json) -> Iterator[str]:
         yield value
         if len(bare := re.sub(r"^[\D0]+", "", value)) > SHORTEST_NUMBER:  # as people write it
             yield bare
-    for address in objects(_each(person.get("address"))):
+    for address in objects(_as_list(person.get("address"))):
         for part in ("text", "line", "postalCode"):
-            yield from map(str, _each(address.get(part)))
+            yield from map(str, _as_list(address.get(part)))
 
 
 def _birthdays(person: Json) -> Iterator[str]:
@@ -195,7 +197,7 @@ def _birthdays(person: Json) -> Iterator[str]:
 
 
 def _word(word: str) -> str:
-    """Some scripts put no space between words."""
+    """The pattern has no \\b, because some writing systems put no space between words."""
     return rf"(?<![a-z]){re.escape(word)}(?![a-z])"
 
 
@@ -210,5 +212,5 @@ def _composed(written: str) -> str:
 
 
 def _folded(written: str) -> str:
-    """In small letters with no accents, and of the same length."""
+    """The text in lower case and without accents, with its length unchanged."""
     return "".join(unicodedata.normalize("NFD", letter)[0].lower()[0] for letter in written)

@@ -1,4 +1,4 @@
-"""What the user asked for, checked before any server is asked anything."""
+"""Checks the options of `hyoid cohort build`, before any server is contacted."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -16,23 +16,27 @@ from node.cohort.classifier_table import check_target_name
 from node.cohort.eligibility import Rules
 from node.cohort.lists import Labels, read_labels, read_patients
 from node.cohort.outcomes import Terms
-from node.cohort.patient_search import Lead
+from node.cohort.patient_search import Candidate
 from node.config.fhir import FhirSection
 from node.config.settings import Config
 from node.fhir.client import FhirServer
+from node.registry.installed import LOCATOR
 from node.registry.model_info import SURVIVAL
 from node.storage.keys import SiteKey
 
-FROM_A_TABLE = {
-    SURVIVAL: "a record does not say when a living patient was last known to be alive, and often "
-    "misses deaths, which would flatter survival. Export a table from your cancer registry",
-    "endoscopy": "a record does not say what each photograph shows. List them in a table",
-    "locator": "it learns from contours, which a record lacks. List scans and masks in a table",
+ONLY_FROM_A_TABLE = {
+    SURVIVAL: "a chart does not say when a living patient was last known to be alive, and often "
+    "misses deaths, so survival would look too good. Export a table from your cancer registry",
+    LOCATOR: "it learns from contours, which a chart lacks. List scans and masks in a table",
 }
+NOT_CT = "a chart does not say what each photograph shows. List the photographs in a table"
 
 
 def task_named(name: str) -> Task:
-    if why := FROM_A_TABLE.get(name := name.strip().lower()):
+    """The catalogue's task. Raises HyoidError if a cohort cannot be built for it."""
+    name = name.strip().lower()
+    is_not_ct = name in TASKS and TASKS[name].modality != Modality.CT
+    if why := NOT_CT if is_not_ct else ONLY_FROM_A_TABLE.get(name):
         raise HyoidError(
             f"No cohort can be built for {name}: {why}, "
             f"and run `hyoid train {name} --cohort TABLE`."
@@ -45,13 +49,13 @@ def task_named(name: str) -> Task:
 
 def fhir_of(config: Config) -> FhirSection:
     if config.fhir is None:
-        raise HyoidError("Only the record can tell which CT came before treatment: set up [fhir].")
+        raise HyoidError("Set up [fhir]: only the EHR can say which CT came before treatment.")
     return config.fhir
 
 
 @dataclass(frozen=True)
-class Whom:
-    """How the patients are named. With none of these, by the task's cancers."""
+class PatientSelection:
+    """Which patients to consider. With nothing set, they are found by the task's cancers."""
 
     search: str | None
     patient_ids: list[str] | None
@@ -65,7 +69,7 @@ class Whom:
         search: str | None,
         patients: Path | None,
         labels: Path | None,
-    ) -> "Whom":
+    ) -> "PatientSelection":
         if search and patients:
             raise HyoidError("Give --search or --patients, and not both.")
         check_target_name(target)
@@ -78,6 +82,7 @@ class Whom:
         )
 
     def digests(self, key: SiteKey) -> dict[str, str]:
+        """A keyed hash of each option, or "" if it was not given. `Terms` stores these."""
         labels = self.labels and (self.labels.patient_ids, sorted(self.labels.by_patient.items()))
         given = {"search": self.search, "patients": self.patient_ids, "labels": labels}
         return {
@@ -85,35 +90,37 @@ class Whom:
             for name, value in given.items()
         }
 
-    def leads(self, server: FhirServer, fhir: FhirSection, task: Task) -> list[Lead]:
+    def candidates(self, server: FhirServer, fhir: FhirSection, task: Task) -> list[Candidate]:
         if self.search:
             return patient_search.by_search(server, patient_search.parse_search(self.search))
         if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
-            return [Lead(each) for each in listed]
+            return [Candidate(each) for each in listed]
         return patient_search.by_cancer(server, fhir, task.sites)
 
 
 @dataclass(frozen=True)
-class Request:
+class CohortRequest:
+    """The options that decide who is in a cohort, as the user gave them."""
+
     task: Task
-    whom: Whom
+    selection: PatientSelection
     target: str | None = None
     first_day: date | None = None
     last_day: date | None = None
     clinical_labels: bool = False
     classes: str = ""
 
-    def rules(self, fhir: FhirSection, archive: str, key: SiteKey) -> Rules:
+    def rules(self, fhir: FhirSection, pacs: str, key: SiteKey) -> Rules:
         if self.first_day and self.last_day and self.first_day > self.last_day:
             raise HyoidError("--from is later than --to.")
-        task, target, digests = self.task, self._target(fhir), self.whom.digests(key)
+        task, target, digests = self.task, self._target(fhir), self.selection.digests(key)
         classes = {each: target.class_of(each) for each in self.classes.split(",") if each.strip()}
         if unknown := [written for written, name in classes.items() if name is None]:
             raise HyoidError(f"--classes: {unknown[0].strip()!r} is not a class of {target.name}.")
         terms = Terms(
             task=task.name,
             target=target.name,
-            archive=archive,
+            archive=pacs,
             first_day=self.first_day,
             last_day=self.last_day,
             clinical_labels=self.clinical_labels,
@@ -123,25 +130,24 @@ class Request:
             labels=digests["labels"],
         )
         is_any_site = task.learns_sites and any(digests.values())
-        return Rules(task, terms, tuple(Site) if is_any_site else task.sites, self.whom.labels)
+        return Rules(task, terms, tuple(Site) if is_any_site else task.sites, self.selection.labels)
 
     def _target(self, fhir: FhirSection) -> Target:
-        name, labels = self.target and self.target.strip(), self.whom.labels
+        name, labels = self.target and self.target.strip(), self.selection.labels
         target = labels.target if labels else self.task.target(name or T_CATEGORY.name, ())
         if name and name.casefold() != target.name.casefold():
             raise HyoidError(f"{self.task.name} has one target: leave out --target.")
         if self.clinical_labels and (labels or not target.part):
-            raise HyoidError("--clinical-labels is for a stage that is read from the record.")
+            raise HyoidError("--clinical-labels is for a stage that is read from the chart.")
         if labels:
             return target
         if (source := target.label_source) is None:
             raise HyoidError(
-                f'The record has no place for {target.name}. Give --target "T category" or '
-                '"stage group", or the labels in a table with --labels.'
+                f"Hyoid cannot read {target.name} from a chart. Give another --target, "
+                "or give the labels in a table with --labels."
             )
-        if isinstance(source.entry, ChartField) and all(
-            c.means != source.entry for c in fhir.codes
-        ):
+        is_mapped = any(code.means == source.entry for code in fhir.codes)
+        if isinstance(source.entry, ChartField) and not is_mapped:
             raise HyoidError(
                 f"No standard code states {target.name}. Add yours to [[fhir.codes]] with "
                 f'means = "{source.entry}", or give the labels in a table with --labels.'

@@ -1,4 +1,4 @@
-"""A survival cohort table: one row a patient."""
+"""Reads a survival cohort table, which has one row for each patient."""
 
 import re
 from collections import Counter
@@ -52,6 +52,8 @@ ELSEWHERE = re.compile(r"other|o?esophagus|unknown primary|skin|orbit|lacrimal g
 
 @dataclass(frozen=True)
 class Followed:
+    """A patient who was followed for `months`, and had or had not `died` by then."""
+
     id: str
     written_id: str
     facts: SurvivalFacts
@@ -60,14 +62,14 @@ class Followed:
 
 
 def read_followed(table: Path) -> list[Followed]:
-    """In the order of their IDs, so that the table's own order changes nothing."""
+    """The patients, sorted by ID so that the order of the table's rows changes no result."""
     rows = read_table(table, COLUMNS, OTHER_NAMES)
     if len(rows) > MAX_PATIENTS:
         raise HyoidError(f"{table} has over {MAX_PATIENTS:,} patients, which is the limit.")
     cohort = parse_rows(rows, _followed)
     times = Counter(each.id for each in cohort)
     if twice := [f"row {r.number}" for r, e in zip(rows, cohort, strict=True) if times[e.id] > 1]:
-        raise HyoidError(f"{table} has a patient_id twice; keep one row a patient:{listed(twice)}")
+        raise HyoidError(f"{table} has a patient_id twice. Keep one row for each:{listed(twice)}")
     return sorted(cohort, key=lambda each: each.id)
 
 
@@ -106,7 +108,7 @@ def _category(row: TableRow, part: StagePart) -> str | None:
     if value := tnm.parse(part, bare) or tnm.parse(part, part + bare):
         return value
     example = {"t": "T4a", "n": "N2b", "m": "M0", "stage": "IVA"}[part]
-    raise HyoidError(f"{part} {written!r} is not a value such as {example}")
+    raise row.invalid(part, f"a value such as {example}")
 
 
 def _result(row: TableRow, measure: Measure) -> str | float | None:
@@ -118,18 +120,14 @@ def _result(row: TableRow, measure: Measure) -> str | float | None:
     if (value := measures.parse(measure, written)) is not None:
         return value
     if measure in measures.LARGEST:
-        raise HyoidError(
-            f"{measure} {written!r} is not a number from 0 to {measures.LARGEST[measure]}"
-        )
-    raise HyoidError(
-        f"{measure} {written!r} is not one of {', '.join(measures.SPELLINGS[measure])}"
-    )
+        raise row.invalid(measure, f"a number from 0 to {measures.LARGEST[measure]}")
+    raise row.invalid(measure, f"one of {', '.join(measures.SPELLINGS[measure])}")
 
 
 def _months(row: TableRow) -> float:
     written = row.required("months")
     if (months := measures.number_in(written)) is None:
-        raise HyoidError(f"months {written!r} is not a number")
+        raise row.invalid("months", "a number")
     if months > MAX_MONTHS:
         raise HyoidError(f"months {written!r} is over {MAX_MONTHS}: is it in days?")
     return months
@@ -138,5 +136,5 @@ def _months(row: TableRow) -> float:
 def _died(row: TableRow) -> bool:
     written = row.required("died")
     if (died := DIED.get(re.sub(r"[.,]0$", "", written.lower()))) is None:
-        raise HyoidError(f"died {written!r} is not 1 or 0, yes or no")
+        raise row.invalid("died", "1 or 0, yes or no")
     return died

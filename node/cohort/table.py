@@ -1,4 +1,4 @@
-"""Cohort tables in CSV or XLSX, as people save them."""
+"""Reads a cohort table from CSV or XLSX, with any separator, and title rows above its header."""
 
 import csv
 import io
@@ -24,11 +24,14 @@ UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "?"}
 
 @dataclass(frozen=True)
 class TableRow:
+    """One row's cells by column name. `number` is the row's number in a spreadsheet."""
+
     table: Path
     number: int
     cells: dict[str, str]
 
     def optional(self, column: str) -> str | None:
+        """The cell, or None if it is empty or says that the value is unknown."""
         cell = self.cells.get(column, "")
         return None if cell.lower() in UNKNOWN else cell
 
@@ -37,8 +40,12 @@ class TableRow:
             raise HyoidError(f"{column} is empty")
         return cell
 
+    def invalid(self, column: str, expected: str) -> HyoidError:
+        """The error to raise for a cell that cannot be understood."""
+        return HyoidError(f"{column} {self.cells[column]!r} is not {expected}")
+
     def path(self, column: str) -> Path:
-        """Relative to the table, with either kind of slash."""
+        """The file that a cell names, relative to the table and with either kind of slash."""
         path = self.table.parent / self.required(column).replace("\\", "/")
         if not path.exists():
             raise HyoidError(f"{column}: {path} does not exist")
@@ -48,40 +55,36 @@ class TableRow:
 def read_table(
     path: Path, required: Sequence[str], other_names: Mapping[str, str] | None = None
 ) -> list[TableRow]:
-    """The header is the first row that names the first required column.
+    """The rows below the header, which is the first row that names the first required column.
 
-    `other_names` has, for a column, a pattern of the headings that may stand for it.
+    `other_names` gives, for a column, a pattern of other headings that may stand for it.
     """
-    for lines in _readings(path, required[0]):
-        for place, (_, line) in enumerate(lines[:TITLE_ROWS]):
-            if required[0] in (header := _as_header(line)):
-                _rename(path, header, other_names or {})
-                _check_header(path, header, required)
-                return _rows(path, header, lines[place + 1 :])
-    raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
+    if not (found := _header_and_lines(path, required[0])):
+        raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
+    header, lines = found
+    _rename(path, header, other_names or {})
+    return _rows(path, header, required, lines)
 
 
 def read_list(path: Path, columns: Sequence[str], other_names: Sequence[str]) -> list[TableRow]:
-    """A table whose first column has other names too or, if it stands alone, may have none."""
+    """Like `read_table`, but the first column has `other_names`, and needs no header if alone."""
     for name in (columns[0], *other_names):
-        for lines in _readings(path, name):
-            for place, (_, line) in enumerate(lines[:TITLE_ROWS]):
-                if name in (header := _as_header(line)):
-                    header[header.index(name)] = columns[0]
-                    _check_header(path, header, columns)
-                    return _rows(path, header, lines[place + 1 :])
+        if found := _header_and_lines(path, name):
+            header, lines = found
+            header[header.index(name)] = columns[0]
+            return _rows(path, header, columns, lines)
     lines = next(_readings(path, None), [])
     filled = [line for _, line in lines if line]
     if len(columns) > 1 or not filled or any(any(line[1:]) for line in filled):
         raise HyoidError(
             f"{path} has no header row with the columns {', '.join(columns)}. "
-            f"The first may also be headed {', '.join(other_names)}."
+            f"The first column may also be named {', '.join(other_names)}."
         )
-    return _rows(path, [*columns], lines)
+    return _rows(path, [*columns], columns, lines)
 
 
 def parse_rows(rows: Iterable[TableRow], parse: Callable[[TableRow], T]) -> list[T]:
-    """Names every fault at once, so that a table is mended in one go."""
+    """Parses each row. It reports all faults together, so that the table can be fixed in one go."""
     parsed, faults = [], defaultdict(list)
     for row in rows:
         try:
@@ -89,18 +92,26 @@ def parse_rows(rows: Iterable[TableRow], parse: Callable[[TableRow], T]) -> list
         except HyoidError as fault:
             faults[str(fault)].append(row.number)
     if faults:
-        lines = [
-            f"row {first}: {fault}"
-            + f" (and in {len(rest)} more, to row {max(rest, default=0)})" * bool(rest)
-            for fault, (first, *rest) in faults.items()
-        ]
+        lines = []
+        for message, (first, *rest) in faults.items():
+            more = f" (and in {len(rest)} more, to row {max(rest)})" if rest else ""
+            lines.append(f"row {first}: {message}{more}")
         raise HyoidError(f"{row.table} needs correcting:{listed(lines)}")
     return parsed
 
 
 def listed(faults: Sequence[str]) -> str:
-    more = [f"and {len(faults) - FAULTS_SHOWN} more"] * (len(faults) > FAULTS_SHOWN)
-    return "".join(f"\n  {line}" for line in (*faults[:FAULTS_SHOWN], *more))
+    """The first faults as indented lines, for the end of an error message."""
+    more = f"\n  and {len(faults) - FAULTS_SHOWN} more" if len(faults) > FAULTS_SHOWN else ""
+    return "".join(f"\n  {line}" for line in faults[:FAULTS_SHOWN]) + more
+
+
+def _header_and_lines(path: Path, landmark: str) -> tuple[list[str], list[Line]] | None:
+    for lines in _readings(path, landmark):
+        for place, (_, line) in enumerate(lines[:TITLE_ROWS]):
+            if landmark in (header := _as_header(line)):
+                return header, lines[place + 1 :]
+    return None
 
 
 def _as_header(line: list[str]) -> list[str]:
@@ -112,27 +123,26 @@ def _rename(path: Path, header: list[str], other_names: Mapping[str, str]) -> No
         found = [] if column in header else [e for e in header if re.fullmatch(pattern, e)]
         if len(found) > 1:
             raise HyoidError(
-                f"{path} has both {found[0]} and {found[1]}. Head the one to use {column}."
+                f"{path} has both {found[0]} and {found[1]}. Rename the right column to {column}."
             )
         if found:
             header[header.index(found[0])] = column
 
 
-def _check_header(path: Path, header: list[str], required: Sequence[str]) -> None:
+def _rows(
+    path: Path, header: list[str], required: Sequence[str], lines: list[Line]
+) -> list[TableRow]:
     if missing := [column for column in required if column not in header]:
         raise HyoidError(f"{path} lacks the column {', '.join(missing)}.")
     if repeated := [column for column, times in Counter(header).items() if column and times > 1]:
         raise HyoidError(f"{path} has the column {repeated[0]} twice.")
-
-
-def _rows(path: Path, header: list[str], lines: list[Line]) -> list[TableRow]:
     rows = []
     for number, line in lines:
         cells = [cell.strip() for cell in line]
         if any(cells[len(header) :]):
             raise HyoidError(
                 f"{path}: row {number} has more cells than the header. "
-                "Put quotes round text that holds the separator."
+                "Put quotes around any text that contains the separator."
             )
         if any(cells):
             rows.append(TableRow(path, number, dict(zip(header, cells, strict=False))))
@@ -142,7 +152,7 @@ def _rows(path: Path, header: list[str], lines: list[Line]) -> list[TableRow]:
 
 
 def _readings(path: Path, landmark: str | None) -> Iterator[list[Line]]:
-    """Each sheet of a workbook, or the text under whichever separator gives a header."""
+    """Each sheet of a workbook, or each way to split a CSV file that gives a `landmark` column."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise HyoidError(f"{path} is over {MAX_BYTES >> 20} MiB, which is the limit.")
@@ -156,17 +166,14 @@ def _readings(path: Path, landmark: str | None) -> Iterator[list[Line]]:
     except UnicodeDecodeError as error:
         raise HyoidError(f"{path} is not UTF-8 text: save it as CSV UTF-8, or as XLSX.") from error
     except csv.Error as error:
-        raise HyoidError(
-            f"{path} has a quote that is not closed or not doubled: {error}"
-        ) from error
+        raise HyoidError(f"{path} has a quote that is not closed or doubled: {error}") from error
 
 
 def _csv_readings(text: str, landmark: str | None) -> Iterator[list[list[str]]]:
-    """With no header to go by, under the commonest separator."""
+    """Splits by each separator that gives a header, or by the commonest for a bare list."""
     if landmark is None:
-        yield list(
-            csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.count), strict=True)
-        )
+        commonest = max(",;\t", key=text.count)
+        yield list(csv.reader(io.StringIO(text), delimiter=commonest, strict=True))
     for separator in ",;\t|":
         read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
         opening = islice(read(io.StringIO(text)), TITLE_ROWS)

@@ -1,4 +1,4 @@
-"""Reads XLSX by the cells that hold something, whatever size a sheet claims or is formatted to."""
+"""Reads the filled cells of an XLSX file, with limits that hold whatever size a sheet claims."""
 
 import io
 import zipfile
@@ -15,7 +15,7 @@ from models.errors import HyoidError
 LAST_ROW = 2**20
 MOST_UNPACKED_BYTES = 2**29
 MOST_CELLS = 20_000_000
-"""The rows that hold something, times the columns that do."""
+"""The number of filled rows times the number of filled columns."""
 
 # openpyxl passes on whatever its zip and XML parsers, and its own conversions, raise.
 _MALFORMED = (
@@ -28,22 +28,22 @@ Line = tuple[int, list[str]]
 
 
 def sheets_of(path: Path) -> Iterator[list[Line]]:
-    """Each without its empty rows and columns."""
+    """Each sheet, without its empty rows and columns."""
     content = io.BytesIO(path.read_bytes())
     try:
-        with zipfile.ZipFile(content) as archive:
-            if sum(each.file_size for each in archive.infolist()) > MOST_UNPACKED_BYTES:
+        with zipfile.ZipFile(content) as zipped:
+            if sum(each.file_size for each in zipped.infolist()) > MOST_UNPACKED_BYTES:
                 raise _too_large(path, f"unpacks to over {MOST_UNPACKED_BYTES >> 20} MiB")
         for sheet in openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets:
             yield _lines_of(path, sheet)
     except _MALFORMED as error:
         raise HyoidError(
-            f"{path} cannot be read as a table, as it is damaged or is not XLSX. Save it again."
+            f"{path} cannot be read as a table: it is damaged or is not XLSX. Save it again."
         ) from error
 
 
 def _lines_of(path: Path, sheet: Any) -> list[Line]:
-    sheet.reset_dimensions()  # or every row is padded, or cut, to the size that the file claims
+    sheet.reset_dimensions()  # otherwise rows are padded or cut to the size that the file claims
     rows: dict[int, dict[int, str]] = {}
     columns: set[int] = set()
     for number, values in enumerate(sheet.values, 1):
@@ -59,7 +59,7 @@ def _lines_of(path: Path, sheet: Any) -> list[Line]:
 
 
 def _filled(values: tuple[object, ...]) -> dict[int, str]:
-    """It stops at the last value, which may be thousands of columns before the last format."""
+    """Stops at the last value, as a row may have thousands of formatted empty cells after it."""
     found = ((place, str(value)) for place, value in enumerate(values) if value is not None)
     every = islice(found, len(values) - values.count(None))
     return {place: text for place, text in every if text.strip()}

@@ -127,7 +127,7 @@ def test_the_flow_table_counts_everyone_and_who_names_them(site, early):
     assert [" ".join(line.split()) for line in printed.splitlines()[2:9]] == [
         "11 patients found by their diagnosis",
         "-2 the CT is outside --from and --to",
-        "-1 the archive has no CT of the patient",
+        "-1 the PACS has no CT of the patient",
         "-1 no CT is from before treatment",
         "7 in the cohort",
         "",
@@ -154,9 +154,9 @@ def test_the_flow_table_counts_everyone_and_who_names_them(site, early):
 def test_the_model_gets_what_serving_would_and_no_identifier(site, early, locator, tmp_path):
     folder, _ = early
     entry = entries(site, folder)[pseudonym_of(AWKWARD, site.key)]
-    assert (entry.label, entry.study_date, entry.chart.age) == ("T4", DAY, 66)
-    assert "is hoarse" in entry.chart.notes
-    assert not any(each in entry.chart.notes for each in ("mandible", "T4", "IVA"))
+    assert (entry.label, entry.study_date, entry.record.age) == ("T4", DAY, 66)
+    assert "is hoarse" in entry.record.notes
+    assert not any(each in entry.record.notes for each in ("mandible", "T4", "IVA"))
 
     images, plan = site.awkward.studies[0], TASK.presets["default"].plan
     served = exam_in_study(as_files(images), locator)
@@ -234,7 +234,10 @@ def test_an_outage_or_an_interruption_leaves_nobody_out(site, tmp_path):
     down = variant(site, "down.toml", f"port = {site.dicom_port}", f"port = {free_port()}")
     with pytest.raises(HyoidError, match=r"(?s)no DICOM service answers.*repeat the command"):
         build(site, out, *whom, config=down)
-    for fault, told in ((503, "FHIR server is out of reach"), (403, "2 patients: the treatments")):
+    for fault, told in (
+        (503, "FHIR server cannot be"),
+        (403, "2 patients: the treatments"),
+    ):
 
         def failing_after_the_first(request, fault=fault):
             is_first = request.query["patient"] == ["p0"]
@@ -286,7 +289,7 @@ def test_a_dry_run_checks_whose_each_study_is_and_fetches_nothing(site, tmp_path
         "9 patients listed",
         "-1 no matching patient in the record (has a spreadsheet dropped the ID's leading zeros?)",
         "-1 the sex in the record contradicts the images",
-        "-2 the archive has no CT of the patient",
+        "-2 the PACS has no CT of the patient",
         "-1 a treatment has no date",
         "-1 no CT is from before treatment",
         "-1 no CT is from the 90 days before treatment",
@@ -354,7 +357,7 @@ def test_another_issuers_number_takes_no_label_from_a_table(site, tmp_path):
     assert "the table has no label" in build(site, tmp_path / "out", *options, config=config)
 
 
-def test_over_tls_an_archive_that_refuses_c_get_is_told_apart(site, tmp_path):
+def test_over_tls_a_pacs_that_refuses_c_get_is_told_apart(site, tmp_path):
     authority, move_port = Authority(tmp_path / "certificates"), free_port()
     certificate, key = authority.issue("pacs")
     peer = {"Host": "127.0.0.1", "Port": move_port, "UseDicomTls": True, "AllowGet": False}

@@ -1,4 +1,4 @@
-"""The parts of `hyoid cohort` that need no archive."""
+"""The parts of `hyoid cohort` that need no PACS."""
 
 import re
 import shutil
@@ -20,7 +20,7 @@ from samples import as_files, changed, flip_a_byte, tiny_scan
 from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from node.cohort import lists, patient_search
-from node.cohort.building import Pace
+from node.cohort.building import RateLimit
 from node.cohort.classifier_table import Demands, read_cohort
 from node.cohort.folder import EncryptedScan, Folder, is_built_cohort
 from node.cohort.images import exam_in
@@ -56,10 +56,10 @@ def test_a_cohort_of_release_0_5_opens_also_after_its_key_is_rotated(tmp_path):
         pseudonym_of("PHANTOM-1", key),
         date(2024, 3, 28),
     )
-    assert (entry.chart.notes, entry.chart.age, entry.chart.site) == ("Hoarse.", 64, "larynx")
+    assert (entry.record.notes, entry.record.age, entry.record.site) == ("Hoarse.", 64, "larynx")
     assert np.array_equal(slices_in(entry.path.files()), slices_in(as_files(tiny_scan(10))))
     folder = Folder.open(STORED / "built", key)
-    assert "-1  no CT is from before" in flow_table(folder.terms, folder.outcomes().values())
+    assert "-1  no CT is from before" in flow_table(folder.terms, folder.outcomes())
 
 
 def test_it_says_why_a_cohort_cannot_be_used(tmp_path, key):
@@ -75,17 +75,17 @@ def test_it_says_why_a_cohort_cannot_be_used(tmp_path, key):
     assert "labelled by T category" in refusal(target_name="stage group")
     assert "--classes 'T1,T4'" in refusal(classes=("T1", "T4"))
     assert "cannot be split by site" in refusal(columns=("site_id",))
-    with Folder.open(folder, own).alone(), pytest.raises(HyoidError, match="Another build"):
-        Folder.open(folder, own).alone().__enter__()
+    with Folder.open(folder, own).locked(), pytest.raises(HyoidError, match="Another build"):
+        Folder.open(folder, own).locked().__enter__()
     flip_a_byte(next(folder.glob("scans/*")))
     assert "is damaged" in refusal()
     next(folder.glob("patients/*")).unlink()
-    assert "is not whole" in refusal()
+    assert "is incomplete" in refusal()
     (folder / "cohort.json").write_text('{"format": 2}')
     assert "a later Hyoid" in refusal()
 
 
-def test_a_sealed_scan_s_file_does_not_open_its_prepared_images(tmp_path, key):
+def test_an_encrypted_scan_s_file_does_not_open_its_prepared_images(tmp_path, key):
     path, own = next(STORED.glob("built/scans/*")), SiteKey.read(STORED / "keys")
     CacheEntry.of(tmp_path, [EncryptedScan(path, own)], "m").write({"pixels": np.ones(3)})
     assert CacheEntry.of(tmp_path, [EncryptedScan(path, own)], "m").read()["pixels"].sum() == 3
@@ -200,7 +200,7 @@ def test_a_table_of_labels_names_all_its_faults(tmp_path):
         (["survival"], "last known to be alive.*hyoid train survival --cohort TABLE"),
         (["endoscopy"], "what each photograph shows"),
         (["stage"], "not one of staging, cartilage, resectability"),
-        (["staging", "--search", "http://elsewhere/Condition?a=b"], "a kind and its parameters"),
+        (["staging", "--search", "http://elsewhere/Condition?a=b"], "FHIR query"),
         (["staging", "--search", "Condition?a=b", "--patients", "x"], "not both"),
     ],
 )
@@ -215,13 +215,13 @@ def test_a_merged_patient_is_known_by_the_id_in_use_and_sought_under_both():
     with ehr.scripted({}, otherwise=ehr.searching(people)) as (url, _):
         settings = ehr.settings(url)
         person = patient_search.person_of(
-            patient_search.Lead("OLD"), FhirServer(settings), settings
+            patient_search.Candidate("OLD"), FhirServer(settings), settings
         )
     assert [each.patient_id for each in person.identities] == ["NEW", "OLD"]
 
 
 def test_no_more_begin_in_a_period_than_the_rate_allows():
-    now, began, pace = [0.0], [], Pace(2, 60)
+    now, began, pace = [0.0], [], RateLimit(2, 60)
     clock = mock.Mock(
         monotonic=lambda: now[-1], sleep=lambda seconds: now.append(now[-1] + seconds)
     )
@@ -249,7 +249,7 @@ def test_a_transfer_counts_only_if_it_is_whole_and_of_what_was_asked(locator):
             delivery.fetch(lambda each: retrieval.by_web(peer, each), series, len(images))
         return list(delivery.files.values())
 
-    with pytest.raises(HyoidError, match="name another patient"):
+    with pytest.raises(HyoidError, match="name different patients"):
         exam_in(fetched(images), "SOMEBODY", locator)
     for sent, ending, told in (
         ([*images[1:], images[1]], b"--b--", "fewer"),
@@ -271,7 +271,7 @@ def test_a_transfer_counts_only_if_it_is_whole_and_of_what_was_asked(locator):
         ("OTHER", "COHORT", True, False),
     ],
 )
-def test_the_receiver_takes_only_what_its_archive_was_asked_for(
+def test_the_receiver_takes_only_what_its_pacs_was_asked_for(
     archive, called, is_asked_for, is_taken
 ):
     (image,), port = tiny_scan(1), peers.free_port()

@@ -25,7 +25,7 @@ def read(folder, text=None, name="cohort.csv", task="staging"):
     if text is not None:
         (folder / name).write_bytes(text.encode())
     patients = read_cohort(folder / name, TASKS[task], Demands()).entries
-    return [(each.patient_id, each.path, each.label, each.chart) for each in patients]
+    return [(each.patient_id, each.path, each.label, each.record) for each in patients]
 
 
 @pytest.mark.parametrize(
