@@ -1,4 +1,4 @@
-"""hyoid demo"""
+"""The `hyoid demo` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,19 +12,16 @@ from node.cli.analyze import print_entry
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("hyoid-demo"),
     stay: Annotated[
-        bool, typer.Option("--stay", help="Then stay up with the console, until Ctrl-C.")
+        bool, typer.Option("--stay", help="Then keep running, with the console, until Ctrl-C.")
     ] = False,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="The console's, with --stay.")
+        int | None, typer.Option(min=1, max=65535, help="The console's port, with --stay.")
     ] = None,
 ) -> None:
-    """Show the whole loop on this machine, with phantoms. Needs no network."""
+    """Run a node, a PACS and an EHR on this machine with synthetic patients. Needs no network."""
     if port and not stay:
-        raise HyoidError("--port is the console's, which opens only with --stay.")
-    print(
-        "Hyoid demo: train four models on phantoms, then send each an unseen one over DICOM.",
-        flush=True,
-    )
+        raise HyoidError("--port is for the console, which opens only with --stay.")
+    print("Hyoid demo: train models on phantoms, then send new phantoms over DICOM.", flush=True)
     from node.admin.logins import FIRST_NAME
     from node.demo.run import console_at, console_until_stopped, running_demo, write_samples
 
@@ -32,7 +29,7 @@ def demo(
     with running_demo(out, console) as running:
         for shown in running.shown:
             print_entry(shown.entry)
-            print(f"  The truth about this phantom: {shown.unseen.truth}")
+            print(f"  The truth about this phantom: {shown.example.truth}")
         print(f"Open {running.page.resolve().as_uri()}")
         if not stay:
             print("To see these in the console, and try files of your own: hyoid demo --stay")

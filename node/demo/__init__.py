@@ -1,1 +1,1 @@
-"""Phantoms and stand-in peers that show the whole loop on one machine."""
+"""`hyoid demo`, and the synthetic patients, PACS and EHR that it and the tests use."""

@@ -1,5 +1,7 @@
-"""For each of the demo's models, a study that it has not seen."""
+"""The demo's example studies, and the files and page that show their results."""
 
+import json
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 from pydicom import Dataset
 
 from handlers.contract.finding import percent
@@ -16,6 +19,10 @@ from node.demo.phantom import Lesion, Neck
 from node.demo.records import fhir_resources
 from node.demo.scanner import photograph, scan
 from node.fhir.source import Json
+from node.imaging.parsing import encode, parse
+from node.report.header import FIRST_SERIES_NUMBER
+from node.storage.overview import stored_results
+from node.storage.store import Store
 
 SEED = 1000
 NECKS = {
@@ -26,7 +33,9 @@ NECKS = {
 
 
 @dataclass(frozen=True)
-class Unseen:
+class Example:
+    """A study for one of the demo's models, which was not trained on it."""
+
     task: str
     images: list[Dataset]
     chart: list[Json]
@@ -34,23 +43,24 @@ class Unseen:
     lesion: Lesion | None = None
 
 
-def unseen_studies() -> Iterator[Unseen]:
+def example_studies() -> Iterator[Example]:
     for number, (task, (label, side)) in enumerate(NECKS.items(), 1):
         phantom, patient = Neck(SEED + number, 0.75).with_lesion(label, side), f"PHANTOM-{number}"
         images, chart = scan(phantom.ct, patient_id=patient), fhir_resources(label, SEED, patient)
-        yield Unseen(task, images, chart, phantom.lesion.describe(), phantom.lesion)
+        yield Example(task, images, chart, phantom.lesion.describe(), phantom.lesion)
     frames = [make_frame(SEED + k, c) for k, c in enumerate(("normal", CARCINOMA, "normal"))]
     images, chart = photograph(frames, "PHANTOM-4"), fhir_resources(CARCINOMA, SEED, "PHANTOM-4")
-    yield Unseen("endoscopy", images, chart, f"{CARCINOMA} in image 2 of 3")
+    yield Example("endoscopy", images, chart, f"{CARCINOMA} in image 2 of 3")
 
 
 @dataclass(frozen=True)
-class Shown:
-    unseen: Unseen
+class ExampleResult:
+    """What the PACS received for an example. `source` names the zip file of its study."""
+
+    example: Example
     entry: dict[str, Any]
     report: Dataset
     source: str
-    """The zip file that holds the study."""
 
     @property
     def finding(self) -> dict[str, Any] | None:
@@ -58,7 +68,7 @@ class Shown:
 
     @property
     def peak_distance_mm(self) -> float | None:
-        peak, lesion = self.finding and self.finding["heatmap_peak_lps_mm"], self.unseen.lesion
+        peak, lesion = self.finding and self.finding["heatmap_peak_lps_mm"], self.example.lesion
         return float(np.linalg.norm(peak - lesion.centre)) if peak and lesion else None
 
     @property
@@ -66,13 +76,33 @@ class Shown:
         return [name for name in self.entry["files"] if "heatmap" in name and name.endswith("png")]
 
 
-def write_page(out: Path, shown: list[Shown]) -> Path:
-    templates = Environment(
-        loader=PackageLoader("node.demo"), autoescape=True, undefined=StrictUndefined
-    )
-    html = templates.get_template("index.html").render(
-        shown=shown, percent=percent, outline=_outline
-    )
+def save_result(example: Example, received: list[bytes], store: Store, out: Path) -> ExampleResult:
+    """Writes to `out` the study, the results that the PACS received, and a PNG of each picture."""
+    study_uid = example.images[0].StudyInstanceUID
+    entry = json.loads(stored_results(store, study_uid)) | {"files": []}
+    results = [(r, file) for file in received if (r := parse(file)).StudyInstanceUID == study_uid]
+    for result, file in results:
+        name = f"{example.task}-report"
+        if result.Modality != "SR":
+            is_summary = result.SeriesNumber == FIRST_SERIES_NUMBER
+            picture = "summary" if is_summary else f"heatmap-{result.InstanceNumber}"
+            name = f"{example.task}-{picture}"
+            Image.fromarray(result.pixel_array).save(out / f"{name}.png")
+            entry["files"].append(f"{name}.png")
+        (out / f"{name}.dcm").write_bytes(file)
+        entry["files"].append(f"{name}.dcm")
+    source = "phantom.zip" if example.task == "staging" else f"phantom-{example.task}.zip"
+    with zipfile.ZipFile(out / source, "w") as zipped:
+        for image in example.images:
+            zipped.writestr(f"{image.InstanceNumber:03}.dcm", encode(image))
+    return ExampleResult(example, entry, results[0][0], source)
+
+
+def write_page(out: Path, shown: list[ExampleResult]) -> Path:
+    loader = PackageLoader("node.demo")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    template = templates.get_template("index.html")
+    html = template.render(shown=shown, percent=percent, outline=_outline)
     (out / "index.html").write_text(html, "utf-8")
     return out / "index.html"
 
@@ -87,9 +117,8 @@ def _outline(item: Dataset, depth: int) -> Iterator[tuple[int, str, str]]:
                 value = child.ConceptCodeSequence[0].CodeMeaning
             case "NUM":
                 measured = child.MeasuredValueSequence[0]
-                value = (
-                    f"{measured.NumericValue} {measured.MeasurementUnitsCodeSequence[0].CodeValue}"
-                )
+                unit = measured.MeasurementUnitsCodeSequence[0].CodeValue
+                value = f"{measured.NumericValue} {unit}"
             case "CONTAINER":
                 value = ""
             case _:

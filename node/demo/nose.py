@@ -18,14 +18,14 @@ LOOKS = {
     "normal": ((255, 190, 175), 0.05),
     "rhinosinusitis": ((205, 220, 60), 0.3),
 }
-"""Its colour, and how rough it is."""
+"""The colour and roughness of each condition's blob."""
 
 
 def make_frame(seed: int, condition: str) -> Array:
+    """An RGB frame. The same seed and condition always give the same frame."""
     rng = np.random.default_rng(seed)
-    y, x = (np.indices((HEIGHT, WIDTH)) - np.array([HEIGHT, WIDTH])[:, None, None] / 2) / (
-        0.47 * HEIGHT
-    )
+    centre = np.array([HEIGHT, WIDTH])[:, None, None] / 2
+    y, x = (np.indices((HEIGHT, WIDTH)) - centre) / (0.47 * HEIGHT)
 
     def texture(scale: int) -> Array:
         coarse = ndimage.gaussian_filter(rng.standard_normal((HEIGHT // 4, WIDTH // 4)), scale / 4)
@@ -46,5 +46,5 @@ def make_frame(seed: int, condition: str) -> Array:
     radius = np.hypot(x, y)
     rgb *= ((1 - 0.25 * radius**2) * (radius < 1))[..., None]
     image = Image.fromarray(rgb.clip(0, 255).astype(np.uint8))
-    ImageDraw.Draw(image).text((4, 4), "PHANTOM\n1960-01-01", "white")  # as real systems do
+    ImageDraw.Draw(image).text((4, 4), "PHANTOM\n1960-01-01", "white")  # as real endoscopes do
     return np.asarray(image)

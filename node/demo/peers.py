@@ -1,4 +1,4 @@
-"""A stand-in archive and FHIR server, on this machine's loopback address alone."""
+"""A stand-in PACS and FHIR server, which listen only on this machine's loopback address."""
 
 import json
 import socket
@@ -29,7 +29,7 @@ def free_port() -> int:
 
 @contextmanager
 def stand_in_pacs(port: int) -> Iterator[list[bytes]]:
-    """Gives the list that the files it is sent are added to."""
+    """Runs a PACS until the block ends. Gives a list that grows with each file it receives."""
     received: list[bytes] = []
 
     def store(event: Event) -> int:
@@ -48,15 +48,12 @@ def stand_in_pacs(port: int) -> Iterator[list[bytes]]:
 
 
 def route(images: list[Dataset], port: int, called_ae_title: str) -> None:
-    """Sends a study to the node, as the archive would."""
+    """Sends a study to the node, as a PACS would."""
     entity = AE(PACS_AE_TITLE)
     for kind in {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}:
         entity.add_requested_context(*kind)
     association = entity.associate(
-        LOOPBACK,
-        port,
-        ae_title=called_ae_title,
-        evt_handlers=[(evt.EVT_CONN_OPEN, prepare_socket)],
+        LOOPBACK, port, ae_title=called_ae_title, evt_handlers=[(evt.EVT_CONN_OPEN, prepare_socket)]
     )
     try:
         for image in images:
@@ -68,7 +65,7 @@ def route(images: list[Dataset], port: int, called_ae_title: str) -> None:
 
 @contextmanager
 def stand_in_fhir_server(resources: list[Json], port: int = 0) -> Iterator[str]:
-    """Gives its base URL. It answers every search with all that it has of that kind."""
+    """Gives the base URL of a server that answers any search with all resources of that type."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:

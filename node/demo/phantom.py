@@ -26,13 +26,15 @@ PLACED = {
 }
 """The centre of a left-sided lesion, and its least and greatest diameter.
 
-A T4 reaches the mandible. The next two lie inside the thyroid cartilage and through it; the others,
-below the sigmoid notch and above it.
+A T4 reaches the mandible. An invading lesion crosses the thyroid cartilage, and a borderline one
+lies above the sigmoid notch.
 """
 
 
 @dataclass(frozen=True)
 class Lesion:
+    """The truth about a phantom's lesion."""
+
     label: str
     side: str
     centre: Array
@@ -44,6 +46,8 @@ class Lesion:
 
 @dataclass(frozen=True)
 class Phantom:
+    """A synthetic CT, and the lesion in it."""
+
     ct: Grid
     lesion: Lesion
 
@@ -63,12 +67,12 @@ Point = Sequence[float]
 
 
 class Canvas:
-    """Shapes are given in a standard neck's millimetres, and painted `scale` times as large."""
+    """Paints solids into a CT. Sizes are a standard neck's millimetres, multiplied by `scale`."""
 
     def __init__(
         self, grid: Grid, scale: float, over: tuple[float, float] = (-np.inf, np.inf)
     ) -> None:
-        """Only what is now within `over`, in HU, is painted on."""
+        """Only voxels whose HU is within `over` are painted."""
         self._over = over
         self._values = grid.values
         self._axes = [
@@ -83,7 +87,7 @@ class Canvas:
         self._paint(box, (reach - 1) * min(radii), hu)
 
     def tube(self, points: Sequence[Point], radius: float, hu: float, height: float = 0) -> None:
-        """Along a line of points; `height` draws it upwards into a plate."""
+        """Paints a tube through the points. `height` stretches it upwards into a plate."""
         for start, end in pairwise(np.array(points, np.float32)):
             low, high = np.minimum(start, end) - radius, np.maximum(start, end) + radius
             box, (x, y, z) = self._near(low, high + np.array([0, 0, height]))
@@ -116,7 +120,7 @@ class Canvas:
 
 
 class Neck:
-    """A healthy one, into which any lesion can be put."""
+    """A healthy synthetic neck, to which any lesion can be added."""
 
     def __init__(self, seed: int, pixel_mm: float = 1.5, slice_mm: float = 3.0) -> None:
         self._rng = rng = np.random.default_rng(seed)
@@ -141,7 +145,7 @@ class Neck:
             place = PLACED[label][0] + rng.uniform(-1.5, 1.5, 3)
         centre = place * (1 if side == "left" else -1, 1, 1) * self._scale
         grid = self._grid.with_values(self._grid.values.copy())
-        # It spares air and bone, and cartilage unless it invades.
+        # A lesion spares air and bone. It spares cartilage too, unless it is an invading one.
         grows_in = (-200, CARTILAGE + 1 if label == "invasion" else VESSEL + 1)
         hu = LESION + rng.uniform(-8, 8)
         Canvas(grid, 1.0, grows_in).ellipsoid(tuple(centre), (diameter / 2,) * 3, hu)
@@ -196,7 +200,7 @@ def _jaws(body: Canvas) -> None:
 
 def _spine(body: Canvas) -> None:
     for z in range(-86, 100, 18):
-        y = 34 + 0.002 * (z - 15) ** 2 * (z < 15)
+        y = 34 + 0.002 * min(z - 15, 0) ** 2
         ring = [(10, y + 4, z), (18, y + 12, z), (13, y + 21, z), (0, y + 27, z)]
         body.pair(ring, 3.8, 600, height=5)
         body.tube([(0, y + 27, z), (0, y + 40, z - 5)], 3.5, 520, height=3)

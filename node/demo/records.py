@@ -1,4 +1,4 @@
-"""Synthetic clinical records for phantoms."""
+"""Synthetic FHIR charts for the phantoms."""
 
 import base64
 from datetime import datetime, timedelta
@@ -32,7 +32,7 @@ def clinic_note(t_category: str, seed: int) -> str:
 
 
 def fhir_resources(label: str, seed: int, patient_id: str = PATIENT_ID) -> list[Json]:
-    """The patient; a cancer, if the label is of one; and for a T category, it and a note."""
+    """A Patient. A cancer's label adds a Condition, and a T category adds a stage and a note."""
     last_week = (datetime.now().astimezone() - timedelta(7)).isoformat(timespec="seconds")
     subject = {"reference": f"Patient/{patient_id}"}
     resources: list[Json] = [

@@ -1,10 +1,8 @@
-"""The whole loop on one machine: archive, FHIR server and node."""
+"""Runs the demo: a node, with a stand-in PACS and FHIR server, on this machine."""
 
-import json
 import signal
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -28,20 +26,18 @@ from node.config.console import ConsoleSection
 from node.config.settings import Config, NodeSection
 from node.console.server import serving_console
 from node.demo import peers
-from node.demo.examples import SEED, Shown, Unseen, unseen_studies, write_page
+from node.demo.examples import SEED, ExampleResult, example_studies, save_result, write_page
 from node.demo.nose import make_frame
 from node.demo.peers import LOOPBACK, free_port
 from node.demo.phantom import Neck
 from node.demo.records import IDENTIFIER_SYSTEM
 from node.demo.training import train_demo_models
-from node.imaging.parsing import encode, parse
 from node.jobs.analyze_files import clear_earlier_results, write_results
 from node.registry.installed import LOCATOR, SHIPPED_LOCATOR, describe
 from node.registry.model_info import ModelState
-from node.report.header import FIRST_SERIES_NUMBER
 from node.service.node import Node, running_node
 from node.storage.keys import SiteKey
-from node.storage.overview import stored_results, study_statuses
+from node.storage.overview import study_statuses
 from node.storage.store import Store, create_key_if_new
 
 PATIENCE_SECONDS = 300
@@ -49,7 +45,9 @@ PATIENCE_SECONDS = 300
 
 @dataclass(frozen=True)
 class Demo:
-    shown: list[Shown]
+    """The running demo and its results."""
+
+    shown: list[ExampleResult]
     page: Path
     config: Config
     store: Store
@@ -59,7 +57,7 @@ class Demo:
 
 @contextmanager
 def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
-    """Given once its results are in `out`. The node and its peers run until the block ends."""
+    """Trains, sends the examples and writes their results. The node runs until the block ends."""
     clear_earlier_results(out)
     with tempfile.TemporaryDirectory(prefix="hyoid-demo-") as folder, ExitStack() as stack:
         node = NodeSection(
@@ -67,18 +65,18 @@ def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
         )
         create_key_if_new(node)
         store = Store.open(node)
-        models, studies = _trained_models(store.key), list(unseen_studies())
-        records = [resource for study in studies for resource in study.chart]
-        fhir_url = stack.enter_context(peers.stand_in_fhir_server(records))
-        received = stack.enter_context(peers.stand_in_pacs(archive_port := peers.free_port()))
-        node.port = peers.free_port()
-        config = _config(node, console, archive_port, fhir_url)
+        models, studies = _trained_models(store.key), list(example_studies())
+        charts = [resource for study in studies for resource in study.chart]
+        fhir_url = stack.enter_context(peers.stand_in_fhir_server(charts))
+        received = stack.enter_context(peers.stand_in_pacs(pacs_port := free_port()))
+        node.port = free_port()
+        config = _config(node, console, pacs_port, fhir_url)
         with progress("Sending phantoms through the node", len(studies)) as advance:
             running = stack.enter_context(running_node(config, models))
             for study in studies:
                 peers.route(study.images, node.port, node.ae_title)
-            _wait_for_delivery(store, lambda: not running.fault, advance)
-        shown = [_saved(each, received, store, out) for each in studies]
+            _wait_for_delivery(store, running, advance)
+        shown = [save_result(each, received, store, out) for each in studies]
         write_results(out, [each.entry for each in shown])
         yield Demo(shown, write_page(out, shown), config, store, models, running)
 
@@ -90,22 +88,20 @@ def _trained_models(key: SiteKey) -> ModelSet:
     return ModelSet.unregistered([(SHIPPED_LOCATOR, locator), *bundles], key)
 
 
-def _config(node: NodeSection, console: ConsoleSection, archive_port: int, fhir_url: str) -> Config:
-    pacs = {"ae_title": peers.PACS_AE_TITLE, "host": peers.LOOPBACK}
+def _config(node: NodeSection, console: ConsoleSection, pacs_port: int, fhir_url: str) -> Config:
+    pacs = {"ae_title": peers.PACS_AE_TITLE, "host": LOOPBACK}
     return Config.model_validate(
         {
             "node": node,
             "sources": [pacs],
-            "destinations": [pacs | {"name": "archive", "port": archive_port, "research": True}],
+            "destinations": [pacs | {"name": "pacs", "port": pacs_port, "research": True}],
             "fhir": {"base_url": fhir_url, "identifier_system": IDENTIFIER_SYSTEM},
             "console": console,
         }
     )
 
 
-def _wait_for_delivery(
-    store: Store, is_alive: Callable[[], bool], advance: Callable[[float], None]
-) -> None:
+def _wait_for_delivery(store: Store, node: Node, advance: Callable[[float], None]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         studies = study_statuses(store)
@@ -115,39 +111,13 @@ def _wait_for_delivery(
             return
         for study in waiting:
             under_way = study.state in ("receiving", "analysing", "sending")
-            if not (under_way and is_alive() and time.monotonic() < deadline):
+            if not (under_way and not node.fault and time.monotonic() < deadline):
                 raise HyoidError(f"One of the demo's studies is {study.state}: {study.reason}")
         time.sleep(0.2)
 
 
-def _saved(study: Unseen, received: list[bytes], store: Store, out: Path) -> Shown:
-    """What the archive got, a PNG made from each picture as it got it, and the study itself."""
-    study_uid = study.images[0].StudyInstanceUID
-    entry = json.loads(stored_results(store, study_uid)) | {"files": []}
-    results = [
-        (r, content) for content in received if (r := parse(content)).StudyInstanceUID == study_uid
-    ]
-    for result, content in results:
-        if result.Modality == "SR":
-            name = f"{study.task}-report"
-        else:
-            is_summary = result.SeriesNumber == FIRST_SERIES_NUMBER
-            name = f"{study.task}-" + (
-                "summary" if is_summary else f"heatmap-{result.InstanceNumber}"
-            )
-            Image.fromarray(result.pixel_array).save(out / f"{name}.png")
-            entry["files"].append(f"{name}.png")
-        (out / f"{name}.dcm").write_bytes(content)
-        entry["files"].append(f"{name}.dcm")
-    source = "phantom.zip" if study.task == "staging" else f"phantom-{study.task}.zip"
-    with zipfile.ZipFile(out / source, "w") as archive:
-        for image in study.images:
-            archive.writestr(f"{image.InstanceNumber:03}.dcm", encode(image))
-    return Shown(study, entry, results[0][0], source)
-
-
 def console_at(port: int | None) -> ConsoleSection:
-    """With none given, the usual port, or any other where a real node has that."""
+    """The console's settings. With no `port`, it takes the usual port or else a free one."""
     usual = ConsoleSection().port
     if fault := why_unusable(LOOPBACK, port or usual):
         if port:
@@ -157,7 +127,7 @@ def console_at(port: int | None) -> ConsoleSection:
 
 
 def write_samples(demo: Demo, out: Path) -> dict[Path, str]:
-    """Each file, with what to say of it on the form."""
+    """Writes files to upload in the console. Returns each with what to choose on the form."""
     volume = Neck(SEED + 10, 0.75).with_lesion("borderline", "right").volume()
     scan = Scan(volume, locate(volume, demo.models.locator))
     views = resectability.prepare(Case(scan), resectability.PLAN)
@@ -176,7 +146,7 @@ def console_until_stopped(demo: Demo) -> Iterator[str | None]:
     signalled: list[int] = []
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda number, _: signalled.append(number))
-    console_at(demo.config.console.port)  # it may have been taken while the models were trained
+    console_at(demo.config.console.port)  # the port may have been taken during training
     with serving_console(demo.config, demo.store, demo.node.parts, demo.models):
         yield logins.create_first_if_none(demo.store, is_new_node=True)
         while not signalled:

@@ -1,4 +1,4 @@
-"""A phantom as a scanner or an endoscope would store it."""
+"""Turns a phantom into DICOM, as a CT scanner or an endoscope would."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,7 +15,7 @@ BIRTH_DATE = "1960-01-01"
 
 
 def scan(ct: Grid, feet_first: bool = False, patient_id: str = PATIENT_ID) -> list[Dataset]:
-    """Feet first, the pixels are stored mirrored and the slices run the other way."""
+    """A CT study. With `feet_first`, the pixels are mirrored and the slice order is reversed."""
     images = _series(len(ct.values), CTImageStorage, "CT neck, phantom", patient_id)
     frame_uid, slices = new_uid(), range(len(ct.values))
     for image, k in zip(images, slices if feet_first else reversed(slices), strict=True):
@@ -39,6 +39,7 @@ def scan(ct: Grid, feet_first: bool = False, patient_id: str = PATIENT_ID) -> li
 
 
 def photograph(frames: Sequence[Array], patient_id: str = PATIENT_ID) -> list[Dataset]:
+    """An endoscopy study, with one image for each frame."""
     images = _series(len(frames), VLEndoscopicImageStorage, "Endoscopy, phantom", patient_id)
     for image, rgb in zip(images, frames, strict=True):
         image.Modality, image.ImageType = "ES", ["ORIGINAL", "PRIMARY"]
@@ -48,7 +49,7 @@ def photograph(frames: Sequence[Array], patient_id: str = PATIENT_ID) -> list[Da
 
 
 def _series(count: int, sop_class: str, description: str, patient_id: str) -> list[Dataset]:
-    """The only one of a new study."""
+    """The headers of a new study that has one series."""
     study_uid, series_uid, now = new_uid(), new_uid(), datetime.now()
     images = [Dataset() for _ in range(count)]
     for number, image in enumerate(images, 1):

@@ -23,15 +23,15 @@ from node.training.options import TrainOptions
 from node.training.split_plan import split_plan_for
 
 NECKS, FRAMES = 42, 105
-"""They have the seeds below these numbers; any other seed gives an unseen phantom."""
+"""Training uses the seeds below these numbers. Any other seed gives an unseen phantom."""
 PIXELS_MM = (0.75, 1.5, 1.5, 1.5, 1.5)
-"""Coarse necks are quick to make, but a model that met no fine one would abstain on them."""
+"""Coarse necks are quick to make, but a model trained on them alone would abstain on fine ones."""
 CREDIT = "Synthetic necks and endoscopic frames, each with one round lesion, and synthetic notes."
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """Smaller views than the task's own, for speed."""
+    """How one demo model is trained. Its views are smaller than the task's own, for speed."""
 
     labels: tuple[str, ...]
     plan: ViewPlan
@@ -71,7 +71,7 @@ def phantom_cohorts(locator: Locator) -> Mapping[str, list[TrainingPatient]]:
         neck, anatomy = Neck(seed, PIXELS_MM[seed % len(PIXELS_MM)]), None
         for name in ("staging", "cartilage", "resectability"):
             volume = neck.with_lesion(label_of(name, seed), ("left", "right")[seed % 2]).volume()
-            anatomy = anatomy or locate(volume, locator)  # once a neck, as it is the slow step
+            anatomy = anatomy or locate(volume, locator)  # slow, so done once for each neck
             add(name, seed, Scan(volume, anatomy))
     for seed in range(FRAMES):
         frame = make_frame(seed, label_of("endoscopy", seed))
