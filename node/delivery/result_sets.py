@@ -24,6 +24,7 @@ from node.delivery.permissions import (
 )
 from node.delivery.routing import RoutingPlan
 from node.delivery.superseded import with_overruled
+from node.delivery.upgrades import is_only_reworded
 from node.registry.model_info import ModelInfo
 from node.report import result_set
 from node.report.header import filing_attributes
@@ -148,8 +149,15 @@ def _findings(
     with store.database.reading() as session:
         current = outbox.current_set(session, job.study_uid, destination.name)
         earlier = outbox.last_in_pacs(session, job.study_uid, destination.name)
-    if current and current.content_digest == release.digest:
-        return release
+        if current and current.content_digest == release.digest:
+            return release
+        was_research = current and current.approved_models is None
+        if (
+            current
+            and was_research == destination.research
+            and is_only_reworded(session, store.key, current, view)
+        ):
+            return replace(release, digest=current.content_digest)
     replaces = _predecessor(store, earlier, job)
     return replace(release, files=result_set.render_dicom(view, replaces, destination.segmentation))
 

@@ -1,11 +1,9 @@
 """The demo's example studies, and the files and page that show their results."""
 
-import json
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,6 +19,7 @@ from node.demo.scanner import photograph, scan
 from node.fhir.source import Json
 from node.imaging.parsing import encode, parse
 from node.report.header import FIRST_SERIES_NUMBER
+from node.report.study_entry import FindingEntry, StudyEntry
 from node.storage.overview import stored_results
 from node.storage.store import Store
 
@@ -58,28 +57,29 @@ class ExampleResult:
     """What the PACS received for an example. `source` names the zip file of its study."""
 
     example: Example
-    entry: dict[str, Any]
+    entry: StudyEntry
     report: Dataset
     source: str
 
     @property
-    def finding(self) -> dict[str, Any] | None:
-        return next(iter(self.entry["findings"]), None)
+    def finding(self) -> FindingEntry | None:
+        return next(iter(self.entry.findings), None)
 
     @property
     def peak_distance_mm(self) -> float | None:
-        peak, lesion = self.finding and self.finding["heatmap_peak_lps_mm"], self.example.lesion
+        peak, lesion = getattr(self.finding, "heatmap_peak_lps_mm", None), self.example.lesion
         return float(np.linalg.norm(peak - lesion.centre)) if peak and lesion else None
 
     @property
     def heatmaps(self) -> list[str]:
-        return [name for name in self.entry["files"] if "heatmap" in name and name.endswith("png")]
+        return [name for name in self.entry.files if "heatmap" in name and name.endswith("png")]
 
 
 def save_result(example: Example, received: list[bytes], store: Store, out: Path) -> ExampleResult:
     """Writes to `out` the study, the results that the PACS received, and a PNG of each picture."""
     study_uid = example.images[0].StudyInstanceUID
-    entry = json.loads(stored_results(store, study_uid)) | {"files": []}
+    entry = StudyEntry.from_json(stored_results(store, study_uid))
+    entry.files = []
     results = [(r, file) for file in received if (r := parse(file)).StudyInstanceUID == study_uid]
     for result, file in results:
         name = f"{example.task}-report"
@@ -88,9 +88,9 @@ def save_result(example: Example, received: list[bytes], store: Store, out: Path
             picture = "summary" if is_summary else f"heatmap-{result.InstanceNumber}"
             name = f"{example.task}-{picture}"
             Image.fromarray(result.pixel_array).save(out / f"{name}.png")
-            entry["files"].append(f"{name}.png")
+            entry.files.append(f"{name}.png")
         (out / f"{name}.dcm").write_bytes(file)
-        entry["files"].append(f"{name}.dcm")
+        entry.files.append(f"{name}.dcm")
     source = "phantom.zip" if example.task == "staging" else f"phantom-{example.task}.zip"
     with zipfile.ZipFile(out / source, "w") as zipped:
         for image in example.images:

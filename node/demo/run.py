@@ -77,7 +77,7 @@ def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
                 peers.route(study.images, node.port, node.ae_title)
             _wait_for_delivery(store, running, advance)
         shown = [save_result(each, received, store, out) for each in studies]
-        write_results(out, [each.entry for each in shown])
+        write_results(out, [each.entry.as_json() for each in shown])
         yield Demo(shown, write_page(out, shown), config, store, models, running)
 
 

@@ -9,16 +9,14 @@ from pydicom.uid import Comprehensive3DSRStorage
 from handlers.clinical.chart import ChartStatus
 from handlers.clinical.spread import spread_of
 from handlers.clinical.timing import timing_of
-from handlers.contract.finding import Finding, counted, percent
+from handlers.contract.finding import counted
 from handlers.geometry.images import Modality
 from models.locator.anatomy import Anatomy
-from node.analysis.result import Answer, StudyResult
+from node.analysis.result import Exam, StudyResult
 from node.registry.model_info import ModelInfo, ModelState
 from node.report import chart_wording
 from node.report.chart_wording import with_entry
-from node.report.shown import pictures_left_out
 
-ATTENTION = "Model attention, not tumour extent"
 STAMPS = {
     ModelState.DEMO: "DEMO: a model trained on phantoms. Not for patients.",
     ModelState.SHADOW: "Research use, not for diagnosis",
@@ -33,6 +31,8 @@ SERIES_PREFIXES = {
 
 @dataclass(frozen=True)
 class Predecessor:
+    """The earlier report that a new one replaces."""
+
     study_uid: str
     series_uid: str
     sop_instance_uid: str
@@ -43,29 +43,11 @@ class Predecessor:
     @property
     def notice(self) -> str:
         notice = f"Replaces the result of {moment(datetime.fromtimestamp(self.created_at))}"
-        return notice + ", which was filed under another patient ID" * self.misfiled
+        return f"{notice}, which was filed under another patient ID" if self.misfiled else notice
 
 
 def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M}"
-
-
-def leaning(finding: Finding) -> str:
-    return f"{finding.label} ({percent(finding.probabilities[finding.label])})"
-
-
-def answer_line(answer: Answer) -> str:
-    if (finding := answer.finding) is None:
-        return f"not assessed: {answer.not_assessed}"
-    if finding.is_indeterminate:
-        return finding.answer
-    return f"{finding.label} (probability {percent(finding.probabilities[finding.label])})"
-
-
-def documented_line(finding: Finding) -> str | None:
-    if finding.documented is None:
-        return None
-    return f"{chart_wording.stage_line(finding.documented)}: {finding.comparison}"
 
 
 def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
@@ -76,7 +58,7 @@ def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:
 
 
 def provenance(assessment: StudyResult, names_entries: bool = True) -> dict[str, str]:
-    """What was used, under its heading."""
+    """What was used, by heading. A picture gives no `names_entries`, as an ID may identify."""
     stated = "; ".join(f"{each.site}, from {each.stated_by}" for each in assessment.indications)
     is_ct = assessment.examined.modality == Modality.CT
     left_out = pictures_left_out(assessment.examined)
@@ -84,7 +66,7 @@ def provenance(assessment: StudyResult, names_entries: bool = True) -> dict[str,
         "Images": assessment.examined.description,
         **({"Pictures": left_out} if left_out else {}),
         **({"Indication": stated or "none stated"} if is_ct else {}),
-        "Record": chart_line(assessment),
+        "Chart": chart_line(assessment),
         **from_the_chart(assessment, names_entries),
         "Models": "; ".join(map(model_line, assessment.models)),
     }
@@ -132,9 +114,20 @@ def status_notes(assessment: StudyResult) -> list[str]:
         if answer.finding is None:
             # Another model may well have answered the same question.
             named = answer.model.name if answer.has_failed and answer.model else answer.handler
-            by_reason[answer_line(answer)].append(named)
+            by_reason[f"not assessed: {answer.not_assessed}"].append(named)
     notes += [f"{', '.join(dict.fromkeys(names))} {why}" for why, names in by_reason.items()]
     if chart.status != ChartStatus.MATCHED:
         notes.append(chart.detail)
     notes += [f"{section}: {reading}" for section, reading in chart.gaps.items()]
     return list(filter(None, notes))
+
+
+def pictures_left_out(exam: Exam) -> str:
+    """Why a report does not show the images. Empty unless one declares burned-in text."""
+    if not (marked := sum(bool(source.has_burned_in_text) for source in exam.sources)):
+        return ""
+    total, noun = len(exam.sources), "slice" if exam.scan else "image"
+    which = f"the {noun}" if total == 1 else f"{marked} of {counted(total, noun)}"
+    cause = f"{which} {'is' if marked == 1 else 'are'} marked as having burned-in text"
+    left_out = "the CT is" if exam.scan else "that image is" if marked == 1 else "those images are"
+    return f"{cause}, which may identify the patient, so {left_out} not shown"

@@ -12,7 +12,7 @@ from models.errors import HyoidError
 from node.console import pictures, timeline
 from node.console.access import for_viewers
 from node.console.listing import STATES, StudyRow, rows_of
-from node.console.results import StudyFindings, answer_of, results_of
+from node.console.results import StudyFindings, results_of
 from node.console.visit import Visit, Visitor
 from node.registry.installed import Registry
 from node.registry.model_info import ModelState
@@ -49,7 +49,6 @@ def study_page(visit: Visit, row: Named) -> Response:
         steps=timeline.steps_of(entries),
         viewers=timeline.viewers_of(entries),
         questions={name: task.question.wording for name, task in TASKS.items()},
-        answer_of=answer_of,
         longest_note=feedback.LONGEST_NOTE,
     )
 
@@ -86,7 +85,8 @@ def survival(visit: Visit, row: Named) -> Response:
     return visit.page(
         "survival.html",
         **_shared(visit, row),
-        told=results.survival if results else [],
+        estimates=results.entry.prognoses if results else [],
+        refusals=results.without_estimate if results else [],
         is_withdrawn=is_withdrawn or bool(results and results.is_withdrawn),
         of_groups=OF_GROUPS,
     )
@@ -112,7 +112,7 @@ def give_feedback(
                 "That finding was changed or withdrawn after you opened the page, so your feedback "
                 f"was not recorded.{your_note}"
             )
-        version, user, agrees = seen.told["version"], visit.user.name, verdict == "agree"
+        version, user, agrees = seen.told.version, visit.user.name, verdict == "agree"
         feedback.give(session, store.key, uid, version, seen.digest, user, agrees, note)
     return visit.redirect(f"/studies/{uid}#model-{version}")
 
