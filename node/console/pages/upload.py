@@ -67,7 +67,7 @@ def result_now(visit: Visit, name: str, is_shown: bool = False) -> Response:
     upload = visit.console.uploads.of(visit.user.name).get(name)
     if upload and is_shown:
         return Response(status_code=204)
-    return visit.fragment("trial-outcome.html", **_shown(upload))
+    return visit.fragment("upload-outcome.html", **_shown(upload))
 
 
 @router.get("/{name}/{number}.png")
@@ -93,7 +93,7 @@ def _own(visit: Visitor, name: str) -> Upload:
 
 def _shown(upload: Upload | None) -> dict[str, object]:
     words = {"gone": GONE, "stamp": STAMPS[ModelState.SHADOW]}
-    return {"trial": upload, "percent": percent, **words}
+    return {"upload": upload, "percent": percent, **words}
 
 
 def _declared_size(request: Request, kind: UploadKind) -> int:

@@ -110,7 +110,7 @@ def test_the_pictures_are_those_that_the_archive_got(ward):
 
 
 @both_widths
-def test_a_viewer_gives_an_opinion_and_html_stays_text(ward, size):
+def test_a_viewer_gives_feedback_and_html_stays_text(ward, size):
     with ward.console.tab("viewer", size) as page:
         page.goto("/studies")
         page.get_by_role("link", name=HTML).click()
@@ -123,10 +123,10 @@ def test_a_viewer_gives_an_opinion_and_html_stays_text(ward, size):
         expect(page.locator(".finding")).to_contain_text("Research use, not for diagnosis")
         expect(page.locator(".timeline")).to_contain_text("Results stored by research")
         page.get_by_role("button", name="Agree", exact=True).click()
-        expect(page.locator(".opinions .badge")).to_have_text("Agrees")
+        expect(page.locator(".feedback .badge")).to_have_text("Agrees")
         page.get_by_label("Note").fill(f"</textarea>{HTML}")
         page.get_by_role("button", name="Disagree").click()
-        expect(page.locator(".opinions .note")).to_have_text(f"</textarea>{HTML}")
+        expect(page.locator(".feedback .note")).to_have_text(f"</textarea>{HTML}")
         expect(page.locator("main b, main img[src=x]")).to_have_count(0)
         look(page, "study")
     assert feedback_on(ward.store, ward.model.version) == (0, 1)
@@ -139,7 +139,7 @@ def test_in_the_export_a_formula_stays_text(ward):
         page.goto(f"/studies/{ward.uid}")
         page.get_by_label("Note").fill("-2+3")
         page.get_by_role("button", name="Agree", exact=True).click()
-        expect(page.locator(".opinions")).to_contain_text("admin")
+        expect(page.locator(".feedback")).to_contain_text("admin")
         page.goto("/studies")
         with page.expect_download() as download:
             page.get_by_role("link", name="Export as CSV").click()

@@ -93,8 +93,8 @@ def test_only_a_shadow_model_is_drawn_again_and_forget_clears_it(tmp_path, image
         page = client.get(f"/studies/{uid}").text
         sent, unsent = map(pictures_in, page.split("Only in the console"))
         assert unsent and len(sent) == len(node.received("clinical")) - 1
-        opinion = {"finding": finding_in(page), "verdict": "agree", "note": NOTE}
-        client.post_form(f"/studies/{uid}/opinion", **opinion)
+        verdict = {"finding": finding_in(page), "verdict": "agree", "note": NOTE}
+        client.post_form(f"/studies/{uid}/opinion", **verdict)
         assert kept(node.store) == [True] * 3
         node.run("forget", uid)
         assert "PHANTOM" not in client.get(f"/studies/{uid}").text
@@ -110,8 +110,8 @@ def test_results_are_never_shown_beside_another_name_or_as_current_once_outdated
     path = f"/studies/{node.process(images, INDICATED)['study_uid']}"
     with served(node.config, node.store) as console, closing(console.client()) as client:
         before = client.get(path).text
-        opinion = {"finding": finding_in(before), "verdict": "agree"}
-        client.post_form(f"{path}/opinion", **opinion, note=NOTE)
+        verdict = {"finding": finding_in(before), "verdict": "agree"}
+        client.post_form(f"{path}/opinion", **verdict, note=NOTE)
 
         node.send(changed(images, PatientID="OTHER", PatientName=NAME), INDICATED)
         between = client.get(path).text
@@ -122,7 +122,7 @@ def test_results_are_never_shown_beside_another_name_or_as_current_once_outdated
         assert NAME in after and NOTE not in after and "Outdated" not in after
         assert pictures_in(after) and not set(pictures_in(after)) & set(pictures_in(before))
         assert client.get(pictures_in(before)[0]).status_code == 404
-        assert "was not recorded" in client.post_form(f"{path}/opinion", **opinion).text
+        assert "was not recorded" in client.post_form(f"{path}/opinion", **verdict).text
 
         node.process(changed(images[:1], PatientName="Somebody^Else"))
         held = client.get(path).text
