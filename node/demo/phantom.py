@@ -3,13 +3,14 @@
 The larynx is at the origin; x runs to the patient's left, y to the back and z to the head.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from handlers.geometry.volume import Volume
 from models.grid import AIR_HU, Array, Grid
-from node.demo.canvas import Canvas
 
 FAT, MUSCLE, BRAIN, LESION, THYROID, VESSEL = -90, 50, 32, 120, 180, 220
 CARTILAGE, MARROW, BONE, TOOTH = 260, 380, 900, 1700
@@ -25,13 +26,15 @@ PLACED = {
 }
 """The centre of a left-sided lesion, and its least and greatest diameter.
 
-A T4 reaches the mandible. The next two lie inside the thyroid cartilage and through it; the others,
-below the sigmoid notch and above it.
+A T4 reaches the mandible. An invading lesion crosses the thyroid cartilage, and a borderline one
+lies above the sigmoid notch.
 """
 
 
 @dataclass(frozen=True)
 class Lesion:
+    """The truth about a phantom's lesion."""
+
     label: str
     side: str
     centre: Array
@@ -43,6 +46,8 @@ class Lesion:
 
 @dataclass(frozen=True)
 class Phantom:
+    """A synthetic CT, and the lesion in it."""
+
     ct: Grid
     lesion: Lesion
 
@@ -58,8 +63,64 @@ class Phantom:
         )
 
 
+Point = Sequence[float]
+
+
+class Canvas:
+    """Paints solids into a CT. Sizes are a standard neck's millimetres, multiplied by `scale`."""
+
+    def __init__(
+        self, grid: Grid, scale: float, over: tuple[float, float] = (-np.inf, np.inf)
+    ) -> None:
+        """Only voxels whose HU is within `over` are painted."""
+        self._over = over
+        self._values = grid.values
+        self._axes = [
+            ((grid.origin[axis] + grid.spacing[axis] * np.arange(size)) / scale).astype(np.float32)
+            for axis, size in enumerate(grid.values.shape[::-1])
+        ]
+
+    def ellipsoid(self, centre: Point, radii: Point, hu: float) -> None:
+        box, (x, y, z) = self._near(np.subtract(centre, radii), np.add(centre, radii))
+        (cx, cy, cz), (rx, ry, rz) = centre, radii
+        reach = np.sqrt(((x - cx) / rx) ** 2 + ((y - cy) / ry) ** 2 + ((z - cz) / rz) ** 2)
+        self._paint(box, (reach - 1) * min(radii), hu)
+
+    def tube(self, points: Sequence[Point], radius: float, hu: float, height: float = 0) -> None:
+        """Paints a tube through the points. `height` stretches it upwards into a plate."""
+        for start, end in pairwise(np.array(points, np.float32)):
+            low, high = np.minimum(start, end) - radius, np.maximum(start, end) + radius
+            box, (x, y, z) = self._near(low, high + np.array([0, 0, height]))
+            dx, dy, dz = x - start[0], y - start[1], z - start[2]
+            sx, sy, sz = end - start
+            along = dx * sx + dy * sy + (0 if height else dz * sz)
+            share = (along / (sx**2 + sy**2 + (0 if height else sz**2))).clip(0, 1)
+            above = dz - share * sz
+            above = above - above.clip(0, height)
+            distance = np.sqrt((dx - share * sx) ** 2 + (dy - share * sy) ** 2 + above**2)
+            self._paint(box, distance - radius, hu)
+
+    def pair(self, points: Sequence[Point], radius: float, hu: float, height: float = 0) -> None:
+        """A tube on the left, and its mirror image on the right."""
+        self.tube(points, radius, hu, height)
+        self.tube([(-x, y, z) for x, y, z in points], radius, hu, height)
+
+    def _near(self, low: Array, high: Array) -> tuple[tuple[slice, ...], list[Array]]:
+        sides = [
+            slice(*np.searchsorted(axis, (low[k] - 2, high[k] + 2)))
+            for k, axis in enumerate(self._axes)
+        ]
+        x, y, z = (axis[side] for axis, side in zip(self._axes, sides, strict=True))
+        return tuple(sides[::-1]), [x[None, None], y[None, :, None], z[:, None, None]]
+
+    def _paint(self, box: tuple[slice, ...], outside_mm: Array, hu: float) -> None:
+        cover = (0.5 - outside_mm / 1.5).clip(0, 1)
+        now = self._values[box]
+        now += cover * ((self._over[0] < now) & (now < self._over[1])) * (hu - now)
+
+
 class Neck:
-    """A healthy one, into which any lesion can be put."""
+    """A healthy synthetic neck, to which any lesion can be added."""
 
     def __init__(self, seed: int, pixel_mm: float = 1.5, slice_mm: float = 3.0) -> None:
         self._rng = rng = np.random.default_rng(seed)
@@ -84,7 +145,7 @@ class Neck:
             place = PLACED[label][0] + rng.uniform(-1.5, 1.5, 3)
         centre = place * (1 if side == "left" else -1, 1, 1) * self._scale
         grid = self._grid.with_values(self._grid.values.copy())
-        # It spares air and bone, and cartilage unless it invades.
+        # A lesion spares air and bone. It spares cartilage too, unless it is an invading one.
         grows_in = (-200, CARTILAGE + 1 if label == "invasion" else VESSEL + 1)
         hu = LESION + rng.uniform(-8, 8)
         Canvas(grid, 1.0, grows_in).ellipsoid(tuple(centre), (diameter / 2,) * 3, hu)
@@ -139,7 +200,7 @@ def _jaws(body: Canvas) -> None:
 
 def _spine(body: Canvas) -> None:
     for z in range(-86, 100, 18):
-        y = 34 + 0.002 * (z - 15) ** 2 * (z < 15)
+        y = 34 + 0.002 * min(z - 15, 0) ** 2
         ring = [(10, y + 4, z), (18, y + 12, z), (13, y + 21, z), (0, y + 27, z)]
         body.pair(ring, 3.8, 600, height=5)
         body.tube([(0, y + 27, z), (0, y + 40, z - 5)], 3.5, 520, height=3)

@@ -1,9 +1,9 @@
-"""The checks of `hyoid check`, and the senders that were refused."""
+"""The Connections page: the checks of `hyoid check`, and the senders that were refused."""
 
 from fastapi import APIRouter, Response
 
-from node.console import refusals
-from node.console.frame import Visit
+from node.console import connection_status
+from node.console.visit import Visit
 from node.dicom.admission import Refusal
 from node.ingest.remedies import remedy_for
 from node.registry.installed import held_notice
@@ -11,10 +11,10 @@ from node.storage import audit
 
 MOST_SHOWN = 50
 CAUSES = {
-    Refusal.UNKNOWN_SENDER: "It was not among the sources",
-    Refusal.TLS: "It did not use TLS",
-    Refusal.UNKNOWN_TITLE: "It called a title that is not this node's",
-    Refusal.NO_ROUTE: "No route took it",
+    Refusal.UNKNOWN_SENDER: "The sender is not listed in [[sources]]",
+    Refusal.TLS: "The sender did not use TLS",
+    Refusal.UNKNOWN_TITLE: "The called AE title is not one of this node's",
+    Refusal.NO_ROUTE: "No route matches the sender and the called AE title",
     Refusal.BUSY: "Too many senders were connected",
 }
 
@@ -32,7 +32,7 @@ def connections(visit: Visit) -> Response:
         refused=[(r, remedy_for(r.caller, r.cause, config)) for r in refused[:MOST_SHOWN]],
         not_shown=len(refused[MOST_SHOWN:]),
         causes=CAUSES,
-        days=refusals.DAYS,
+        days=connection_status.DAYS,
     )
 
 
