@@ -77,9 +77,9 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
         last_approved_at, statuses = session.scalar(approved) or 0, []
         for study, held, state in session.execute(studies.add_columns(state_of_study(session))):
             reasons = list(_about_sent_results(study, stored[study.uid], notices))
+            reasons += _about_state(session, study, state, pending[study.uid])
             if study.expired_at:
                 reasons.append(Reason(Code.EXPIRED))
-            reasons += _about_state(session, study, state, pending[study.uid])
             if (study.assessed_at or 0) < last_approved_at:
                 reasons = [_after_an_approval(each) for each in reasons]
             in_force = [each for each in stored[study.uid] if each.state != SetState.WITHDRAWN]

@@ -71,7 +71,7 @@ class Code(Enum):
         "If that ID is right after all, run `hyoid reassess`. If not, send the corrected study.",
     )
     PATIENT_DIFFERS = (
-        "In {pacs}, this study belongs to a patient with another {field}.",
+        "The PACS {pacs} has this study under a patient with another {field}.",
         "Send the study again from that PACS. If the PACS was wrong, fix it and run `hyoid retry`.",
     )
     STUDY_MOVED = (
@@ -166,10 +166,10 @@ class Code(Enum):
     )
 
     # Not delivered yet
-    SENDING = "Results are waiting for {destination}.", NO_ACTION
+    SENDING = "Results are waiting to be sent to {destination}.", NO_ACTION
     SEND_FAILED = (
         "The last attempt to send to {destination} failed: {detail}.",
-        "Fix the cause. Hyoid keeps trying, and `hyoid retry` makes it try at once.",
+        "Fix what stops the sending. Hyoid keeps trying, and `hyoid retry` tries at once.",
     )
     DESTINATION_REMOVED = (
         "Results cannot be sent to {destination}, because it is no longer in the settings.",
@@ -221,7 +221,7 @@ class Code(Enum):
     )
     RESULTS_WITHDRAWN = "The results of {made} were withdrawn from {destination}.", _DELETE
     NOTICE_WAITING = (
-        "The withdrawal of the results of {made} is waiting for {destination}.",
+        "The withdrawal of the results of {made} is waiting to be sent to {destination}.",
         _DELETE,
     )
     NOTICE_NOT_SENT = (
