@@ -266,7 +266,7 @@ def test_forgetting_clears_an_image_that_was_written_while_the_ledger_failed(nod
     kept, forgotten = tiny_scan(1), tiny_scan(1)
     sender = associate(node)
     with monkeypatch.context() as patch:
-        patch.setattr("node.ingest.intake.note_arrival", mock.Mock(side_effect=SQLAlchemyError))
+        patch.setattr("node.storage.lifecycle.arrive", mock.Mock(side_effect=SQLAlchemyError))
         assert [sender.send_c_store(each).Status for each in kept + forgotten] == [0xA700] * 2
     sender.release()
     node.send(forgotten)
