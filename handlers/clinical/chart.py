@@ -171,7 +171,7 @@ class Statement(ChartEntry):
 
     @property
     def wording(self) -> str:
-        return f"{self.told_by} {'tells' if self.is_certain else 'may tell'} of {self.value}"
+        return f"{self.told_by} {'indicates' if self.is_certain else 'may indicate'} {self.value}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,7 @@ class Spread:
 def spread_of(chart: Chart) -> Spread:
     """Says NONE_RECORDED only if every relevant section was read and no entry leaves doubt."""
     if chart.status != ChartStatus.MATCHED:
-        return Spread(Extent.UNKNOWN, "there is no record to tell")
+        return Spread(Extent.UNKNOWN, "no chart was read")
     signs = sorted(_signs(chart), key=lambda each: each.extent != Extent.PRESENT)
     if signs:
         return signs[0]
@@ -44,7 +44,7 @@ def spread_of(chart: Chart) -> Spread:
         return Spread(Extent.UNKNOWN, gap)
     if (m := chart.documented("m")) and m.value == "M0":
         return Spread(Extent.NONE_RECORDED, "the M category is M0", m)
-    return Spread(Extent.NONE_RECORDED, "no entry tells of it, and there is no M0 either")
+    return Spread(Extent.NONE_RECORDED, "the chart shows no metastasis, but no M0 either")
 
 
 def _signs(chart: Chart) -> Iterator[Spread]:

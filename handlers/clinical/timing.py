@@ -36,7 +36,7 @@ class Timing:
 def timing_of(chart: Chart, moment: datetime | None) -> Timing:
     """The phase at `moment`. If a date is missing, the treatment counts as earlier, to be safe."""
     if chart.status != ChartStatus.MATCHED:
-        return Timing(Phase.UNKNOWN, "there is no record to tell")
+        return Timing(Phase.UNKNOWN, "no chart was read")
     if sign := next(_signs_of_treatment(chart, moment), None):
         return Timing(Phase.POST_TREATMENT, *sign)
     if doubt := doubt_about_treatment(chart, moment):
@@ -46,12 +46,12 @@ def timing_of(chart: Chart, moment: datetime | None) -> Timing:
     staged = (each.dated for each in chart.coded_stages(False).values())
     known_at = chart.diagnosed_at or min(filter(None, staged), default=None)
     if moment and known_at and moment - known_at <= NEW_DIAGNOSIS:
-        basis = "the record has no treatment, and no diagnosis from over 90 days before"
+        basis = "the chart shows no treatment, and no diagnosis over 90 days before the scan"
         return Timing(Phase.PRE_TREATMENT, basis, rests_on_silence=True)
     is_dated = moment and known_at
     why = "is over 90 days older than the scan" if is_dated else "or the scan has no date"
     oldest = min(chart.cancers, key=_by_date, default=None)
-    return Timing(Phase.UNKNOWN, f"no treatment is in the record, but the diagnosis {why}", oldest)
+    return Timing(Phase.UNKNOWN, f"the chart shows no treatment, but the diagnosis {why}", oldest)
 
 
 def doubt_about_treatment(chart: Chart, moment: datetime | None) -> Timing | None:

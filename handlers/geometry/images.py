@@ -88,11 +88,10 @@ class Plane:
     def cut_from(self, volume: Volume, pixels: int) -> Array:
         """The HU at its `positions`."""
         ways = np.add(*ACROSS_AND_DOWN[self.orientation])
-        x, y, z = (
-            middle + (self._offsets(pixels) * way if way else np.zeros(1))
-            for middle, way in zip(self.centre, ways, strict=True)
-        )
-        return volume.sample_lattice(x, y, z).reshape(pixels, pixels)
+        lines = [self._offsets(pixels) * way if way else np.zeros(1) for way in ways]
+        x, y, z = self.centre
+        hu = volume.sample_lattice(x + lines[0], y + lines[1], z + lines[2])
+        return hu.reshape(pixels, pixels)
 
     def _offsets(self, pixels: int) -> Array:
         return ((np.arange(pixels) + 0.5) / pixels - 0.5) * self.field_mm

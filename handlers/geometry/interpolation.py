@@ -53,6 +53,7 @@ def on_lattice(decode: Decode, slices: Array, rows: Array, columns: Array) -> Ar
 
 
 def _along(values: Array, index: Array, axis: int) -> Array:
-    below, above = (values.take(edge(index).astype(int), axis) for edge in (np.floor, np.ceil))
+    below = values.take(np.floor(index).astype(int), axis)
+    above = values.take(np.ceil(index).astype(int), axis)
     share = (index % 1).reshape(-1, *[1] * (values.ndim - axis - 1))
     return np.asarray(below * (1 - share) + above * share)

@@ -123,7 +123,8 @@ class Volume:
         shape = np.floor((high - low) / spacing + 1e-3).astype(int)[::-1] + 1
         grid = Grid(np.empty(shape, np.float32), low, np.asarray(spacing, float))
         coarse = self.averaged_to(min(spacing[:2])).thinned_to(spacing[2])
-        x, y = (low[axis] + np.arange(shape[2 - axis]) * grid.spacing[axis] for axis in (0, 1))
+        x = low[0] + np.arange(shape[2]) * grid.spacing[0]
+        y = low[1] + np.arange(shape[1]) * grid.spacing[1]
         for first in range(0, shape[0], 64):
             slab = grid.values[first : first + 64]
             z = low[2] + first * grid.spacing[2] + np.arange(len(slab)) * grid.spacing[2]
@@ -132,10 +133,8 @@ class Volume:
 
     def averaged_to(self, pixel_mm: float) -> Self:
         """A copy with pixels averaged in blocks of up to `pixel_mm`, which prevents aliasing."""
-        down, across = (
-            max(1, min(int(pixel_mm / np.linalg.norm(step) + 1e-3), size))
-            for step, size in zip((self.row_step, self.column_step), self.slice_shape, strict=True)
-        )
+        down = _block_size(pixel_mm, self.row_step, self.slice_shape[0])
+        across = _block_size(pixel_mm, self.column_step, self.slice_shape[1])
         rows, columns = self.slice_shape[0] // down, self.slice_shape[1] // across
 
         def decode(k: int) -> Array:
@@ -219,6 +218,10 @@ class Volume:
 def upward_normal(row_step: Array, column_step: Array) -> Array:
     normal = np.cross(row_step, column_step)
     return normal / np.linalg.norm(normal) * (1 if normal[2] >= 0 else -1)
+
+
+def _block_size(pixel_mm: float, step: Array, pixels: int) -> int:
+    return max(1, min(int(pixel_mm / np.linalg.norm(step) + 1e-3), pixels))
 
 
 def _extrapolate(x: Array, known_x: Array, known_y: Array) -> Array:

@@ -19,7 +19,7 @@ from node.fhir.source import FhirSource, NotAuthorisedError, OutageError, Unavai
 from node.fhir.terminology.vocabulary import Vocabulary
 from node.imaging.identity import Identity
 
-NO_SOURCE = Chart(ChartStatus.NONE, "no record source is set up")
+NO_SOURCE = Chart(ChartStatus.NONE, "no EHR is set up")
 NO_PATIENT_ID = Chart(ChartStatus.NONE, "the images carry no patient ID to match")
 
 
@@ -45,7 +45,7 @@ def read_chart(
         return Chart(outcome.status, outcome.detail)
     except UnavailableError as error:
         failed = "was not read" if isinstance(error, NotAuthorisedError) else "could not be read"
-        detail = f"the record {failed} ({error})"
+        detail = f"the chart {failed} ({error})"
         return Chart(ChartStatus.UNAVAILABLE, detail, is_in_outage=isinstance(error, OutageError))
 
 

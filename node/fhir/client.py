@@ -131,10 +131,10 @@ class FhirServer:
     def read(self, kind: str, reference: str) -> Found:
         url = self._on_this_server(reference)
         if not url.path.startswith(f"{self._base.path}{kind}/"):
-            raise UnavailableError(f"a link that should lead to a {kind} does not")
+            raise UnavailableError(f"a link to a {kind} leads to something else")
         resource = self._get(url).json()
         if not isinstance(resource, dict) or resource.get("resourceType") != kind:
-            raise UnavailableError(f"what came is not a {kind}")
+            raise UnavailableError(f"the server's reply is not a {kind}")
         return named(resource, str(self._base))
 
     def _on_this_server(self, link: str) -> httpx.URL:
@@ -145,7 +145,7 @@ class FhirServer:
         same_host = (url.scheme, url.netloc) == (self._base.scheme, self._base.netloc)
         is_beneath = f"{url.path}/".startswith(self._base.path) and "/.." not in url.path
         if not (same_host and is_beneath):
-            raise UnavailableError("the server sent a link that leads elsewhere")
+            raise UnavailableError("the server sent a link that leads outside fhir.base_url")
         return url
 
     def _get(self, url: httpx.URL, headers: dict[str, str] = ACCEPT) -> FhirReply:

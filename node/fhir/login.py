@@ -56,9 +56,9 @@ class Credentials:
 
     def _log_in(self, login: Login) -> None:
         url, asked_at = str(login.token_url or self._discover()), time.monotonic()
-        reply = self._ask(login, url, login.scopes or _scopes(KINDS_READ))
+        reply = self._ask(login, url, KINDS_READ)
         if b"invalid_scope" in reply.body and not login.scopes and (kinds := self._kinds_offered()):
-            reply = self._ask(login, url, _scopes(kinds))
+            reply = self._ask(login, url, kinds)
         if reply.status != 200:
             code = re.search(rb'"error"\s*:\s*"([a-z_]{1,40})"', reply.body)
             cause = code[1].decode() if code else f"HTTP {reply.status}"
@@ -67,12 +67,12 @@ class Credentials:
         seconds = int(expiry) if str(expiry).isdigit() else 60
         self._usable_until = asked_at + USABLE_SHARE * seconds
 
-    def _ask(self, login: Login, url: str, scopes: list[str]) -> FhirReply:
+    def _ask(self, login: Login, url: str, kinds: Iterable[str]) -> FhirReply:
         assert login.private_key and login.client_id
         assertion = signing.assertion(login.private_key, login.key_id, login.client_id, url)
         form = {
             "grant_type": "client_credentials",
-            "scope": " ".join(scopes),
+            "scope": " ".join(login.scopes or [f"system/{kind}.read" for kind in kinds]),
             "client_assertion_type": ASSERTION_TYPE,
             "client_assertion": assertion,
         }
@@ -100,10 +100,6 @@ class Credentials:
         if url.scheme != "https" and not (is_loopback(url.host) and self._base.scheme == "http"):
             raise UnavailableError("the token endpoint is not https")
         return url
-
-
-def _scopes(kinds: Iterable[str]) -> list[str]:
-    return [f"system/{kind}.read" for kind in kinds]
 
 
 def _field(reply: FhirReply, name: str) -> Any:

@@ -22,7 +22,7 @@ from node.fhir.source import (
 from node.imaging.identity import Identity
 
 MOST_MERGES, MOST_CHARTS = 5, 10
-UNCONFIRMED = "the patient ID is in the record, but no birth date or name confirms the match"
+UNCONFIRMED = "the patient ID is in the EHR, but no birth date or name confirms the match"
 UNKNOWN_ISSUER = "the issuer of the images' patient ID is not one in [fhir.issuers]"
 # Letters that have no accent to strip, and the ways in which a PACS spells them.
 _PLAIN = str.maketrans({"ø": "o", "æ": "ae", "œ": "oe", "ß": "ss", "ł": "l", "đ": "d"})
@@ -84,7 +84,7 @@ def match(source: FhirSource, identity: Identity, settings: FhirSection | None) 
     names = [name for each in patient.entries for name in objects(each.resource.get("name"))]
     is_same = _same_name(identity.name, names)
     if is_same is False:
-        raise NoMatchError(ChartStatus.MISMATCH, "the name in the record contradicts the images")
+        raise NoMatchError(ChartStatus.MISMATCH, "the name in the EHR contradicts the images")
     if is_same is None:
         raise NoMatchError(ChartStatus.NONE, UNCONFIRMED)
     return patient
@@ -101,13 +101,13 @@ def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -
     found = matching_patients(source, identity.patient_id, system)
     merged = [_follow_merges(source, each) for each in found]
     if not merged:
-        raise NoMatchError(ChartStatus.NONE, "no matching patient in the record")
+        raise NoMatchError(ChartStatus.NONE, "no matching patient in the EHR")
     if len(merged) > 1 and not frozenset.intersection(*(e.entries[-1].references for e in merged)):
-        raise NoMatchError(ChartStatus.AMBIGUOUS, "several patients in the record have this ID")
+        raise NoMatchError(ChartStatus.AMBIGUOUS, "several patients in the EHR have this ID")
     patient = max(merged, key=lambda each: len(each.entries))
     for entry in patient.entries:
         if differing := _contradiction(entry.resource, identity):
-            detail = f"the {differing} in the record contradicts the images"
+            detail = f"the {differing} in the EHR contradicts the images"
             raise NoMatchError(ChartStatus.MISMATCH, detail)
     if is_foreign and not _is_corroborated(patient, identity):
         raise NoMatchError(ChartStatus.NONE, f"{UNKNOWN_ISSUER}, and no birth date confirms it")
@@ -140,7 +140,7 @@ def _follow_merges(source: FhirSource, found: Found) -> MatchedPatient:
         entries.append(source.read("Patient", reference))
         if len(others) > 1 or reference not in entries[-1].references:
             break
-    raise NoMatchError(ChartStatus.AMBIGUOUS, "the patient's record was merged, unclear into which")
+    raise NoMatchError(ChartStatus.AMBIGUOUS, "the chart was merged into an unknown chart")
 
 
 def with_linked_charts(source: FhirSource, patient: MatchedPatient) -> MatchedPatient:
@@ -181,14 +181,12 @@ def _links(entry: Found, kinds: tuple[str, ...]) -> list[str]:
 
 def _is_corroborated(patient: MatchedPatient, identity: Identity) -> bool:
     """Checks an ID from an unknown issuer: another hospital's patient may have the same ID."""
-    if identity.birth_date and identity.birth_date == patient.birth_date:
-        return True
     for identifier in objects(patient.entries[0].resource.get("identifier")):
         assigners = [each.get("display") for each in objects([identifier.get("assigner")])]
         names = (*assigners, str(identifier.get("system")).removeprefix("urn:oid:"))
         if identifier.get("value") == identity.patient_id and identity.issuer in names:
             return True
-    return False
+    return identity.birth_date is not None and identity.birth_date == patient.birth_date
 
 
 def _contradiction(patient: Json, identity: Identity) -> str | None:

@@ -95,10 +95,12 @@ def words(concept: Any) -> list[str]:
 
 
 def wording(*concepts: Any) -> str:
+    """The words of all these concepts, as one text."""
     return "; ".join(each for concept in concepts for each in words(concept))
 
 
 def profiles(resource: Any) -> str:
+    """The URLs of the profiles that a resource claims, as one text."""
     return " ".join(map(str, (resource.meta and resource.meta.profile) or []))
 
 

@@ -49,7 +49,7 @@ def _read(path: Path) -> tuple[RSAKey | ECKey, str]:
             f"the login's key cannot be read: {error.strerror}; `hyoid init` makes one"
         ) from error
     except (ValueError, TypeError) as error:
-        raise UnavailableError("the login's key is not a private key in unlocked PEM") from error
+        raise UnavailableError("the login's key is not a PEM key with no passphrase") from error
     if isinstance(key, rsa.RSAPrivateKey):
         return RSAKey.import_key(pem), "RS384"
     if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP384R1):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -97,24 +98,19 @@ class Remembering:
     """Caches another source's answers, so that several studies of a patient share one reading."""
 
     def __init__(self, source: FhirSource) -> None:
-        self._source = source
-        self._searched: dict[str, Searchset] = {}
-        self._read: dict[str, Found] = {}
+        self._search = cache(lambda kind, pairs: source.search(kind, dict(pairs)))
+        self._read = cache(source.read)
 
     def search(self, kind: str, parameters: dict[str, str]) -> Searchset:
-        if (asked := f"{kind} {parameters}") not in self._searched:
-            self._searched[asked] = self._source.search(kind, parameters)
-        return self._searched[asked]
+        return self._search(kind, tuple(parameters.items()))
 
     def read(self, kind: str, reference: str) -> Found:
-        if (asked := f"{kind} {reference}") not in self._read:
-            self._read[asked] = self._source.read(kind, reference)
-        return self._read[asked]
+        return self._read(kind, reference)
 
 
 def entries_of(bundle: Any, base_url: str = "") -> Iterator[Found]:
     if not isinstance(bundle, dict) or bundle.get("resourceType") != "Bundle":
-        raise UnavailableError("what came is not a Bundle")
+        raise UnavailableError("the content is not a Bundle")
     for entry in objects(bundle.get("entry")):
         if isinstance(resource := entry.get("resource"), dict):
             yield named(resource, base_url, entry.get("fullUrl"))

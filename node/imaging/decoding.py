@@ -121,8 +121,8 @@ class PixelData:
         elif (found := _codestream_size(codestream)) != self._size:
             inside, stated = " x ".join(map(str, found)), f"{rows} x {columns} x {samples}"
             raise LimitError(
-                f"{self._image} is compressed as {inside} samples, where its header "
-                f"sets the limit at exactly {stated}"
+                f"{self._image} is compressed as {inside} samples, but its header "
+                f"states {stated}, which is the limit"
             )
 
     @contextmanager

@@ -75,6 +75,7 @@ def scanned_at(header: Dataset) -> datetime | None:
 
 
 def age_years(header: Dataset, recorded_birth_date: date | None = None) -> float | None:
+    """The age at the scan, from a birth date or else from Patient's Age."""
     born = date_in(header, "PatientBirthDate") or recorded_birth_date
     if born and (scan := scanned_at(header)):
         return scan.year - born.year - ((scan.month, scan.day) < (born.month, born.day))

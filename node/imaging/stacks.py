@@ -144,7 +144,8 @@ def _joined(blocks: list[tuple[list[Frame], Array]], widest_gap_mm: float) -> li
 
 def _are_tangled(covered: Array, heights: Array) -> bool:
     """Whether two blocks interleave. They may share one position, and one gap may be filled."""
-    below, above = (covered.searchsorted(heights + mm) for mm in (-SAME_PLACE_MM, SAME_PLACE_MM))
+    below = covered.searchsorted(heights - SAME_PLACE_MM)
+    above = covered.searchsorted(heights + SAME_PLACE_MM)
     gaps_entered = set(below[below == above].tolist()) - {0, len(covered)}
     return bool((above - below).sum() > 1 or len(gaps_entered) > 1)
 

@@ -83,14 +83,10 @@ def _sharpness_of(kernel: str, manufacturer: str, window_width: float | None) ->
     names = [name.strip() for name in kernel.split("\\")]
     if _HITACHI.search(manufacturer) and any(map(_HITACHI_LUNG_OR_BONE.fullmatch, names)):
         return SHARP
-    known = [found for name in names if (found := _kernel_sharpness(name)) is not None]
+    known = []
+    for name in names:
+        known += [sharpness for regex, sharpness in _KERNELS.items() if re.search(regex, name)][:1]
     return max(known, default=MEDIUM if (window_width or 0) >= BONE_WINDOW_HU else SOFT)
-
-
-def _kernel_sharpness(name: str) -> Sharpness | None:
-    return next(
-        (sharpness for regex, sharpness in _KERNELS.items() if re.search(regex, name)), None
-    )
 
 
 class Attributes:

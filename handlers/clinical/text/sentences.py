@@ -102,7 +102,7 @@ class Sentences:
     """A text divided into sentences. A wrapped line does not end its sentence."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text, self._unwrapped = text, text.replace("\n", " ")
         self._starts = [0, *(end.end() for end in _END.finditer(text) if not self._is_wrap(end))]
         self._starts.append(len(text))
         self._headings: list[Heading] = []
@@ -112,13 +112,15 @@ class Sentences:
         self._mentions += 1
         if self._mentions > MOST_MENTIONS:
             raise TooManyMentionsError
-        first, last = (bisect_right(self._starts, place) - 1 for place in (start, end - 1))
-        before = self.text[max(self._starts[first], start - REACH) : start]
-        after = self.text[end : min(self._starts[last + 1], end + REACH)]
-        previous, following = self._sentence(first - 1)[-REACH:], self._sentence(last + 1)[:REACH]
-        parts = (before, self.text[start:end], after, previous, following)
-        before, text, after, previous, following = (each.replace("\n", " ") for each in parts)
-        return Span(before, text, after, previous, following, self._heading(first))
+        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, end - 1) - 1
+        return Span(
+            before=self._unwrapped[max(self._starts[first], start - REACH) : start],
+            text=self._unwrapped[start:end],
+            after=self._unwrapped[end : min(self._starts[last + 1], end + REACH)],
+            previous=self._sentence(first - 1)[-REACH:].replace("\n", " "),
+            following=self._sentence(last + 1)[:REACH].replace("\n", " "),
+            heading=self._heading(first),
+        )
 
     def _sentence(self, number: int) -> str:
         is_there = 0 <= number < len(self._starts) - 1

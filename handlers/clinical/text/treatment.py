@@ -281,9 +281,8 @@ def _is_for_something_else(span: Span) -> bool:
     others = list(terms.OTHER_PRIMARY.finditer(span.before))
     if not others or terms.HEAD_AND_NECK.search(span.before[others[-1].start() :]):
         return False
-    return not re.search(
-        r"(?i)\b(?:now|currently|recently|just)\b", span.before[others[-1].end() :]
-    )
+    since = span.before[others[-1].end() :]
+    return not re.search(r"(?i)\b(?:now|currently|recently|just)\b", since)
 
 
 def _name(span: Span) -> str:

@@ -91,7 +91,8 @@ class Diagnoses:
 
     def is_the_only_cancer_at(self, moment: datetime | None) -> bool:
         """True with no other cancer, or if the others had ended and our work-up had begun."""
-        are_over = all(_is_over(each.resource) for each in self._others)
+        others = (each.resource for each in self._others)
+        are_over = all(_has_ended(each) or is_told_as_history(each.code) for each in others)
         is_since = moment and self.diagnosed_at and not self.is_before(moment, BEFORE_DIAGNOSIS)
         return not self._others or bool(are_over and is_since)
 
@@ -221,10 +222,6 @@ def is_told_as_history(concept: Any) -> bool:
 
 def _has_ended(condition: Any) -> bool:
     return has_code(condition.clinicalStatus, OVER) or bool(condition.abatementDateTime)
-
-
-def _is_over(condition: Any) -> bool:
-    return _has_ended(condition) or is_told_as_history(condition.code)
 
 
 def _is_another_cancer(concept: Any, profile: str = "") -> bool:

@@ -23,7 +23,7 @@ from node.fhir.entries.attachments import MEDIA_TYPES, media_type, text_of
 from node.fhir.entries.cancers import Diagnoses
 from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
 from node.fhir.resources import NO_RESULT, latest_moment, wording
-from node.fhir.source import NotAuthorisedError, UnavailableError, suppress_unless_outage
+from node.fhir.source import NotAuthorisedError, suppress_unless_outage
 
 DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content", "type", "description"}
 REPORT_FIELDS = {
@@ -62,7 +62,7 @@ def notes_in(resources: ChartResources, diagnoses: Diagnoses) -> list[Note]:
             continue
         if not is_whole or len(text) > MOST_CHARACTERS:
             resources.note(section, SectionReading.FAILED)
-            resources.doubt(section, each.name, "could not be read whole", available_at=written)
+            resources.doubt(section, each.name, "could not be read in full", available_at=written)
         elif not is_english(text):
             resources.doubt(section, each.name, "is not in English", available_at=written)
     return list(notes.values())
@@ -147,20 +147,14 @@ def _text(resources: ChartResources, listed: _Listed) -> tuple[str, bool]:
 
 
 def _read(resources: ChartResources, attachment: Any) -> tuple[str, bool]:
+    if attachment.data is not None or not attachment.url:
+        return text_of(bytes(attachment.data or b""), attachment.contentType)
     with suppress_unless_outage():
         try:
-            return text_of(_data(resources, attachment), attachment.contentType)
+            binary = resources.source.read("Binary", str(attachment.url))
+            return text_of(base64.b64decode(binary.resource["data"]), attachment.contentType)
         except NotAuthorisedError:
             resources.note(ChartSection.NOTES, SectionReading.NOT_AUTHORISED)
+        except (KeyError, TypeError, ValueError):
+            pass  # the Binary has no valid data, so the note counts as unread
     return "", False
-
-
-def _data(resources: ChartResources, attachment: Any) -> bytes:
-    if attachment.data is not None or not attachment.url:
-        return bytes(attachment.data or b"")
-    try:
-        return base64.b64decode(
-            resources.source.read("Binary", str(attachment.url)).resource["data"]
-        )
-    except (KeyError, TypeError, ValueError):
-        raise UnavailableError("a Binary holds no data") from None

@@ -52,7 +52,7 @@ def doubt_contained_stages(resources: ChartResources) -> None:
         inside = (each for each in entry.contained if each.get("resourceType") == "Observation")
         concepts = (concept for each in inside for concept in _concepts(each) if concept)
         if set(map(resources.vocabulary.question, concepts)) & {*STAGE_QUESTIONS, DISTANT_SPREAD}:
-            resources.doubt(section, entry.name, "has a stage inside it, where it is not read")
+            resources.doubt(section, entry.name, "has an embedded stage, which Hyoid does not read")
 
 
 def _by_code(resources: ChartResources) -> Iterator[Found]:

@@ -130,18 +130,14 @@ def _add_stage(
     links: set[str],
     origin: ChartEntry,
 ) -> None:
-    observation, element, vocabulary = (
-        family[0].resource,
-        part.element,
-        staging.resources.vocabulary,
-    )
-    section, (name, kind) = ChartSection.OBSERVATIONS, STAGE_QUESTIONS[part.meaning]
+    observation, element = family[0].resource, part.element
+    section, vocabulary = ChartSection.OBSERVATIONS, staging.resources.vocabulary
+    name, kind = STAGE_QUESTIONS[part.meaning]
     kinds = _kinds(family, vocabulary) if kind == StageKind.UNSTATED else {kind}
+    is_pathologic = StageKind.PATHOLOGIC in kinds  # if unstated, it is of its group's kind
     methods = (each.resource.method for each in family)
     edition = edition_in(*methods, element.valueCodeableConcept, element.code)
-    read = stages_in(
-        name, part.spellings, origin, StageKind.PATHOLOGIC in kinds, edition, is_prefixed
-    )
+    read = stages_in(name, part.spellings, origin, is_pathologic, edition, is_prefixed)
     has_parts = element is observation and (observation.hasMember or observation.component)
     if not part.has_value and (has_parts or element.dataAbsentReason):
         read = []
@@ -149,7 +145,7 @@ def _add_stage(
         read = None
     staging.add(section, read, links, origin)
     if kind == StageKind.OTHER and not staging.diagnoses.names_another_cancer(links):
-        fault = "has a stage that is neither clinical nor pathologic, as that of a recurrence is"
+        fault = "has a stage that is neither clinical nor pathologic, and may be of a recurrence"
         staging.resources.doubt(section, origin.source, fault, Fact.TREATMENT, origin.dated)
 
 

@@ -57,7 +57,7 @@ AWAITING_FIRST_DOSE = timedelta(30)
 
 MAY_BE_ANOTHERS = "may have been for another cancer"
 MAY_BE_OURS = "may have been for this cancer"
-MAY_HAVE_BEGUN = "is on order, and may have been given"
+MAY_HAVE_BEGUN = "was prescribed, and may have been given"
 
 Verdict = Therapy | str | None
 """A therapy for a treatment, the wording of a doubt, or None for an irrelevant entry."""
@@ -119,9 +119,8 @@ class Treatments:
         if kind == ProcedureKind.CANCER_SURGERY:
             return Therapy.SURGERY
         rough = roughly_by(procedure, "performed", self._resources.patient.birth_date, None)
-        is_in_the_neck = any(map(body_site, parts)) or bool(
-            Site.named_in(described) or terms.HEAD_AND_NECK.search(described)
-        )
+        names_the_neck = Site.named_in(described) or terms.HEAD_AND_NECK.search(described)
+        is_in_the_neck = any(map(body_site, parts)) or bool(names_the_neck)
         known = _Circumstances(
             Purpose.OURS if names_a_cancer_of_the_neck(described) else purpose,
             ended(procedure, "performed") or rough,
@@ -158,7 +157,7 @@ class Treatments:
         return None if is_routine else MAY_BE_OURS
 
     def _attributed(self, therapy: Therapy, known: _Circumstances) -> Verdict:
-        """Decides which cancer radiotherapy or chemotherapy was for. It is nearly always one."""
+        """Radiotherapy and chemotherapy are nearly always for a cancer. Decides if it was ours."""
         diagnoses = self._diagnoses
         if known.purpose in (Purpose.OURS, Purpose.ANOTHER_CANCER):
             return therapy if known.purpose == Purpose.OURS else None
@@ -174,20 +173,16 @@ class Treatments:
         latest = ended(given, "effective") or start
         known = _Circumstances(self._diagnoses.purpose_of(given), latest)
         kind = class_of(drug, self._resources.vocabulary)
-        if (
-            "cancerrelated" in profiles(given).lower().replace("-", "")
-            and kind != DrugClass.SUPPORTIVE
-        ):
+        has_mcode_profile = "cancerrelated" in profiles(given).lower().replace("-", "")
+        if has_mcode_profile and kind != DrugClass.SUPPORTIVE:
             kind = DrugClass.FOR_THIS_CANCER
         if kind == DrugClass.ANTICANCER and known.purpose == Purpose.OURS:
             kind = DrugClass.FOR_THIS_CANCER
         if kind == DrugClass.FOR_THIS_CANCER:
             verdict = self._attributed(Therapy.CHEMOTHERAPY, known)
             return verdict and self._if_given(given, start, verdict)
-        if kind == DrugClass.SUPPORTIVE or known.purpose in (
-            Purpose.ANOTHER_CANCER,
-            Purpose.ANOTHER_ORGAN,
-        ):
+        is_for_another = known.purpose in (Purpose.ANOTHER_CANCER, Purpose.ANOTHER_ORGAN)
+        if kind == DrugClass.SUPPORTIVE or is_for_another:
             return None
         if known.purpose == Purpose.OURS:
             return self._if_given(given, start, NOT_UNDERSTOOD)

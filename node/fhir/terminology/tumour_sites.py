@@ -42,6 +42,7 @@ SNOMED_PARTS = {
 
 _ICD_10 = pattern(r"icd-?10|icd-o|2\.16\.840\.1\.113883\.6\.(3|90|43\.1)$")
 _CARCINOMA = pattern(r"cancer|carcinoma|malignant (tumou?r|neoplas)")
+_CARCINOMA_CODE = re.compile(r"8[0-5]\d\d/3")
 _SOMETHING_ELSE = pattern(
     r"history|suspect|risk|screen|fear|secondary|metasta|skin|basal cell|in situ|precancer"
     r"|lymphoma|sarcoma|melanoma|\bno\b"
@@ -60,7 +61,8 @@ def cancer_site(
     coded = _by_icd_10(concept, year) or _by_snomed(concept, SNOMED_CANCERS)
     if coded is None:
         names = "; ".join(c.display or "" for c in codings(concept) if c.system == SNOMED)
-        is_carcinoma = _CARCINOMA.search(names) or any(map(_is_carcinoma_code, codes(concept)))
+        morphologies = (code for system, code in codes(concept) if is_icd_10(system))
+        is_carcinoma = _CARCINOMA.search(names) or any(map(_CARCINOMA_CODE.fullmatch, morphologies))
         if icd_10_codes(concept) or not is_carcinoma or _SOMETHING_ELSE.search(wording(concept)):
             return None
         if len(named := Site.named_in(names)) == 1:
@@ -130,7 +132,3 @@ def _by_icd_10(concept: Any, year: int | None) -> tuple[Site, str] | None:
 
 def _by_snomed(concept: Any, sites: dict[str, Site]) -> tuple[Site, str] | None:
     return next(((sites[c], f"SNOMED CT {c}") for c in snomed(concept) if c in sites), None)
-
-
-def _is_carcinoma_code(code: tuple[str, str]) -> bool:
-    return bool(_ICD_10.search(code[0]) and re.fullmatch(r"8[0-5]\d\d/3", code[1]))

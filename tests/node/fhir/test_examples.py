@@ -227,5 +227,5 @@ def test_hapis_next_link_to_its_own_host_is_not_followed_from_ours():
         for link in page["link"]:
             link["url"] = f"{elsewhere}?{link['url'].partition('?')[2]}"
         with ehr.scripted({"Patient": page}) as (url, _):
-            assert "leads elsewhere" in ehr.read_from(url).detail
+            assert "fhir.base_url" in ehr.read_from(url).detail
     assert seen_there == []

@@ -147,5 +147,5 @@ def test_no_request_and_no_token_goes_to_another_server(tmp_path, way):
 @pytest.mark.parametrize("link", ["/other/Condition", "../other", "%2e%2e/other", "/fhirx"])
 def test_nor_out_of_the_base_path(link):
     with scripted({"Patient": searchset(patient(), following=link)}) as (url, seen):
-        assert "leads elsewhere" in read_from(url).detail
+        assert "fhir.base_url" in read_from(url).detail
     assert len(seen) == 1

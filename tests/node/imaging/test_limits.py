@@ -124,7 +124,7 @@ EXPECTED = {
     "pixels": "pixels in a file, and the limit is 4,000,000,000",
     "side": "the limit is 2048 x 2048",
     "photograph": "over 64 megapixels, the limit",
-    "jpeg": "60000 x 60000 x 1 samples, where its header sets the limit at exactly 40 x 40 x 1",
+    "jpeg": "60000 x 60000 x 1 samples, but its header states 40 x 40 x 1",
     "jpeg-ls": "60000 x 60000 x 1 samples",
     "jpeg-2000": "60000 x 60000 x 1 samples",
     "endless-jp2": "cannot be decoded",

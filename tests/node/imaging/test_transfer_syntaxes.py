@@ -128,7 +128,7 @@ def test_each_file_that_pydicom_ships_gets_a_result_or_one_line(tmp_path):
         except HyoidError as error:
             reasons = [str(error)]
         else:
-            reasons, studies = [entry["reason"] for entry in entries], studies + len(entries)
+            reasons, studies = [entry.reason for entry in entries], studies + len(entries)
         assert all(reason and "\n" not in reason for reason in reasons), path
     assert studies > 100
 
