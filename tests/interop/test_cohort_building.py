@@ -284,8 +284,8 @@ def test_a_dry_run_checks_whose_each_study_is_and_fetches_nothing(site, tmp_path
     printed = build(site, tmp_path / "out", *whom, "--dry-run")
     assert {" ".join(line.split()) for line in printed.splitlines()[2:10]} == {
         "9 patients listed",
-        "-1 no matching patient in the record (has a spreadsheet dropped the ID's leading zeros?)",
-        "-1 the sex in the record contradicts the images",
+        "-1 no matching patient in the EHR (has a spreadsheet dropped the ID's leading zeros?)",
+        "-1 the sex in the EHR contradicts the images",
         "-2 the archive has no CT of the patient",
         "-1 a treatment has no date",
         "-1 no CT is from before treatment",

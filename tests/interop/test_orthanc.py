@@ -138,7 +138,7 @@ def test_a_real_neck_gets_its_results_once_and_then_heatmaps(hospital, real_ct, 
     (second,) = (each for each in results if "PredecessorDocumentsSequence" in each)
     assert [each.Modality for each in results].count("SR") == 2
     assert "Predicted side of disease" in report_text(second)
-    assert "Image only: no record source" in report_text(second)
+    assert "Image only: no EHR is set up" in report_text(second)
     heatmaps = [each for each in results if "heatmap" in each.SeriesDescription]
     slices = {
         parse(path.read_bytes()).SOPInstanceUID for path in real_ct("neck-picker").rglob("*.dcm")
