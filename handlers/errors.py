@@ -9,7 +9,7 @@ class NotAssessedError(Exception):
     def __init__(self, reason: str, entry: ChartEntry | None = None) -> None:
         super().__init__(reason)
         self.entry = entry
-        """The one in the record that is the cause. The reason itself identifies nobody."""
+        """The entry in the chart that is the cause. The reason itself identifies nobody."""
 
 
 class OutOfScopeError(NotAssessedError):

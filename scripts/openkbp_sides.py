@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
 from node.base.progress import each_with_progress

@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.svm import SVC
 
+from handlers.kinds.survival import SurvivalOptions
+from handlers.kinds.survival.facts import outcomes_of
+from handlers.kinds.survival.training import FOLDS, settings_for, usable_inputs
 from models.estimates import Estimate, proportion
 from models.grid import Array
 from models.survival.fitting import SurvivalRecipe, fit_network
@@ -17,9 +20,8 @@ from models.survival.inputs import Encoder, Input, Row
 from models.survival.networks import FuzzyNet
 from models.survival.outcomes import UNKNOWN_CLASS, Outcomes, class_probabilities
 from models.survival.validation import forest
-from node.cohort.survival_table import outcomes_of, read_followed
+from node.cohort.survival_table import read_followed
 from node.cohort.table import read_table
-from node.training.survival import FOLDS, SurvivalChoices, settings_for, usable_inputs
 
 RECURRENCE = Input(name="recurrence", kind="ordered", levels=("0", "1"))
 RECIPE = SurvivalRecipe(members=5, penalties=(1,))
@@ -71,7 +73,7 @@ def accuracies(
 
 def inflation(table: Path) -> dict[str, list[Estimate]]:
     cohort = [each for each in read_followed(table) if not each.facts.is_metastatic]
-    settings = settings_for(cohort, SurvivalChoices(RECIPE))
+    settings = settings_for(cohort, SurvivalOptions())
     written = read_table(table, ("patient_id", RECURRENCE.name))
     recurred = {row.cells["patient_id"]: row.cells[RECURRENCE.name] for row in written}
     rows: list[Row] = [

@@ -14,7 +14,7 @@ from samples import nose_table, phantom, save_nifti
 from stepped_node import SteppedNode
 
 from handlers.geometry.images import Scan
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from models.bundle import Bundle
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle

@@ -15,6 +15,7 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
 from handlers.geometry.images import Endoscopy, Photo, Scan
 from handlers.geometry.volume import Volume
+from handlers.kinds.common.seen import RECALIBRATED_ON, Seen
 from handlers.kinds.survival.facts import SurvivalFacts
 from handlers.kinds.survival.trained import TrainedSurvival
 from models.bundle import Bundle
@@ -39,7 +40,6 @@ from node.storage.overview import prediction_context, study_statuses
 from node.storage.queues import deliveries, jobs, outbox, pacs_state, waiting
 from node.storage.spool_index import catch_up
 from node.storage.store import Store
-from node.training.seen import RECALIBRATED_ON, Seen
 
 STORED = Path(__file__).with_name("stored")
 

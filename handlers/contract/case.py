@@ -5,28 +5,35 @@ from datetime import datetime
 
 from handlers.clinical.chart import Chart, ChartStatus
 from handlers.clinical.sites import Site
+from handlers.contract.finding import Finding
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Endoscopy, Images, Scan
 
-NOT_READ = Chart(ChartStatus.NONE, "the record was not read")
+NOT_READ = Chart(ChartStatus.NONE, "the chart was not read")
 
 
 @dataclass(frozen=True)
 class Indication:
+    """A statement that the patient has a cancer of this site, and who made it."""
+
     site: Site
     stated_by: str
 
 
 @dataclass(frozen=True)
 class Case:
+    """One study of one patient."""
+
     images: Images
     indications: tuple[Indication, ...] = ()
     chart: Chart = NOT_READ
-    """As of today. A model's input comes from `record_at_scan` alone."""
+    """As of today. A model's input comes from `chart_at_scan` alone."""
     scanned_at: datetime | None = None
     age_years: float | None = None
     sex: str | None = None
     assessed_at: datetime = field(default_factory=lambda: datetime.now().astimezone())
+    earlier_findings: tuple[Finding, ...] = ()
+    """From models that ran before. An approved model is given only approved models' findings."""
 
     @property
     def chart_at_scan(self) -> Chart:

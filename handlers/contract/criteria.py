@@ -12,16 +12,19 @@ from handlers.geometry.images import Scan
 
 ADULT_YEARS = 18
 LONG_BEFORE = timedelta(183)
+NOT_NASAL = "the endoscopy is not of the nose or nasopharynx"
 NO_INDICATION = "no head-and-neck cancer is stated for this study"
 
 
 @dataclass(frozen=True)
 class Criterion:
+    """One condition for using a model. `holds` gives None when it is not known."""
+
     holds: Callable[[Case], bool | None]
     if_contradicted: str
     if_unknown: str
     is_of_technique: bool = False
-    """Of how the images were made, and not of whose they are."""
+    """It is about how the images were made, and not about the patient."""
 
 
 def _is_adult(case: Case) -> bool | None:
@@ -50,7 +53,7 @@ HAD_THE_CANCER = Criterion(
 ADULT = Criterion(_is_adult, "the patient is under 18", "Assumes an adult: the age is not known.")
 UNTREATED = Criterion(
     _is_untreated,
-    "the record shows that the cancer has been treated",
+    "the chart shows that the cancer has been treated",
     "Assumes that the cancer has not yet been treated.",
 )
 SHOWS_IODINE = Criterion(
@@ -68,6 +71,7 @@ CONTRAST = Criterion(
 
 
 def indicated_site(case: Case, sites: Collection[Site]) -> Site:
+    """The one stated tumour site. Raises OutOfScopeError unless it is among `sites`."""
     stated = list(dict.fromkeys(indication.site for indication in case.indications))
     if len(stated) > 1 and Site.OTHER in stated:  # a vague code often stands beside the exact one
         stated.remove(Site.OTHER)
@@ -82,11 +86,22 @@ def indicated_site(case: Case, sites: Collection[Site]) -> Site:
     return stated[0]
 
 
+def require_criteria(
+    case: Case, sites: Collection[Site], criteria: Iterable[Criterion]
+) -> tuple[Site | None, list[str]]:
+    """What a handler does first. Gives the tumour site, if it needs one, and its assumptions."""
+    if not sites:
+        return None, assumptions(case, criteria)
+    site = indicated_site(case, sites)
+    return site, [known_cancer(site), *assumptions(case, (*criteria, HAD_THE_CANCER))]
+
+
 def known_cancer(site: Site) -> str:
     return f"Assumes known cancer of {site.in_a_sentence}; does not detect or exclude cancer."
 
 
 def assumptions(case: Case, criteria: Iterable[Criterion]) -> list[str]:
+    """A sentence for each unknown criterion. Raises NotAssessedError if one is contradicted."""
     assumed = []
     for criterion in criteria:
         holds = criterion.holds(case)

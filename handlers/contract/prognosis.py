@@ -1,16 +1,25 @@
-"""A survival estimate. It is no `Finding`, so that it cannot reach the summary by mistake."""
+"""A survival estimate. It is not a `Finding`, so that it cannot reach the summary by mistake."""
 
 from dataclasses import dataclass
 
 from handlers.clinical.sites import Site
 from handlers.contract.finding import Question, percent
+from handlers.errors import NotAssessedError
 
-TOO_FEW = "too few inputs"
 QUESTION = Question("SURVIVAL", "Predicted overall survival")
+
+
+class TooFewInputsError(NotAssessedError):
+    """The chart lacks inputs that may yet be entered, such as the stage."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"too few inputs: {what}")
 
 
 @dataclass(frozen=True)
 class Chance:
+    """A probability of being alive, with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -21,6 +30,8 @@ class Chance:
 
 @dataclass(frozen=True)
 class Prognosis:
+    """One model's estimate of overall survival, with its inputs and assumptions."""
+
     site: Site
     clock_start: str
     survival: dict[int, Chance]

@@ -11,6 +11,10 @@ from models.grid import HU_RANGE, Array
 from models.locator.anatomy import Structure
 from models.threads import in_threads
 
+ABOVE_CONDYLES_MM = 20.0
+"""How far a scan must reach to hold the zygomatic arch, which is level with the condyles."""
+BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM = 20.0, 10.0
+"""With less below it, a larynx that the scan cuts short could pass for a small whole one."""
 SMALLEST_LARYNX_ML = 3.0
 
 

@@ -10,7 +10,7 @@ from handlers.contract.finding import Question
 from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
 from handlers.errors import NotAssessedError
 from handlers.geometry import cutting
-from handlers.geometry.images import Modality, ViewPlan, Views
+from handlers.geometry.images import ViewPlan, Views
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 
 THICKEST_SLICE_MM = 3.0
@@ -51,9 +51,10 @@ def prepare(case: Case, plan: ViewPlan) -> Views:
 
 TASK = Task(
     name="cartilage",
-    modality=Modality.CT,
+    purpose="Learn thyroid cartilage invasion from CTs of laryngeal cancer.",
+    rank=20,
     question=Question("PRED_CARTILAGE", "Thyroid cartilage invasion"),
-    target=lambda _name, _labels: INVASION,
+    targets=INVASION,
     sites=(Site.LARYNX,),
     criteria=(ADULT, SHOWS_IODINE, CONTRAST, UNTREATED),
     prepare=prepare,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from handlers.contract.case import Case
-from handlers.contract.criteria import UNTREATED, Criterion
+from handlers.contract.criteria import NOT_NASAL, UNTREATED, Criterion
 from handlers.contract.finding import Question
 from handlers.contract.task import DEFAULT, PAPER, Preset, Target, Task
 from handlers.errors import NotAssessedError
@@ -14,7 +14,6 @@ from handlers.geometry.images import Modality, ViewPlan, Views
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 
 MOST_PHOTOS = 200
-NOT_NASAL = "the endoscopy is not of the nose or nasopharynx"
 USABLE = f"mucosa under white light at {LEAST_FIELD_PIXELS} pixels across or more"
 CARCINOMA = "nasopharyngeal carcinoma"
 
@@ -55,11 +54,11 @@ def prepare(case: Case, plan: ViewPlan) -> Views:
     if not usable:
         raise NotAssessedError(f"no image shows {USABLE}")
     unusable = len(photos) - len(usable)
-    remark = f"Left out, as showing no {USABLE}: {unusable} of {len(photos)} images."
+    remark = f"{unusable} of {len(photos)} images were left out, as they show no {USABLE}."
     return Views(
         np.stack([field for _, field in usable]),
         tuple(photo for photo, _ in usable),
-        (remark,) * bool(unusable),
+        (remark,) if unusable else (),
     )
 
 
@@ -77,10 +76,11 @@ _RECIPE = Recipe(
 
 TASK = Task(
     name="endoscopy",
+    purpose="Learn up to seven conditions from nasal endoscopy.",
+    rank=40,
     modality=Modality.ENDOSCOPY,
     question=Question("PRED_ENDOSCOPY", "Nasal endoscopy"),
-    target=lambda _name, _labels: CONDITION,
-    sites=(),
+    targets=CONDITION,
     criteria=(NASAL, NEVER_TREATED),
     prepare=prepare,
     presets={

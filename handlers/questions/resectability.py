@@ -12,15 +12,14 @@ from handlers.contract.finding import Question
 from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
 from handlers.errors import NotAssessedError
 from handlers.geometry import collage, cutting
-from handlers.geometry.images import Collage, Modality, Orientation, Plane, ViewPlan, Views
+from handlers.geometry.cutting import ABOVE_CONDYLES_MM
+from handlers.geometry.images import Collage, Orientation, Plane, ViewPlan, Views
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 from models.grid import AIR_HU, Array
 from models.locator.anatomy import Structure
 
 THICKEST_SLICE_MM = 3.0
 """Three of the four views are reformats, which thicker slices blur."""
-ABOVE_CONDYLES_MM = 20.0
-"""The zygomatic arch is level with the condyles."""
 NOTCH_BELOW_CONDYLES_MM = 10.0
 RAMUS_HEIGHT_MM = 40.0
 TOWARDS_THE_CHEEK_MM = 20.0
@@ -110,12 +109,14 @@ def _ramus(mandible: Structure, side: int) -> Array:
 
 TASK = Task(
     name="resectability",
-    modality=Modality.CT,
+    purpose="Learn upfront against borderline resectability of buccal cancer.",
+    rank=30,
     question=Question("PRED_RESECT", "Resectability"),
-    target=lambda _name, _labels: RESECTABILITY,
+    targets=RESECTABILITY,
     sites=(Site.ORAL_CAVITY,),
     criteria=(BUCCAL, LOCALLY_ADVANCED, ADULT, SHOWS_IODINE, ENHANCED, UNTREATED),
     prepare=prepare,
+    reads_collages=True,
     sensitivity=0.9,
     presets={
         DEFAULT: Preset(

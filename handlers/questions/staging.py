@@ -11,12 +11,10 @@ from handlers.contract.finding import Question
 from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
 from handlers.errors import NotAssessedError
 from handlers.geometry import cutting
-from handlers.geometry.images import Modality, ViewPlan, Views
+from handlers.geometry.cutting import BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
+from handlers.geometry.images import ViewPlan, Views
 from models.classifier.recipe import Augmentation, Channels, Head, Recipe
 
-BELOW_LARYNX_MM = 20.0
-LEAST_BELOW_LARYNX_MM = 10.0
-"""Any less, and a larynx that the scan cuts short could pass for a small whole one."""
 THICKEST_SLICE_MM = 5.0
 
 STAGE_GROUP = Target(
@@ -57,15 +55,18 @@ def prepare(case: Case, plan: ViewPlan) -> Views:
     top, bottom = np.array([x, y, mandible.high[2]]), np.array([x, y, larynx.low[2] - below])
     cutting.require_good_slices(volume, bottom, top, THICKEST_SLICE_MM)
     planes = cutting.axial_stack(volume, top, bottom, plan)
-    remarks = (f"The scan ends {below:.0f} mm below the larynx.",) * (below < BELOW_LARYNX_MM)
+    remark = f"The scan ends {below:.0f} mm below the larynx."
+    remarks = (remark,) if below < BELOW_LARYNX_MM else ()
     return Views(cutting.cut(volume, planes, plan), planes, remarks)
 
 
 TASK = Task(
     name="staging",
-    modality=Modality.CT,
+    purpose="Learn stage group, T category or another label from CTs, notes or both.",
+    rank=10,
     question=Question("PRED_STAGING", "Staging"),
-    target=target,
+    targets=target,
+    default_target=T_CATEGORY.name,
     sites=THROAT,
     learns_sites=True,
     criteria=(ADULT, UNTREATED),

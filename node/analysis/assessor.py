@@ -1,4 +1,4 @@
-"""From a study's images to its assessment. `serve` and `analyze` both come through here."""
+"""Makes a `StudyResult` from a study's images. `serve` and `analyze` both come through here."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,16 +6,16 @@ from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
+from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartStatus
 from handlers.clinical.sites import Site
 from handlers.contract.case import NOT_READ, Case, Indication
-from handlers.contract.criteria import indicated_site
+from handlers.contract.criteria import NOT_NASAL, indicated_site
 from handlers.contract.finding import Finding
+from handlers.contract.prognosis import TooFewInputsError
+from handlers.contract.task import Handler
 from handlers.errors import NotAssessedError, OutOfScopeError
 from handlers.geometry.images import Endoscopy, Modality, Scan
-from handlers.questions import resectability
-from handlers.questions.catalogue import TASKS
-from handlers.questions.endoscopy import NOT_NASAL
 from node.analysis.exams import StudyImages
 from node.analysis.isolation import ModelFailedError, isolated
 from node.analysis.loading import ModelSet
@@ -27,18 +27,20 @@ from node.imaging.identity import Identity, age_years, disagreement, scanned_at
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile
 from node.imaging.rejections import sift
-from node.registry.model_info import ModelInfo
+from node.registry.model_info import ModelInfo, ModelState
 
 
 @dataclass(frozen=True)
 class Assessor:
+    """Chooses the images, reads the chart and runs each model."""
+
     models: ModelSet
     read_chart: Callable[[Identity], Chart]
     stated: tuple[Indication, ...]
     """The indication given with the study, by a called AE title or on the command line."""
     stated_nasal: bool = False
     chart_only_if_needed: bool = False
-    """A node that is sent every study has no business in the records of those that it skips."""
+    """A node is sent many studies that it skips, and must not read those patients' charts."""
     isolate: Callable[[ModelInfo], AbstractContextManager[None]] = isolated
 
     def study(
@@ -89,11 +91,10 @@ class Assessor:
         return self._answered(draft, Case(exam.images, self.stated, NO_PATIENT_ID))
 
     def collage(self, exam: Exam) -> StudyResult:
-        """No other question is asked of one."""
-        task = resectability.TASK.name
-        asked = [(info, handler) for info, handler in self.models.handlers if info.task == task]
+        """Only the questions that can read a collage are asked."""
+        asked = [each for each in self.models.handlers if TASKS[each[0].task].reads_collages]
         assessment = replace(self, models=replace(self.models, handlers=asked)).unidentified(exam)
-        answers = tuple(each for each in assessment.answers if each.handler == task)
+        answers = tuple(each for each in assessment.answers if TASKS[each.handler].reads_collages)
         return replace(assessment, answers=answers)
 
     def unreadable(self, exam: Exam, reason: str) -> StudyResult:
@@ -104,7 +105,7 @@ class Assessor:
         return StudyResult(study_uid, now, self.models.locator_info, NOT_READ, answers=())
 
     def _indications(self, chart: Chart) -> tuple[Indication, ...]:
-        recorded = (Indication(each.site, f"the record ({each.code})") for each in chart.cancers)
+        recorded = (Indication(each.site, f"the chart ({each.code})") for each in chart.cancers)
         return tuple(dict.fromkeys((*self.stated, *recorded)))
 
     def _why_skipped(self, exam: Exam) -> str:
@@ -119,23 +120,34 @@ class Assessor:
         draft, exam = replace(draft, indications=case.indications), draft.examined
         if reason := self._why_skipped(exam):
             return self._stopped(draft, skipped=reason)
-        answers = []
+        answers: list[Answer] = []
         for info, handler in self.models.reading(exam.modality):
-            answer = Answer(info.task, handler.question, info, target=handler.target.name)
-            try:
-                with stage(info.task), self.isolate(info):
-                    finding = handler.assess(case)
-                    _require_numbers(finding.value.numbers)
-                answers.append(replace(answer, finding=_with_local_test(finding, info)))
-            except ModelFailedError as fault:
-                answers.append(replace(answer, not_assessed=str(fault), has_failed=True))
-            except (NotAssessedError, UnreadableError) as fault:
-                is_for_them = not isinstance(fault, OutOfScopeError)
-                answers.append(replace(answer, not_assessed=str(fault), has_abstained=is_for_them))
+            earlier = tuple(_findings_for(info, answers))
+            answers += self._answers(info, handler, replace(case, earlier_findings=earlier))
         answers.sort(key=lambda answer: answer.finding is None)
         answers += self._without_model(exam.modality, NO_MODEL)
         survival_results = tuple(self._survival_results(case)) if exam.scan else ()
         return replace(draft, answers=tuple(answers), survival_results=survival_results)
+
+    def _answers(self, info: ModelInfo, handler: Handler, case: Case) -> list[Answer]:
+        """One for each of the model's findings, or one that says why it gave none."""
+        answer = Answer(info.task, handler.target.question, info, target=handler.target.name)
+        try:
+            with stage(info.task), self.isolate(info):
+                given = handler.assess(case)
+                findings = [given] if isinstance(given, Finding) else given
+                if not findings:
+                    raise NotAssessedError("the model gave no finding")
+                _require_numbers(n for each in findings for n in each.value.numbers)
+        except ModelFailedError as fault:
+            return [replace(answer, not_assessed=str(fault), has_failed=True)]
+        except (NotAssessedError, UnreadableError) as fault:
+            has_abstained = not isinstance(fault, OutOfScopeError)
+            return [replace(answer, not_assessed=str(fault), has_abstained=has_abstained)]
+        return [
+            replace(answer, question=each.question, finding=_with_local_test(each, info))
+            for each in findings
+        ]
 
     def _survival_results(self, case: Case) -> Iterator[SurvivalResult]:
         for info, handler in self.models.survival:
@@ -148,12 +160,13 @@ class Assessor:
             except ModelFailedError as fault:
                 yield SurvivalResult(info, not_assessed=str(fault), has_failed=True)
             except NotAssessedError as fault:
-                yield SurvivalResult(info, not_assessed=str(fault), entry=fault.entry)
+                lacks_inputs = isinstance(fault, TooFewInputsError)
+                yield SurvivalResult(info, None, str(fault), fault.entry, lacks_inputs=lacks_inputs)
 
     def _stopped(self, draft: StudyResult, held: str = "", skipped: str = "") -> StudyResult:
         reason, modality = held or skipped, draft.exam.modality if draft.exam else Modality.CT
         answers = [
-            Answer(info.task, handler.question, info, not_assessed=reason)
+            Answer(info.task, handler.target.question, info, not_assessed=reason)
             for info, handler in self.models.reading(modality)
         ]
         answers += self._without_model(modality, reason)
@@ -167,7 +180,7 @@ class Assessor:
 
 
 def _completed(identity: Identity, others: Iterable[Identity]) -> Identity:
-    """With what only other images state, as the chart may lead to their series."""
+    """Adds what only other images state, as the chart may lead to the choice of their series."""
     for other in others:
         identity = replace(
             identity,
@@ -177,6 +190,14 @@ def _completed(identity: Identity, others: Iterable[Identity]) -> Identity:
             sex=identity.sex or other.sex,
         )
     return identity
+
+
+def _findings_for(model: ModelInfo, answers: Iterable[Answer]) -> Iterator[Finding]:
+    """An approved model's answer must not depend on a model that nobody has approved."""
+    for each in answers:
+        is_approved = each.model and each.model.state == ModelState.APPROVED
+        if each.finding and (is_approved or model.state != ModelState.APPROVED):
+            yield each.finding
 
 
 def _only_site(case: Case) -> Site | None:

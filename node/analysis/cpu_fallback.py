@@ -1,29 +1,26 @@
-"""Models that go on with the CPU when the GPU fails, and stand-ins for any that do not load."""
+"""Lets a model carry on with the CPU when the GPU fails."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 from handlers.contract.case import Case
-from handlers.contract.finding import Finding, Question
-from handlers.contract.handler import Handler
-from handlers.contract.task import Target
-from handlers.geometry.images import Modality
+from handlers.contract.finding import Finding
+from handlers.contract.task import Handler
 from models import device
 from models.grid import Grid
 from models.locator.anatomy import Anatomy
 from models.locator.locator import Locator
-from node.analysis.isolation import REFUSALS, NotLoadedError
+from node.analysis.isolation import REFUSALS
 
 Model = TypeVar("Model")
 Result = TypeVar("Result")
 
 
 class CpuFallback(Generic[Model]):
-    """The GPU is blamed only for what then works on the CPU.
+    """Holds a model, and loads it again on the CPU if it fails on the GPU.
 
-    The model is read again, since a GPU that has failed may not give its weights back.
+    The GPU is blamed only if the same call then works. The model is read again from its bundle,
+    because a GPU that has failed may not give its weights back.
     """
 
     def __init__(self, load: Callable[[], Model]) -> None:
@@ -41,50 +38,41 @@ class CpuFallback(Generic[Model]):
         except Exception as error:
             if not self._is_on_gpu or isinstance(error, REFUSALS):
                 raise
-            self._leave_the_gpu(error, use)
-        return use(self.model)
+            return self._leave_the_gpu(error, use)
 
-    def _leave_the_gpu(self, error: Exception, use: Callable[[Model], object]) -> None:
+    def _leave_the_gpu(self, error: Exception, use: Callable[[Model], Result]) -> Result:
         with device.on_the_cpu():
             model = self._load()
-        with suppress(*REFUSALS):
-            use(model)
+        try:
+            result = use(model)
+        except REFUSALS:
+            self._stay_on_the_cpu(model, error)
+            raise
+        self._stay_on_the_cpu(model, error)
+        return result
+
+    def _stay_on_the_cpu(self, model: Model, error: Exception) -> None:
         self.model, self._is_on_gpu = model, False
         device.blame_the_gpu(error)
 
 
 class FallbackHandler:
+    """A `Handler` with a `CpuFallback`."""
+
     def __init__(self, load: Callable[[], Handler]) -> None:
         self._handler = CpuFallback(load)
-        loaded = self._handler.model
-        self.target, self.question, self.modality = loaded.target, loaded.question, loaded.modality
+        self.target = self._handler.model.target
 
-    def assess(self, case: Case) -> Finding:
+    def assess(self, case: Case) -> Finding | Sequence[Finding]:
         return self._handler.run(lambda handler: handler.assess(case))
 
 
 class FallbackLocator(Locator):
+    """A `Locator` with a `CpuFallback`."""
+
     def __init__(self, load: Callable[[], Locator]) -> None:
         self._locator = CpuFallback(load)
         self.settings = self._locator.model.settings
 
     def locate(self, ct: Grid) -> Anatomy:
         return self._locator.run(lambda locator: locator.locate(ct))
-
-
-@dataclass(frozen=True)
-class NotLoaded:
-    """Answers in place of a model that could not be loaded, whatever its kind."""
-
-    def assess(self, *_: object) -> NoReturn:
-        raise NotLoadedError("the model could not be loaded")
-
-
-@dataclass(frozen=True)
-class NotLoadedHandler(NotLoaded):
-    target: Target
-    modality: Modality
-
-    @property
-    def question(self) -> Question:
-        return self.target.question

@@ -6,7 +6,7 @@ from pathlib import Path
 from handlers.clinical.sites import Site
 from handlers.contract.finding import counted
 from handlers.geometry.images import Collage, Endoscopy, Scan
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from models.grid import Array
 from models.locator.locator import Locator
 from node.analysis.result import Exam

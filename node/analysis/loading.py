@@ -4,22 +4,20 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, cast
+from typing import Any, NoReturn, Self
 
 from pydantic import ValidationError
 
-from handlers.contract.handler import Handler
+from handlers.catalogue import ALL_TASKS, TASKS, kind_of
+from handlers.contract.task import Handler, Target
 from handlers.geometry.images import Modality
-from handlers.kinds.classifier.handler import ClassifyingHandler
-from handlers.kinds.classifier.trained import Trained
+from handlers.kinds.classifier.trained import BUNDLE_CONTEXT
 from handlers.kinds.survival.handler import SurvivalHandler
-from handlers.kinds.survival.trained import TrainedSurvival
-from handlers.questions.catalogue import TASKS
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.locator.locator import Locator
-from node.analysis.cpu_fallback import FallbackHandler, FallbackLocator, NotLoaded, NotLoadedHandler
+from node.analysis.cpu_fallback import FallbackHandler, FallbackLocator
+from node.analysis.isolation import NotLoadedError
 from node.base.logs import without_message
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import SURVIVAL, ModelInfo
@@ -27,25 +25,34 @@ from node.storage.keys import DecryptionError, SiteKey
 
 log = logging.getLogger(__name__)
 
-BUNDLE_CONTEXT = "the bundle's record model"
 RELOAD_SECONDS = 300
-"""After which a model that did not load is tried again."""
-
-Model = Locator | Handler | SurvivalHandler | NotLoaded
+"""A model that did not load is tried again after this long."""
 
 
 class NoLocatorError(HyoidError):
-    pass
+    """The locator did not load, so no study can be analysed."""
+
+
+@dataclass(frozen=True)
+class NotLoaded:
+    """Stands in for a model that could not be loaded."""
+
+    target: Target | None
+
+    def assess(self, *_: object) -> NoReturn:
+        raise NotLoadedError("the model could not be loaded")
 
 
 @dataclass(frozen=True)
 class ModelSet:
+    """The loaded models that a study is assessed with."""
+
     locator_info: ModelInfo
     locator: Locator
     handlers: Sequence[tuple[ModelInfo, Handler]]
-    survival: Sequence[tuple[ModelInfo, SurvivalHandler | NotLoaded]]
+    survival: Sequence[tuple[ModelInfo, SurvivalHandler]]
     bundles: Sequence[tuple[ModelInfo, Bundle]] = ()
-    """Kept where no registry holds them, so that another process can load the same."""
+    """Kept for models that are not installed, so that another process can load the same."""
 
     @classmethod
     def unregistered(cls, bundles: Sequence[tuple[ModelInfo, Bundle]], key: SiteKey) -> Self:
@@ -53,26 +60,25 @@ class ModelSet:
         return replace(cls.of(loaded), bundles=bundles)
 
     @classmethod
-    def of(cls, loaded: Sequence[tuple[ModelInfo, Model]]) -> Self:
-        """The last locator is the one used."""
-        *_, (info, locator) = ((i, model) for i, model in loaded if isinstance(model, Locator))
-        return cls(
-            info,
-            locator,
-            [(i, cast(Handler, model)) for i, model in loaded if i.task in TASKS],
-            [(i, cast(SurvivalHandler, model)) for i, model in loaded if i.task == SURVIVAL],
-        )
+    def of(cls, loaded: Sequence[tuple[ModelInfo, Any]]) -> Self:
+        """If there are several locators, the last is used."""
+        info, locator = [each for each in loaded if each[0].task == LOCATOR][-1]
+        handlers = [each for each in loaded if each[0].task in TASKS]
+        return cls(info, locator, handlers, [each for each in loaded if each[0].task == SURVIVAL])
 
     def reading(self, modality: Modality) -> list[tuple[ModelInfo, Handler]]:
-        return [(info, handler) for info, handler in self.handlers if handler.modality == modality]
+        """The handlers for these images, in the order of their questions."""
+        able = [each for each in self.handlers if TASKS[each[0].task].modality == modality]
+        return sorted(able, key=lambda each: TASKS[each[0].task].rank)
 
     @property
     def infos(self) -> list[ModelInfo]:
         return [self.locator_info, *(info for info, _ in (*self.handlers, *self.survival))]
 
 
-def load_model(bundle: Bundle, key: SiteKey | None) -> Model:
-    name, task = bundle.manifest.name, bundle.manifest.task
+def load_model(bundle: Bundle, key: SiteKey | None) -> Any:
+    """The model as its kind loads it. Raises HyoidError if the bundle cannot be used."""
+    name, task = bundle.manifest.name, ALL_TASKS.get(bundle.manifest.task)
 
     def decrypt(encrypted: bytes) -> bytes:
         if key is None:
@@ -82,36 +88,26 @@ def load_model(bundle: Bundle, key: SiteKey | None) -> Model:
             )
         return key.decrypt(encrypted, BUNDLE_CONTEXT)
 
-    if task not in (LOCATOR, SURVIVAL, *TASKS):
-        raise HyoidError(f"The model {name} is for {task!r}, which this Hyoid does not know.")
+    if task is None:
+        unknown = bundle.manifest.task
+        raise HyoidError(f"The model {name} is for {unknown!r}, which this Hyoid does not know.")
     try:
-        if task == LOCATOR:
-            return Locator.load(bundle)
-        if task == SURVIVAL:
-            return SurvivalHandler(TrainedSurvival.read(bundle))
-        return ClassifyingHandler(TASKS[task], Trained.read(bundle, decrypt))
+        return kind_of(task).load(task, bundle, decrypt)
     except DecryptionError as error:
         raise HyoidError(f"The model {name} cannot be opened: {error}.") from error
     except (ValidationError, KeyError, RuntimeError) as error:
         raise HyoidError(f"The model {name} is damaged ({type(error).__name__}).") from error
 
 
-def load_with_fallback(task: str, read: Callable[[], Bundle], key: SiteKey | None) -> Model:
-    """It goes on with the CPU if the GPU fails it. A survival model never uses a GPU."""
-    load = cast(Callable[[], Any], lambda: load_model(read(), key))
-    if task == LOCATOR:
-        return FallbackLocator(load)
-    return cast(Model, load()) if task == SURVIVAL else FallbackHandler(load)
+def load_given(bundle: Bundle, key: SiteKey | None) -> Any:
+    """As `load_model`, but the model moves to the CPU if the GPU fails."""
+    return _with_fallback(bundle.manifest.task, lambda: load_model(bundle, key))
 
 
-def load_given(bundle: Bundle, key: SiteKey | None) -> Model:
-    return load_with_fallback(bundle.manifest.task, lambda: bundle, key)
-
-
-def load_installed(registry: Registry, info: ModelInfo, key: SiteKey) -> Model:
-    """One that does not load gives "not assessed". No study can do without the locator."""
+def load_installed(registry: Registry, info: ModelInfo, key: SiteKey) -> Any:
+    """As `load_given`, but a model that does not load raises an alert and gives "not assessed"."""
     try:
-        return load_with_fallback(info.task, partial(registry.bundle, info), key)
+        return _with_fallback(info.task, lambda: load_model(registry.bundle(info), key))
     except Exception as error:
         is_named = isinstance(error, HyoidError)
         cause = str(error).rstrip(".") if is_named else f"unexpected {type(error).__name__}"
@@ -120,16 +116,20 @@ def load_installed(registry: Registry, info: ModelInfo, key: SiteKey) -> Model:
         registry.note_failure(info, f"it {fault}")
         if info.task == LOCATOR:
             raise NoLocatorError(f"the locator {fault}") from error
-    if task := TASKS.get(info.task):
-        return NotLoadedHandler(task.target(None, ()), task.modality)
-    return NotLoaded()
+    return NotLoaded(TASKS[info.task].target(None, ()) if info.task in TASKS else None)
+
+
+def _with_fallback(task: str, load: Callable[[], Any]) -> Any:
+    if task not in ALL_TASKS or not kind_of(ALL_TASKS[task]).uses_gpu:
+        return load()
+    return FallbackLocator(load) if task == LOCATOR else FallbackHandler(load)
 
 
 def warm_models(registry: Registry, key: SiteKey) -> Callable[[], ModelSet]:
-    """Each call follows the registry, so installing or approving needs no restart."""
-    warm: dict[str, tuple[Model, float]] = {}
+    """Gives a function that follows the registry, so installing or approving needs no restart."""
+    warm: dict[str, tuple[Any, float]] = {}
 
-    def loaded(info: ModelInfo) -> tuple[Model, float]:
+    def loaded(info: ModelInfo) -> tuple[Any, float]:
         model, loaded_at = warm.get(info.sha256, (None, 0))
         # Installing it again clears its failure.
         is_due = not info.failure or time.monotonic() - loaded_at > RELOAD_SECONDS

@@ -1,4 +1,4 @@
-"""What the pipeline concluded about one study: all that a report is made from."""
+"""All that was concluded about one study. Reports, results.json and monitoring start here."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -20,6 +20,8 @@ NO_MODEL = "no model"
 
 @dataclass(frozen=True)
 class Answer:
+    """One finding, or the reason why a question has none."""
+
     handler: str
     question: Question
     model: ModelInfo | None
@@ -29,7 +31,7 @@ class Answer:
     has_abstained: bool = False
     """The model is for this patient, and gave no finding."""
     has_failed: bool = False
-    """The model could not be loaded or run, which says nothing against its earlier finding."""
+    """The model could not be loaded or run. That does not make its earlier finding wrong."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,11 @@ class SurvivalResult:
     prognosis: Prognosis | None = None
     not_assessed: str = ""
     entry: ChartEntry | None = None
-    """The one in the record that stopped it."""
+    """The entry in the chart that prevented an estimate."""
     has_failed: bool = False
     """As for an `Answer`."""
+    lacks_inputs: bool = False
+    """The chart lacks inputs that may yet be entered."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Exam:
     images: Images
     description: str
     header: "Dataset | None" = None
-    """Of one of them; None where they did not come from DICOM."""
+    """The header of one image. None if the images did not come from DICOM."""
 
     @property
     def modality(self) -> Modality:
@@ -78,6 +82,8 @@ class Exam:
 
 @dataclass(frozen=True)
 class StudyResult:
+    """The images that were used, the chart, and every model's answer."""
+
     study_uid: str | None
     assessed_at: datetime
     locator: ModelInfo
@@ -96,13 +102,13 @@ class StudyResult:
 
     @property
     def examined(self) -> Exam:
-        """For an assessment that is being reported, which always has one."""
+        """The exam of a result that is being reported, which always has one."""
         assert self.exam is not None
         return self.exam
 
     @property
     def header(self) -> "Dataset":
-        """For an assessment that is being written as DICOM, which always came from it."""
+        """The header of a result that is being written as DICOM, which always has one."""
         assert self.examined.header is not None
         return self.examined.header
 
@@ -112,7 +118,7 @@ class StudyResult:
 
     @property
     def models(self) -> list[ModelInfo]:
-        answering = [each.model for each in self.answers if each.model]
+        answering = list(dict.fromkeys(each.model for each in self.answers if each.model))
         return answering if self.exam and not self.exam.scan else [*answering, self.locator]
 
     @property

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from handlers.clinical.sites import Site
+from handlers.geometry.cutting import ABOVE_CONDYLES_MM, BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
 from handlers.geometry.images import Scan
 from handlers.geometry.volume import Volume
-from handlers.questions.resectability import ABOVE_CONDYLES_MM
-from handlers.questions.staging import BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
 from models.errors import HyoidError
 from models.locator.anatomy import STRUCTURES, Anatomy
 from node.analysis.result import Exam

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from handlers.catalogue import TASKS
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.task import PAPER
 from handlers.geometry.images import Scan, Views
-from handlers.kinds.classifier.trained import FORMAT, Settings, Trained
-from handlers.kinds.locator import locate
-from handlers.questions.catalogue import TASKS
+from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, FORMAT, Settings, Trained
+from handlers.kinds.locator.locating import locate
 from models.bundle import CARD, Bundle, Manifest
 from models.classifier.channels import as_input
 from models.classifier.model import Classifier, Tuning
@@ -26,7 +26,6 @@ from models.classifier.records import KnownPatients, Learner, RecordModels, Reco
 from models.evaluation.performance import Performance
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from node.analysis.loading import BUNDLE_CONTEXT
 from node.bench.scans import ScanShape, phantom
 from node.registry.installed import LOCATOR
 from node.storage.keys import SiteKey

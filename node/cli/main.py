@@ -17,7 +17,6 @@ from node.cli import (
     cohort,
     data,
     demo,
-    evaluate,
     models,
     serve,
     setup,
@@ -61,7 +60,7 @@ for command in (
     data.verify,
     data.rotate_key,
     analyze.analyze,
-    evaluate.evaluate,
+    train.evaluate,
     bench.bench,
 ):
     app.command()(command)

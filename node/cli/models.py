@@ -90,12 +90,13 @@ def recalibrate(
     if bundle.manifest.task != SURVIVAL:
         raise HyoidError(f"Only a survival model can be recalibrated, and {name} is not one.")
 
-    from node.training import evidence, survival_recalibration
+    from handlers.kinds.survival import recalibration
+    from node.training.commands import keep_evidence
+    from node.training.context import NodeContext
 
-    made = survival_recalibration.recalibrate(bundle, cohort, store.key if store else None)
+    made = recalibration.recalibrate(bundle, cohort, context := NodeContext(store))
     made.bundle.write(out)
-    if store:
-        evidence.keep_survival_evaluation(store, made.bundle, made.evaluation)
+    keep_evidence(made.bundle, made.evaluation.for_the_node(made.bundle), context)
     print(made.summary)
     for reason, count in made.evaluation.left_out.items():
         print(f"Left out ({reason}): {count}.")

@@ -23,7 +23,7 @@ def monitor(
     as_json: JsonOption = False,
 ) -> None:
     """Show how the image models do on live studies: accuracy, calibration, abstention, drift."""
-    from handlers.questions.catalogue import TASKS
+    from handlers.catalogue import TASKS
     from node.monitoring.watch import watches
     from node.registry.installed import Registry
 

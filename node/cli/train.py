@@ -1,245 +1,150 @@
-"""hyoid train"""
+"""hyoid train and hyoid evaluate. The catalogue gives the questions, and each kind its options."""
 
-from collections.abc import Callable
+import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
+from typer.core import TyperGroup
 
 from models.errors import HyoidError
-from node.cli.options import open_node
-from node.cli.workshop import (
-    Cache,
-    Cohort,
-    KeyConfig,
-    WithoutIds,
-    open_training_context,
-    require_ids,
-)
+from node.cli.options import JsonOption, open_node
 
 if TYPE_CHECKING:
-    from models.bundle import Bundle
+    from pydantic.fields import FieldInfo
 
-app = typer.Typer(help="Train a model from a cohort table.", no_args_is_help=True)
+    from handlers.contract.task import Task
 
-PURPOSES = {
-    "staging": "Learn stage group, T category or another label from CTs, notes or both.",
-    "cartilage": "Learn thyroid cartilage invasion from CTs of laryngeal cancer.",
-    "resectability": "Learn upfront against borderline resectability of buccal cancer.",
-    "endoscopy": "Learn up to seven conditions from nasal endoscopy.",
-}
-WITH_A_THRESHOLD = ("cartilage", "resectability")
-RESUMES = "An interrupted run resumes when repeated."
-
-Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder; it names the model.")]
-Seed = Annotated[
-    int, typer.Option(min=0, max=999_999, metavar="N", help="Decides the split and the start.")
+Cohort = Annotated[
+    Path, typer.Option(metavar="PATH", help="A CSV or XLSX table, or the folder of a built cohort.")
 ]
-Credit = Annotated[str, typer.Option(help="Where the data came from, for the model card.")]
+NodeConfig = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Use this node's locator and key, and keep the evaluation there."
+    ),
+]
+Cache = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="For encrypted prepared images. Default: ~/.cache/hyoid/prepared."
+    ),
+]
+METAVARS = {int: "N", float: "X", Path: "PATH", str: "TEXT"}
 
 
-@app.command()
-def locator(
+class QuestionCommands(TyperGroup):
+    """One command for each question. They are made on demand, as the catalogue is slow to load."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        from handlers.catalogue import ALL_TASKS
+
+        return list(ALL_TASKS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        from handlers.catalogue import ALL_TASKS
+
+        return _command_for(ALL_TASKS[cmd_name]) if cmd_name in ALL_TASKS else None
+
+
+app = typer.Typer(cls=QuestionCommands, help="Train a model from a cohort.", no_args_is_help=True)
+
+
+def evaluate(
+    bundle: Annotated[
+        str, typer.Argument(help="A model's folder, or a shipped or installed name.")
+    ],
     cohort: Cohort,
-    out: Out,
-    test: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Unseen patients to score it on.")
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the report. Default: MODEL-on-TABLE.")
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Training steps; 7000.")
-    ] = None,
-    seed: Seed = 0,
-    credit: Credit = "",
+    config: NodeConfig = None,
+    unseen_only: Annotated[
+        bool, typer.Option("--unseen-only", help="Leave out the patients that it was trained on.")
+    ] = False,
+    without_patient_ids: Annotated[
+        bool, typer.Option("--without-patient-ids", help="Count each photograph as a patient.")
+    ] = False,
+    cache: Cache = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Learn to find the larynx and mandible. An interrupted run resumes when repeated."""
+    """Score a model on patients that it has not seen."""
+    from node.registry.installed import bundle_named
+
+    store = open_node(config)[1] if config else None
+    opened = bundle_named(bundle, store)
+
+    from handlers.kinds.common.protocol import EvaluateOptions
+    from node.training import commands
+    from node.training.context import NodeContext
+
+    options = EvaluateOptions(unseen_only, without_patient_ids)
+    commands.evaluate(opened, cohort, out, options, as_json, NodeContext(store, cache))
+
+
+def _command_for(task: "Task") -> Any:
+    from pydantic import ValidationError
+
+    from handlers.catalogue import kind_of
+    from handlers.contract.task import Output
     from models.bundle import require_free
 
-    require_free(out)
+    kind = kind_of(task)
 
-    from models.locator.fitting import LocatorRecipe
-    from node.training.locator import train_locator
-
-    recipe = LocatorRecipe(**_given(steps=steps, seed=seed))
-    _show(train_locator(cohort, out, recipe, test, credit), out)
-
-
-@app.command()
-def survival(
-    cohort: Cohort,
-    out: Out,
-    test: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Other patients to score it on.")
-    ] = None,
-    moment: Annotated[
-        Literal["before-treatment", "after-surgery"] | None,
-        typer.Option(help="When it is used; after surgery if most rows have pathology."),
-    ] = None,
-    treatment: Annotated[
-        str, typer.Option(help='What the cohort was given: the report says "Assumes ...".')
-    ] = "",
-    clock: Annotated[str, typer.Option(help="Where the months start; diagnosis or surgery.")] = "",
-    preset: Annotated[
-        Literal["default", "paper"], typer.Option(help="Hyoid's recipe, or the paper's.")
-    ] = "default",
-    config: KeyConfig = None,
-    seed: Seed = 0,
-    credit: Credit = "",
-) -> None:
-    """Learn overall survival from a table of facts, and cross-validate it."""
-    from models.bundle import require_free
-
-    require_free(out)
-    key = open_node(config)[1].key if config else None
-
-    from handlers.kinds.survival.facts import Moment
-    from models.survival.fitting import PAPER, SurvivalRecipe
-    from node.training.survival import SurvivalChoices, train
-
-    recipe = (PAPER if preset == "paper" else SurvivalRecipe()).model_copy(update={"seed": seed})
-    choices = SurvivalChoices(recipe, Moment(moment) if moment else None, treatment, clock, credit)
-    _show(train(cohort, out, choices, test, key), out)
-
-
-def _classifier_command(task_name: str) -> Callable[..., None]:
-    def command(
+    def train(
         cohort: Cohort,
-        out: Out,
-        config: KeyConfig = None,
+        out: Annotated[
+            Path, typer.Option(metavar="BUNDLE", help="A new folder. Its name becomes the model's.")
+        ],
+        config: NodeConfig = None,
         report: Annotated[
-            Path | None, typer.Option(metavar="DIR", help="For the evaluation; BUNDLE-evaluation.")
-        ] = None,
-        preset: Annotated[
-            Literal["default", "paper"], typer.Option(help="Hyoid's recipe, or the paper's.")
-        ] = "default",
-        backbone: Annotated[
-            list[str] | None,
-            typer.Option(
-                metavar="NAME", help="A pretrained timm model. Repeat it for an ensemble."
-            ),
-        ] = None,
-        weights: Annotated[
             Path | None,
-            typer.Option(metavar="DIR", help="Holds NAME.safetensors, to download nothing."),
+            typer.Option(metavar="DIR", help="For the test. Default: BUNDLE-evaluation."),
         ] = None,
-        split: Annotated[
-            Literal["patient", "site", "date"], typer.Option(help="How the test is chosen.")
-        ] = "patient",
-        folds: Annotated[
-            int | None, typer.Option(min=2, max=20, metavar="N", help="Cross-validate, in N folds.")
-        ] = None,
-        epochs: Annotated[
-            int | None, typer.Option(min=1, metavar="N", help="The most passes over the patients.")
-        ] = None,
-        patience: Annotated[
-            int | None, typer.Option(min=1, metavar="N", help="Stop after N epochs with no gain.")
-        ] = None,
-        batch: Annotated[
-            int | None, typer.Option(min=1, metavar="N", help="Lower it if memory runs out.")
-        ] = None,
-        learning_rate: Annotated[float | None, _share(1e-8, 1, "In place of the preset's.")] = None,
-        coverage: Annotated[
-            float, _share(0.5, 0.999, "The share of answers that must hold the truth.")
-        ] = 0.9,
-        sensitivity: Annotated[
-            float | None, _share(0.5, 1, "Sets the threshold.", task_name not in WITH_A_THRESHOLD)
-        ] = None,
-        target: Annotated[
-            str | None,
-            typer.Option(
-                help='"stage group", "T category", or a name for another label.',
-                hidden=task_name != "staging",
-            ),
-        ] = None,
-        fusion: Annotated[
-            Literal["mean", "vote"],
-            typer.Option(help="How images and notes are joined.", hidden=task_name != "staging"),
-        ] = "mean",
-        record_model: Annotated[
-            Literal["knn", "logistic"] | None,
-            typer.Option(
-                help="In place of the better on validation.", hidden=task_name != "staging"
-            ),
-        ] = None,
-        without_patient_ids: WithoutIds = False,
         cache: Cache = None,
-        seed: Seed = 0,
-        credit: Credit = "",
+        **given: Any,
     ) -> None:
-        from models.bundle import CARD, require_free
-
         require_free(out)
-        if folds and split == "date":
-            raise HyoidError(
-                "A split by date has one test, the latest patients: leave out --folds."
-            )
-        if task_name != "staging" and (target or record_model or fusion != "mean"):
-            raise HyoidError("--target, --fusion and --record-model are for staging alone.")
-        if sensitivity and task_name not in WITH_A_THRESHOLD:
-            raise HyoidError(f"--sensitivity is for {' and '.join(WITH_A_THRESHOLD)} alone.")
-        require_ids(task_name, without_patient_ids)
-        context = open_training_context(config, cache)
-
-        from handlers.questions.catalogue import TASKS
-        from node.training.classifier import train
-        from node.training.evidence import keep_evaluation
-        from node.training.options import TrainOptions
-        from node.training.report import PAGE, require_report_folder, write_report
-
-        out = out if out.name else out.resolve()
-        report = report or out.with_name(f"{out.name}-evaluation")
-        require_report_folder(report, out)
-        choices = TrainOptions(
-            target=target,
-            preset=preset,
-            backbones=backbone or (),
-            weights=weights,
-            epochs=epochs,
-            patience=patience,
-            batch=batch,
-            learning_rate=learning_rate,
-            seed=seed,
-            split=split,
-            folds=folds,
-            coverage=coverage,
-            sensitivity=sensitivity,
-            fusion=fusion,
-            record_model=record_model,
-            patient_ids=not without_patient_ids,
-            credit=credit,
-        )
         try:
-            bundle, evaluation = train(TASKS[task_name], cohort, out, choices, context)
+            options = kind.options(**{name: v for name, v in given.items() if v is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise HyoidError(f"{_flag(str(fault['loc'][0]))}: {fault['msg']}.") from None
+        store = open_node(config)[1] if config else None
+
+        from node.training import commands
+        from node.training.context import NodeContext
+
+        try:
+            commands.train(task, cohort, out, report, options, NodeContext(store, cache))
         except KeyboardInterrupt:
             typer.echo("Stopped. Repeat the same command to go on from here.", err=True)
             raise
-        _show(bundle, out)
-        write_report(report, bundle, evaluation, bundle.contents[CARD].decode())
-        print(f"The full evaluation is {report / PAGE}")
-        if config:
-            keep_evaluation(open_node(config)[1], bundle, evaluation, cohort, context.locator)
 
-    return command
-
-
-def _share(least: float, most: float, explanation: str, hidden: bool = False) -> Any:
-    def within(value: float | None) -> float | None:
-        if value is not None and not least <= value <= most:
-            raise typer.BadParameter(f"it must be from {least:g} to {most:g}")
-        return value
-
-    return typer.Option(metavar="X", callback=within, help=explanation, hidden=hidden)
-
-
-for _name, _purpose in PURPOSES.items():
-    app.command(_name, help=f"{_purpose} {RESUMES}")(_classifier_command(_name))
+    unused = {"given", *kind.unused_options(task)}
+    if task.output != Output.FINDING:
+        unused |= {"report", "cache"}
+    if task.output == Output.ANATOMY:
+        unused.add("config")
+    own = (_parameter(name, field) for name, field in kind.options.model_fields.items())
+    parameters = [*inspect.signature(train).parameters.values(), *own]
+    offered = [each for each in parameters if each.name not in unused]
+    # Typer reads a command's options from these two.
+    train.__signature__ = inspect.Signature(offered)  # type: ignore[attr-defined]
+    train.__annotations__ = {each.name: each.annotation for each in offered}
+    one = typer.Typer(add_completion=False, rich_markup_mode=None)
+    one.command(task.name, help=task.purpose)(train)
+    return typer.main.get_command(one)
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+def _parameter(name: str, field: "FieldInfo") -> inspect.Parameter:
+    types = (field.annotation, *get_args(field.annotation))
+    metavar = next((METAVARS[each] for each in types if each in METAVARS), None)
+    option = typer.Option(_flag(name), metavar=metavar, help=field.description)
+    annotation = Annotated[field.annotation, option]  # type: ignore[name-defined]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=field.default, annotation=annotation)
 
 
-def _show(bundle: "Bundle", out: Path) -> None:
-    from models.bundle import CARD
-
-    print(bundle.contents[CARD].decode())
-    print(f"Wrote {out}, whose SHA-256 is {bundle.sha256}")
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from handlers.catalogue import TASKS
 from handlers.contract.finding import counted
-from handlers.questions.catalogue import TASKS
-from models.errors import HyoidError
+from models.errors import HyoidError, listed
 from models.locator.locator import Locator
 from node.base.progress import progress
 from node.base.spreadsheets import inert
@@ -27,7 +27,6 @@ from node.cohort.outcomes import (
 from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
 from node.cohort.patient_search import USE_A_LIST, Candidate, identity_of
 from node.cohort.request import CohortRequest, PatientSelection, fhir_of
-from node.cohort.table import listed
 from node.config.fhir import FhirSection
 from node.config.settings import Config
 from node.delivery.pacs_queries import peer_for

@@ -9,6 +9,7 @@ from dateutil import parser
 
 from handlers.clinical.measures import number_in
 from handlers.clinical.sites import Site
+from handlers.contract.identifiers import plain_id
 from models.errors import HyoidError
 from node.cohort.table import TableRow
 
@@ -18,13 +19,6 @@ EDITION = r"(?:AJCC|UICC)?\s*(?:TNM|v|version)?\s*([4-9])(?:th|[.,]0+)?(?: editi
 
 def patient_id(row: TableRow) -> str:
     return plain_id(row.required("patient_id"))
-
-
-def plain_id(written: str) -> str:
-    """The form in which IDs are compared. A spreadsheet may drop leading zeros or add ".0"."""
-    written = written.casefold()
-    whole_number = re.fullmatch(r"0*(\d+?)(?:[.,]0)?", written)
-    return whole_number[1] if whole_number else written
 
 
 def site(row: TableRow) -> Site | None:

@@ -12,11 +12,11 @@ from handlers.clinical.sites import Site
 from handlers.clinical.timing import Phase, timing_of
 from handlers.contract import criteria
 from handlers.contract.case import Case, Indication
+from handlers.contract.identifiers import plain_id
 from handlers.contract.task import Task
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Endoscopy, Scan
-from handlers.questions.labels import MOST_DAYS, NoLabelError, label_in
-from node.cohort.cells import plain_id
+from handlers.labels import MOST_DAYS, NoLabelError, label_in
 from node.cohort.lists import Labels
 from node.cohort.outcomes import CohortMember, Exclusion, LeftOutError, Terms, UnsettledError
 from node.imaging.identity import Identity, age_years, scanned_at, time_in

@@ -7,6 +7,7 @@ from functools import partial
 from pydicom import Dataset
 
 from handlers.clinical.chart import Chart, ChartStatus
+from handlers.contract.identifiers import pseudonym_of
 from handlers.kinds.classifier.handler import record_row
 from models.locator.locator import Locator
 from node.analysis.chart_reader import audited
@@ -22,7 +23,7 @@ from node.cohort.outcomes import (
 )
 from node.cohort.pacs import CohortPacs
 from node.cohort.patient_search import Candidate, person_of
-from node.cohort.pseudonyms import pseudonym_of, scrubbed
+from node.cohort.pseudonyms import scrubbed
 from node.config.fhir import FhirSection
 from node.dicom.peer import SendError, TooLargeError, TransferError
 from node.dicom.retrieval import Retrieve

@@ -16,7 +16,6 @@ from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import format_number_as_ds
 
-from node.cohort.cells import plain_id
 from node.fhir.matching import MatchedPatient
 from node.fhir.source import Json, objects
 from node.imaging import reading
@@ -33,7 +32,6 @@ from node.imaging.technique import (
 )
 from node.storage.keys import SiteKey
 
-_PSEUDONYM = re.compile(r"hyoid-[0-9a-f]{24}")
 NUMBERS = (
     *("Rows", "Columns", "SamplesPerPixel", "NumberOfFrames", "PixelRepresentation"),
     *("BitsAllocated", "BitsStored", "HighBit", "RescaleSlope", "RescaleIntercept"),
@@ -59,13 +57,6 @@ _KEYWORDS = {tag: keyword for keyword, tag in _TAGS.items()}
 SHORTEST_NUMBER = 4
 """A shorter number is removed from a note only where it is a whole word."""
 SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
-
-
-def pseudonym_of(patient_id: str, key: SiteKey) -> str:
-    """The pseudonym of an ID, however a table spells that ID. A pseudonym is returned as it is."""
-    if _PSEUDONYM.fullmatch(patient_id):
-        return patient_id
-    return f"hyoid-{key.digest(plain_id(patient_id).encode(), 'cohort patient')[:24]}"
 
 
 def _uid_for(uid: str, key: SiteKey) -> str:

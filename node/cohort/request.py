@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from handlers.catalogue import TASKS
 from handlers.clinical.measures import ChartField
 from handlers.clinical.sites import Site
 from handlers.contract.task import Target, Task
 from handlers.geometry.images import Modality
-from handlers.questions.catalogue import TASKS
-from handlers.questions.staging import T_CATEGORY
 from models.errors import HyoidError
 from node.cohort import patient_search
 from node.cohort.classifier_table import check_target_name
@@ -134,7 +133,7 @@ class CohortRequest:
 
     def _target(self, fhir: FhirSection) -> Target:
         name, labels = self.target and self.target.strip(), self.selection.labels
-        target = labels.target if labels else self.task.target(name or T_CATEGORY.name, ())
+        target = labels.target if labels else self.task.target(name or self.task.default_target, ())
         if name and name.casefold() != target.name.casefold():
             raise HyoidError(f"{self.task.name} has one target: leave out --target.")
         if self.clinical_labels and (labels or not target.part):

@@ -2,21 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from handlers.clinical import measures, tnm
 from handlers.clinical.chart import StagePart
 from handlers.clinical.measures import Measure
 from handlers.clinical.sites import Site
-from handlers.kinds.survival.facts import SurvivalFacts
-from models.errors import HyoidError
-from models.survival.outcomes import Outcomes
+from handlers.kinds.survival.facts import Followed, SurvivalFacts
+from models.errors import HyoidError, listed
 from node.cohort import cells
-from node.cohort.table import TableRow, listed, parse_rows, read_table
+from node.cohort.table import TableRow, parse_rows, read_table
 
 COLUMNS = ("patient_id", "months", "died")
 OTHER_NAMES = {
@@ -50,17 +45,6 @@ A_RANGE = re.compile(r"[<>]=? ?\d+|(ECOG ?)?\d+ ?- ?\d+", re.IGNORECASE)
 ELSEWHERE = re.compile(r"other|o?esophagus|unknown primary|skin|orbit|lacrimal gland", re.I)
 
 
-@dataclass(frozen=True)
-class Followed:
-    """A patient who was followed for `months`, and had or had not `died` by then."""
-
-    id: str
-    written_id: str
-    facts: SurvivalFacts
-    months: float
-    died: bool
-
-
 def read_followed(table: Path) -> list[Followed]:
     """The patients, sorted by ID so that the order of the table's rows changes no result."""
     rows = read_table(table, COLUMNS, OTHER_NAMES)
@@ -71,10 +55,6 @@ def read_followed(table: Path) -> list[Followed]:
     if twice := [f"row {r.number}" for r, e in zip(rows, cohort, strict=True) if times[e.id] > 1]:
         raise HyoidError(f"{table} has a patient_id twice. Keep one row for each:{listed(twice)}")
     return sorted(cohort, key=lambda each: each.id)
-
-
-def outcomes_of(cohort: Sequence[Followed]) -> Outcomes:
-    return Outcomes(np.array([e.months for e in cohort]), np.array([e.died for e in cohort], bool))
 
 
 def _followed(row: TableRow) -> Followed:

@@ -11,14 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from models.errors import HyoidError
+from models.errors import HyoidError, listed
 from node.cohort.workbooks import Line, sheets_of
 
 T = TypeVar("T")
 
 MAX_BYTES = 200 * 2**20
 TITLE_ROWS = 20
-FAULTS_SHOWN = 15
 UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "?"}
 
 
@@ -98,12 +97,6 @@ def parse_rows(rows: Iterable[TableRow], parse: Callable[[TableRow], T]) -> list
             lines.append(f"row {first}: {message}{more}")
         raise HyoidError(f"{row.table} needs correcting:{listed(lines)}")
     return parsed
-
-
-def listed(faults: Sequence[str]) -> str:
-    """The first faults as indented lines, for the end of an error message."""
-    more = f"\n  and {len(faults) - FAULTS_SHOWN} more" if len(faults) > FAULTS_SHOWN else ""
-    return "".join(f"\n  {line}" for line in faults[:FAULTS_SHOWN]) + more
 
 
 def _header_and_lines(path: Path, landmark: str) -> tuple[list[str], list[Line]] | None:

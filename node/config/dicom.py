@@ -33,9 +33,12 @@ def _site(value: object) -> Site:
 
 def _handler(name: str) -> str:
     # Slow to load, and few nodes route by handler.
-    from handlers.questions.catalogue import TASKS
+    from handlers.catalogue import ALL_TASKS
+    from handlers.contract.task import Output
 
-    if (plain := name.strip().lower()) not in (known := (*TASKS, "survival")):
+    if (plain := name.strip().lower()) not in (
+        known := [each.name for each in ALL_TASKS.values() if each.output != Output.ANATOMY]
+    ):
         raise ValueError(f"{name!r} is not one of {', '.join(known)}")
     return plain
 

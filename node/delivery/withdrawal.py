@@ -13,8 +13,8 @@ from pydicom import Dataset
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from handlers.catalogue import TASKS
 from handlers.geometry.images import Modality
-from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from node.config.dicom import Destination
 from node.config.settings import Config

@@ -13,7 +13,7 @@ from PIL import Image
 from handlers.contract.case import Case
 from handlers.geometry import collage
 from handlers.geometry.images import Scan
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from handlers.questions import resectability
 from models.errors import HyoidError
 from models.locator.locator import Locator

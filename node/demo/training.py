@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from handlers.catalogue import TASKS
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.geometry.images import Endoscopy, Photo, Scan, ViewPlan
+from handlers.kinds.classifier.building import Build, build_bundle, training_spec
 from handlers.kinds.classifier.handler import record_row
-from handlers.kinds.locator import locate
-from handlers.questions.catalogue import TASKS
+from handlers.kinds.classifier.options import ClassifierOptions
+from handlers.kinds.classifier.split_plan import split_plan_for
+from handlers.kinds.locator.locating import locate
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
-from models.classifier.training import TrainingSpec
 from models.locator.locator import Locator
+from node.base import progress
 from node.base.progress import each_with_progress
 from node.demo.nose import LOOKS, make_frame
 from node.demo.phantom import DIAMETERS_MM, Neck
 from node.demo.records import clinic_note
 from node.storage.keys import SiteKey
-from node.training.building import Build, build_bundle
-from node.training.options import TrainOptions
-from node.training.split_plan import split_plan_for
 
 NECKS, FRAMES = 42, 105
 """Training uses the seeds below these numbers. Any other seed gives an unseen phantom."""
@@ -83,11 +83,21 @@ def _bundle(name: str, patients: list[TrainingPatient], key: SiteKey) -> Bundle:
     task, lesson = TASKS[name], LESSONS[name]
     target = task.target(None, lesson.labels)
     classes = target.in_order(lesson.labels)
-    choices = TrainOptions(backbones=["small"], epochs=lesson.epochs, batch=3)
-    brief = TrainingSpec(
-        classes, choices.resolved(task, target, classes).recipe, choices.aims(task, target, classes)
+    options = ClassifierOptions(backbone=["small"], epochs=lesson.epochs, batch=3)
+    spec = training_spec(
+        options, task, target, classes, options.resolved(task, target, classes).recipe
     )
     build = Build(
-        f"demo-{name}", task, target, lesson.plan, brief, key, 8, CREDIT, "phantoms", demo=True
+        f"demo-{name}",
+        task,
+        target,
+        lesson.plan,
+        spec,
+        key,
+        progress,
+        8,
+        CREDIT,
+        "phantoms",
+        demo=True,
     )
-    return build_bundle(build, patients, split_plan_for(patients, "patient", None, choices.seed))[0]
+    return build_bundle(build, patients, split_plan_for(patients, "patient", None, options.seed))[0]

@@ -5,7 +5,6 @@ import time
 from functools import partial
 
 from handlers.clinical.chart import Chart, ChartStatus
-from handlers.contract.prognosis import TOO_FEW
 from models.errors import HyoidError
 from node.analysis.chart_reader import ChartReader, audited
 from node.analysis.result import StudyResult
@@ -33,9 +32,7 @@ def wait_after(
     was_sent_without = so_far is not None and so_far.awaited == Awaited.RECORD
     is_unindicated = assessment.examined.scan is not None and not assessment.indications
     is_wanted = any(each.prognosis for each in config.destinations)
-    lacks_inputs = any(
-        each.not_assessed.startswith(TOO_FEW) for each in assessment.survival_results
-    )
+    lacks_inputs = any(each.lacks_inputs for each in assessment.survival_results)
     for awaited, applies in (
         (Awaited.END_OF_OUTAGE, chart.is_in_outage and not was_sent_without),
         (Awaited.RECORD, chart.is_unread),

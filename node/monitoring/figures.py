@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from handlers.contract.evidence import PredictionOutcome
 from models.estimates import Estimate, proportion
 from models.grid import Array
-from node.registry.evidence import PredictionOutcome
 
 
 @dataclass(frozen=True)

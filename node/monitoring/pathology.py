@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import select, update
 
+from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartSection, ChartStatus
-from handlers.questions.catalogue import TASKS
-from handlers.questions.labels import NoLabelError, has_label_source, label_in
+from handlers.labels import NoLabelError, has_label_source, label_in
 from models.errors import HyoidError
 from node.analysis.chart_reader import audited
 from node.base.logs import without_message

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from handlers.clinical.chart import ChartStatus
-from handlers.questions.labels import NoLabelError, has_label_source, label_in
+from handlers.labels import NoLabelError, has_label_source, label_in
 from node.analysis.result import StudyResult
 from node.imaging.identity import Identity, scanned_at
 from node.monitoring.traits import traits_of

@@ -6,14 +6,15 @@ from datetime import date
 from enum import StrEnum
 from functools import cached_property
 
-from handlers.questions.catalogue import TASKS
-from handlers.questions.labels import has_label_source
+from handlers.catalogue import TASKS
+from handlers.contract.evidence import PredictionOutcome
+from handlers.labels import has_label_source
 from models.errors import HyoidError
 from node.monitoring.drift import LEAST_REFERENCE, Comparison, Rise
 from node.monitoring.figures import LiveFigures
 from node.monitoring.predictions import Predicted, PredictionRecord, latest_predictions
 from node.monitoring.traits import SCANNER
-from node.registry.evidence import PredictionOutcome, evidence_for
+from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import ModelInfo
 from node.storage.store import Store
@@ -103,7 +104,8 @@ def _watch(
     except HyoidError:
         cause = "its files are damaged or missing; install it again, or retire it"
         return Watch(replace(model, failure=model.failure or cause), nothing, nothing)
-    target, edition = TASKS[model.task].target(settings["target"], ()), settings["ajcc_edition"]
+    target = TASKS[model.task].target(settings.get("target"), ())
+    edition, classes = settings.get("ajcc_edition"), settings.get("classes", [])
     studies, by_patient, left_unpaired = [], {}, 0
     for kept, said in _one_a_study(model, predictions):
         reply = PredictionOutcome(
@@ -118,8 +120,8 @@ def _watch(
     tested = next((each for each in recorded if len(each) >= LEAST_REFERENCE), [])
     return Watch(
         model,
-        LiveFigures(studies, list(by_patient.values()), settings["classes"]),
-        LiveFigures(tested, [each for each in tested if each.label], settings["classes"]),
+        LiveFigures(studies, list(by_patient.values()), classes),
+        LiveFigures(tested, [each for each in tested if each.label], classes),
         target.positive,
         has_label_source(model.task, target.name),
         left_unpaired,

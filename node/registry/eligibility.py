@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
+from handlers.contract.evidence import Evidence
 from models.errors import HyoidError
 from node.config.settings import ModelsSection
 from node.registry.approvals import REVIEW_DAYS, Approval
-from node.registry.evidence import Evidence, evidence_for
+from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import SURVIVAL, ModelInfo
 from node.storage import audit, clock

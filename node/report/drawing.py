@@ -6,12 +6,10 @@ from functools import cache
 from pathlib import Path
 
 import matplotlib
-import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from handlers.geometry.images import Orientation
 from handlers.geometry.volume import SourceImage
-from models.grid import Array
 from node.registry.model_info import ModelState
 from node.report.wording import STAMPS
 
@@ -30,9 +28,6 @@ STAMP_COLOURS = {
 }
 VIEWER_OVERLAY = 80
 """Left empty at the top and bottom, where viewers write their own text."""
-AIR_TO_TISSUE_HU = (-240, -180)
-BLACK_TO_TISSUE = (4, 12)
-"""Heat fades in over the first or, in a picture that has no HU, over these grey levels."""
 
 
 @dataclass(frozen=True)
@@ -97,50 +92,6 @@ def stamp(draw: ImageDraw.ImageDraw, state: ModelState, top: int, width: int, he
     draw.rectangle((0, top, width, top + height), STAMP_COLOURS[state])
     face = font(round(height * 0.56), True)
     draw.text((width / 2, top + height / 2), STAMPS[state], BLACK, face, "mm")
-
-
-def greyscale(hu: Array, level: float, width: float) -> Image.Image:
-    return to_image(np.clip((hu - level) / width + 0.5, 0, 1)).convert("RGB")
-
-
-def with_heat(
-    beneath: Image.Image,
-    heat: Array,
-    size: tuple[int, int],
-    is_photo: bool = False,
-    hu: Array | None = None,
-) -> Image.Image:
-    """All are brought to `size`, and `heat` runs from 0 to 1. The air is not coloured.
-
-    Without the `hu` of `beneath`, all that is black counts as air, though dark fat may be too.
-    """
-    image = beneath.resize(size, Image.Resampling.BILINEAR).convert("RGB")
-    levels = Image.fromarray(heat * 256).resize(size, Image.Resampling.BILINEAR).convert("L")
-    levels.putpalette(_tints(is_photo), "RGBA")
-    tint = levels.convert("RGBA")
-    if hu is None:
-        tissue = np.interp(np.asarray(beneath.convert("L")), BLACK_TO_TISSUE, (0, 1))
-    else:
-        tissue = np.interp(hu, AIR_TO_TISSUE_HU, (0, 1))
-    mask = to_image(tissue).resize(size, Image.Resampling.BILINEAR)
-    image.paste(tint, mask=ImageChops.multiply(tint.getchannel("A"), mask))
-    return image
-
-
-@cache
-def _tints(is_photo: bool) -> bytes:
-    """Weak attention is clear, and the strongest still shows the anatomy beneath."""
-    heat = (np.arange(256) + 0.5) / 256
-    # A whole classifier's map is broad, and would tint all of a photograph.
-    opacity = np.interp(heat**3 if is_photo else heat, (0.08, 0.35, 1), (0, 0.42, 0.6))
-    # Warm colours would be lost on mucosa, so a photograph's run from blue to cyan.
-    cool = np.stack([np.zeros_like(heat), heat**2, np.ones_like(heat)], -1)
-    colours = cool if is_photo else matplotlib.colormaps["plasma"](heat)[:, :3]
-    return np.rint(np.column_stack([colours, opacity]) * 255).astype(np.uint8).tobytes()
-
-
-def to_image(rgb: Array) -> Image.Image:
-    return Image.fromarray(np.rint(rgb * 255).astype(np.uint8))
 
 
 def as_png(image: Image.Image) -> bytes:

@@ -7,24 +7,13 @@ from handlers.contract.classification import Attention, Classification
 from handlers.contract.finding import Finding, percent
 from handlers.geometry.field_of_view import field_of_view
 from handlers.geometry.images import Orientation, Photo, Plane, Tile
+from handlers.geometry.shading import greyscale, to_image, with_heat
 from handlers.geometry.volume import SourceImage
 from models.threads import in_threads
 from node.analysis.result import Exam
 from node.imaging.series_choice import series_name
 from node.registry.model_info import ModelState
-from node.report.drawing import (
-    BLACK,
-    QUIET,
-    TEXT,
-    WARNING,
-    Page,
-    font,
-    greyscale,
-    shortened,
-    stamp,
-    to_image,
-    with_heat,
-)
+from node.report.drawing import BLACK, QUIET, TEXT, WARNING, Page, font, shortened, stamp
 
 ATTENTION = "Model attention, not tumour extent"
 MOST_VIEWS, WEAKEST_VIEW = 5, 0.2

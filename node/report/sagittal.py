@@ -5,9 +5,10 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from handlers.geometry.images import Scan
+from handlers.geometry.shading import greyscale
 from models.grid import Array
 from models.locator.anatomy import Structure
-from node.report.drawing import BLACK, TEXT, font, greyscale
+from node.report.drawing import BLACK, TEXT, font
 
 COLOURS = {"larynx": "#4dd9e8", "mandible": "#ffa657"}
 WINDOW = (80.0, 700.0)

@@ -1,4 +1,4 @@
-"""From a cohort's rows to its patients, less those whom the node would not assess."""
+"""Turns a cohort's rows into patients, and leaves out those whom the node would not assess."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,16 +11,16 @@ from handlers.clinical.sites import Site
 from handlers.contract.criteria import ADULT, ADULT_YEARS
 from handlers.contract.task import Task
 from handlers.geometry.images import Modality
+from handlers.kinds.common.fingerprints import ImageMarks, record_mark, telling_marks
+from handlers.kinds.common.protocol import (
+    LeftOut,
+)
 from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
 from node.base.progress import each_with_progress
 from node.cohort.classifier_table import Cohort, CohortEntry
 from node.cohort.table import TableRow, parse_rows
-from node.training.fingerprints import ImageMarks, record_mark, telling_marks
 from node.training.preparing import ImageFacts, PreparedImages, Preparer
-
-LeftOut = dict[str, list[int]]
-"""The rows left out for each reason."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,6 @@ def gather_patients(
     rows = [entry.row for entry in cohort.entries]
     parse_rows(each_with_progress("Preparing the images", rows) if preparer else rows, visit)
     return [_patient(each, task) for each in visits.values()], dict(left_out)
-
-
-def describe_left_out(left_out: LeftOut) -> list[str]:
-    return [
-        f"{reason}: row{'s' * (len(rows) > 1)} {', '.join(map(str, rows))}"
-        for reason, rows in left_out.items()
-    ]
 
 
 def _why_left_out(visit: _Visit, task: Task, sites: Collection[str]) -> str:

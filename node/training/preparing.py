@@ -14,6 +14,7 @@ from handlers.contract.case import Case
 from handlers.contract.task import Task
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Photo, Plane, ViewPlan, Views
+from handlers.kinds.common.fingerprints import photo_mark, scan_mark
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Array
@@ -24,7 +25,6 @@ from node.imaging.identity import Identity, age_years, scanned_at
 from node.imaging.nifti import read_mask
 from node.monitoring.traits import scanner_of, traits_of
 from node.training.cache import CacheEntry, require_writable
-from node.training.fingerprints import photo_mark, scan_mark
 from node.training.scans import open_exam
 
 THICKER_MM = (3.0, 5.0)

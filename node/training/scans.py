@@ -1,21 +1,33 @@
-"""Opens the images that a cohort row names, as serving would."""
+"""Opens the images and masks that a cohort row names, as serving would."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from handlers.clinical.sites import Site
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
+from models.grid import Array, Grid
+from models.locator.anatomy import STRUCTURES
+from models.locator.crops import ContouredScan
 from models.locator.locator import Locator
 from node.analysis.exams import exam_in_nifti, exam_in_photos, exam_in_study
 from node.analysis.result import Exam
+from node.base.progress import each_with_progress
 from node.cohort.folder import EncryptedScan
+from node.cohort.table import TableRow, parse_rows, read_table
 from node.imaging.folders import NoStudyError, open_studies
-from node.imaging.nifti import is_nifti, read_nifti
+from node.imaging.nifti import is_nifti, read_mask, read_nifti
 from node.imaging.photos import photos_at
 from node.imaging.reading import DicomFile
 from node.imaging.series_choice import rank_series
+
+COLUMNS = ("patient_id", "path", *(f"mask_{name}" for name in STRUCTURES))
+FINEST_MM = (2.0, 2.0, 1.0)
+"""A contoured cohort is held in memory, and the locator sees nothing finer."""
 
 
 @contextmanager
@@ -56,3 +68,42 @@ def _one_study(path: Path) -> Iterator[list[DicomFile]]:
         if len(studies) > 1:
             raise HyoidError(f"{path} holds {len(studies)} studies; it must hold one")
         yield next(iter(studies.values()))
+
+
+def read_contoured(table: Path) -> list[tuple[Path, ContouredScan]]:
+    """Each scan with its path. Rows that name no mask are skipped."""
+    rows = [row for row in read_table(table, COLUMNS) if any(map(row.optional, COLUMNS[2:]))]
+    if not rows:
+        raise HyoidError(f"{table} names no mask in {' or '.join(COLUMNS[2:])}.")
+    cohort = parse_rows(each_with_progress(f"Reading {table.name}", rows), _contoured)
+    return sorted(cohort, key=lambda each: (each[1].patient_id, each[0]))
+
+
+def _contoured(row: TableRow) -> tuple[Path, ContouredScan]:
+    with only_volume(row.path("path")) as volume:
+        ct = _at_own_spacing(volume)
+    masks = {}
+    for name in STRUCTURES:
+        if row.optional(f"mask_{name}"):
+            masks[name] = _mask_on(ct, read_mask(row.path(f"mask_{name}")))
+            if not masks[name].any():
+                raise HyoidError(f"mask_{name} is empty, or lies outside the scan")
+    return row.path("path"), ContouredScan(row.required("patient_id"), ct, masks)
+
+
+def _mask_on(ct: Grid, contour: Volume) -> Array:
+    mask = np.zeros(ct.values.shape, bool)
+    drawn = [k for k in range(len(contour.origins)) if contour.decode(k).any()]
+    if drawn:  # most slices of a mask are empty, and sampling them is most of the cost
+        low, high = replace(contour, origins=contour.origins[drawn]).bounds
+        first, last = ct.index(np.array([low, high]))[:, 0]
+        margin = np.diff(contour.heights).max() / ct.spacing[2] + 1
+        slab = slice(max(0, int(first - margin)), max(0, int(last + margin) + 1))
+        mask[slab] = contour.sample(ct.positions()[slab], outside=0) > 0.5
+    return mask
+
+
+def _at_own_spacing(volume: Volume) -> Grid:
+    steps = volume.column_step, volume.row_step, np.median(np.diff(volume.heights))
+    grid = volume.resample(np.maximum([np.linalg.norm(step) for step in steps], FINEST_MM))
+    return grid.with_values(np.rint(grid.values).astype(np.int16))

@@ -12,7 +12,7 @@ from toys import RECIPE, RandomStart, toy_scan
 
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from models import device
 from models.classifier.fitting import fit_network
 from models.classifier.reading import build_network, read_images

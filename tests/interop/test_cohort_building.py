@@ -20,6 +20,9 @@ from samples import as_files, changed, tiny_scan
 from stepped_node import locate_once
 
 from handlers.contract.case import Case
+from handlers.contract.identifiers import pseudonym_of
+from handlers.kinds.classifier.evaluation import BY_REAL_IDS
+from handlers.kinds.common.seen import SEEN, Seen
 from handlers.questions.staging import TASK
 from models.bundle import Bundle
 from models.errors import HyoidError
@@ -27,7 +30,6 @@ from models.shipped import shipped_bundle
 from node.analysis.exams import exam_in_study
 from node.cohort.classifier_table import Demands, read_cohort
 from node.cohort.folder import Folder
-from node.cohort.pseudonyms import pseudonym_of
 from node.config.settings import load_config
 from node.demo.peers import free_port
 from node.ingest.listener import Listener
@@ -35,9 +37,7 @@ from node.monitoring.traits import traits_of
 from node.registry.evidence import evidence_for
 from node.storage.keys import SiteKey
 from node.storage.store import Store
-from node.training.evaluation import BY_REAL_IDS
 from node.training.preparing import Preparer
-from node.training.seen import SEEN, Seen
 
 DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 AWKWARD, DAY = "77123456", date(2024, 12, 20)

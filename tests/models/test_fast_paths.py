@@ -16,7 +16,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
 from torch import nn
 from toys import toy_scan
 
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from models.classifier.channels import as_input
 from models.classifier.network import each_view, moments, summarised
 from models.classifier.reading import build_network, read_images

@@ -11,7 +11,7 @@ from driving import analyze, hyoid
 from samples import phantom, save_nifti
 from scipy.spatial.transform import Rotation
 
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
@@ -19,7 +19,7 @@ from models.locator.fitting import LocatorRecipe, fit_network
 from models.shipped import shipped_bundle
 from node.imaging.folders import open_studies
 from node.imaging.series_choice import rank_series
-from node.training.locator import read_contoured
+from node.training.scans import read_contoured
 
 write_table = runpy.run_path(Path(__file__).parents[2] / "scripts/openkbp_tables.py")["write_table"]
 

@@ -6,8 +6,9 @@ from monai.visualize import GradCAM
 from safetensors.torch import save_file
 from toys import RandomStart, toy_scan
 
+from handlers.catalogue import TASKS
 from handlers.contract.case import Case
-from handlers.questions.catalogue import TASKS
+from handlers.kinds.classifier.options import ClassifierOptions
 from models.classifier.backbones import Pretrained
 from models.classifier.channels import as_input
 from models.classifier.collage import tiled
@@ -16,7 +17,6 @@ from models.classifier.reading import build_network, read_images
 from models.classifier.recipe import Channels, Head, Recipe
 from models.errors import HyoidError
 from node.demo.nose import make_frame
-from node.training.options import TrainOptions
 
 CPU, ONE_FRAME = torch.device("cpu"), np.ones(1)
 NAMED_IN_PAPERS = [
@@ -65,17 +65,17 @@ def assert_trains_predicts_and_maps(task, choices):
 
 @pytest.mark.parametrize(("task", "backbones"), NAMED_IN_PAPERS, ids=str)
 def test_each_architecture_that_a_paper_names_trains_predicts_and_maps(task, backbones):
-    choices = TrainOptions(preset="paper", backbones=backbones, epochs=1, learning_rate=1e-5)
+    choices = ClassifierOptions(preset="paper", backbone=backbones, epochs=1, learning_rate=1e-5)
     assert_trains_predicts_and_maps(task, choices)
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "swin", "cait"])
 def test_attention_takes_convolutional_and_transformer_backbones(backbone):
-    assert_trains_predicts_and_maps("staging", TrainOptions(backbones=[backbone], epochs=1))
+    assert_trains_predicts_and_maps("staging", ClassifierOptions(backbone=[backbone], epochs=1))
 
 
 def test_a_plain_vision_transformer_gives_a_map():
-    choices = TrainOptions(preset="paper", backbones=["vit_tiny_patch16_224"], epochs=1)
+    choices = ClassifierOptions(preset="paper", backbone=["vit_tiny_patch16_224"], epochs=1)
     assert_trains_predicts_and_maps("endoscopy", choices)
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from toys import CLASSES, RECIPE, toy_patients
 
+from handlers.kinds.classifier.split_plan import split_plan_for
 from models.classifier.backbones import Pretrained
 from models.classifier.fitting import fit_network
 from models.classifier.patient import TrainingPatient
@@ -13,7 +14,6 @@ from models.classifier.training import TrainingSpec, train_classifier
 from models.errors import HyoidError
 from models.evaluation.outcomes import outcome_of
 from models.evaluation.summary import Evaluator
-from node.training.split_plan import split_plan_for
 
 
 def cross_validated(patients, folds=3):

@@ -5,9 +5,9 @@ from datetime import date
 
 from pydicom.uid import generate_uid
 
+from handlers.contract.evidence import PredictionOutcome
 from node.monitoring.predictions import Predicted, PredictionRecord
 from node.registry import evidence
-from node.registry.evidence import PredictionOutcome
 from node.storage.database.schema import Study
 
 USUAL = {"scanner": "ACME One", "kernel": "SOFT", "slice thickness": "2.0 mm"}

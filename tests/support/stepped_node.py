@@ -7,7 +7,7 @@ from unittest import mock
 from driving import hyoid, studies, wait_for, write_config
 from pacs import Pacs
 
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from node.analysis.chart_reader import ChartReader
 from node.analysis.loading import warm_models
 from node.config.settings import load_config

@@ -9,7 +9,7 @@ from handlers.clinical.tnm import compare, unlearnt
 from handlers.contract import criteria
 from handlers.contract.case import Case
 from handlers.contract.classification import Attention, Classification
-from handlers.contract.finding import Finding, Question, counted, percent
+from handlers.contract.finding import Finding, counted, percent
 from handlers.contract.task import Task
 from handlers.errors import NotAssessedError
 from handlers.geometry.collage import NEEDS_THE_CT
@@ -24,25 +24,18 @@ UNFAMILIAR = "the images are unlike those that the model learnt from"
 
 
 class ClassifyingHandler:
+    """The `Handler` of every classifier."""
+
     def __init__(self, task: Task, trained: Trained) -> None:
         self.task, self.trained = task, trained
         self._settings, self._classifier = trained.settings, trained.classifier
         self.target = task.target(trained.settings.target, ())
 
-    @property
-    def question(self) -> Question:
-        return self.target.question
-
-    @property
-    def modality(self) -> Modality:
-        return self.task.modality
-
     def assess(self, case: Case) -> Finding[Classification]:
         settings, task, target = self._settings, self.task, self.target
-        site = criteria.indicated_site(case, settings.sites) if task.sites else None
-        assumed = [criteria.known_cancer(site)] if site else []
-        assumed += criteria.assumptions(case, task.criteria)
-        assumed += criteria.assumptions(case, [criteria.HAD_THE_CANCER] if site else [])
+        site, assumed = criteria.require_criteria(
+            case, settings.sites if task.sites else (), task.criteria
+        )
         channels = settings.recipe and settings.recipe.channels
         if isinstance(case.images, Collage) and channels not in IN_THE_WINDOW:
             raise NotAssessedError(NEEDS_THE_CT)
@@ -87,15 +80,19 @@ class ClassifyingHandler:
         )
 
     def _inputs(self, prediction: Prediction, case: Case, row: RecordRow) -> str:
-        if self.modality == Modality.ENDOSCOPY and prediction.familiar is not None:
+        if self.task.modality == Modality.ENDOSCOPY and prediction.familiar is not None:
             used, unused = int(prediction.familiar.sum()), int((~prediction.familiar).sum())
-            rest = f"; {unused} more left out, as unlike those that the model learnt from"
-            return f"Read from {counted(used, 'image')}{rest * bool(unused)}."
+            rest = (
+                f"; {unused} more left out, as unlike those that the model learnt from"
+                if unused
+                else ""
+            )
+            return f"Read from {counted(used, 'image')}{rest}."
         if prediction.source == PredictionSource.IMAGE:
             return f"Image only: {self._why_no_chart(case, row)}."
         notes = f"{counted(len(case.chart_at_scan.notes), 'note')} from before the scan"
         if prediction.source in OF_LEARNER.values():
-            return f"Record only: {notes}. This model does not read the images."
+            return f"Chart only: {notes}. This model does not read the images."
         tuning = self._settings.tuning
         (weight,) = (each.image_weight for each in tuning.fusions if each.rule == tuning.rule)
         return f"Images (weight {weight:.1f}) and {notes}."
@@ -104,14 +101,14 @@ class ClassifyingHandler:
         if case.chart.status != ChartStatus.MATCHED and self.task.reads_notes:
             return case.chart.detail
         if self._classifier.records is None:
-            return "this model does not read the record"
+            return "this model does not read the chart"
         if row.notes:
             return "the notes hold no word that the model learnt from"
-        return "the record has no readable note from before the scan"
+        return "the chart has no readable note from before the scan"
 
     def _remarks(self, source: PredictionSource, verdict: Verdict) -> Iterator[str]:
         calibration, positive = self._classifier.calibration(source), self.target.positive
-        if self.modality == Modality.ENDOSCOPY and calibration.positive is not None:
+        if self.task.modality == Modality.ENDOSCOPY and calibration.positive is not None:
             highest = percent(verdict.probabilities[calibration.positive])
             yield f"Highest probability of {positive} in any image: {highest}."
         if calibration.threshold is not None:
@@ -125,10 +122,10 @@ class ClassifyingHandler:
         if source not in self._settings.tuning.calibrations:
             return "Probabilities are not calibrated."
         if (coverage := self._classifier.calibration(source).coverage) is None:
-            return "It had too few patients to tell when an answer is indeterminate."
+            return "It was trained on too few patients to tell when an answer is indeterminate."
         return (
-            "Its answers, counting indeterminate ones, are set to hold the truth for "
-            f"{coverage:.0%} of patients."
+            "It is calibrated so that the true class is among those that it lists for "
+            f"{100 * coverage:.0f} of 100 patients."
         )
 
 

@@ -18,6 +18,7 @@ from models.evaluation.performance import Performance
 from models.weights import load_for_inference, weights_of
 
 FORMAT: Final = 2
+BUNDLE_CONTEXT = "the bundle's record model"
 KNOWN_PATIENTS = "patients.sealed"
 OUT_OF_DISTRIBUTION = "familiarity.safetensors"
 
@@ -25,19 +26,23 @@ Cipher = Callable[[bytes], bytes]
 
 
 class Settings(BaseModel):
+    """What a classifier's bundle.json says of it."""
+
     target: str
     classes: list[str]
     sites: list[Site]
     ajcc_edition: int | None
     plan: ViewPlan | None
     recipe: Recipe | None
-    """Both are None for a model of the record alone."""
+    """Both are None for a model that reads only notes."""
     sensitivity: float | None = None
     tuning: Tuning
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A classifier, with its settings and its held-out figures."""
+
     settings: Settings
     performance: Performance
     classifier: Classifier
@@ -76,7 +81,7 @@ class Trained:
 def _from_format_1(
     settings: dict[str, Any], evaluation: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Staging alone: attention on one backbone, KNN and a weighted mean, none of it calibrated."""
+    """Format 1 had attention on one backbone, KNN and a weighted mean, with no calibration."""
     weight = settings["image_weight"]
     fusions = [{"rule": "mean", "image_weight": weight}]
     tuning = {} if weight is None else {"learner": "knn", "rule": "mean", "fusions": fusions}

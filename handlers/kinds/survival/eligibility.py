@@ -17,7 +17,7 @@ from handlers.clinical.timing import (
 )
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT_YEARS
-from handlers.contract.prognosis import TOO_FEW
+from handlers.contract.prognosis import TooFewInputsError
 from handlers.errors import NotAssessedError
 from handlers.kinds.survival.editions import is_informative
 from handlers.kinds.survival.facts import Moment, SurvivalFacts
@@ -37,28 +37,28 @@ def sites_served(settings: SurvivalSettings) -> list[Site]:
     ]
 
 
-def why_unlike(facts: SurvivalFacts, settings: SurvivalSettings) -> str:
-    """By what a table's row holds too. Empty for a patient whom the model may assess."""
+def why_unlike(facts: SurvivalFacts, settings: SurvivalSettings) -> NotAssessedError | None:
+    """Why the model may not assess this patient, going by facts that a table's row has too."""
     youngest, oldest = max(settings.ages[0], ADULT_YEARS), settings.ages[1]
     kind = "pathologic" if settings.moment == Moment.AFTER_SURGERY else "clinical"
     categories = [each for each in (facts.t, facts.n) if each and not each.endswith("X")]
     others = facts.results.keys() - {Measure.HISTOLOGY, Measure.PACK_YEARS}
     if facts.site not in sites_served(settings):
-        return "the model is not for this site"
+        return NotAssessedError("the model is not for this site")
     if facts.is_metastatic:
-        return "the cancer has spread to distant sites"
+        return NotAssessedError("the cancer has spread to distant sites")
     if facts.age is None:
-        return f"{TOO_FEW}: the age is not known"
+        return TooFewInputsError("the age is not known")
     if not youngest <= int(facts.age) <= oldest:
-        return f"the model is for ages {youngest} to {oldest}"
+        return NotAssessedError(f"the model is for ages {youngest} to {oldest}")
     if not categories:
-        return f"{TOO_FEW}: no {kind} T or N category is coded"
+        return TooFewInputsError(f"no {kind} T or N category is coded")
     if len(categories) + len(others) < 2:
-        return f"{TOO_FEW}: it needs both T and N, or one of them and a result"
+        return TooFewInputsError("it needs both T and N, or one of them and a result")
     row = settings.row(facts)
     if not any(isinstance(v := row.get(part), tuple) and is_informative(v) for part in "tn"):
-        return NO_STAGE_LEFT
-    return ""
+        return NotAssessedError(NO_STAGE_LEFT)
+    return None
 
 
 def require_first_cancer(chart: Chart, moment: Moment) -> None:
@@ -70,18 +70,18 @@ def require_first_cancer(chart: Chart, moment: Moment) -> None:
     if chart.status != ChartStatus.MATCHED:
         raise NotAssessedError(chart.detail)
     if chart.has_died:
-        raise NotAssessedError("the record shows that the patient has died")
+        raise NotAssessedError("the chart shows that the patient has died")
     if recurred := [*(each for each in chart.cancers if each.recurrent), *recurrences]:
         raise NotAssessedError("the cancer is recurrent", recurred[0])
     if spread.extent == Extent.PRESENT:
         raise NotAssessedError("a cancer has spread to distant sites", spread.entry)
     if chart.is_in_outage or chart.has_damaged_entry:
-        raise NotAssessedError("part of the record could not be read", chart.damaged_entry)
+        raise NotAssessedError("part of the chart could not be read", chart.damaged_entry)
     if spread.extent == Extent.UNKNOWN:
         reason = f"it is not known whether the cancer has spread to distant sites: {spread.basis}"
         raise NotAssessedError(reason, spread.entry)
     if chart.has_stage_set_aside:
-        raise NotAssessedError("the only stage in the record is or may be another cancer's")
+        raise NotAssessedError("the only stage in the chart is or may be another cancer's")
     if histology and histology.value == NOT_CARCINOMA:
         raise NotAssessedError("the cancer is not a carcinoma", histology)
     pathologic = moment == Moment.AFTER_SURGERY
@@ -113,7 +113,7 @@ def _first_operation(case: Case) -> datetime | None:
     operations = [each for each in chart.treatments if each.therapy == Therapy.SURGERY]
     pathology = [s for part, s in chart.coded_stages(True).items() if part in ("t", "n")]
     if not operations and not pathology:
-        raise NotAssessedError("the model is for use after surgery, and the record shows none")
+        raise NotAssessedError("the model is for use after surgery, and the chart shows none")
     days = [each.happened_at for each in operations if each.happened_at]
     start = min(days or [each.dated for each in pathology if each.dated], default=None)
     by = start or case.assessed_at
@@ -122,7 +122,7 @@ def _first_operation(case: Case) -> datetime | None:
         raise NotAssessedError("other treatment came before the surgery", earlier)
     told = (each for each in chart.statements if each.value == Therapy.SURGERY and each.is_certain)
     if older := next((e for e in told if e.dated and by - e.dated > RECENT), None):
-        raise NotAssessedError("the record tells of an earlier operation", older)
+        raise NotAssessedError("the chart tells of an earlier operation", older)
     doubts, gap = doubts_before(chart, by), chart.gap_about(Fact.TREATMENT)
     if doubts or gap:
         why, entry = (doubts[0].wording, doubts[0]) if doubts else (gap, None)
@@ -139,20 +139,20 @@ def assumed(
 ) -> Iterator[str]:
     yield f"Assumes {settings.treatment}; not for choosing treatment."
     if settings.moment == Moment.BEFORE_TREATMENT:
-        yield "Assumes that the cancer has had no treatment: the record shows none."
+        yield "Assumes that the cancer has had no treatment: the chart shows none."
     elif start is None:
-        yield "Assumes surgery within the last 6 months: the record does not date it."
+        yield "Assumes surgery within the last 6 months: the chart does not date it."
     if facts.m != "M0":
-        yield "Assumes no distant metastasis: the record has no M category."
+        yield "Assumes no distant metastasis: the chart has no M category."
     if Measure.HISTOLOGY not in facts.results:
-        yield "Assumes a carcinoma: the record has no coded histology."
+        yield "Assumes a carcinoma: the chart has no coded histology."
     elif facts.results[Measure.HISTOLOGY] != SQUAMOUS and facts.site != Site.NASOPHARYNX:
         yield "The carcinoma is not recorded as squamous, and its type is not allowed for."
     if case.chart.withheld:
         withheld = ", ".join(case.chart.withheld)
         yield f"Assumes no treatment or spread in what the EHR does not give: {withheld}."
     if case.chart.has_another_cancer:
-        yield "The record has another cancer, which is not allowed for."
+        yield "The chart has another cancer, which is not allowed for."
     if len({each.value for each in case.chart.results if each.measure == Measure.HPV}) > 1:
         yield "The p16 and HPV results disagree. The latest p16 counts, or else the latest test."
     if start and case.assessed_at - start > RECENT:

@@ -1,8 +1,10 @@
 """What is known of a patient, from a table or a record alike, and the model's inputs from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+
+import numpy as np
 
 from handlers.clinical.measures import NEGATIVE, POSITIVE, Measure
 from handlers.clinical.sites import Site
@@ -10,6 +12,7 @@ from handlers.clinical.stage_groups import Tnm
 from handlers.kinds.survival.editions import N_LEVELS, T_LEVELS, Staged, converted
 from models.survival.inputs import SITE, Input, Row, Value
 from models.survival.model import STAGE
+from models.survival.outcomes import Outcomes
 
 
 class Moment(StrEnum):
@@ -101,3 +104,18 @@ def _stage(facts: SurvivalFacts) -> tuple[str, ...]:
         return (facts.stage if facts.stage in STAGE.levels else facts.stage.rstrip("ABC"),)
     n = "N0" if facts.n == "NX" else facts.n  # a neck is left undissected when it seems clear
     return tuple(Tnm(facts.site, facts.t, n, facts.m, edition=7).groups()) if facts.site else ()
+
+
+@dataclass(frozen=True)
+class Followed:
+    """A patient who was followed for `months`, and had or had not `died` by then."""
+
+    id: str
+    written_id: str
+    facts: SurvivalFacts
+    months: float
+    died: bool
+
+
+def outcomes_of(cohort: Sequence[Followed]) -> Outcomes:
+    return Outcomes(np.array([e.months for e in cohort]), np.array([e.died for e in cohort], bool))

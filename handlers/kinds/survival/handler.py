@@ -1,4 +1,4 @@
-"""Estimates one patient's survival from the record as it stands on the day of assessment."""
+"""Estimates one patient's survival from the chart as it is on the day of assessment."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -28,18 +28,20 @@ NOT_CHECKED_HERE = "Its calibration has not been checked on this hospital's pati
 
 
 class SurvivalHandler:
+    """A loaded survival model."""
+
     def __init__(self, trained: TrainedSurvival) -> None:
         self._trained, self._settings, self._model = trained, trained.settings, trained.model
 
     def assess(self, case: Case, local_test: str = "", is_calibrated: bool = False) -> Prognosis:
-        """`local_test` tells of the latest local test, and `is_calibrated` that it passed."""
+        """`local_test` describes the latest local test. `is_calibrated` says that it passed."""
         settings, model = self._settings, self._model
         site = criteria.indicated_site(case, eligibility.sites_served(settings))
         eligibility.require_first_cancer(case.chart, settings.moment)
         start = eligibility.clock_start(case, settings.moment)
         facts, edition_notes = self._facts(case, site, start or case.assessed_at)
-        if reason := eligibility.why_unlike(facts, settings):
-            raise NotAssessedError(reason)
+        if refusal := eligibility.why_unlike(facts, settings):
+            raise refusal
 
         row, conversions = prepare(facts, settings.moment, settings.ajcc_edition)
         names = [each.name for each in model.fitted.encoder.inputs]
@@ -105,7 +107,7 @@ class SurvivalHandler:
         staged_at = next((each.dated for each in (t, n) if each and each.dated), start)
         edition = next(iter(stated), newest_edition(site, staged_at.year))
         if not stated:
-            notes.append(f"The record names no AJCC edition; by its date, {edition} is assumed.")
+            notes.append(f"The chart names no AJCC edition; by its date, {edition} is assumed.")
         if self._settings.ajcc_edition is None:
             notes = ["The model's cohort named no AJCC edition, so T and N are used as they are."]
         born = chart.birth_date
@@ -149,6 +151,7 @@ def input_name(name: str) -> str:
 
 
 def fact(name: str, row: Row) -> str:
+    """One input and its value, in words."""
     value = row[name]
     if not isinstance(value, tuple):
         return f"{input_name(name)} {value:g}"
@@ -162,6 +165,7 @@ def fact(name: str, row: Row) -> str:
 
 
 def driver(name: str, shift: float, row: Row, has_percentages: bool) -> str:
+    """One input and what it did to the estimate, in words."""
     if not has_percentages:
         return f"{fact(name, row)} {'lowers' if shift > 0 else 'raises'} the risk"
     return f"{fact(name, row)} ({100 * shift:+.0f})"

@@ -18,6 +18,8 @@ CROSS_VALIDATION, TEST, RECALIBRATION = "cross_validation", "test", "recalibrati
 
 
 class SurvivalSettings(BaseModel):
+    """What a survival model's bundle.json says of it."""
+
     moment: Moment
     treatment: str
     """What the cohort was given, as it follows "Assumes"."""
@@ -37,6 +39,8 @@ class SurvivalSettings(BaseModel):
 
 @dataclass(frozen=True)
 class TrainedSurvival:
+    """A survival model, with what is known of its calibration."""
+
     settings: SurvivalSettings
     model: SurvivalModel
     cohort_groups: tuple[CalibrationGroup, ...] = ()

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, HTTPException, Response
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from handlers.questions.catalogue import TASKS
+from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.console.visit import Visit, Visitor
 from node.monitoring import charts, pathology, wording

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from handlers.questions.catalogue import TASKS
+from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.console import pictures, timeline
 from node.console.access import for_viewers

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 from ehr import coded, condition, days_ago, document, observation, procedure, read
 
-from handlers.questions.labels import NoLabelError, has_label_source, label_in
+from handlers.labels import NoLabelError, has_label_source, label_in
 
 SCANNED = datetime.now().astimezone() - timedelta(200)
 LAB = "urn:example:lab"

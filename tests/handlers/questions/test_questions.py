@@ -7,14 +7,14 @@ import pytest
 from PIL import Image, ImageDraw
 from samples import phantom
 
+from handlers.catalogue import TASKS
 from handlers.clinical.chart import Cancer, Chart, ChartStatus, DocumentedStage
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
 from handlers.errors import NotAssessedError
 from handlers.geometry.field_of_view import field_of_view
 from handlers.geometry.images import Endoscopy, Orientation, Photo, Scan, ViewPlan
-from handlers.kinds.locator import locate
-from handlers.questions.catalogue import TASKS
+from handlers.kinds.locator.locating import locate
 from handlers.questions.endoscopy import CARCINOMA
 from node.demo.nose import LOOKS, make_frame
 

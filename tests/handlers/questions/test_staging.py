@@ -12,7 +12,7 @@ from handlers.contract.case import Case, Indication
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Scan
 from handlers.kinds.classifier.handler import record_row
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from handlers.questions.staging import target
 
 SCAN = datetime(2026, 3, 1, 12, tzinfo=UTC)

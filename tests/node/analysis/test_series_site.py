@@ -16,7 +16,7 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import NOT_READ, Case, Indication
 from handlers.contract.criteria import assumptions
 from handlers.errors import NotAssessedError
-from handlers.kinds.locator import locate
+from handlers.kinds.locator.locating import locate
 from handlers.questions import cartilage
 from models.shipped import shipped_bundle
 from node.analysis.exams import exam_in_study

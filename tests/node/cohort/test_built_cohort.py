@@ -17,7 +17,9 @@ from paths import ROOT
 from pydicom import Dataset, uid
 from samples import as_files, changed, flip_a_byte, tiny_scan
 
-from handlers.questions.catalogue import TASKS
+from handlers.catalogue import TASKS
+from handlers.contract.identifiers import pseudonym_of
+from handlers.kinds.common.seen import Seen
 from models.errors import HyoidError
 from node.cohort import lists, patient_search
 from node.cohort.building import RateLimit
@@ -26,7 +28,7 @@ from node.cohort.folder import EncryptedScan, Folder, is_built_cohort
 from node.cohort.images import exam_in
 from node.cohort.outcomes import flow_table
 from node.cohort.pacs import KEYS
-from node.cohort.pseudonyms import pseudonym_of, pseudonymised, scrubbed
+from node.cohort.pseudonyms import pseudonymised, scrubbed
 from node.config.dicom import Destination
 from node.config.settings import Config
 from node.demo import peers
@@ -40,7 +42,6 @@ from node.fhir.source import Found
 from node.imaging.series_choice import rank_series
 from node.storage.keys import SiteKey
 from node.training.cache import CacheEntry
-from node.training.seen import Seen
 
 STORED = ROOT / "tests/stored/0.5.0/cohort"
 STAGING = TASKS["staging"]

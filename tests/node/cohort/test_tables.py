@@ -3,7 +3,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from handlers.questions.catalogue import TASKS
+from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.cohort.classifier_table import Demands, read_cohort
 

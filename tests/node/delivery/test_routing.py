@@ -317,6 +317,6 @@ def test_the_record_indicates_and_a_contradicting_one_holds(tmp_path, staging_bu
         resources[0]["gender"] = "male"
         node.process(images)
         text = report_text(*node.reports("research"))
-    assert "oropharynx, from the record (ICD-10 C10.9)" in text
+    assert "oropharynx, from the chart (ICD-10 C10.9)" in text
     assert "cT2 (AJCC 8" in text
     assert "DISAGREES" in text  # this model knows only T1 and T3

@@ -26,11 +26,11 @@ from ehr import (
 )
 from pydicom import Dataset
 
+from handlers.catalogue import TASKS
 from handlers.clinical.sites import THROAT
 from handlers.clinical.spread import spread_of
 from handlers.clinical.timing import timing_of
-from handlers.questions.catalogue import TASKS
-from handlers.questions.labels import label_in
+from handlers.labels import label_in
 from node.admin.checks import run_checks
 from node.cli.options import open_node
 from node.cohort.eligibility import Rules

@@ -72,7 +72,7 @@ def test_a_diagnosis_ten_days_later_brings_the_result_from_what_was_known_at_the
         "handlers.kinds.classifier.handler.record_row", lambda notes, *_: read.append(notes)
     )
     monkeypatch.setattr(
-        "handlers.kinds.classifier.handler.ClassifyingHandler._why_no_record", lambda *_: ""
+        "handlers.kinds.classifier.handler.ClassifyingHandler._why_no_chart", lambda *_: ""
     )
     with hospital(tmp_path, resources, staging_bundle) as node:
         status = node.process(images)
@@ -118,7 +118,7 @@ def test_the_wait_ends_and_a_tumour_board_can_still_ask(
 @pytest.mark.parametrize(
     ("more", "reason"),
     [
-        ([procedure("Radiotherapy", 90)], "the record shows that the cancer has been treated"),
+        ([procedure("Radiotherapy", 90)], "the chart shows that the cancer has been treated"),
         ([], "the scan was made over 6 months before the cancer began"),
     ],
 )

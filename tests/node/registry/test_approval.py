@@ -10,6 +10,7 @@ from driving import audit_log
 from samples import nose_table, tiny_scan
 from stepped_node import SteppedNode
 
+from handlers.kinds.classifier.evaluation import NOT_KNOWN_APART
 from models.bundle import MANIFEST, Bundle
 from models.errors import HyoidError
 from node.admin.key_rotation import rotate
@@ -17,7 +18,6 @@ from node.registry.evidence import evidence_for
 from node.registry.installed import open_bundle
 from node.storage.database.schema import Study
 from node.storage.store import Store
-from node.training.evaluation import NOT_KNOWN_APART
 
 INDICATED = "HYOID_OROPHARYNX"
 APPROVE = ("models", "approve", "throat", "--by", "the lead radiologist")

@@ -287,9 +287,7 @@ def test_a_probability_that_is_no_number_gives_no_finding(assessed, locator, bro
     ((model, finding),) = assessed.findings
     finding = changed_finding(finding, probabilities={"T1": broken, "T2": 0.75, "T3": 0.125})
     estimate = replace(PROGNOSIS, survival={5: Chance(0.6, broken, 0.7)})
-    staging = SimpleNamespace(
-        modality="CT", question=finding.question, target=T_CATEGORY, assess=lambda _: finding
-    )
+    staging = SimpleNamespace(target=T_CATEGORY, assess=lambda _: finding)
     survival = SimpleNamespace(assess=lambda *_: estimate)
     models = ModelSet(SHIPPED_LOCATOR, locator, [(model, staging)], [(model, survival)])
     assessment = Assessor(models, lambda _: NO_SOURCE, ()).unidentified(assessed.exam)

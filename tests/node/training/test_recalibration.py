@@ -12,6 +12,8 @@ from driving import hyoid, write_config
 from ehr import as_resources, document, procedure
 
 from handlers.errors import NotAssessedError
+from handlers.kinds.survival import training
+from handlers.kinds.survival.recalibration import recalibrate
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
@@ -20,8 +22,8 @@ from node.cli.options import open_node
 from node.demo.peers import free_port
 from node.registry.eligibility import approve
 from node.registry.installed import Registry
-from node.training import evidence, survival
-from node.training.survival_recalibration import recalibrate
+from node.training.commands import keep_evidence
+from node.training.context import NodeContext
 from scripts import survival_tables
 
 BEFORE, ORAL = "survival-pretreatment", "survival-oral"
@@ -57,16 +59,16 @@ def reported(store, name=ORAL, row=MOUTH):
 
 @pytest.mark.parametrize("name", [BEFORE, ORAL])
 def test_at_another_hospital_the_held_out_prediction_comes_within_the_observed(tables, name):
-    before = survival.evaluate(shipped_bundle(name), tables[name], None, False)
-    made = recalibrate(shipped_bundle(name), tables[name], None)
+    before = training.evaluate(shipped_bundle(name), tables[name], NodeContext(), False)
+    made = recalibrate(shipped_bundle(name), tables[name], NodeContext())
     assert "too low" in before.calibration_fault and not made.evaluation.calibration_fault
     for each in made.evaluation.scores.calibration_of_all:
         assert each.observed.low < each.predicted < each.observed.high
-    after = survival.evaluate(made.bundle, tables[name], None, False)
+    after = training.evaluate(made.bundle, tables[name], NodeContext(), False)
     assert after.seen_in_training == made.evaluation.scores.n
     assert after.of_the_assessed.value == pytest.approx(before.of_the_assessed.value, abs=0.003)
     assert name == ORAL or before.as_json()["c_index"] > 0.70
-    again = recalibrate(made.bundle, tables[name], None).bundle
+    again = recalibrate(made.bundle, tables[name], NodeContext()).bundle
     assert again.contents["survival.json"] == made.bundle.contents["survival.json"]
 
 
@@ -97,13 +99,12 @@ def test_the_oral_model_gives_a_risk_group_until_it_is_recalibrated(tables, conf
     early = MOUTH | {"t": "T1", "n": "N0"}
     assert (reported(store, row=early).label, prognosis.label) == ("lower risk", "higher risk")
 
-    evidence.keep_survival_evaluation(
-        store, bundle, survival.evaluate(bundle, tables[ORAL], None, False)
-    )
+    tested = training.evaluate(bundle, tables[ORAL], NodeContext(), False)
+    keep_evidence(bundle, tested.for_the_node(bundle), NodeContext(store))
     approve(store, settings.models, ORAL, "A. Person", override="we know")
     assert reported(store).risk_group
 
-    handler = load_model(recalibrate(bundle, tables[ORAL], None).bundle, None)
+    handler = load_model(recalibrate(bundle, tables[ORAL], NodeContext()).bundle, None)
     prognosis = ehr.estimate(handler, *as_resources(MOUTH, pathologic=True))
     assert prognosis.survival and prognosis.performance.startswith("Recalibrated on hancock.csv")
 
@@ -112,21 +113,21 @@ def test_or_until_it_passes_a_local_test(tables, config, tmp_path):
     """At a simulated hospital whose patients die as it predicts."""
     _, store = open_node(config)
     bundle, rows = shipped_bundle(ORAL), pd.concat([pd.read_csv(tables[ORAL])] * 3)
-    predicted = survival.evaluate(bundle, tables[ORAL], None, False).predictions
+    predicted = training.evaluate(bundle, tables[ORAL], NodeContext(), False).predictions
     curve = {int(patient.id): each for patient, each, _ in predicted}
     draws = np.random.default_rng(0).uniform(size=len(rows))
     years = np.array([(curve[i] > u).sum() for i, u in zip(rows["patient_id"], draws, strict=True)])
     rows = rows.assign(patient_id=range(len(rows)), months=12 * years + 6, died=1 * (years < 5))
     rows.to_csv(tmp_path / "ours.csv", index=False)
-    tested = survival.evaluate(bundle, tmp_path / "ours.csv", None, False)
-    evidence.keep_survival_evaluation(store, bundle, tested)
+    tested = training.evaluate(bundle, tmp_path / "ours.csv", NodeContext(), False)
+    keep_evidence(bundle, tested.for_the_node(bundle), NodeContext(store))
     assert reported(store).survival and reported(store).risk_group is None
 
 
 def test_too_few_deaths_are_refused_with_their_number(tables, tmp_path):
     pd.read_csv(tables[BEFORE]).head(30).to_csv(tmp_path / "few.csv", index=False)
     with pytest.raises(HyoidError, match=r"has \d+ deaths within 5 years, and needs 15"):
-        recalibrate(shipped_bundle(BEFORE), tmp_path / "few.csv", None)
+        recalibrate(shipped_bundle(BEFORE), tmp_path / "few.csv", NodeContext())
 
 
 @pytest.mark.parametrize(

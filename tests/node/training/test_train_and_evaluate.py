@@ -13,7 +13,8 @@ from driving import analyze, hyoid
 from PIL import Image
 from samples import changed, nose_table, phantom, save_dicom, save_nifti
 
-from handlers.questions.catalogue import TASKS
+from handlers.catalogue import TASKS
+from handlers.kinds.classifier.options import ClassifierOptions
 from models.classifier import reading
 from models.classifier.recipe import Head
 from models.errors import HyoidError
@@ -22,7 +23,6 @@ from node.cohort.classifier_table import Demands, read_cohort
 from node.demo.nose import make_frame
 from node.demo.records import fhir_resources
 from node.demo.scanner import photograph, scan
-from node.training.options import TrainOptions
 from node.training.patients import gather_patients
 from node.training.preparing import Preparer
 from scripts import endoscopy_table, hancock_table
@@ -161,7 +161,9 @@ def test_a_label_that_has_a_side_is_never_mirrored():
     for labels, head in ((["Left", "Right"], Head.SIDES), (["left", "midline"], Head.ATTENTION)):
         for preset in task.presets:
             recipe = (
-                TrainOptions(preset=preset).resolved(task, task.target(None, labels), labels).recipe
+                ClassifierOptions(preset=preset)
+                .resolved(task, task.target(None, labels), labels)
+                .recipe
             )
             assert not recipe.augmentation.mirror
             assert preset == "paper" or recipe.head == head
@@ -294,7 +296,7 @@ def test_real_histories_beat_the_majority_and_knn_stands_beside_logistic(tmp_pat
     (study,) = analyze(
         dicom, tmp_path / "out", "--model", tmp_path / "model", "--fhir-bundle", saved, *config
     )
-    assert study["findings"][0]["inputs"].startswith("Record only: 1 note")
+    assert study["findings"][0]["inputs"].startswith("Chart only: 1 note")
     with pytest.raises(HyoidError, match="trained on 525"):
         evaluate(tmp_path / "model", tmp_path / "hancock.csv", tmp_path / "again", *config)
 

@@ -1,0 +1,129 @@
+"""`hyoid train` and `hyoid evaluate` for a classifier, from its cohort to its results."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from handlers.kinds.classifier.building import Build, build_bundle, training_spec
+from handlers.kinds.classifier.evaluation import (
+    BY_REAL_IDS,
+    NOT_KNOWN_APART,
+    WITHOUT_IDS,
+    ClassifierEvaluation,
+    describe_left_out,
+)
+from handlers.kinds.classifier.handler import ClassifyingHandler
+from handlers.kinds.classifier.options import ClassifierOptions
+from handlers.kinds.classifier.split_plan import COLUMNS, require_enough, split_plan_for
+from handlers.kinds.common.protocol import EvaluateOptions, Evaluation, TrainingContext, TrainingRun
+from handlers.kinds.common.seen import Seen
+from models.bundle import Bundle
+from models.errors import HyoidError, listed
+from models.evaluation.outcomes import outcome_of
+from models.evaluation.summary import Evaluator
+
+FROM_THE_PACS = "From the hospital's own PACS and EHR, by `hyoid cohort build`."
+TRAINED_ON = "the model was trained on this patient"
+
+
+def train(
+    run: TrainingRun, options: ClassifierOptions, context: TrainingContext
+) -> tuple[Bundle, Evaluation]:
+    task, has_ids = run.task, not options.without_patient_ids
+    if options.folds and options.split == "date":
+        raise HyoidError("A split by date has one test, of the latest patients. Leave out --folds.")
+    cohort = context.labelled(
+        run.cohort,
+        task,
+        target_name=options.target,
+        columns=COLUMNS[options.split],
+        patient_ids=has_ids,
+    )
+    target, labels = cohort.target, list(cohort.labels.values())
+    require_enough(labels)
+    if context.key is None and cohort.has_notes:
+        raise HyoidError(
+            "A model trained on notes holds those notes, so it is encrypted with the node's key. "
+            "Give --config, or remove the notes column."
+        )
+    classes = target.in_order(labels)
+    preset = options.resolved(task, target, classes) if cohort.has_images else None
+    spec = training_spec(options, task, target, classes, preset.recipe if preset else None)
+    if preset:  # missing weights must be an error now, and not in an hour
+        for name in preset.recipe.pretrained:
+            spec.start.require(name, preset.plan.pixels)
+
+    plan = preset.plan if preset else None
+    patients, left_out = cohort.prepare(plan, () if task.learns_sites else task.sites)
+    try:
+        if emptied := set(classes) - {each.label for each in patients}:
+            raise HyoidError(f"No usable patient is left in: {', '.join(sorted(emptied))}.")
+        splits = split_plan_for(patients, options.split, options.folds, options.seed)
+    except HyoidError as error:
+        reasons = listed([f"left out, as {each}" for each in describe_left_out(left_out)])
+        raise HyoidError(f"{error}{reasons}") from error
+    if not has_ids:
+        splits = replace(splits, description=splits.description.replace("by patient", "by image"))
+    build = Build(
+        name=run.name,
+        task=task,
+        target=target,
+        plan=plan,
+        spec=spec,
+        key=context.key,
+        display=context.display,
+        ajcc_edition=cohort.ajcc_edition,
+        credit=options.credit or (FROM_THE_PACS if cohort.is_from_the_pacs else ""),
+        subjects="patients" if has_ids else WITHOUT_IDS,
+        left_out=left_out,
+        checkpoints=run.checkpoints,
+    )
+    bundle, evaluation = build_bundle(build, patients, splits)
+    return bundle, evaluation.for_the_node(bundle, run.cohort)
+
+
+def evaluate(
+    handler: ClassifyingHandler,
+    bundle: Bundle,
+    table: Path,
+    options: EvaluateOptions,
+    context: TrainingContext,
+) -> Evaluation:
+    seen, has_ids = Seen.read(bundle, context.key), not options.without_patient_ids
+    task, settings, model = handler.task, handler.trained.settings, handler.trained.classifier
+    cohort = context.labelled(
+        table,
+        task,
+        target_name=settings.target,
+        classes=settings.classes,
+        images=settings.plan is not None,
+        patient_ids=has_ids,
+    )
+
+    def rows_of(ids: set[str], sign: str) -> list[int]:
+        rows = cohort.rows_of(ids)
+        if rows and not options.unseen_only:
+            raise HyoidError(
+                f"{bundle.manifest.name} was trained on {len(ids)} of these patients, going by "
+                f"{sign}, so a score on them would be too high. Use another cohort, or leave "
+                f"them out with --unseen-only.{listed([f'row {row}' for row in rows])}"
+            )
+        return rows
+
+    by_id = seen.has_id(list(cohort.labels), context.key)
+    seen_rows = rows_of(by_id, "their IDs alone")
+    patients, left_out = cohort.prepare(settings.plan, settings.sites, without=by_id)
+    by_content = seen.has_content(patients, context.key)
+    if seen_rows := sorted(seen_rows + rows_of(by_content, "their images or notes")):
+        left_out[TRAINED_ON] = seen_rows
+    if not (patients := [each for each in patients if each.id not in by_content]):
+        raise HyoidError(f"No patient is left to score.{listed(describe_left_out(left_out))}")
+
+    tested = context.display.each_with_progress("Testing", patients)
+    outcomes = [outcome_of(model, settings.classes, each) for each in tested]
+    summary = Evaluator(settings.classes, handler.target.positive).summary(outcomes)
+    flaw = BY_REAL_IDS if cohort.is_from_the_pacs and not seen.pseudonyms else ""
+    if not has_ids or WITHOUT_IDS in handler.trained.performance.data:
+        flaw = NOT_KNOWN_APART
+    subjects, design = "patients" if has_ids else WITHOUT_IDS, f"the cohort {table.name}"
+    evaluation = ClassifierEvaluation(task, subjects, design, summary, outcomes, left_out, flaw)
+    return evaluation.for_the_node(bundle, table)

@@ -1,0 +1,90 @@
+"""Lists the patients that a model was trained on, so that no evaluation includes them."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import BaseModel
+
+from handlers.contract.identifiers import Key, pseudonym_of
+from handlers.kinds.common.fingerprints import ImageMarks, record_mark, telling_marks
+from models.bundle import Bundle
+from models.classifier.patient import TrainingPatient
+from models.errors import HyoidError
+
+SEEN, RECALIBRATED_ON = "seen.json", "recalibrated-on.json"
+
+
+class Seen(BaseModel):
+    """Hashes of their IDs, images and notes. It names nobody."""
+
+    salt: str
+    is_keyed: bool
+    """With the node's key. Without a key, IDs go through scrypt, which slows guessing."""
+    ids: list[str] = []
+    pseudonyms: list[str] = []
+    """The same patients as a built cohort names them."""
+    images: list[str] = []
+    records: list[str] = []
+    """Only where there are no images to know a patient by."""
+
+    @classmethod
+    def of(cls, patients: Sequence[TrainingPatient], key: Key | None) -> Self:
+        seen = cls.of_ids([each.id for each in patients], key)
+        seen.images = sorted(mark.hex() for each in patients for mark in each.marks)
+        records = telling_marks(each.record for each in patients if not each.scans)
+        seen.records = sorted(seen._disguised(mark, key) for mark in records)
+        return seen
+
+    @classmethod
+    def of_ids(cls, patient_ids: Sequence[str], key: Key | None) -> Self:
+        seen = cls(salt=os.urandom(16).hex(), is_keyed=key is not None)
+        seen.ids = sorted(seen._disguised(each, key) for each in patient_ids)
+        if key:
+            seen.pseudonyms = sorted(
+                seen._disguised(pseudonym_of(e, key), key) for e in patient_ids
+            )
+        return seen
+
+    @classmethod
+    def read(cls, bundle: Bundle, key: Key | None, file: str = SEEN) -> Self:
+        name = bundle.manifest.name
+        if file not in bundle.contents:
+            raise HyoidError(
+                f"{name} is from Hyoid 0.1 and does not list its training patients, so a score "
+                "could be too high. Train it again to evaluate it."
+            )
+        seen = cls.model_validate_json(bundle.contents[file])
+        if seen.is_keyed and key is None:
+            raise HyoidError(
+                f"{name} lists its training patients under a node's key. Give --config, so "
+                "that they can be left out of the score."
+            )
+        return seen
+
+    def has_id(self, patient_ids: Sequence[str], key: Key | None) -> set[str]:
+        known = {*self.ids, *self.pseudonyms}
+
+        def is_known(patient_id: str) -> bool:
+            names = [patient_id, *([pseudonym_of(patient_id, key)] if key else [])]
+            return any(self._disguised(each, key) in known for each in names)
+
+        return set(filter(is_known, set(patient_ids)))
+
+    def has_content(self, patients: Sequence[TrainingPatient], key: Key | None) -> set[str]:
+        """The IDs of those whose images or notes it was trained on, under any ID."""
+        images, records = ImageMarks(map(bytes.fromhex, self.images)), set(self.records)
+
+        def is_known(patient: TrainingPatient) -> bool:
+            record = record_mark(patient.record) if records else None
+            has_record = record is not None and self._disguised(record, key) in records
+            return has_record or any(map(images.like, patient.marks))
+
+        return {each.id for each in patients if is_known(each)}
+
+    def _disguised(self, text: str, key: Key | None) -> str:
+        if self.is_keyed and key:
+            return key.digest(f"{self.salt}/{text}".encode(), "trained patient")[:32]
+        salt = bytes.fromhex(self.salt)
+        return hashlib.scrypt(text.encode(), salt=salt, n=2**12, r=8, p=1, dklen=16).hex()
