@@ -6,8 +6,8 @@ OLDEST := build/oldest
 # The tests start many processes, and each would compile Hyoid afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-oldest constraints lint medplum locator survival-oral \
-	survival-pretreatment
+.PHONY: install demo test quick test-oldest constraints lint docs screenshots medplum locator \
+	survival-oral survival-pretreatment
 
 install: $(INSTALLED)
 
@@ -23,11 +23,16 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
+quick: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
 # Between them, these import every module, receive, read, train, report, store and serve pages.
 CORE_TESTS := tests/test_dependencies.py tests/test_stored_formats.py \
-	$(patsubst %,tests/node/test_%.py,receiving transfer_syntaxes tls record fhir_client \
-		keys_and_backups endoscopy pictures no_answer prognosis cohort monitoring) \
-	tests/node/console/test_access.py tests/node/console/test_studies.py tests/models/test_survival.py
+	$(patsubst %,tests/node/%.py,ingest/test_receiving imaging/test_transfer_syntaxes dicom/test_tls \
+		fhir/test_chart fhir/test_client admin/test_keys_and_backups analysis/test_endoscopy \
+		analysis/test_prognosis report/test_pictures delivery/test_no_answer cohort/test_tables \
+		console/test_health_and_metrics console/test_access console/test_studies) \
+	tests/models/test_survival.py
 
 # The oldest version of each dependency that pyproject.toml allows, in an environment of its own.
 test-oldest: $(UV)
@@ -57,6 +62,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+screenshots: $(INSTALLED)
+	$(BIN)/python scripts/screenshots.py
 
 # An independent FHIR search engine, for one test that is skipped without it.
 medplum:

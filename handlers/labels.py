@@ -1,4 +1,4 @@
-"""The truth about a scan, from the patient's record. Cohorts and monitoring both read it here."""
+"""Reads a scan's true label in the patient's chart, for cohorts and for monitoring."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ AFTER_TREATMENT = "the label is from after radiotherapy or chemotherapy, or of a
 
 
 class NoLabelError(HyoidError):
-    """Its message names nobody."""
+    """The chart gives no usable label. The message says why, and names nobody."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -36,6 +36,8 @@ class NoLabelError(HyoidError):
 
 @dataclass(frozen=True)
 class Label:
+    """The true class for a scan, and the entry in the chart that it came from."""
+
     value: str
     pathologic: bool
     ajcc_edition: int | None
@@ -82,7 +84,7 @@ def label_in(
                 return Label(
                     last.value, pathologic, last.ajcc_edition, item.available_at, item.source
                 )
-            reasons.insert(0, f"the record's {target_name} is none of the classes")
+            reasons.insert(0, f"the chart's {target_name} is none of the classes")
     raise NoLabelError(reasons[0])
 
 
@@ -90,27 +92,28 @@ def _candidates(
     chart: Chart, task_name: str, target_name: str, allow_clinical: bool
 ) -> list[_Stated]:
     if not has_label_source(task_name, target_name):
-        raise NoLabelError(f"the record has no place for {target_name}")
+        raise NoLabelError(f"the chart has no place for {target_name}")
     if chart.status != ChartStatus.MATCHED:
         raise NoLabelError(chart.detail)
     if chart.has_damaged_entry:
-        raise NoLabelError("an entry in the record could not be made out")
+        raise NoLabelError("an entry in the chart could not be read")
     target = TASKS[task_name].target(target_name, ())
     is_pathologic = bool(target.part) and not allow_clinical
     stated = [each for each in _stated(chart, target) if each.pathologic or not is_pathologic]
     if settled := [each for each in stated if each.item.firmness >= 0]:
         return settled
     if stated:
-        raise NoLabelError(f"the record's {target.name} is only preliminary")
+        raise NoLabelError(f"the chart's {target.name} is only preliminary")
     if ChartSection.OBSERVATIONS in chart.gaps:
         raise NoLabelError("the observations could not all be read")
     if chart.has_stage_set_aside and target.part:
-        raise NoLabelError("the record's stage is, or may be, another cancer's")
-    raise NoLabelError(f"the record has no coded {'pathologic ' * is_pathologic}{target.name}")
+        raise NoLabelError("the chart's stage is, or may be, another cancer's")
+    wanted = f"pathologic {target.name}" if is_pathologic else target.name
+    raise NoLabelError(f"the chart has no coded {wanted}")
 
 
 def _stated(chart: Chart, target: Target) -> Iterator[_Stated]:
-    """The one that counts most comes last."""
+    """The chart's values for the target. The one with most authority comes last."""
     source = target.label_source
     assert source is not None
     if isinstance(source.entry, ChartField):
@@ -157,14 +160,14 @@ def _why_untrue_of(scanned_at: datetime, stated: _Stated, chart: Chart, most: in
 
 
 def _operations_disagree(stated: list[_Stated], chart: Chart) -> bool:
-    """A re-excision is of a neck that the scan never saw, and a first one may have been partial."""
+    """The scan does not show what a re-excision finds, and a first excision may be partial."""
     recorded = {e.happened_at for e in chart.treatments if e.therapy == Therapy.SURGERY}
     last_of_each = {_operated_at(each.item, chart): each.value for each in stated}
     return len({value for then, value in last_of_each.items() if then in recorded}) > 1
 
 
 def _operated_at(item: ChartEntry, chart: Chart) -> datetime | None:
-    """The operation that a pathology result is of; with none in the record, its own date."""
+    """The date of the operation that gave a pathology result, or else the result's own date."""
     operations = [e.happened_at for e in chart.treatments if e.therapy == Therapy.SURGERY]
     dated = [each for each in operations if each]
     if item.dated is None:

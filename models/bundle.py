@@ -23,6 +23,8 @@ PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 
 class Manifest(BaseModel):
+    """The contents of bundle.json."""
+
     format: Literal[1, 2, 3] = 1
     """Of its settings and files. A locator's have had only the first, and only a recalibrated
     survival model has the third."""

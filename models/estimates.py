@@ -13,6 +13,8 @@ LEAST_PROBABILITY = 1e-6
 
 
 class Estimate(BaseModel):
+    """A figure with its 95% confidence interval, from `n` patients."""
+
     value: float
     low: float
     high: float

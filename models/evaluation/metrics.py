@@ -15,6 +15,8 @@ Statistic = Callable[[Array], Array]
 
 
 class Rates(BaseModel):
+    """How well one class is told from the rest."""
+
     sensitivity: Estimate | None
     specificity: Estimate | None
     ppv: Estimate | None

@@ -16,6 +16,8 @@ TISSUE_HU = -500
 
 @dataclass(frozen=True)
 class PatientOutcome:
+    """A classifier's answers for one test patient, and the truth."""
+
     patient: TrainingPatient
     truth: int
     guess: int

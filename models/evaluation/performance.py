@@ -7,6 +7,8 @@ from models.estimates import Estimate
 
 
 class HeldOutFigures(BaseModel):
+    """The test figures for one way of answering, such as from the images alone."""
+
     accuracy: Estimate
     majority: float
     """The accuracy of always giving the commonest class, on the same patients."""
@@ -17,6 +19,8 @@ class HeldOutFigures(BaseModel):
 
 
 class Performance(BaseModel):
+    """A classifier's test figures, for each way that it can answer."""
+
     data: str
     """Such as "held-out patients"."""
     by_source: dict[PredictionSource, HeldOutFigures]

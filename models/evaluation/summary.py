@@ -19,6 +19,8 @@ MOST_GROUPS = 20
 
 
 class Compared(ClassifierScores):
+    """Scores, beside those of always giving the commonest class."""
+
     majority: Estimate
     """The accuracy of always giving the commonest training class, on the same patients."""
     gain_over_majority: Estimate
@@ -26,6 +28,8 @@ class Compared(ClassifierScores):
 
 
 class Sets(BaseModel):
+    """How often the classes that were not ruled out included the true one."""
+
     promised: float
     coverage: Estimate
     indeterminate: Estimate
@@ -33,11 +37,15 @@ class Sets(BaseModel):
 
 
 class Group(BaseModel):
+    """The scores of one subgroup of patients."""
+
     accuracy: Estimate
     auc: Estimate | None
 
 
 class Disturbance(BaseModel):
+    """What one change to the images did to the answers."""
+
     accuracy: Estimate | None
     """Among those still answered."""
     changed: Estimate
@@ -45,6 +53,8 @@ class Disturbance(BaseModel):
 
 
 class Reader(BaseModel):
+    """A human reader's scores, beside the model's."""
+
     reader: ClassifierScores
     model: ClassifierScores
     """On the patients that this reader read."""
@@ -52,6 +62,8 @@ class Reader(BaseModel):
 
 
 class Peaks(BaseModel):
+    """How often a heatmap's peak was in the lesion, and how often chance would put it there."""
+
     in_lesion: Estimate
     by_chance: Estimate
 
@@ -72,6 +84,8 @@ class Summary(Compared):
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Works out a classifier's figures from its answers."""
+
     classes: list[str]
     positive: str | None
     """The class that must not be missed, if the question has one."""

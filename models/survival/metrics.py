@@ -17,6 +17,8 @@ PATIENTS_A_GROUP, MOST_GROUPS = 40, 5
 
 
 class Score(BaseModel):
+    """One model's scores."""
+
     c_index: Estimate
     integrated_brier: Estimate | None
     """None unless some patients were followed for five years."""
@@ -24,12 +26,16 @@ class Score(BaseModel):
 
 
 class Difference(BaseModel):
+    """How much better one model ranks the same patients than another."""
+
     model: str
     against: str
     c_index: Estimate
 
 
 class SurvivalScores(BaseModel):
+    """The scores of a survival model and of the models that it is compared with."""
+
     n: int
     deaths: int
     models: dict[str, Score]

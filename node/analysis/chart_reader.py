@@ -1,4 +1,4 @@
-"""Chooses where the clinical record is read."""
+"""Chooses where the patient's chart is read."""
 
 import math
 import time
@@ -23,7 +23,7 @@ IF_SLOW = "if that recurs, raise fhir.timeout_seconds"
 
 
 def _outage(cause: str) -> Chart:
-    detail = f"the record could not be read ({cause})"
+    detail = f"the chart could not be read ({cause})"
     return Chart(ChartStatus.UNAVAILABLE, detail, is_in_outage=True)
 
 

@@ -39,10 +39,14 @@ COMPLETE = len(STRUCTURES), True, True
 
 
 class NoSeriesError(HyoidError):
+    """The study has no images that can be assessed."""
+
     pass
 
 
 class SeriesSearch:
+    """Finds a study's best CT series. Each series is located only when needed, and only once."""
+
     def __init__(self, files: Sequence[DicomFile], locate: Callable[[Volume], Anatomy]) -> None:
         with stage("headers"):
             self._waiting, self._unusable = rank_series(files)

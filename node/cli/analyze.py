@@ -17,7 +17,7 @@ def analyze(
         Path | None, typer.Option(help="Use this node's models, key and FHIR server.")
     ] = None,
     fhir_bundle: Annotated[
-        Path | None, typer.Option(help="Read the record from this saved FHIR Bundle (JSON).")
+        Path | None, typer.Option(help="Read the chart from this saved FHIR Bundle (JSON).")
     ] = None,
     model: Annotated[
         list[str] | None, typer.Option(metavar="BUNDLE", help="Also run this model, as shadow.")
@@ -32,7 +32,7 @@ def analyze(
         bool, typer.Option("--collage", help="The picture is four CT slices, for resectability.")
     ] = False,
 ) -> None:
-    """Run the pipeline on files. Nothing is sent to an archive."""
+    """Run the pipeline on files. Nothing is sent to a PACS."""
     from handlers.clinical.sites import Site
     from node.config.settings import load_config
 

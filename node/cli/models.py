@@ -154,7 +154,7 @@ def rollback(
 
 @app.command()
 def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Print a model's card, its evaluations at this site and its approvals."""
+    """Print a model's card, its evaluations at this hospital and its approvals."""
     from node.registry.eligibility import eligibility_of
     from node.registry.evidence import evidence_for
     from node.registry.installed import LOCATOR, Registry

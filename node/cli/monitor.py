@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def monitor(
     name: Annotated[str | None, typer.Argument(help="A model's name, or one version.")] = None,
     look_now: Annotated[
-        bool, typer.Option("--look-now", help="First read the record for new pathology.")
+        bool, typer.Option("--look-now", help="First read the chart for new pathology.")
     ] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
@@ -49,7 +49,7 @@ def _look(settings: "Config", store: "Store") -> None:
     from node.monitoring import pathology
 
     if settings.fhir is None:
-        raise HyoidError("Pathology is read from the record: add [fhir] to the settings.")
+        raise HyoidError("Pathology is read from the EHR: add [fhir] to the settings.")
     read = ChartReader(settings.fhir).persistently
     for each in pathology.watched(store):
         if fault := pathology.pair(store, settings.models, read, each):

@@ -90,7 +90,7 @@ def _finding_cells(finding: ShownFinding) -> Sequence[object]:
     told = finding.told
     is_firm = told.probabilities and len(told.possible) <= 1
     chance = round(told.probabilities[told.label], 3) if is_firm else ""
-    notes = "\n".join(f"{each.note} ({each.user})" for each in finding.opinions if each.note)
+    notes = "\n".join(f"{each.note} ({each.user})" for each in finding.feedback if each.note)
     return (
         *(told.question, told.answer, chance),
         *(told.model, told.version, told.model_state),

@@ -23,11 +23,11 @@ class ShownFinding:
 
     told: FindingEntry
     digest: str
-    """Of the study, its patient, the model's version and the answer: what an opinion is of."""
-    opinions: list[Feedback]
+    """Ties feedback to the study, its patient, the model's version and the answer."""
+    feedback: list[Feedback]
 
     def count(self, agrees: bool) -> int:
-        return sum(each.agrees == agrees for each in self.opinions)
+        return sum(each.agrees == agrees for each in self.feedback)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class StudyFindings:
 def results_of(
     session: Session, key: SiteKey, labels: Mapping[str, PatientLabel]
 ) -> dict[str, StudyFindings]:
-    """Only beside the name of the patient whom they were made for."""
+    """Each study's findings, unless the study now belongs to another patient."""
     analysed = select(Study).where(Study.uid.in_(labels), Study.sealed_results.is_not(None))
     given, found = feedback.by_finding(session, key, labels), {}
     for study in session.scalars(analysed.options(undefer(Study.sealed_results))):

@@ -39,7 +39,7 @@ RESULTS = "results.json"
 def make_assessor(
     config: Config | None, bundles: Sequence[str], fhir_bundle: Path | None, site: Site | None
 ) -> Assessor:
-    """The site's models, if there is a config, and those named, which run as shadow."""
+    """The node's models, if there is a config, and those named, which run as shadow."""
     given = [open_bundle(each) for each in bundles]
     reader: Callable[[Identity], Chart]
     reader = ChartReader(config.fhir if config else None, fhir_bundle).persistently

@@ -1,10 +1,15 @@
-"""Whether something has become commoner in the latest studies than it was in a reference."""
+"""Drift: whether a scanner, protocol or answer has become commoner than in a reference."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from pydicom import Dataset
 from scipy import stats
+
+from node.analysis.result import Exam
+from node.imaging.reading import text
+from node.imaging.technique import Attributes, Technique, attributes_by_frame
 
 WINDOWS = (5, 10, 20, 40)
 """A short one sees a sudden change soon, and a long one a partial change."""
@@ -16,6 +21,8 @@ LEAST_REFERENCE, OWN_REFERENCE = 10, 20
 
 @dataclass(frozen=True)
 class Rise:
+    """How often a value occurs in the latest studies, and how often it did in the reference."""
+
     value: str
     count: int
     among: int
@@ -39,6 +46,8 @@ class Rise:
 
 @dataclass(frozen=True)
 class Comparison:
+    """One property of the live studies, such as the scanner, beside its reference values."""
+
     reference: Sequence[str]
     stream: Sequence[str]
     """Oldest first."""
@@ -60,7 +69,7 @@ class Comparison:
         return len(self.stream) >= WINDOWS[0]
 
     def rise(self, of: Collection[str] | None = None) -> Rise | None:
-        """The surest of those that are large, and significant after Bonferroni's correction."""
+        """The clearest rise that is large, and significant after Bonferroni's correction."""
         before = Counter(self.reference)
         sizes = {min(size, len(self.stream)) for size in WINDOWS} if self.is_tested else set()
         tests = [
@@ -72,3 +81,28 @@ class Comparison:
         large = (each for each in tests if each.size >= LEAST_RISE)
         surest = min(large, key=lambda each: each.chance, default=None)
         return surest if surest and surest.chance * len(tests) < SIGNIFICANCE else None
+
+
+SCANNER = "scanner"
+NOT_STATED = "not stated"
+LONGEST = 64
+
+
+def scanner_of(header: Dataset) -> str:
+    return f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')}".strip()
+
+
+def traits_of(exam: Exam | None) -> dict[str, str]:
+    """How the images were made. Empty for images that did not come from DICOM."""
+    if exam is None or (header := exam.header) is None:
+        return {}
+    found = {SCANNER: scanner_of(header)}
+    if scan := exam.scan:
+        technique = Technique.of(next(attributes_by_frame(header), Attributes(header, {})))
+        found |= {
+            "kernel": technique.kernel.replace("\\", " "),
+            "slice thickness": f"{scan.volume.thickness_mm:.1f} mm",
+            "tube voltage": f"{technique.kilovolts:.0f} kV" if technique.kilovolts else "",
+            "contrast": {True: "given", False: "none", None: ""}[scan.has_contrast],
+        }
+    return {name: " ".join(value.split())[:LONGEST] or NOT_STATED for name, value in found.items()}

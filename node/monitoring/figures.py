@@ -1,4 +1,4 @@
-"""How a model's replies agree with the truth. A figure that is undefined is None."""
+"""How well a model's answers agree with the truth. A figure that is undefined is None."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from models.grid import Array
 
 @dataclass(frozen=True)
 class LiveFigures:
+    """A model's accuracy, calibration and abstention over a set of studies."""
+
     studies: Sequence[PredictionOutcome]
     paired: Sequence[PredictionOutcome]
     """One for each patient who has both an answer and the truth."""

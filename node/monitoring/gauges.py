@@ -12,7 +12,7 @@ from node.monitoring.watch import Alert, Watch
 LABELS = ["model", "version", "state"]
 BOUNDS = ("value", "low", "high")
 ESTIMATES: dict[str, tuple[str, Callable[[LiveFigures], Estimate | None]]] = {
-    "accuracy": ("Answers that the pathology bore out.", lambda live: live.accuracy),
+    "accuracy": ("Answers that the pathology confirmed.", lambda live: live.accuracy),
     "overconfidence": ("Stated probability, less accuracy.", lambda live: live.overconfidence),
     "abstention": ("Studies that it was for, and did not assess.", lambda live: live.abstention),
 }

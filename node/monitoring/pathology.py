@@ -1,4 +1,4 @@
-"""Reads the record again, day by day, for the pathology that says whether a prediction held."""
+"""Reads each chart again every day, for the pathology that shows if a prediction was right."""
 
 import logging
 import time
@@ -32,7 +32,7 @@ Read = Callable[[Identity], Chart]
 
 
 def look_soon(store: Store) -> int:
-    """Makes every prediction that is still watched due, for the node. Gives their number."""
+    """Has the node look up every open prediction now. Gives their number."""
     watched = (
         update(StoredPrediction).where(StoredPrediction.look_at.is_not(None)).values(look_at=0)
     )
@@ -50,7 +50,7 @@ def watched(store: Store) -> list[int]:
 
 
 def pair_next(store: Store, settings: ModelsSection, read: Read) -> bool:
-    """Always False, so that whatever repeats it pauses between two patients."""
+    """Looks up one prediction. It gives False, so that its thread pauses between patients."""
     with store.database.reading() as session:
         due = select(StoredPrediction.id).where(StoredPrediction.look_at <= clock.now(session))
         prediction_id = session.scalar(due.order_by(StoredPrediction.look_at).limit(1))
@@ -60,7 +60,7 @@ def pair_next(store: Store, settings: ModelsSection, read: Read) -> bool:
 
 
 def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) -> str:
-    """Gives why the record could not be read, if it could not."""
+    """Looks for one prediction's pathology. Gives the cause if the chart could not be read."""
     with store.database.reading() as session:
         row = session.get_one(StoredPrediction, prediction_id)
         patient_digest = session.get_one(Study, row.study_uid).patient_digest
@@ -70,15 +70,15 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
         kept = Predicted.read(store.key, row)
         ends_at = (kept.assessed_at or 0) + settings.pathology_days * DAY_SECONDS
         waiting = [each for each in kept.findings if _can_be_paired(each)]
-        # The end is for good, so both clocks must have reached it.
+        # The end is final, so both clocks must have reached it.
         is_over = min(time.time(), now) > ends_at or kept.is_moved(store, patient_digest)
         if is_over or not (waiting and kept.patient_id):
             changes["look_at"] = None
             return ""
         chart = audited(read, store, row.study_uid, purpose="pathology")(kept.identity)
-        # A pair that was made must not be lost to a record that is only partly there.
+        # A pair that was made must not be lost to a chart that is only partly there.
         if chart.status == ChartStatus.UNAVAILABLE or chart.is_in_outage:
-            return chart.detail or "the record could not all be read"
+            return chart.detail or "the chart could not all be read"
         for said in waiting:
             _note_the_truth(said, kept, chart)
         changes["sealed_findings"] = kept.encrypted(store.key, row.study_uid)

@@ -1,4 +1,4 @@
-"""What the models said of a study, kept past its expiry to be set beside the pathology."""
+"""What the models said of a study, kept after it expires to be compared with pathology."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +14,7 @@ from handlers.clinical.chart import ChartStatus
 from handlers.labels import NoLabelError, has_label_source, label_in
 from node.analysis.result import StudyResult
 from node.imaging.identity import Identity, scanned_at
-from node.monitoring.traits import traits_of
+from node.monitoring.drift import traits_of
 from node.report.study_entry import StudyEntry
 from node.storage import clock
 from node.storage.database.schema import StoredPrediction, Study
@@ -27,7 +27,7 @@ MOST_READ = 5000
 
 
 class PredictionRecord(BaseModel):
-    """Its fields are those of a finding in results.json that do not quote the record."""
+    """One model's prediction: the keys of its finding that do not quote the chart."""
 
     handler: str
     model: str
@@ -41,13 +41,15 @@ class PredictionRecord(BaseModel):
     target: str | None = None
     """None in what a release before 0.5 kept."""
     was_known: bool | None = None
-    """Whether the record already held the truth. None where it was not read."""
+    """Whether the chart already held the truth. None where it was not read."""
     truth: str | None = None
     ajcc_edition: int | None = None
     """Of the truth."""
 
 
 class Predicted(BaseModel):
+    """One study's predictions, with what is needed to find its patient in the EHR again."""
+
     findings: list[PredictionRecord]
     assessed_at: float | None
     patient_id: str = ""
@@ -123,7 +125,7 @@ def predicted_in(study: Study, assessment: StudyResult, entry: StudyEntry) -> Pr
 
 
 def latest_predictions(store: Store) -> Iterator[tuple[str, Predicted]]:
-    """Oldest first, each with its study's UID. `hyoid verify` is the one to report damage."""
+    """Oldest first, each with its study's UID. Damaged ones are left to `hyoid verify`."""
     newest = (
         select(StoredPrediction, Study.patient_digest)
         .join(Study)

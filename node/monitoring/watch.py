@@ -10,10 +10,9 @@ from handlers.catalogue import TASKS
 from handlers.contract.evidence import PredictionOutcome
 from handlers.labels import has_label_source
 from models.errors import HyoidError
-from node.monitoring.drift import LEAST_REFERENCE, Comparison, Rise
+from node.monitoring.drift import LEAST_REFERENCE, SCANNER, Comparison, Rise
 from node.monitoring.figures import LiveFigures
 from node.monitoring.predictions import Predicted, PredictionRecord, latest_predictions
-from node.monitoring.traits import SCANNER
 from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import ModelInfo
@@ -23,6 +22,8 @@ ABSTAINED, WRONG = "no answer", "a wrong answer"
 
 
 class Alert(StrEnum):
+    """The kinds of alert that a model can raise."""
+
     SCANNER = "scanner"
     PROTOCOL = "protocol"
     PREDICTIONS = "predictions"
@@ -34,6 +35,8 @@ class Alert(StrEnum):
 
 @dataclass(frozen=True)
 class Check:
+    """One test for drift. It has a `rise` if it found one."""
+
     alert: Alert
     name: str
     comparison: Comparison
@@ -42,10 +45,12 @@ class Check:
 
 @dataclass(frozen=True)
 class Watch:
+    """All that monitoring knows of one model."""
+
     model: ModelInfo
     live: LiveFigures
     evaluated: LiveFigures
-    """Of its latest evaluation of some size. It may be empty."""
+    """From its latest evaluation that is large enough. It may be empty."""
     positive: str | None = None
     has_label_source: bool = False
     left_unpaired: int = 0
@@ -84,7 +89,7 @@ class Watch:
 
 
 def watches(store: Store, models: Sequence[ModelInfo] | None = None) -> list[Watch]:
-    """Of every running model, unless some are named. The locator is watched only for failure."""
+    """A `Watch` of these models, or of all that run. The locator has one only if it failed."""
     registry = Registry(store)
     chosen = registry.running() if models is None else models
     is_any_followed = any(each.task in TASKS for each in chosen)
@@ -131,7 +136,7 @@ def _watch(
 def _one_a_study(
     model: ModelInfo, predictions: list[tuple[str, Predicted]]
 ) -> list[tuple[Predicted, PredictionRecord]]:
-    """The last that was made before the truth came, in the order of the scans."""
+    """For each study, the last prediction before the truth was known. In order of scan date."""
     chosen: dict[str, tuple[Predicted, PredictionRecord]] = {}
     for study_uid, kept in predictions:
         for said in kept.findings:

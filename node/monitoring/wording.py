@@ -1,7 +1,8 @@
-"""A model's figures in words, for the command line and the console alike."""
+"""A model's live figures in words and in plots, for the command line and the console."""
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import StrEnum
 
 from models.estimates import Estimate
 from node.monitoring.figures import LiveFigures
@@ -9,7 +10,7 @@ from node.monitoring.watch import Check, Watch
 
 NONE_YET, MOST_VALUES = "none yet", 4
 LEANING = "An indeterminate answer counts as its likeliest class."
-BIAS = "Only patients who were operated on have pathology, so accuracy speaks of them alone."
+BIAS = "Only patients who were operated on have pathology, so the accuracy is for them alone."
 
 
 def figure_rows(watch: Watch) -> list[list[str]]:
@@ -31,20 +32,20 @@ def shares(values: Sequence[str]) -> str:
     """The commonest, each with its count."""
     counts = Counter(values).most_common()
     told = [f"{value} ({count})" for value, count in counts[:MOST_VALUES]]
-    return ", ".join(told + ["others"] * (len(counts) > MOST_VALUES)) or NONE_YET
+    return ", ".join([*told, "others"] if len(counts) > MOST_VALUES else told) or NONE_YET
 
 
 def remarks(watch: Watch) -> list[str]:
     if not watch.has_label_source:
         return [
             LEANING,
-            "The record has no place for this model's truth, so its accuracy is not followed.",
+            "Hyoid cannot read this model's true answer in a chart, so its accuracy is not known.",
         ]
     unpaired = (
         "Studies left out of accuracy, as their pathology was known beforehand or follows "
         f"another AJCC edition: {watch.left_unpaired}."
     )
-    return [LEANING, BIAS, *[unpaired] * bool(watch.left_unpaired)]
+    return [LEANING, BIAS, unpaired] if watch.left_unpaired else [LEANING, BIAS]
 
 
 def _figures(figures: LiveFigures) -> dict[str, Estimate | None]:
@@ -54,7 +55,7 @@ def _figures(figures: LiveFigures) -> dict[str, Estimate | None]:
             f"accuracy when the truth is {name}": each
             for name, each in figures.sensitivities.items()
         },
-        "answers that held the truth": figures.coverage,
+        "answers that included the true class": figures.coverage,
         "overconfidence": figures.overconfidence,
         "indeterminate answers": figures.indeterminate,
         "abstention": figures.abstention,
@@ -65,3 +66,26 @@ def _told(estimate: Estimate | None, name: str) -> str:
     return (
         estimate.describe("+.0%" if name == "overconfidence" else ".0%") if estimate else NONE_YET
     )
+
+
+class Plot(StrEnum):
+    """The plots on a model's page in the console."""
+
+    ACCURACY = "accuracy"
+    CALIBRATION = "calibration"
+    CONFUSION = "confusion"
+
+
+def draw(chart: Plot, watch: Watch, figures: LiveFigures) -> bytes:
+    """A PNG. The figures must have a patient with pathology."""
+    from models.evaluation import plots  # matplotlib is slow to load, and seldom needed
+
+    match chart:
+        case Plot.ACCURACY:
+            is_right = [each.label == each.truth for each in figures.paired]
+            return plots.running_accuracy(is_right, watch.evaluated.accuracy)
+        case Plot.CALIBRATION:
+            arrays = figures.truths, figures.probabilities
+            return plots.calibration_plot(figures.classes, watch.positive, *arrays)
+        case Plot.CONFUSION:
+            return plots.confusion_matrix(figures.classes, figures.confusion)

@@ -1,4 +1,4 @@
-"""Each time that a model was signed off, as the ledger keeps it."""
+"""Each time that a model was signed off, as the database keeps it."""
 
 from datetime import date, datetime, timedelta
 from typing import Self
@@ -12,19 +12,21 @@ from node.storage.keys import SiteKey
 from node.storage.overview import approval_context
 
 REVIEW_DAYS = 365
-OVERRIDDEN = "Approved without a sufficient test at this site."
+OVERRIDDEN = "Approved without a sufficient test at this hospital."
 
 
 class Approval(BaseModel):
+    """One person's sign-off of one version of a model."""
+
     person: str
     account: str
-    """The login that gave the order."""
+    """The login that entered it."""
     made_at: datetime
     since: float
     """From when a model of this name has been approved without a break."""
     review_on: date
     evidence: str
-    """The evaluation that it rests on or, under an override, what the evaluations lacked."""
+    """The evaluation that it is based on or, for an override, what the evaluations lacked."""
     override: str = ""
     headline: str = ""
     """The figures of that evaluation."""
@@ -45,27 +47,27 @@ class Approval(BaseModel):
 
     @property
     def grounds(self) -> str:
-        overridden = f"Override: {self.override.rstrip('.')}. " * bool(self.override)
+        overridden = f"Override: {self.override.rstrip('.')}. " if self.override else ""
         return f"{overridden}Evidence: {self.evidence}."
 
     @property
     def for_a_report(self) -> str:
         if self.override:
             return OVERRIDDEN
-        return self.headline and f"Tested at this site: {self.headline}."
+        return self.headline and f"Tested at this hospital: {self.headline}."
 
     @property
     def note(self) -> str:
         review = "REVIEW OVERDUE since" if self.review_on < date.today() else "review by"
-        how = ", by override" * bool(self.override)
+        how = ", by override" if self.override else ""
         return f"by {self.person} on {self.made_at.date()}{how}; {review} {self.review_on}"
 
 
 def keep(session: Session, key: SiteKey, model: InstalledModel, approval: Approval) -> None:
-    """Before the model's row is changed: that may be all there is of an earlier approval."""
+    """Call this before changing the model's row, which may be an old approval's only record."""
     earlier = approvals_of(session, key, model)
     is_only_in_the_row = len(earlier) == 1 and not earlier[0].account
-    for each in (*earlier * is_only_in_the_row, approval):
+    for each in [*earlier, approval] if is_only_in_the_row else [approval]:
         encrypted = key.encrypt(each.model_dump_json().encode(), approval_context(model.sha256))
         session.add(StoredApproval(model_sha256=model.sha256, sealed_approval=encrypted))
 

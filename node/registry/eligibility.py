@@ -15,12 +15,12 @@ from node.storage.store import Store
 
 REVIEW_DAYS_IF_OVERRIDDEN, MOST_REVIEW_DAYS = 90, 3 * 366
 LONGEST_NAME, LONGEST_REASON = 100, 1000
-NOT_EVALUATED = "it has not been evaluated on this site's patients"
+NOT_EVALUATED = "it has not been evaluated on this hospital's patients"
 
 
 @dataclass(frozen=True)
 class ApprovalEligibility:
-    """One of the two is there."""
+    """Either the evidence for approving a model, or what is lacking."""
 
     evidence: Evidence | None = None
     lack: str = ""
@@ -30,7 +30,7 @@ class ApprovalEligibility:
 
 
 def eligibility_of(store: Store, settings: ModelsSection, model: ModelInfo) -> ApprovalEligibility:
-    """The latest evaluation that is large enough decides, so a good one cannot hide a later bad."""
+    """The latest evaluation that is large enough decides, so a later bad one always counts."""
     registry = Registry(store)
     least, locator = settings.cases_per_class, registry.models()[0].sha256
     if withdrawn_on := registry.withdrawn_on(model):
@@ -64,6 +64,7 @@ def approve(
     review_on: date | None = None,
     is_rollback: bool = False,
 ) -> ModelInfo:
+    """Approves a model. Without enough evidence, `override` must give a reason."""
     registry = Registry(store)
     model = registry.find(name)
     person, override = (" ".join(each.split()) for each in (person, override))
@@ -75,12 +76,12 @@ def approve(
         raise HyoidError(f"The reason for an override may have {LONGEST_REASON} characters.")
     if review_on and not 0 < (review_on - date.today()).days <= MOST_REVIEW_DAYS:
         raise HyoidError("The review date must be after today, and within three years.")
-    standing = eligibility_of(store, settings, model)
-    if standing.lack and not override:
+    eligibility = eligibility_of(store, settings, model)
+    if eligibility.lack and not override:
         raise HyoidError(
-            f"{model.name} {model.version} cannot be approved: {standing.lack}. Score it on "
+            f"{model.name} {model.version} cannot be approved: {eligibility.lack}. Score it on "
             "patients that it has not seen, with `hyoid evaluate BUNDLE --cohort COHORT --config "
-            'FILE`, or say why it is fit all the same: `hyoid models approve --override "REASON"`.'
+            'FILE`, or say why it is fit for use: `hyoid models approve --override "REASON"`.'
         )
     present = next(
         (e for e in registry.models() if e.name == model.name and e.approved_since), None
@@ -96,30 +97,30 @@ def approve(
         account=audit.account(),
         made_at=datetime.now().astimezone(),
         since=(present and present.approved_since) or now,
-        review_on=review_on or standing.review_on(),
-        evidence=standing.evidence.describe() if standing.evidence else standing.lack,
-        override=override if standing.lack else "",
-        headline=standing.evidence.headline if standing.evidence else "",
+        review_on=review_on or eligibility.review_on(),
+        evidence=eligibility.evidence.describe() if eligibility.evidence else eligibility.lack,
+        override=override if eligibility.lack else "",
+        headline=eligibility.evidence.headline if eligibility.evidence else "",
         fallback=fallback,
     )
     return registry.approve(model, approval)
 
 
 def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> ModelInfo:
-    """To the version that the last approved one replaced, whether or not that is retired by now."""
+    """Approves again the version that the last approval replaced, even if it is retired."""
     registry = Registry(store)
     given = (a for each in registry.models() if each.name == name for a in registry.approvals(each))
     last = max(given, key=lambda each: each.made_at, default=None)
     if last is None or last.fallback is None:
         raise HyoidError(
-            f"No version is on record as replaced by the last approval of {name!r}. To bring one "
+            f"No version was replaced by the last approval of {name!r}. To bring one "
             "back, approve it by its version, which `hyoid models list` shows."
         )
     model = registry.find(last.fallback)
     earlier = registry.approvals(model)[0]
     # An override carries over, but covers nothing that has come to light since.
     lack = eligibility_of(store, settings, model).lack
-    is_as_before = lack == (earlier.evidence if earlier.account else NOT_EVALUATED)
-    grounds = f"rolled back to the approval of {earlier.made_at.date()}" * is_as_before
+    is_as_before = lack in (NOT_EVALUATED, earlier.evidence)
+    grounds = f"rolled back to the approval of {earlier.made_at.date()}" if is_as_before else ""
     review_on = max(earlier.review_on, date.today() + timedelta(1))
     return approve(store, settings, model.sha256, person, grounds, review_on, is_rollback=True)

@@ -1,4 +1,4 @@
-"""The evaluations that were run with a node's settings, as its ledger keeps them."""
+"""The evaluations that were run with a node's settings, as its database keeps them."""
 
 from sqlalchemy import select
 

@@ -1,4 +1,4 @@
-"""The models that a site has, and the state of each. Imports no torch."""
+"""The models that a node has, and the state of each. Imports no torch."""
 
 import hmac
 import json
@@ -25,20 +25,23 @@ from node.storage.database.schema import InstalledModel
 from node.storage.store import MODELS_FOLDER, Store
 
 LOCATOR = "locator"
-SHIPPED_LOCATOR = ModelInfo(LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, "shipped")
+IS_SHIPPED = "shipped"
+SHIPPED_LOCATOR = ModelInfo(
+    LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, IS_SHIPPED
+)
 SHIPPED_SURVIVAL = tuple(
-    ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, "shipped")
+    ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, IS_SHIPPED)
     for name, sha256 in SHIPPED_SHA256.items()
     if name != LOCATOR
 )
 SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL)
 WITHDRAWN_LOCATOR = "withdrawn"
-"""Stands in an approval for the hash of such a locator."""
+"""In an approval, it replaces the hash of a locator whose results were withdrawn."""
 AUDITED = {"evidence", "override", "review_on"}
 
 
 def open_bundle(name_or_path: str | Path) -> Bundle:
-    """The only way in for a bundle that a user names."""
+    """Opens a bundle that a user names. A demo model is refused."""
     if str(name_or_path) in SHIPPED_SHA256 and not Path(name_or_path).exists():
         return shipped_bundle(str(name_or_path))
     bundle = Bundle.read(Path(name_or_path))
@@ -51,7 +54,7 @@ def open_bundle(name_or_path: str | Path) -> Bundle:
 
 
 def bundle_named(name: str, store: Store | None) -> Bundle:
-    """A folder; or the version that a node runs under that name; or a shipped one."""
+    """Opens a folder, or else the installed or shipped model of that name."""
     if store and not Path(name).exists():
         registry = Registry(store)
         if registry.named(name):
@@ -64,6 +67,8 @@ def describe(bundle: Bundle, state: ModelState) -> ModelInfo:
 
 
 class Registry:
+    """Lists, installs, approves and retires a node's models."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -109,10 +114,10 @@ class Registry:
         return read_file(self._folder(model.sha256), name, sha256)
 
     def install(self, bundle: Bundle) -> ModelInfo:
-        """As shadow, in place of any shadow version of the same name, or of any other locator."""
+        """Installs it as shadow. It retires any shadow version of its name, or other locator."""
         manifest = bundle.manifest
         folder = self._folder(bundle.sha256)
-        shutil.rmtree(folder, ignore_errors=True)  # installing again mends a damaged copy
+        shutil.rmtree(folder, ignore_errors=True)  # installing again repairs a damaged copy
         bundle.write(folder)
         with self._store.database.writing() as session:
             for row in self._rows(session):
@@ -133,7 +138,7 @@ class Registry:
         return next(each for each in self.models() if each.sha256 == bundle.sha256)
 
     def approve(self, chosen: ModelInfo, approval: Approval) -> ModelInfo:
-        """In place of any approved version of the same name."""
+        """Approves it, and retires any approved version of the same name."""
         self._keep_if_shipped(chosen)
         self.bundle(chosen)
         with self._store.database.writing() as session:
@@ -172,13 +177,13 @@ class Registry:
         return chosen
 
     def approved_with(self, locator: ModelInfo, tasks: Collection[str]) -> list[ModelInfo]:
-        """Also those whose approval would hold again if this locator came back into use."""
+        """The models that were approved with this locator, whether or not it is in use now."""
         with self._store.database.reading() as session:
             rows = _approved_with(self._rows(session), locator, tasks)
             return [ModelInfo(e.name, e.task, e.sha256, ModelState.APPROVED) for e in rows]
 
     def end_approvals_with(self, locator: ModelInfo, tasks: Collection[str]) -> None:
-        """Those models are shadow until each is approved again."""
+        """Makes the models that were approved with this locator shadow again."""
         with self._store.database.writing() as session:
             for row in _approved_with(self._rows(session), locator, tasks):
                 row.approved_with_locator = WITHDRAWN_LOCATOR
@@ -195,8 +200,8 @@ class Registry:
             return date.fromtimestamp(row.withdrawn_at) if row and row.withdrawn_at else None
 
     def _keep_if_shipped(self, model: ModelInfo) -> None:
-        """What a site decided about a model must outlast an upgrade that ships another."""
-        if model.task == SURVIVAL and model.note == "shipped":
+        """What a hospital decided about a model must outlast an upgrade that ships another."""
+        if model.task == SURVIVAL and model.note == IS_SHIPPED:
             self.install(self.bundle(model))
 
     def named(self, name: str) -> list[ModelInfo]:
@@ -224,8 +229,8 @@ class Registry:
         for row in rows:
             if not hmac.compare_digest(row.signature, self._signature(row)):
                 raise HyoidError(
-                    f"The ledger's entry for the model {row.name} does not bear this site's "
-                    "signature. Restore the ledger from your backup."
+                    f"The database's entry for the model {row.name} was not signed with this "
+                    "node's key. Restore the database from your backup."
                 )
         return rows
 
@@ -247,7 +252,7 @@ class Registry:
         )
 
     def _with_calibration(self, model: ModelInfo) -> ModelInfo:
-        """A survival report gives the latest local test, whether or not an approval rests on it."""
+        """A survival report gives the latest local test, even if no approval is based on it."""
         is_in_use = model.task == SURVIVAL and model.state != ModelState.RETIRED
         if not (test := is_in_use and latest_calibration(self._store, model.sha256)):
             return model
@@ -298,6 +303,7 @@ def _locator_among(rows: Sequence[InstalledModel]) -> ModelInfo:
 
 
 def held_notice(config: Config, store: Store) -> str | None:
+    """A warning, if a clinical destination can get no results because none are approved."""
     approved = {m.task for m in Registry(store).models() if m.state == ModelState.APPROVED}
     clinical = [
         each.name

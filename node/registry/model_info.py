@@ -9,6 +9,8 @@ SURVIVAL = "survival"
 
 
 class ModelState(StrEnum):
+    """How far a model is trusted. It decides which destinations get its results."""
+
     DEMO = "demo"
     SHADOW = "shadow"
     APPROVED = "approved"
@@ -17,6 +19,8 @@ class ModelState(StrEnum):
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """One version of a model, as the node knows it."""
+
     name: str
     task: str
     sha256: str
@@ -30,18 +34,19 @@ class ModelInfo:
     is_calibrated: bool = False
     """A survival model's latest test at this hospital showed acceptable calibration."""
     failure: str = field(default="", compare=False)
-    """Why it lately failed to load or to run."""
+    """Why it recently failed to load or to run."""
 
     @property
     def version(self) -> str:
         return self.sha256[:12]
 
     def is_for(self, came_at: float) -> bool:
-        """False for a study from before its approval."""
+        """False for a study that arrived before the model was approved."""
         return (self.approved_since or 0) <= came_at
 
 
 def least_trusted(models: Sequence[ModelInfo]) -> ModelState:
+    """The state of a report that is made from all these models."""
     states = {model.state for model in models} or {ModelState.SHADOW}
     order = (ModelState.DEMO, ModelState.SHADOW)
     return next((state for state in order if state in states), ModelState.APPROVED)

@@ -1,4 +1,4 @@
-"""What a report says of the clinical record."""
+"""What a report says of the patient's chart."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def stage_line(stage: DocumentedStage) -> str:
 
 
 def reading_lines(chart: Chart) -> list[str]:
-    """What could not be read comes before what is only empty."""
+    """The sections of the chart that could not be read, and then those that are empty."""
     lines = [
         f"{reading}: {', '.join(names)}"
         for reading in (
@@ -63,11 +63,13 @@ def _grouping_line(grouping: Grouping, has_spread: bool) -> str:
     if not grouping.is_contradicted and not is_whole:
         return ""
     categories = ("p" if tnm.pathologic else "c") + " ".join(filter(None, (tnm.t, tnm.n, tnm.m)))
-    edition = f"AJCC {' or '.join(map(str, tnm.editions))}" + ", taking M0" * (
-        tnm.m in (None, "MX")
-    )
+    edition = f"AJCC {' or '.join(map(str, tnm.editions))}"
+    if tnm.m in (None, "MX"):
+        edition += ", taking M0"
     line = f"{categories} gives stage {' or '.join(groups)} ({edition})"
-    return line + f": CONTRADICTS the documented {grouping.documented}" * grouping.is_contradicted
+    if grouping.is_contradicted:
+        return f"{line}: CONTRADICTS the documented {grouping.documented}"
+    return line
 
 
 def _in_a_note(stage: DocumentedStage) -> str:

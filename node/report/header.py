@@ -59,7 +59,7 @@ def is_report_of(report: Dataset, assessment: StudyResult) -> bool:
 
 
 def file_under(result: Dataset, source: Dataset, description: str, made_at: datetime) -> None:
-    """highdicom is given no patient, as it refuses values that real archives hold."""
+    """highdicom is given no patient, as it refuses values that a real PACS holds."""
     result.update(filing_attributes(source))
     result.SeriesDescription = within_64_bytes(description)
     result.SeriesDate = result.ContentDate = f"{made_at:%Y%m%d}"
@@ -121,7 +121,7 @@ def stub(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_ui
 
 
 def stubs(study_uid: str | None, instances: Iterable[tuple[str, str, str]]) -> list[Dataset]:
-    """It looks for the patient in the first alone."""
+    """Only the first gets the patient's attributes, as highdicom reads no others."""
     first, *rest = instances
     return [stub(study_uid, *first), *(_uids(study_uid, *each) for each in rest)]
 

@@ -14,6 +14,8 @@ WIDTH, MARGIN, BANNER_HEIGHT, GAP = 1024, 48, 170, 30
 
 
 class Paragraph(NamedTuple):
+    """Text for a notice, and how it is drawn."""
+
     text: str
     size: int = 36
     colour: str = TEXT

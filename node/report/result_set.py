@@ -48,7 +48,7 @@ def render_prognosis(assessment: StudyResult, replaces: Predecessor | None) -> l
 
 
 def content_of(assessment: StudyResult) -> bytes:
-    """Equal for two assessments that would tell the same patient's radiologist the same thing."""
+    """What a result says and where it is filed. If this is unchanged, it is not sent again."""
     entry = study_entry(assessment).as_json()
     # How an outage is worded, and the last digits of a probability, vary from run to run.
     entry["record"] = [entry["record"][key] for key in ("status", "documented", "remarks")]

@@ -16,7 +16,7 @@ WIDTH_MM = 200.0
 
 
 def sagittal_view(scan: Scan, width: int, height: int) -> Image.Image:
-    """Anterior on the left. Outlines are whole silhouettes, projected onto the plane."""
+    """Anterior on the left. Outlines are silhouettes, projected onto the plane."""
     structures = scan.anatomy.whole
     low = np.min([each.low for each in structures.values()], axis=0)
     high = np.max([each.high for each in structures.values()], axis=0)

@@ -1,4 +1,4 @@
-"""Results with nothing in them, to show that an archive takes each kind and a viewer shows it."""
+"""Results with nothing in them, to show that a PACS takes each kind and a viewer shows it."""
 
 from datetime import datetime
 from importlib.metadata import version
@@ -20,7 +20,7 @@ from node.report.wording import moment
 PATIENT_ID = "HYOID-TEST"
 PATIENT_NAME = "HYOID^TEST"
 STAMP = "TEST: not a patient, and not a result"
-PURPOSE = "Hyoid sent this to check that the archive stores its results and the viewer shows them."
+PURPOSE = "Hyoid sent this to check that the PACS stores its results and the viewer shows them."
 DISPOSAL = "This study can be deleted."
 
 
@@ -49,7 +49,7 @@ def _study(now: datetime) -> Dataset:
     study.PatientID, study.PatientName = PATIENT_ID, PATIENT_NAME
     study.StudyInstanceUID, study.StudyDescription = new_uid(), STAMP
     study.StudyDate, study.StudyTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
-    # Some archives refuse a study with no accession number, and some merge those that share one.
+    # A PACS may refuse a study with no accession number, or merge studies that share one.
     study.AccessionNumber = study.StudyID = f"TEST{now:%y%m%d%H%M%S}"
     return study
 
@@ -68,7 +68,7 @@ def _report(page: Dataset, now: datetime) -> Dataset:
 
 
 def _segmentation(page: Dataset) -> Dataset:
-    """It covers the picture's banner, so it refers to nothing that the archive lacks."""
+    """It covers the picture's banner, so it refers to nothing that the PACS lacks."""
     mask = np.zeros((1, page.Rows, page.Columns, 1), np.uint8)
     mask[:, VIEWER_OVERLAY : VIEWER_OVERLAY + BANNER_HEIGHT] = 1
     shape, algorithm = private("Test shape"), (MANUFACTURER, version("hyoid"))

@@ -21,8 +21,8 @@ OF_GROUPS = "An estimate for a group of similar patients, not a forecast for thi
 def survival_report(assessment: StudyResult, replaces: wording.Predecessor | None) -> Dataset:
     models = [model for model, _ in assessment.prognoses]
     about = {
-        "Based on": "The record alone, as it stood when assessed. The images were not used.",
-        "Record": "; ".join(["patient matched", *chart_wording.reading_lines(assessment.chart)]),
+        "Based on": "The chart alone, as it was when assessed. The images were not used.",
+        "Chart": "; ".join(["patient matched", *chart_wording.reading_lines(assessment.chart)]),
         "Models": "; ".join(map(wording.model_line, models)),
     }
     groups = [_group(*each) for each in assessment.prognoses]

@@ -1,4 +1,4 @@
-"""Takes results back: a note for the archive, and a page for whoever still sees them."""
+"""The two objects that withdraw results: a rejection note, and a page for anyone reading."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ NOTE_SERIES_NUMBER = FIRST_SERIES_NUMBER + 198
 
 
 def rejection_note(filing: Dataset, withdrawn: Sequence[Dataset]) -> Dataset:
-    """An archive that follows IHE's Imaging Object Change Management hides what it lists."""
+    """A PACS that follows IHE's Imaging Object Change Management hides what it lists."""
     study_uid = reading.text(filing, "StudyInstanceUID")
     once = {each.SOPInstanceUID: each for each in withdrawn}
     rejected = [_rejected(study_uid, each) for each in once.values()]

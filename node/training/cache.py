@@ -35,7 +35,7 @@ def require_writable(folder: Path) -> None:
 
 
 class CacheEntry:
-    """Its key and its name both come from the sources' bytes, so it is never stale."""
+    """One file in the cache. Its key and name come from its sources, so it is never stale."""
 
     def __init__(self, folder: Path, key: SiteKey) -> None:
         self._key = key

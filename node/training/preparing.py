@@ -23,7 +23,7 @@ from node.analysis.result import Exam
 from node.cohort.folder import EncryptedScan
 from node.imaging.identity import Identity, age_years, scanned_at
 from node.imaging.nifti import read_mask
-from node.monitoring.traits import scanner_of, traits_of
+from node.monitoring.drift import scanner_of, traits_of
 from node.training.cache import CacheEntry, require_writable
 from node.training.scans import open_exam
 
@@ -45,6 +45,8 @@ class ImageFacts(BaseModel):
 
 @dataclass(frozen=True)
 class PreparedImages:
+    """One cohort row's images, as the network will read them."""
+
     facts: ImageFacts
     pixels: Array | None = None
     marks: tuple[bytes, ...] = ()
@@ -54,6 +56,8 @@ class PreparedImages:
 
 
 class Preparer:
+    """Prepares the images of a cohort's rows, and keeps them in the cache."""
+
     def __init__(self, task: Task, plan: ViewPlan, locator: Bundle, cache: Path) -> None:
         require_writable(cache)
         self._task, self._plan, self._cache = task, plan, cache

@@ -33,7 +33,7 @@ from node.cohort.folder import Folder
 from node.config.settings import load_config
 from node.demo.peers import free_port
 from node.ingest.listener import Listener
-from node.monitoring.traits import traits_of
+from node.monitoring.drift import traits_of
 from node.registry.evidence import evidence_for
 from node.storage.keys import SiteKey
 from node.storage.store import Store

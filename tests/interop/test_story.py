@@ -118,7 +118,7 @@ def test_from_the_archive_to_an_approved_and_watched_model(site):
         (report,) = reports(site)
         assert (report.PatientID, report.StudyInstanceUID) == (patient.id, patient.study_uid)
         assert "T4" in report_text(report) and "Research use" not in report_text(report)
-        for told in (r"Tested at this site: accuracy [^)]*n=24", "rule out T2 or T3"):
+        for told in (r"Tested at this hospital: accuracy [^)]*n=24", "rule out T2 or T3"):
             assert re.search(told, report_text(report))
         theirs = site.pacs.post(
             "/tools/find", json={"Level": "Instance", "Query": {"PatientID": patient.id}}

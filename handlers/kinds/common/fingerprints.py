@@ -1,4 +1,4 @@
-"""Marks by which the same patient's data is known again under another ID."""
+"""Fingerprints of images and notes, which show the same patient under another ID."""
 
 import hashlib
 from collections import Counter
@@ -16,7 +16,7 @@ MOST_BITS_APART = 20
 """Of 256. A JPEG that is saved again moves by a few, and real photographs are about 100 apart."""
 FEWEST_WORDS = 5
 MOST_SHARERS = 3
-"""A record that more patients share is a template, not a person."""
+"""Notes that more patients share are a template, and identify nobody."""
 
 
 def scan_mark(pixels: Array) -> bytes:
@@ -32,6 +32,7 @@ def record_mark(record: RecordRow | None) -> str | None:
 
 
 def telling_marks(records: Iterable[RecordRow | None]) -> set[str]:
+    """The fingerprints of those notes that could identify a patient."""
     counts = Counter(filter(None, map(record_mark, records)))
     return {mark for mark, count in counts.items() if count <= MOST_SHARERS}
 
@@ -46,7 +47,7 @@ def photo_mark(rgb: Array) -> bytes:
 
 
 class ImageMarks:
-    """Of scans and photographs alike: each is 256 bits."""
+    """A searchable set of fingerprints, of scans and photographs alike. Each has 256 bits."""
 
     def __init__(self, marks: Iterable[bytes] = ()) -> None:
         self._packed = bytearray(b"".join(marks))
@@ -55,7 +56,7 @@ class ImageMarks:
         self._packed += mark
 
     def like(self, mark: bytes) -> list[int]:
-        """The places of those that are of the same image."""
+        """The indices of the fingerprints that are of the same image."""
         wanted = np.frombuffer(mark, np.uint64)
         known = np.frombuffer(self._packed, np.uint64).reshape(-1, len(wanted))
         return np.flatnonzero(np.bitwise_count(known ^ wanted).sum(1) <= MOST_BITS_APART).tolist()

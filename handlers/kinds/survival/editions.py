@@ -19,6 +19,8 @@ Levels = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Staged:
+    """A tumour's T and N categories, and what decides how they convert between editions."""
+
     site: Site | None
     t: str | None
     n: str | None

@@ -1,4 +1,4 @@
-"""What is known of a patient, from a table or a record alike, and the model's inputs from it."""
+"""What is known of a patient, from a table or a chart, and the model's inputs from it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ from models.survival.outcomes import Outcomes
 
 
 class Moment(StrEnum):
+    """The point in a patient's care at which a model is used."""
+
     BEFORE_TREATMENT = "before-treatment"
     AFTER_SURGERY = "after-surgery"
 
@@ -56,6 +58,8 @@ INPUTS = {
 
 @dataclass(frozen=True)
 class SurvivalFacts:
+    """What is known of one patient. None is unknown."""
+
     age: float | None
     sex: str | None
     site: Site | None

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.console.visit import Visit, Visitor
-from node.monitoring import charts, pathology, wording
+from node.monitoring import pathology, wording
 from node.monitoring.watch import watches
 from node.registry import eligibility
 from node.registry.evidence import evidence_for
@@ -42,32 +42,34 @@ def model(visit: Visit, version: str) -> Response:
     info, store = _named(visit, version), visit.store
     registry, is_watched = Registry(store), info.task in TASKS and info.state != ModelState.DEMO
     can_decide = info.task != LOCATOR and info.state != ModelState.DEMO
-    standing = eligibility.eligibility_of(store, visit.config.models, info) if can_decide else None
+    eligible = eligibility.eligibility_of(store, visit.config.models, info) if can_decide else None
     namesakes = (each for each in registry.models() if each.name == info.name and each != info)
     return visit.page(
         "model.html",
         model=info,
         card=_html(_card(visit, info)),
-        standing=standing,
+        eligible=eligible,
         replaces=next((each for each in namesakes if each.state == ModelState.APPROVED), None),
         approvals=registry.approvals(info),
         evaluations=[(e, _html(e.results)) for e in evidence_for(store, info.sha256)],
         watch=watches(store, [info])[0] if is_watched else None,
-        opinions=feedback_on(store, info.version),
+        feedback=feedback_on(store, info.version),
         wording=wording,
-        reads_the_record=visit.config.fhir is not None,
+        has_ehr=visit.config.fhir is not None,
     )
 
 
 @router.get("/{version}/{source}/{chart}.png")
 def plot(
-    visit: Visit, version: str, source: Literal["live", "evaluated"], chart: charts.Plot
+    visit: Visit, version: str, source: Literal["live", "evaluated"], chart: wording.Plot
 ) -> Response:
     info = _named(visit, version)
-    found = watches(visit.store, [info] * (info.state != ModelState.DEMO))
+    found = watches(visit.store, [] if info.state == ModelState.DEMO else [info])
     if not found or not getattr(found[0], source).paired:
         raise HTTPException(404, "There is nothing to plot yet.")
-    return Response(charts.draw(chart, found[0], getattr(found[0], source)), media_type="image/png")
+    return Response(
+        wording.draw(chart, found[0], getattr(found[0], source)), media_type="image/png"
+    )
 
 
 @router.post("/{version}/approve")

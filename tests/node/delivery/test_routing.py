@@ -299,7 +299,7 @@ def test_with_fhir_down_an_indicated_study_gets_an_image_only_result(
         unindicated, indicated = node.reports("research")
     assert not has_finding(unindicated)
     assert "not assessed: no head-and-neck cancer is stated" in report_text(unindicated)
-    assert "Image only: the record could not be read" in report_text(indicated)
+    assert "Image only: the chart could not be read" in report_text(indicated)
 
 
 def test_with_no_matching_patient_the_result_says_so(tmp_path, staging_bundle, images):

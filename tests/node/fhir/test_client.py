@@ -221,7 +221,7 @@ def test_a_section_tells_no_data_from_could_not_read_and_not_authorised():
 
 def test_a_server_that_is_down_or_silent_is_an_outage_whose_reason_names_nobody():
     chart = read_from(f"http://127.0.0.1:{free_port()}/fhir")
-    assert chart.detail == "the record could not be read (the server cannot be reached)"
+    assert chart.detail == "the chart could not be read (the server cannot be reached)"
     done = threading.Event()
     with scripted({"Patient": lambda _: done.wait(30) and FOUND}) as (url, _):
         chart = read_from(url, timeout_seconds=0.1)

@@ -150,7 +150,7 @@ def test_an_outage_holds_the_result_back_for_a_bounded_time(
             pass_time(10)
             node.go_on()
         first = report_text(*node.reports("clinical"))
-        assert ("the record could not be read" in first) == (seconds == 600)
+        assert ("the chart could not be read" in first) == (seconds == 600)
         pass_time(3600)
         node.go_on()
         assert "patient matched" in report_text(node.reports("clinical")[-1])

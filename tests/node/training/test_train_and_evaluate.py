@@ -326,7 +326,7 @@ def test_a_model_trained_on_notes_is_encrypted_with_the_nodes_key(phantom_cohort
     for site in ("ours", "theirs"):
         hyoid("init", tmp_path / site)
     printed = hyoid(*train, "--fusion", "vote", "--config", tmp_path / "ours/hyoid.toml").stdout
-    assert "| images and record |" in printed and "Fusion: a weighted vote" in printed
+    assert "| images and notes |" in printed and "Fusion: a weighted vote" in printed
     assert "does not show that the model does better" in printed
     assert not any(b"odynophagia" in path.read_bytes() for path in (tmp_path / "model").iterdir())
 
