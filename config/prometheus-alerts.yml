@@ -22,7 +22,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Hyoid cannot read its ledger. Read its log, and check the data folder's disk.
+          summary: Hyoid cannot read its database. Read its log, and check the data folder's disk.
 
       - alert: HyoidNoWorker
         expr: hyoid_workers == 0

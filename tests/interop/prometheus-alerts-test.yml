@@ -48,7 +48,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: Hyoid cannot read its ledger. Read its log, and check the data folder's disk.
+              summary: Hyoid cannot read its database. Read its log, and check the data folder's disk.
       - eval_time: 30m
         alertname: HyoidCertificateUnreadable
         exp_alerts:

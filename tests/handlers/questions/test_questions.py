@@ -150,7 +150,7 @@ def test_one_frame_of_carcinoma_among_many_decides(demo_handlers):
     handler = demo_handlers["endoscopy"]
     frames = [make_frame(600 + k, CARCINOMA if k == 3 else "normal") for k in range(20)]
     alone, among = handler.assess(endoscopy(frames[3])), handler.assess(endoscopy(*frames))
-    assert among.probabilities[CARCINOMA] == pytest.approx(
+    assert among.value.probabilities[CARCINOMA] == pytest.approx(
         alone.value.probabilities[CARCINOMA], abs=1e-4
     )
     assert among.value.label == CARCINOMA
