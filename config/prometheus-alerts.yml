@@ -66,7 +66,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Only {{ $value | humanizePercentage }} of studies found their record.
+            Only {{ $value | humanizePercentage }} of studies found their chart.
             Run `hyoid check`, and check fhir.identifier_system.
 
       - alert: HyoidCertificateExpiring

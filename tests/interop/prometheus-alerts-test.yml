@@ -118,7 +118,7 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: >-
-                Only 60% of studies found their record.
+                Only 60% of studies found their chart.
                 Run `hyoid check`, and check fhir.identifier_system.
 
   - name: a certificate with 30 days and an hour left
