@@ -22,7 +22,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Hyoid cannot read its ledger. Read its log, and check the data folder's disk.
+          summary: Hyoid cannot read its database. Read its log, and check the data folder's disk.
 
       - alert: HyoidNoWorker
         expr: hyoid_workers == 0
@@ -66,7 +66,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Only {{ $value | humanizePercentage }} of studies found their record.
+            Only {{ $value | humanizePercentage }} of studies found their chart.
             Run `hyoid check`, and check fhir.identifier_system.
 
       - alert: HyoidCertificateExpiring

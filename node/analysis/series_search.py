@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from handlers.clinical.sites import Site
+from handlers.geometry.cutting import ABOVE_CONDYLES_MM, BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
 from handlers.geometry.images import Scan
 from handlers.geometry.volume import Volume
-from handlers.questions.resectability import ABOVE_CONDYLES_MM
-from handlers.questions.staging import BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
 from models.errors import HyoidError
 from models.locator.anatomy import STRUCTURES, Anatomy
 from node.analysis.result import Exam
@@ -40,10 +39,14 @@ COMPLETE = len(STRUCTURES), True, True
 
 
 class NoSeriesError(HyoidError):
+    """The study has no images that can be assessed."""
+
     pass
 
 
 class SeriesSearch:
+    """Finds a study's best CT series. Each series is located only when needed, and only once."""
+
     def __init__(self, files: Sequence[DicomFile], locate: Callable[[Volume], Anatomy]) -> None:
         with stage("headers"):
             self._waiting, self._unusable = rank_series(files)

@@ -20,6 +20,9 @@ from samples import as_files, changed, tiny_scan
 from stepped_node import locate_once
 
 from handlers.contract.case import Case
+from handlers.contract.identifiers import pseudonym_of
+from handlers.kinds.classifier.evaluation import BY_REAL_IDS
+from handlers.kinds.common.seen import SEEN, Seen
 from handlers.questions.staging import TASK
 from models.bundle import Bundle
 from models.errors import HyoidError
@@ -27,17 +30,14 @@ from models.shipped import shipped_bundle
 from node.analysis.exams import exam_in_study
 from node.cohort.classifier_table import Demands, read_cohort
 from node.cohort.folder import Folder
-from node.cohort.pseudonyms import pseudonym_of
 from node.config.settings import load_config
 from node.demo.peers import free_port
 from node.ingest.listener import Listener
-from node.monitoring.traits import traits_of
+from node.monitoring.drift import traits_of
 from node.registry.evidence import evidence_for
 from node.storage.keys import SiteKey
 from node.storage.store import Store
-from node.training.evaluation import BY_REAL_IDS
 from node.training.preparing import Preparer
-from node.training.seen import SEEN, Seen
 
 DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 AWKWARD, DAY = "77123456", date(2024, 12, 20)
@@ -287,8 +287,8 @@ def test_a_dry_run_checks_whose_each_study_is_and_fetches_nothing(site, tmp_path
     printed = build(site, tmp_path / "out", *whom, "--dry-run")
     assert {" ".join(line.split()) for line in printed.splitlines()[2:10]} == {
         "9 patients listed",
-        "-1 no matching patient in the record (has a spreadsheet dropped the ID's leading zeros?)",
-        "-1 the sex in the record contradicts the images",
+        "-1 no matching patient in the EHR (has a spreadsheet dropped the ID's leading zeros?)",
+        "-1 the sex in the EHR contradicts the images",
         "-2 the PACS has no CT of the patient",
         "-1 a treatment has no date",
         "-1 no CT is from before treatment",
