@@ -58,7 +58,7 @@ def test_a_shadow_models_answer_does_not_count_and_the_console_says_why(
         assert node.received("clinical") == [] and status["state"] != "delivered"
         with served(node.config, node.store) as console, closing(console.client()) as client:
             page = client.get(f"/studies/{status['study_uid']}").text
-    assert "no survival estimate for clinical" in page and "Sent nowhere" in page
+    assert "no survival estimate for clinical" in page and "Only in the console" in page
 
 
 def test_a_model_that_fails_sends_nothing(tmp_path, images, staging_bundle, monkeypatch):
