@@ -1,4 +1,4 @@
-"""Times the console's list, search and export on a synthetic ledger, in processor seconds."""
+"""Times the console's list, search and export on a synthetic database, in processor seconds."""
 
 import statistics
 import tempfile

@@ -122,7 +122,7 @@ def test_a_full_disk_is_alive_but_not_ready(console):
     assert 0 < metrics["disk_free_bytes"] < metrics["disk_reserve_bytes"] == 2**60
 
 
-def test_a_broken_ledger_is_shown_and_its_metrics_are_left_out(console):
+def test_a_broken_database_is_shown_and_its_metrics_are_left_out(console):
     assert console.metrics()["ledger_up"] == 1
     console.store.database.engine.dispose()
     (console.store.folder / "ledger.sqlite").write_bytes(b"damaged" * 1000)

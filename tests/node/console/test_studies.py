@@ -93,7 +93,7 @@ def test_each_kind_of_search(ward, text):
     assert re.findall(r'href="/studies/([\d.]+)"', shown) == [ward.uid]
 
 
-def test_the_pictures_are_those_that_the_archive_got(ward):
+def test_the_pictures_are_those_that_the_pacs_got(ward):
     with closing(ward.console.client("viewer")) as client:
         page = client.get(f"/studies/{ward.uid}").text
         pngs = [client.get(each).content for each in re.findall(r'<img src="(/studies[^"]+)', page)]

@@ -49,7 +49,7 @@ def kept(store):
         return [each.count() > 0 for each in rows]
 
 
-def test_a_held_study_is_shown_from_sealed_rows_that_go_with_its_images(
+def test_a_held_study_is_shown_from_encrypted_rows_that_go_with_its_images(
     tmp_path, images, staging_bundle
 ):
     with SteppedNode(tmp_path, names=["clinical"]) as node:
