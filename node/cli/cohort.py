@@ -53,8 +53,7 @@ def build(
     patients: Patients = None,
     labels: Labels = None,
     clinical_labels: Annotated[
-        bool,
-        typer.Option("--clinical-labels", help="Use a clinical stage if none is pathologic."),
+        bool, typer.Option("--clinical-labels", help="Use a clinical stage if none is pathologic.")
     ] = False,
     classes: Annotated[str, typer.Option(metavar="A,B", help="Keep only these classes.")] = "",
     archive: Annotated[
@@ -65,15 +64,13 @@ def build(
         typer.Option(help="C-GET, C-MOVE or DICOMweb. Default: get, or web if there is a url."),
     ] = None,
     move_ae_title: Annotated[
-        str,
-        typer.Option(metavar="TITLE", help="The C-MOVE destination; not the node's own."),
+        str, typer.Option(metavar="TITLE", help="The C-MOVE destination; not the node's own.")
     ] = MOVE_AE_TITLE,
     move_port: Annotated[
         int, typer.Option(min=1, max=65535, metavar="PORT", help="The port of that AE title.")
     ] = MOVE_PORT,
     rate: Annotated[
-        int,
-        typer.Option(min=1, max=10_000, metavar="N", help="The most studies per minute."),
+        int, typer.Option(min=1, max=10_000, metavar="N", help="The most studies per minute.")
     ] = STUDIES_A_MINUTE,
     request_rate: RequestRate = REQUESTS_A_SECOND,
     skip_unreadable: Annotated[
@@ -96,9 +93,8 @@ def build(
         move_to = TypeAdapter(AeTitle).validate_python(move_ae_title), move_port
     except ValidationError:
         raise HyoidError("--move-ae-title must be 1 to 16 ASCII characters.") from None
-    selection = PatientSelection.read(named, target, search, patients, labels)
-    days = _date(first_day), _date(last_day)
-    request = CohortRequest(named, selection, target, *days, clinical_labels, classes)
+    selection = PatientSelection(named, target, search, patients, labels)
+    request = CohortRequest(selection, _date(first_day), _date(last_day), clinical_labels, classes)
     settings, store = open_node(config)
 
     from node.cohort.building import BuildOptions, build_cohort
@@ -135,6 +131,6 @@ def who(
     settings, store = open_node(config)
     folder = Folder.open(cohort, store.key)
     task = task_named(folder.terms.task)
-    selection = PatientSelection.read(task, folder.terms.target, search, patients, labels)
+    selection = PatientSelection(task, folder.terms.target, search, patients, labels)
     protect_standard_output()
     print_patients(folder, selection, settings, store, request_rate)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handlers.contract.finding import counted
-from handlers.questions.catalogue import TASKS
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from node.base.progress import progress
@@ -88,7 +87,7 @@ def build_cohort(
         server = stack.enter_context(closing(FhirServer(fhir, RateLimit(rate, 1))))
         details = {"by": audit.account(), "folder": str(out.resolve()) if out else None}
         audit.record_alone(store, "cohort begun", **details, **terms.model_dump(mode="json"))
-        if not (candidates := request.selection.candidates(server, fhir, request.task)):
+        if not (candidates := request.selection.candidates(server, fhir)):
             raise HyoidError(
                 "The search found no patients. If your EHR has its own diagnosis codes, map them "
                 f"in [[fhir.codes]] or give --search. Or: {USE_A_LIST}"
@@ -165,8 +164,7 @@ def print_patients(
     audit.record_alone(store, "cohort patients named", by=audit.account(), folder=where)
     rows, number = [], 0
     with closing(FhirServer(fhir, RateLimit(rate, 1))) as server:
-        found = selection.candidates(server, fhir, TASKS[terms.task])
-        named = {each.name(store.key): each for each in found}
+        named = {each.name(store.key): each for each in selection.candidates(server, fhir)}
         for name, outcome in folder.outcomes().items():
             patient_id = _id_of(named[name], server, fhir) if name in named else "(no longer found)"
             if outcome.member:

@@ -14,7 +14,7 @@ from models.errors import HyoidError
 from node.cohort import patient_search
 from node.cohort.classifier_table import check_target_name
 from node.cohort.eligibility import Rules
-from node.cohort.lists import Labels, read_labels, read_patients
+from node.cohort.lists import read_labels, read_patients
 from node.cohort.outcomes import Terms
 from node.cohort.patient_search import Candidate
 from node.config.fhir import FhirSection
@@ -35,16 +35,15 @@ NOT_CT = "a chart does not say what each photograph shows. List the photographs 
 def task_named(name: str) -> Task:
     """The catalogue's task. Raises HyoidError if a cohort cannot be built for it."""
     name = name.strip().lower()
-    is_not_ct = name in TASKS and TASKS[name].modality != Modality.CT
-    if why := NOT_CT if is_not_ct else ONLY_FROM_A_TABLE.get(name):
-        raise HyoidError(
-            f"No cohort can be built for {name}: {why}, "
-            f"and run `hyoid train {name} --cohort TABLE`."
-        )
-    if name not in TASKS:
-        known = (each.name for each in TASKS.values() if each.modality == Modality.CT)
-        raise HyoidError(f"{name!r} is not one of {', '.join(known)}.")
-    return TASKS[name]
+    of_ct = [each.name for each in TASKS.values() if each.modality == Modality.CT]
+    if name in of_ct:
+        return TASKS[name]
+    if name not in TASKS and name not in ONLY_FROM_A_TABLE:
+        raise HyoidError(f"{name!r} is not one of {', '.join(of_ct)}.")
+    raise HyoidError(
+        f"No cohort can be built for {name}: {ONLY_FROM_A_TABLE.get(name, NOT_CT)}, "
+        f"and run `hyoid train {name} --cohort TABLE`."
+    )
 
 
 def fhir_of(config: Config) -> FhirSection:
@@ -53,33 +52,25 @@ def fhir_of(config: Config) -> FhirSection:
     return config.fhir
 
 
-@dataclass(frozen=True)
 class PatientSelection:
-    """Which patients to consider. With nothing set, they are found by the task's cancers."""
+    """Which patients to consider. With no search or file, they are found by the task's cancers."""
 
-    search: str | None
-    patient_ids: list[str] | None
-    labels: Labels | None
-
-    @classmethod
-    def read(
-        cls,
+    def __init__(
+        self,
         task: Task,
         target: str | None,
         search: str | None,
         patients: Path | None,
         labels: Path | None,
-    ) -> "PatientSelection":
+    ) -> None:
         if search and patients:
             raise HyoidError("Give --search or --patients, and not both.")
         check_target_name(target)
-        if search:
-            patient_search.parse_search(search)
-        return cls(
-            search and search.strip(),
-            read_patients(patients) if patients else None,
-            read_labels(labels, task, target and target.strip()) if labels else None,
-        )
+        self.task, self.target = task, target and target.strip()
+        self.search = search and search.strip()
+        self._query = patient_search.parse_search(search) if search else None
+        self.patient_ids = read_patients(patients) if patients else None
+        self.labels = read_labels(labels, task, self.target) if labels else None
 
     def digests(self, key: SiteKey) -> dict[str, str]:
         """A keyed hash of each option, or "" if it was not given. `Terms` stores these."""
@@ -90,30 +81,28 @@ class PatientSelection:
             for name, value in given.items()
         }
 
-    def candidates(self, server: FhirServer, fhir: FhirSection, task: Task) -> list[Candidate]:
-        if self.search:
-            return patient_search.by_search(server, patient_search.parse_search(self.search))
+    def candidates(self, server: FhirServer, fhir: FhirSection) -> list[Candidate]:
+        if self._query:
+            return patient_search.by_search(server, self._query)
         if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
             return [Candidate(each) for each in listed]
-        return patient_search.by_cancer(server, fhir, task.sites)
+        return patient_search.by_cancer(server, fhir, self.task.sites)
 
 
 @dataclass(frozen=True)
 class CohortRequest:
     """The options that decide who is in a cohort, as the user gave them."""
 
-    task: Task
     selection: PatientSelection
-    target: str | None = None
-    first_day: date | None = None
-    last_day: date | None = None
-    clinical_labels: bool = False
-    classes: str = ""
+    first_day: date | None
+    last_day: date | None
+    clinical_labels: bool
+    classes: str
 
     def rules(self, fhir: FhirSection, pacs: str, key: SiteKey) -> Rules:
         if self.first_day and self.last_day and self.first_day > self.last_day:
             raise HyoidError("--from is later than --to.")
-        task, target, digests = self.task, self._target(fhir), self.selection.digests(key)
+        task, target, digests = self.selection.task, self._target(fhir), self.selection.digests(key)
         classes = {each: target.class_of(each) for each in self.classes.split(",") if each.strip()}
         if unknown := [written for written, name in classes.items() if name is None]:
             raise HyoidError(f"--classes: {unknown[0].strip()!r} is not a class of {target.name}.")
@@ -133,10 +122,10 @@ class CohortRequest:
         return Rules(task, terms, tuple(Site) if is_any_site else task.sites, self.selection.labels)
 
     def _target(self, fhir: FhirSection) -> Target:
-        name, labels = self.target and self.target.strip(), self.selection.labels
-        target = labels.target if labels else self.task.target(name or T_CATEGORY.name, ())
+        task, name, labels = self.selection.task, self.selection.target, self.selection.labels
+        target = labels.target if labels else task.target(name or T_CATEGORY.name, ())
         if name and name.casefold() != target.name.casefold():
-            raise HyoidError(f"{self.task.name} has one target: leave out --target.")
+            raise HyoidError(f"{task.name} has one target: leave out --target.")
         if self.clinical_labels and (labels or not target.part):
             raise HyoidError("--clinical-labels is for a stage that is read from the chart.")
         if labels:

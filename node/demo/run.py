@@ -111,7 +111,7 @@ def _wait_for_delivery(store: Store, node: Node, advance: Callable[[float], None
             return
         for study in waiting:
             under_way = study.state in ("receiving", "analysing", "sending")
-            if not (under_way and not node.fault and time.monotonic() < deadline):
+            if not under_way or node.fault or time.monotonic() >= deadline:
                 raise HyoidError(f"One of the demo's studies is {study.state}: {study.reason}")
         time.sleep(0.2)
 
