@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from handlers.catalogue import TASKS
 from handlers.clinical.measures import ChartField
 from handlers.clinical.sites import Site
 from handlers.contract.task import Target, Task
 from handlers.geometry.images import Modality
-from handlers.questions.catalogue import TASKS
-from handlers.questions.staging import T_CATEGORY
 from models.errors import HyoidError
 from node.cohort import patient_search
 from node.cohort.classifier_table import check_target_name
@@ -123,7 +122,7 @@ class CohortRequest:
 
     def _target(self, fhir: FhirSection) -> Target:
         task, name, labels = self.selection.task, self.selection.target, self.selection.labels
-        target = labels.target if labels else task.target(name or T_CATEGORY.name, ())
+        target = labels.target if labels else task.target(name or task.default_target, ())
         if name and name.casefold() != target.name.casefold():
             raise HyoidError(f"{task.name} has one target: leave out --target.")
         if self.clinical_labels and (labels or not target.part):
