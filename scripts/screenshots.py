@@ -21,9 +21,10 @@ from node.demo.peers import LOOPBACK
 from node.demo.run import Demo, console_at, running_demo
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
-PAGE_WIDTH, TALLEST_PAGE = 1200, 1250
+PAGE_WIDTH, TALLEST_PAGE = 1200, 1120
 DEMO_HEIGHT, GAP = 720, 8
 PATIENCE_MS = 120_000
+MOST_BYTES = 250_000
 
 
 def make_pictures(out: Path) -> None:
@@ -101,9 +102,12 @@ def _photograph(page: Page, path: str, file: Path) -> None:
 
 
 def _save(picture: Image.Image, file: Path) -> None:
-    """A palette of 256 colours makes the file about a third of the size."""
-    small = picture.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
-    small.save(file, optimize=True)
+    """Keeps every colour, unless the file is then too large."""
+    picture = picture.convert("RGB")
+    picture.save(file, optimize=True)
+    if file.stat().st_size > MOST_BYTES:
+        palette = picture.quantize(256, Image.Quantize.FASTOCTREE)
+        picture.quantize(palette=palette).save(file, optimize=True)  # this step dithers
     print(f"{file}: {file.stat().st_size // 1000} kB")
 
 

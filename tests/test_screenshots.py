@@ -24,5 +24,5 @@ def test_it_makes_each_picture_that_the_manual_shows(demo_bundles, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == shown
     for path in tmp_path.iterdir():
         with Image.open(path) as picture:
-            assert len(picture.getcolors()) > 20, f"{path.name} is blank"
+            assert len(picture.getcolors(2**24)) > 20, f"{path.name} is blank"
         assert path.stat().st_size < 300_000

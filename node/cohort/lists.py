@@ -41,9 +41,7 @@ def read_labels(path: Path, task: Task, target_name: str | None) -> Labels:
         patient_id = _written_id(row)
         if label := row.optional("label"):
             if target.part and label[0] in "yYrR":
-                raise HyoidError(
-                    f"label {label!r} describes the cancer after treatment"
-                )
+                raise HyoidError(f"label {label!r} describes the cancer after treatment")
             given = classes.of(row, "label"), cells.ajcc_edition(row)
             if by_patient.setdefault(cells.plain_id(patient_id), given)[0] != given[0]:
                 raise HyoidError("the same patient as an earlier row, with another label")
