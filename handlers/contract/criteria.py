@@ -80,8 +80,9 @@ def indicated_site(case: Case, sites: Collection[Site]) -> Site:
     if len(stated) > 1:
         raise OutOfScopeError(f"more than one tumour site is stated ({', '.join(stated)})")
     if stated[0] not in sites:
+        served = ", ".join(sites)
         raise OutOfScopeError(
-            f"the cancer is of {stated[0].in_a_sentence}, and the model is for: {', '.join(sites)}"
+            f"the model is not for cancer of {stated[0].in_a_sentence} (only {served})"
         )
     return stated[0]
 

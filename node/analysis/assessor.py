@@ -16,11 +16,10 @@ from handlers.contract.prognosis import TooFewInputsError
 from handlers.contract.task import Handler
 from handlers.errors import NotAssessedError, OutOfScopeError
 from handlers.geometry.images import Endoscopy, Modality, Scan
-from node.analysis.exams import StudyImages
+from node.analysis.exams import NoSeriesError, StudyImages
 from node.analysis.isolation import ModelFailedError, isolated
 from node.analysis.loading import ModelSet
 from node.analysis.result import NO_MODEL, Answer, Exam, StudyResult, SurvivalResult
-from node.analysis.series_search import NoSeriesError
 from node.base.stopwatch import stage
 from node.fhir.chart import NO_PATIENT_ID
 from node.imaging.identity import Identity, age_years, disagreement, scanned_at

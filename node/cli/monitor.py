@@ -57,15 +57,15 @@ def _look(settings: "Config", store: "Store") -> None:
 
 
 def _print(watch: "Watch") -> None:
-    from node.monitoring import wording
+    from node.monitoring import display
 
     model, live = watch.model, watch.live
     print(f"{model.name} {model.version}, {model.state}")
     print(f"Studies: {len(live.studies)}. Patients with pathology since: {len(live.paired)}.\n")
-    print_table(["figure", "live", "in its evaluation"], wording.figure_rows(watch))
+    print_table(["figure", "live", "in its evaluation"], display.figure_rows(watch))
     print()
-    print_table(["drift in", "found"], [[e.name, wording.verdict(e)] for e in watch.checks])
-    print("", *wording.remarks(watch), sep="\n")
+    print_table(["drift in", "found"], [[e.name, display.verdict(e)] for e in watch.checks])
+    print("", *display.remarks(watch), sep="\n")
     print(*(f"ALERT {kind}: {told}\n" for kind, told in watch.alerts), sep="")
 
 

@@ -45,7 +45,7 @@ class Rules:
         chart = _before_treatment(chart, moment)
         return Case(
             images=scan or NOT_FETCHED,
-            indications=tuple(Indication(each.site, "the record") for each in chart.cancers),
+            indications=tuple(Indication(each.site, "the chart") for each in chart.cancers),
             chart=chart,
             scanned_at=moment,
             age_years=age_years(header, chart.birth_date),

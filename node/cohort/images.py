@@ -11,9 +11,8 @@ from handlers.contract.case import Case
 from handlers.contract.task import DEFAULT, Task
 from handlers.errors import NotAssessedError
 from models.locator.locator import Locator
-from node.analysis.exams import exam_in_study
+from node.analysis.exams import NoSeriesError, exam_in_study
 from node.analysis.result import Exam
-from node.analysis.series_search import NoSeriesError
 from node.base.limits import MAX_FILE_BYTES
 from node.cohort.outcomes import Exclusion, LeftOutError
 from node.cohort.pseudonyms import pseudonymised

@@ -16,7 +16,7 @@ from models.errors import HyoidError
 from node.admin.certificates import expiries
 from node.config.settings import Config
 from node.console.health import Parts, free_bytes, reserve_bytes
-from node.monitoring.gauges import model_gauges
+from node.monitoring.display import model_gauges
 from node.monitoring.watch import watches
 from node.storage import faults
 from node.storage.counters import Counted

@@ -105,7 +105,7 @@ def _result(
     from node.analysis.exams import exam_in_collage
 
     indications = (Indication(stated.site, "the upload form"),) if stated.site else ()
-    # Survival rests on the record, which is not read.
+    # Survival is based on the chart, which is not read.
     assessor = Assessor(replace(models(), survival=()), lambda _: NOT_READ, indications)
     tell(UploadStep.ANALYSING)
     match stated.kind:

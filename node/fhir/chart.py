@@ -9,8 +9,7 @@ from node.fhir.entries import cancers
 from node.fhir.entries.chart_resources import ChartResources
 from node.fhir.entries.conditions import spread_in_reasons, statements_in_conditions
 from node.fhir.entries.notes import notes_in, read_notes
-from node.fhir.entries.observation_search import doubt_contained_stages
-from node.fhir.entries.observations import read_observations
+from node.fhir.entries.observations import doubt_contained_stages, read_observations
 from node.fhir.entries.orders import order_in
 from node.fhir.entries.stages import Staging
 from node.fhir.entries.treatments import Treatments

@@ -8,10 +8,10 @@ from pydicom import Dataset
 
 from handlers.geometry.images import Modality
 from node.imaging.reading import MANUFACTURER
+from node.report.capture import BANNER_HEIGHT, Paragraph, notice
 from node.report.codes import PROCEDURES, private, scheme_declaration
 from node.report.drawing import ACCENT, QUIET, VIEWER_OVERLAY
 from node.report.header import FIRST_SERIES_NUMBER, file_under, new_uid
-from node.report.notice import BANNER_HEIGHT, Paragraph, notice
 from node.report.segmentation import automatic_segment, binary_segmentation
 from node.report.sr_document import frame, group, percentage, text
 from node.report.structured_report import REPORT_SERIES_NUMBER

@@ -11,9 +11,9 @@ from pydicom.sr.codedict import codes
 from node.dicom.sr_classes import SR_CLASSES
 from node.imaging import reading
 from node.imaging.identity import date_in, time_in
+from node.report.capture import Paragraph, notice
 from node.report.drawing import ALARM, QUIET, WARNING
 from node.report.header import FIRST_SERIES_NUMBER, file_under, new_uid, stub
-from node.report.notice import Paragraph, notice
 from node.report.sr_document import observer, separate
 
 PAGE_SERIES_NUMBER = FIRST_SERIES_NUMBER - 1

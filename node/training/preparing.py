@@ -14,7 +14,7 @@ from handlers.contract.case import Case
 from handlers.contract.task import Task
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Photo, Plane, ViewPlan, Views
-from handlers.kinds.common.fingerprints import photo_mark, scan_mark
+from handlers.kinds.common.seen import photo_mark, scan_mark
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Array

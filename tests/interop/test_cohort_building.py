@@ -334,7 +334,7 @@ def test_cartilage_by_a_table_or_a_mapped_code(site, tmp_path):
 
     (labels := tmp_path / "labels.csv").write_text("MRN;Label\n=LARYNX;No\nMRN-00000;yes\n")
     printed = hyoid(*command, site.config, "--labels", labels, "--out", tmp_path / "out").stdout
-    assert "classes  no invasion: 1" in printed and "the cancer is of the oropharynx" in printed
+    assert "classes  no invasion: 1" in printed and "not for cancer of the oropharynx" in printed
     folder = Folder.open(tmp_path / "out", site.key)
     (member,) = [each.member for each in folder.outcomes().values() if each.member]
     (file,) = folder.scan_of(member).files()

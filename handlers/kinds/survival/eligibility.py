@@ -122,7 +122,7 @@ def _first_operation(case: Case) -> datetime | None:
         raise NotAssessedError("other treatment came before the surgery", earlier)
     told = (each for each in chart.statements if each.value == Therapy.SURGERY and each.is_certain)
     if older := next((e for e in told if e.dated and by - e.dated > RECENT), None):
-        raise NotAssessedError("the chart tells of an earlier operation", older)
+        raise NotAssessedError("the chart shows an earlier operation", older)
     doubts, gap = doubts_before(chart, by), chart.gap_about(Fact.TREATMENT)
     if doubts or gap:
         why, entry = (doubts[0].wording, doubts[0]) if doubts else (gap, None)

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.console.visit import Visit, Visitor
-from node.monitoring import pathology, wording
+from node.monitoring import display, pathology
 from node.monitoring.watch import watches
 from node.registry import eligibility
 from node.registry.evidence import evidence_for
@@ -54,21 +54,21 @@ def model(visit: Visit, version: str) -> Response:
         evaluations=[(e, _html(e.results)) for e in evidence_for(store, info.sha256)],
         watch=watches(store, [info])[0] if is_watched else None,
         feedback=feedback_on(store, info.version),
-        wording=wording,
+        display=display,
         has_ehr=visit.config.fhir is not None,
     )
 
 
 @router.get("/{version}/{source}/{chart}.png")
 def plot(
-    visit: Visit, version: str, source: Literal["live", "evaluated"], chart: wording.Plot
+    visit: Visit, version: str, source: Literal["live", "evaluated"], chart: display.Plot
 ) -> Response:
     info = _named(visit, version)
     found = watches(visit.store, [] if info.state == ModelState.DEMO else [info])
     if not found or not getattr(found[0], source).paired:
         raise HTTPException(404, "There is nothing to plot yet.")
     return Response(
-        wording.draw(chart, found[0], getattr(found[0], source)), media_type="image/png"
+        display.draw(chart, found[0], getattr(found[0], source)), media_type="image/png"
     )
 
 

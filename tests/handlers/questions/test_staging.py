@@ -73,7 +73,7 @@ def test_the_documented_stage_is_shown_and_is_never_an_input(staging, case):
     ("change", "reason"),
     [
         ({"indications": ()}, "no head-and-neck cancer is stated"),
-        ({"indications": stating(Site.ORAL_CAVITY)}, "the model is for: oropharynx"),
+        ({"indications": stating(Site.ORAL_CAVITY)}, "not for cancer of the oral cavity"),
         ({"indications": stating(Site.OROPHARYNX, Site.LARYNX)}, "more than one"),
         ({"age_years": 17}, "under 18"),
         (

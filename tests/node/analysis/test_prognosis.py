@@ -157,7 +157,7 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
         (BEFORE, [condition(), ehr.document("cT3 N1 M0"), observation("89247-1", 1)], "too few"),
         (BEFORE, [condition(), *staged("T3", None)], "too few inputs"),
         (BEFORE, [ehr.patient(deceasedBoolean=True), *as_resources(THROAT)[1:]], "has died"),
-        (ORAL, as_resources(THROAT, pathologic=True), "the model is for: oral cavity"),
+        (ORAL, as_resources(THROAT, pathologic=True), "only oral cavity"),
         (ORAL, as_resources(MOUTH), "for use after surgery"),
         (ORAL, [*as_resources(MOUTH, pathologic=True), procedure("Glossectomy", 200)], "6 months"),
         (

@@ -9,7 +9,7 @@ import pytest
 from openpyxl.styles import Font
 
 from models.errors import HyoidError
-from node.cohort import workbooks
+from node.cohort import table
 from node.cohort.lists import read_patients
 from node.cohort.table import read_table
 
@@ -89,6 +89,6 @@ def test_too_much_is_refused_before_it_is_held(tmp_path, monkeypatch):
     diagonal = {f"{openpyxl.utils.get_column_letter(n)}{n}": 1 for n in range(4, 4600)}
     with pytest.raises(HyoidError, match="over 20,000,000 cells"):
         read(saved(tmp_path, diagonal))
-    monkeypatch.setattr(workbooks, "MOST_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(table, "MOST_UNPACKED_BYTES", 2**20)
     with pytest.raises(HyoidError, match="unpacks to over 1 MiB"):
         read(saved(tmp_path, xml=lambda text: text + " " * 2**20))

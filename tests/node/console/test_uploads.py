@@ -145,7 +145,7 @@ def test_each_kind_is_uploaded_and_answered_and_a_bad_file_explained(site, files
         asked = []
         page.on("request", lambda request: asked.append(f"{request.url} {request.headers}"))
         for kind, stated, answer, also in (
-            ("study", "oral cavity", "Borderline", "the model is for: larynx"),
+            ("study", "oral cavity", "Borderline", "(only larynx)"),
             ("collage", "oral cavity", "Borderline", "A picture cannot show that this is so"),
             ("photo", None, "Deviated septum", "Does not exclude carcinoma"),
         ):

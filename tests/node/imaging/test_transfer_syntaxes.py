@@ -14,8 +14,7 @@ from pydicom.encaps import encapsulate, generate_frames
 from samples import changed, phantom, tiny_scan
 
 from models.errors import HyoidError
-from node.analysis.exams import exam_in_study
-from node.analysis.series_search import NoSeriesError
+from node.analysis.exams import NoSeriesError, exam_in_study
 from node.demo.scanner import scan
 from node.imaging.parsing import UnreadableError, parse
 from node.imaging.reading import pixels

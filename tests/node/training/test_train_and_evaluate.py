@@ -23,7 +23,7 @@ from node.cohort.classifier_table import Demands, read_cohort
 from node.demo.nose import make_frame
 from node.demo.records import fhir_resources
 from node.demo.scanner import photograph, scan
-from node.training.patients import gather_patients
+from node.training.context import gather_patients
 from node.training.preparing import Preparer
 from scripts import endoscopy_table, hancock_table
 
@@ -129,7 +129,7 @@ def test_rows_that_the_node_would_not_assess_are_left_out_with_the_reason(
     assert left_out == {
         "the operation was not within 42 days after the scan": [3, 4],
         "the patient is under 18": [5],
-        "the site is hypopharynx, and the model is for: larynx": [6],
+        "the site is hypopharynx, and the model is only for larynx": [6],
         "the scan was made without contrast": [7],
     }
 
