@@ -99,7 +99,7 @@ def test_an_installed_bundle_gives_the_answer_that_it_gave(store):
     assert "1 note" in finding.inputs
     assert finding.value.probabilities["T1"] == pytest.approx(0.52126, abs=1e-4)
     assert "not calibrated" in finding.performance
-    with pytest.raises(HyoidError, match="does not record whom it was trained on"):
+    with pytest.raises(HyoidError, match="does not list its training patients"):
         Seen.read(registry.bundle(model), store.key)
 
 
