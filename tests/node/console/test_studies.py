@@ -173,7 +173,7 @@ def test_an_administrator_retries_and_the_state_follows_by_itself(ward, size):
     with ward.console.tab("admin", size) as page:
         page.clock.install()
         page.goto(f"/studies/{uid}")
-        expect(page.locator(".standing")).to_contain_text("The disk was unreadable")
+        expect(page.locator(".standing")).to_contain_text("the disk was unreadable")
         look(page, "study-failed")
         page.get_by_role("button", name="Retry").click()
         expect(page.get_by_role("status")).to_have_text("The study is queued for analysis.")
