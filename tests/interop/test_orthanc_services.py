@@ -166,7 +166,7 @@ segmentation = true
         (tmp_path / "password").write_text("right\n")
         wrong = upload(pacs, changed(copy.deepcopy(images[:1]), PatientID="OTHER"))
         node.deliver()
-        assert gives(node.status(), "patient_differs", pacs="web", field="ID")
+        assert gives(node.status(), "research_patient_differs", destination="web", field="ID")
         pacs.delete(f"/studies/{wrong}")
 
         upload(pacs, images)
