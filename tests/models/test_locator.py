@@ -146,7 +146,7 @@ def test_interrupted_training_ends_where_uninterrupted_training_does(
 ):
     monkeypatch.setattr("models.locator.fitting.CHECKPOINT_EVERY", 1)
     monkeypatch.setattr("models.locator.fitting.best_device", lambda: torch.device("cpu"))
-    scans = [each.scan for each in read_contoured(small_table)]
+    scans = [scan for _, scan in read_contoured(small_table)]
     recipe = LocatorRecipe(channels=(4, 4, 4, 4), steps=3)
 
     def interrupt(step):

@@ -131,7 +131,7 @@ def test_analyze_gives_a_real_scan_a_survival_report_and_says_nothing_of_it_else
 @pytest.mark.parametrize(
     ("model", "resources", "reason"),
     [
-        (BEFORE, as_resources(THROAT | {"site": "other head and neck"}), "the model is for"),
+        (BEFORE, as_resources(THROAT | {"site": "other head and neck"}), "the model is not for"),
         (BEFORE, as_resources(THROAT | {"m": "M1"}), "distant"),
         (BEFORE, [*as_resources(THROAT), condition("C78.0", "lungs")], "distant"),
         (

@@ -116,7 +116,7 @@ def test_a_new_version_runs_in_shadow_is_approved_and_is_rolled_back(
         told = (str(node.reports(name)[-1]) for name in ("clinical", "research"))
         return [{v for v in states(node) if v in text} for text in told]
 
-    with pytest.raises(HyoidError, match="No version is on record"):
+    with pytest.raises(HyoidError, match="No version was replaced"):
         node.run("models", "rollback", "throat", "--by", "the test")
     node.start_archives()
     first = node.approve("throat").version
@@ -137,7 +137,7 @@ def test_a_rollback_never_brings_back_the_version_that_it_is_from(node, model, s
     node.approve(second)  # a review
     node.registry.retire(second)
     node.run(*roll_back)
-    with pytest.raises(HyoidError, match="No version is on record"):
+    with pytest.raises(HyoidError, match="No version was replaced"):
         node.run(*roll_back)
     assert states(node) == {first: "approved", second: "retired"}
 
