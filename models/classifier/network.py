@@ -39,11 +39,9 @@ def each_view(images: torch.Tensor) -> torch.Tensor:
 
 def moments(maps: torch.Tensor) -> torch.Tensor:
     """Each channel's mean and variance, as (images, 2, channels)."""
-    found = []
-    for image in maps.detach():  # one stays in the cache: ten times as fast as `var_mean`
-        mean = image.float().mean((1, 2))
-        found.append(torch.stack([mean, (image - mean[:, None, None]).square_().mean((1, 2))]))
-    return torch.stack(found)
+    maps = maps.detach().float()
+    mean = maps.mean((2, 3))
+    return torch.stack([mean, (maps - mean[..., None, None]).square_().mean((2, 3))], 1)
 
 
 def summarised(by_image: torch.Tensor, stacks: int) -> torch.Tensor:

@@ -144,6 +144,7 @@ def never_rising(curves: Array, weights: Array) -> Array:
 
     Neighbouring levels that are out of order get their weighted mean, so a rare level moves and a
     common one hardly does. It keeps any order that holds along the other axes, such as time.
+    On a cohort, predicting takes twice as long with SciPy's, which fits one curve at a time.
     """
     weights = weights.reshape(weights.shape + (1,) * (curves.ndim - 2))
     levels = range(curves.shape[1])

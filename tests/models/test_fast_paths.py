@@ -22,12 +22,11 @@ from models.classifier.network import each_view, moments, summarised
 from models.classifier.reading import build_network, read_images
 from models.classifier.recipe import Head, Recipe
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
-from models.dense import Dense
 from models.errors import HyoidError
+from models.fast_convolutions import Dense, Winograd, speed_up_convolutions
 from models.locator.locator import Locator
 from models.shipped import shipped_bundle
-from models.weights import load_for_inference, speed_up_convolutions, weights_of
-from models.winograd import Winograd
+from models.weights import load_for_inference, weights_of
 
 ONE_FRAME, CPU = np.ones(1), torch.device("cpu")
 

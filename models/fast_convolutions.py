@@ -1,7 +1,6 @@
-"""Wide 3 x 3 convolutions on a CPU, with a quarter of the multiplications.
+"""Faster forms of VGG's convolutions, for inference on a CPU in float32.
 
-This is Winograd's F(4 x 4, 3 x 3), as in Lavin and Gray (2016), all in float32. A GPU's library
-chooses it by itself; on a CPU, torch, ONNX Runtime and OpenVINO all multiply directly.
+The gains are in CPU time for VGG19 on 16 slices, with heatmaps.
 """
 
 import torch
@@ -9,14 +8,15 @@ from torch import nn
 from torch.nn import functional as F
 
 FEWEST_CHANNELS = 128
-"""With fewer, moving the tiles about costs what is saved."""
+"""With fewer channels, moving the tiles costs as much as Winograd saves."""
+FEWEST_WEIGHTS = 4096**2
 TILE, STEP = 6, 4
 TILES_A_PASS = 400
 """Enough to be worth reading the weights for, and few enough to stay in the cache."""
 
 
 def _both_ways(*rows: tuple[float, ...]) -> torch.Tensor:
-    """A transform of rows, as one of rows and columns at once."""
+    """Turns a transform of rows into one that transforms rows and columns at once."""
     matrix = torch.tensor(rows, dtype=torch.float64)
     return torch.kron(matrix, matrix).float()
 
@@ -46,6 +46,11 @@ BACK = _both_ways(
 
 
 class Winograd(nn.Module):
+    """A wide 3 x 3 convolution by Winograd's F(4 x 4, 3 x 3), as in Lavin and Gray (2016).
+
+    It saves 25 % with AVX2, and nothing with AVX-512. A GPU's library chooses it by itself.
+    """
+
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight, layer.bias
@@ -80,5 +85,34 @@ class Winograd(nn.Module):
 
 
 def _product(tiles: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
-    """As a convolution, which oneDNN does. MKL, which does `@`, takes twice as long on AMD."""
+    """A matrix product by oneDNN. `@` uses MKL, which takes twice as long on AMD."""
     return F.conv2d(tiles[None, None].movedim(-1, 1), kernels).movedim(1, -1)[0, 0]
+
+
+class Dense(nn.Module):
+    """One of VGG's dense layers, which timm writes as a convolution, as a matrix product.
+
+    oneDNN would copy the weights for each batch. This saves 16 % with AVX2, and 200 MB.
+    """
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        form = layer.stride, layer.padding, layer.dilation, layer.groups
+        return form == ((1, 1), (0, 0), (1, 1), 1) and layer.weight.numel() >= FEWEST_WEIGHTS
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.shape[2:] != self.weight.shape[2:]:  # over 224 pixels, the kernel slides
+            return F.conv2d(images, self.weight, self.bias)
+        return F.linear(images.flatten(1), self.weight.flatten(1), self.bias)[..., None, None]
+
+
+def speed_up_convolutions(network: nn.Module) -> None:
+    """Replaces the layers that have a faster form. The weights must not change afterwards."""
+    for name, layer in list(network.named_modules()):
+        for faster in (Winograd, Dense):
+            if type(layer) is nn.Conv2d and faster.suits(layer):
+                network.set_submodule(name, faster(layer))
