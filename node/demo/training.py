@@ -3,35 +3,35 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from handlers.catalogue import TASKS
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.geometry.images import Endoscopy, Photo, Scan, ViewPlan
+from handlers.kinds.classifier.building import Build, build_bundle, training_spec
 from handlers.kinds.classifier.handler import record_row
-from handlers.kinds.locator import locate
-from handlers.questions.catalogue import TASKS
+from handlers.kinds.classifier.options import ClassifierOptions
+from handlers.kinds.classifier.split_plan import split_plan_for
+from handlers.kinds.locator.locating import locate
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
-from models.classifier.training import TrainingSpec
 from models.locator.locator import Locator
+from node.base import progress
 from node.base.progress import each_with_progress
 from node.demo.nose import LOOKS, make_frame
 from node.demo.phantom import DIAMETERS_MM, Neck
 from node.demo.records import clinic_note
 from node.storage.keys import SiteKey
-from node.training.building import Build, build_bundle
-from node.training.options import TrainOptions
-from node.training.split_plan import split_plan_for
 
 NECKS, FRAMES = 42, 105
-"""They have the seeds below these numbers; any other seed gives an unseen phantom."""
+"""Training uses the seeds below these numbers. Any other seed gives an unseen phantom."""
 PIXELS_MM = (0.75, 1.5, 1.5, 1.5, 1.5)
-"""Coarse necks are quick to make, but a model that met no fine one would abstain on them."""
+"""Coarse necks are quick to make, but a model trained on them alone would abstain on fine ones."""
 CREDIT = "Synthetic necks and endoscopic frames, each with one round lesion, and synthetic notes."
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """Smaller views than the task's own, for speed."""
+    """How one demo model is trained. Its views are smaller than the task's own, for speed."""
 
     labels: tuple[str, ...]
     plan: ViewPlan
@@ -71,7 +71,7 @@ def phantom_cohorts(locator: Locator) -> Mapping[str, list[TrainingPatient]]:
         neck, anatomy = Neck(seed, PIXELS_MM[seed % len(PIXELS_MM)]), None
         for name in ("staging", "cartilage", "resectability"):
             volume = neck.with_lesion(label_of(name, seed), ("left", "right")[seed % 2]).volume()
-            anatomy = anatomy or locate(volume, locator)  # once a neck, as it is the slow step
+            anatomy = anatomy or locate(volume, locator)  # slow, so done once for each neck
             add(name, seed, Scan(volume, anatomy))
     for seed in range(FRAMES):
         frame = make_frame(seed, label_of("endoscopy", seed))
@@ -83,11 +83,21 @@ def _bundle(name: str, patients: list[TrainingPatient], key: SiteKey) -> Bundle:
     task, lesson = TASKS[name], LESSONS[name]
     target = task.target(None, lesson.labels)
     classes = target.in_order(lesson.labels)
-    choices = TrainOptions(backbones=["small"], epochs=lesson.epochs, batch=3)
-    brief = TrainingSpec(
-        classes, choices.resolved(task, target, classes).recipe, choices.aims(task, target, classes)
+    options = ClassifierOptions(backbone=["small"], epochs=lesson.epochs, batch=3)
+    spec = training_spec(
+        options, task, target, classes, options.resolved(task, target, classes).recipe
     )
     build = Build(
-        f"demo-{name}", task, target, lesson.plan, brief, key, 8, CREDIT, "phantoms", demo=True
+        f"demo-{name}",
+        task,
+        target,
+        lesson.plan,
+        spec,
+        key,
+        progress,
+        8,
+        CREDIT,
+        "phantoms",
+        demo=True,
     )
-    return build_bundle(build, patients, split_plan_for(patients, "patient", None, choices.seed))[0]
+    return build_bundle(build, patients, split_plan_for(patients, "patient", None, options.seed))[0]

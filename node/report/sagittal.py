@@ -5,9 +5,10 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from handlers.geometry.images import Scan
+from handlers.geometry.shading import greyscale
 from models.grid import Array
 from models.locator.anatomy import Structure
-from node.report.drawing import BLACK, TEXT, font, greyscale
+from node.report.drawing import BLACK, TEXT, font
 
 COLOURS = {"larynx": "#4dd9e8", "mandible": "#ffa657"}
 WINDOW = (80.0, 700.0)
@@ -15,7 +16,7 @@ WIDTH_MM = 200.0
 
 
 def sagittal_view(scan: Scan, width: int, height: int) -> Image.Image:
-    """Anterior on the left. Outlines are whole silhouettes, projected onto the plane."""
+    """Anterior on the left. Outlines are silhouettes, projected onto the plane."""
     structures = scan.anatomy.whole
     low = np.min([each.low for each in structures.values()], axis=0)
     high = np.max([each.high for each in structures.values()], axis=0)

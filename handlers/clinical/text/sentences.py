@@ -1,24 +1,28 @@
-"""Splits a note into sentences, each under its heading."""
+"""Splits a note into sentences under their headings, and defines what is found in them."""
 
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
+from datetime import date
 from enum import Enum, auto
 
+from handlers.clinical.chart import Fact
 from handlers.clinical.terms import pattern
 
 REACH = 240
-"""Characters on each side of a mention that are read, however long its sentence is."""
+"""How many characters are read on each side of a mention, however long its sentence is."""
 MOST_MENTIONS = 3000
-"""In one text. More would take many seconds to read."""
+"""The limit for one text. More would take many seconds to read."""
 LEAST_LETTERS, LEAST_FOREIGN_WORDS = 12, 2
 
 
 class TooManyMentionsError(Exception):
-    """The text is past MOST_MENTIONS."""
+    """The text has more than MOST_MENTIONS mentions."""
 
 
 class Heading(Enum):
+    """The kind of section of a note that a sentence is in."""
+
     PLAN = auto()
     HISTORY = auto()
     FAMILY = auto()
@@ -65,7 +69,7 @@ class Span:
     after: str
     previous: str = ""
     following: str = ""
-    """The sentences next to its own."""
+    """The sentences before and after the mention's own."""
     heading: Heading = Heading.OTHER
 
     @property
@@ -77,9 +81,28 @@ class Span:
         return " ".join(self.sentence.split())
 
 
+@dataclass(frozen=True, kw_only=True)
+class Mention:
+    """Words which say, or may say, that the patient has been treated or has distant spread."""
+
+    fact: Fact
+    value: str
+    is_certain: bool = True
+    quotation: str = ""
+    happened_by: date | None = None
+    """The latest day on which it happened, if its sentence gives a date."""
+    names_the_site: bool = False
+    """Its sentence speaks of the head and neck."""
+    follows_another_cancer: bool = False
+    """The sentence before it speaks of another cancer."""
+    is_neoadjuvant: bool = False
+
+
 class Sentences:
+    """A text divided into sentences. A wrapped line does not end its sentence."""
+
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text, self._unwrapped = text, text.replace("\n", " ")
         self._starts = [0, *(end.end() for end in _END.finditer(text) if not self._is_wrap(end))]
         self._starts.append(len(text))
         self._headings: list[Heading] = []
@@ -89,13 +112,15 @@ class Sentences:
         self._mentions += 1
         if self._mentions > MOST_MENTIONS:
             raise TooManyMentionsError
-        first, last = (bisect_right(self._starts, place) - 1 for place in (start, end - 1))
-        before = self.text[max(self._starts[first], start - REACH) : start]
-        after = self.text[end : min(self._starts[last + 1], end + REACH)]
-        previous, following = self._sentence(first - 1)[-REACH:], self._sentence(last + 1)[:REACH]
-        parts = (before, self.text[start:end], after, previous, following)
-        before, text, after, previous, following = (each.replace("\n", " ") for each in parts)
-        return Span(before, text, after, previous, following, self._heading(first))
+        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, end - 1) - 1
+        return Span(
+            before=self._unwrapped[max(self._starts[first], start - REACH) : start],
+            text=self._unwrapped[start:end],
+            after=self._unwrapped[end : min(self._starts[last + 1], end + REACH)],
+            previous=self._sentence(first - 1)[-REACH:].replace("\n", " "),
+            following=self._sentence(last + 1)[:REACH].replace("\n", " "),
+            heading=self._heading(first),
+        )
 
     def _sentence(self, number: int) -> str:
         is_there = 0 <= number < len(self._starts) - 1
@@ -108,7 +133,7 @@ class Sentences:
         return bool(_WRAPPED_TO.match(self.text, end.end()) or _WRAPPED_FROM.search(line_end))
 
     def _heading(self, number: int) -> Heading:
-        """A plan, or a heading that stands alone, lasts to the next. Others end with their line."""
+        """A plan, or a heading on its own line, lasts until the next. Others last one line."""
         if not self._headings:
             heading, lasts = Heading.OTHER, True
             for sentence in map(self._sentence, range(len(self._starts) - 1)):

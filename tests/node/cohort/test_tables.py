@@ -3,7 +3,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from handlers.questions.catalogue import TASKS
+from handlers.catalogue import TASKS
 from models.errors import HyoidError
 from node.cohort.classifier_table import Demands, read_cohort
 
@@ -25,7 +25,7 @@ def read(folder, text=None, name="cohort.csv", task="staging"):
     if text is not None:
         (folder / name).write_bytes(text.encode())
     patients = read_cohort(folder / name, TASKS[task], Demands()).entries
-    return [(each.patient_id, each.path, each.label, each.chart) for each in patients]
+    return [(each.patient_id, each.path, each.label, each.record) for each in patients]
 
 
 @pytest.mark.parametrize(
