@@ -1,6 +1,5 @@
 """A network's weights as safetensors bytes."""
 
-import torch
 from safetensors.torch import load, save
 from torch import nn
 

@@ -151,7 +151,7 @@ class RecordModels:
         return np.array([self._predict(self._vectoriser.vector(row), learner) for row in rows])
 
     def by_learner(self, row: RecordRow) -> dict[Learner, Array]:
-        """Each learner's probabilities. Empty if the notes have no word that was seen in training."""
+        """Each learner's probabilities. Empty if the notes have no word seen in training."""
         vector = self._vectoriser.vector(row)
         return {each: self._predict(vector, each) for each in Learner if vector.has_words}
 

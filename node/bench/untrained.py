@@ -31,7 +31,7 @@ from node.registry.installed import LOCATOR
 from node.storage.keys import SiteKey
 
 CLASSES = {"staging": ["T1", "T2", "T3", "T4"], "cartilage": ["no invasion", "invasion"]}
-WARNING = "# UntrainedModel\n\nMade by `hyoid bench`, to be timed. Its answers mean nothing.\n"
+WARNING = "# Untrained\n\nMade by `hyoid bench`, to be timed. Its answers mean nothing.\n"
 
 
 @dataclass(frozen=True)
