@@ -92,7 +92,7 @@ class BenchReport(BaseModel):
     failed: list[MissingFigure] = []
 
     def lines(self) -> Iterator[str]:
-        yield f"Medians of {self.repeats} runs, with the range. The scan has {self.slices} slices."
+        yield f"Medians and ranges. Runs for each: {self.repeats}. Slices: {self.slices}."
         if not self.standard:
             yield "These are NOT the standard figures, which need 300 slices and 5 runs or more."
         yield from (f"  {name:<18}{value}" for name, value in self.machine.items())
