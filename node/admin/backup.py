@@ -1,9 +1,8 @@
-"""A copy of the data folder, taken while the node runs. It is as encrypted, and holds no key."""
+"""Copies the data folder while the node runs. The copy is still encrypted, and holds no key."""
 
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -13,7 +12,14 @@ from sqlalchemy import delete
 
 from models.bundle import require_free
 from models.errors import HyoidError
-from node.admin.backup_files import DAMAGED_MANIFEST, MANIFEST, BackupManifest, copy_file, sha256_of
+from node.admin.backup_files import (
+    DAMAGED_MANIFEST,
+    MANIFEST,
+    BackupManifest,
+    copy_file,
+    explaining_full_disk,
+    sha256_of,
+)
 from node.admin.verifying import faults_in_copy
 from node.config.settings import NodeSection
 from node.storage import audit
@@ -23,8 +29,6 @@ from node.storage.database.failures import (
     DamagedDatabaseError,
     NoDatabaseError,
     explaining,
-    explaining_file,
-    is_out_of_room,
 )
 from node.storage.database.pairing import DATABASE_FILE
 from node.storage.database.read_only import copy_database
@@ -47,14 +51,16 @@ DATABASE_FILES = (DATABASE_FILE, f"{DATABASE_FILE}-wal")
 
 @dataclass(frozen=True)
 class Backup:
+    """The outcome of a backup."""
+
     folder: Path
-    """Not the one that was asked for, if there are faults."""
+    """If there are faults, this is a `.damaged` folder beside the one that was asked for."""
     faults: list[str]
     is_audited: bool
 
 
 def back_up(node: NodeSection, folder: Path) -> Backup:
-    """`folder` appears only if all of the copy is sound. A damaged copy is kept beside it."""
+    """Makes `folder` only if the whole copy is undamaged. A damaged copy is kept beside it."""
     require_database(node)
     require_free(folder)
     folder = folder.resolve()
@@ -62,10 +68,11 @@ def back_up(node: NodeSection, folder: Path) -> Backup:
         raise HyoidError(f"{folder} is inside the data folder. Choose a place on another disk.")
     with ExitStack() as stack:
         store = None
-        with suppress(DamagedDatabaseError):  # the copy will show it
+        with suppress(DamagedDatabaseError):  # verifying the copy reports this
             store = Store.open(node, use=Use.READING)
             stack.callback(store.database.close)
-        stack.enter_context(_naming_a_full_target(folder))
+        consequence = "no backup was made. Make room there, or choose another place"
+        stack.enter_context(explaining_full_disk(folder, consequence))
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent)
         (staged := Path(stack.enter_context(scratch), "backup")).mkdir(mode=0o700)
@@ -87,52 +94,40 @@ def _copy_all(node: NodeSection, store: Store | None, staged: Path) -> BackupMan
             taken_at=datetime.now().astimezone(), key_id=key.id.hex(), files={}
         )
         names = []
-        try:  # the database first: the spool only grows, and a database catches up from it
+        try:  # the database is copied first, because it can catch up from a newer spool
             _copy_database(node, store, staged / DATABASE_FILE)
             manifest.files[DATABASE_FILE] = sha256_of(staged / DATABASE_FILE)
         except DamagedDatabaseError as error:
             manifest.faults.append(error.fault)
             for half_made in staged.glob(f"{DATABASE_FILE}*"):
                 half_made.unlink()
-            names += [name for name in DATABASE_FILES if (data / name).exists()]  # as they are
+            names += [name for name in DATABASE_FILES if (data / name).exists()]  # unchanged
         segments = Spool(data / SPOOL_FOLDER, key).segment_sizes()
         names += [f"{SPOOL_FOLDER}/{name}" for name in segments]
         bundles = (data / MODELS_FOLDER).glob("*/*")
         names += [str(each.relative_to(data)) for each in bundles if each.is_file()]
         for name in names:
             manifest.files[name], fault = copy_file(data / name, staged / name)
-            manifest.faults += filter(None, [fault])
+            if fault:
+                manifest.faults.append(fault)
     return manifest
 
 
 def _copy_database(node: NodeSection, store: Store | None, target: Path) -> None:
-    """Always as SQLite, so that any backup can be restored to either."""
+    """The copy is always SQLite, so that any backup can be restored to either database."""
     target.touch(mode=0o600)
     source = node.data_dir / DATABASE_FILE
     if node.database is None:
-        with explaining_file(source):
+        with explaining(source):
             copy_database(source, target)
     else:
-        store = store or Store.open(node, use=Use.READING)  # which says what is wrong with it
+        store = store or Store.open(node, use=Use.READING)  # this raises the damage again
         with store.database.explaining(), closing(FileDatabase(target)) as file:
             file.become_a_copy_of(store.database)
             with file.writing() as session:
                 session.execute(delete(Setting).filter_by(name=pairing.MARK))
-    with explaining_file(source), closing(sqlite3.connect(target)) as copy:
+    with explaining(source), closing(sqlite3.connect(target)) as copy:
         copy.execute("PRAGMA journal_mode = DELETE")  # so that reading it leaves no other file
-
-
-@contextmanager
-def _naming_a_full_target(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, NoDatabaseError) as error:
-        if not is_out_of_room(error):
-            raise
-        raise HyoidError(
-            f"The disk of {folder} is full, so no backup was made. Make room there, or choose "
-            "another place."
-        ) from error
 
 
 def _beside(folder: Path) -> Path:
@@ -142,7 +137,7 @@ def _beside(folder: Path) -> Path:
 
 
 def _audit(node: NodeSection, folder: Path) -> bool:
-    """A disk that is full or read-only is a reason for a backup, and must not fail one."""
+    """Records the backup if it can. A full or read-only disk must not make a backup fail."""
     with (
         suppress(NoDatabaseError),
         explaining(),

@@ -1,8 +1,9 @@
-"""What a backup and a restore share: the list of a backup's files, and a copy that is checked."""
+"""What backup and restore share: the manifest, and file copies that are read back."""
 
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -11,11 +12,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from models.errors import HyoidError
+from node.storage.database.failures import NoDatabaseError, is_out_of_room
 from node.storage.durable import written_whole
 
 MANIFEST = "backup.json"
 DAMAGED_MANIFEST = "damaged.json"
-"""In its place, so that no release and no script takes that copy for a good one."""
+"""The manifest's name in a damaged backup, so that no release or script mistakes it for good."""
 BLOCK_BYTES = 2**20
 
 
@@ -26,16 +28,18 @@ def _inside(name: str) -> str:
 
 
 class BackupManifest(BaseModel):
+    """Describes a backup: its time, its key, its files and any damage that was found."""
+
     format: Literal[1] = 1
     taken_at: datetime
     key_id: Annotated[str, StringConstraints(pattern="^([0-9a-f]{2})+$")]
     files: dict[Annotated[str, AfterValidator(_inside)], str]
-    """The SHA-256 of each."""
+    """The SHA-256 of each file, by its path within the backup."""
     faults: list[str] = []
 
 
 def copy_file(source: Path, target: Path) -> tuple[str, str | None]:
-    """Gives the SHA-256 of what was copied and, if that is not all of the source, the reason."""
+    """Copies and reads back. Gives the copy's SHA-256 and, if it is incomplete, the reason."""
     digest, fault = hashlib.sha256(), None
 
     def blocks() -> Iterator[bytes]:
@@ -58,10 +62,20 @@ def copy_file(source: Path, target: Path) -> tuple[str, str | None]:
 
 
 def sha256_of(path: Path) -> str:
-    """Of what is on the disk, rather than in the page cache. Empty if it cannot be read."""
+    """Hashes what is on the disk and not the page cache. Empty if the file cannot be read."""
     try:
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return ""
+
+
+@contextmanager
+def explaining_full_disk(where: object, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, NoDatabaseError) as error:
+        if not is_out_of_room(error):
+            raise
+        raise HyoidError(f"The disk of {where} is full, so {consequence}.") from error

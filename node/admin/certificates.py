@@ -1,4 +1,4 @@
-"""When the certificates that the settings name run out."""
+"""Finds when the certificates in the settings expire, and loads the console's certificate."""
 
 import ssl
 from collections.abc import Callable
@@ -7,15 +7,15 @@ from pathlib import Path
 
 from cryptography import x509
 
-from models.errors import HyoidError
 from node.config.console import ConsoleSection
 from node.config.settings import Config
+from node.dicom.tls import load_certificate
 
 LEFTOVER_AFTER = timedelta(days=30)
 
 
 def expiries(config: Config) -> dict[str, datetime | None]:
-    """In UTC, by the name of each setting that is given. None where its file cannot be read."""
+    """The expiry in UTC of each certificate, by its setting. None if its file cannot be read."""
     own: dict[str, Path | None] = {}
     trusted: dict[str, Path | None] = {}
     if tls := config.tls:
@@ -45,10 +45,10 @@ def _chain_expiry(chain: list[x509.Certificate]) -> datetime:
 
 
 def _authorities_expiry(bundle: list[x509.Certificate]) -> datetime:
-    """Any authority may be the one that a peer depends on, so the first to end counts.
+    """A peer may depend on any authority in the file, so the first to expire counts.
 
-    Not one with a renewal beside it, nor one that ended so long ago that no peer can be using it.
-    One that has just ended does count, or the warning would stop on the day that it came true.
+    An authority is ignored if its renewal is in the file too, or if it expired so long ago that no
+    peer can be using it. A recent expiry counts, or the warning would stop on the day it came true.
     """
     oldest_first = sorted(bundle, key=lambda each: each.not_valid_after_utc)
     ends = {each.subject: each.not_valid_after_utc for each in oldest_first}.values()
@@ -57,18 +57,10 @@ def _authorities_expiry(bundle: list[x509.Certificate]) -> datetime:
 
 
 def tls_context(console: ConsoleSection) -> ssl.SSLContext | None:
-    """Made here, since uvicorn would ask at the terminal for a key's passphrase."""
+    """The console's context. uvicorn would prompt at the terminal for a key's passphrase."""
     if console.certificate is None:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    try:
-        context.load_cert_chain(console.certificate, console.private_key, password="")
-    except OSError as error:
-        is_content = isinstance(error, ssl.SSLError)
-        cause = "they must be a pair, in PEM, with no passphrase" if is_content else error.strerror
-        raise HyoidError(
-            f"console.certificate ({console.certificate}) and its private_key cannot be used: "
-            f"{cause}"
-        ) from error
+    load_certificate(context, "console", console.certificate, console.private_key)
     return context

@@ -1,4 +1,4 @@
-"""What `hyoid check` tests. Each fault says how to mend it."""
+"""The checks of `hyoid check`. Each failure says how to fix it."""
 
 import socket
 import tempfile
@@ -29,13 +29,15 @@ RENEW_WITHIN = timedelta(days=14)
 
 @dataclass(frozen=True)
 class CheckResult:
+    """One line of the output of `hyoid check`."""
+
     subject: str
     passed: bool
     detail: str
 
 
 Check = tuple[str, Callable[[], str]]
-"""Its subject, and a test that says what it found or raises the fault."""
+"""A subject, and a function that returns what it found or raises HyoidError."""
 
 
 def run_checks(
@@ -58,29 +60,22 @@ def run_check(check: Check) -> CheckResult:
 def checks_for(
     config: Config, store: Store, is_running: bool, send_test: bool = False
 ) -> list[Check]:
-    """A node that is running has its own ports open, and that is no fault."""
-    return [
+    """With `is_running`, ports that are in use are the node's own and are not a failure."""
+    checks: list[Check] = [
         ("listener", partial(_listener, config, is_running)),
         *cluster_checks(config.node, store),
         ("routes", partial(_routes, config, store)),
         ("console", partial(_console, config, store, is_running)),
-        *(
-            (f"certificate {key}", partial(_certificate, end))
-            for key, end in expiries(config).items()
-        ),
-        *(
-            (f"destination {d.name}", partial(_destination, config, store, d))
-            for d in config.destinations
-        ),
-        *(
-            (f"test results to {d.name}", partial(send_samples, config, store, d))
-            for d in config.destinations * send_test
-        ),
-        ("FHIR", partial(check_server, config.fhir)),
-        *((f"model {m.name}", partial(_model, store, m)) for m in Registry(store).running()),
-        ("disk", partial(_disk, config, store)),
-        ("device", _device),
     ]
+    for setting, expiry in expiries(config).items():
+        checks.append((f"certificate {setting}", partial(_certificate, expiry)))
+    for each in config.destinations:
+        checks.append((f"destination {each.name}", partial(_destination, config, store, each)))
+    for each in config.destinations if send_test else ():
+        checks.append((f"test results to {each.name}", partial(send_samples, config, store, each)))
+    checks.append(("FHIR", partial(check_server, config.fhir)))
+    checks += [(f"model {m.name}", partial(_model, store, m)) for m in Registry(store).running()]
+    return [*checks, ("disk", partial(_disk, config, store)), ("device", _device)]
 
 
 def _listener(config: Config, is_running: bool) -> str:
@@ -102,19 +97,20 @@ def _console(config: Config, store: Store, is_running: bool) -> str:
 
 
 def _console_port(config: Config, is_running: bool) -> str:
-    """A node runs without it, so it is told of and does not fail."""
+    """The node can run without its console, so a busy port is reported but is not a failure."""
     host, port = config.console.host, config.console.port
     if port in config.ports:
-        return "is off, as DICOM has its port; change console.port"
+        return "is off, because DICOM uses the same port; change console.port"
     fault = why_unusable(host, port)
     if is_running:
         return f"port {port} is open" if fault else "is off; see the log"
-    return (
-        f"will be off ({fault}); change console.port" if fault else f"can listen at {host}:{port}"
-    )
+    if fault:
+        return f"will be off ({fault}); change console.port"
+    return f"can listen at {host}:{port}"
 
 
 def why_unusable(host: str, port: int) -> str | None:
+    """Why this process cannot listen at the address, or None if it can."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server((host, port), family=family).close()
@@ -136,13 +132,13 @@ def _routes(config: Config, store: Store) -> str:
     if gone := deliveries.mark_stranded(store, [each.name for each in config.destinations]):
         raise HyoidError(f"results wait for {gone[0]}, but {deliveries.STRANDED}")
     if not config.sources:
-        raise HyoidError("nobody may send; add the PACS under [[sources]]")
+        raise HyoidError("no sender is allowed; add the PACS under [[sources]]")
     if not config.destinations:
         raise HyoidError("results have nowhere to go; add the PACS under [[destinations]]")
     remote = [host for source in config.sources for host in source.host if not is_loopback(host)]
     if remote and is_loopback(config.node.host):
         raise HyoidError(
-            f"{remote[0]} may send, but the node listens on this machine alone; "
+            f"{remote[0]} is a source, but the node listens only on this machine; "
             'set node.host to its network address, or to "0.0.0.0"'
         )
     senders = dict.fromkeys(source.ae_title for source in config.sources)
@@ -157,22 +153,21 @@ def _routes(config: Config, store: Store) -> str:
 def _destination(config: Config, store: Store, destination: Destination) -> str:
     accepts = peer_for(config, destination).check()
     kind = "research" if destination.research else "clinical"
-    survival = "; gets survival" * destination.prognosis
+    survival = "; gets survival" if destination.prognosis else ""
     try:
         why = PacsQueries(config, store).why_never_asked(destination)
     except HyoidError as error:
         raise HyoidError(
             f"results will wait, because the patient's identity cannot be rechecked: {error} "
-            "(or set query = false for it, to go without)"
+            "(or set query = false for this destination, to skip the recheck)"
         ) from error
-    queries = (
-        f"the patient's identity is not rechecked with it, as {why}" if why else "answers queries"
-    )
+    not_rechecked = f"the patient's identity is not rechecked with it, as {why}"
+    queries = not_rechecked if why else "answers queries"
     return f"{accepts} ({kind}{survival}); {queries}"
 
 
 def _model(store: Store, model: ModelInfo) -> str:
-    from node.analysis.loading import load_given  # with torch, so only once the peers are checked
+    from node.analysis.loading import load_given  # imports torch, which is slow
 
     load_given(Registry(store).bundle(model), store.key)
     return f"{model.version} loads ({', '.join(filter(None, (model.state, model.note)))})"

@@ -1,4 +1,4 @@
-"""What `hyoid check` tests of a node of several machines."""
+"""The checks of `hyoid check` for a node that runs on several machines."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +10,7 @@ from node.storage.leader_election import RunningProcess, how_many
 from node.storage.store import Store
 
 NO_WORKER = "No worker is running, so no study is analysed. Start `hyoid worker`."
-NONE_TAKEN = "Studies are ready, and no worker takes them. Run `hyoid check`."
+NONE_TAKEN = "Studies are ready, but no worker takes them. Run `hyoid check`."
 OVERDUE_SECONDS = 15
 
 
@@ -23,7 +23,7 @@ def cluster_checks(node: NodeSection, store: Store) -> Iterator[tuple[str, Calla
 
 
 def workers_notice(node: NodeSection, store: Store, is_analysing: bool) -> str | None:
-    """From the ledger alone, as a broker that is down would keep `hyoid status` waiting."""
+    """A warning for `hyoid status`. It asks only the database, as the broker may be down."""
     if node.broker is None:
         return None
     if not how_many(store, RunningProcess.WORKER):
@@ -53,7 +53,7 @@ def _broker(node: NodeSection) -> str:
         _listening(node)
     except HyoidError as error:
         raise HyoidError(
-            f"{error}; check node.broker_url, its password, and that RabbitMQ runs"
+            f"{error}; check node.broker_url, its password, and that RabbitMQ is running"
         ) from None
     return f"{node.broker} answers"
 

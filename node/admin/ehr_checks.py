@@ -1,4 +1,4 @@
-"""What `hyoid check` asks of the EHR: whether it answers, and what one real chart can support."""
+"""The checks of `hyoid check` for the EHR: whether it answers, and what one chart supports."""
 
 import uuid
 from collections.abc import Iterator
@@ -51,15 +51,16 @@ NEEDS = {
     "survival": SECTIONS_THAT_TELL[Fact.TREATMENT],
     LABELS: (*OF_TREATMENTS, ChartSection.OBSERVATIONS),
 }
-"""The sections of a chart that each feature must be able to read whole."""
+"""The sections of a chart that each feature must be able to read completely."""
 
 Line = tuple[str, bool, str]
 """A feature, whether the EHR can support it, and what was found."""
 
 
 def check_server(settings: FhirSection | None) -> str:
+    """Logs in, and searches each kind of resource for a patient who does not exist."""
     if settings is None:
-        return "not set up: results rest on the images alone"
+        return "not set up: results use only the images"
     try:
         with closing(FhirServer(settings)) as server:
             nobody = f"hyoid-check-{uuid.uuid4().hex}"
@@ -73,18 +74,17 @@ def check_server(settings: FhirSection | None) -> str:
     lacking = [kind for kind, fault in faults.items() if isinstance(fault, NotOfferedError)]
     if "Condition" in refused:
         raise HyoidError(f"not authorised to search {', '.join(refused)}; ask the EHR to allow it")
-    told = [
-        (f"accepts the {settings.login.method} login, and " if settings.login else "")
-        + "answers a patient search",
-        refused and f"not authorised for {', '.join(refused)}",
-        lacking and f"does not offer {', '.join(lacking)}",
-        "`hyoid check --patient ID` shows which features it can support",
-    ]
-    return "; ".join(each for each in told if isinstance(each, str))
+    found = f"accepts the {settings.login.method} login, and " if settings.login else ""
+    found += "answers a patient search"
+    if refused:
+        found += f"; not authorised for {', '.join(refused)}"
+    if lacking:
+        found += f"; does not offer {', '.join(lacking)}"
+    return f"{found}; `hyoid check --patient ID` shows which features it can support"
 
 
 def check_chart(settings: FhirSection | None, store: Store, patient_id: str) -> Iterator[Line]:
-    """Reads that patient's chart, which the audit log records, and shows only IDs and codes."""
+    """Reads one patient's chart, and records that in the audit log. Shows only IDs and codes."""
     if settings is None:
         yield "chart", False, "no EHR is set up; add [fhir] to the settings"
         return
@@ -122,14 +122,14 @@ def _fault_in(server: FhirServer, kind: str, patient_id: str) -> UnavailableErro
 
 
 def _overview(chart: Chart, patient: MatchedPatient) -> str:
-    told = ["read" if patient.birth_date else "read, but it has no birth date to confirm a match"]
+    found = ["read" if patient.birth_date else "read, but it has no birth date to confirm a match"]
     if chart.withheld:
-        told.append(f"the EHR does not give Hyoid {', '.join(chart.withheld)}")
-    return "; ".join(told)
+        found.append(f"the EHR does not give Hyoid {', '.join(chart.withheld)}")
+    return "; ".join(found)
 
 
 def _fault_of_the_ehr(chart: Chart, section: ChartSection) -> str:
-    """One bad entry is no such fault, and is listed among the patient's doubts."""
+    """Why the EHR does not give this section. A single bad entry is listed as a doubt instead."""
     kinds, reading = KINDS_OF[section], chart.gaps.get(section)
     if reading == SectionReading.NOT_OFFERED:
         return f"the EHR does not offer {' or '.join(kinds)}"
@@ -142,7 +142,7 @@ def _fault_of_the_ehr(chart: Chart, section: ChartSection) -> str:
 
 
 def _found(chart: Chart, feature: str) -> str:
-    """A chart that lacks something shows nothing about the EHR, so this says when it does."""
+    """Says when the chart has no example of the feature, since it then proves nothing."""
     coded = [each for each in chart.stages if not each.from_note]
     shown_by = {
         "indication": (chart.cancers, "coded head-and-neck cancer"),
@@ -153,7 +153,7 @@ def _found(chart: Chart, feature: str) -> str:
         LABELS: ([each for each in coded if each.pathologic], "coded pathologic stage"),
     }
     entries, what = shown_by.get(feature, ([chart], ""))
-    return "supported" if entries else f"can be read, but this chart has no {what}; try another"
+    return "supported" if entries else f"can be read, but this chart has no {what}; try another ID"
 
 
 def _doubts(chart: Chart) -> str:
@@ -167,10 +167,8 @@ def _doubts(chart: Chart) -> str:
 
 
 def _orders(server: FhirServer, chart: Chart, patient: MatchedPatient) -> str:
-    if (
-        ChartSection.ORDER in chart.gaps
-        or chart.sections.get(ChartSection.ORDER) == SectionReading.NOT_OFFERED
-    ):
+    is_offered = chart.sections.get(ChartSection.ORDER) != SectionReading.NOT_OFFERED
+    if ChartSection.ORDER in chart.gaps or not is_offered:
         return "not supported: ServiceRequest cannot be read, so an order's reason is not used"
     try:
         found = server.search("ServiceRequest", {"patient": patient.ids[-1]}).found
@@ -180,13 +178,11 @@ def _orders(server: FhirServer, chart: Chart, patient: MatchedPatient) -> str:
         return "can be read, but this chart has none"
     if any(each.resource.get("identifier") for each in found):
         return "supported, where an order has the accession number as an identifier"
-    return (
-        "they have no identifier, so one is used only if it is the sole recent order for a neck CT"
-    )
+    return "orders have no identifier, so one is used only if it is the only recent neck CT order"
 
 
 def _cohort_search(server: FhirServer) -> str:
-    """By a code that no patient has, so that nobody else's chart is read."""
+    """Searches for a code that no patient has, so that no other chart is read."""
     known = server.capabilities()
     try:
         if known and not known.offers("Condition", "code"):

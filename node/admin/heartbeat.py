@@ -1,4 +1,4 @@
-"""Lets a supervisor ask whether the node is running, without a DICOM association."""
+"""A file that a running node keeps touching, so that a health check needs no association."""
 
 import socket
 import time
@@ -14,7 +14,7 @@ FILE = "heartbeat"
 
 
 def name_for(node: "NodeSection") -> str:
-    """Where several share a data folder, each has a file of its own."""
+    """The heartbeat's file name. Machines that share a data folder each have their own."""
     return f"{FILE}-{socket.gethostname()}-{node.host}-{node.port}" if node.ledger_url else FILE
 
 
@@ -28,7 +28,7 @@ def stop_beating(data_dir: Path, name: str) -> None:
 
 
 def is_beating(data_dir: Path) -> bool:
-    """On any machine."""
+    """Whether the node is running on any machine."""
     return any(map(_is_fresh, data_dir.glob(f"{FILE}*")))
 
 

@@ -1,33 +1,16 @@
-"""Encrypts all that is stored under a new key. Stopped at any point, everything still opens."""
+"""Encrypts all stored data with a new key. If it is interrupted, everything can still be read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import Select, inspect, select, update
 from sqlalchemy.orm import InstrumentedAttribute
 
 from node.config.settings import NodeSection
-from node.storage import audit, feedback, identities, previews
-from node.storage.database.schema import (
-    AuditEntry,
-    Preview,
-    ResultInstance,
-    Segment,
-    StoredApproval,
-    StoredEvaluation,
-    StoredFeedback,
-    StoredPrediction,
-    Study,
-    StudyIdentity,
-)
+from node.storage import audit, feedback, identities, overview, previews
+from node.storage.database import schema
 from node.storage.keys import DecryptionError, SiteKey
-from node.storage.overview import (
-    approval_context,
-    evidence_context,
-    prediction_context,
-    results_context,
-)
 from node.storage.queues import outbox
 from node.storage.spool_index import catch_up
 from node.storage.store import Lock, Store
@@ -37,95 +20,78 @@ BATCH = 200
 
 @dataclass(frozen=True)
 class EncryptedColumn:
+    """A column of encrypted values. `context_of` makes each context from the column `name`."""
+
     encrypted: InstrumentedAttribute[Any]
-    row: InstrumentedAttribute[Any]
-    named_by: InstrumentedAttribute[Any]
+    name: str
     context_of: Callable[[Any], str]
+
+    @property
+    def rows(self) -> Select[Any, bytes]:
+        """Selects the name and the value of each row that has a value."""
+        name = getattr(self.encrypted.class_, self.name)
+        return select(name, self.encrypted).where(self.encrypted.is_not(None))
 
 
 ENCRYPTED_COLUMNS = (
-    EncryptedColumn(Study.sealed_results, Study.uid, Study.uid, results_context),
+    EncryptedColumn(schema.Study.sealed_results, "uid", overview.results_context),
     EncryptedColumn(
-        StoredPrediction.sealed_findings,
-        StoredPrediction.id,
-        StoredPrediction.study_uid,
-        prediction_context,
+        schema.StoredPrediction.sealed_findings, "study_uid", overview.prediction_context
+    ),
+    EncryptedColumn(schema.ResultInstance.sealed_file, "sop_instance_uid", outbox.context_of),
+    EncryptedColumn(
+        schema.StoredEvaluation.sealed_evidence, "model_sha256", overview.evidence_context
     ),
     EncryptedColumn(
-        ResultInstance.sealed_file,
-        ResultInstance.sop_instance_uid,
-        ResultInstance.sop_instance_uid,
-        outbox.context_of,
+        schema.StoredApproval.sealed_approval, "model_sha256", overview.approval_context
     ),
-    EncryptedColumn(
-        StoredEvaluation.sealed_evidence,
-        StoredEvaluation.id,
-        StoredEvaluation.model_sha256,
-        evidence_context,
-    ),
-    EncryptedColumn(
-        StoredApproval.sealed_approval,
-        StoredApproval.id,
-        StoredApproval.model_sha256,
-        approval_context,
-    ),
-    EncryptedColumn(
-        StudyIdentity.sealed_identity,
-        StudyIdentity.study_uid,
-        StudyIdentity.study_uid,
-        identities.context_of,
-    ),
-    EncryptedColumn(Preview.sealed_png, Preview.name, Preview.name, previews.context_of),
-    EncryptedColumn(
-        StoredFeedback.sealed_note, StoredFeedback.id, StoredFeedback.study_uid, feedback.context_of
-    ),
-    EncryptedColumn(
-        AuditEntry.sealed_event, AuditEntry.number, AuditEntry.number, audit.context_of
-    ),
+    EncryptedColumn(schema.StudyIdentity.sealed_identity, "study_uid", identities.context_of),
+    EncryptedColumn(schema.Preview.sealed_png, "name", previews.context_of),
+    EncryptedColumn(schema.StoredFeedback.sealed_note, "study_uid", feedback.context_of),
+    EncryptedColumn(schema.AuditEntry.sealed_event, "number", audit.context_of),
 )
 
 
 def rotate(node: NodeSection) -> list[str]:
-    """Gives what is damaged, and so was left as it was."""
+    """Returns a message for each damaged item, which stays under the old key."""
     old = Store.open(node)
     with old.alone(Lock.SERVE), old.alone(Lock.SPOOL):
         catch_up(old)
         SiteKey.read(node.keys_dir).rotated(node.keys_dir)  # read under the lock
         old.database.engine.dispose()
         store = Store.open(node)
-        damaged = [
-            fault for column in ENCRYPTED_COLUMNS for fault in _reencrypt_column(store, column)
-        ]
+        damaged = []
+        for column in ENCRYPTED_COLUMNS:
+            damaged += _reencrypt_column(store, column)
         damaged += _reencrypt_spool(store)
-        told = {"key_id": store.key.id.hex(), "by": audit.account(), "damaged": len(damaged)}
-        audit.record_alone(store, "key rotated", **told)
+        details = {"key_id": store.key.id.hex(), "by": audit.account(), "damaged": len(damaged)}
+        audit.record_alone(store, "key rotated", **details)
         store.database.drop_what_was_overwritten()
     return damaged
 
 
 def _reencrypt_column(store: Store, column: EncryptedColumn) -> list[str]:
+    table = column.encrypted.class_
+    (row_id,) = inspect(table).primary_key
     with store.database.reading() as session:
-        rows = session.scalars(select(column.row).where(column.encrypted.is_not(None))).all()
+        ids = session.scalars(column.rows.with_only_columns(row_id)).all()
     damaged = []
-    for first in range(0, len(rows), BATCH):
+    for first in range(0, len(ids), BATCH):
         with store.database.writing() as session:
-            for row in rows[first : first + BATCH]:
-                found = select(column.named_by, column.encrypted).where(column.row == row)
-                name, encrypted = session.execute(found).one()
+            for each in ids[first : first + BATCH]:
+                name, old = session.execute(column.rows.where(row_id == each)).one()
                 try:
-                    anew = {
-                        column.encrypted: store.key.reencrypted(encrypted, column.context_of(name))
-                    }
+                    new = {column.encrypted: store.key.reencrypted(old, column.context_of(name))}
                 except DecryptionError as error:
                     damaged.append(str(error))
                 else:
-                    session.execute(update(column.row.class_).where(column.row == row).values(anew))
+                    session.execute(update(table).where(row_id == each).values(new))
     return damaged
 
 
 def _reencrypt_spool(store: Store) -> list[str]:
     with store.database.reading() as session:
-        segments = session.scalars(select(Segment).filter_by(is_expired=False)).all()
+        segments = session.scalars(select(schema.Segment).filter_by(is_expired=False)).all()
         ends = {each.name: each.indexed_bytes for each in segments}
     damaged = []
     for name, end in ends.items():

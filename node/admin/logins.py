@@ -1,4 +1,4 @@
-"""Who may log in to the console. A row counts only if the site's key signed it."""
+"""The console's logins. A row in the database is valid only if the hospital's key signed it."""
 
 import hmac
 import re
@@ -30,6 +30,8 @@ _HASHING = threading.Lock()  # each hash takes 64 MB
 
 @dataclass(frozen=True)
 class User:
+    """A valid login."""
+
     name: str
     role: Role
     signature: str
@@ -46,7 +48,7 @@ def new_password() -> str:
 
 
 def create_first_if_none(store: Store, is_new_node: bool) -> str | None:
-    """Gives its password. As with the key, what a new node starts with is no event."""
+    """Adds the first administrator and gives the password. On a new node it is not audited."""
     if users(store):
         return None
     add(store, FIRST_NAME, Role.ADMINISTRATOR, password := new_password(), not is_new_node)
@@ -99,7 +101,7 @@ def user_named(store: Store, name: str) -> User | None:
 
 
 def authenticated(store: Store, name: str, password: str) -> User | None:
-    """Takes as long for a name that has no login."""
+    """The user, if the password is right. An unknown name takes as long as a known one."""
     with store.database.reading() as session:
         row = session.get(StoredLogin, as_stored(name))
     user = _user(store.key, row)
@@ -113,7 +115,7 @@ def authenticated(store: Store, name: str, password: str) -> User | None:
 
 
 def as_stored(name: str) -> str:
-    """A phone's keyboard adds a capital and a space."""
+    """Normalises a name, since a phone's keyboard adds a capital and a space."""
     return name.strip().lower()
 
 

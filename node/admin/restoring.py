@@ -1,4 +1,4 @@
-"""Puts a backup in place. However it is cut short, it can be run again."""
+"""Restores a backup. If it is interrupted at any point, it can be run again."""
 
 import shutil
 from collections.abc import Iterator
@@ -10,7 +10,14 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from models.errors import HyoidError
-from node.admin.backup_files import DAMAGED_MANIFEST, MANIFEST, BackupManifest, copy_file, sha256_of
+from node.admin.backup_files import (
+    DAMAGED_MANIFEST,
+    MANIFEST,
+    BackupManifest,
+    copy_file,
+    explaining_full_disk,
+    sha256_of,
+)
 from node.admin.verifying import faults_in_copy
 from node.config.settings import NodeSection
 from node.registry.installed import Registry
@@ -20,8 +27,6 @@ from node.storage.database.failures import (
     DamagedDatabaseError,
     NoDatabaseError,
     explaining,
-    explaining_file,
-    is_out_of_room,
 )
 from node.storage.database.pairing import DATABASE_FILE
 from node.storage.database.schema import Setting, Study
@@ -43,15 +48,17 @@ if TYPE_CHECKING:
     from node.storage.database.postgresql import PostgresDatabase
 
 FOLDERS = (SPOOL_FOLDER, MODELS_FOLDER)
-IF_DAMAGED = "Restore another backup. If there is none, --accept-damage restores what is sound."
+IF_DAMAGED = (
+    "Restore another backup. If you have none, --accept-damage restores the undamaged part."
+)
 
 
 def restore(node: NodeSection, folder: Path, accepts_damage: bool = False) -> BackupManifest:
-    """Never over data. The manifest that it gives has the faults that were accepted."""
+    """Never overwrites data. The manifest that it returns lists the faults that were accepted."""
     manifest, data = _manifest_in(folder), node.data_dir
     if not SiteKey.read(node.keys_dir).has(bytes.fromhex(manifest.key_id)):
         raise HyoidError(
-            f"{node.keys_dir / KEY_FILE} is not the key of this backup. Put the node's own there."
+            f"{node.keys_dir / KEY_FILE} is not the key of this backup. Put the node's key there."
         )
     if manifest.faults and not accepts_damage:
         raise HyoidError(f"{folder} is a copy of damaged data. {IF_DAMAGED}")
@@ -64,7 +71,9 @@ def restore(node: NodeSection, folder: Path, accepts_damage: bool = False) -> Ba
                 raise HyoidError(f"{folder / name} is missing or damaged. {IF_DAMAGED}")
             manifest.faults.append(f"{folder / name} is missing, or has changed")
     shared = _empty_shared_database(node)
-    try:
+    where = f"{data} or of {shared.name}" if shared else data
+    consequence = "nothing was restored. Make room there, and run this command again"
+    with explaining_full_disk(where, consequence):
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(data, Lock.SERVE, shared), explaining():
             _require_no_data(data)  # another restore may have ended meanwhile
@@ -75,19 +84,11 @@ def restore(node: NodeSection, folder: Path, accepts_damage: bool = False) -> Ba
                 with _staged(node, folder, manifest, accepts_damage) as store:
                     _put_in_place(store, data, shared)
             except BaseException:
-                with suppress(OSError):  # to give the room back; the next attempt does it too
+                with suppress(OSError):  # frees the space; the next attempt also does this
                     _clear(data)
                 raise
             shutil.rmtree(staged)
             sync_folder(data)
-    except (OSError, NoDatabaseError) as error:
-        if not is_out_of_room(error):
-            raise
-        where = f"{data} or of {shared.name}" if shared else data
-        raise HyoidError(
-            f"The disk of {where} is full, so nothing was restored. Make room there, and run this "
-            "command again."
-        ) from error
     if not shared:
         reserve.Reserve(data).refill()
     return manifest
@@ -97,7 +98,7 @@ def restore(node: NodeSection, folder: Path, accepts_damage: bool = False) -> Ba
 def _staged(
     node: NodeSection, folder: Path, manifest: BackupManifest, accepts_damage: bool
 ) -> Iterator[Store]:
-    """Makes a whole data folder inside the real one. Earlier releases backed up damage unawares."""
+    """Builds a data folder inside the real one and verifies it, as old backups can be damaged."""
     staged = NodeSection(data_dir=node.data_dir / RESTORING_FOLDER, keys_dir=node.keys_dir)
     for name in manifest.files:
         if (folder / name).is_file():
@@ -115,8 +116,8 @@ def _staged(
         if is_lost:
             catch_up(store)
         jobs.release_all(store)
-        told = {"taken_at": manifest.taken_at.isoformat(), "faults": len(manifest.faults)}
-        audit.record_alone(store, "restored", **told, by=audit.account())
+        details = {"taken_at": manifest.taken_at.isoformat(), "faults": len(manifest.faults)}
+        audit.record_alone(store, "restored", **details, by=audit.account())
         yield store
 
 
@@ -129,7 +130,7 @@ def _has_a_usable_database(node: NodeSection) -> bool:
             Registry(store).models()  # no node starts if the entry of a model is damaged
     except HyoidError as error:
         if isinstance(error, NoDatabaseError) and not isinstance(error, DamagedDatabaseError):
-            raise  # it is the disk here that is at fault
+            raise  # the fault is in this disk, not in the backup
         return False
     return True
 
@@ -152,7 +153,7 @@ def _put_in_place(staged: Store, data: Path, shared: "PostgresDatabase | None") 
 
 
 def _clear(data: Path) -> None:
-    """All that an unfinished restore wrote, but the folder that shows it to be unfinished."""
+    """Deletes what an unfinished restore wrote, but keeps the folder that marks it unfinished."""
     for place in (data / RESTORING_FOLDER, data):
         _remove_database(place)
         for name in (*FOLDERS, reserve.FOLDER):
@@ -165,7 +166,7 @@ def _remove_database(folder: Path) -> None:
 
 
 def _empty_shared_database(node: NodeSection) -> "PostgresDatabase | None":
-    """One that is paired with an unfinished restore holds nothing but what that put there."""
+    """A database that is paired with an unfinished restore counts as empty."""
     shared = pairing.shared_database(node, may_begin=True)
     if shared:
         with shared.reading() as session:
@@ -178,18 +179,18 @@ def _empty_shared_database(node: NodeSection) -> "PostgresDatabase | None":
 
 def _require_no_data(data: Path) -> None:
     if not (data / RESTORING_FOLDER).exists() and _holds_data(data):
-        raise HyoidError(f"{data} holds a node's data. Stop it, and move that folder away.")
+        raise HyoidError(f"{data} holds a node's data. Stop the node, and move that folder away.")
 
 
 def _holds_data(data: Path) -> bool:
-    """Most commands leave an empty database where there was none."""
+    """An empty database does not count, since most commands make one if there is none."""
     if any(any(data.glob(f"{each}/*")) for each in FOLDERS):
         return True
     if not any(each.stat().st_size for each in data.glob(f"{DATABASE_FILE}*")):
         return False
     with (
         suppress(NoDatabaseError),
-        explaining_file(data / DATABASE_FILE),
+        explaining(data / DATABASE_FILE),
         closing(read_only.connect(data / DATABASE_FILE)) as database,
     ):
         return database.execute("SELECT 1 FROM studies LIMIT 1").fetchone() is not None

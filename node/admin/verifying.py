@@ -1,4 +1,4 @@
-"""Reads all that is stored, to find damage before it matters."""
+"""Reads all stored data, to find damage before it matters."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -19,12 +19,13 @@ from node.storage.store import DATABASE_LOST, MODELS_FOLDER, Lock, Store, Use
 
 
 def faults_in(store: Store) -> Iterator[str]:
+    """Yields a message for each damaged item. The node may be running."""
     with store.alone(Lock.SPOOL):
         yield from _faults_in(store)
 
 
 def faults_in_copy(folder: Path, keys_dir: Path, shown_as: Path) -> list[str]:
-    """Of a data folder that nothing else uses. It is left exactly as it is."""
+    """Checks a copy of a data folder without changing it. Messages call it `shown_as`."""
     try:
         store = Store.open(NodeSection(data_dir=folder, keys_dir=keys_dir), use=Use.READING)
     except DamagedDatabaseError as error:
@@ -36,7 +37,7 @@ def faults_in_copy(folder: Path, keys_dir: Path, shown_as: Path) -> list[str]:
 
 
 def _faults_in(store: Store) -> Iterator[str]:
-    """A database that is busy or cut off is not damaged, so that is raised."""
+    """An error from a busy or unreachable database is raised, since that is not damage."""
     for test in (_structure, _rows, _spool, _models, _audit_log):
         try:
             with store.database.explaining():
@@ -59,12 +60,11 @@ def _structure(store: Store) -> Iterator[str]:
 def _rows(store: Store) -> Iterator[str]:
     with store.database.reading() as session:
         if session.get(Setting, DATABASE_LOST):
-            yield "the ledger was lost, and the audit log with it: restore a backup"
+            yield "the database was lost, and the audit log with it: restore a backup"
         for column in ENCRYPTED_COLUMNS:
-            if column.row is AuditEntry.number:
+            if column.encrypted is AuditEntry.sealed_event:  # `_audit_log` checks these
                 continue
-            rows = select(column.named_by, column.encrypted).where(column.encrypted.is_not(None))
-            for name, encrypted in session.execute(rows.execution_options(yield_per=50)):
+            for name, encrypted in session.execute(column.rows.execution_options(yield_per=50)):
                 try:
                     store.key.decrypt(encrypted, column.context_of(name))
                 except HyoidError as error:
@@ -88,7 +88,7 @@ def _spool(store: Store) -> Iterator[str]:
 
 
 def _state_of(store: Store, segment: Segment) -> str | None:
-    """None if it is sound, and holds each instance where the database says."""
+    """None if the segment is undamaged, and holds each instance where the database says."""
     held = select(Instance.start_byte, Instance.end_byte, Instance.digest).where(
         Instance.study_uid == segment.study_uid,
         Instance.segment == segment.name,
@@ -117,7 +117,7 @@ def _models(store: Store) -> Iterator[str]:
         try:
             if model.sha256 not in installed:
                 registry.bundle(model)
-            # Also the copy of a shipped one, which is used once an upgrade ships another.
+            # This covers the stored copy of a shipped model, which is used after an upgrade.
             elif Bundle.read(folder).sha256 != model.sha256:
                 yield f"{folder} was changed after it was installed: install {model.name} again"
         except HyoidError as error:

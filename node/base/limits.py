@@ -1,4 +1,4 @@
-"""The largest input that is analysed: well above any scan of a person."""
+"""Limits on the size of input. Each is well above any real scan of a person."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ MAX_SLICES = 10_000
 MAX_EXTENT_MM = (1200, 1200, 2500)
 MAX_PHOTO_PIXELS = 64_000_000
 MAX_FILE_BYTES = 2**31 - 2**20
-"""Just under what AES-GCM seals in one call."""
+"""Just under what AES-GCM can encrypt in one call."""
 MAX_FILE_FRAMES = 10_000
 MAX_FILE_PIXELS = 4_000_000_000
 """Rows x columns x frames. Frames are decoded one at a time, so this bounds time, not memory."""
@@ -22,13 +22,13 @@ MAX_SEQUENCE_ITEMS = 500_000
 MAX_PLAIN_FIELDS = 50_000
 MAX_FIELDS_PER_ITEM = 100
 MAX_HEADER_FIELDS = 4_000_000
-"""Tags, lengths and values: so many in any file, so many more for each item, so many in all."""
+"""A header may have MAX_PLAIN_FIELDS fields, plus MAX_FIELDS_PER_ITEM an item, up to this total."""
 MAX_STUDY_INSTANCES = 50_000
 MAX_ZIP_MEMBERS = 200_000
 MAX_ZIP_BYTES = 64 * 2**30
 MAX_ZIP_RATIO = 100
 SMALL_ZIP_BYTES = 256 * 2**20
-"""Up to here any ratio passes, as blank images shrink a thousandfold."""
+"""MAX_ZIP_RATIO applies only above this size, because blank images shrink a thousandfold."""
 MAX_NIFTI_VOXELS = 800_000_000
 MAX_NIFTI_BYTES = 4 * 2**30
 
@@ -36,7 +36,6 @@ MAX_NIFTI_BYTES = 4 * 2**30
 def require_human_size(volume: "Volume") -> None:
     low, high = volume.bounds
     if not (high - low <= MAX_EXTENT_MM).all():
-        found, most = (
-            " x ".join(f"{mm:.0f}" for mm in each) for each in (high - low, MAX_EXTENT_MM)
-        )
+        found = " x ".join(f"{mm:.0f}" for mm in high - low)
+        most = " x ".join(map(str, MAX_EXTENT_MM))
         raise HyoidError(f"the volume spans {found} mm, and the limit is {most} mm")

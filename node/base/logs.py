@@ -1,4 +1,4 @@
-"""Logging that names studies by UID and never a patient."""
+"""Sets up logging. A log names a study by its UID, and never names a patient."""
 
 import json
 import logging
@@ -6,20 +6,15 @@ import traceback
 import warnings
 from datetime import datetime
 
-QUOTE_PATIENT_DATA = ("httpx", "httpcore", "pydicom", "pynetdicom", "highdicom", "pypdf")
+SILENCED_LIBRARIES = ("httpx", "httpcore", "pydicom", "pynetdicom", "highdicom", "pypdf")
+"""Their log messages may quote patient data."""
 
 
-class JsonLines(logging.Formatter):
+class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        moment = datetime.fromtimestamp(record.created).astimezone()
-        return json.dumps(
-            {
-                "time": moment.isoformat(timespec="milliseconds"),
-                "level": record.levelname,
-                "logger": record.name,
-                "message": record.getMessage(),
-            }
-        )
+        time = datetime.fromtimestamp(record.created).astimezone().isoformat("T", "milliseconds")
+        origin = {"time": time, "level": record.levelname, "logger": record.name}
+        return json.dumps(origin | {"message": record.getMessage()})
 
 
 def configure_logging(level: int = logging.INFO, log_format: str = "text") -> None:
@@ -27,9 +22,9 @@ def configure_logging(level: int = logging.INFO, log_format: str = "text") -> No
     if log_format == "json":
         logging.captureWarnings(True)
         for handler in logging.root.handlers:
-            handler.setFormatter(JsonLines())
+            handler.setFormatter(_JsonLines())
     logging.getLogger("node").setLevel(level)
-    for library in QUOTE_PATIENT_DATA:
+    for library in SILENCED_LIBRARIES:
         logger = logging.getLogger(library)
         logger.setLevel(logging.CRITICAL + 1)
         # The level alone is not enough: pydicom sets its own when it is imported, which is later.
@@ -38,10 +33,10 @@ def configure_logging(level: int = logging.INFO, log_format: str = "text") -> No
 
 
 def silence_value_warnings() -> None:
-    """pydicom and highdicom quote the values that they dislike, and those may be a name."""
+    """Hides the DICOM libraries' warnings, which quote invalid values such as a patient's name."""
     warnings.filterwarnings("ignore", module=r"(pydicom|highdicom|pynetdicom)\b")
 
 
 def without_message(error: BaseException) -> str:
-    """Where an unexpected error arose. Its message is left out, as it may quote a value."""
+    """Gives an error's type and traceback, but not its message, which may quote patient data."""
     return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"

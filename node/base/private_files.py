@@ -12,19 +12,19 @@ UMASK = 0o077
 
 
 def make_folder(folder: Path, own_names: Collection[str] = ()) -> None:
-    """An existing one is closed to others too, unless it holds more than `own_names`.
+    """Makes a private folder. An existing one is made private only if it holds just `own_names`.
 
-    Then it may be a home folder or a shared one, which is not ours to change.
+    A folder with other files may be a home folder or a shared one, which Hyoid must not change.
     """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     is_shared = folder.stat().st_mode & stat.S_ISVTX
-    with suppress(PermissionError):  # it is another user's, or its file system has no modes
+    with suppress(PermissionError):  # another user's folder, or no modes on this disk
         if not is_shared and all(each.name in own_names for each in folder.iterdir()):
             folder.chmod(0o700)
 
 
 def write_file(path: Path, content: bytes | str) -> None:
-    """As a new file: one that is overwritten would keep its permissions, links and readers."""
+    """Writes a new, private file. Overwriting would keep the old file's permissions and links."""
     try:
         descriptor, staged = tempfile.mkstemp(prefix=".unfinished-", dir=path.parent)
         try:
@@ -38,7 +38,7 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 
 def protect_standard_output() -> None:
-    """The shell makes the file that output is redirected to, and leaves it open to others."""
+    """If output is redirected to a file, makes that file private. The shell leaves it readable."""
     with suppress(OSError):  # there is no such file, or it is another user's
         if stat.S_ISREG((found := os.fstat(sys.stdout.fileno())).st_mode):
             os.fchmod(sys.stdout.fileno(), stat.S_IMODE(found.st_mode) & ~UMASK)

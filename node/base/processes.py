@@ -1,4 +1,4 @@
-"""A part of the node that has a process of its own, and ends when the node does."""
+"""Runs a part of the node in a child process, which ends when the node does."""
 
 import logging
 import multiprocessing
@@ -24,37 +24,39 @@ Target = Callable[[Any, Connection], None]
 
 
 class ProcessDiedError(HyoidError):
-    pass
+    """The child process ended without answering. The message is its signal or exit status."""
 
 
 class ManagedProcess:
+    """A child process, with a pipe for messages in both directions."""
+
     def __init__(self, target: Target, config: Any, gives_way: bool = False) -> None:
-        """One that `gives_way` gets the processor when the listener has no use for it."""
+        """With `gives_way` it runs at low priority, so that it does not slow the listener."""
         context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        arguments = target, config, log.getEffectiveLevel(), gives_way, theirs
+        self._pipe, child_end = context.Pipe()
+        arguments = target, config, log.getEffectiveLevel(), gives_way, child_end
         self._process = context.Process(target=_run, args=arguments, daemon=True)
         self._process.start()
-        theirs.close()
+        child_end.close()
         self.last_answer: Any = None
 
     def tell(self, message: object) -> None:
-        with suppress(OSError):  # `has_answered` tells of its death
+        with suppress(OSError):  # `has_answered` reports a child that died
             self._pipe.send(message)
 
     def hand_over(self, content: bytes | bytearray) -> None:
-        """For `recv_bytes`. Pickling would copy it."""
+        """Sends bytes for the child's `recv_bytes`, without the copy that pickling makes."""
         with suppress(OSError):
             self._pipe.send_bytes(content)
 
     def has_answered(self, seconds: float | None) -> bool:
-        """Raises the fault that it reports."""
+        """Waits for a message and keeps it in `last_answer`. Raises the child's error."""
         if has_come := self._pipe.poll(seconds):
             self.last_answer = self._receive()
         return has_come
 
     def answer(self, deadline: float, stopping: threading.Event) -> Any:
-        """Its next message. TimeoutError at the monotonic `deadline`, or on `stopping`."""
+        """The next message. Raises TimeoutError at the monotonic `deadline`, or on `stopping`."""
         while not self._pipe.poll(0.1):
             if stopping.is_set() or time.monotonic() >= deadline:
                 raise TimeoutError
@@ -76,6 +78,7 @@ class ManagedProcess:
         return self._process.is_alive()
 
     def end(self, patience_seconds: float = 0) -> None:
+        """Waits this long for the child to exit, and then kills it."""
         self._process.join(patience_seconds)
         self._process.kill()
         self._process.join()
@@ -84,7 +87,7 @@ class ManagedProcess:
 
 def _run(target: Target, config: Any, log_level: int, gives_way: bool, pipe: Connection) -> None:
     if gives_way:
-        _give_way()
+        _lower_priority()
     for each in (signal.SIGINT, signal.SIGTERM):  # the parent stops its parts in order
         signal.signal(each, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -99,10 +102,10 @@ def _run(target: Target, config: Any, log_level: int, gives_way: bool, pipe: Con
     os._exit(0)  # a library's thread must not keep it alive
 
 
-def _give_way() -> None:
-    """It stays in the listener's session, as Linux weighs niceness only within one (autogroups)."""
+def _lower_priority() -> None:
+    """The child stays in the listener's session, as Linux compares niceness only within one."""
     niceness = os.nice(NICENESS)
-    # On Linux that was for this thread and those to come. Importing numpy has started others.
+    # On Linux, `nice` affects only this thread and later ones. NumPy has already started some.
     for thread in Path("/proc/self/task").glob("*"):
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)

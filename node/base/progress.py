@@ -5,13 +5,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 T = TypeVar("T")
 
@@ -20,7 +14,10 @@ T = TypeVar("T")
 def progress(
     description: str, total: int, may_resume: bool = False
 ) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the count done so far: first, what `may_resume` found."""
+    """Shows a bar, and gives a function to call with the count done so far.
+
+    With `may_resume`, the first count is work from an earlier run and is left out of the time left.
+    """
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description:<34}", markup=False),
@@ -34,9 +31,8 @@ def progress(
         def advance(done: float) -> None:
             nonlocal is_first
             if is_first and done and may_resume:
-                bar.reset(
-                    task, completed=int(done), description=f"{description}, resumed at {done:.0f}"
-                )
+                resumed = f"{description}, resumed at {done:.0f}"
+                bar.reset(task, completed=int(done), description=resumed)
             bar.update(task, completed=done)
             is_first = False
 

@@ -1,8 +1,10 @@
-"""The roles of the console's users. The command line needs them before it loads any library."""
+"""The roles of console users. They are here so that `hyoid --help` needs no slow import."""
 
 from enum import StrEnum
 
 
 class Role(StrEnum):
+    """A viewer can look and give feedback. An administrator can also act on studies and models."""
+
     VIEWER = "viewer"
     ADMINISTRATOR = "administrator"

@@ -1,4 +1,4 @@
-"""Where the time of an analysis goes."""
+"""Measures how long each stage of an analysis takes."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _RUNNING: ContextVar[dict[str, float]] = ContextVar("stages")
 
 @contextmanager
 def stopwatch() -> Iterator[dict[str, float]]:
-    """Seconds by stage, whole once it ends."""
+    """Gives the seconds spent in each stage. The figures are complete once the block ends."""
     seconds: dict[str, float] = {}
     token, began = _RUNNING.set(seconds), time.perf_counter()
     try:
@@ -23,7 +23,7 @@ def stopwatch() -> Iterator[dict[str, float]]:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Stages do not nest. Without a stopwatch it does nothing."""
+    """Adds this block's time to the running stopwatch, if there is one. Stages must not nest."""
     seconds, began = _RUNNING.get({}), time.perf_counter()
     try:
         yield

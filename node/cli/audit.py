@@ -1,4 +1,4 @@
-"""hyoid audit"""
+"""`hyoid audit`: exports and verifies the audit log."""
 
 import json
 import sys
@@ -23,10 +23,10 @@ def _moment(text: str) -> datetime:
 
 @app.command()
 def export(
-    study: Annotated[str | None, typer.Option(metavar="UID", help="Only this study's.")] = None,
+    study: Annotated[str | None, typer.Option(metavar="UID", help="Only this study.")] = None,
     since: Annotated[
         datetime | None,
-        typer.Option(parser=_moment, metavar="YYYY-MM-DD", help="Only from then on."),
+        typer.Option(parser=_moment, metavar="YYYY-MM-DD", help="Only from this date on."),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -54,7 +54,7 @@ def export(
 def verify(
     includes: Annotated[
         str | None,
-        typer.Option(metavar="SIGNATURE", help="One that an earlier run printed, kept elsewhere."),
+        typer.Option(metavar="SIGNATURE", help="Require this signature from an earlier run."),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -65,8 +65,8 @@ def verify(
     for last in audit.entries(open_node(config, only_to_read=True)[1]):
         has_it |= last["signature"] == str(includes).strip().lower()
     if not has_it:
-        raise HyoidError("No entry has that signature: the log was replaced, or set back in time.")
+        raise HyoidError("No entry has that signature: the log was replaced or rolled back.")
     if last is None:
         print("The audit log is empty.")
     else:
-        print(f"All {last['number']} entries are sound. The last signature: {last['signature']}")
+        print(f"All {last['number']} entries are intact. The last signature: {last['signature']}")

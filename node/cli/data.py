@@ -1,4 +1,4 @@
-"""hyoid backup, restore, verify and rotate-key"""
+"""`hyoid backup`, `restore`, `verify` and `rotate-key`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
 
 
 def backup(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to make.")],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Copy the node's data, still encrypted, and verify the copy. The node may be running."""
@@ -25,21 +25,20 @@ def backup(
             f"The stored data are damaged, so {folder} was not made. Keep your earlier backups. "
             f"All that could be read is in {made.folder}, for `hyoid restore --accept-damage`."
         )
-    print(
-        f"Backed up to {folder}, and verified. It opens only with {node.keys_dir}: keep that apart."
-    )
+    print(f"Backed up to {folder}, and verified.")
+    print(f"It can be read only with the key in {node.keys_dir}. Keep a copy of that separately.")
     if not made.is_audited:
         print("The database cannot be written to, so this backup is not in the audit log.")
 
 
 def restore(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `hyoid backup` wrote.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The backup's folder.")],
     config: ConfigOption = DEFAULT_CONFIG,
     accept_damage: Annotated[
-        bool, typer.Option("--accept-damage", help="Restore what is sound in a damaged backup.")
+        bool, typer.Option("--accept-damage", help="Restore the undamaged part of a backup.")
     ] = False,
 ) -> None:
-    """Put a backup in place of a data folder that was lost."""
+    """Restore a backup in place of a data folder that was lost."""
     from node.admin import restoring
     from node.config.settings import load_config
 
@@ -53,17 +52,17 @@ def restore(
 
 
 def verify(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Read the whole spool, ledger, audit log and every model, and list what is damaged."""
+    """Read all stored images, the database, the audit log and the models, and list any damage."""
     from node.admin.verifying import faults_in
     from node.storage.database.failures import AFTER_DAMAGE
 
-    is_sound = True
+    is_intact = True
     for fault in faults_in(open_node(config, only_to_read=True)[1]):
         print(fault, flush=True)
-        is_sound = False
-    if not is_sound:
-        raise HyoidError(f"The stored data are damaged. Where no remedy is given: {AFTER_DAMAGE}")
-    print("The spool, ledger, models and audit log are sound.")
+        is_intact = False
+    if not is_intact:
+        raise HyoidError(f"The stored data are damaged. If no fix is given above: {AFTER_DAMAGE}")
+    print("The images, database, models and audit log are intact.")
 
 
 def rotate_key(config: ConfigOption = DEFAULT_CONFIG) -> None:
@@ -73,8 +72,6 @@ def rotate_key(config: ConfigOption = DEFAULT_CONFIG) -> None:
 
     node = open_node(config, must_exist=True)[0].node
     damaged = rotate(node)
-    print(
-        f"Rotated. Back up {node.keys_dir / KEY_FILE} now: earlier copies no longer open the data."
-    )
+    print(f"Rotated. Back up {node.keys_dir / KEY_FILE} now: older copies cannot read the data.")
     if damaged:
         raise HyoidError(f"Left under the old key: {'; '.join(damaged)}. See `hyoid verify`.")

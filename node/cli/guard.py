@@ -1,4 +1,4 @@
-"""What holds for every command: its files are private, and a database error is explained."""
+"""Wraps every command, so that its files are private and a database error is explained."""
 
 import os
 from typing import Any
@@ -11,6 +11,8 @@ from node.cli.options import OPENED
 
 
 class GuardedGroup(TyperGroup):
+    """The top-level command group."""
+
     def invoke(self, ctx: Any) -> Any:
         before, token = os.umask(UMASK), OPENED.set(None)
         try:
@@ -25,7 +27,7 @@ class GuardedGroup(TyperGroup):
 
 
 def _explanation_of(error: Exception) -> HyoidError | None:
-    """By its package, so that no command waits for the import of one that it does not use."""
+    """Recognises an error by its package's name, so that no unused package is imported."""
     match type(error).__module__.partition(".")[0]:
         case "sqlalchemy" | "sqlite3" | "psycopg":
             from node.storage.database.failures import explained

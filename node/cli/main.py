@@ -83,7 +83,10 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _start(
     _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     from node.base.logs import configure_logging
@@ -92,7 +95,8 @@ def _start(
 
 
 def run() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would hold images in clear
+    """The entry point. It prints an expected error as one message, with no traceback."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would hold unencrypted images
     try:
         try:
             app()
@@ -101,12 +105,13 @@ def run() -> None:
     except HyoidError as error:
         sys.exit(f"hyoid: {error}")
     except OSError as error:
-        told = ": ".join(map(str, filter(None, ("hyoid", error.filename, error.strerror or error))))
-        sys.exit(". ".join(filter(None, (told, NEXT_STEPS.get(error.errno or 0)))))
+        where = f"{error.filename}: " if error.filename else ""
+        advice = f". {NEXT_STEPS[error.errno]}" if error.errno in NEXT_STEPS else ""
+        sys.exit(f"hyoid: {where}{error.strerror or error}{advice}")
 
 
 def _flush_output() -> None:
-    """It may go to a full disk. Python would find that out only as it exits."""
+    """Output may go to a full disk, which Python would notice only while it exits."""
     try:
         if sys.stdout:
             sys.stdout.flush()

@@ -18,13 +18,13 @@ ConfigOption = Annotated[Path, typer.Option("--config", help="The node's hyoid.t
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 OPENED: "ContextVar[Store | None]" = ContextVar("opened", default=None)
-"""By the command in hand."""
+"""The store that the current command has opened."""
 
 
 def open_node(
     path: Path, must_exist: bool = False, only_to_read: bool = False
 ) -> "tuple[Config, Store]":
-    """It opens on a full or read-only disk too, where only a write then fails."""
+    """Loads the settings and opens the store. On a full or read-only disk, only writes fail."""
     from node.config.settings import load_config
     from node.storage.store import Store, Use, require_database
 
@@ -36,15 +36,14 @@ def open_node(
 
 
 def when_it_is_done(store: "Store") -> str:
+    """The sentence that ends a command which only queues work for the node."""
     if is_beating(store.folder):
-        return "`hyoid status` shows what comes of it."
-    return "The node is not running: it will be done when `hyoid serve` starts."
+        return "`hyoid status` shows the outcome."
+    return "The node is not running, so this will be done when `hyoid serve` starts."
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     """Never wraps or shortens a cell, so that a UID can be copied and a line searched for."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

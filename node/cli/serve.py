@@ -1,4 +1,4 @@
-"""hyoid serve"""
+"""`hyoid serve` and `hyoid worker`."""
 
 import logging
 import signal
@@ -15,7 +15,7 @@ from node.cli.options import DEFAULT_CONFIG, ConfigOption
 
 if TYPE_CHECKING:
     from node.config.settings import Config
-    from node.service.node import Node
+    from node.service.node import RunningNode
     from node.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -37,12 +37,12 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     node = settings.node
     configure_logging(logging.INFO, node.log_format)
     if not node.database and create_key_if_new(node):
-        log.warning("made a key in %s: back it up, as the data are lost without it", node.keys_dir)
+        log.warning(
+            "made a key in %s: back it up, or the data may become unreadable", node.keys_dir
+        )
     elif not has_database(node):
-        log.warning("%s held no ledger, so a new one is begun", node.data_dir)
-    signalled: list[int] = []
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda number, _: signalled.append(number))
+        log.warning("%s held no database, so a new one is made", node.data_dir)
+    signalled = _catch_stop_signals()
 
     with ExitStack() as stack:
         if (started := _start_when_there_is_room(settings, stack, signalled)) is None:
@@ -57,20 +57,22 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
         with suppress(OSError):  # a disk that has become read-only must not hide the fault
             heartbeat.stop_beating(node.data_dir, name)
         if not signalled:
-            raise HyoidError(f"{running.fault} Start the node again: it goes on where it stopped.")
-        log.info("stopping, once the work in hand is done")
+            raise HyoidError(
+                f"{running.fault} Start the node again: it continues where it stopped."
+            )
+        log.info("stopping, once the current work is done")
     with suppress(OperationalError):  # it may be stopped because PostgreSQL is down
         audit.record_alone(store, "stopped")
 
 
 def _start_when_there_is_room(
     settings: "Config", stack: ExitStack, signalled: list[int]
-) -> "tuple[Store, Node] | None":
-    """None if it is told to stop first."""
+) -> "tuple[Store, RunningNode] | None":
+    """Starts the node, waiting while the disk is full. None if a signal comes first."""
     from node.service.node import make_room_to_start
     from node.storage.database.failures import NoRoomError, explaining
 
-    has_told = False
+    has_logged = False
     while not signalled:
         try:
             with explaining():
@@ -78,9 +80,9 @@ def _start_when_there_is_room(
         except NoRoomError as error:
             if make_room_to_start(settings):
                 continue
-            if not has_told:
+            if not has_logged:
                 log.error("%s The node starts as soon as there is room.", error)
-                has_told = True
+                has_logged = True
         deadline = time.monotonic() + FULL_DISK_POLL_SECONDS
         while not signalled and time.monotonic() < deadline:
             time.sleep(0.2)
@@ -88,7 +90,7 @@ def _start_when_there_is_room(
 
 
 @contextmanager
-def _started(settings: "Config") -> "Iterator[tuple[Store, Node]]":
+def _started(settings: "Config") -> "Iterator[tuple[Store, RunningNode]]":
     from node.admin import logins
     from node.registry.installed import held_notice
     from node.service.node import running_node
@@ -102,8 +104,8 @@ def _started(settings: "Config") -> "Iterator[tuple[Store, Node]]":
         log.warning("the console has no login: `hyoid users add` makes one")
     with running_node(settings) as running:
         destinations = [each.name for each in settings.destinations]
-        told = {"version": version("hyoid"), "by": audit.account(), "destinations": destinations}
-        audit.record_alone(store, "started", **told)
+        details = {"version": version("hyoid"), "by": audit.account(), "destinations": destinations}
+        audit.record_alone(store, "started", **details)
         yield store, running
 
 
@@ -113,7 +115,7 @@ def worker(
         int | None, typer.Option(min=0, help="The GPU to use, as nvidia-smi numbers them.")
     ] = None,
 ) -> None:
-    """Analyse studies for a node of several machines, until Ctrl-C or SIGTERM."""
+    """Analyse studies for a node on several machines, until Ctrl-C or SIGTERM."""
     from node.base.logs import configure_logging
     from node.config.servers import needing_the_extra
     from node.config.settings import load_config
@@ -130,12 +132,18 @@ def worker(
 
     configure_logging(logging.INFO, settings.node.log_format)
     store = Store.open(settings.node)
+    signalled = _catch_stop_signals()
+    with running_worker_service(settings, store, gpu) as service:
+        while not signalled:
+            if fault := service.fault:
+                raise HyoidError(f"{fault.rstrip('.')}. The worker has stopped; no study is lost.")
+            time.sleep(0.2)
+        log.info("stopping, once the current work is done")
+
+
+def _catch_stop_signals() -> list[int]:
+    """Gives a list that stays empty until Ctrl-C or SIGTERM."""
     signalled: list[int] = []
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda number, _: signalled.append(number))
-    with running_worker_service(settings, store, gpu) as station:
-        while not signalled:
-            if fault := station.fault:
-                raise HyoidError(f"{fault.rstrip('.')}. The worker has stopped; no study is lost.")
-            time.sleep(0.2)
-        log.info("stopping, once the work in hand is done")
+    return signalled

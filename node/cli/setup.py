@@ -1,4 +1,4 @@
-"""hyoid init"""
+"""`hyoid init` and `hyoid check`."""
 
 import shlex
 from importlib.resources import files
@@ -12,7 +12,7 @@ from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's folder.")]) -> None:
-    """Set up a node: its settings, keys, ledger and first login. Overwrites nothing."""
+    """Set up a node: its settings, keys, database and first login. Overwrites nothing."""
     from node.admin import logins
     from node.config.settings import load_config
     from node.fhir import signing
@@ -28,17 +28,19 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
         print(f"Wrote {path}")
     config = load_config(path)
     if is_new := create_key_if_new(config.node):
-        print(f"Made a key in {config.node.keys_dir}. Back it up: the data are lost without it.")
+        print(
+            f"Made a key in {config.node.keys_dir}. Back it up: the data cannot be read without it."
+        )
     store = Store.open(config.node, may_begin=True)
     if signing.create_key_if_new(config.node.keys_dir):
         print(f"For a SMART login, register {config.node.keys_dir / signing.JWKS} with the EHR.")
-    print(f"The ledger is in {store.database.name if store.shared else store.folder}")
+    print(f"The database is in {store.database.name if store.shared else store.folder}")
     if password := logins.create_first_if_none(store, is_new):
         print(f"\nThe console will be at {config.console.url}. This login is shown only now:")
         print(f"  name      {logins.FIRST_NAME}\n  password  {password}")
     if notice := held_notice(config, store):
         print(f"\n{notice}")
-    first = "put your PACS's AE title, host and port in the settings, and " * (not was_set_up)
+    first = "" if was_set_up else "put your PACS's AE title, host and port in the settings, and "
     print(f"\nNext, {first}run:")
     for command in ("check", "serve"):
         print(f"  hyoid {command} --config {shlex.quote(str(path))}")
@@ -47,7 +49,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's 
 def check(
     config: ConfigOption = DEFAULT_CONFIG,
     send_test: Annotated[
-        bool, typer.Option("--send-test", help="Also store a test patient's results everywhere.")
+        bool, typer.Option("--send-test", help="Also send test results to each destination.")
     ] = False,
     patient: Annotated[
         str | None,
@@ -64,9 +66,8 @@ def check(
     print(f"ok    settings: {config}")
     passed = True
     for result in run_checks(settings, store, send_test, patient):
-        print(
-            f"{'ok' if result.passed else 'FAIL':<4}  {result.subject}: {result.detail}", flush=True
-        )
+        verdict = "ok" if result.passed else "FAIL"
+        print(f"{verdict:<4}  {result.subject}: {result.detail}", flush=True)
         passed &= result.passed
     if notice := held_notice(settings, store):
         print(f"\n{notice}")

@@ -1,4 +1,4 @@
-"""hyoid users"""
+"""`hyoid users`: manages the console's logins."""
 
 import sys
 from typing import Annotated
@@ -9,7 +9,7 @@ from models.errors import HyoidError
 from node.base.roles import Role
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, print_table
 
-app = typer.Typer(help="Say who may log in to the console.", no_args_is_help=True)
+app = typer.Typer(help="Manage who may log in to the console.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Generate = Annotated[
@@ -30,7 +30,8 @@ def add(
     store, name = open_node(config, must_exist=True)[1], logins.valid_name(name)
     secret = logins.new_password() if generate else _typed_password()
     logins.add(store, name, role, secret)
-    print(f"Added {name}, as {role}." + f" The password, shown only now: {secret}" * generate)
+    shown = f" The password, shown only now: {secret}" if generate else ""
+    print(f"Added {name}, as {role}.{shown}")
 
 
 @app.command("list")
@@ -52,7 +53,8 @@ def password(name: Name, generate: Generate = False, config: ConfigOption = DEFA
     store = open_node(config, must_exist=True)[1]
     secret = logins.new_password() if generate else _typed_password()
     logins.set_password(store, name, secret)
-    print(f"Changed the password of {name}." + f" It is shown only now: {secret}" * generate)
+    shown = f" It is shown only now: {secret}" if generate else ""
+    print(f"Changed the password of {name}.{shown}")
 
 
 @app.command()
@@ -70,17 +72,17 @@ def role(
 
 @app.command()
 def remove(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Remove a login, and end its sessions. Its opinions and audit entries stay."""
+    """Remove a login, and end its sessions. Its feedback and audit entries stay."""
     from node.admin import logins
 
     store = open_node(config, must_exist=True)[1]
     logins.remove(store, name)
     is_last = not any(each.is_administrator for each in logins.users(store))
-    print(f"Removed {name}." + " No administrator is left." * is_last)
+    print(f"Removed {name}. No administrator is left." if is_last else f"Removed {name}.")
 
 
 def _typed_password() -> str:
-    """Never an argument, which other accounts can see and the shell remembers."""
+    """A password is never an argument, which other accounts can see and the shell remembers."""
     if sys.stdin.isatty():
         return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
     if line := sys.stdin.readline(4096).removeprefix("\ufeff").rstrip("\r\n"):

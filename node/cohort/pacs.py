@@ -101,7 +101,7 @@ class CohortPacs:
     def fetch(
         self, retrieve: retrieval.Retrieve, study_uid: str, series: dict[str, int | None]
     ) -> list[DicomFile]:
-        delivery = retrieval.Delivery(study_uid)
+        delivery = retrieval.StudyDownload(study_uid)
         for series_uid, size in series.items():
             self.before_request()
             delivery.fetch(retrieve, series_uid, size)

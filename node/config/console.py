@@ -8,6 +8,8 @@ from node.config.sections import ConfigSection, File, Host, Port
 
 
 class ConsoleSection(ConfigSection):
+    """[console]: the address, HTTPS certificate and session lengths of the web console."""
+
     host: Host = "127.0.0.1"
     port: Port = 8642
     certificate: File | None = None
@@ -28,5 +30,5 @@ class ConsoleSection(ConfigSection):
     @model_validator(mode="after")
     def _key_has_its_certificate(self) -> Self:
         if self.private_key and not self.certificate:
-            raise ValueError("private_key is given without its certificate; add that")
+            raise ValueError("private_key is given without its certificate; add certificate")
         return self

@@ -1,4 +1,4 @@
-"""The sections of the configuration file that name DICOM peers, and what goes between them."""
+"""The sections of the configuration file for DICOM senders, destinations and routes."""
 
 import ipaddress
 import re
@@ -32,7 +32,7 @@ def _site(value: object) -> Site:
 
 
 def _handler(name: str) -> str:
-    # Slow to load, and few nodes route by handler.
+    # Imported here because it is slow to load, and few nodes route by handler.
     from handlers.questions.catalogue import TASKS
 
     if (plain := name.strip().lower()) not in (known := (*TASKS, "survival")):
@@ -52,6 +52,8 @@ Handlers = Annotated[
 
 
 class TlsSection(ConfigSection):
+    """[tls]: the node's certificate, the authorities that it trusts, and its TLS port."""
+
     certificate: File
     private_key: File | None = None
     ca_file: File
@@ -59,15 +61,18 @@ class TlsSection(ConfigSection):
 
 
 class Source(ConfigSection):
+    """[[sources]]: a system that may send images to the node."""
+
     ae_title: AeTitle
     host: Hosts
     tls: StrictBool | None = None
-    """Settled when the whole file is read: on wherever there is a [tls]."""
+    """If it is left out, `Config` sets it to true when the file has a [tls] section."""
     archive: Name | None = None
+    """The name of the destination that is this sender's own PACS."""
 
 
 class Destination(ConfigSection):
-    """Reached either by C-STORE or, where it has a `url`, by STOW-RS."""
+    """[[destinations]]: a system that gets results, by C-STORE or (with a `url`) by STOW-RS."""
 
     name: Name
     ae_title: AeTitle = ""
@@ -90,7 +95,7 @@ class Destination(ConfigSection):
         given = self.model_fields_set
         if self.url is None:
             if spare := [key for key in WEB_KEYS if key in given]:
-                raise ValueError(f"{spare[0]} is for a destination with a url")
+                raise ValueError(f"{spare[0]} applies only to a destination with a url")
             if missing := [key for key in DIMSE_KEYS if key not in given]:
                 raise ValueError(f"{' and '.join(missing)} is missing; add it, or give a url")
         elif spare := [key for key in (*DIMSE_KEYS, "tls", "commitment") if key in given]:
@@ -102,16 +107,20 @@ class Destination(ConfigSection):
         if (url := self.url) is None:
             return self
         if url.username or url.query or url.fragment:
-            raise ValueError("url is the DICOMweb root alone; give a login as user or token_file")
+            raise ValueError(
+                "url must be only the DICOMweb root; give a login as user or token_file"
+            )
         if bool(self.user) != bool(self.password_file) or (self.user and self.token_file):
             raise ValueError("log in with token_file, or with user and password_file")
         is_exposed = url.scheme != "https" and not is_loopback(url.host or "")
         if is_exposed and (self.user or self.token_file):
-            raise ValueError("a login would cross the network in clear; use an https url")
+            raise ValueError("the login would cross the network unencrypted; use an https url")
         return self
 
 
 class IndicationRoute(ConfigSection):
+    """[[indications]]: an AE title by which a sender states the indication of a study."""
+
     called_ae_title: AeTitle
     site: Annotated[Site | None, BeforeValidator(_site)] = None
     nasal_endoscopy: StrictBool = False
@@ -124,7 +133,7 @@ class IndicationRoute(ConfigSection):
 
 
 class Route(ConfigSection):
-    """What is left out matches, or takes, all."""
+    """[[routes]]: which handlers run on a study, and where results go. A missing key means all."""
 
     sender: AeTitle | None = None
     called_ae_title: AeTitle | None = None

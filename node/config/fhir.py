@@ -35,6 +35,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Login(ConfigSection):
+    """[fhir.login]: how the node logs in to the EHR."""
+
     method: Annotated[
         Literal["smart", "bearer", "basic"], BeforeValidator(lambda m: str(m).lower())
     ]
@@ -58,6 +60,8 @@ class Login(ConfigSection):
 
 
 class LocalCode(ConfigSection):
+    """[[fhir.codes]]: what one of the hospital's own codes means."""
+
     system: Text
     code: Text
     means: Annotated[str, AfterValidator(_meaning)] | None = None
@@ -71,6 +75,8 @@ class LocalCode(ConfigSection):
 
 
 class FhirSection(ConfigSection):
+    """[fhir]: the EHR's address, and the limits on reading a chart."""
+
     base_url: HttpUrl
     identifier_system: Text
     issuers: dict[str, Text] = Field(default_factory=dict)
@@ -89,7 +95,7 @@ class FhirSection(ConfigSection):
     def _keeps_secrets(self) -> Self:
         is_plain = self.base_url.scheme != "https"
         if self.login and is_plain and not is_loopback(self.base_url.host or ""):
-            raise ValueError("a login would cross the network in clear; use an https base_url")
+            raise ValueError("the login would cross the network unencrypted; use an https base_url")
         if self.client_certificate and is_plain:
             raise ValueError("client_certificate needs an https base_url")
         if self.client_key and not self.client_certificate:

@@ -19,6 +19,8 @@ from models.errors import HyoidError
 
 
 class ConfigSection(BaseModel):
+    """The base of all sections. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
@@ -41,17 +43,17 @@ def _as_text(path: Path, info: SerializationInfo) -> str:
 
 
 WITHOUT_PATHS = {"paths": False}
-"""As the context of a dump, for what must be the same on every machine."""
+"""Give this as the context of a dump to leave out file paths, which differ between machines."""
 File = Annotated[
     Path, AfterValidator(_beside_the_file), PlainSerializer(_as_text, when_used="json")
 ]
-"""Relative to the folder that is given as the context of validation."""
+"""A path. A relative one starts from the folder that is given as the validation context."""
 Host = Annotated[str, AfterValidator(valid_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 def read_secret(path: Path, setting: str, fault: type[HyoidError] = HyoidError) -> str:
-    """The path is not quoted, as somebody may have put the secret itself in its place."""
+    """Reads a secret from a file. An error omits the path, which may be the secret by mistake."""
     try:
         return path.read_text("utf-8-sig").rstrip("\r\n")
     except (OSError, ValueError) as error:
@@ -67,6 +69,6 @@ def is_loopback(host: str) -> bool:
 
 
 def plain_address(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """A port that takes IPv6 too gives an IPv4 peer as ::ffff:a.b.c.d."""
+    """Parses an address, and turns ::ffff:a.b.c.d (IPv4 seen on an IPv6 port) into a.b.c.d."""
     parsed = ipaddress.ip_address(address)
     return getattr(parsed, "ipv4_mapped", None) or parsed

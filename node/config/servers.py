@@ -1,4 +1,4 @@
-"""The URLs of PostgreSQL and RabbitMQ. One may hold a password, so none is ever quoted whole."""
+"""The URLs of PostgreSQL and RabbitMQ. A URL may hold a password, so it is never quoted whole."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +18,10 @@ EXTRA = ("psycopg", "celery", "kombu", "amqp")
 
 @dataclass(frozen=True, repr=False)
 class ServerAddress:
+    """A checked URL of the database or the broker. `str` gives it without the login."""
+
     key: str
-    """`ledger` or `broker`, as its settings begin."""
+    """The prefix of its settings: `ledger` for the database, or `broker`."""
     url: SplitResult
     password_file: Path | None
 
@@ -32,7 +34,7 @@ class ServerAddress:
             is_whole = parts.scheme in schemes and parts.hostname and parts.port != 0
         except ValueError:
             is_whole = False
-        # An @ further on means that a part of the password would be taken for the host.
+        # A later @ means that a part of the password would be mistaken for the host.
         if not is_whole or "@" in parts.path + parts.query or parts.fragment:
             raise ValueError(f"{form}, with any / ? # or @ in a password written as %XX")
         if key == "ledger" and not parts.path.strip("/"):
@@ -40,7 +42,7 @@ class ServerAddress:
         if key == "broker" and parts.query:
             raise ValueError(f"{form}, with no options after it")
         if parts.password and password_file:
-            raise ValueError(f"{key}_url holds a password; drop it, or {key}_password_file")
+            raise ValueError(f"{key}_url holds a password; remove it or {key}_password_file")
         return cls(key, parts, password_file)
 
     def __str__(self) -> str:
@@ -57,7 +59,7 @@ class ServerAddress:
 
 
 class ServerSettings(ConfigSection):
-    """The keys of [node] for several machines."""
+    """The keys of [node] that spread a node over several machines."""
 
     ledger_url: SecretStr | None = None
     ledger_password_file: File | None = None
@@ -92,6 +94,7 @@ class ServerSettings(ConfigSection):
 
 @contextmanager
 def needing_the_extra(key: str) -> Iterator[None]:
+    """Explains how to install the `cluster` extra if an import in this block needs it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""The node's one configuration file."""
+"""Reads and checks the node's configuration file, hyoid.toml."""
 
 import difflib
 import tomllib
@@ -24,6 +24,8 @@ LogFormat = Annotated[Literal["text", "json"], BeforeValidator(lambda name: str(
 
 
 class NodeSection(ServerSettings):
+    """[node]: the node's AE title, address and folders, and when a study counts as complete."""
+
     ae_title: AeTitle = "HYOID"
     host: Host = "127.0.0.1"
     port: Port = 11112
@@ -35,6 +37,8 @@ class NodeSection(ServerSettings):
 
 
 class LimitsSection(ConfigSection):
+    """[limits]: how much senders and analyses may use."""
+
     instance_megabytes: Annotated[int, Field(ge=1, le=MAX_FILE_BYTES >> 20)] = MAX_FILE_BYTES >> 20
     study_instances: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_STUDY_INSTANCES
     associations: Annotated[int, Field(ge=1, le=256)] = 64
@@ -44,17 +48,23 @@ class LimitsSection(ConfigSection):
 
 
 class RetentionSection(ConfigSection):
+    """[retention]: the days after which a study's images are deleted."""
+
     delivered_days: Days = 30
     held_days: Days = 30
     skipped_days: Days = 7
 
 
 class ModelsSection(ConfigSection):
+    """[models]: the evidence that approval needs, and how long pathology is waited for."""
+
     cases_per_class: Annotated[int, Field(ge=10, le=100_000)] = 10
     pathology_days: Annotated[float, Field(ge=0, le=730)] = 180
 
 
 class Config(ConfigSection):
+    """The whole configuration file."""
+
     node: NodeSection = Field(default_factory=NodeSection)
     tls: TlsSection | None = None
     sources: list[Source] = Field(default_factory=list)
@@ -75,7 +85,7 @@ class Config(ConfigSection):
 
     @property
     def ports(self) -> dict[int, bool]:
-        """Those that are opened, and whether each speaks TLS. One that no peer uses stays shut."""
+        """The ports to open, and whether each uses TLS. A port that no peer uses stays closed."""
         committing = [each for each in self.destinations if each.commitment]
         in_use = {each.tls for each in self.sources} | {each.tls for each in committing}
         secure = {self.tls.port: True} if self.tls and in_use != {False} else {}
@@ -83,11 +93,11 @@ class Config(ConfigSection):
 
     @property
     def addresses(self) -> str:
-        told = (f"{self.node.host}:{port}{' (TLS)' * tls}" for port, tls in self.ports.items())
-        return " and ".join(told)
+        host, ports = self.node.host, self.ports.items()
+        return " and ".join(f"{host}:{port}{' (TLS)' if tls else ''}" for port, tls in ports)
 
     def pacs_of(self, sender: str) -> Destination | None:
-        """The destination that is this sender's own archive, where that is beyond doubt."""
+        """The destination that is this sender's own PACS, or None if that is not certain."""
         named = {each.archive for each in self.sources if each.ae_title == sender}
         if named == {None}:
             found = [each for each in self.destinations if each.ae_title == sender]
@@ -106,7 +116,7 @@ class Config(ConfigSection):
             ("indications.called_ae_title", [each.called_ae_title for each in self.indications]),
         ):
             if repeated := {name for name in names if names.count(name) > 1}:
-                raise ValueError(f"{key}: {repeated.pop()!r} is there twice; change or remove one")
+                raise ValueError(f"{key}: {repeated.pop()!r} is used twice; change or remove one")
         return self
 
     @model_validator(mode="after")
@@ -117,7 +127,7 @@ class Config(ConfigSection):
                 raise ValueError(f"{peer.ae_title} has tls = true; add a [tls] section")
             peer.tls = bool(self.tls) and peer.tls is not False
         if self.tls and self.tls.port == self.node.port and not all(each.tls for each in peers):
-            raise ValueError("tls.port: it is node.port too, which peers without TLS use")
+            raise ValueError("tls.port: must differ from node.port, which peers without TLS use")
         return self
 
     @model_validator(mode="after")
@@ -138,19 +148,20 @@ class Config(ConfigSection):
                 raise ValueError(f"routes[{number}].sender: {route.sender} is not in [[sources]]")
             users = [sender for sender, each in taken if each is route]
             if senders and not users:
-                raise ValueError(f"routes[{number}]: earlier routes take all of it; move it up")
+                raise ValueError(f"routes[{number}]: earlier routes always match first; move it up")
             for sender in users:
                 if route.back_to_sender and self.pacs_of(sender) is None:
                     raise ValueError(
                         f"routes[{number}].back_to_sender: say which destination is {sender}'s "
-                        'own, with archive = "NAME" under its [[sources]]'
+                        'own PACS, with archive = "NAME" under its [[sources]]'
                     )
         if unrouted := set(senders) - {sender for sender, route in taken if route}:
-            raise ValueError(f"routes: none takes what {min(unrouted)} sends; add one")
+            raise ValueError(f"routes: no route matches the sender {min(unrouted)}; add one")
         return self
 
 
 def load_config(path: Path) -> Config:
+    """Reads the file and resolves its paths. An error lists each wrong setting and its fix."""
     try:
         written = tomllib.loads(path.read_text("utf-8-sig"))
         config = Config.model_validate(written, context=path.parent)
@@ -171,7 +182,7 @@ def load_config(path: Path) -> Config:
     )
     if node.keys_dir.is_relative_to(node.data_dir):
         raise HyoidError(
-            f"{path}: node.keys_dir is inside node.data_dir, so a copy of the data would carry "
+            f"{path}: node.keys_dir is inside node.data_dir, so a copy of the data would include "
             "its key. Give each a folder of its own."
         )
     if config.fhir and (login := config.fhir.login) and login.method == "smart":
@@ -180,6 +191,7 @@ def load_config(path: Path) -> Config:
 
 
 def _explain(fault: Mapping[str, Any]) -> str:
+    """Words one of pydantic's validation errors for the person who edits the file."""
     place = fault["loc"]
     key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
     match fault["type"]:

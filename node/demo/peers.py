@@ -15,7 +15,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from models.errors import HyoidError
 from node.dicom.sender import RESULT_CLASSES
-from node.dicom.transport import prepare_socket
+from node.dicom.transport.entity import prepare_socket
 from node.fhir.source import Json
 
 LOOPBACK = "127.0.0.1"

@@ -28,7 +28,7 @@ from node.jobs.analyze_files import clear_earlier_results, write_results
 from node.registry.installed import LOCATOR, SHIPPED_LOCATOR, describe
 from node.registry.model_info import ModelState
 from node.report.header import FIRST_SERIES_NUMBER
-from node.service.node import Node, running_node
+from node.service.node import RunningNode, running_node
 from node.storage.keys import SiteKey
 from node.storage.overview import stored_results, study_statuses
 from node.storage.store import Store, create_key_if_new
@@ -43,7 +43,7 @@ class Demo:
     config: Config
     store: Store
     models: ModelSet
-    node: Node
+    node: RunningNode
 
 
 @contextmanager

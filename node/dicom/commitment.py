@@ -1,4 +1,4 @@
-"""The messages of storage commitment."""
+"""Builds storage commitment requests, and reads the reports that answer them."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -27,13 +27,13 @@ def request_for(transaction_uid: str, results: Sequence[Dataset]) -> Dataset:
 def take_report(
     event: Event, settle: Callable[[str, set[str], set[str]], bool]
 ) -> tuple[int, None]:
-    """For EVT_N_EVENT_REPORT. One that is late or repeated is answered with success too."""
+    """Handles EVT_N_EVENT_REPORT. A late or repeated report is also answered with success."""
     report = event.event_information
-    committed, failed = (
-        {reading.text(item, "ReferencedSOPInstanceUID") for item in reading.items(report, keyword)}
-        for keyword in ("ReferencedSOPSequence", "FailedSOPSequence")
-    )
-    transaction_uid = reading.text(report, "TransactionUID")
-    if not settle(transaction_uid, committed, failed):
-        log.info("a commitment report answers no request that is open")
+    committed, failed = _uids(report, "ReferencedSOPSequence"), _uids(report, "FailedSOPSequence")
+    if not settle(reading.text(report, "TransactionUID"), committed, failed):
+        log.info("ignored a storage commitment report that matches no open request")
     return 0, None
+
+
+def _uids(report: Dataset, keyword: str) -> set[str]:
+    return {reading.text(e, "ReferencedSOPInstanceUID") for e in reading.items(report, keyword)}

@@ -9,12 +9,12 @@ from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
 from node.dicom.admission import Rights
-from node.dicom.transport import context_with
+from node.dicom.transport.entity import context_with
 
 VERIFICATION = UID("1.2.840.10008.1.1")
 STORAGE_COMMITMENT = UID("1.2.840.10008.1.20.1")
 
-# Where a sender offers a choice, it must never be asked to compress with loss.
+# Lossy syntaxes come last, so that a sender that offers a choice is never asked to lose data.
 TRANSFER_SYNTAXES = sorted(
     AllTransferSyntaxes,
     key=lambda syntax: (
@@ -36,15 +36,15 @@ def contexts_for(event: Event, rights: Rights) -> list[PresentationContext]:
 
 
 def as_storage(event: Event) -> dict[UID, SOPClassCommonExtendedNegotiation]:
-    """For EVT_SOP_COMMON: tells pynetdicom which service a private class belongs to."""
-    told = {each: SOPClassCommonExtendedNegotiation() for each in _storage_classes(event)}
-    for sop_class, item in told.items():
+    """Handles EVT_SOP_COMMON: tells pynetdicom to treat private SOP classes as storage."""
+    items = {each: SOPClassCommonExtendedNegotiation() for each in _storage_classes(event)}
+    for sop_class, item in items.items():
         item.sop_class_uid, item.service_class_uid = sop_class, UID(StorageServiceClass.uid)
-    return told
+    return items
 
 
 def _storage_classes(event: Event) -> set[UID]:
-    """Unknown ones too, as many senders give up on a whole study when one class is refused."""
+    """Includes unknown classes, as many senders give up on a study when one class is refused."""
     request = event.assoc.requestor.primitive
     assert request is not None
     proposed = {each.abstract_syntax for each in request.presentation_context_definition_list}

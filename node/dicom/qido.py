@@ -1,4 +1,4 @@
-"""All the pages of a QIDO-RS search, or an error. A part must never pass for the whole.
+"""Reads all the pages of a QIDO-RS search, so that a part is never mistaken for the whole.
 
 A server may cap a page without saying so (Azure gives 100 matches), or may ignore `offset`.
 """
@@ -19,24 +19,27 @@ _MORE = re.compile(r"\b299\b.*(additional results|exceeded the maximum)", re.IGN
 
 @dataclass(frozen=True)
 class QidoPage:
+    """One reply to a search, with its Warning header."""
+
     matches: list[Dataset]
     warning: str = ""
 
     @property
     def has_more(self) -> bool:
-        """As PS3.18 words it, now and formerly. Other warnings have the code 299 too."""
+        """Looks for the old or new wording of PS3.18, since other warnings also have code 299."""
         return bool(_MORE.search(self.warning))
 
 
 Ask = Callable[[dict[str, int]], QidoPage | None]
-"""Repeats the search with these parameters. None if the server refuses them."""
+"""Repeats the search with these paging parameters. It gives None if the server refuses them."""
 
 
 def all_matches(first: QidoPage, ask: Ask) -> list[Dataset]:
+    """Asks for pages until one is empty. Raises SendError if the matches may be incomplete."""
     page, found, seen = first, list(first.matches), _keys(first)
     while page.matches:
         following = ask({"offset": len(found)})
-        if following is None and len(found) > len(first.matches):  # it pages, and this is the end
+        if following is None and len(found) > len(first.matches):  # past the last page
             break
         if following is None or (keys := _keys(following)) == _keys(first):
             return _in_one_page(first, ask)
@@ -52,7 +55,7 @@ def all_matches(first: QidoPage, ask: Ask) -> list[Dataset]:
 
 
 def _in_one_page(page: QidoPage, ask: Ask) -> list[Dataset]:
-    """From a server that does not take `offset`: asks for more until no more come."""
+    """For a server that ignores `offset`: doubles `limit` until no more matches come."""
     while (larger := ask({"limit": 2 * len(page.matches)})) and _keys(larger) > _keys(page):
         page = larger
         _require_an_end(page.matches)

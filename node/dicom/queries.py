@@ -1,4 +1,4 @@
-"""What the node asks an archive about a study, and what it makes of the answers."""
+"""The queries that the node sends to a PACS about a study, and how it reads the answers."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ RESULT_MODALITIES = {"SR", "OT", "SEG", "KO"}
 
 
 def owners(peer: Peer, study_uid: str) -> list[Dataset]:
-    """The patients under whom it holds images of the study. Results alone prove nothing."""
+    """The patients under whom the PACS has images of the study. Results alone do not count."""
     matches = peer.find(_query("STUDY", study_uid, (*PATIENT, "ModalitiesInStudy")))
     named = {text(each, "StudyInstanceUID") for each in matches}
     if "" in named or (named and study_uid not in named):
@@ -30,7 +30,7 @@ def modalities(match: Dataset) -> set[str]:
 
 
 def series_sizes(peer: Peer, study_uid: str) -> dict[str, int | None]:
-    """None where the archive does not count instances."""
+    """The number of instances in each series, or None where the PACS does not count them."""
     size = "NumberOfSeriesRelatedInstances"
     return {
         text(each, "SeriesInstanceUID"): None if (n := number(each, size)) is None else int(n)
@@ -39,10 +39,10 @@ def series_sizes(peer: Peer, study_uid: str) -> dict[str, int | None]:
 
 
 def difference(filing: Dataset, listed: Sequence[Dataset]) -> str | None:
-    """What sets all of an archive's patients apart from ours. None if one is the same.
+    """Names a field in which the PACS's patients differ from ours, or None if one matches.
 
-    Names are not compared: archives respell them, and change them with no change of person.
-    Raises SendError where the answer has no ID to tell by.
+    Names are not compared, because a PACS may respell or change the name of the same person. Raises
+    SendError if the answer has no patient ID.
     """
     ours, found = Identity.of(filing), []
     for theirs in map(Identity.of, listed):
@@ -56,7 +56,7 @@ def difference(filing: Dataset, listed: Sequence[Dataset]) -> str | None:
             return None
         found.append("ID" if theirs.patient_id not in ("", ours.patient_id) else field)
     if not all(found):
-        raise SendError("its answer to a query has no patient ID: have it return that")
+        raise SendError("its answer to a query has no patient ID: set it up to return one")
     return found[0] if found else None
 
 

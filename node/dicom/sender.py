@@ -1,4 +1,4 @@
-"""A destination that is reached by DICOM associations."""
+"""A destination that is reached by DIMSE: C-ECHO, C-STORE, C-FIND and storage commitment."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -41,7 +41,8 @@ from node.dicom.peer import (
     seconds_to_store,
 )
 from node.dicom.sr_classes import SR_CLASSES
-from node.dicom.transport import Cutoff, new_entity, prepare_socket
+from node.dicom.transport.cutoff import Cutoff
+from node.dicom.transport.entity import new_entity, prepare_socket
 
 RESULT_CLASSES = (
     *SR_CLASSES,
@@ -55,17 +56,21 @@ PENDING = (0xFF00, 0xFF01)
 UNRECOGNISED_OPERATION = 0x0211
 REJECTED_FOR_NOW = 2
 DCMTK_ROOT = "1.2.276.0.7230010.3."
+GRACE_SECONDS = 1
+"""pynetdicom's own timers are set this much later than the cutoff."""
 
 
 class _ForbiddenError(SendError):
-    """Orthanc accepts the query context from anyone, and aborts a C-FIND that it does not allow.
+    """Orthanc aborted a C-FIND, which is how it refuses a caller that may not query.
 
-    It fails one that it allows with a status, as DCMTK's other servers do.
+    When an allowed query fails, it answers with a status, as other servers built on DCMTK do.
     """
 
 
 @dataclass(frozen=True)
-class Link:
+class OutgoingAssociation:
+    """An association that the node opened, with the cutoff that limits each request."""
+
     association: Association
     cutoff: Cutoff
 
@@ -75,19 +80,21 @@ class Link:
 
     @contextmanager
     def request(self, name: str, seconds: float) -> Iterator[None]:
-        """Around one request and all its responses."""
+        """Limits the time of one request and all its responses."""
         self.association.dimse_timeout = seconds + GRACE_SECONDS
         try:
             with self.cutoff.after(seconds):
                 yield
         except RuntimeError as error:
-            if not self.cutoff.has_struck:
+            if not self.cutoff.has_expired:
                 raise UnreachableError("it closed the connection: see its log") from error
-        if self.cutoff.has_struck:
+        if self.cutoff.has_expired:
             raise TimedOutError(f"it did not finish a {name} in {seconds:.0f} seconds: see its log")
 
 
 class DimsePeer:
+    """A `Peer` that speaks DIMSE."""
+
     def __init__(self, config: Config, destination: Destination) -> None:
         self._own_title = config.node.ae_title
         self._destination = destination
@@ -95,21 +102,26 @@ class DimsePeer:
 
     def check(self) -> str:
         wanted = [SecondaryCaptureImageStorage]
-        wanted += [SegmentationStorage] * self._destination.segmentation
-        wanted += [STORAGE_COMMITMENT] * self._destination.commitment
+        if self._destination.segmentation:
+            wanted.append(SegmentationStorage)
+        if self._destination.commitment:
+            wanted.append(STORAGE_COMMITMENT)
         with self.associate((*RESULT_CLASSES, STORAGE_COMMITMENT)) as link:
             accepted = link.accepted
             if VERIFICATION not in accepted:
                 raise SendError("it does not accept C-ECHO: allow Verification for this node there")
-            if not _echoes(link):
+            with link.request("C-ECHO", REPLY_SECONDS):
+                status = link.association.send_c_echo().get("Status")
+            if status != 0:
                 raise SendError(f"it did not answer C-ECHO: register {self._own_title} there")
         report_class = next((each for each in SR_CLASSES if each in accepted), None)
-        refused = ["any kind of SR"] * (report_class is None)
-        refused += [each.name for each in wanted if each not in accepted]
+        refused = [each.name for each in wanted if each not in accepted]
         if refused or report_class is None:
-            raise SendError(_not_accepted(refused))
+            raise SendError(
+                _not_accepted(refused if report_class else ["any kind of SR", *refused])
+            )
         report = report_class.name.removesuffix(" Storage")
-        return f"answers{' over TLS' * bool(self._tls)}, and accepts {report} and images"
+        return f"answers{' over TLS' if self._tls else ''}, and accepts {report} and images"
 
     @contextmanager
     def storing(self) -> Iterator[Send]:
@@ -117,7 +129,7 @@ class DimsePeer:
             yield partial(_store, link)
 
     def find(self, query: Dataset) -> list[Dataset]:
-        with suppress(_ForbiddenError):  # once may be a server that is shutting down
+        with suppress(_ForbiddenError):  # a single abort may be a server shutting down
             return self._find(query)
         try:
             return self._find(query)
@@ -127,18 +139,18 @@ class DimsePeer:
     def _find(self, query: Dataset) -> list[Dataset]:
         aborts: list[bool] = []
         note_abort = (evt.EVT_PDU_RECV, lambda event: aborts.append(_is_deliberate_abort(event)))
-        # With a class that it stores, since some reject an association that is of no use to them.
+        # A storage class is proposed too, as some servers reject an association with no usable one.
         with self.associate((STUDY_ROOT_FIND, SecondaryCaptureImageStorage), [note_abort]) as link:
             if not link.accepted:
-                raise SendError(f"it accepts nothing from {self._own_title}: register that there")
+                raise SendError(f"it accepts nothing from {self._own_title}: register this title")
             if STUDY_ROOT_FIND not in link.accepted:
                 raise NoQueriesError("it does not accept C-FIND")
             with link.request("C-FIND", REPLY_SECONDS):
                 status, matches = _responses(link.association, query)
-            maker = str(link.association.acceptor.implementation_class_uid)
+            implementation = str(link.association.acceptor.implementation_class_uid)
         if status == 0:
             return matches
-        if status is None and not matches and any(aborts) and maker.startswith(DCMTK_ROOT):
+        if status is None and not matches and any(aborts) and implementation.startswith(DCMTK_ROOT):
             raise _ForbiddenError
         if status is None:
             raise SendError("it ended the association during a C-FIND: see its log")
@@ -150,11 +162,11 @@ class DimsePeer:
     def asking_to_commit(
         self, request: Dataset, take_report: Callable[[Event], tuple[int, None]]
     ) -> Iterator[None]:
-        """The report may come on this association while it is open, or later on a new one."""
+        """Requests storage commitment. The report may come on this association or a later one."""
         handlers: list[EventHandlerType] = [(evt.EVT_N_EVENT_REPORT, take_report)]
         with self.associate((STORAGE_COMMITMENT,), handlers) as link:
             if STORAGE_COMMITMENT not in link.accepted:
-                raise SendError("it does not accept storage commitment: enable that there")
+                raise SendError("it does not accept storage commitment: enable it there")
             action = commitment.REQUEST_ACTION, STORAGE_COMMITMENT, commitment.WELL_KNOWN_INSTANCE
             with link.request("request for storage commitment", REPLY_SECONDS):
                 status, _ = link.association.send_n_action(request, *action)
@@ -170,10 +182,10 @@ class DimsePeer:
         sop_classes: Sequence[UID],
         handlers: Sequence[EventHandlerType] = (),
         to_receive: Sequence[tuple[UID, UID]] = (),
-    ) -> Iterator[Link]:
-        """`to_receive` holds each class and transfer syntax that may come back on it."""
+    ) -> Iterator[OutgoingAssociation]:
+        """Opens an association. `to_receive` lists the classes and syntaxes that may come back."""
         destination, entity = self._destination, new_entity(self._own_title)
-        # The cutoff strikes first. These end a wait that pynetdicom has not woken from.
+        # The cutoff expires first. These timers end a wait that pynetdicom did not wake from.
         entity.connection_timeout = entity.acse_timeout = CONNECT_SECONDS + GRACE_SECONDS
         entity.network_timeout = SILENT_SECONDS
         for sop_class in (VERIFICATION, *sop_classes):
@@ -200,10 +212,10 @@ class DimsePeer:
             if association.is_rejected:
                 raise self._rejection(association)
             if not association.is_established and not association.rejected_contexts:
-                kind = TimedOutError if cutoff.has_struck else UnreachableError
+                kind = TimedOutError if cutoff.has_expired else UnreachableError
                 raise kind(self._why_unanswered())
             try:
-                yield Link(association, cutoff)
+                yield OutgoingAssociation(association, cutoff)
             except KeyboardInterrupt:  # a release would wait for the end of a transfer
                 with cutoff.after(CONNECT_SECONDS):
                     association.abort()
@@ -217,7 +229,7 @@ class DimsePeer:
         if answer and answer.result == REJECTED_FOR_NOW:
             return UnreachableError(
                 "it is busy, and refused the association for now: "
-                "if that lasts, raise its limit on associations"
+                "if this continues, raise its limit on associations"
             )
         return NotAllowedError(
             f"it refused the association: check its ae_title, and register {self._own_title} there"
@@ -233,14 +245,8 @@ class DimsePeer:
         )
 
 
-def _echoes(link: Link) -> bool:
-    with link.request("C-ECHO", REPLY_SECONDS):
-        status = link.association.send_c_echo()
-    return bool(status.get("Status") == 0)
-
-
 def _responses(association: Association, query: Dataset) -> tuple[int | None, list[Dataset]]:
-    """The last status, or None if the association ended first, and the matches before it."""
+    """Runs a C-FIND. Gives its last status (None if the association ended) and the matches."""
     matches: list[Dataset] = []
     # Closed before the abort, since pynetdicom holds a lock while it yields an unreadable match.
     with closing(association.send_c_find(query, STUDY_ROOT_FIND)) as responses:  # type: ignore[type-var]
@@ -255,11 +261,11 @@ def _responses(association: Association, query: Dataset) -> tuple[int | None, li
 
 
 def _is_deliberate_abort(event: Event) -> bool:
-    """By the application, and not by its network layer."""
+    """Whether the peer's application aborted, rather than its network layer."""
     return isinstance(event.pdu, A_ABORT_RQ) and event.pdu.source == 0
 
 
-def _store(link: Link, result: Dataset) -> None:
+def _store(link: OutgoingAssociation, result: Dataset) -> None:
     if result.SOPClassUID not in link.accepted:
         raise ClassRefusedError(_not_accepted([result.SOPClassUID.name]))
     with link.request("C-STORE", seconds_to_store(len(result.get("PixelData") or b""))):
@@ -272,9 +278,5 @@ def _store(link: Link, result: Dataset) -> None:
 
 
 def _not_accepted(names: Sequence[str]) -> str:
-    otherwise = ", or set segmentation = false" * (SegmentationStorage.name in names)
+    otherwise = ", or set segmentation = false" if SegmentationStorage.name in names else ""
     return f"it does not accept {' or '.join(names)}: enable that there{otherwise}"
-
-
-GRACE_SECONDS = 1
-"""By which pynetdicom's own timers are later than the cutoff."""

@@ -1,4 +1,4 @@
-"""A report in an older class of SR, for an archive that refuses the newest."""
+"""Converts a report to an older SR class, for a PACS that refuses the newest."""
 
 import copy
 from collections.abc import Iterator
@@ -18,13 +18,14 @@ SR_CLASSES: tuple[UID, ...] = (
     EnhancedSRStorage,
     BasicTextSRStorage,
 )
-"""Best first."""
+"""In order of preference."""
 
 
 def as_class(report: Dataset, sop_class: UID) -> Dataset:
-    """A copy of one of our reports, with the same instance and series UIDs.
+    """Copies one of Hyoid's reports as `sop_class`, with the same instance and series UIDs.
 
-    They hold no coordinates and no relationship by reference, so only Basic Text changes content.
+    The reports hold no coordinates or relationships by reference, so only Basic Text changes their
+    content.
     """
     if sop_class not in SR_CLASSES[SR_CLASSES.index(report.SOPClassUID) :]:
         raise ValueError(f"{report.SOPClassUID.name} cannot be lowered to {UID(sop_class).name}")

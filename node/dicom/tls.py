@@ -1,8 +1,9 @@
-"""Mutual TLS for DICOM: version 1.2 or later, and the site's own authorities alone."""
+"""Mutual TLS for DICOM. It needs TLS 1.2 or later, and trusts only the hospital's authorities."""
 
 import socket
 import ssl
 from contextlib import suppress
+from pathlib import Path
 
 from models.errors import HyoidError
 from node.config.dicom import TlsSection
@@ -13,12 +14,12 @@ def server_context(settings: TlsSection) -> ssl.SSLContext:
 
 
 def client_context(settings: TlsSection) -> ssl.SSLContext:
-    """It also holds the peer's certificate to the host that was called."""
+    """The context also checks that the peer's certificate names the host that was called."""
     return _context(settings, ssl.PROTOCOL_TLS_CLIENT)
 
 
 def handshake_fault(settings: TlsSection, host: str, port: int, seconds: float) -> str | None:
-    """pynetdicom keeps to itself why a handshake failed, so this makes one more to find out."""
+    """Repeats a handshake to learn why it fails, because pynetdicom does not report the cause."""
     try:
         connection = socket.create_connection((host, port), seconds)
     except OSError:
@@ -38,6 +39,7 @@ def handshake_fault(settings: TlsSection, host: str, port: int, seconds: float) 
 
 
 def in_words(error: Exception) -> str:
+    """Says why an incoming connection's handshake failed."""
     if isinstance(error, HyoidError):
         return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -46,22 +48,34 @@ def in_words(error: Exception) -> str:
     return f"its TLS handshake failed ({reason.replace('_', ' ').lower()})"
 
 
+def load_certificate(
+    context: ssl.SSLContext, section: str, certificate: Path, private_key: Path | None
+) -> None:
+    """Loads the certificate and key that are set in this `section` of the configuration."""
+    failure = f"{section}.certificate ({certificate}) and its private_key cannot be used"
+
+    def refuse_to_prompt() -> str:
+        raise HyoidError(f"{failure}: the key has a passphrase; remove it with `openssl pkey`")
+
+    try:
+        context.load_cert_chain(certificate, private_key, refuse_to_prompt)
+    except OSError as error:
+        raise HyoidError(f"{failure}: {_cause_of(error)}") from error
+
+
 def _context(settings: TlsSection, protocol: int) -> ssl.SSLContext:
-    context, files = ssl.SSLContext(protocol), f"tls.ca_file ({settings.ca_file})"
+    context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.verify_mode = ssl.CERT_REQUIRED
     try:
-        context.load_verify_locations(settings.ca_file)
-        files = f"tls.certificate ({settings.certificate}) and its private_key"
-        context.load_cert_chain(settings.certificate, settings.private_key, _refuse_to_prompt)
-    except ssl.SSLError as error:
-        is_mismatch = error.reason == "KEY_VALUES_MISMATCH"
-        cause = "they are not a pair" if is_mismatch else "PEM is needed, and is not there"
-        raise HyoidError(f"{files} cannot be used: {cause}") from error
+        context.load_verify_locations(path := settings.ca_file)
     except OSError as error:
-        raise HyoidError(f"{files} cannot be used: {error.strerror}") from error
+        raise HyoidError(f"tls.ca_file ({path}) cannot be used: {_cause_of(error)}") from error
+    load_certificate(context, "tls", settings.certificate, settings.private_key)
     return context
 
 
-def _refuse_to_prompt() -> str:
-    raise HyoidError("tls.private_key has a passphrase: remove it, with `openssl pkey`")
+def _cause_of(error: OSError) -> str | None:
+    if not isinstance(error, ssl.SSLError):
+        return error.strerror
+    return "they are not a pair" if error.reason == "KEY_VALUES_MISMATCH" else "PEM is needed"

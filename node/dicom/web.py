@@ -42,8 +42,7 @@ MAX_REPLY_BYTES = 16 * 2**20
 NO_SUCH_SERVICE = (404, 405, 501)
 PARAMETER_REFUSED = (400, 404, 416, 422, 501)
 ALREADY_STORED = (DUPLICATE, 45070)
-"""45070 is Azure's code for a duplicate. Its 45071 (a store under way or broken off) is a failure.
-"""
+"""45070 is Azure's code for a duplicate. Its 45071, for an unfinished store, is a failure."""
 
 
 class WebPeer:

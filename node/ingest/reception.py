@@ -1,4 +1,4 @@
-"""What becomes of each instance that a sender stores, and the status that it is answered with."""
+"""Checks and stores each instance that a sender sends, and chooses its C-STORE status."""
 
 import logging
 import threading
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False)
 class Filing:
-    """Made from the attributes in `skimming.FILING` and the instance's UID, and from no other."""
+    """What an instance is filed under. Any attribute read here must be in `skimming.FILING`."""
 
     study_uid: str
     sop_instance_uid: str
@@ -40,28 +40,31 @@ class Filing:
 
 
 class Reception:
-    """Of one association."""
+    """Receives the instances of one association."""
 
     def __init__(
         self, store: Store, commits: GroupCommit, limits: LimitsSection, caller: Caller
     ) -> None:
         self._store, self._limits, self._caller = store, limits, caller
         self._intake = Intake(store, commits, limits, caller)
-        # Either of an association's threads may bring an instance, and any thread may end it.
-        self._turn = threading.Lock()
+        # Either of an association's two threads may bring an instance, and any may close it.
+        self._lock = threading.Lock()
         self._last: tuple[Kept, Filing] | None = None
 
     def take(self, content: bytes) -> int:
-        with self._turn:
+        """Stores or refuses one DICOM file, and gives its C-STORE status."""
+        with self._lock:
             return self._take(content)
 
     def refuse_as_too_large(self) -> int:
         most = self._limits.instance_megabytes
-        told = f"it is over {most} MiB (limits.instance_megabytes), or 2 GiB are arriving at once"
-        return self._refuse("too_large", told)
+        message = (
+            f"it is over {most} MiB (limits.instance_megabytes), or 2 GiB are arriving at once"
+        )
+        return self._refuse("too_large", message)
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._intake.close()
 
     def _take(self, content: bytes) -> int:
@@ -84,7 +87,8 @@ class Reception:
         except TooManyError:
             most = limits.study_instances
             return self._refuse(
-                "too_many", f"study {study_uid} has {most} (limits.study_instances)"
+                "too_many",
+                f"study {study_uid} already has {most} instances (limits.study_instances)",
             )
         except (OSError, SQLAlchemyError) as error:
             return self._refuse("write_failed", f"study {study_uid} cannot be stored: {error}")
@@ -99,8 +103,8 @@ class Reception:
             self._last = skimmed.filing, filing
         return filing
 
-    def _refuse(self, cause: str, told: str, status: int = OUT_OF_RESOURCES) -> int:
-        log.warning("refused an instance from %r: %s", self._caller.ae_title, told)
+    def _refuse(self, cause: str, message: str, status: int = OUT_OF_RESOURCES) -> int:
+        log.warning("refused an instance from %r: %s", self._caller.ae_title, message)
         with suppress(SQLAlchemyError), self._store.database.writing() as session:
             count(session, Counted.INSTANCES_REFUSED, cause)
         return status

@@ -1,4 +1,4 @@
-"""What would let a refused peer in, under the settings that the node has now."""
+"""Works out which change to the settings would admit a peer that was refused."""
 
 import json
 from dataclasses import dataclass
@@ -13,39 +13,39 @@ from node.dicom.admission import Caller, Refusal, Rights, rights_of
 
 @dataclass(frozen=True)
 class Remedy:
+    """Advice for one refused caller. `is_admitted` means that the settings now admit it."""
+
     advice: tuple[str, ...]
     lines: str = ""
-    """TOML for the end of the file, which admits this caller and no other."""
+    """TOML to add at the end of the configuration file. It admits this caller and no other."""
     is_admitted: bool = False
 
 
 def remedy_for(caller: Caller, cause: Refusal, config: Config) -> Remedy:
     if cause == Refusal.TLS and caller.has_tls:
-        return Remedy(
-            (
-                "It needs TLS 1.2 or later, and a certificate from an authority in tls.ca_file. "
-                "The node's log has the exact fault.",
-            )
+        advice = (
+            "The sender needs TLS 1.2 or later, and a certificate from an authority in "
+            "tls.ca_file. The node's log has the exact error."
         )
+        return Remedy((advice,))
     match rights_of(caller, config):
         case Rights() if cause == Refusal.BUSY:
-            most = config.limits.associations
-            return Remedy((f"If this recurs, raise limits.associations, which is {most}.",))
+            limit = config.limits.associations
+            advice = f"If this happens again, raise limits.associations, which is {limit}."
         case Rights(may_store=may_store):
-            only = "It may report storage commitment, and not send images."
-            return Remedy(() if may_store else (only,), is_admitted=True)
+            advice = "It may report storage commitment, but it may not send images."
+            return Remedy(() if may_store else (advice,), is_admitted=True)
         case Refusal.TLS:
             assert config.tls is not None
-            return Remedy(
-                (
-                    f"Have it use TLS, at port {config.tls.port}. If it cannot, set tls = false "
-                    "in its entry: its images then cross the network in clear.",
-                )
+            advice = (
+                f"Set the sender to use TLS, at port {config.tls.port}. If it cannot, set "
+                "tls = false in its entry. Its images then cross the network unencrypted."
             )
         case Refusal.UNKNOWN_TITLE:
-            return Remedy((_title_to_call(config),))
+            advice = _title_to_call(config)
         case refusal:
             return _additions(caller, config, is_new=refusal == Refusal.UNKNOWN_SENDER)
+    return Remedy((advice,))
 
 
 def _additions(caller: Caller, config: Config, is_new: bool) -> Remedy:
@@ -55,15 +55,15 @@ def _additions(caller: Caller, config: Config, is_new: bool) -> Remedy:
     except ValidationError:
         return Remedy(("Give it an AE title of 1 to 16 ASCII characters, with no backslash.",))
     if called not in config.called_ae_titles:
-        advice.append(f"The lines are not enough. {_title_to_call(config)}")
+        advice.append(f"These lines are not enough. {_title_to_call(config)}")
         called = config.node.ae_title
     namesakes = [each for each in config.sources if each.ae_title == title]
     if is_new:
         tls = False if config.tls and not caller.has_tls else None
-        archive = namesakes[0].archive if namesakes else None
-        tables.append(_table("sources", ae_title=title, host=host, tls=tls, archive=archive))
+        pacs = namesakes[0].archive if namesakes else None
+        tables.append(_table("sources", ae_title=title, host=host, tls=tls, archive=pacs))
         if tls is False:
-            advice.append("It called without TLS, so its images would cross the network in clear.")
+            advice.append("It did not use TLS, so its images would cross the network unencrypted.")
         if namesakes:
             advice.append(
                 f"That AE title is admitted from {', '.join(namesakes[0].host)}. "
@@ -77,8 +77,8 @@ def _additions(caller: Caller, config: Config, is_new: bool) -> Remedy:
         own = [each for each in config.destinations if each.ae_title == title]
         if len(own) != 1:
             advice.append(
-                "The lines are not enough. Its route has back_to_sender, so add its archive to "
-                '[[destinations]], and name that here with archive = "NAME".'
+                "These lines are not enough. Its route has back_to_sender, so add its PACS to "
+                '[[destinations]], and name that PACS here with archive = "NAME".'
             )
     return Remedy(tuple(advice), "\n".join(tables))
 
@@ -88,7 +88,7 @@ def _title_to_call(config: Config) -> str:
 
 
 def _table(name: str, **values: str | bool | None) -> str:
-    """JSON's escapes are all TOML's too."""
+    """Writes one TOML table. Values are quoted as JSON, whose escapes are all valid in TOML."""
     given = {key: value for key, value in values.items() if value is not None}
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in given.items())
     return f"[[{name}]]\n{''.join(lines)}"

@@ -1,4 +1,4 @@
-"""The running node: a listener, a worker, a lookout, retention, and each destination's courier."""
+"""Starts and stops a node: its listener, analysis, EHR polling, retention and delivery."""
 
 import logging
 import multiprocessing
@@ -38,26 +38,28 @@ SENDERS_FINISH_SECONDS = 20
 DELIVERY_FINISH_SECONDS = 20
 
 
-class Node:
+class RunningNode:
+    """The processes and threads of `hyoid serve`."""
+
     def __init__(
         self,
         listener: ManagedProcess,
         election: LeaderElection | None,
-        beating: PollingThreads | None,
+        keepalive: PollingThreads | None,
     ) -> None:
-        self.listener, self._election, self._beating = listener, election, beating
-        self.workers, self.delivery_workers = (
-            PollingThreads(FINISH_SECONDS + 10),
-            PollingThreads(DELIVERY_FINISH_SECONDS, True),
-        )
+        self.listener, self._election, self._keepalive = listener, election, keepalive
+        self.workers = PollingThreads(FINISH_SECONDS + 10)
+        self.delivery_workers = PollingThreads(DELIVERY_FINISH_SECONDS, True)
         self.supervisor: Supervisor | None = None
         self._look_for_work: Callable[[], None] = lambda: None
 
-    def as_a_duty(self, step: Step) -> Step:
-        """Of the nodes that share a ledger, one at a time takes this step."""
+    def on_leader_only(self, step: Step) -> Step:
+        """Wraps `step` so that, on several machines, only the leader runs it."""
         return self._election.while_leading(step) if self._election else step
 
     def work_with(self, work_once: Step) -> None:
+        """Starts the thread that analyses studies, or that announces them to the broker."""
+
         def work_and_wake_delivery() -> bool:
             if has_worked := work_once():
                 self.delivery_workers.wake()
@@ -65,20 +67,22 @@ class Node:
 
         self._look_for_work = self.workers.add(work_and_wake_delivery)
 
-    def hear(self, rings: Connection) -> None:
-        """Until the listener has ended."""
-        with rings, suppress(EOFError):
+    def relay_wake_ups(self, wake_ups: Connection) -> None:
+        """Looks for work whenever the listener signals, until the listener ends."""
+        with wake_ups, suppress(EOFError):
             while True:
-                rings.recv_bytes()
+                wake_ups.recv_bytes()
                 self._look_for_work()
 
     @property
     def fault(self) -> str | None:
+        """Why the node cannot go on, or None while it is healthy."""
         stopped = None if self.listener.is_alive() else "The listener stopped; see the log."
-        cut_off = self._beating.fault if self._beating else None
+        cut_off = self._keepalive.fault if self._keepalive else None
         return cut_off or self.workers.fault or self.delivery_workers.fault or stopped
 
     def parts(self) -> dict[str, bool]:
+        """Whether each part is ready, under the names that the health check reports."""
         is_stopping = self.workers.stopping.is_set()
         return {
             "listener": is_stopping or self.listener.is_alive(),
@@ -89,7 +93,7 @@ class Node:
         }
 
     def drain(self) -> None:
-        """Senders and the study in hand finish, and then what is due goes out."""
+        """Lets senders and the current study finish, and then sends the results that are due."""
         self.listener.tell(SENDERS_FINISH_SECONDS)
         self.workers.stop()
         if self.supervisor:
@@ -100,53 +104,53 @@ class Node:
 
 @contextmanager
 def staying_present(
-    config: Config, store: Store, part: RunningProcess
+    config: Config, store: Store, kind: RunningProcess
 ) -> Iterator[tuple[LeaderElection, PollingThreads]]:
-    """With a crew of its own, which goes on while the others drain."""
-    with present(store, part, config.node.lease_seconds) as election:
-        beating = PollingThreads(BEAT_SECONDS)
-        beating.add(election.beat, BEAT_SECONDS)
-        beating.add(partial(keep_time, store), clock.BEAT_SECONDS)
-        try:
-            yield election, beating
-        finally:
-            beating.stop()
+    """Joins a node of several machines. Its own threads keep beating while the others drain."""
+    with present(store, kind, config.node.lease_seconds) as election, ExitStack() as stack:
+        keepalive = PollingThreads(BEAT_SECONDS)
+        stack.callback(keepalive.stop)
+        keepalive.add(election.beat, BEAT_SECONDS)
+        keepalive.add(partial(keep_time, store), clock.BEAT_SECONDS)
+        yield election, keepalive
 
 
 @contextmanager
-def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[Node]:
-    """Given once its ports are open. `models` stands in for the site's own, in this process."""
+def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[RunningNode]:
+    """Yields the node once its ports are open. Given `models`, it runs those in this process."""
     store = Store.open(config.node)
-    with ExitStack() as place, ExitStack() as console, ExitStack() as stack:
-        election = beating = None
+    with ExitStack() as membership, ExitStack() as console, ExitStack() as stack:
+        election = keepalive = None
         if store.shared:
-            election, beating = place.enter_context(
+            election, keepalive = membership.enter_context(
                 staying_present(config, store, RunningProcess.SERVE)
             )
         else:
-            place.enter_context(store.alone(Lock.SERVE))
+            membership.enter_context(store.alone(Lock.SERVE))
             jobs.release_all(store)
         deliveries.retry_now(store)
         for name in deliveries.mark_stranded(store, [each.name for each in config.destinations]):
             log.warning("results wait for %s: %s", name, deliveries.STRANDED)
-        rings, bell = multiprocessing.Pipe(duplex=False)
-        with bell:
-            node = Node(ManagedProcess(partial(_listen, bell=bell), config), election, beating)
-        if not beating:
+        wake_ups, wake_up = multiprocessing.Pipe(duplex=False)
+        with wake_up:
+            node = RunningNode(
+                ManagedProcess(partial(_listen, wake_up=wake_up), config), election, keepalive
+            )
+        if not keepalive:
             node.workers.add(partial(keep_time, store), clock.BEAT_SECONDS)
-        threading.Thread(target=node.hear, args=(rings,), daemon=True).start()
+        threading.Thread(target=node.relay_wake_ups, args=(wake_ups,), daemon=True).start()
         stack.callback(node.drain)
         try:
             node.listener.has_answered(None)
         except ProcessDiedError:
-            raise HyoidError("The listener stopped as it started; see the log.") from None
+            raise HyoidError("The listener failed to start; see the log.") from None
         if isinstance(node.listener.last_answer, NoDatabaseError):
             raise node.listener.last_answer
         if config.node.broker:
             with needing_the_extra("broker"):
                 from node.jobs.broker import Announcer
 
-            node.work_with(node.as_a_duty(Announcer(config.node, store).announce_once))
+            node.work_with(node.on_leader_only(Announcer(config.node, store).announce_once))
         elif models is None:
             node.supervisor = Supervisor(config, store, node.workers.stopping)
             work_once = node.supervisor.work_once
@@ -160,27 +164,29 @@ def running_node(config: Config, models: "ModelSet | None" = None) -> Iterator[N
 
 
 def make_room_to_start(config: Config) -> bool:
-    """On a disk too full to start on, deletes images whose time is up. False if there are none."""
+    """Deletes expired images from a disk that is too full to start on. False if there are none."""
     from node.jobs import retention
 
     try:
         store = Store.open(config.node, use=Use.COMMAND)
-    except (NoRoomError, DamagedDatabaseError):  # it is yet to be begun
+    except (NoRoomError, DamagedDatabaseError):  # the database does not exist yet
         return False
     with closing(store.database), nullcontext() if store.shared else store.alone(Lock.SERVE):
         return retention.make_room(store, config.retention)
 
 
-def _listen(config: Config, pipe: Connection, bell: Connection) -> None:
-    """An error of the database goes to the parent whole, as it waits out a full disk."""
+def _listen(config: Config, pipe: Connection, wake_up: Connection) -> None:
+    """Sends a database error to the parent with its type, so that it can wait out a full disk."""
     try:
         with explaining():
-            listen(config, pipe, bell)
+            listen(config, pipe, wake_up)
     except NoDatabaseError as error:
         pipe.send(error)
 
 
-def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet | None") -> None:
+def _start_the_rest(
+    node: RunningNode, config: Config, store: Store, models: "ModelSet | None"
+) -> None:
     # Imported once the port is open, as they take seconds to load.
     from node.analysis.chart_reader import ChartReader
     from node.delivery import identity_recheck
@@ -194,15 +200,15 @@ def _start_the_rest(node: Node, config: Config, store: Store, models: "ModelSet 
         from node.jobs.worker import Worker
 
         node.work_with(Worker(config, store, lambda: models, read_chart).work_once)
-    node.workers.add(node.as_a_duty(partial(look_once, store, read_chart)))
+    node.workers.add(node.on_leader_only(partial(look_once, store, read_chart)))
     if config.fhir:
         pair = partial(pathology.pair_next, store, config.models, read_chart)
-        node.workers.add(node.as_a_duty(pair), pathology.PAUSE_SECONDS)
+        node.workers.add(node.on_leader_only(pair), pathology.PAUSE_SECONDS)
     recheck = identity_recheck.Rechecker(config, store).take_step
-    node.workers.add(node.as_a_duty(recheck), identity_recheck.PAUSE_SECONDS)
+    node.workers.add(node.on_leader_only(recheck), identity_recheck.PAUSE_SECONDS)
     expire = retention.Expiry(store, config.retention).take_step
-    node.workers.add(node.as_a_duty(expire), RETENTION_POLL_SECONDS)
+    node.workers.add(node.on_leader_only(expire), RETENTION_POLL_SECONDS)
     for destination in config.destinations:
         node.delivery_workers.add(
-            node.as_a_duty(DeliveryWorker(config, store, destination).deliver_once)
+            node.on_leader_only(DeliveryWorker(config, store, destination).deliver_once)
         )

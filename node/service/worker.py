@@ -1,4 +1,4 @@
-"""`hyoid worker`: takes job ids from the broker, and hands each to the same supervisor."""
+"""`hyoid worker`: takes job IDs from the broker, and runs each in the analysis process."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class _Consumer(Consumer):
-    """Ends at a refusal, which Celery would repeat several times a second."""
+    """Stops when the broker refuses the login. Celery would retry several times a second."""
 
     refusal: Exception | None = None
 
@@ -50,10 +50,12 @@ class _Consumer(Consumer):
 
 
 class WorkerService:
+    """Consumes jobs with Celery in a thread, one study at a time."""
+
     def __init__(
-        self, config: Config, store: Store, election: PollingThreads, gpu: int | None
+        self, config: Config, store: Store, keepalive: PollingThreads, gpu: int | None
     ) -> None:
-        self._config, self._election = config, election
+        self._config, self._keepalive = config, keepalive
         self._threads, self._turn = PollingThreads(FINISH_SECONDS + 10), threading.Lock()
         self._supervisor = Supervisor(config, store, self._threads.stopping, gpu)
         self._consumer = threading.Thread(target=self._consume, daemon=True)
@@ -62,10 +64,10 @@ class WorkerService:
     @property
     def fault(self) -> str | None:
         stopped = None if self._consumer.is_alive() else "Celery stopped; see the log."
-        return self._election.fault or self._threads.fault or stopped
+        return self._keepalive.fault or self._threads.fault or stopped
 
     def close(self) -> None:
-        """Once the study in hand is done."""
+        """Waits for the current study to finish, and then stops."""
         state.should_stop = 0
         self._threads.stop()
         with self._turn:
@@ -84,7 +86,7 @@ class WorkerService:
         @app.task(name=broker.TASK, shared=False)
         def analyse(job_id: str) -> None:
             start = self._supervisor.start_if_need_be
-            # Started again at once after a crash, so that the next job goes to another meanwhile.
+            # After a crash it restarts within this job, so the next job goes to another worker.
             for step in (start, partial(self._supervisor.work_once, str(job_id)), start):
                 self._take_turn(step)
 
@@ -109,7 +111,7 @@ class WorkerService:
         return False
 
     def _take_turn(self, step: Step) -> bool:
-        """False once there is to be no more work."""
+        """Runs `step`, or returns False if the worker is stopping."""
         with self._turn:
             if self._threads.stopping.is_set() or self._threads.fault:
                 return False
@@ -122,7 +124,7 @@ def running_worker_service(
     config: Config, store: Store, gpu: int | None
 ) -> Iterator[WorkerService]:
     with (
-        staying_present(config, store, RunningProcess.WORKER) as (_, beating),
-        closing(WorkerService(config, store, beating, gpu)) as station,
+        staying_present(config, store, RunningProcess.WORKER) as (_, keepalive),
+        closing(WorkerService(config, store, keepalive, gpu)) as service,
     ):
-        yield station
+        yield service

@@ -1,1 +1,1 @@
-"""Keys, the encrypted spool and the ledger."""
+"""The hospital's key, the encrypted spool, the database and the queues in it."""

@@ -1,7 +1,7 @@
-"""The audit log. An event is written in the same transaction as the change that it tells of.
+"""The audit log. An event is written in the same transaction as the change that it describes.
 
-Each entry is signed together with a link to the one before. The link that the next entry will use
-is kept apart, and takes the key to make, so that entries cannot be cut off the end unnoticed.
+Each entry is signed together with a link to the previous entry. The link for the next entry is
+stored separately and needs the key to compute, so nobody can remove the last entries unnoticed.
 """
 
 import json
@@ -36,19 +36,20 @@ _CONSOLE_USER: ContextVar[str | None] = ContextVar("console_user", default=None)
 
 
 class TamperedError(HyoidError):
-    pass
+    """The chain of signatures is broken."""
 
 
 def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
+    """Adds an entry in the session's transaction. A `study` detail files it under that study."""
     last, link = _END.row_in(session)
     number = (last or 0) + 1
     moment = datetime.now().astimezone().isoformat(timespec="milliseconds")
-    told = json.dumps({"time": moment, "event": event, **details}).encode()
-    signature = _signature(key, link or "", told)
+    content = json.dumps({"time": moment, "event": event, **details}).encode()
+    signature = _signature(key, link or "", content)
     _NEW_ENTRY.change(
         session,
         number=number,
-        sealed_event=key.encrypt(told, context_of(number)),
+        sealed_event=key.encrypt(content, context_of(number)),
         signature=signature,
         study_uid=details.get("study") or "",
     )
@@ -56,12 +57,14 @@ def record(session: Session, key: SiteKey, event: str, **details: Any) -> None:
 
 
 def record_alone(store: Store, event: str, **details: Any) -> None:
+    """Adds an entry in a transaction of its own."""
     with store.database.writing() as session:
         record(session, store.key, event, **details)
 
 
 @contextmanager
 def acting_as(console_user: str) -> Iterator[None]:
+    """Makes `account` name this console user within the block."""
     token = _CONSOLE_USER.set(console_user)
     try:
         yield
@@ -70,7 +73,7 @@ def acting_as(console_user: str) -> Iterator[None]:
 
 
 def account() -> str:
-    """The console's user while their request is served. Otherwise, who runs this command."""
+    """Who is acting: the console's user during a request, or else the user of this process."""
     if console_user := _CONSOLE_USER.get():
         return console_account(console_user)
     try:
@@ -81,24 +84,24 @@ def account() -> str:
 
 
 def console_account(name: str) -> str:
-    """Told apart from the system's account of the same name."""
+    """Marks a console login, to tell it from a system account of the same name."""
     return f"{name} (console)"
 
 
 def entries(store: Store) -> Iterator[dict[str, Any]]:
-    """Oldest first. All that can be read is given, and then the first break is raised."""
+    """Yields every readable entry, oldest first. Then raises TamperedError if a check failed."""
     link, last, breaks = "", 0, []
     with store.database.reading() as session:
         in_order = select(AuditEntry).order_by(AuditEntry.number).execution_options(yield_per=500)
         for entry in session.scalars(in_order):
             try:
-                told = store.key.decrypt(entry.sealed_event, context_of(entry.number))
+                content = store.key.decrypt(entry.sealed_event, context_of(entry.number))
             except DecryptionError:
                 breaks.append(f"entry {entry.number} was changed")
             else:
-                if entry.signature != _signature(store.key, link, told):
+                if entry.signature != _signature(store.key, link, content):
                     breaks.append(f"entry {entry.number} does not follow from the one before it")
-                yield {"number": entry.number, **json.loads(told), "signature": entry.signature}
+                yield {"number": entry.number, **json.loads(content), "signature": entry.signature}
             link, last = _link(store.key, entry.signature), entry.number
         if (session.scalar(_LINK) or "") != link:
             breaks.append(f"entries after number {last} were removed")
@@ -107,38 +110,39 @@ def entries(store: Store) -> Iterator[dict[str, Any]]:
 
 
 def of_study(store: Store, study_uid: str) -> list[dict[str, Any]]:
-    """Oldest first, by the index. Only `entries` shows that none is missing."""
+    """One study's entries, oldest first. Only `entries` checks that none is missing."""
     filed = select(AuditEntry).filter_by(study_uid=study_uid).order_by(AuditEntry.number)
     with store.database.reading() as session:
-        told = [_told(store.key, entry) for entry in session.scalars(filed)]
-    return [each for each in told if each.get("study") == study_uid]
+        events = [_decrypted(store.key, entry) for entry in session.scalars(filed)]
+    return [each for each in events if each.get("study") == study_uid]
 
 
 def index_some(store: Store) -> bool:
-    """Files entries from before revision 5 under their study. False when none is left."""
-    unfiled = select(AuditEntry).filter_by(study_uid=None).order_by(AuditEntry.number.desc())
+    """Indexes a batch of entries from before revision 5 by study. False if none was left."""
+    unindexed = select(AuditEntry).filter_by(study_uid=None).order_by(AuditEntry.number.desc())
     with store.database.reading() as session:
-        if not session.scalar(select(unfiled.exists())):
+        if not session.scalar(select(unindexed.exists())):
             return False
     with store.database.writing() as session:
-        for entry in session.scalars(unfiled.limit(500)).all():
-            entry.study_uid = _told(store.key, entry).get("study") or ""
+        for entry in session.scalars(unindexed.limit(500)).all():
+            entry.study_uid = _decrypted(store.key, entry).get("study") or ""
     return True
 
 
 def context_of(number: int) -> str:
+    """The encryption context of an entry."""
     return f"audit entry {number}"
 
 
-def _told(key: SiteKey, entry: AuditEntry) -> dict[str, Any]:
+def _decrypted(key: SiteKey, entry: AuditEntry) -> dict[str, Any]:
     try:
         return dict(json.loads(key.decrypt(entry.sealed_event, context_of(entry.number))))
     except DecryptionError:
         return {}
 
 
-def _signature(key: SiteKey, link: str, told: bytes) -> str:
-    return key.digest(link.encode() + told, "audit entry")
+def _signature(key: SiteKey, link: str, content: bytes) -> str:
+    return key.digest(link.encode() + content, "audit entry")
 
 
 def _link(key: SiteKey, signature: str) -> str:

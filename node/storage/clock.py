@@ -1,8 +1,8 @@
-"""The node's own time, for waits, leases and retention. Setting the wall clock does not move it.
+"""Node time, for waits, leases and retention. Setting the wall clock does not change it.
 
-It begins at the wall clock's reading. From then on it counts only the time that a running node
-has seen pass: each beat adds the seconds that the kernel counted since the last. That count starts
-afresh at each boot, so the database has a row for each boot of each machine.
+Node time starts at the wall clock's reading. After that it counts only time during which the node
+runs: each beat adds the monotonic seconds since the last beat. The monotonic clock restarts at each
+boot, so the database has a row for each boot of each machine.
 """
 
 import time
@@ -17,32 +17,33 @@ from node.storage.database.schema import Boot
 
 BEAT_SECONDS = 5
 LONGEST_GAP_SECONDS = 600
-"""Between two beats. Any longer, and the node was stopped, or the kernel's count jumped, as it
-can when a virtual machine is paused or moved."""
+"""The most that one beat adds. A longer gap means that the node was stopped, or that the monotonic
+clock jumped, as it can when a virtual machine is paused or moved."""
 FORGET_SECONDS = 365 * 86400
 
 _LAST_BEAT = PreparedStatement(select(Boot.node_time, Boot.elapsed).filter_by(id=bindparam("boot")))
 
 
 def now(session: Session) -> float:
+    """The current node time, in seconds."""
     if row := _LAST_BEAT.row_in(session, boot=_boot_id()):
         return float(row[0] + min(max(_elapsed() - row[1], 0), LONGEST_GAP_SECONDS))
     return session.scalar(select(func.max(Boot.node_time))) or time.time()
 
 
 def on_the_wall(session: Session, moment: float) -> float:
-    """What the wall clock will read at a moment of node time, for showing to people."""
+    """Converts node time to wall-clock time, for showing to people."""
     return moment - now(session) + time.time()
 
 
 def beat(session: Session) -> None:
-    """Notes the time, and catches up with any machine that is ahead."""
+    """Stores the current node time, and catches up with any machine that is ahead."""
     latest = session.scalar(select(Boot).order_by(Boot.node_time.desc()).limit(1))
     is_known = session.get(Boot, _boot_id()) is not None
     moment, elapsed, wall = now(session), _elapsed(), time.time()
     if latest and is_known:
         moment = max(moment, latest.node_time)
-    elif latest:  # a machine that joins running ones is at most a beat behind them
+    elif latest:  # a new boot: running machines are at most one beat ahead of their last row
         moment += min(max(wall - latest.wall_clock, 0), BEAT_SECONDS)
         session.execute(delete(Boot).where(Boot.node_time < moment - FORGET_SECONDS))
     session.merge(Boot(id=_boot_id(), node_time=moment, elapsed=elapsed, wall_clock=wall))

@@ -1,4 +1,4 @@
-"""Counts for monitoring. They are in the ledger, so that every process adds to the same ones."""
+"""Counters for monitoring. They are in the database, so that all processes share them."""
 
 from enum import StrEnum
 
@@ -10,7 +10,7 @@ from node.storage.database.schema import Counter
 
 
 class Counted(StrEnum):
-    """A label is one of a few fixed words, or a name from the settings. Never a peer's text."""
+    """The counters. A label is a fixed word or a name from the settings, never a peer's text."""
 
     INSTANCES_RECEIVED = "instances_received"
     """By the sender's AE title."""

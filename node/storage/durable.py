@@ -1,4 +1,4 @@
-"""Makes a file outlast a power cut."""
+"""Writes files so that they survive a power cut."""
 
 import os
 from collections.abc import Iterator
@@ -18,16 +18,16 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def written_whole(path: Path, replace: bool = True) -> Iterator[BinaryIO]:
-    """A private file that appears complete or not at all."""
+    """Gives a private file to write. It appears at `path` complete and synced, or not at all."""
     staged = path.with_name(f"{path.name}.new")
     try:
-        staged.unlink(missing_ok=True)  # one that a crash left would keep its permissions
+        staged.unlink(missing_ok=True)  # a file left by a crash would keep its permissions
         with open(staged, "xb", opener=partial(os.open, mode=0o600)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         if replace:
-            with suppress(FileNotFoundError, PermissionError):  # root, on the node's behalf
+            with suppress(FileNotFoundError, PermissionError):  # if root runs this, keep the owner
                 os.chown(staged, path.stat().st_uid, path.stat().st_gid)
             staged.replace(path)
         else:

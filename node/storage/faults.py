@@ -1,4 +1,4 @@
-"""Which models have failed, and whether a GPU has. Each is an alert for as long as it stands."""
+"""Records failures of a model or the GPU. Each raises an alert until it is cleared."""
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -7,12 +7,13 @@ from node.storage import clock
 from node.storage.database.schema import Fault
 
 GPU = "gpu"
-"""Any other subject is a model's hash."""
+"""The subject of a GPU fault. Any other subject is a model's hash."""
 STANDS_SECONDS = 86400
-"""So that a model which fails on one study in many is noticed."""
+"""A fault is kept this long, so that a model that fails only now and then is noticed."""
 
 
 def standing(session: Session) -> dict[str, str]:
+    """The cause of each current fault, by subject."""
     return {each.subject: each.cause for each in session.scalars(select(Fault))}
 
 
@@ -25,6 +26,6 @@ def clear(session: Session, subject: str) -> None:
 
 
 def clear_if_old(session: Session, subject: str) -> None:
-    """For something that has just worked."""
+    """Call this when the subject has just worked. A recent fault is kept."""
     is_old = Fault.noted_at <= clock.now(session) - STANDS_SECONDS
     session.execute(delete(Fault).filter_by(subject=subject).where(is_old))

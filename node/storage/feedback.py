@@ -1,4 +1,4 @@
-"""Whether the console's users agree with findings. An opinion changes no result and no label."""
+"""Whether the console's users agree with findings. Feedback changes no result and no label."""
 
 import time
 from collections import defaultdict
@@ -19,6 +19,8 @@ LONGEST_NOTE = 1000
 
 @dataclass(frozen=True)
 class Feedback:
+    """One user's feedback on one finding."""
+
     user: str
     agrees: bool
     note: str
@@ -35,7 +37,7 @@ def give(
     agrees: bool,
     note: str,
 ) -> None:
-    """The note may name a patient, so it stays out of the audit log, which never expires."""
+    """Replaces the user's feedback. The note may name a patient, so it is not in the audit log."""
     if len(note := note.replace("\r\n", "\n").strip()) > LONGEST_NOTE:
         raise HyoidError(f"A note may have {LONGEST_NOTE} characters at most.")
     whose = {"study_uid": study_uid, "model_version": model_version, "user": user}
@@ -45,19 +47,19 @@ def give(
     )
     row.sealed_note = key.encrypt(note.encode(), context_of(study_uid)) if note else None
     session.add(row)
-    told = {"study": study_uid, "version": model_version, "by": audit.account()}
-    audit.record(session, key, "agreed" if agrees else "disagreed", **told)
+    event = "agreed" if agrees else "disagreed"
+    audit.record(session, key, event, study=study_uid, version=model_version, by=audit.account())
 
 
 def by_finding(
     session: Session, key: SiteKey, study_uids: Collection[str]
 ) -> dict[str, list[Feedback]]:
-    """Under each finding's digest, oldest first."""
+    """The feedback on these studies, oldest first, under each finding's digest."""
     rows = select(StoredFeedback).where(StoredFeedback.study_uid.in_(study_uids))
     found = defaultdict(list)
     for row in session.scalars(rows.order_by(StoredFeedback.given_at)):
-        opinion = Feedback(row.user, row.agrees, _note(key, row), row.given_at)
-        found[row.finding_digest].append(opinion)
+        feedback = Feedback(row.user, row.agrees, _note(key, row), row.given_at)
+        found[row.finding_digest].append(feedback)
     return found
 
 

@@ -1,4 +1,4 @@
-"""The site's key, and all that is done with it."""
+"""The hospital's key: encryption, keyed hashes and rotation."""
 
 import hashlib
 import hmac
@@ -23,17 +23,17 @@ ID_BYTES = 4
 SALT_BYTES = 16
 TAG_BYTES = 16
 OVERHEAD_BYTES = ID_BYTES + SALT_BYTES + TAG_BYTES
-"""What sealing adds."""
+"""The bytes that encryption adds."""
 
 
 class DecryptionError(HyoidError):
-    pass
+    """The data are damaged, or were encrypted with another key or in another context."""
 
 
 class SiteKey:
-    """A node's secrets, oldest first. The newest seals; the oldest makes the keyed hashes.
+    """A node's secrets, oldest first. The newest encrypts, and the oldest makes keyed hashes.
 
-    Those cannot be made anew once what they stand for is deleted, so they never change key.
+    A hash cannot be made again once its content is deleted, so hashes always use the same secret.
     """
 
     def __init__(self, *secrets: bytes) -> None:
@@ -76,7 +76,7 @@ class SiteKey:
         return key_id in self._by_id
 
     def encrypt(self, plain: bytes, context: str) -> bytes:
-        """AES-256-GCM under a key that is used once. It opens only in the same `context`."""
+        """AES-256-GCM with a one-time key. Decryption needs the same `context`."""
         salt = os.urandom(SALT_BYTES)
         cipher = self._cipher(self.id, salt)
         return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
@@ -104,11 +104,11 @@ class SiteKey:
             raise DecryptionError(f"{context} is damaged") from None
 
     def reencrypted(self, encrypted: bytes, context: str) -> bytes:
-        """Under the newest secret, and of the same length."""
+        """Encrypts the data again with the newest secret. The length stays the same."""
         return self.encrypt(self.decrypt(encrypted, context), context)
 
     def digest(self, content: bytes, purpose: str) -> str:
-        """A keyed hash: it can be compared and it signs, but a guess cannot be tried against it."""
+        """A keyed hash, for comparing and signing. Without the key, no guess can be tested."""
         return hmac.new(_digest_key(self._first, purpose), content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:

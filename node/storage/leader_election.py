@@ -1,7 +1,7 @@
-"""Which processes are running on a shared ledger, and which `serve` leads.
+"""Tracks the processes that share a PostgreSQL database, and elects one `serve` as leader.
 
-Each holds locks in a session of its own. PostgreSQL ends that session, and so frees them, when the
-process dies or stays silent for `lease_seconds`.
+Each process holds advisory locks in a session of its own. PostgreSQL ends that session, which frees
+the locks, when the process dies or stays silent for `lease_seconds`.
 """
 
 import logging
@@ -28,35 +28,38 @@ BEAT_SECONDS = 1
 
 
 class RunningProcess(StrEnum):
+    """A kind of process. The value names the shared lock that each one holds."""
+
     SERVE = "serving"
     WORKER = "working"
 
 
 class NotLeadingError(HyoidError):
-    pass
+    """This process lost the lead while it was doing a leader's step."""
 
 
 class LeaderElection:
-    def __init__(self, store: Store, part: RunningProcess, lease_seconds: float) -> None:
+    """One process's membership of the node, and its attempts to become the leader."""
+
+    def __init__(self, store: Store, kind: RunningProcess, lease_seconds: float) -> None:
         assert store.shared is not None
-        self._store, self._database, self._part = store, store.shared, part
+        self._store, self._database, self._kind = store, store.shared, kind
         self._lease_seconds = lease_seconds
-        self._turn, self._held = threading.RLock(), ExitStack()
+        self._lock, self._held = threading.RLock(), ExitStack()
         self._session: Connection | None = None
         self._term: object | None = None
-        """Stands while this process leads, and is another each time that it does."""
+        """A new object each time that this process becomes the leader, and otherwise None."""
         self._has_beaten = False
 
     def beat(self) -> bool:
-        """For a crew to repeat. It raises HyoidError if this process must not go on."""
+        """Reconnects if needed, and tries to lead. Raises HyoidError if the process must stop."""
         try:
-            with self._turn:
+            with self._lock:
                 if not self._answers():
                     self.join()
-                    log.info("the ledger answers again")
-                is_elected = (
-                    self._part == RunningProcess.SERVE and not self._term and self._takes(LEAD)
-                )
+                    log.info("the database answers again")
+                may_lead = self._kind == RunningProcess.SERVE and not self._term
+                is_elected = may_lead and self._takes(LEAD)
             if is_elected:
                 self._begin_term()
             self._has_beaten = True
@@ -70,24 +73,25 @@ class LeaderElection:
             session.exec_driver_sql(f"SET idle_session_timeout = {self._lease_seconds * 1000:.0f}")
             if not self._takes(Lock.SERVE.name, is_shared=True):
                 raise BusyError("A key rotation or a restore is under way. Wait until it is done.")
-            if session.scalar(select(Setting.value).filter_by(name=KEY_ID)) != self._key_id:
-                raise HyoidError("The key was rotated while this process was cut off.")
-            self._takes(self._part, is_shared=True)
+            key_id = session.scalar(select(Setting.value).filter_by(name=KEY_ID))
+            if key_id != self._store.key.id.hex():
+                raise HyoidError("The key was rotated while this process was disconnected.")
+            self._takes(self._kind, is_shared=True)
         except BaseException:
             self.leave()
             raise
 
     def leave(self) -> None:
-        with self._turn:
+        with self._lock:
             self._session, self._term, self._has_beaten = None, None, False
             self._held.close()
 
     def while_present(self, step: Callable[[], bool]) -> Callable[[], bool]:
-        """After an outage, not before some `serve` has taken the lead again."""
+        """Wraps `step` so that it is skipped from an outage until the next successful beat."""
         return lambda: self._has_beaten and step()
 
     def while_leading(self, step: Callable[[], bool]) -> Callable[[], bool]:
-        """From the moment that another may lead, the step in hand can write nothing."""
+        """Wraps `step` so that only the leader runs it. Its writes fail once the lead is lost."""
 
         def led() -> bool:
             if term := self._term:
@@ -97,19 +101,15 @@ class LeaderElection:
 
         return led
 
-    @property
-    def _key_id(self) -> str:
-        return self._store.key.id.hex()
-
     def _begin_term(self) -> None:
-        # Outside `_turn`, for which a writer of the last term may be waiting.
+        # This runs outside `_lock`, because a writer from the last term may be waiting for it.
         with self._database.writing() as session:
             wait_for_senders_anew(session)  # every listener may have been down until now
         self._term = object()
-        log.info("this process leads: it delivers, watches the record and expires")
+        log.info("this process leads: it runs delivery, EHR polling and retention")
 
     def _require(self, term: object) -> None:
-        with self._turn:
+        with self._lock:
             if self._term is not term or not self._answers():
                 raise NotLeadingError("this process no longer leads")
 
@@ -118,7 +118,7 @@ class LeaderElection:
             try:
                 self._session.exec_driver_sql("SELECT 1")
             except OperationalError as error:
-                log.error("the ledger was cut off from this process: %s", cause_of(error))
+                log.error("this process lost its connection to the database: %s", cause_of(error))
                 self.leave()
         return self._session is not None
 
@@ -128,11 +128,11 @@ class LeaderElection:
 
 
 @contextmanager
-def present(store: Store, part: RunningProcess, lease_seconds: float) -> Iterator[LeaderElection]:
-    """Its `beat` must then be called every `BEAT_SECONDS`."""
+def present(store: Store, kind: RunningProcess, lease_seconds: float) -> Iterator[LeaderElection]:
+    """Joins the node for the block. The caller must call `beat` every `BEAT_SECONDS`."""
     assert store.shared is not None
     store.shared.require_the_same_time()
-    election = LeaderElection(store, part, lease_seconds)
+    election = LeaderElection(store, kind, lease_seconds)
     election.join()
     try:
         yield election
@@ -140,6 +140,7 @@ def present(store: Store, part: RunningProcess, lease_seconds: float) -> Iterato
         election.leave()
 
 
-def how_many(store: Store, part: RunningProcess) -> int:
+def how_many(store: Store, kind: RunningProcess) -> int:
+    """The number of processes of this kind that are running, on all machines."""
     assert store.shared is not None
-    return store.shared.holders_of(part)
+    return store.shared.holders_of(kind)

@@ -1,7 +1,8 @@
-"""Received instances, encrypted, in append-only segments that describe themselves.
+"""Stores received instances, encrypted, in append-only files called segments.
 
-A segment is MAGIC and then records. A record is its length (4 bytes, big-endian) and a sealed
-block, which holds one line of JSON and then the DICOM file.
+A segment is MAGIC followed by records. A record is its length (4 bytes, big-endian) and an
+encrypted block, which holds one line of JSON and then the DICOM file. So the database's index of
+the spool can be rebuilt from the segments alone.
 """
 
 import os
@@ -28,6 +29,8 @@ _THIS_THREAD = threading.local()
 
 
 class SpoolEntry(BaseModel):
+    """The line of JSON that describes an instance in its record."""
+
     study_uid: str
     sop_instance_uid: str
     called_ae_title: str
@@ -40,12 +43,16 @@ class SpoolEntry(BaseModel):
 
 @dataclass(frozen=True)
 class Location:
+    """Where a record is: its segment, and its first and end bytes."""
+
     segment: str
     start: int
     end: int
 
 
 class SegmentWriter:
+    """Makes a new segment and appends records to it."""
+
     def __init__(self, folder: Path, key: SiteKey) -> None:
         self.name = uuid.uuid4().hex
         self._path = folder / self.name
@@ -57,7 +64,7 @@ class SegmentWriter:
         sync_folder(folder)
 
     def append(self, entry: SpoolEntry, dicom_file: bytes) -> Location:
-        """When this returns, the record is on disk. After a failure, the next one replaces it."""
+        """Returns when the record is on disk. A record that failed is overwritten by the next."""
         start = self._end
         described = entry.model_dump_json().encode() + b"\n"
         length = OVERHEAD_BYTES + len(described) + len(dicom_file)
@@ -65,7 +72,7 @@ class SegmentWriter:
         record[:LENGTH_BYTES] = length.to_bytes(LENGTH_BYTES)
         context = _context(self.name, start)
         self._key.encrypt_into(record[LENGTH_BYTES:], (described, dicom_file), context)
-        # Opened each time, so that nothing is acknowledged into a file that has been deleted.
+        # Opened each time, so that a write to a deleted segment fails and is not acknowledged.
         descriptor = os.open(self._path, os.O_WRONLY)
         try:
             if self._is_torn:
@@ -81,6 +88,8 @@ class SegmentWriter:
 
 
 class Spool:
+    """The folder of segments."""
+
     def __init__(self, folder: Path, key: SiteKey) -> None:
         self._folder = folder
         self._key = key
@@ -89,10 +98,15 @@ class Spool:
         return SegmentWriter(self._folder, self._key)
 
     def segment_sizes(self) -> dict[str, int]:
-        return {name: found.st_size for name, found in self._segments()}
+        sizes = {}
+        for path in self._folder.iterdir() if self._folder.exists() else ():
+            with suppress(FileNotFoundError):  # retention may delete it meanwhile
+                if path.is_file() and not path.suffix:
+                    sizes[path.name] = path.stat().st_size
+        return sizes
 
     def key_ids(self) -> set[bytes]:
-        """Of the keys that sealed each segment's first record."""
+        """The IDs of the keys that encrypted each segment's first record."""
         found = set()
         for name in self.segment_sizes():
             with (self._folder / name).open("rb") as file:
@@ -101,7 +115,7 @@ class Spool:
         return {each for each in found if len(each) == ID_BYTES}
 
     def reencrypt(self, segment: str, end: int) -> None:
-        """Under the newest key, each record where it was. Beyond `end` nothing was acknowledged."""
+        """Rewrites a segment with the newest key, up to `end`. Each record keeps its position."""
         path = self._folder / segment
         with path.open("rb") as old, written_whole(path) as new:
             new.write(old.read(len(MAGIC)))
@@ -117,7 +131,7 @@ class Spool:
         return self._open(location)[1]
 
     def records(self, segment: str, start: int = 0) -> Iterator[tuple[SpoolEntry | None, Location]]:
-        """With None for a damaged record. A torn end was never acknowledged, and is passed over."""
+        """Yields each entry, or None if it is damaged. An incomplete last record is skipped."""
         path = self._folder / segment
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -136,12 +150,6 @@ class Spool:
                     entry = None
                 yield entry, location
                 start = location.end
-
-    def _segments(self) -> Iterator[tuple[str, os.stat_result]]:
-        for path in self._folder.iterdir() if self._folder.exists() else ():
-            with suppress(FileNotFoundError):  # expired meanwhile
-                if path.is_file() and not path.suffix:
-                    yield path.name, path.stat()
 
     def _open(self, location: Location) -> tuple[SpoolEntry, bytes]:
         try:

@@ -17,8 +17,8 @@ from models.errors import HyoidError
 from node.config.settings import NodeSection
 from node.storage import clock
 from node.storage.database import pairing
-from node.storage.database.connection import Database, FileDatabase, lost
-from node.storage.database.failures import CannotWriteError, NoRoomError, damaged
+from node.storage.database.connection import Database, FileDatabase
+from node.storage.database.failures import CannotWriteError, NoRoomError, damaged, lost
 from node.storage.database.pairing import DATABASE_FILE
 from node.storage.database.read_only import ReadOnlyDatabase
 from node.storage.database.reserve import Reserve
@@ -32,39 +32,45 @@ if TYPE_CHECKING:
 SPOOL_FOLDER = "spool"
 MODELS_FOLDER = "models"
 RESTORING_FOLDER = "restoring"
-"""It exists from the start of a restore until that has succeeded."""
+"""This folder exists from the start of a restore until the restore has succeeded."""
 KEY_ID = "key_id"
 DATABASE_LOST = "ledger_lost"
-"""The setting that stands from when that is noticed until the spool is indexed again."""
+"""A setting that exists from when a lost database is noticed until the spool is indexed again."""
 
 
 class BusyError(HyoidError):
-    pass
+    """Another process holds the lock that is needed."""
 
 
 class Lock(Enum):
+    """The locks on a data folder. Each value is the message for a process that cannot get it."""
+
     SERVE = "Another `hyoid serve`, a worker or a key rotation is using {}. Stop it first."
     SPOOL = "A backup, a check or a deletion is under way in {}. Try again when it is done."
-    """Held by whatever deletes segments, and whatever needs them all to stay."""
+    """Held while segments are deleted, and by any command that needs them all to stay."""
 
 
 class Use(Enum):
+    """How a store is opened."""
+
     NODE = auto()
-    """It must be able to write, and it begins a new database in place of one that was lost."""
+    """For serving. It must be writable, and a lost database is replaced by a new one."""
     COMMAND = auto()
-    """On a full or read-only disk it still reads, and fails only when it writes."""
+    """For a command. It also opens on a full or read-only disk, where only writes fail."""
     READING = auto()
-    """It changes nothing."""
+    """For backup and verification. Nothing is changed."""
 
 
 @dataclass(frozen=True)
 class Store:
+    """The key, database and spool of one data folder."""
+
     folder: Path
     key: SiteKey
     database: Database
     spool: Spool
     shared: "PostgresDatabase | None" = None
-    """The same ledger, where other machines may be using it too."""
+    """The same object as `database` if that is in PostgreSQL, where other machines may use it."""
 
     @classmethod
     def open(
@@ -75,12 +81,12 @@ class Store:
         *,
         use: Use = Use.NODE,
     ) -> "Store":
-        """A database in PostgreSQL is begun only on request. One in a file is, in a new folder."""
+        """Tables are made in PostgreSQL only with `may_begin`, and in SQLite for a new folder."""
         folder, key = node.data_dir, SiteKey.read(node.keys_dir)
         if (folder / RESTORING_FOLDER).exists():
             raise HyoidError(
                 f"A restore into {folder} has not finished. Run `hyoid restore` again. "
-                "To begin with no data, delete that folder."
+                "To start with no data instead, delete that folder."
             )
         shared = pairing.shared_database(node, may_begin)
         spool = Spool(folder / SPOOL_FOLDER, key)
@@ -122,15 +128,15 @@ class Store:
             clock.beat(session)
             if pairs:
                 pairing.pair(session, self.folder)
-        # Only now: this folder shows that there has been a database.
+        # The spool folder is made last, because it is the sign that a database has existed.
         (self.folder / SPOOL_FOLDER).mkdir(mode=0o700, exist_ok=True)
         self.database.refill_reserve()
 
     def _is_lost(self, session: Session, node: NodeSection, use: Use) -> bool:
-        """Raises if the key is wrong, or if a command would take a new database for the old."""
+        """Raises an error if the key is wrong, or if a command finds the database lost."""
         known = session.get(Setting, KEY_ID)
         try:
-            # A database that was lost is built again from the spool, so the spool knows the key.
+            # A lost database is rebuilt from the spool, so the spool then says which key is right.
             used = {bytes.fromhex(known.value)} if known else self.spool.key_ids()
         except (TypeError, ValueError):
             raise damaged(self.database.name, "it does not say which key it has") from None
@@ -147,6 +153,7 @@ class Store:
         return self.key.digest(patient_id.encode(), "patient")
 
     def alone(self, lock: Lock) -> AbstractContextManager[None]:
+        """Holds the lock for the block. Raises BusyError if another process has it."""
         return locked(self.folder, lock, self.shared)
 
 
@@ -167,7 +174,7 @@ def _require_key(node: NodeSection, key: SiteKey, used: set[bytes]) -> None:
     if used and not any(map(key.has, used)):
         raise HyoidError(
             f"{node.keys_dir / KEY_FILE} is not the key of the data in {node.data_dir}, "
-            "or is from before a rotation. Restore that data's own, latest key."
+            "or is from before a key rotation. Restore the latest key of this node."
         )
 
 
@@ -177,14 +184,17 @@ def _has_content(path: Path) -> bool:
 
 @contextmanager
 def locked(folder: Path, lock: Lock, shared: "PostgresDatabase | None" = None) -> Iterator[None]:
-    """It is let go when a process dies. Machines lock in their ledger: `flock` may not reach."""
+    """Holds a lock until the block or the process ends.
+
+    Several machines lock in PostgreSQL, because `flock` may not work across a network file system.
+    """
     if shared:
         with shared.own_session() as session:
             if not shared.takes(session, lock.name):
                 raise BusyError(lock.value.format(folder))
             yield
             if not shared.lets_go(session):
-                raise BusyError(f"{shared.name} was cut off meanwhile. Run this again.")
+                raise BusyError(f"The connection to {shared.name} was lost. Run this again.")
         return
     with ExitStack() as stack:
         path = folder / f"{lock.name.lower()}.lock"
@@ -198,7 +208,7 @@ def locked(folder: Path, lock: Lock, shared: "PostgresDatabase | None" = None) -
 
 
 def _lock_file(path: Path, is_needed: bool) -> int | None:
-    """None where a full or read-only disk has no such file, which nobody can then be holding."""
+    """None if the file is missing on a full or read-only disk, where nobody can be holding it."""
     try:
         return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     except OSError:
@@ -210,23 +220,23 @@ def _lock_file(path: Path, is_needed: bool) -> int | None:
 
 
 def has_database(node: NodeSection) -> bool:
-    """Whether one is in PostgreSQL is found as it is opened."""
+    """Always true for PostgreSQL, which is checked when it is opened."""
     return bool(node.database) or any(
         _has_content(node.data_dir / name) for name in (DATABASE_FILE, pairing.MARK_FILE)
     )
 
 
 def require_database(node: NodeSection) -> None:
-    """For a command that would take a new, empty one for all that there is."""
-    traces = (SPOOL_FOLDER, RESTORING_FOLDER)  # of these, `Store.open` has more to say
+    """Stops a command from making a new, empty database and reporting on that."""
+    traces = (SPOOL_FOLDER, RESTORING_FOLDER)  # for these, `Store.open` has a better message
     if not (has_database(node) or any((node.data_dir / name).exists() for name in traces)):
         raise HyoidError(
-            f"{node.data_dir} holds no ledger. Check node.data_dir, or run `hyoid restore`."
+            f"{node.data_dir} holds no database. Check node.data_dir, or run `hyoid restore`."
         )
 
 
 def create_key_if_new(node: NodeSection) -> bool:
-    """Never over existing data: a lost key must be noticed, not replaced."""
+    """Makes a key only if there is no data, so that a lost key is noticed and not replaced."""
     traces = (node.keys_dir / KEY_FILE, node.data_dir / DATABASE_FILE, node.data_dir / SPOOL_FOLDER)
     if any(path.exists() for path in traces):
         return False

@@ -212,9 +212,9 @@ def test_every_study_gets_one_set_of_results_whatever_fails(site):
     leader.kill()
     other.wait_for("this process leads")
     site.postgres.stop()
-    other.wait_for("the ledger was cut off")
+    other.wait_for("lost its connection to the database")
     site.postgres.start()
-    survivor.wait_for("the ledger answers again")
+    survivor.wait_for("the database answers again")
     peers.route(last, port_of(site.b), STATED)
     site.wait_until_delivered(last)
 

@@ -73,11 +73,11 @@ def test_a_site_moves_to_postgresql_carries_on_and_moves_back(tmp_path, url, ima
         job = jobs.read_job(node.store, uid)
         node.run("backup", tmp_path / "sqlite")
         set_url(config, url)
-        with pytest.raises(HyoidError, match="has its ledger in SQLite"):
+        with pytest.raises(HyoidError, match="in SQLite"):
             node.run("status")
         shutil.rmtree(data)
         for command in ("status", "serve"):
-            with pytest.raises(HyoidError, match="holds no ledger"):
+            with pytest.raises(HyoidError, match="holds no Hyoid database"):
                 node.run(command)
         node.run("restore", tmp_path / "sqlite")
         assert studies(config) == before and before[0]["state"] == "sending"
@@ -120,7 +120,7 @@ def test_a_shared_folder_takes_no_other_ledger_unasked(shared, postgres):
     with pytest.raises(HyoidError, match="is in PostgreSQL"):
         shared.run("status")
     set_url(shared.config_path, postgres.new_database())
-    with pytest.raises(HyoidError, match="holds no ledger"):
+    with pytest.raises(HyoidError, match="holds no Hyoid database"):
         shared.run("status")
     hyoid("init", shared.config_path.parent)
     catch_up(Store.open(load_config(shared.config_path).node))
@@ -267,7 +267,7 @@ def test_a_process_that_was_cut_off_during_a_rotation_does_not_go_on(shared, pos
 
 
 def test_a_lock_that_was_lost_meanwhile_is_an_error(shared, postgres, url, tmp_path):
-    with pytest.raises(HyoidError, match="cut off meanwhile"), shared.store.alone(Lock.SPOOL):
+    with pytest.raises(HyoidError, match="connection .* was lost"), shared.store.alone(Lock.SPOOL):
         with pytest.raises(HyoidError, match="is under way"):
             shared.run("backup", tmp_path / "backup")
         cut_off(postgres, url)

@@ -27,7 +27,7 @@ def name_in(url):
 
 def test_a_read_only_database_is_read_and_backed_up(config, postgres, url, tmp_path):
     postgres.run(f"ALTER DATABASE {name_in(url)} SET default_transaction_read_only = on")
-    assert len(studies(config)) == 3 and "are sound" in run(config, "verify")
+    assert len(studies(config)) == 3 and "are intact" in run(config, "verify")
     assert "not in the audit log" in run(config, "backup", tmp_path / "backup")
     assert "is read-only" in run(config, "forget", STUDIES[0], fails=True)
     assert len(list(config.parent.glob("data/spool/*"))) == 3
@@ -67,6 +67,6 @@ def test_a_restore_that_fails_before_or_after_the_database_is_filled_can_be_repe
             patch.setattr(restoring.shutil, "move", lambda *_: 1 / 0)
             hyoid("restore", backup, "--config", other)
         run(other, "restore", backup)
-        assert studies(other) == studies(config) and "are sound" in run(other, "verify")
+        assert studies(other) == studies(config) and "are intact" in run(other, "verify")
         with pytest.raises(HyoidError, match="holds a node's data"):
             hyoid("restore", backup, "--config", other)

@@ -1,4 +1,4 @@
-"""A total deadline for a request. pynetdicom's timers start afresh with every byte or message."""
+"""A total deadline for a request. pynetdicom's timers restart with every byte or message."""
 
 import os
 import socket
@@ -13,21 +13,22 @@ class Cutoff:
     """Shuts an association's connection down when time is up, which ends every wait on it."""
 
     def __init__(self) -> None:
-        self.has_struck = False
+        self.has_expired = False
         self._connection: socket.socket | None = None
         self._lock = threading.Lock()
 
     def watch(self, event: Event) -> None:
-        """For EVT_CONN_OPEN. It keeps a copy, as pynetdicom closes its own in another thread."""
+        """Handles EVT_CONN_OPEN. It copies the socket, as pynetdicom closes its own at any time."""
         assert event.assoc.dul.socket and event.assoc.dul.socket.socket
         with self._lock:
             self._connection = socket.socket(fileno=os.dup(event.assoc.dul.socket.socket.fileno()))
-        if self.has_struck:
-            self._strike()
+        if self.has_expired:
+            self._expire()
 
     @contextmanager
     def after(self, seconds: float) -> Iterator[None]:
-        timer = threading.Timer(seconds, self._strike)
+        """Cuts the connection if this block takes longer than `seconds`."""
+        timer = threading.Timer(seconds, self._expire)
         timer.daemon = True
         timer.start()
         try:
@@ -40,8 +41,8 @@ class Cutoff:
             if self._connection:
                 self._connection.close()
 
-    def _strike(self) -> None:
+    def _expire(self) -> None:
         with self._lock, suppress(OSError):
-            self.has_struck = True
+            self.has_expired = True
             if self._connection:
                 self._connection.shutdown(socket.SHUT_RDWR)

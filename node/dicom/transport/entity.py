@@ -1,4 +1,4 @@
-"""How Hyoid sets up an application entity and each of its associations."""
+"""Sets up an application entity and each of its associations."""
 
 import time
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ _LOGGERS = {
     evt.EVT_PDU_RECV: _handlers.standard_pdu_recv_handler,
     evt.EVT_PDU_SENT: _handlers.standard_pdu_sent_handler,
 }
-"""They word every message, for a log that is turned off."""
+"""These format every message, even though pynetdicom's log is turned off."""
 
-# Its timers read the wall clock, so a step of that would end every open association.
+# pynetdicom's timers read the wall clock, so setting that clock would end every open association.
 timer.time = SimpleNamespace(time=time.monotonic)  # type: ignore[assignment]
 
 
@@ -37,21 +37,21 @@ def new_entity(ae_title: str) -> AE:
 
 
 def prepare_socket(event: Event) -> None:
-    """For EVT_CONN_OPEN."""
+    """Handles EVT_CONN_OPEN: puts Hyoid's provider in place of pynetdicom's."""
     for kind, logger in _LOGGERS.items():
         event.assoc.unbind(kind, logger)
     Provider.take_over(event.assoc)
 
 
 def shorten_uid(event: Event) -> None:
-    """For EVT_DIMSE_RECV. pynetdicom would end the association; the instance alone should fail."""
+    """Handles EVT_DIMSE_RECV, so that an overlong UID fails its instance, not the association."""
     command = event.message.command_set
     if len(uid := str(command.get("AffectedSOPInstanceUID", ""))) > 64:
         command.AffectedSOPInstanceUID = uid[:64]
 
 
 def context_with(sop_class: UID, syntaxes: Sequence[UID]) -> PresentationContext:
-    """pynetdicom would check each of the standard's own syntaxes again for each class."""
+    """Like `build_context`, but does not validate the standard's syntaxes again for each class."""
     context = PresentationContext()
     context.abstract_syntax = sop_class
     context.transfer_syntax.extend(syntaxes)

@@ -49,7 +49,7 @@ class _Agreement:
     services: dict[Any, Any]
 
 
-class Agreements:
+class NegotiationCache:
     """Of one application entity."""
 
     def __init__(self) -> None:

@@ -12,8 +12,8 @@ from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.service_class import StorageServiceClass
 
 from node.base.logs import without_message
-from node.dicom.transport.allowance import MemoryBudget
 from node.dicom.transport.commands import LONGEST_BYTES, StoreRequest
+from node.dicom.transport.memory_budget import MemoryBudget
 from node.dicom.transport.provider import Provider
 from node.dicom.transport.wire import (
     LONGEST_PDU_BYTES,
@@ -40,22 +40,22 @@ class _Arriving:
     data_start: int
 
 
-class Shortcut:
+class StoreShortcut:
     """pynetdicom takes longer over a slice's messages than Hyoid does to store it.
 
-    At the first PDU that is not as expected, or is past the allowance, the message so far is handed
+    At the first PDU that is not as expected, or is past the budget, the message so far is handed
     to pynetdicom. So every refusal and abort is still made there.
     """
 
     def __init__(
         self,
         association: Association,
-        allowance: MemoryBudget,
+        budget: MemoryBudget,
         take: Callable[[bytes], int],
     ) -> None:
         """`take` is given each DICOM file of a class that EVT_SOP_COMMON calls storage."""
         self._association = association
-        self._allowance, self._take = allowance, take
+        self._budget, self._take = budget, take
         self._provider = cast(Provider, association.dul)
         self._arriving: _Arriving | None = None
 
@@ -105,7 +105,7 @@ class Shortcut:
             return None
         _, value = values[0]
         size = len(arriving.command) + arriving.file.tell() - arriving.data_start
-        if value[0] not in (DATA, LAST_DATA) or not self._allowance.allows(self._association, size):
+        if value[0] not in (DATA, LAST_DATA) or not self._budget.allows(self._association, size):
             return None
         self._arriving = arriving
         arriving.file.write(value[1:])
@@ -146,7 +146,7 @@ class Shortcut:
             log.error("an instance was not stored: %s", without_message(error))
             status = HANDLER_FAILED
         finally:
-            self._allowance.release(self._association)
+            self._budget.release(self._association)
         answer = bytes([WHOLE_COMMAND]) + arriving.request.answer(status)
         self._provider.socket.send(data_pdu(arriving.context_id, answer))
 

@@ -1,4 +1,4 @@
-"""Opens the ledger and brings it up to date. Its writers take turns; a reader has a snapshot."""
+"""Opens and migrates the database. Writers take turns, and each reader sees a snapshot."""
 
 import sqlite3
 import threading
@@ -13,37 +13,32 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.storage.database.failures import (
-    AFTER_DAMAGE,
-    DamagedDatabaseError,
-    damaged,
-    explaining,
-    explaining_file,
-    is_out_of_room,
-)
+from node.storage.database.failures import damaged, explaining, is_out_of_room, lost
 from node.storage.database.reserve import Reserve
 from node.storage.database.schema import Base
 
 REVISION = "7"
-"""Of the last migration."""
+"""The revision of the last migration."""
 WAIT_SECONDS = 60
-"""For a writer's turn."""
+"""How long a writer waits for its turn."""
 
 _DATES, _YEAR_9999 = ("last_arrival_at", "created_at", "installed_at"), 253_370_764_800
 _MIGRATING = threading.Lock()  # Alembic keeps its state in module globals
-_PROVISO: ContextVar[Callable[[], None] | None] = ContextVar("proviso", default=None)
+_WRITE_CONDITION: ContextVar[Callable[[], None] | None] = ContextVar("condition", default=None)
 
 
 class Database(ABC):
-    def __init__(self, engine: Engine, name: str, may_begin: bool = True) -> None:
-        self.engine, self.name = engine, name
+    """What SQLite and PostgreSQL share: sessions, migration and copying."""
+
+    def __init__(self, engine: Engine, where: Path | str, may_begin: bool = True) -> None:
+        self.engine, self.name, self._where = engine, str(where), where
         self._reader: Engine = engine.execution_options(reads_only=True)
         # SQLite makes writers sleep and try again, and can starve one of many.
         self._turn = threading.RLock()
         try:
             with self.explaining():
                 if (revision := self._revision()) is None and not may_begin:
-                    raise lost(name, "is empty")
+                    raise lost(self.name, "is empty")
                 if revision != REVISION:
                     self._migrate()
         except HyoidError:
@@ -51,19 +46,20 @@ class Database(ABC):
             raise
 
     def explaining(self) -> AbstractContextManager[None]:
-        """Raises an error of this database as one that can be shown."""
-        return explaining(self.name)
+        """Turns a database error in the block into a message with a cause and a next step."""
+        return explaining(self._where)
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
+        """A transaction, which commits when the block ends. Only one runs at a time."""
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
-            if proviso := _PROVISO.get():
+            if condition := _WRITE_CONDITION.get():
                 session.connection()  # waits for its turn
-                proviso()
+                condition()
             yield session
 
     def holding_still(self) -> AbstractContextManager[Session]:
-        """To read while nobody else writes. It needs no room on the disk."""
+        """A session for reading while nobody else writes. It needs no free disk space."""
         return self.writing()
 
     def reading(self) -> Session:
@@ -73,18 +69,19 @@ class Database(ABC):
         self.engine.dispose()
 
     def damage(self) -> str | None:
-        """To the database's own structure, where it can tell."""
+        """Describes damage to the database's structure, or gives None if none is found."""
         return None
 
     @abstractmethod
-    def drop_what_was_overwritten(self) -> None: ...
+    def drop_what_was_overwritten(self) -> None:
+        """Removes old versions of rows from the disk."""
 
     def refill_reserve(self) -> None:
-        """Sets room aside again for a full disk, where the database is a file."""
+        """Sets disk space aside again. Only an SQLite file has a reserve."""
         return None
 
     def become_a_copy_of(self, source: "Database") -> None:
-        """Whole or not at all, and as the source was at one moment."""
+        """Replaces all rows with a snapshot of `source`, in one transaction."""
         with source.reading() as old, self.writing() as new:
             for table in reversed(Base.metadata.sorted_tables):
                 new.execute(table.delete())
@@ -107,7 +104,7 @@ class Database(ABC):
         return revision
 
     def _migrate(self) -> None:
-        # Imported only now: they take a tenth of a second, which every command would wait for.
+        # Imported here, because every command would otherwise wait a tenth of a second for them.
         from alembic import command
         from alembic.config import Config as AlembicConfig
         from alembic.util import CommandError
@@ -126,12 +123,7 @@ class Database(ABC):
 
 
 class SqliteDatabase(Database):
-    def __init__(self, engine: Engine, path: Path, may_begin: bool) -> None:
-        self._path = path
-        super().__init__(engine, str(path), may_begin)
-
-    def explaining(self) -> AbstractContextManager[None]:
-        return explaining_file(self._path)
+    """What the writable and the read-only SQLite databases share."""
 
     def damage(self) -> str | None:
         with self.reading() as session:
@@ -150,10 +142,10 @@ class SqliteDatabase(Database):
 
 
 class FileDatabase(SqliteDatabase):
-    """It draws on a reserve beside its file when the disk is full."""
+    """A writable SQLite database. When the disk is full, it frees space from its `Reserve`."""
 
     def __init__(self, path: Path, sync_each_commit: bool = True, may_begin: bool = True) -> None:
-        """The listener can do without `sync_each_commit`: the spool restores what it writes."""
+        """The listener turns `sync_each_commit` off, as the spool can restore what it writes."""
         if not may_begin:
             require_content(path)
         self._reserve = Reserve(path.parent)
@@ -192,7 +184,7 @@ class FileDatabase(SqliteDatabase):
                 self._reserve.give_a_piece()
             raise
         finally:
-            if is_short:  # the log is then written again from its start, and does not grow
+            if is_short:  # a checkpoint lets the write-ahead log be reused, so it does not grow
                 with suppress(sqlite3.Error, DBAPIError):
                     self._checkpoint("PASSIVE")
 
@@ -201,7 +193,7 @@ class FileDatabase(SqliteDatabase):
 
 
 def _impossible_values(session: Session) -> Iterator[str]:
-    """SQLite has no checksums, and does not hold a value to its column's type."""
+    """Finds damaged values, since SQLite has no checksums and does not enforce column types."""
     for table in Base.metadata.sorted_tables:
         columns = [each for each in table.columns if each.type.python_type is not bytes]
         kinds = [(each.name, each.type.python_type) for each in columns]
@@ -213,25 +205,18 @@ def _impossible_values(session: Session) -> Iterator[str]:
 
 
 def require_content(path: Path) -> None:
-    """SQLite takes a file of up to one byte for a new database, and deletes its log."""
+    """SQLite would treat a file of up to one byte as a new database, and delete its log."""
     if not path.exists():
         raise lost(str(path), "is missing")
     if path.stat().st_size <= 1:
         raise lost(str(path), "is empty")
 
 
-def lost(name: str, how: str) -> DamagedDatabaseError:
-    return DamagedDatabaseError(
-        f"The database {name} {how}, though this node has been used",
-        f"{AFTER_DAMAGE} With no backup, `hyoid serve` lists the studies again from their images.",
-    )
-
-
 @contextmanager
-def writing_only_if(proviso: Callable[[], None]) -> Iterator[None]:
-    """Each of this thread's transactions calls it once it has its turn. It raises to object."""
-    token = _PROVISO.set(proviso)
+def writing_only_if(condition: Callable[[], None]) -> Iterator[None]:
+    """Calls `condition` at the start of each of this thread's writes. It raises to stop one."""
+    token = _WRITE_CONDITION.set(condition)
     try:
         yield
     finally:
-        _PROVISO.reset(token)
+        _WRITE_CONDITION.reset(token)

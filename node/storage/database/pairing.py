@@ -1,7 +1,7 @@
-"""Keeps a data folder with its own ledger.
+"""Checks that a data folder is used only with its own database.
 
-With an empty ledger in its place, results would be sent twice. With a folder that is not the shared
-one, images would be acknowledged where no other machine can read them.
+With an empty database in its place, results would be sent twice. With a folder that is not the
+shared one, images would be acknowledged where no other machine can read them.
 """
 
 import uuid
@@ -22,19 +22,19 @@ if TYPE_CHECKING:
 DATABASE_FILE = "ledger.sqlite"
 MARK_FILE = "ledger.postgresql"
 MARK = "data_folder"
-"""The setting that holds the same random text as that file."""
+"""The setting that holds the same random text as MARK_FILE."""
 
 
 def shared_database(node: NodeSection, may_begin: bool) -> "PostgresDatabase | None":
-    """None where the ledger is a file."""
+    """Opens the node's database in PostgreSQL. None if the node uses SQLite."""
     folder, mark = node.data_dir, _mark_in(node.data_dir)
     if node.database is None:
         if mark is not None:
-            raise HyoidError(f"The ledger of {folder} is in PostgreSQL. Set node.ledger_url.")
+            raise HyoidError(f"The database of {folder} is in PostgreSQL. Set node.ledger_url.")
         return None
     if (folder / DATABASE_FILE).exists():
         raise HyoidError(
-            f"{folder} has its ledger in SQLite. To move it to PostgreSQL, run `hyoid backup` "
+            f"{folder} has its database in SQLite. To move it to PostgreSQL, run `hyoid backup` "
             "without node.ledger_url, move that folder away, and run `hyoid restore` with it. "
             "For a node that has never been used, delete the folder and run `hyoid init` again."
         )
@@ -49,13 +49,13 @@ def shared_database(node: NodeSection, may_begin: bool) -> "PostgresDatabase | N
     if paired and paired.value != mark:
         raise HyoidError(
             f"{folder} is not the data folder of the database {database.name}. Mount the shared "
-            "folder "
-            "there, or correct node.data_dir. `hyoid restore` needs a new, empty database."
+            "folder there, or correct node.data_dir. `hyoid restore` needs a new, empty database."
         )
     return database
 
 
 def pair(session: Session, folder: Path) -> None:
+    """Writes the same random mark to the data folder and the database."""
     if (mark := _mark_in(folder)) is None:
         with written_whole(folder / MARK_FILE) as file:
             file.write((mark := uuid.uuid4().hex).encode())

@@ -1,4 +1,4 @@
-"""A ledger that several machines share. It behaves as SQLite does, so all else is the same."""
+"""A database in PostgreSQL, for several machines. It is set up to behave as SQLite does."""
 
 import time
 import zlib
@@ -20,16 +20,16 @@ from node.storage.database.failures import NoDatabaseError, cause_of
 from node.storage.database.schema import Base, Setting
 
 OLDEST_VERSION = 14
-"""The first that can end a silent session."""
+"""The first version that can end an idle session."""
 MOST_SKEW_SECONDS = 5
 SILENT_WRITER_SECONDS = 30
-"""Then it loses its turn, so that a frozen machine does not stop the others."""
+"""After this a silent writer loses its turn, so that a frozen machine does not stop the others."""
 
 # Either end notices within half a minute that the other's machine has gone.
-CLIENT_OPTIONS = {
-    **{"connect_timeout": "10", "tcp_user_timeout": "30000", "application_name": "hyoid"},
-    **{"keepalives_idle": "10", "keepalives_interval": "5", "client_encoding": "utf8"},
-}
+CLIENT_OPTIONS = (
+    "connect_timeout=10 tcp_user_timeout=30000 keepalives_idle=10 keepalives_interval=5 "
+    "application_name=hyoid client_encoding=utf8"
+)
 SESSION_SETTINGS = f"""
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_user_timeout = 30000;
     SET lock_timeout = '{WAIT_SECONDS}s'; SET default_transaction_isolation = 'read committed'
@@ -52,8 +52,10 @@ HOLDERS = """
 
 
 class PostgresDatabase(Database):
+    """The shared database. Advisory locks make writers take turns, and coordinate machines."""
+
     def __init__(self, server: ServerAddress, may_begin: bool) -> None:
-        """Only where it `may_begin` is an empty database made into a ledger."""
+        """Tables are made in an empty database only with `may_begin`."""
         self._server = server
         engine = self._engine()
         try:
@@ -62,8 +64,8 @@ class PostgresDatabase(Database):
                 has_tables = engine.dialect.has_table(connection, Setting.__tablename__)
         except OperationalError as error:
             raise NoDatabaseError(
-                f"The ledger {server} cannot be opened: {cause_of(error)}. Check node.ledger_url, "
-                "its password, and that PostgreSQL is running."
+                f"The database {server} cannot be opened: {cause_of(error)}. "
+                "Check node.ledger_url, its password, and that PostgreSQL is running."
             ) from None
         if version < OLDEST_VERSION:
             raise HyoidError(f"{server} is PostgreSQL {version}; Hyoid needs {OLDEST_VERSION}.")
@@ -74,7 +76,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def own_session(self) -> Iterator[Connection]:
-        """Outside the pool, and any transaction. The locks that it takes end with it."""
+        """A connection outside the pool and any transaction. Its locks end when it closes."""
         apart = self.engine.execution_options(isolation_level="AUTOCOMMIT", is_apart=True)
         with apart.connect() as connection:
             try:
@@ -84,13 +86,13 @@ class PostgresDatabase(Database):
 
     @staticmethod
     def takes(session: Connection, name: str, is_shared: bool = False) -> bool:
-        """Whether it got this lock. It does not wait."""
+        """Tries to take an advisory lock, without waiting."""
         attempt = func.pg_try_advisory_lock_shared if is_shared else func.pg_try_advisory_lock
         return bool(session.scalar(select(attempt(lock_number(name)))))
 
     @staticmethod
     def lets_go(session: Connection) -> bool:
-        """False if its locks had been lost, with the session."""
+        """Releases the session's locks. False if the session and its locks were already lost."""
         try:
             session.execute(select(func.pg_advisory_unlock_all()))
         except OperationalError:
@@ -107,7 +109,7 @@ class PostgresDatabase(Database):
             session.connection()
 
     def require_the_same_time(self) -> None:
-        """Each machine judges a study's age, and dates its reports, by its own clock."""
+        """Clocks must agree, as each machine judges a study's age and dates reports by its own."""
         with self.reading() as session:
             session.connection()
             before = time.time()
@@ -143,24 +145,24 @@ class PostgresDatabase(Database):
         return engine
 
     def _connect(self) -> psycopg.Connection:
-        """The password's file is read each time, so that it can be replaced with no restart."""
+        """Reads the password's file each time, so that it can be replaced with no restart."""
         server, url = self._server, self._server.url
         try:
             given = {"user": server.user, "password": server.password(), "port": url.port}
             given |= {"host": url.hostname, "dbname": unquote(url.path[1:])}
-            options: dict[str, Any] = CLIENT_OPTIONS | given | dict(parse_qsl(url.query))
-            connection = psycopg.connect(psycopg.conninfo.make_conninfo(**options))
+            options: dict[str, Any] = given | dict(parse_qsl(url.query))
+            connection = psycopg.connect(psycopg.conninfo.make_conninfo(CLIENT_OPTIONS, **options))
             connection.execute(SESSION_SETTINGS)
             connection.commit()
-        except (HyoidError, psycopg.Error) as error:  # SQLAlchemy wraps none for a raw connection
+        except (HyoidError, psycopg.Error) as error:  # SQLAlchemy would not wrap these errors
             raise OperationalError(None, None, error) from None
         return connection
 
 
 def no_database_in(name: str) -> HyoidError:
     return HyoidError(
-        f"{name} holds no ledger. Check node.ledger_url. To move a node there, or put one back, "
-        "run `hyoid restore`; for a new node, `hyoid init`."
+        f"{name} holds no Hyoid database. Check node.ledger_url. To move or restore a node there, "
+        "run `hyoid restore`. For a new node, run `hyoid init`."
     )
 
 
@@ -173,7 +175,7 @@ def _begin(connection: Connection) -> None:
 def _without_nul(
     _: Connection, __: Any, statement: str, parameters: Any, *___: Any
 ) -> tuple[str, Any]:
-    """PostgreSQL's text cannot hold it, and a peer's error or a user's search may."""
+    """Replaces NUL, which PostgreSQL cannot store but a peer's error or a search may contain."""
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
@@ -186,9 +188,9 @@ def _without_nul(
 
 
 def _as_an_outage(context: ExceptionContext) -> OperationalError | None:
-    """The driver files these elsewhere, but they too pass if one waits."""
+    """Treats a disconnection or a read-only server as an outage, since both are temporary."""
     error = context.original_exception
-    is_passing = context.is_disconnect or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
-    if is_passing and isinstance(error, psycopg.Error) and not context.is_pre_ping:
+    is_temporary = context.is_disconnect or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
+    if is_temporary and isinstance(error, psycopg.Error) and not context.is_pre_ping:
         return OperationalError(None, None, error)
     return None

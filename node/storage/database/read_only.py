@@ -1,4 +1,4 @@
-"""Reads an SQLite database without writing to it, so also on a full or read-only disk."""
+"""Reads an SQLite database without writing to it, which also works on a full or read-only disk."""
 
 import os
 import sqlite3
@@ -13,12 +13,15 @@ from node.storage.database.connection import WAIT_SECONDS, SqliteDatabase, requi
 from node.storage.database.failures import CannotWriteError
 
 IN_MEMORY_KIB = 2**18
-"""Of a database that is migrated in a copy. The rest goes to a temporary file."""
+"""The memory for migrating a copy of the database. The rest goes to a temporary file."""
 
 
 class ReadOnlyDatabase(SqliteDatabase):
+    """An SQLite database that is never written to."""
+
     def __init__(self, path: Path, refusal: CannotWriteError | None = None) -> None:
         """`refusal` is raised at any attempt to write."""
+        self._path = path
         self._refusal = refusal or CannotWriteError(f"{path} is open only to be read.")
         engine = _engine(creator=partial(connect, path), poolclass=QueuePool)
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
@@ -31,7 +34,7 @@ class ReadOnlyDatabase(SqliteDatabase):
         return self.reading()
 
     def _migrate(self) -> None:
-        """In a private copy, so that the release that wrote the file can still open it."""
+        """Migrates a private copy, so that the release that wrote the file can still open it."""
         copy = sqlite3.connect("", check_same_thread=False)
         copy.execute(f"PRAGMA cache_size = -{IN_MEMORY_KIB}")
         with closing(connect(self._path)) as original:
@@ -42,7 +45,7 @@ class ReadOnlyDatabase(SqliteDatabase):
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """It sees every committed row, also those that a crash left in the write-ahead log.
+    """Opens the file so that every committed row is seen, even one left in the write-ahead log.
 
     SQLite indexes that log in a third file, which it may be unable to make or to enlarge.
     """
@@ -66,7 +69,7 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def copy_database(path: Path, target: Path) -> None:
-    """As it is at one moment."""
+    """Copies a consistent snapshot, even while the node writes."""
     with closing(connect(path)) as original, closing(sqlite3.connect(target)) as copy:
         original.backup(copy)
 

@@ -1,6 +1,6 @@
-"""Room that is set aside beside an SQLite database, which needs some even to note a deletion.
+"""Disk space that is set aside for SQLite, which needs some space even to record a deletion.
 
-It is given up a piece at a time, since whatever filled the disk may take each piece that is freed.
+It is freed a piece at a time, since whatever filled the disk may take each piece that is freed.
 """
 
 import os
@@ -11,16 +11,18 @@ from pathlib import Path
 FOLDER = "reserve"
 PIECES, PIECE_BYTES = 8, 2**18
 SHORT_BYTES = 2**24
-"""With less free, the write-ahead log must not grow to its usual size."""
+"""With less free space than this, the write-ahead log must not grow to its usual size."""
 
 
 class Reserve:
+    """The files that hold the reserved space."""
+
     def __init__(self, data_dir: Path) -> None:
         self._data_dir = data_dir
         self._pieces = [data_dir / FOLDER / str(number) for number in range(PIECES)]
 
     def refill(self) -> None:
-        """As far as the disk allows."""
+        """Makes the missing pieces again, as far as the free space allows."""
         with suppress(OSError):
             for piece in self._pieces:
                 is_whole = piece.exists() and piece.stat().st_size == PIECE_BYTES
@@ -31,7 +33,7 @@ class Reserve:
                         os.posix_fallocate(file.fileno(), 0, PIECE_BYTES)
 
     def give_a_piece(self) -> bool:
-        """False when none is left."""
+        """Frees one piece. False if none is left."""
         for piece in self._pieces:
             with suppress(OSError):
                 piece.unlink()
@@ -39,7 +41,7 @@ class Reserve:
         return False
 
     def make_room(self) -> bool:
-        """For one small transaction. True if the disk is nearly full."""
+        """Frees space for one small transaction if needed. True if the disk is nearly full."""
         if (free := self._free_bytes()) < PIECE_BYTES // 2:
             self.give_a_piece()
         return free < SHORT_BYTES
@@ -47,5 +49,5 @@ class Reserve:
     def _free_bytes(self) -> int:
         try:
             return shutil.disk_usage(self._data_dir).free
-        except OSError:  # the database then tells what is wrong with its folder
+        except OSError:  # the database then reports what is wrong with its folder
             return SHORT_BYTES

@@ -57,7 +57,7 @@ def test_after_a_rotation_nothing_stored_is_under_the_old_key(used, tmp_path):
 
     both = key_file.read_bytes()
     key_file.write_bytes(old_file)
-    with pytest.raises(HyoidError, match="from before a rotation"):
+    with pytest.raises(HyoidError, match="from before a key rotation"):
         used.run("status")
     key_file.write_bytes(both)
     shutil.rmtree(used.store.folder)
@@ -114,7 +114,7 @@ def test_a_backup_restores_on_another_machine_and_carries_on(used, tmp_path):
         hyoid("restore", tmp_path / "backup", "--config", config)
     assert not (elsewhere / "data").exists()
 
-    with pytest.raises(HyoidError, match="holds no ledger"):
+    with pytest.raises(HyoidError, match="holds no database"):
         hyoid("backup", tmp_path / "nothing", "--config", config)
     assert studies(config) == []  # which leaves an empty one
     flip_a_byte(segment)

@@ -245,7 +245,7 @@ def test_a_transfer_counts_only_if_it_is_whole_and_of_what_was_asked(locator):
         with ehr.scripted({}, otherwise=reply) as (url, _):
             peer, delivery = (
                 WebPeer(Config(), Destination(name="web", url=url)),
-                retrieval.Delivery(study),
+                retrieval.StudyDownload(study),
             )
             delivery.free_bytes = room
             delivery.fetch(lambda each: retrieval.by_web(peer, each), series, len(images))
@@ -255,7 +255,7 @@ def test_a_transfer_counts_only_if_it_is_whole_and_of_what_was_asked(locator):
         exam_in(fetched(images), "SOMEBODY", locator)
     for sent, ending, told in (
         ([*images[1:], images[1]], b"--b--", "fewer"),
-        (images, b"", "broke off"),
+        (images, b"", "cut short"),
         (images + stranger, b"--b--", "not asked for"),
     ):
         with pytest.raises(TransferError, match=told):
@@ -279,7 +279,7 @@ def test_the_receiver_takes_only_what_its_archive_was_asked_for(
     (image,), port = tiny_scan(1), peers.free_port()
     destination = Destination(name="archive", ae_title=archive, host="127.0.0.1", port=1)
     receiver = MoveReceiver(Config(destinations=[destination]), destination, "COHORT", port)
-    delivery = retrieval.Delivery(image.StudyInstanceUID if is_asked_for else "1.2")
+    delivery = retrieval.StudyDownload(image.StudyInstanceUID if is_asked_for else "1.2")
     with (
         mock.patch.object(retrieval, "by_move", lambda *_: peers.route([image], port, called)),
         receiver.listening() as retrieve,

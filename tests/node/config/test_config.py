@@ -106,21 +106,21 @@ WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        (f'{WEB}token_file = "t"', "a login would cross the network in clear"),
+        (f'{WEB}token_file = "t"', "use an https url"),
         (f"{WEB}commitment = true", "a destination with a url takes no commitment"),
         (WEB.replace("//", "//me:secret@"), "give a login as user or token_file"),
         ('[[sources]]\nae_title = "A"\nhost = "a"\ntls = true', r"add a \[tls\] section"),
         ('[[routes]]\ndestinations = "archiv"', "no destination is named 'archiv'"),
         ('[[routes]]\nhandlers = ["stage"]', "'stage' is not one of staging"),
         ('[[routes]]\nsender = "CT1"', r"CT1 is not in \[\[sources"),
-        ('[[routes]]\n[[routes]]\nsender = "PACS"', r"routes\[2\]: earlier routes take all"),
+        ('[[routes]]\n[[routes]]\nsender = "PACS"', r"routes\[2\]: earlier routes"),
         (
             '[[sources]]\nae_title = "A"\nhost = "a"\n[[routes]]\nback_to_sender = true',
             "say which destination is A's own",
         ),
         (
             '[[sources]]\nae_title = "A"\nhost = "a"\n[[routes]]\nsender = "A"',
-            "none takes what PACS sends",
+            "no route matches the sender PACS",
         ),
         ("[limits]\nassociation = 3", "did you mean associations"),
     ],

@@ -267,9 +267,9 @@ def test_https_and_a_key_that_does_not_fit(site, tmp_path, caplog):
     settings.private_key = authority.issue("other")[1]
     with served(site.config, site.store) as console, pytest.raises(httpx.ConnectError):
         console.client()
-    assert "they must be a pair" in caplog.text
+    assert "not a pair" in caplog.text
     (result,) = (each for each in run_checks(site.config, site.store) if each.subject == "console")
-    assert not result.passed and "they must be a pair" in result.detail
+    assert not result.passed and "not a pair" in result.detail
 
 
 def test_no_cell_becomes_a_formula_where_a_spreadsheet_splits_at_semicolons():

@@ -70,7 +70,7 @@ def test_the_lines_parse_and_admit_that_sender_and_no_more(text):
         (PACS, ("A\\B", "HYOID", False), "UNKNOWN_SENDER", "no backslash", False),
         (PACS, ("PACS", "HYOID", False), "BUSY", "limits.associations, which is 64", False),
         (PACS + TLS, ("PACS", "HYOID", False), "TLS", "TLS, at port 2762", False),
-        (PACS + TLS, ("CT", "HYOID", False), "UNKNOWN_SENDER", "in clear", True),
+        (PACS + TLS, ("CT", "HYOID", False), "UNKNOWN_SENDER", "unencrypted", True),
         (PACS + TLS, ("", "", True), "TLS", "authority in tls.ca_file", False),
         (
             SETTINGS["archive"].replace('sender = "PACS"\n', ""),

@@ -162,7 +162,7 @@ def test_a_private_authority_and_a_client_certificate(tmp_path):
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
-        ('[fhir.login]\nmethod = "bearer"\ntoken_file = "t"', "would cross the network in clear"),
+        ('[fhir.login]\nmethod = "bearer"\ntoken_file = "t"', "use an https base_url"),
         ('[fhir.login]\nmethod = "basic"\nuser = "me"', "needs password_file"),
         ('[fhir.login]\nmethod = "smart"\nclientid = "x"', "did you mean client_id"),
         ('[[fhir.codes]]\nsystem = "s"\ncode = "c"\nmeans = "throat"', "is not one of larynx"),

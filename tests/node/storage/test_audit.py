@@ -57,7 +57,7 @@ def test_it_tells_who_sent_what_was_read_which_model_who_approved_and_where_it_w
 )
 def test_tampering_is_found_and_later_entries_do_not_hide_it(node, tampering, found):
     node.send([*tiny_scan(1), *tiny_scan(1), *tiny_scan(1)])
-    assert "All 3 entries are sound" in node.run("audit", "verify").stdout
+    assert "All 3 entries are intact" in node.run("audit", "verify").stdout
     in_the_database(node, tampering)
     with pytest.raises(HyoidError, match=found):
         node.run("audit", "verify")

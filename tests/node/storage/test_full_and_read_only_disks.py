@@ -64,14 +64,14 @@ def test_status_verify_and_backup_work_and_miss_nothing(config, disk, tmp_path, 
         (disk.path / "data/ledger.sqlite-shm").unlink()
     as_an_earlier_release_left_it(disk)
     disk.make_read_only() if fault == "read-only" else disk.fill()
-    assert "are sound" in run(config, "verify")
+    assert "are intact" in run(config, "verify")
     assert "and verified" in run(config, "backup", tmp_path / "backup")
     assert listed(config) == expected == restored_elsewhere(config, tmp_path / "backup")
 
 
 def test_they_work_on_a_disk_with_no_inode_left(config, disk, tmp_path):
     disk.use_every_inode()
-    assert "are sound" in run(config, "verify")
+    assert "are intact" in run(config, "verify")
     assert "and verified" in run(config, "backup", tmp_path / "backup")
     disk.use_every_inode()
     assert "Forgotten" in run(config, "forget", STUDIES[0])
@@ -198,7 +198,7 @@ def test_a_restore_that_ran_out_of_room_can_be_repeated(config, disk, tmp_path):
                 hyoid(command, "--config", config)
     disk.make_room()
     run(config, "restore", backup)
-    assert listed(config) == set(STUDIES) and "are sound" in run(config, "verify")
+    assert listed(config) == set(STUDIES) and "are intact" in run(config, "verify")
 
 
 def test_init_on_a_full_disk_can_be_repeated(disk):

@@ -1,4 +1,4 @@
-"""Bounds the memory that instances take while they arrive."""
+"""Limits the memory that instances take while they arrive."""
 
 import threading
 
@@ -6,11 +6,11 @@ from pynetdicom.association import Association
 from pynetdicom.events import Event
 
 IN_FLIGHT_BYTES = 2**31
-"""Of all the instances that are on their way in at one time."""
+"""The limit for all the instances that are arriving at one time."""
 
 
 class MemoryBudget:
-    """Throws away, as it arrives, an instance that there is no memory for."""
+    """Discards the data of an instance that is too large, while that data is still arriving."""
 
     def __init__(self, instance_bytes: int) -> None:
         self._instance_bytes = instance_bytes
@@ -19,7 +19,7 @@ class MemoryBudget:
         self._lock = threading.Lock()
 
     def watch(self, event: Event) -> None:
-        """For EVT_PDU_RECV."""
+        """Handles EVT_PDU_RECV."""
         association, message = event.assoc, event.assoc.dimse.message
         if message is None or (data := message.data_set) is None:
             return
@@ -28,7 +28,7 @@ class MemoryBudget:
             data.truncate()
 
     def allows(self, association: Association, size: int) -> bool:
-        """Once it has said no, it does so until `release`."""
+        """Whether an instance may grow to `size`. After one refusal it refuses until `release`."""
         with self._lock:
             self._arrived[association] = size
             if size > self._instance_bytes or sum(self._arrived.values()) > IN_FLIGHT_BYTES:
