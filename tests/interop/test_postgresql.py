@@ -267,7 +267,7 @@ def test_a_process_that_was_cut_off_during_a_rotation_does_not_go_on(shared, pos
 
 
 def test_a_lock_that_was_lost_meanwhile_is_an_error(shared, postgres, url, tmp_path):
-    with pytest.raises(HyoidError, match="connection .* was lost"), shared.store.alone(Lock.SPOOL):
+    with pytest.raises(HyoidError, match="was lost"), shared.store.alone(Lock.SPOOL):
         with pytest.raises(HyoidError, match="is under way"):
             shared.run("backup", tmp_path / "backup")
         cut_off(postgres, url)

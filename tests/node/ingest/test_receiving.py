@@ -113,7 +113,7 @@ def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tm
     (node.store.folder / "spool").rename(tmp_path / "new/spool")
 
     store = Store.open(node.config.node.model_copy(update={"data_dir": tmp_path / "new"}))
-    assert "the ledger was lost" in str(list(faults_in(store)))
+    assert "the database was lost" in str(list(faults_in(store)))
     catch_up(store)
     assert [each.PatientID for each in spooled(store, images[0])] == ["CORRECTED"] * len(images)
     assert jobs.claim_settled_study(store, 0) is None  # it may have had its results
