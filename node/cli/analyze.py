@@ -1,7 +1,7 @@
 """hyoid analyze"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -44,40 +44,10 @@ def analyze(
     stated_site = None if site is None else Site.parse(site)
 
     from node.jobs import analyze_files as pipeline
+    from node.report.results_json import as_text
 
     assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
     for entry in pipeline.analyze(source, out, assessor, segmentation, collage):
-        print_entry(entry)
+        title = f"Study {entry.study_uid}" if entry.study_uid else getattr(entry, "photo", "Volume")
+        print(title, *as_text(entry), sep="\n  ")
     print(f"Results are in {out}")
-
-
-def print_entry(entry: dict[str, Any]) -> None:
-    from handlers.contract.finding import percent
-
-    print(f"Study {entry['study_uid']}" if entry["study_uid"] else entry.get("photo", "Volume"))
-    if entry["reason"]:
-        print(f"  {entry['state']}: {entry['reason']}")
-        return
-    print(f"  {entry['stamp']}")
-    for name, found in entry["anatomy"].items():
-        located = found and f"located, about {found['volume_ml']:.0f} mL"
-        if told := located or entry["anatomy_missing"].get(name):
-            print(f"  {name}: {told}")
-    print(f"  record: {entry['record']['detail'] or entry['record']['status']}")
-    for line in entry["record"]["remarks"]:
-        print(f"    {line}")
-    for finding in entry["findings"]:
-        if "survival" in finding:
-            print(f"  {finding['question']} ({finding['model']}): {finding['answer']}")
-            print(f"    {finding['assumptions'][0]}")
-            continue
-        probability = percent(finding["probabilities"][finding["label"]])
-        leaning = f"leans to {finding['label']}, " * finding["indeterminate"]
-        question = f"{finding['question']} ({finding['model']})"
-        print(f"  {question}: {finding['answer']} ({leaning}probability {probability})")
-        for remark in finding["remarks"]:
-            print(f"    {remark}")
-    for each in entry["not_assessed"]:
-        model = f" ({each['model']})" if "model" in each else ""
-        cause = f" ({each['entry']})" if "entry" in each else ""
-        print(f"  {each['handler']}{model}: not assessed: {each['reason']}{cause}")

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
-from node.cli.analyze import print_entry
 
 
 def demo(
@@ -28,11 +27,12 @@ def demo(
     from node.admin.logins import FIRST_NAME
     from node.demo.run import running_demo
     from node.demo.staying import console_at, console_until_stopped, write_samples
+    from node.report.results_json import as_text
 
     console = console_at(port)
     with running_demo(out, console) as running:
         for shown in running.shown:
-            print_entry(shown.entry)
+            print(f"Study {shown.entry.study_uid}", *as_text(shown.entry), sep="\n  ")
             print(f"  The truth about this phantom: {shown.unseen.truth}")
         print(f"Open {running.page.resolve().as_uri()}")
         if not stay:

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from node.registry.model_info import SURVIVAL
+from node.report.study_entry import FindingEntry, NotAssessedEntry, StudyEntry
 from node.storage import feedback
 from node.storage.database.schema import Outcome, Study
 from node.storage.feedback import Feedback
@@ -16,13 +16,12 @@ from node.storage.identities import PatientLabel
 from node.storage.keys import DecryptionError, SiteKey
 from node.storage.overview import results_context
 
-Entry = dict[str, Any]
-"""As in results.json."""
-
 
 @dataclass(frozen=True)
 class ShownFinding:
-    told: Entry
+    """A finding, and the feedback that users gave on it."""
+
+    told: FindingEntry
     digest: str
     """Of the study, its patient, the model's version and the answer: what an opinion is of."""
     opinions: list[Feedback]
@@ -33,20 +32,21 @@ class ShownFinding:
 
 @dataclass(frozen=True)
 class StudyFindings:
-    entry: Entry
+    """A study's latest analysis."""
+
+    entry: StudyEntry
     assessed_at: float | None
     is_withdrawn: bool
     findings: list[ShownFinding]
 
     @property
-    def not_assessed(self) -> list[Entry]:
-        return [each for each in self.entry["not_assessed"] if each["handler"] != SURVIVAL]
+    def not_assessed(self) -> list[NotAssessedEntry]:
+        return [each for each in self.entry.not_assessed if each.handler != SURVIVAL]
 
     @property
-    def survival(self) -> list[Entry]:
-        """The estimates, and the models that gave none."""
-        told = (*self.entry["findings"], *self.entry["not_assessed"])
-        return [each for each in told if each["handler"] == SURVIVAL]
+    def without_estimate(self) -> list[NotAssessedEntry]:
+        """The survival models that gave no estimate."""
+        return [each for each in self.entry.not_assessed if each.handler == SURVIVAL]
 
 
 def results_of(
@@ -59,25 +59,18 @@ def results_of(
         if labels[study.uid].patient_digest != study.patient_digest:
             continue
         try:
-            entry = json.loads(key.decrypt(study.sealed_results or b"", results_context(study.uid)))
+            entry = StudyEntry.from_json(
+                key.decrypt(study.sealed_results or b"", results_context(study.uid))
+            )
         except DecryptionError:
             continue
-        digests = ((each, _digest(key, study, each)) for each in entry["findings"])
-        findings = [
-            ShownFinding(each, digest, given.get(digest, []))
-            for each, digest in digests
-            if each["handler"] != SURVIVAL
-        ]
+        digests = ((each, _digest(key, study, each)) for each in entry.findings)
+        findings = [ShownFinding(each, digest, given.get(digest, [])) for each, digest in digests]
         is_withdrawn = study.outcome == Outcome.WITHDRAWN
         found[study.uid] = StudyFindings(entry, study.assessed_at, is_withdrawn, findings)
     return found
 
 
-def answer_of(finding: Entry) -> str:
-    """Hyoid 0.1 stored the label alone."""
-    return str(finding.get("answer", finding["label"]))
-
-
-def _digest(key: SiteKey, study: Study, finding: Entry) -> str:
-    bound = (study.uid, study.patient_digest, finding["version"], answer_of(finding))
+def _digest(key: SiteKey, study: Study, finding: FindingEntry) -> str:
+    bound = (study.uid, study.patient_digest, finding.version, finding.answer)
     return key.digest(json.dumps(bound).encode(), "finding")

@@ -1,6 +1,5 @@
 """The whole loop on one machine: archive, FHIR server and node."""
 
-import json
 import tempfile
 import time
 import zipfile
@@ -28,6 +27,7 @@ from node.jobs.analyze_files import clear_earlier_results, write_results
 from node.registry.installed import LOCATOR, SHIPPED_LOCATOR, describe
 from node.registry.model_info import ModelState
 from node.report.header import FIRST_SERIES_NUMBER
+from node.report.study_entry import StudyEntry
 from node.service.node import RunningNode, running_node
 from node.storage.keys import SiteKey
 from node.storage.overview import stored_results, study_statuses
@@ -68,7 +68,7 @@ def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
                 peers.route(study.images, node.port, node.ae_title)
             _wait_for_delivery(store, lambda: not running.fault, advance)
         shown = [_saved(each, received, store, out) for each in studies]
-        write_results(out, [each.entry for each in shown])
+        write_results(out, [each.entry.as_json() for each in shown])
         yield Demo(shown, write_page(out, shown), config, store, models, running)
 
 
@@ -112,7 +112,8 @@ def _wait_for_delivery(
 def _saved(study: Unseen, received: list[bytes], store: Store, out: Path) -> Shown:
     """What the archive got, a PNG made from each picture as it got it, and the study itself."""
     study_uid = study.images[0].StudyInstanceUID
-    entry = json.loads(stored_results(store, study_uid)) | {"files": []}
+    entry = StudyEntry.from_json(stored_results(store, study_uid))
+    entry.files = []
     results = [
         (r, content) for content in received if (r := parse(content)).StudyInstanceUID == study_uid
     ]
@@ -125,9 +126,9 @@ def _saved(study: Unseen, received: list[bytes], store: Store, out: Path) -> Sho
                 "summary" if is_summary else f"heatmap-{result.InstanceNumber}"
             )
             Image.fromarray(result.pixel_array).save(out / f"{name}.png")
-            entry["files"].append(f"{name}.png")
+            entry.files.append(f"{name}.png")
         (out / f"{name}.dcm").write_bytes(content)
-        entry["files"].append(f"{name}.dcm")
+        entry.files.append(f"{name}.dcm")
     source = "phantom.zip" if study.task == "staging" else f"phantom-{study.task}.zip"
     with zipfile.ZipFile(out / source, "w") as archive:
         for image in study.images:

@@ -1,6 +1,5 @@
 """Deletes a study's images, record and results when its time is up. Its predictions stay."""
 
-import json
 import logging
 import time
 from contextlib import suppress
@@ -15,6 +14,7 @@ from node.config.settings import RetentionSection
 from node.imaging.parsing import encode, parse
 from node.monitoring.predictions import Predicted
 from node.report.header import filing_attributes
+from node.report.study_entry import StudyEntry
 from node.storage import audit, clock
 from node.storage.database.failures import is_out_of_room
 from node.storage.database.schema import (
@@ -41,7 +41,7 @@ STRAY = "stray "
 """Begins the name of a setting: the node time when a segment was first found unknown."""
 FOR_A_WITHDRAWAL = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "Modality"),
-    *("ContentDate", "ContentTime", "ContributingEquipmentSequence"),
+    *("ContentDate", "ContentTime", "SoftwareVersions", "ContributingEquipmentSequence"),
     *("CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"),
 )
 
@@ -187,7 +187,9 @@ def _keep_its_prediction(session: Session, store: Store, study: Study) -> None:
     kept = select(StoredPrediction).filter_by(study_uid=study.uid)
     if study.sealed_results is None or session.scalar(select(kept.exists())):
         return
-    entry = json.loads(store.key.decrypt(study.sealed_results, results_context(study.uid)))
+    entry = StudyEntry.from_json(
+        store.key.decrypt(study.sealed_results, results_context(study.uid))
+    )
     header = None
     with suppress(HyoidError):
         header = current_header(store, study.uid)

@@ -9,7 +9,7 @@ from node.imaging.parsing import encode
 from node.report.capture import secondary_captures
 from node.report.drawing import Page
 from node.report.header import filing_attributes
-from node.report.heatmap import heatmap_pages
+from node.report.renderers import renderer_for
 from node.report.results_json import study_entry
 from node.report.segmentation import anatomy_segmentation
 from node.report.structured_report import structured_report
@@ -22,7 +22,8 @@ from node.storage.queues.outbox import ResultFile
 def pages_of(assessment: StudyResult, replaces: Predecessor | None = None) -> list[Page]:
     pages = [summary_page(assessment, replaces)]
     for number, (_, finding) in enumerate(assessment.findings, 1):
-        pages += heatmap_pages(assessment.examined, finding, assessment.state, number)
+        renderer = renderer_for(finding.value.kind)
+        pages += renderer.pages(finding, assessment.examined, assessment.state, number)
     return pages
 
 
@@ -48,14 +49,12 @@ def render_prognosis(assessment: StudyResult, replaces: Predecessor | None) -> l
 
 def content_of(assessment: StudyResult) -> bytes:
     """Equal for two assessments that would tell the same patient's radiologist the same thing."""
-    entry = study_entry(assessment)
+    entry = study_entry(assessment).as_json()
     # How an outage is worded, and the last digits of a probability, vary from run to run.
     entry["record"] = [entry["record"][key] for key in ("status", "documented", "remarks")]
-    if not entry["pictures_left_out"]:  # so that the digest of an earlier release still matches
-        del entry["pictures_left_out"]
     for finding in entry["findings"]:
         del finding["inputs"]
-        finding["probabilities"] = {k: round(p, 2) for k, p in finding["probabilities"].items()}
+        finding["probabilities"] = [round(p, 2) for p in finding.get("probabilities", {}).values()]
     images = [source.sop_instance_uid for source in assessment.examined.sources]
     return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()
 

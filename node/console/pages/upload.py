@@ -10,7 +10,6 @@ from starlette.requests import ClientDisconnect
 from handlers.clinical.sites import Site
 from handlers.contract.finding import percent
 from handlers.geometry.collage import LEVEL, WIDTH
-from node.analysis.result import NO_MODEL
 from node.console import uploads
 from node.console.frame import Visit, Visitor, for_viewers
 from node.console.upload_analysis import Stated, UploadKind
@@ -92,7 +91,7 @@ def _own(visit: Visitor, name: str) -> Upload:
 
 
 def _shown(trial: Upload | None) -> dict[str, object]:
-    words = {"gone": GONE, "no_model": NO_MODEL, "stamp": STAMPS[ModelState.SHADOW]}
+    words = {"gone": GONE, "stamp": STAMPS[ModelState.SHADOW]}
     return {"trial": trial, "percent": percent, **words}
 
 

@@ -14,7 +14,7 @@ import pytest
 from clinic import DIAGNOSED, INDICATED, reassess, rejected, uids, with_chart
 from driving import audit_log
 from paths import STORED
-from samples import changed, phantom
+from samples import changed, changed_finding, phantom
 from sqlalchemy import select, text
 
 from node.analysis.assessor import Assessor
@@ -178,7 +178,9 @@ def answer(monkeypatch):
                 first, *_ = possible = tuple(told.split())
                 chances = dict.fromkeys(possible, 1 / len(possible))
                 changes = {"label": first, "possible": possible, "probabilities": chances}
-                each = replace(each, finding=replace(real.finding, attention=None, **changes))
+                each = replace(
+                    each, finding=changed_finding(real.finding, attention=None, **changes)
+                )
             answers.append(each)
         return replace(whole, answers=tuple(answers))
 

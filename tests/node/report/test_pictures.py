@@ -8,12 +8,21 @@ import pytest
 from ct_forms import multi_frame
 from driving import analyze
 from PIL import Image
-from samples import as_files, assert_conforms, changed, phantom, report_text, save_dicom, tiny_scan
+from samples import (
+    as_files,
+    assert_conforms,
+    changed,
+    phantom,
+    report_text,
+    save_dicom,
+    tiny_scan,
+    with_finding,
+)
 from stepped_node import SteppedNode, locate_once
 
 from handlers.clinical.sites import Site
 from handlers.contract.case import Indication
-from handlers.contract.finding import Attention
+from handlers.contract.classification import Attention
 from handlers.geometry.collage import picture_of
 from handlers.geometry.images import Plane, Tile, Views
 from node.analysis.assessor import Assessor
@@ -49,12 +58,6 @@ def assess(locator, staging_bundle, nose_bundle):
 @pytest.fixture(scope="module")
 def assessed(assess):
     return assess(scan(phantom().ct))
-
-
-def with_finding(assessment, **changes):
-    answer, *rest = assessment.answers
-    answer = replace(answer, finding=replace(answer.finding, **changes))
-    return replace(assessment, answers=(answer, *rest))
 
 
 def results_of(assessment):
@@ -115,7 +118,7 @@ def test_no_pixel_of_a_ct_that_declares_text_is_drawn(assess, images, form, tmp_
     text = report_text(report)
     assert "Assumes known cancer" in text and "heatmap series" not in text
     assert f"{TEXT_DECLARED}, which may identify the patient, so the CT is not shown" in text
-    assert TEXT_DECLARED in study_entry(assessment)["findings"][0]["remarks"][-1]
+    assert TEXT_DECLARED in study_entry(assessment).as_json()["findings"][0]["remarks"][-1]
     for path in save_dicom([report, summary], tmp_path).iterdir():
         assert_conforms(path)
 
@@ -194,7 +197,10 @@ def test_a_clinical_heatmap_needs_a_class_to_be_ruled_out(
     text = report_text(report)
     assert bool(heatmaps) == ("heatmap series" in text) == has_heatmaps
     assert ("No heatmap is given, as no class is ruled out." in text) != has_heatmaps
-    assert bool(study_entry(assessment)["findings"][0]["heatmap_peak_lps_mm"]) == has_heatmaps
+    assert (
+        bool(study_entry(assessment).as_json()["findings"][0]["heatmap_peak_lps_mm"])
+        == has_heatmaps
+    )
 
 
 @pytest.mark.parametrize("window", [(50.0, 380.0), (100.0, 600.0)])
