@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from models.errors import HyoidError
-from node.admin.backup_files import (
+from node.admin.backup import (
     DAMAGED_MANIFEST,
     MANIFEST,
     BackupManifest,

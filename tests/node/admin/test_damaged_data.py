@@ -14,7 +14,7 @@ from driving import hyoid, studies
 from samples import flip_a_byte
 
 from models.errors import HyoidError
-from node.admin import backup_files
+from node.admin.backup import sha256_of
 from node.storage.spool_index import catch_up
 
 
@@ -171,9 +171,8 @@ def test_a_damaged_copy_replaces_no_earlier_one(config, data, tmp_path):
 
 
 def test_it_is_the_copy_that_is_verified(config, tmp_path, monkeypatch):
-    sha256_of = backup_files.sha256_of
     monkeypatch.setattr(
-        backup_files, "sha256_of", lambda path: flip_a_byte(path) or sha256_of(path)
+        "node.admin.backup.sha256_of", lambda path: flip_a_byte(path) or sha256_of(path)
     )
     with pytest.raises(HyoidError, match="does not read back as it was written"):
         hyoid("backup", tmp_path / "backups/one", "--config", config)
