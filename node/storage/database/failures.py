@@ -74,7 +74,7 @@ def explained(error: Exception, where: Path | str = "") -> NoDatabaseError:
     if code.startswith(("SQLITE_CANTOPEN", "SQLITE_IOERR_SHM")) and isinstance(where, Path):
         # SQLite does not say why it cannot open a file, so its folder is examined.
         is_read_only = not os.access(where.parent, os.W_OK)
-        is_full = not is_read_only and not os.statvfs(where.parent).f_favail
+        is_full = is_full or (not is_read_only and not os.statvfs(where.parent).f_favail)
     if is_read_only:
         return CannotWriteError(
             f"{database} is read-only ({cause}). Let this user write to it, or move the node "
