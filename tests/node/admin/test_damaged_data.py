@@ -202,7 +202,7 @@ def test_a_restore_that_is_killed_at_its_last_step_can_be_repeated(config, data,
     hyoid("backup", backup := tmp_path / "backup", "--config", config)
     shutil.rmtree(data)
     code = (
-        "import os; from node.cli.main import run; from node.storage import restoring as r;"
+        "import os; from node.cli.main import run; from node.admin import restoring as r;"
         "put = r._put_in_place; r._put_in_place = lambda *a: (put(*a), os._exit(9)); run()"
     )
     command = [sys.executable, "-c", code, "restore", backup, "--config", config]

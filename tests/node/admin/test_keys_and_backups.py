@@ -20,7 +20,7 @@ from node.storage.store import Lock, Store
 
 @pytest.fixture
 def used(lone_node, images, staging_bundle):
-    """With an approved model, and results that wait for their archive."""
+    """With an approved model, and results that wait for their PACS."""
     node = lone_node()
     node.registry.install(open_bundle(staging_bundle))
     node.approve("throat")
@@ -76,19 +76,19 @@ def test_a_rotation_that_is_cut_short_loses_nothing(node, monkeypatch):
         return reencrypted(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(SiteKey, "resealed", until_the_power_fails)
+        patch.setattr(SiteKey, "reencrypted", until_the_power_fails)
         node.run("rotate-key")
     for command in ("verify", "rotate-key", "verify"):
         assert node.run(command).exit_code == 0
 
 
-def test_rotation_knows_every_sealed_column():
+def test_rotation_knows_every_encrypted_column():
     columns = (column for table in Base.metadata.tables.values() for column in table.columns)
     encrypted = {column.name for column in columns if isinstance(column.type, LargeBinary)}
     assert encrypted == {each.encrypted.key for each in ENCRYPTED_COLUMNS}
 
 
-def test_a_spool_without_its_ledger_takes_no_other_key(node, tmp_path):
+def test_a_spool_without_its_database_takes_no_other_key(node, tmp_path):
     node.send(tiny_scan(1))
     hyoid("init", tmp_path / "new")
     shutil.rmtree(tmp_path / "new/data")

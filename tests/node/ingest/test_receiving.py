@@ -102,7 +102,7 @@ def spooled_uids(store, image):
     return {each.SOPInstanceUID for each in spooled(store, image)}
 
 
-def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tmp_path):
+def test_a_lost_database_is_rebuilt_from_the_spool_with_the_newest_copies(node, tmp_path):
     images = tiny_scan()
     node.send(images)
     node.send(changed(images, PatientID="CORRECTED"))
@@ -120,7 +120,7 @@ def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tm
     assert "the ledger was lost" in study_statuses(store)[0].reason
 
 
-def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch):
+def test_a_damaged_spool_fails_its_study_and_a_resend_repairs_it(node, monkeypatch):
     monkeypatch.setattr(jobs, "RETRY_SECONDS", 0)
     images = tiny_scan()
     node.send(images)
@@ -147,7 +147,7 @@ def test_the_migrations_make_the_schema_that_the_code_uses(node):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
-def test_a_ledger_from_a_newer_release_is_left_alone(node):
+def test_a_database_from_a_newer_release_is_left_alone(node):
     with sqlite3.connect(node.store.folder / "ledger.sqlite") as connection:
         connection.execute("UPDATE alembic_version SET version_num = '999'")
     with pytest.raises(HyoidError, match="newer Hyoid"):
