@@ -29,30 +29,31 @@ FILING = (
 )
 LONGEST_HEADER, LONGEST_FILE = 2**16, 8 * MAX_SEQUENCE_ITEMS
 LONGEST_IMPLICIT_VALUE = 2**14
-"""pydicom may take a greater length for the letters of an explicit VR."""
+"""pydicom may mistake a greater length for the letters of an explicit VR."""
 
 _SYNTAX, _CHARACTER_SET, *_REST = (int(Tag(keyword)) for keyword in FILING)
 _INSTANCE, _PIXELS = 0x00080018, 0x7FE00010
 _KEPT = {_SYNTAX, _CHARACTER_SET, _INSTANCE, *_REST}
 _ITEM, _ITEM_END, _SEQUENCE_END, _UNDEFINED = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD, 0xFFFFFFFF
-_SHORT, _LONG = (
-    {vr.encode() for vr in each} for each in (EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32)
-)
+_SHORT = {vr.encode() for vr in EXPLICIT_VR_LENGTH_16}
+_LONG = {vr.encode() for vr in EXPLICIT_VR_LENGTH_32}
 _EXPLICIT_SYNTAXES = {
     *(ExplicitVRLittleEndian, RLELossless),
     *(*JPEGTransferSyntaxes, *JPEGLSTransferSyntaxes, *JPEG2000TransferSyntaxes),
 }
-_EXPLICIT, _IMPLICIT, _LENGTH = (
-    struct.Struct(each).unpack_from for each in ("<HH2sH", "<HHL", "<L")
-)
+_EXPLICIT = struct.Struct("<HH2sH").unpack_from
+_IMPLICIT = struct.Struct("<HHL").unpack_from
+_LENGTH = struct.Struct("<L").unpack_from
 _UID = re.compile(rb"([0-9]+(?:\.[0-9]+)*)\0?")
 
 Kept = dict[int, tuple[bytes, bytes]]
-"""The VR and the value, as they are encoded."""
+"""The encoded VR and value of each attribute in FILING, by tag."""
 
 
 @dataclass(frozen=True, repr=False)
 class Skimmed:
+    """A slice's UID, and the raw attributes that decide where it is filed."""
+
     sop_instance_uid: str
     filing: Kept
 
@@ -62,6 +63,7 @@ class _UnusualError(Exception):
 
 
 def skim(content: bytes) -> Skimmed | None:
+    """Walks through the header without parsing it. None if the file must be parsed."""
     if content[128:132] != b"DICM" or len(content) > LONGEST_FILE:
         return None
     header, kept = content[:LONGEST_HEADER], Kept()
@@ -85,7 +87,7 @@ def skim(content: bytes) -> Skimmed | None:
 def _past_elements(
     header: bytes, at: int, is_explicit: bool, kept: Kept | None, tags: range, end: int = -1
 ) -> int:
-    """To `end`, or to the first that is not among `tags`. Within an item, none is `kept`."""
+    """Skips to `end`, or to the first tag beyond `tags`. `kept` is None within an item."""
     least, beyond, kind = tags.start, tags.stop, b""
     while at != end:
         if is_explicit:

@@ -1,4 +1,4 @@
-"""A usual C-STORE request, and its answer, in the very bytes that pynetdicom would make."""
+"""Reads a usual C-STORE request for `shortcut`, and writes the same answer as pynetdicom."""
 
 import re
 import struct
@@ -8,10 +8,10 @@ from typing import Self
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 LONGEST_BYTES = 512
-"""Of such a request, or its answer."""
+"""The longest request that is read here. No answer is longer."""
 
 _ELEMENT = struct.Struct("<LL")
-"""In a command: group 0 with the element's number, and the length of its value."""
+"""An element of a command: its tag (group 0 and its number), and the length of its value."""
 GROUP_LENGTH, SOP_CLASS, COMMAND, MESSAGE, IN_ANSWER_TO = 0x0000, 0x0002, 0x0100, 0x0110, 0x0120
 PRIORITY, DATA_SET, STATUS, SOP_INSTANCE = 0x0700, 0x0800, 0x0900, 0x1000
 MOVED_FOR, MOVE_MESSAGE = 0x1030, 0x1031
@@ -35,13 +35,15 @@ _USUAL = {
 
 @dataclass(frozen=True)
 class StoreRequest:
+    """The fields of a C-STORE request that its answer and its file need."""
+
     sop_class: bytes
     sop_instance: bytes
     message_id: bytes
 
     @classmethod
     def read(cls, command: bytes) -> Self | None:
-        """None for any other command, and for one that is at all unusual."""
+        """None for any other command, and for a request with anything unusual in it."""
         values, end = {}, 0
         while end + _ELEMENT.size <= len(command) <= LONGEST_BYTES:
             tag, length = _ELEMENT.unpack_from(command, end)
@@ -59,6 +61,7 @@ class StoreRequest:
         )
 
     def answer(self, status: int) -> bytes:
+        """Encodes the C-STORE response."""
         values = {
             SOP_CLASS: _even(self.sop_class),
             COMMAND: STORE_RESPONSE,
@@ -71,7 +74,7 @@ class StoreRequest:
         return _in_a_command(GROUP_LENGTH, len(body).to_bytes(4, "little")) + body
 
     def file_start(self, transfer_syntax: str) -> bytes:
-        """The preamble and the file meta information. An instance's digest covers them."""
+        """The preamble and file meta information. They count in the instance's digest."""
         meta = b"\x02\x00\x01\x00OB\x00\x00\x02\x00\x00\x00\x00\x01"
         meta += _in_meta(0x02, b"UI", _even(self.sop_class))
         meta += _in_meta(0x03, b"UI", _even(self.sop_instance))

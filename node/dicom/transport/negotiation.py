@@ -15,27 +15,28 @@ from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
 
-MOST_REQUESTS = 16
+MAX_CACHED_REQUESTS = 16
 LONGEST_REQUEST_BYTES = 2**15
-"""Of those that are remembered. Anybody may send one."""
+"""A longer request is not cached, since even a refused peer can send one."""
 
 _DECODING = threading.Lock()
 
 
 def decoded_request(pdu: bytes) -> A_ASSOCIATE_RQ:
-    with _DECODING:  # or each of many that come at once would be the first
+    """Decodes an A-ASSOCIATE-RQ. The same bytes give the same object."""
+    with _DECODING:  # otherwise requests that come together would all miss the cache
         return _decoded_request(pdu)
 
 
-@lru_cache(MOST_REQUESTS)
+@lru_cache(MAX_CACHED_REQUESTS)
 def _decoded_request(pdu: bytes) -> A_ASSOCIATE_RQ:
     request = A_ASSOCIATE_RQ()
     request.decode(pdu)
-    request.to_primitive = partial(_in_turn, cache(request.to_primitive))  # type: ignore[method-assign]
+    request.to_primitive = partial(_with_lock, cache(request.to_primitive))  # type: ignore[method-assign]
     return request
 
 
-def _in_turn(decode: Callable[[], A_ASSOCIATE]) -> A_ASSOCIATE:
+def _with_lock(decode: Callable[[], A_ASSOCIATE]) -> A_ASSOCIATE:
     with _DECODING:
         return decode()
 
@@ -50,7 +51,7 @@ class _Agreement:
 
 
 class NegotiationCache:
-    """Of one application entity."""
+    """The answers that one application entity has given to association requests."""
 
     def __init__(self) -> None:
         self._made: WeakKeyDictionary[A_ASSOCIATE, dict[Hashable, _Agreement]] = WeakKeyDictionary()
@@ -62,7 +63,7 @@ class NegotiationCache:
         terms: Hashable,
         contexts: Callable[[], list[PresentationContext]],
     ) -> None:
-        """To a peer that is admitted. The request and `terms` alone must decide `contexts`."""
+        """Offers `contexts` to an admitted peer. They must depend only on the request and `terms`."""
         request, negotiate = association.requestor.primitive, association.acse.negotiate_association
         assert request is not None
 

@@ -1,4 +1,4 @@
-"""Makes an association's two threads wait for work. pynetdicom has each look every millisecond."""
+"""Makes an association's two threads wait for work. pynetdicom has each notify_if_work every millisecond."""
 
 import select
 import socket
@@ -16,7 +16,7 @@ from node.dicom.transport.negotiation import LONGEST_REQUEST_BYTES, decoded_requ
 from node.dicom.transport.wire import A_ASSOCIATE_RQ, Wire, data_pdu
 
 TICK_SECONDS = 0.25
-"""How often an idle association looks at its timers."""
+"""How often an idle association checks its timers."""
 WRITE_BYTES = 2**18
 ASKED, TRANSFERRING, CLOSING, CLOSED = "Sta3", "Sta6", "Sta13", "Sta1"
 """States of the upper layer, as PS3.8 names them."""
@@ -28,18 +28,18 @@ class Provider(DULServiceProvider):
     socket: AssociationSocket
     wire: Wire
     shortcut: Callable[[], bool] | None = None
-    """Is offered each PDU first, and says whether it has dealt with it."""
+    """If set, it is called first for each PDU, and returns whether it handled that PDU."""
     _acceptance: tuple[A_ASSOCIATE, bytes] | None = None
-    _bell: "_Bell"
+    _waker: "_Waker"
     _checkpoint: "_Checkpoint"
 
     @classmethod
     def take_over(cls, association: Association) -> None:
-        """In place: a requestor's is running already when its connection opens."""
+        """Changes the class of the existing thread, which for a requestor is already running."""
         provider = cast(Provider, association.dul)
         assert provider.socket.socket is not None
         provider.wire = Wire(provider.socket.socket, association.network_timeout)
-        provider._bell = _Bell()
+        provider._waker = _Waker()
         provider._checkpoint = association._reactor_checkpoint = _Checkpoint(association)
         provider.socket.recv = provider.wire.take  # type: ignore[method-assign]
         provider._run_loop_delay = 0
@@ -51,16 +51,17 @@ class Provider(DULServiceProvider):
 
     def send_pdu(self, primitive: Any) -> None:
         super().send_pdu(primitive)
-        self._bell.ring()
+        self._waker.wake()
 
     def accept_with(self, answer: A_ASSOCIATE, encoded: bytes) -> None:
+        """Accepts the association with an answer that is already encoded."""
         self._acceptance = answer, encoded
         self.send_pdu(answer)
 
     def kill_dul(self) -> None:
         super().kill_dul()
-        self._bell.close()
-        self._checkpoint.look()
+        self._waker.close()
+        self._checkpoint.notify_if_work()
 
     def stop_dul(self) -> bool:
         if self.state_machine.current_state == CLOSED:
@@ -69,7 +70,7 @@ class Provider(DULServiceProvider):
         return not self.is_alive()
 
     def _process_recv_primitive(self) -> bool:
-        """Data goes out in few writes, however small the PDUs that the peer asks for."""
+        """Sends data in a few large writes, however small the PDUs that the peer asks for."""
         waiting, pdus = self.to_provider_queue, bytearray()
         is_asked = self.state_machine.current_state == ASKED and self.event_queue.empty()
         if is_asked and self._acceptance and list(waiting.queue)[:1] == [self._acceptance[0]]:
@@ -93,7 +94,7 @@ class Provider(DULServiceProvider):
         return super()._decode_pdu(bytestream)
 
     def _is_transport_event(self) -> bool:
-        self._checkpoint.look()
+        self._checkpoint.notify_if_work()
         if self.state_machine.current_state == CLOSING:
             return super()._is_transport_event()
         while self._wait_for_bytes():
@@ -104,36 +105,36 @@ class Provider(DULServiceProvider):
         return False
 
     def _wait_for_bytes(self) -> bool:
-        """False as soon as there is something else to do, and at each tick."""
+        """True when bytes can be read. False when there is other work, and at each tick."""
         if self._kill_thread or self.event_queue.queue or self.to_provider_queue.queue:
             return False
         connection = self.socket.socket if self.socket._is_connected else None
         if connection is not None and connection.fileno() < 0:
             self.event_queue.put("Evt17")
             return False
-        if connection is not None and self.wire.has_bytes_in_hand():
+        if connection is not None and self.wire.has_buffered_bytes():
             return True
-        return self._bell.wait_beside(connection)
+        return self._waker.wait_for(connection)
 
 
-class _Bell:
+class _Waker:
     """Lets another thread end a wait for a socket."""
 
     def __init__(self) -> None:
         self._near, self._far = socket.socketpair()
         self._near.setblocking(False)
-        self._has_rung = False
-        # A number that is closed may at once be another file's, so none is closed while in use.
-        self._ringing, self._listening = threading.Lock(), threading.Lock()
+        self._is_woken = False
+        # A closed descriptor can be reused at once, so these locks keep each open while in use.
+        self._sending, self._listening = threading.Lock(), threading.Lock()
 
-    def ring(self) -> None:
-        with self._ringing, suppress(OSError):
-            if not self._has_rung:
-                self._has_rung = True
+    def wake(self) -> None:
+        with self._sending, suppress(OSError):
+            if not self._is_woken:
+                self._is_woken = True
                 self._far.send(b"!")
 
-    def wait_beside(self, connection: socket.socket | None) -> bool:
-        """Whether the connection can be read."""
+    def wait_for(self, connection: socket.socket | None) -> bool:
+        """Waits for the connection, a wake-up or a tick. True if the connection can be read."""
         with self._listening:
             if (own := self._near.fileno()) < 0:
                 return False
@@ -144,20 +145,20 @@ class _Bell:
             ready = dict(watched.poll(TICK_SECONDS * 1000))
             if own not in ready:
                 return bool(ready)
-            with self._ringing:
+            with self._sending:
                 self._near.recv(1)
-                self._has_rung = False
+                self._is_woken = False
             return False
 
     def close(self) -> None:
-        with self._ringing:
+        with self._sending:
             self._far.close()
         with self._listening:
             self._near.close()
 
 
 class _Checkpoint(threading.Event):
-    """The association's own thread passes it in each round. It now stays until it has work."""
+    """Replaces the event that the association's thread passes in each loop, to wait for work."""
 
     def __init__(self, association: Association) -> None:
         super().__init__()
@@ -167,13 +168,13 @@ class _Checkpoint(threading.Event):
 
     def set(self) -> None:
         super().set()
-        self.look()
+        self.notify_if_work()
 
     def clear(self) -> None:
         with self._changed:
             super().clear()
 
-    def look(self) -> None:
+    def notify_if_work(self) -> None:
         with self._changed:
             if self._has_work():
                 self._changed.notify_all()
@@ -183,7 +184,7 @@ class _Checkpoint(threading.Event):
             while not (self._changed.wait_for(self._has_work, TICK_SECONDS) or self.is_set()):
                 # The thread that serves an N-EVENT-REPORT clears it, and a release waits for it.
                 self._association._is_paused = True
-            # Under the lock, or a request could go out now and this thread take its answer.
+            # Without the lock, a request could go out now and this thread would take its answer.
             self._association._is_paused = False
         return True
 

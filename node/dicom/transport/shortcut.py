@@ -26,9 +26,9 @@ from node.dicom.transport.wire import (
 log = logging.getLogger(__name__)
 
 DATA, LAST_DATA, WHOLE_COMMAND = 0, 2, 3
-"""What the first byte of a value says that the rest is."""
+"""Values of the message control header, which is the first byte of each value in a PDU."""
 HANDLER_FAILED = 0xC211
-"""As pynetdicom answers."""
+"""The status that pynetdicom gives when a handler raises an error."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class _Arriving:
 
 
 class StoreShortcut:
-    """pynetdicom takes longer over a slice's messages than Hyoid does to store it.
+    """Reads one association's C-STORE requests directly from its socket.
 
-    At the first PDU that is not as expected, or is past the budget, the message so far is handed
-    to pynetdicom. So every refusal and abort is still made there.
+    At the first PDU that is unexpected or over the memory budget, it hands the message so far to
+    pynetdicom. So pynetdicom still makes every refusal and abort.
     """
 
     def __init__(
@@ -53,14 +53,14 @@ class StoreShortcut:
         budget: MemoryBudget,
         take: Callable[[bytes], int],
     ) -> None:
-        """`take` is given each DICOM file of a class that EVT_SOP_COMMON calls storage."""
+        """`take` stores each DICOM file of a storage class, and gives its status."""
         self._association = association
         self._budget, self._take = budget, take
         self._provider = cast(Provider, association.dul)
         self._arriving: _Arriving | None = None
 
     def open(self) -> None:
-        """After `prepare_socket`, once the peer has asked for the association."""
+        """Call this after `prepare_socket`, once the peer has asked for the association."""
         longest = self._association.requestor.maximum_length  # 0 for no limit
         if longest is not None and not 0 < longest < LONGEST_BYTES:  # so an answer is one PDU
             self._provider.shortcut = self._took_next_pdu
@@ -84,7 +84,7 @@ class StoreShortcut:
         return True
 
     def _end_of_data_pdu(self) -> int:
-        """0 where the next one is of another type, too long or cut short."""
+        """Buffers the next PDU and gives its length. 0 if it is not data, too long or cut short."""
         wire = self._provider.wire
         if not wire.fill(PDU_HEADER.size):
             return 0
@@ -93,7 +93,7 @@ class StoreShortcut:
         return end if kind == P_DATA_TF and length <= LONGEST_PDU_BYTES and wire.fill(end) else 0
 
     def _gather(self, pdu: memoryview, end: int) -> int | None:
-        """Gives the kind of its last value. With None, nothing of it was taken."""
+        """Takes the PDU's values and gives the last one's kind. None if it took nothing."""
         arriving, values = self._arriving, _values_in(pdu, end)
         if arriving is None and values and values[0][1][0] == WHOLE_COMMAND:
             context_id, command = values.pop(0)
@@ -139,10 +139,10 @@ class StoreShortcut:
         arriving, self._arriving = self._arriving, None
         assert arriving is not None
         self._provider._idle_timer.restart()
-        self._provider._idle_timer.stop()  # a slow disk is not the sender's silence
+        self._provider._idle_timer.stop()  # a slow disk must not count as an idle sender
         try:
             status = self._take(arriving.file.getvalue())
-        except Exception as error:  # noqa: BLE001 - the instance alone is to fail
+        except Exception as error:  # noqa: BLE001 - only this instance must fail
             log.error("an instance was not stored: %s", without_message(error))
             status = HANDLER_FAILED
         finally:
@@ -152,7 +152,7 @@ class StoreShortcut:
 
 
 def _without_start(file: io.BytesIO, count: int) -> io.BytesIO:
-    """In place, as there may be no memory for a copy."""
+    """Removes the first `count` bytes in place, as there may be no memory for a copy."""
     with file.getbuffer() as content:
         content[: len(content) - count] = content[count:]
     file.truncate(file.seek(-count, io.SEEK_END))
@@ -160,8 +160,8 @@ def _without_start(file: io.BytesIO, count: int) -> io.BytesIO:
 
 
 def _values_in(pdu: memoryview, end: int) -> list[tuple[int, memoryview]]:
-    """Each with its context. Some senders put data beside the command. Empty if it is not so."""
-    values: list[tuple[int, memoryview]] = []
+    """The PDU's one or two values, each with its context ID. Empty if it has any other form."""
+    values: list[tuple[int, memoryview]] = []  # some senders put data in the command's PDU
     at = PDU_HEADER.size
     while at + VALUE_HEADER.size < end and len(values) < 2:
         length, context_id = VALUE_HEADER.unpack_from(pdu, at)

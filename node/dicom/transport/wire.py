@@ -5,7 +5,7 @@ import ssl
 import struct
 
 LONGEST_PDU_BYTES = 2**24
-"""Some senders overlook the size that was agreed."""
+"""Larger than the agreed size, because some senders ignore that."""
 READ_BYTES = 2**20
 
 A_ASSOCIATE_RQ, P_DATA_TF = 1, 4
@@ -16,6 +16,8 @@ VALUE_HEADER = struct.Struct(">LB")
 
 
 class Wire:
+    """A socket with a read buffer, a timeout and a limit on the length of a PDU."""
+
     def __init__(self, connection: socket.socket, timeout: float | None) -> None:
         # Nagle's algorithm would hold back the end of every message.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -24,23 +26,24 @@ class Wire:
         self._connection = connection
         self.unread = bytearray()
 
-    def has_bytes_in_hand(self) -> bool:
-        """Which the system no longer knows of."""
+    def has_buffered_bytes(self) -> bool:
+        """Whether there are unread bytes that polling the socket would not show."""
         connection = self._connection
         return bool(self.unread or (isinstance(connection, ssl.SSLSocket) and connection.pending()))
 
     def fill(self, count: int) -> bool:
-        """Until `unread` has so many. False where the peer leaves first."""
+        """Reads until `unread` holds `count` bytes. False if the peer disconnects first."""
         while len(self.unread) < count:
             if not (more := self._connection.recv(READ_BYTES)):
                 return False
             self.unread += more
-            # A peer with Nagle's algorithm sends no more until it hears that this has come.
+            # A peer with Nagle's algorithm sends no more until these bytes are acknowledged.
             if hasattr(socket, "TCP_QUICKACK"):
                 self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         return True
 
     def take(self, nr_bytes: int) -> bytearray:
+        """Replaces pynetdicom's `recv`."""
         if nr_bytes > LONGEST_PDU_BYTES:
             raise OSError("the PDU is too long")
         self.fill(nr_bytes)

@@ -14,9 +14,9 @@ from node.storage.database.connection import Database
 
 
 class PreparedStatement:
-    """Compiled once for each dialect, and given straight to the driver.
+    """A statement that is compiled once for each dialect, and given directly to the driver.
 
-    So it is for text, bytes, numbers and booleans, and it neither sees nor changes ORM objects.
+    Its values must be text, bytes, numbers or booleans. It does not see or change ORM objects.
     """
 
     def __init__(self, statement: ClauseElement) -> None:
@@ -24,17 +24,17 @@ class PreparedStatement:
         self._compiled: dict[str, tuple[str, dict[str, Any], list[str] | None]] = {}
 
     def change(self, session: Session, **values: object) -> int:
-        """In the session's transaction. Gives the number of rows."""
+        """Runs in the session's transaction, and gives the number of rows changed."""
         with self._run_in(session, values) as cursor:
             return cursor.rowcount
 
     def row_in(self, session: Session, **values: object) -> Any:
-        """As the session's transaction sees it."""
+        """The first row, as the session's transaction sees it."""
         with self._run_in(session, values) as cursor:
             return cursor.fetchone()
 
     def first_row(self, database: Database, **values: object) -> Any:
-        """Of what is committed now."""
+        """The first row of the committed data, without a transaction."""
         with (
             _as_sqlalchemy_raises(database.engine.dialect),
             closing(database.engine.raw_connection()) as connection,
