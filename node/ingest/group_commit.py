@@ -1,4 +1,4 @@
-"""Lets threads that wait for the ledger at the same time share one transaction."""
+"""Lets threads that wait for the database at the same time share one transaction."""
 
 import threading
 from collections.abc import Callable
@@ -11,13 +11,15 @@ Change = Callable[[Session], None]
 
 
 class GroupCommit:
+    """Commits together all the changes that are waiting."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[object, Change] = {}
         self._turn = threading.Lock()
 
     def make(self, change: Change) -> None:
-        """When this returns it is committed. One that fails does not fail the others."""
+        """Returns when `change` is committed. A change that fails does not fail the others."""
         self._waiting[ticket := object()] = change
         with self._turn:
             if ticket not in self._waiting:

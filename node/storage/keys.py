@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import os
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -82,7 +81,7 @@ class SiteKey:
         return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
 
     def encrypt_into(self, encrypted: memoryview, parts: Sequence[bytes], context: str) -> None:
-        """As `seal` would the parts joined, with no copy. `sealed` has exactly the room."""
+        """Like `encrypt` on the joined parts, but into a buffer of exactly the right size."""
         salt, at = os.urandom(SALT_BYTES), ID_BYTES + SALT_BYTES
         encrypted[:at] = self.id + salt
         key = algorithms.AES(self._encryption_key(self.id, salt))
@@ -109,7 +108,8 @@ class SiteKey:
 
     def digest(self, content: bytes, purpose: str) -> str:
         """A keyed hash, for comparing and signing. Without the key, no guess can be tested."""
-        return hmac.new(_digest_key(self._first, purpose), content, hashlib.sha256).hexdigest()
+        key = _derive(self._first, b"digest/" + purpose.encode())
+        return hmac.new(key, content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
         return AESGCM(self._encryption_key(key_id, salt))
@@ -119,11 +119,6 @@ class SiteKey:
 
     def _as_text(self) -> bytes:
         return "".join(f"{secret.hex()}\n" for secret in self._by_id.values()).encode()
-
-
-@lru_cache(64)
-def _digest_key(secret: bytes, purpose: str) -> bytes:
-    return _derive(secret, b"digest/" + purpose.encode())
 
 
 def _derive(secret: bytes, purpose: bytes) -> bytes:

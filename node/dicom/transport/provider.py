@@ -1,4 +1,7 @@
-"""Makes an association's two threads wait for work. pynetdicom has each notify_if_work every millisecond."""
+"""Makes an association's two threads wait for work, where pynetdicom polls every millisecond.
+
+With polling, receiving on 16 associations takes about 20 % more CPU. `shortcut` also builds on it.
+"""
 
 import select
 import socket

@@ -1,4 +1,4 @@
-"""An association's socket: read in large pieces, with no delay of TCP's own."""
+"""An association's socket. It limits what a peer can send, and holds the buffer of `shortcut`."""
 
 import socket
 import ssl

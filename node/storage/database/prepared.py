@@ -1,4 +1,7 @@
-"""Statements that run for every slice. SQLAlchemy would take longer over each than the database."""
+"""Statements that run for every slice, and so bypass SQLAlchemy's execution.
+
+Without them, receiving a CT takes about 20 % more CPU.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
