@@ -19,7 +19,6 @@ from node.cli import (
     cohort,
     data,
     demo,
-    evaluate,
     models,
     serve,
     setup,
@@ -107,7 +106,7 @@ for command in (
     data.verify,
     data.rotate_key,
     analyze.analyze,
-    evaluate.evaluate,
+    train.evaluate,
     bench.bench,
 ):
     app.command()(command)

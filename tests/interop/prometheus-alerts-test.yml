@@ -48,7 +48,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: Hyoid cannot read its ledger. Read its log, and check the data folder's disk.
+              summary: Hyoid cannot read its database. Read its log, and check the data folder's disk.
       - eval_time: 30m
         alertname: HyoidCertificateUnreadable
         exp_alerts:
@@ -118,7 +118,7 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: >-
-                Only 60% of studies found their record.
+                Only 60% of studies found their chart.
                 Run `hyoid check`, and check fhir.identifier_system.
 
   - name: a certificate with 30 days and an hour left

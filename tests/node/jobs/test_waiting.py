@@ -72,7 +72,7 @@ def test_a_diagnosis_ten_days_later_brings_the_result_from_what_was_known_at_the
         "handlers.kinds.classifier.handler.record_row", lambda notes, *_: read.append(notes)
     )
     monkeypatch.setattr(
-        "handlers.kinds.classifier.handler.ClassifyingHandler._why_no_record", lambda *_: ""
+        "handlers.kinds.classifier.handler.ClassifyingHandler._why_no_chart", lambda *_: ""
     )
     with hospital(tmp_path, resources, staging_bundle) as node:
         status = node.process(images)
@@ -118,7 +118,7 @@ def test_the_wait_ends_and_a_tumour_board_can_still_ask(
 @pytest.mark.parametrize(
     ("more", "reason"),
     [
-        ([procedure("Radiotherapy", 90)], "the record shows that the cancer has been treated"),
+        ([procedure("Radiotherapy", 90)], "the chart shows that the cancer has been treated"),
         ([], "the scan was made over 6 months before the cancer began"),
     ],
 )
@@ -150,7 +150,7 @@ def test_an_outage_holds_the_result_back_for_a_bounded_time(
             pass_time(10)
             node.go_on()
         first = report_text(*node.reports("clinical"))
-        assert ("the record could not be read" in first) == (seconds == 600)
+        assert ("the chart could not be read" in first) == (seconds == 600)
         pass_time(3600)
         node.go_on()
         assert "patient matched" in report_text(node.reports("clinical")[-1])
