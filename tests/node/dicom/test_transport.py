@@ -25,7 +25,6 @@ from stepped_node import SteppedNode
 from node.dicom.sender import DimsePeer
 from node.dicom.transport import provider
 from node.dicom.transport.commands import StoreRequest
-from node.imaging import reading
 from node.storage.database.schema import Instance
 from node.storage.holdings import location_of
 
@@ -154,7 +153,7 @@ def test_nothing_is_kept_of_an_instance_that_ends_in_a_broken_pdu(node, request_
 
 def test_an_unexpected_error_fails_its_instance_alone_and_is_not_quoted(node, caplog):
     association, (first, second) = associate(node), tiny_scan(2)
-    with mock.patch.object(reading, "parse", side_effect=KeyError("a patient's name")):
+    with mock.patch("node.ingest.reception.parse", side_effect=KeyError("a patient's name")):
         assert association.send_c_store(first).Status == 0xC211
     assert association.send_c_store(second).Status == 0
     association.release()
