@@ -7,7 +7,7 @@ from pathlib import Path
 from pydicom import dcmread
 from pynetdicom import AE, _config, evt
 
-from node.dicom.transport import prepare_socket
+from node.dicom.transport.entity import prepare_socket
 
 
 def main(folder: str, host: str, port: str, calling: str, called: str) -> None:

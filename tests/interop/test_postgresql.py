@@ -105,7 +105,7 @@ def test_a_site_moves_to_postgresql_carries_on_and_moves_back(tmp_path, url, ima
 
         shutil.move(data, tmp_path / "unmounted")
         for command in (["status"], ["restore", tmp_path / "postgresql"]):
-            with pytest.raises(HyoidError, match="is not the data folder of the ledger"):
+            with pytest.raises(HyoidError, match="is not the data folder of the database"):
                 node.run(*command)
         assert not data.exists()
         set_url(config, None)
