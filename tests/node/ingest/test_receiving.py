@@ -102,7 +102,7 @@ def spooled_uids(store, image):
     return {each.SOPInstanceUID for each in spooled(store, image)}
 
 
-def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tmp_path):
+def test_a_lost_database_is_rebuilt_from_the_spool_with_the_newest_copies(node, tmp_path):
     images = tiny_scan()
     node.send(images)
     node.send(changed(images, PatientID="CORRECTED"))
@@ -113,14 +113,14 @@ def test_a_lost_ledger_is_rebuilt_from_the_spool_with_the_newest_copies(node, tm
     (node.store.folder / "spool").rename(tmp_path / "new/spool")
 
     store = Store.open(node.config.node.model_copy(update={"data_dir": tmp_path / "new"}))
-    assert "the ledger was lost" in str(list(faults_in(store)))
+    assert "the database was lost" in str(list(faults_in(store)))
     catch_up(store)
     assert [each.PatientID for each in spooled(store, images[0])] == ["CORRECTED"] * len(images)
     assert jobs.claim_settled_study(store, 0) is None  # it may have had its results
     assert "the ledger was lost" in study_statuses(store)[0].reason
 
 
-def test_a_damaged_spool_fails_its_study_and_a_resend_mends_it(node, monkeypatch):
+def test_a_damaged_spool_fails_its_study_and_a_resend_repairs_it(node, monkeypatch):
     monkeypatch.setattr(jobs, "RETRY_SECONDS", 0)
     images = tiny_scan()
     node.send(images)
@@ -147,7 +147,7 @@ def test_the_migrations_make_the_schema_that_the_code_uses(node):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
-def test_a_ledger_from_a_newer_release_is_left_alone(node):
+def test_a_database_from_a_newer_release_is_left_alone(node):
     with sqlite3.connect(node.store.folder / "ledger.sqlite") as connection:
         connection.execute("UPDATE alembic_version SET version_num = '999'")
     with pytest.raises(HyoidError, match="newer Hyoid"):

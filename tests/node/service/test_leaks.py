@@ -42,16 +42,16 @@ def leaks(folder, secrets):
 
 def test_a_search_finds_no_patient_but_finds_one_that_is_planted(tmp_path, images, staging_bundle):
     changed(images, PatientName=f"{NAME}^Neck", AccessionNumber=ACCESSION)
-    chart, port, archive_port = fhir_resources("T2", 0), peers.free_port(), peers.free_port()
+    chart, port, pacs_port = fhir_resources("T2", 0), peers.free_port(), peers.free_port()
     (tmp_path / "tmp").mkdir()
     elsewhere = dict.fromkeys(("TMPDIR", "HOME", "XDG_CACHE_HOME"), str(tmp_path / "tmp"))
     with (
         peers.stand_in_fhir_server(chart) as url,
-        peers.stand_in_pacs(archive_port) as received,
+        peers.stand_in_pacs(pacs_port) as received,
     ):
         more = "segmentation = true\nprognosis = true\n"
         more += f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
-        destinations = [("archive", archive_port, True)]
+        destinations = [("archive", pacs_port, True)]
         config = write_config(tmp_path, port, destinations, more, node='log_format = "json"')
         settings = load_config(config)
         hyoid("init", tmp_path)
