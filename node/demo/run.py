@@ -35,7 +35,7 @@ from node.demo.training import train_demo_models
 from node.jobs.analyze_files import clear_earlier_results, write_results
 from node.registry.installed import LOCATOR, SHIPPED_LOCATOR, describe
 from node.registry.model_info import ModelState
-from node.service.node import Node, running_node
+from node.service.node import RunningNode, running_node
 from node.storage.keys import SiteKey
 from node.storage.overview import study_statuses
 from node.storage.store import Store, create_key_if_new
@@ -52,7 +52,7 @@ class Demo:
     config: Config
     store: Store
     models: ModelSet
-    node: Node
+    node: RunningNode
 
 
 @contextmanager
@@ -101,7 +101,7 @@ def _config(node: NodeSection, console: ConsoleSection, pacs_port: int, fhir_url
     )
 
 
-def _wait_for_delivery(store: Store, node: Node, advance: Callable[[float], None]) -> None:
+def _wait_for_delivery(store: Store, node: RunningNode, advance: Callable[[float], None]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         studies = study_statuses(store)

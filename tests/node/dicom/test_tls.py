@@ -8,7 +8,7 @@ from samples import tiny_scan
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def hospital(tmp_path_factory):
     return Authority(tmp_path_factory.mktemp("site"))
 
 
@@ -21,13 +21,13 @@ def call(node, context, **options):
     return associate(node, port=node.config.tls.port, tls_args=(context, "127.0.0.1"), **options)
 
 
-def test_only_a_certificate_of_the_sites_own_gets_in(lone_node, site, outsider):
-    node = lone_node(site.section())
+def test_only_a_certificate_of_the_hospitals_own_gets_in(lone_node, hospital, outsider):
+    node = lone_node(hospital.section())
     assert is_closed(node.config.node.port)
-    assert not call(node, site.context()).is_established
-    assert not call(node, site.context(outsider.issue("pacs"))).is_established
+    assert not call(node, hospital.context()).is_established
+    assert not call(node, hospital.context(outsider.issue("pacs"))).is_established
     assert not associate(node, port=node.config.tls.port).is_established
-    ours = site.context(site.issue("pacs"))
+    ours = hospital.context(hospital.issue("pacs"))
     assert call(node, ours, calling="OTHER").is_rejected
 
     with socket.create_connection(("127.0.0.1", node.config.tls.port)) as stalled:
@@ -44,9 +44,9 @@ def test_only_a_certificate_of_the_sites_own_gets_in(lone_node, site, outsider):
     assert [each["has_tls"] for each in events if each["event"] == "received"] == [True]
 
 
-def test_the_plain_port_is_for_the_senders_that_are_excused_alone(lone_node, site):
+def test_the_plain_port_is_for_the_senders_that_are_excused_alone(lone_node, hospital):
     scanner = '[[sources]]\nae_title = "CT1"\nhost = "127.0.0.1"\ntls = false'
-    node = lone_node(scanner + site.section())
+    node = lone_node(scanner + hospital.section())
     assert associate(node).is_rejected
     excused = associate(node, calling="CT1")
     assert excused.send_c_echo().Status == 0
@@ -54,7 +54,7 @@ def test_the_plain_port_is_for_the_senders_that_are_excused_alone(lone_node, sit
 
 
 @pytest.mark.parametrize(
-    ("archive", "told"),
+    ("kind", "message"),
     [
         ("ours", "ok    destination research: answers over TLS"),
         ("another host's", "its certificate is refused (IP address mismatch"),
@@ -63,28 +63,28 @@ def test_the_plain_port_is_for_the_senders_that_are_excused_alone(lone_node, sit
         ("plain", "it does not complete a TLS handshake"),
     ],
 )
-def test_results_go_only_to_an_archive_that_proves_itself(lone_node, site, outsider, archive, told):
-    signer = outsider if archive == "another authority's" else site
-    files = signer.issue("pacs", "10.0.0.1" if archive == "another host's" else "127.0.0.1")
-    trusting = outsider if archive == "trusts another authority" else site
-    node = lone_node(site.section())
-    pacs = node.start_pacs(tls=None if archive == "plain" else trusting.context(files, True))
-    assert told in node.run("check", "--send-test").stdout
-    assert len(pacs.files) == 2 * (archive == "ours")
+def test_results_go_only_to_a_pacs_that_proves_itself(lone_node, hospital, outsider, kind, message):
+    signer = outsider if kind == "another authority's" else hospital
+    files = signer.issue("pacs", "10.0.0.1" if kind == "another host's" else "127.0.0.1")
+    trusting = outsider if kind == "trusts another authority" else hospital
+    node = lone_node(hospital.section())
+    pacs = node.start_pacs(tls=None if kind == "plain" else trusting.context(files, True))
+    assert message in node.run("check", "--send-test").stdout
+    assert len(pacs.files) == 2 * (kind == "ours")
 
 
-def test_check_warns_before_a_certificate_ends_and_names_a_bad_file(lone_node, site):
-    node = lone_node(site.section(not_after=datetime.now(UTC) + timedelta(days=5)))
+def test_check_warns_before_a_certificate_ends_and_names_a_bad_file(lone_node, hospital):
+    node = lone_node(hospital.section(not_after=datetime.now(UTC) + timedelta(days=5)))
     assert "FAIL  certificate tls.certificate: it expires on" in node.run("check").stdout
-    node.config.tls.private_key.write_bytes(site.issue("other")[1].read_bytes())
+    node.config.tls.private_key.write_bytes(hospital.issue("other")[1].read_bytes())
     assert "its private_key cannot be used: they are not a pair" in node.run("check").stdout
 
 
-def test_a_renewed_certificate_is_used_with_no_restart(lone_node, site):
-    node = lone_node(site.section(not_after=datetime.now(UTC) - timedelta(days=1)))
-    ours = site.context(site.issue("pacs"))
+def test_a_renewed_certificate_is_used_with_no_restart(lone_node, hospital):
+    node = lone_node(hospital.section(not_after=datetime.now(UTC) - timedelta(days=1)))
+    ours = hospital.context(hospital.issue("pacs"))
     assert not call(node, ours).is_established
-    site.issue("node")
+    hospital.issue("node")
     association = call(node, ours)
     assert association.send_c_echo().Status == 0
     association.release()

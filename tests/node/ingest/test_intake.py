@@ -1,4 +1,4 @@
-"""The ledger and the spool, under associations that come at once or fail."""
+"""The database and the spool, under associations that come at once or fail."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -73,7 +73,7 @@ def test_nothing_is_left_of_a_long_record_that_failed(store):
     assert [*store.spool.segment_sizes().values()] == [max(rows(store, Instance.end_byte))]
 
 
-def test_a_fault_of_the_ledger_is_the_error_that_refuses_an_instance(store):
+def test_a_fault_of_the_database_is_the_error_that_refuses_an_instance(store):
     intake = new_intake(store)
     with store.database.engine.begin() as connection:
         connection.exec_driver_sql("DROP TABLE counters")

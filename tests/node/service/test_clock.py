@@ -23,7 +23,7 @@ from node.storage.queues import jobs
 from node.storage.store import Store
 
 
-class Site:
+class ClockedHospital:
     """A node with an approved model, whose EHR knows the patient and has no diagnosis yet."""
 
     def __init__(self, folder, fhir_url, pacs, bundle):
@@ -62,72 +62,75 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path, staging_bundle):
+def hospital(tmp_path, staging_bundle):
     chart = [each for each in fhir_resources("T2", 0) if each["resourceType"] == "Patient"]
     with (
         peers.stand_in_fhir_server(chart) as url,
         Pacs(peers.free_port(), peers.free_port()) as pacs,
     ):
-        yield Site(tmp_path, url, pacs, staging_bundle)
+        yield ClockedHospital(tmp_path, url, pacs, staging_bundle)
 
 
 def neck(days_old=0):
     return changed(scan(phantom().ct), StudyDate=f"{date.today() - timedelta(days_old):%Y%m%d}")
 
 
-def reports(site, uid):
-    return [e for e in site.pacs.results if e.StudyInstanceUID == uid and e.Modality == "SR"]
+def reports(hospital, uid):
+    return [e for e in hospital.pacs.results if e.StudyInstanceUID == uid and e.Modality == "SR"]
 
 
-def test_a_running_node_loses_nothing_as_the_clock_steps_either_way(site):
-    wall = WallClock(site.folder)
-    with serving(site.config, env=wall.environment):
-        delivered, waiting = site.send(neck(), "HYOID_OROPHARYNX"), site.send(neck())
-        old = site.send(neck(days_old=400), "HYOID_OROPHARYNX")
-        misfiled = site.send(images := tiny_scan(3, PatientID="WRONG"))
+def test_a_running_node_loses_nothing_as_the_clock_steps_either_way(hospital):
+    wall = WallClock(hospital.folder)
+    with serving(hospital.config, env=wall.environment):
+        delivered, waiting = hospital.send(neck(), "HYOID_OROPHARYNX"), hospital.send(neck())
+        old = hospital.send(neck(days_old=400), "HYOID_OROPHARYNX")
+        misfiled = hospital.send(images := tiny_scan(3, PatientID="WRONG"))
         settled = {delivered: "delivered", waiting: "waiting", old: "held", misfiled: "skipped"}
         for uid, state in settled.items():
-            site.reaches(uid, state)
+            hospital.reaches(uid, state)
 
-        (first, second), sender = tiny_scan(2), associate(None, port=site.port)
+        (first, second), sender = tiny_scan(2), associate(None, port=hospital.port)
         assert sender.send_c_store(first).Status == 0
-        site.step(wall, 60 * DAY)
+        hospital.step(wall, 60 * DAY)
         assert sender.send_c_store(second).Status == 0
         sender.release()
-        misdated = site.send(neck(), "HYOID_OROPHARYNX")
-        site.reaches(misdated, "held")
-        time.sleep(11)  # retention and the lookout each have a turn
-        assert {uid: site.status(uid)["state"] for uid in settled} == settled
-        assert [len(site.held(uid)) for uid in (delivered, misfiled)] == [78, 3]
+        misdated = hospital.send(neck(), "HYOID_OROPHARYNX")
+        hospital.reaches(misdated, "held")
+        time.sleep(11)  # retention and EHR polling each have a turn
+        assert {uid: hospital.status(uid)["state"] for uid in settled} == settled
+        assert [len(hospital.held(uid)) for uid in (delivered, misfiled)] == [78, 3]
 
-        site.step(wall, 0)
-        site.reaches(misdated, "delivered")
+        hospital.step(wall, 0)
+        hospital.reaches(misdated, "delivered")
 
-        site.step(wall, -400 * DAY)
-        site.send(changed(images, PatientID="RIGHT"))
-        assert {each.PatientID for each in site.held(misfiled)} == {"RIGHT"}
-        site.reaches(misfiled, "skipped")
-        assert site.status(waiting)["state"] == "waiting"
-    assert [len(reports(site, uid)) for uid in (delivered, misdated, old)] == [1, 1, 0]
+        hospital.step(wall, -400 * DAY)
+        hospital.send(changed(images, PatientID="RIGHT"))
+        assert {each.PatientID for each in hospital.held(misfiled)} == {"RIGHT"}
+        hospital.reaches(misfiled, "skipped")
+        assert hospital.status(waiting)["state"] == "waiting"
+    assert [len(reports(hospital, uid)) for uid in (delivered, misdated, old)] == [1, 1, 0]
 
 
-def test_nor_when_it_starts_on_another_day_with_the_count_of_seconds_moved_too(site):
-    wall = WallClock(site.folder)
-    with serving(site.config):
-        kept, waiting = site.send(images := tiny_scan(3, PatientID="WRONG")), site.send(neck())
-        site.reaches(waiting, "waiting")
+def test_nor_when_it_starts_on_another_day_with_the_count_of_seconds_moved_too(hospital):
+    wall = WallClock(hospital.folder)
+    with serving(hospital.config):
+        kept, waiting = (
+            hospital.send(images := tiny_scan(3, PatientID="WRONG")),
+            hospital.send(neck()),
+        )
+        hospital.reaches(waiting, "waiting")
     wall.set(60 * DAY)
-    with site.store.database.writing() as session:  # as after a virtual machine was paused
+    with hospital.store.database.writing() as session:  # as after a virtual machine was paused
         session.query(Boot).update({Boot.elapsed: Boot.elapsed - 60 * DAY})
-    with serving(site.config, env=wall.environment):
-        site.send(tiny_scan(1, StudyInstanceUID="1.2.3"))
-        site.reaches("1.2.3", "skipped")
-        assert len(site.held(kept)) == 3 and site.status(waiting)["state"] == "waiting"
-        site.send(changed(images, PatientID="ALSO-WRONG"))
-    with serving(site.config):
-        site.send(changed(images, PatientID="RIGHT"))
-        site.reaches(kept, "skipped")
-    assert {each.PatientID for each in site.held(kept)} == {"RIGHT"}
+    with serving(hospital.config, env=wall.environment):
+        hospital.send(tiny_scan(1, StudyInstanceUID="1.2.3"))
+        hospital.reaches("1.2.3", "skipped")
+        assert len(hospital.held(kept)) == 3 and hospital.status(waiting)["state"] == "waiting"
+        hospital.send(changed(images, PatientID="ALSO-WRONG"))
+    with serving(hospital.config):
+        hospital.send(changed(images, PatientID="RIGHT"))
+        hospital.reaches(kept, "skipped")
+    assert {each.PatientID for each in hospital.held(kept)} == {"RIGHT"}
 
 
 def test_the_later_copy_wins_after_the_database_is_lost_under_an_earlier_clock(lone_node):

@@ -34,11 +34,11 @@ from node.storage.queues import jobs
 
 
 def test_sigterm_lets_the_sender_and_the_study_in_hand_finish(tmp_path, images):
-    port, archive_port = peers.free_port(), peers.free_port()
-    config = write_config(tmp_path, port, [("archive", archive_port, True)])
+    port, pacs_port = peers.free_port(), peers.free_port()
+    config = write_config(tmp_path, port, [("archive", pacs_port, True)])
     ready = f"http://127.0.0.1:{load_config(config).console.port}/readyz"
     with (
-        peers.stand_in_pacs(archive_port) as received,
+        peers.stand_in_pacs(pacs_port) as received,
         serving(config, start_new_session=True) as process,
     ):
         second = subprocess.run([HYOID, "serve", "--config", config], capture_output=True)
@@ -71,11 +71,11 @@ def test_sigterm_lets_the_sender_and_the_study_in_hand_finish(tmp_path, images):
 
 def test_a_study_goes_through_without_waiting_for_any_poll(tmp_path, images, locator, monkeypatch):
     monkeypatch.setattr(PollingThreads.add, "__defaults__", (3600,))
-    port, archive_port = peers.free_port(), peers.free_port()
-    config = write_config(tmp_path, port, [("archive", archive_port, True)])
+    port, pacs_port = peers.free_port(), peers.free_port()
+    config = write_config(tmp_path, port, [("archive", pacs_port, True)])
     hyoid("init", tmp_path)
     with (
-        peers.stand_in_pacs(archive_port) as received,
+        peers.stand_in_pacs(pacs_port) as received,
         running_node(load_config(config), ModelSet.of([(SHIPPED_LOCATOR, locator)])),
     ):
         peers.route(images, port, "HYOID")
