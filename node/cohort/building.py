@@ -24,7 +24,7 @@ from node.cohort.outcomes import (
     flow_table,
 )
 from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
-from node.cohort.patient_search import USE_A_LIST, Candidate, identity_of
+from node.cohort.patient_search import USE_A_LIST, PatientCandidate, identity_of
 from node.cohort.request import CohortRequest, PatientSelection, fhir_of
 from node.config.fhir import FhirSection
 from node.config.settings import Config
@@ -110,7 +110,7 @@ def build_cohort(
 
 
 def _enrol_all(
-    context: BuildContext, candidates: Sequence[Candidate], folder: Folder | None, skip: bool
+    context: BuildContext, candidates: Sequence[PatientCandidate], folder: Folder | None, skip: bool
 ) -> dict[str, EnrolmentOutcome]:
     """Saves each outcome at once, so a build can resume. `skip` leaves out unreadable patients."""
     outcomes = folder.outcomes() if folder else {}
@@ -177,7 +177,7 @@ def print_patients(
     writer.writerows([header, *(map(inert, row) for row in rows)])
 
 
-def _id_of(candidate: Candidate, server: FhirServer, fhir: FhirSection) -> str:
+def _id_of(candidate: PatientCandidate, server: FhirServer, fhir: FhirSection) -> str:
     try:
         identity = identity_of(candidate, server, fhir)
     except OutageError as error:

@@ -22,7 +22,7 @@ from node.cohort.outcomes import (
     UnsettledError,
 )
 from node.cohort.pacs import CohortPacs
-from node.cohort.patient_search import Candidate, person_of
+from node.cohort.patient_search import PatientCandidate, person_of
 from node.cohort.pseudonyms import scrubbed
 from node.config.fhir import FhirSection
 from node.dicom.peer import SendError, TooLargeError, TransferError
@@ -60,7 +60,7 @@ class BuildContext:
 
 
 def enrol(
-    context: BuildContext, candidate: Candidate, members: Collection[str]
+    context: BuildContext, candidate: PatientCandidate, members: Collection[str]
 ) -> tuple[EnrolmentOutcome, list[bytes]]:
     """The patient's outcome and images. `members` are the pseudonyms already in the cohort."""
     try:
@@ -79,7 +79,7 @@ def enrol(
 
 
 class _Enrolment:
-    def __init__(self, context: BuildContext, candidate: Candidate) -> None:
+    def __init__(self, context: BuildContext, candidate: PatientCandidate) -> None:
         self._context, self._rules, self._ehr = context, context.rules, Remembering(context.ehr)
         self._person = person_of(candidate, self._ehr, context.fhir)
         first = self._person.identities[0]

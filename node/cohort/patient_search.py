@@ -38,7 +38,7 @@ Search = tuple[str, list[tuple[str, str]]]
 
 
 @dataclass(frozen=True, order=True)
-class Candidate:
+class PatientCandidate:
     """A patient to consider. `text` is an ID from a list, or a FHIR reference."""
 
     text: str
@@ -65,13 +65,13 @@ def parse_search(written: str) -> Search:
     return parts[1], [(unquote(name), unquote(value)) for name, _, value in pairs]
 
 
-def by_search(server: FhirServer, search: Search) -> list[Candidate]:
+def by_search(server: FhirServer, search: Search) -> list[PatientCandidate]:
     return _candidates(_results(server, search))
 
 
 def by_cancer(
     server: FhirServer, settings: FhirSection, sites: Collection[Site]
-) -> list[Candidate]:
+) -> list[PatientCandidate]:
     """Finds patients by diagnosis, and checks each, as a server may ignore the codes."""
     own = (each for each in settings.codes if each.means in sites)
     codes = [*codes_of(sites), *(f"{escaped(each.system)}|{escaped(each.code)}" for each in own)]
@@ -103,23 +103,25 @@ def _results(server: FhirServer, search: Search) -> list[Found]:
     return searchset.found
 
 
-def _candidates(found: list[Found]) -> list[Candidate]:
+def _candidates(found: list[Found]) -> list[PatientCandidate]:
     references = set()
     for resource in (each.resource for each in found):
         subjects = objects([resource.get("subject"), resource.get("patient")])
         if resource["resourceType"] == "Patient":
             subjects = [{"reference": f"Patient/{resource.get('id')}"}]
         references |= {target(each.get("reference")) for each in subjects}
-    return sorted(Candidate(r, True) for r in references if re.search(r"(^|/)Patient/.", r))
+    return sorted(PatientCandidate(r, True) for r in references if re.search(r"(^|/)Patient/.", r))
 
 
-def identity_of(candidate: Candidate, source: FhirSource, settings: FhirSection) -> Identity | None:
+def identity_of(
+    candidate: PatientCandidate, source: FhirSource, settings: FhirSection
+) -> Identity | None:
     if not candidate.is_reference:
         return Identity(candidate.text, "", "", None, None)
     return next(_identities(source.read("Patient", candidate.text).resource, settings), None)
 
 
-def person_of(candidate: Candidate, source: FhirSource, settings: FhirSection) -> Person:
+def person_of(candidate: PatientCandidate, source: FhirSource, settings: FhirSection) -> Person:
     """Matches the candidate in the EHR. Raises LeftOutError if there is not exactly one match."""
     if (identity := identity_of(candidate, source, settings)) is None:
         raise LeftOutError(Exclusion.IDENTITY, "the patient has no ID in fhir.identifier_system")

@@ -15,7 +15,7 @@ from node.cohort.classifier_table import check_target_name
 from node.cohort.eligibility import Rules
 from node.cohort.lists import read_labels, read_patients
 from node.cohort.outcomes import Terms
-from node.cohort.patient_search import Candidate
+from node.cohort.patient_search import PatientCandidate
 from node.config.fhir import FhirSection
 from node.config.settings import Config
 from node.fhir.client import FhirServer
@@ -80,11 +80,11 @@ class PatientSelection:
             for name, value in given.items()
         }
 
-    def candidates(self, server: FhirServer, fhir: FhirSection) -> list[Candidate]:
+    def candidates(self, server: FhirServer, fhir: FhirSection) -> list[PatientCandidate]:
         if self._query:
             return patient_search.by_search(server, self._query)
         if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
-            return [Candidate(each) for each in listed]
+            return [PatientCandidate(each) for each in listed]
         return patient_search.by_cancer(server, fhir, self.task.sites)
 
 

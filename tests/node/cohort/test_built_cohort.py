@@ -216,7 +216,7 @@ def test_a_merged_patient_is_known_by_the_id_in_use_and_sought_under_both():
     with ehr.scripted({}, otherwise=ehr.searching(people)) as (url, _):
         settings = ehr.settings(url)
         person = patient_search.person_of(
-            patient_search.Candidate("OLD"), FhirServer(settings), settings
+            patient_search.PatientCandidate("OLD"), FhirServer(settings), settings
         )
     assert [each.patient_id for each in person.identities] == ["NEW", "OLD"]
 
