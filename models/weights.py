@@ -18,9 +18,8 @@ def load_for_inference(network: nn.Module, weights: bytes) -> None:
     network.to(device := best_device()).eval().requires_grad_(False)
     if device.type == "cpu":
         speed_up_convolutions(network)
-        return
     for layer in network.modules():
-        # This is the layout of their input. A GPU would convert any other at every pass.
+        # The layout of their input. Any other is converted at every pass, which slows the locator.
         if isinstance(layer, nn.Conv2d):
             layer.to(memory_format=torch.channels_last)
         elif isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):

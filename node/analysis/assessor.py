@@ -49,7 +49,7 @@ class Assessor:
         """`doubt` is a reason, known from elsewhere, not to trust whose study it is."""
         draft = self._draft(study_uid)
         if not (files := sift(files).usable):
-            detail = "the archive has rejected its images"
+            detail = "the PACS has rejected its images"
             return self._stopped(draft, skipped=Reason(Code.IMAGES_REJECTED, detail=detail))
         identities = {Identity.of(file.header) for file in files}
         if field := disagreement(identities):

@@ -47,7 +47,7 @@ PATIENCE_SECONDS = 2
 """How long a caller waits for such a PACS, until it has answered again."""
 TURN_SECONDS = CONNECT_SECONDS + REPLY_SECONDS
 PAUSED = "it did not answer in time, and will be tried again shortly: see its log"
-NO_PACS = "no destination is named as its archive"
+NO_PACS = "no destination is named as its PACS"
 TURNED_OFF = "it has query = false"
 
 Answer = TypeVar("Answer")

@@ -182,5 +182,5 @@ def _with_counts(result: StudyResult, short: Mapping[str, tuple[int, int]]) -> S
     exam = result.exam
     if not (exam and exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
         return result
-    description = "{}; only {} of the archive's {} images came".format(exam.description, *counts)
+    description = "{}; only {} of the {} images in the PACS arrived".format(exam.description, *counts)
     return replace(result, exam=replace(exam, description=description))

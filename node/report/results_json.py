@@ -22,7 +22,7 @@ from node.report.study_entry import StudyEntry
 def study_entry(assessment: StudyResult) -> StudyEntry:
     exam = assessment.exam
     header, scan = exam and exam.header, exam and exam.scan
-    whole = scan.anatomy.whole if scan else {}
+    whole, stopped = scan.anatomy.whole if scan else {}, assessment.held or assessment.skipped
     entry = {
         "study_uid": assessment.study_uid,
         "series_uid": text(header, "SeriesInstanceUID") if header else None,
@@ -31,6 +31,7 @@ def study_entry(assessment: StudyResult) -> StudyEntry:
         "pictures_left_out": wording.pictures_left_out(exam) if exam else "",
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
         "reason": assessment.why_stopped,
+        "reason_code": stopped.code.key if stopped else None,
         "stamp": wording.STAMPS[assessment.state],
         "anatomy": {
             name: _structure(whole[name]) if name in whole else None for name in STRUCTURES

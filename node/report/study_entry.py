@@ -76,6 +76,7 @@ class StudyEntry(OpenEntry):
     series: str | None = None
     state: str
     reason: str = ""
+    reason_code: str | None = None
     stamp: str = ""
     anatomy: dict[str, dict[str, Any] | None] = {}
     anatomy_missing: dict[str, str] = {}

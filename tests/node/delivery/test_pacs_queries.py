@@ -30,7 +30,7 @@ def test_a_series_that_stays_short_is_assessed_for_what_it_shows(lone_node, imag
         study.quiet_since, study.retry_at = study.quiet_since - 601, 0
     node.go_on()
     told = report_text(*node.reports("research"))
-    assert "only 45 of the archive's 78 images came" in told
+    assert "only 45 of the 78 images in the PACS arrived" in told
     assert "larynx" in node.status()["reason"]
 
 
