@@ -74,12 +74,12 @@ def evaluate(
     store = open_node(config)[1] if config else None
     opened = bundle_named(bundle, store)
 
-    from handlers.kinds.common.protocol import EvaluateOptions
+    from handlers.kinds.common.protocol import EvaluationRun
     from node.training import commands
     from node.training.context import NodeContext
 
-    options = EvaluateOptions(unseen_only, without_patient_ids)
-    commands.evaluate(opened, cohort, out, options, as_json, NodeContext(store, cache))
+    run = EvaluationRun(opened, cohort, unseen_only, without_patient_ids)
+    commands.evaluate(run, out, as_json, NodeContext(store, cache))
 
 
 def _command_for(task: "Task") -> Any:

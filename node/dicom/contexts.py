@@ -9,6 +9,7 @@ from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
 from node.dicom.admission import Rights
+from node.dicom.transport.entity import context_with
 
 VERIFICATION = UID("1.2.840.10008.1.1")
 STORAGE_COMMITMENT = UID("1.2.840.10008.1.20.1")
@@ -27,7 +28,7 @@ TRANSFER_SYNTAXES = sorted(
 def contexts_for(event: Event, rights: Rights) -> list[PresentationContext]:
     contexts = [build_context(VERIFICATION)]
     if rights.may_store:
-        contexts += [build_context(each, [*TRANSFER_SYNTAXES]) for each in _storage_classes(event)]
+        contexts += [context_with(each, TRANSFER_SYNTAXES) for each in _storage_classes(event)]
     if rights.may_commit_for:
         contexts.append(build_context(STORAGE_COMMITMENT))
         contexts[-1].scu_role = contexts[-1].scp_role = True

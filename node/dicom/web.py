@@ -1,9 +1,11 @@
 """A destination reached by DICOMweb: STOW-RS to store, QIDO-RS to ask, WADO-RS to fetch."""
 
 import json
+import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from email.message import Message
 from functools import partial
 
@@ -14,11 +16,11 @@ from node.base.http import HttpClient, HttpFailure, HttpReply, TlsFileError, dea
 from node.config.dicom import Destination
 from node.config.sections import read_secret
 from node.config.settings import Config
-from node.dicom import qido
 from node.dicom.peer import (
     CLASS_NOT_SUPPORTED,
     CONNECT_SECONDS,
     DUPLICATE,
+    MOST_MATCHES,
     REPLY_SECONDS,
     TRANSFER_SECONDS,
     ClassRefusedError,
@@ -35,6 +37,7 @@ from node.dicom.peer import (
 )
 from node.imaging import reading
 from node.imaging.parsing import encode
+from node.imaging.reading import text
 
 DICOM_JSON = "application/dicom+json"
 AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
@@ -43,6 +46,19 @@ NO_SUCH_SERVICE = (404, 405, 501)
 PARAMETER_REFUSED = (400, 404, 416, 422, 501)
 ALREADY_STORED = (DUPLICATE, 45070)
 """45070 is Azure's code for a duplicate. Its 45071, for an unfinished store, is a failure."""
+
+
+@dataclass(frozen=True)
+class QidoPage:
+    """One reply to a search, with its Warning header."""
+
+    matches: list[Dataset]
+    warning: str = ""
+
+    @property
+    def has_more(self) -> bool:
+        """Looks for the old or new wording of PS3.18, since other warnings also have code 299."""
+        return bool(_MORE.search(self.warning))
 
 
 class WebPeer:
@@ -85,7 +101,7 @@ class WebPeer:
             first = _page_in(_search(client, path, params))
             if "StudyInstanceUID" in params and len(first.matches) == 1 and not first.has_more:
                 return first.matches
-            return qido.all_matches(first, partial(_further_page, client, path, params))
+            return all_matches(first, partial(_further_page, client, path, params))
 
     def series(self, study_uid: str, series_uid: str, max_bytes: int) -> Iterator[bytes]:
         """Fetches the files of a series, in the transfer syntax that the PACS stores them in."""
@@ -176,22 +192,22 @@ def _search(client: HttpClient, path: str, params: Mapping[str, str | int]) -> H
 
 def _further_page(
     client: HttpClient, path: str, params: dict[str, str], paging: dict[str, int]
-) -> qido.QidoPage | None:
+) -> QidoPage | None:
     reply = _search(client, path, {**params, **paging})
     return None if reply.status in PARAMETER_REFUSED else _page_in(reply, is_first=False)
 
 
-def _page_in(reply: HttpReply, is_first: bool = True) -> qido.QidoPage:
+def _page_in(reply: HttpReply, is_first: bool = True) -> QidoPage:
     if reply.status in NO_SUCH_SERVICE and is_first:
         raise NoQueriesError(f"it has no QIDO-RS service (HTTP {reply.status})")
     if reply.status not in (200, 204):
         raise SendError(_describe_status(reply.status))
     kind, warning = reply.headers.get("Content-Type", ""), reply.headers.get("Warning", "")
     if not reply.body and (reply.status == 204 or not kind or "json" in kind.lower()):
-        return qido.QidoPage([], warning)
+        return QidoPage([], warning)
     with suppress(*reading.PARSE_ERRORS):
         if DICOM_JSON in kind.lower() and isinstance(matches := json.loads(reply.body), list):
-            return qido.QidoPage([Dataset.from_json(each) for each in matches], warning)
+            return QidoPage([Dataset.from_json(each) for each in matches], warning)
     raise SendError("its answer to a search is not DICOM JSON: is its url the DICOMweb root?")
 
 
@@ -217,3 +233,51 @@ def _describe_status(status: int) -> str:
     elif status in (429, 503):
         advice = "it is busy; if this continues, see its log"
     return f"it answered HTTP {status}: {advice}"
+
+
+KEYS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "PatientID", "IssuerOfPatientID")
+INCOMPLETE = "it gives only a part of its answer to a search: raise its limit on results"
+_MORE = re.compile(r"\b299\b.*(additional results|exceeded the maximum)", re.IGNORECASE)
+
+
+Ask = Callable[[dict[str, int]], QidoPage | None]
+"""Repeats the search with these paging parameters. It gives None if the server refuses them."""
+
+
+def all_matches(first: QidoPage, ask: Ask) -> list[Dataset]:
+    """Asks for pages until one is empty. Raises SendError if the matches may be incomplete."""
+    page, found, seen = first, list(first.matches), _keys(first)
+    while page.matches:
+        following = ask({"offset": len(found)})
+        if following is None and len(found) > len(first.matches):  # past the last page
+            break
+        if following is None or (keys := _keys(following)) == _keys(first):
+            return _in_one_page(first, ask)
+        if keys & seen:
+            raise SendError("its answer to a search changed between two pages")
+        if page.has_more and not keys:
+            break
+        page, found, seen = following, found + following.matches, seen | keys
+        _require_an_end(found)
+    if page.has_more:
+        raise SendError(INCOMPLETE)
+    return found
+
+
+def _in_one_page(page: QidoPage, ask: Ask) -> list[Dataset]:
+    """For a server that ignores `offset`: doubles `limit` until no more matches come."""
+    while (larger := ask({"limit": 2 * len(page.matches)})) and _keys(larger) > _keys(page):
+        page = larger
+        _require_an_end(page.matches)
+    if page.has_more:
+        raise SendError(INCOMPLETE)
+    return page.matches
+
+
+def _require_an_end(found: list[Dataset]) -> None:
+    if len(found) > MOST_MATCHES:
+        raise SendError(f"its answer to a search has over {MOST_MATCHES} matches: check its url")
+
+
+def _keys(page: QidoPage) -> set[tuple[str, ...]]:
+    return {tuple(text(match, keyword) for keyword in KEYS) for match in page.matches}

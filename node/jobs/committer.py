@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
@@ -17,16 +18,18 @@ from node.delivery.result_sets import result_sets_for
 from node.delivery.routing import RoutingPlan
 from node.delivery.superseded import disproved_estimates, lapsed_sets
 from node.delivery.withdrawal import withdraw_unasked, withdraw_unsound
-from node.jobs.console_pictures import previews_of
 from node.jobs.ehr_polling import wait_after
 from node.monitoring.predictions import predicted_in
 from node.report import wording
+from node.report.drawing import as_png
+from node.report.result_set import pages_of
 from node.report.results_json import study_entry
 from node.storage import audit, clock, lifecycle, previews
 from node.storage.counters import Counted, count
 from node.storage.database.schema import Awaited, Outcome, RejectedInstance, Study
 from node.storage.lifecycle import AnalysisOutcome
 from node.storage.overview import results_context
+from node.storage.previews import Drawn
 from node.storage.queues import jobs, outbox
 from node.storage.queues.outbox import OutgoingResultSet
 from node.storage.queues.waiting import DAY_SECONDS, Wait
@@ -144,3 +147,30 @@ def _outcome(
     if notes := wording.status_notes(result):
         reasons.append(Reason(Code.NOTES, detail="; ".join(notes)))
     return Outcome.REPORTED if sets else Outcome.HELD, reasons
+
+
+def previews_of(
+    plan: RoutingPlan, result: StudyResult, sets: Sequence[OutgoingResultSet]
+) -> list[Drawn]:
+    """The summary and heatmaps of the findings that are in none of these sets."""
+    if result.held or result.skipped:
+        return []
+    answers = result.answers
+    for outgoing in (each for each in sets if not each.cancer_digest):
+        sent = _models_in(outgoing, plan, result)
+        answers = tuple(a for a in answers if a.finding and a.model and a.model.sha256 not in sent)
+    if not answers:
+        return []
+    try:
+        pages = pages_of(replace(result, answers=answers, survival_results=()))
+        return [Drawn(page.series, as_png(page.image)) for page in pages]
+    except Exception as error:  # noqa: BLE001 - a shadow model must not stop an approved one
+        study = result.study_uid
+        log.error("study %s has no pictures for the console: %s", study, without_message(error))
+        return []
+
+
+def _models_in(outgoing: OutgoingResultSet, plan: RoutingPlan, result: StudyResult) -> list[str]:
+    if outgoing.approved_models is not None:
+        return outgoing.approved_models.split()
+    return [model.sha256 for model in plan.view_for(outgoing.destination, result).models]

@@ -182,5 +182,6 @@ def _with_counts(result: StudyResult, short: Mapping[str, tuple[int, int]]) -> S
     exam = result.exam
     if not (exam and exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
         return result
-    description = "{}; only {} of the {} images in the PACS arrived".format(exam.description, *counts)
+    arrived, expected = counts
+    description = f"{exam.description}; only {arrived} of the {expected} images in the PACS arrived"
     return replace(result, exam=replace(exam, description=description))

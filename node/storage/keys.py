@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -108,8 +109,7 @@ class SiteKey:
 
     def digest(self, content: bytes, purpose: str) -> str:
         """A keyed hash, for comparing and signing. Without the key, no guess can be tested."""
-        key = _derive(self._first, b"digest/" + purpose.encode())
-        return hmac.new(key, content, hashlib.sha256).hexdigest()
+        return hmac.new(_digest_key(self._first, purpose), content, hashlib.sha256).hexdigest()
 
     def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
         return AESGCM(self._encryption_key(key_id, salt))
@@ -119,6 +119,11 @@ class SiteKey:
 
     def _as_text(self) -> bytes:
         return "".join(f"{secret.hex()}\n" for secret in self._by_id.values()).encode()
+
+
+@lru_cache(64)
+def _digest_key(secret: bytes, purpose: str) -> bytes:
+    return _derive(secret, b"digest/" + purpose.encode())
 
 
 def _derive(secret: bytes, purpose: bytes) -> bytes:

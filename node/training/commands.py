@@ -11,7 +11,7 @@ from pathlib import Path
 from handlers.catalogue import ALL_TASKS, kind_of
 from handlers.contract.task import Output, Task
 from handlers.geometry.images import Modality
-from handlers.kinds.common.protocol import EvaluateOptions, Evaluation, TrainingRun, TrainOptions
+from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingRun, TrainOptions
 from models.bundle import CARD, MANIFEST, Bundle, name_from
 from models.errors import HyoidError
 from node.analysis.loading import load_model
@@ -49,25 +49,19 @@ def train(
         keep_evidence(bundle, evaluation, context)
 
 
-def evaluate(
-    bundle: Bundle,
-    cohort: Path,
-    report: Path | None,
-    options: EvaluateOptions,
-    as_json: bool,
-    context: NodeContext,
-) -> None:
+def evaluate(run: EvaluationRun, report: Path | None, as_json: bool, context: NodeContext) -> None:
     """Prints the results, and writes their report. With `as_json`, only they go to stdout."""
+    bundle = run.bundle
     model = load_model(bundle, context.store.key if context.store else None)
     task = ALL_TASKS[bundle.manifest.task]
-    if options.without_patient_ids and task.modality != Modality.ENDOSCOPY:
+    if run.without_patient_ids and task.modality != Modality.ENDOSCOPY:
         raise HyoidError("--without-patient-ids is only for models that read photographs.")
     if task.output != Output.ANATOMY:
-        report = report or Path(f"{bundle.manifest.name}-on-{cohort.stem}")
+        report = report or Path(f"{bundle.manifest.name}-on-{run.cohort.stem}")
         _require_report_folder(report)
-    elif report or options.unseen_only:
+    elif report or run.unseen_only:
         raise HyoidError("A locator's scores are only printed. Leave out --out and --unseen-only.")
-    evaluation = kind_of(task).evaluate(model, bundle, cohort, options, context)
+    evaluation = kind_of(task).evaluate(model, run, context)
     keep_evidence(bundle, evaluation, context)
     print(json.dumps(evaluation.figures, indent=2) if as_json else evaluation.text)
     for note in evaluation.notes:

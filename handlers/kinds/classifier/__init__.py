@@ -1,15 +1,14 @@
 """Models that choose among classes, from images, notes or both."""
 
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any
 
 from handlers.contract.task import Handler, Task
 from handlers.geometry.images import Modality
 from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.common.protocol import (
-    EvaluateOptions,
     Evaluation,
+    EvaluationRun,
     ModelKind,
     TrainingContext,
     TrainingRun,
@@ -46,17 +45,10 @@ class ClassifierKind(ModelKind[ClassifierOptions]):
 
         return train(run, options, context)
 
-    def evaluate(
-        self,
-        model: Any,
-        bundle: Bundle,
-        cohort: Path,
-        options: EvaluateOptions,
-        context: TrainingContext,
-    ) -> Evaluation:
+    def evaluate(self, model: Any, run: EvaluationRun, context: TrainingContext) -> Evaluation:
         from handlers.kinds.classifier.training import evaluate
 
-        return evaluate(model, bundle, cohort, options, context)
+        return evaluate(model, run, context)
 
 
 KIND = ClassifierKind()

@@ -1,7 +1,6 @@
 """`hyoid train` and `hyoid evaluate` for a classifier, from its cohort to its results."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from handlers.kinds.classifier.building import Build, build_bundle, training_spec
 from handlers.kinds.classifier.evaluation import (
@@ -14,7 +13,7 @@ from handlers.kinds.classifier.evaluation import (
 from handlers.kinds.classifier.handler import ClassifyingHandler
 from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.classifier.split_plan import COLUMNS, require_enough, split_plan_for
-from handlers.kinds.common.protocol import EvaluateOptions, Evaluation, TrainingContext, TrainingRun
+from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext, TrainingRun
 from handlers.kinds.common.seen import Seen
 from models.bundle import Bundle
 from models.errors import HyoidError, listed
@@ -82,13 +81,10 @@ def train(
 
 
 def evaluate(
-    handler: ClassifyingHandler,
-    bundle: Bundle,
-    table: Path,
-    options: EvaluateOptions,
-    context: TrainingContext,
+    handler: ClassifyingHandler, run: EvaluationRun, context: TrainingContext
 ) -> Evaluation:
-    seen, has_ids = Seen.read(bundle, context.key), not options.without_patient_ids
+    bundle, table = run.bundle, run.cohort
+    seen, has_ids = Seen.read(bundle, context.key), not run.without_patient_ids
     task, settings, model = handler.task, handler.trained.settings, handler.trained.classifier
     cohort = context.labelled(
         table,
@@ -101,7 +97,7 @@ def evaluate(
 
     def rows_of(ids: set[str], sign: str) -> list[int]:
         rows = cohort.rows_of(ids)
-        if rows and not options.unseen_only:
+        if rows and not run.unseen_only:
             raise HyoidError(
                 f"{bundle.manifest.name} was trained on {len(ids)} of these patients, going by "
                 f"{sign}, so a score on them would be too high. Use another cohort, or leave "

@@ -43,14 +43,6 @@ class TrainOptions(BaseModel):
 
 
 @dataclass(frozen=True)
-class EvaluateOptions:
-    """The options of `hyoid evaluate`."""
-
-    unseen_only: bool = False
-    without_patient_ids: bool = False
-
-
-@dataclass(frozen=True)
 class Evaluation:
     """A model's results on one cohort, in each form that the node prints, writes or keeps."""
 
@@ -126,6 +118,16 @@ class TrainingRun:
     """A folder for resuming. The node deletes it once the bundle is written."""
 
 
+@dataclass(frozen=True)
+class EvaluationRun:
+    """What `hyoid evaluate` was asked to score."""
+
+    bundle: Bundle
+    cohort: Path
+    unseen_only: bool = False
+    without_patient_ids: bool = False
+
+
 Options = TypeVar("Options", bound=TrainOptions)
 
 
@@ -150,12 +152,5 @@ class ModelKind(ABC, Generic[Options]):
         """The bundle, with its model card; and its test, if that has a report of its own."""
 
     @abstractmethod
-    def evaluate(
-        self,
-        model: Any,
-        bundle: Bundle,
-        cohort: Path,
-        options: EvaluateOptions,
-        context: TrainingContext,
-    ) -> Evaluation:
-        """`model` is what `load` gave for `bundle`."""
+    def evaluate(self, model: Any, run: EvaluationRun, context: TrainingContext) -> Evaluation:
+        """`model` is what `load` gave for the run's bundle."""

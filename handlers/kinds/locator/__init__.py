@@ -9,8 +9,8 @@ from pydantic import Field
 from handlers.contract.finding import Question
 from handlers.contract.task import Output, Task
 from handlers.kinds.common.protocol import (
-    EvaluateOptions,
     Evaluation,
+    EvaluationRun,
     ModelKind,
     TrainingContext,
     TrainingRun,
@@ -55,17 +55,10 @@ class LocatorKind(ModelKind[LocatorOptions]):
 
         return train(run, options, context), None
 
-    def evaluate(
-        self,
-        model: Any,
-        bundle: Bundle,
-        cohort: Path,
-        options: EvaluateOptions,
-        context: TrainingContext,
-    ) -> Evaluation:
+    def evaluate(self, model: Any, run: EvaluationRun, context: TrainingContext) -> Evaluation:
         from handlers.kinds.locator.training import evaluate
 
-        return evaluate(model, cohort, context)
+        return evaluate(model, run.cohort, context)
 
 
 KIND = LocatorKind()

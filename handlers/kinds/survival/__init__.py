@@ -9,8 +9,8 @@ from pydantic import Field
 from handlers.contract.prognosis import QUESTION
 from handlers.contract.task import Output, Task
 from handlers.kinds.common.protocol import (
-    EvaluateOptions,
     Evaluation,
+    EvaluationRun,
     ModelKind,
     TrainingContext,
     TrainingRun,
@@ -65,17 +65,10 @@ class SurvivalKind(ModelKind[SurvivalOptions]):
 
         return train(run, options, context), None
 
-    def evaluate(
-        self,
-        model: Any,
-        bundle: Bundle,
-        cohort: Path,
-        options: EvaluateOptions,
-        context: TrainingContext,
-    ) -> Evaluation:
+    def evaluate(self, model: Any, run: EvaluationRun, context: TrainingContext) -> Evaluation:
         from handlers.kinds.survival.training import evaluate
 
-        return evaluate(bundle, cohort, context, options.unseen_only).for_the_node(bundle)
+        return evaluate(run.bundle, run.cohort, context, run.unseen_only).for_the_node(run.bundle)
 
 
 KIND = SurvivalKind()

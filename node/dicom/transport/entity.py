@@ -1,19 +1,28 @@
 """Sets up an application entity and each of its associations."""
 
 import time
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from types import SimpleNamespace
 
 from pydicom.uid import UID
-from pynetdicom import AE, timer
+from pynetdicom import AE, _handlers, evt, timer
 from pynetdicom.events import Event
+from pynetdicom.presentation import PresentationContext
 
 from node.dicom.transport.provider import Provider
 
 IMPLEMENTATION_UID = UID("2.25.159278300338173255158098175027026234599")
 PDU_BYTES = 2**20
 
+_LOGGERS = {
+    evt.EVT_DIMSE_RECV: _handlers.standard_dimse_recv_handler,
+    evt.EVT_DIMSE_SENT: _handlers.standard_dimse_sent_handler,
+    evt.EVT_PDU_RECV: _handlers.standard_pdu_recv_handler,
+    evt.EVT_PDU_SENT: _handlers.standard_pdu_sent_handler,
+}
+"""These format every message, even though pynetdicom's log is turned off."""
 
 # pynetdicom's timers read the wall clock, so setting that clock would end every open association.
 timer.time = SimpleNamespace(time=time.monotonic)  # type: ignore[assignment]
@@ -29,6 +38,8 @@ def new_entity(ae_title: str) -> AE:
 
 def prepare_socket(event: Event) -> None:
     """Handles EVT_CONN_OPEN: puts Hyoid's provider in place of pynetdicom's."""
+    for kind, logger in _LOGGERS.items():
+        event.assoc.unbind(kind, logger)
     Provider.take_over(event.assoc)
 
 
@@ -37,6 +48,14 @@ def shorten_uid(event: Event) -> None:
     command = event.message.command_set
     if len(uid := str(command.get("AffectedSOPInstanceUID", ""))) > 64:
         command.AffectedSOPInstanceUID = uid[:64]
+
+
+def context_with(sop_class: UID, syntaxes: Sequence[UID]) -> PresentationContext:
+    """Like `build_context`, but does not validate the standard's syntaxes again for each class."""
+    context = PresentationContext()
+    context.abstract_syntax = sop_class
+    context.transfer_syntax.extend(syntaxes)
+    return context
 
 
 @cache

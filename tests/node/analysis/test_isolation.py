@@ -98,7 +98,7 @@ def test_a_shadows_finding_that_cannot_be_drawn_costs_no_approved_result(site, i
         return pages_of(assessment, *rest)
 
     monkeypatch.setattr(result_set, "pages_of", draw)
-    monkeypatch.setattr("node.jobs.console_pictures.pages_of", draw)
+    monkeypatch.setattr("node.jobs.committer.pages_of", draw)
     status = site.process(images, STATED)
     assert has_its_finding(site) and gives(status, "not_drawn", destination="research")
 

@@ -86,7 +86,7 @@ def test_only_a_shadow_model_is_drawn_again_and_forget_clears_it(tmp_path, image
         files = {name: first.contents[name] for name in first.manifest.files}
         node.registry.install(Bundle.assemble(first.manifest, files | {"model-card.md": b"Next."}))
         node.start_archives()
-        with mock.patch("node.jobs.console_pictures.pages_of", wraps=pages_of) as drawn:
+        with mock.patch("node.jobs.committer.pages_of", wraps=pages_of) as drawn:
             uid = node.process(images, INDICATED)["study_uid"]
     assert [each.model.state for each in drawn.call_args.args[0].answers] == ["shadow"]
     with served(node.config, node.store) as console, closing(console.client()) as client:

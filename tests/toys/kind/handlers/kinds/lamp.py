@@ -80,13 +80,13 @@ class LampKind(ModelKind):
         files = {"line.json": json.dumps(list(line)).encode(), CARD: b"# Model card: a line\n"}
         return Bundle.assemble(manifest, files), None
 
-    def evaluate(self, model, bundle, cohort, options, context):
-        patients, _ = context.labelled(cohort, TASK).prepare(PLAN)
+    def evaluate(self, model, run, context):
+        patients, _ = context.labelled(run.cohort, TASK).prepare(PLAN)
         truth = np.array([float(each.label) for each in patients])
         error = np.abs([model.watts(each.pixels) for each in patients] - truth).mean()
         headline = f"mean error {error:.1f} W"
         evidence = Evidence(
-            data=f"a test on {cohort.name}",
+            data=f"a test on {run.cohort.name}",
             cases={"patients": len(patients)},
             headline=headline,
             beats_chance=error < np.abs(truth - truth.mean()).mean(),
