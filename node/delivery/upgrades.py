@@ -12,7 +12,6 @@ from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.analysis.result import StudyResult
-from node.monitoring.predictions import PredictionRecord, last_prediction
 from node.report.header import is_report_of
 from node.report.results_json import study_entry
 from node.report.study_entry import FindingEntry, StudyEntry
@@ -28,6 +27,9 @@ CHART_FACTS = ("status", "documented", "timing", "spread")
 
 def is_only_reworded(session: Session, key: SiteKey, sent: ResultSet, view: StudyResult) -> bool:
     """Whether another release made `sent`, and `view` tells its destination nothing new."""
+    stored = session.get_one(Study, sent.study_uid).sealed_results
+    if stored is None:  # it has expired, so a corrected tumour site, say, would go unnoticed
+        return False
     with suppress(HyoidError):  # a damaged copy must not stop its successor
         report = outbox.report_of(session, key, sent)
         if sent.is_outdated or report.get("SoftwareVersions") == version("hyoid"):
@@ -36,11 +38,8 @@ def is_only_reworded(session: Session, key: SiteKey, sent: ResultSet, view: Stud
         if not is_report_of(report, view) or models != {each.version for each in view.models}:
             return False
         now = study_entry(view)
-        if stored := session.get_one(Study, sent.study_uid).sealed_results:
-            then = StudyEntry.from_json(key.decrypt(stored, results_context(sent.study_uid)))
-            return _has_same_facts(then, now) and _are_same(then.findings, now.findings, models)
-        # Retention has deleted all but the predictions.
-        return _are_same(last_prediction(session, key, sent.study_uid), now.findings, models)
+        then = StudyEntry.from_json(key.decrypt(stored, results_context(sent.study_uid)))
+        return _has_same_facts(then, now) and _are_same(then.findings, now.findings, models)
     return False
 
 
@@ -51,11 +50,9 @@ def _has_same_facts(then: StudyEntry, now: StudyEntry) -> bool:
     return all(old[fact] == new[fact] for fact in CHART_FACTS if fact in old)
 
 
-def _are_same(
-    then: Sequence[FindingEntry | PredictionRecord], now: Sequence[FindingEntry], models: set[str]
-) -> bool:
+def _are_same(then: Sequence[FindingEntry], now: Sequence[FindingEntry], models: set[str]) -> bool:
     """`then` also has the findings of models whose results this destination does not get."""
-    old = {each.version: each for each in then if each.version in models and each.label}
+    old = {each.version: each for each in then if each.version in models}
     if old.keys() != {each.version for each in now}:
         return False
     for new in now:
@@ -65,7 +62,7 @@ def _are_same(
         if was.possible and was.possible != new.possible:
             return False
         # Without probabilities, a label is too coarse to show that a value is the same.
-        if not new.probabilities and getattr(was, "answer", None) != new.answer:
+        if not new.probabilities and was.answer != new.answer:
             return False
         changes = (abs(p - was.probabilities[name]) for name, p in new.probabilities.items())
         if max(changes, default=0) > SAME_PROBABILITY:

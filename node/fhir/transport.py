@@ -35,7 +35,7 @@ class FhirReply:
 
 
 class Transport:
-    """The connection to one FHIR server. Its error messages become part of a study's result."""
+    """The connection to one FHIR server. Its error messages appear in a study's report."""
 
     def __init__(self, settings: FhirSection) -> None:
         self._settings = settings

@@ -41,7 +41,7 @@ STRAY = "stray "
 """The prefix of the settings that hold when each unknown segment was first seen."""
 FOR_A_WITHDRAWAL = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "Modality"),
-    *("ContentDate", "ContentTime", "SoftwareVersions", "ContributingEquipmentSequence"),
+    *("ContentDate", "ContentTime", "ContributingEquipmentSequence"),
     *("CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"),
 )
 

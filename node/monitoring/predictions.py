@@ -139,12 +139,6 @@ def latest_predictions(store: Store) -> Iterator[tuple[str, Predicted]]:
                 yield row.study_uid, kept
 
 
-def last_prediction(session: Session, key: SiteKey, study_uid: str) -> list[PredictionRecord]:
-    rows = select(StoredPrediction).filter_by(study_uid=study_uid)
-    row = session.scalar(rows.order_by(StoredPrediction.id.desc()).limit(1))
-    return Predicted.read(key, row).findings if row else []
-
-
 def _is_known(assessment: StudyResult, said: PredictionRecord, target: str) -> bool | None:
     chart = assessment.chart
     if chart.status != ChartStatus.MATCHED or not has_label_source(said.handler, target):

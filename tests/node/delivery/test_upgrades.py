@@ -57,21 +57,32 @@ def expire(node):
     assert expire_once(node.store, node.config.retention)
 
 
-@pytest.mark.parametrize("has_expired", [False, True])
 @pytest.mark.parametrize(
     ("changes", "reports"), [({}, 1), ({"probabilities": {"T1": 0.99, "T3": 0.01}}, 2)]
 )
 def test_after_an_upgrade_only_a_changed_answer_is_sent(
-    tmp_path, monkeypatch, images, staging_bundle, has_expired, changes, reports
+    tmp_path, monkeypatch, images, staging_bundle, changes, reports
 ):
     with with_chart(tmp_path, DIAGNOSED, staging_bundle) as node:
         node.process(images, INDICATED)
-        if has_expired:
-            expire(node)
         upgrade(monkeypatch, **changes)
         node.process(images, INDICATED)
         assert reassess(node, images)["state"] == "delivered"
         assert len(node.reports("clinical")) == reports
+
+
+def test_a_site_that_is_corrected_after_expiry_and_an_upgrade_is_sent(
+    tmp_path, monkeypatch, images, staging_bundle
+):
+    larynx = '[[indications]]\ncalled_ae_title = "LARYNX"\nsite = "larynx"'
+    with SteppedNode(tmp_path, larynx, ["research"]) as node:
+        node.registry.install(Bundle.read(staging_bundle))
+        node.start_archives()
+        node.process(images, INDICATED)
+        expire(node)
+        upgrade(monkeypatch)
+        node.process(images, "LARYNX")
+        assert len(node.reports("research")) == 2
 
 
 @pytest.mark.parametrize("change", ["accession", "images", "stage"])
