@@ -115,7 +115,7 @@ REASONS = """\
 {generated}
 
 Each study has a [state](lifecycle.md), and reasons that explain it. `hyoid status` and the console
-show each reason's sentence, followed by what to do. The commands named here take the study's UID.
+show each reason's sentence, followed by what to do.
 
 For scripts, each study in `hyoid status --json` has these keys. Test the codes, because the
 sentences may change from one release to the next.

@@ -41,7 +41,7 @@ def create(name: str, start: Pretrained | None, **options: Any) -> Any:
     import timm  # takes seconds, and the small network does without it
 
     if not timm.is_model(name):
-        raise HyoidError(f"{name!r} is not a backbone: use a timm model's name, such as resnet50.")
+        raise HyoidError(f"{name!r} is not a backbone. Use small, or a timm model like resnet50.")
     try:
         return timm.create_model(name, **options, **(start.options(name) if start else {}))
     except (OSError, RuntimeError, ValueError, KeyError, SafetensorError) as error:

@@ -64,7 +64,7 @@ def install(
 
     load_given(opened, store.key)
     model = Registry(store).install(opened)
-    print(f"Installed {model.name} {model.version}, which is {model.state}.")
+    print(f"Installed {model.name} {model.version}. Its state is {model.state}.")
 
 
 @app.command()

@@ -56,18 +56,20 @@ def reassess(
 def retry(
     study_uids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[STUDY_UID]...", help="Default: all that failed or wait."),
+        typer.Argument(
+            metavar="[STUDY_UID]...", help="Default: failed studies and waiting deliveries."
+        ),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Analyse failed or held studies again, and try waiting deliveries now."""
+    """Analyse studies again, and try waiting deliveries now. A held study needs its UID."""
     from handlers.contract.finding import counted
     from node.storage import study_commands
 
     store = open_node(config, must_exist=True)[1]
     retried = study_commands.retry(store, study_uids or ())
     if not retried.studies and not retried.result_sets:
-        print("Nothing has failed, and nothing waits to be sent.")
+        print("Nothing has failed, and nothing waits to be sent. For a held study, give its UID.")
         return
     studies = f"{retried.studies} {'study' if retried.studies == 1 else 'studies'}"
     sets = counted(retried.result_sets, "result set")
@@ -120,7 +122,7 @@ def withdraw(
         print("This was a dry run: nothing was changed.")
         return
     if not listed:
-        print("No PACS has such results. Any that were waiting will not be sent.")
+        print("No such results had been sent to a PACS. Any that were waiting are cancelled.")
         return
     print(f"Delete these in each PACS. The notices are queued. {when_it_is_done(store)}")
     for name in {each.destination for each in listed} - {d.name for d in settings.destinations}:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 from typer.core import TyperGroup
 
-from models.errors import HyoidError
 from node.cli.options import JsonOption, open_node
 
 if TYPE_CHECKING:
@@ -109,7 +108,7 @@ def _command_for(task: "Task") -> Any:
             options = kind.options(**{name: v for name, v in given.items() if v is not None})
         except ValidationError as error:
             fault = error.errors()[0]
-            raise HyoidError(f"{_flag(str(fault['loc'][0]))}: {fault['msg']}.") from None
+            raise typer.BadParameter(fault["msg"], param_hint=_flag(str(fault["loc"][0]))) from None
         store = open_node(config)[1] if config else None
 
         from node.training import commands

@@ -64,6 +64,8 @@ def _in_words(entry: dict[str, Any]) -> tuple[str, str, str]:
         entry.get("reason"),
         entry.get("unchecked"),
     )
+    if entry.get("outcome") == "reported":  # nothing has been sent at that point
+        entry = entry | {"outcome": "results made"}
     heading = HEADINGS.get(event, event.capitalize()).format_map(defaultdict(str, entry))
     return event, heading, ": ".join(filter(None, details))
 

@@ -81,7 +81,7 @@ def approve(
         raise HyoidError(
             f"{model.name} {model.version} cannot be approved: {eligibility.lack}. Score it on "
             "patients that it has not seen, with `hyoid evaluate BUNDLE --cohort COHORT --config "
-            'FILE`, or say why it is fit for use: `hyoid models approve --override "REASON"`.'
+            'FILE`. Or repeat this command with --override "REASON", to say why it is fit for use.'
         )
     present = next(
         (e for e in registry.models() if e.name == model.name and e.approved_since), None

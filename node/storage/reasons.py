@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from enum import Enum, unique
 
 NO_ACTION = "No action is needed."
-_RETRY = "Find the cause in the log and fix it. Then run `hyoid retry`."
-_REASSESS = "Run `hyoid reassess` if the results should be sent anyway."
+_RETRY = "Find the cause in the log and fix it. Then run `hyoid retry STUDY_UID`."
+_REASSESS = "Run `hyoid reassess STUDY_UID` if the results should be sent anyway."
 _CORRECT = "Correct the study in the PACS, and send it again."
 _CHECK_EHR = "Run `hyoid check` to test the connection to the EHR."
-_DELETE = "Delete the withdrawn results in the PACS. `hyoid withdraw --dry-run` lists them."
+_DELETE = (
+    "Delete the withdrawn results in the PACS. `hyoid withdraw STUDY_UID --dry-run` lists them."
+)
 _NO_CHECK = "Check in the PACS that the results are filed under the right patient."
 
 
@@ -52,14 +54,14 @@ class Code(Enum):
     WORKER_CRASHED = "The worker stopped while it analysed this study ({detail}).", _RETRY
     ANALYSIS_TIMED_OUT = (
         "The analysis took over {seconds} seconds.",
-        "Raise `limits.analysis_seconds`, and run `hyoid retry`.",
+        "Raise `limits.analysis_seconds`, and run `hyoid retry STUDY_UID`.",
     )
     NODE_KEPT_STOPPING = "The node stopped each time that it analysed this study.", _RETRY
 
     # Held
     IMAGES_DISAGREE = (
         "The images disagree about the patient's {field}.",
-        f"{_CORRECT} If you removed images, run `hyoid forget` first.",
+        f"{_CORRECT} If you removed images, run `hyoid forget STUDY_UID` first.",
     )
     CHART_CONTRADICTS = (
         "The chart may be another patient's: {detail}.",
@@ -68,23 +70,27 @@ class Code(Enum):
     NEW_ID_UNCONFIRMED = "The images have a new patient ID, but {pacs} has another one.", _CORRECT
     OLD_ID_RETURNED = (
         "The study arrived again under a patient ID that had been corrected.",
-        "If that ID is right after all, run `hyoid reassess`. If not, send the corrected study.",
+        "If that ID is right after all, run `hyoid reassess STUDY_UID`. If not, "
+        "send the corrected study.",
     )
     PATIENT_DIFFERS = (
         "The PACS {pacs} has this study under a patient with another {field}.",
-        "Send the study again from that PACS. If the PACS was wrong, fix it and run `hyoid retry`.",
+        "Send the study again from that PACS. If the PACS was wrong, "
+        "fix it and run `hyoid retry STUDY_UID`.",
     )
     STUDY_MOVED = (
-        "The study's images are no longer in {pacs}, so the study may have been moved.",
-        "Send the study again from that PACS. If the images are back there, run `hyoid retry`.",
+        "The PACS {pacs} does not have this study, which was moved, deleted or never stored there.",
+        "Send the study again from that PACS. If the study is there now, "
+        "run `hyoid retry STUDY_UID`.",
     )
     DATABASE_LOST = (
         "The study was recovered from its images after the database was lost.",
-        "If the PACS has no results for it, run `hyoid retry` with its UID.",
+        "If the PACS has no results for it, run `hyoid retry STUDY_UID`.",
     )
     NO_DESTINATION = (
         "No destination takes this study's results.",
-        "Check `[[routes]]` and `[[destinations]]` in the settings, and run `hyoid retry`.",
+        "Check `[[routes]]` and `[[destinations]]` in the settings, "
+        "and run `hyoid retry STUDY_UID`.",
     )
 
     # Skipped
@@ -100,19 +106,19 @@ class Code(Enum):
     NOT_NASAL = "The endoscopy is not of the nose or nasopharynx.", NO_ACTION
     NO_MODEL = (
         "No model is installed for these images.",
-        "Install a model, and run `hyoid retry`.",
+        "Install a model, and run `hyoid retry STUDY_UID`.",
     )
     UNREADABLE = "The images cannot be used: {detail}.", "Export the images again."
     FORGOTTEN = "The images were deleted with `hyoid forget`.", "Send the study again."
 
     # Withheld from a destination
     NO_APPROVED_MODEL = (
-        "Nothing was sent to {destination}, because no model is approved.",
-        "Approve a model with `hyoid models approve`, and run `hyoid reassess`.",
+        "Nothing was sent to {destination}, because no model is approved for this kind of study.",
+        "Train, install and approve a model for such studies. Then run `hyoid reassess STUDY_UID`.",
     )
     ONLY_SURVIVAL_APPROVED = (
         "Nothing was sent to {destination}, because only a survival model is approved.",
-        "Approve another model, or set `prognosis = true`. Then run `hyoid reassess`.",
+        "Approve another model, or set `prognosis = true`. Then run `hyoid reassess STUDY_UID`.",
     )
     APPROVED_SINCE = (
         "Nothing was sent to {destination}, because no model for it was approved at the time.",
@@ -139,18 +145,19 @@ class Code(Enum):
     NO_PATIENT_ID = "Nothing was sent to {destination}, because there is no patient ID.", _CORRECT
     NO_ANSWER = (
         "No findings were sent to {destination}, because no approved model gave an answer.",
-        "If a model gave no answer for a cause that you can fix, fix it and run `hyoid reassess`.",
+        "If a model gave no answer for a cause that you can fix, "
+        "fix it and run `hyoid reassess STUDY_UID`.",
     )
     NOT_DRAWN = "The results for {destination} could not be drawn ({error}).", _RETRY
     NO_ESTIMATE = "There is no survival estimate for {destination}: {detail}.", NO_ACTION
     ESTIMATE_ELSEWHERE = "The survival estimate for {destination} is in study {study}.", NO_ACTION
     ESTIMATE_WITHDRAWN = (
         "The survival estimate for {destination} was withdrawn.",
-        "Run `hyoid reassess` if a new estimate should be sent.",
+        "Run `hyoid reassess STUDY_UID` if a new estimate should be sent.",
     )
     APPROVAL_ENDED = (
         "The results for {destination} were cancelled, because their model is not approved now.",
-        "Run `hyoid reassess` to send the results of the models that are approved now.",
+        "Run `hyoid reassess STUDY_UID` to send the results of the models that are approved now.",
     )
     PROGNOSIS_TURNED_OFF = (
         "The survival estimate was cancelled, because {destination} no longer takes estimates.",
@@ -162,7 +169,7 @@ class Code(Enum):
     )
     RESULTS_DAMAGED = (
         "The files for {destination} were cancelled: {detail}.",
-        "Run `hyoid retry` on this study to make its results again.",
+        "Run `hyoid retry STUDY_UID` to make its results again.",
     )
 
     # Not delivered yet
@@ -173,7 +180,7 @@ class Code(Enum):
     )
     DESTINATION_REMOVED = (
         "Results cannot be sent to {destination}, because it is no longer in the settings.",
-        "Put the destination back, or run `hyoid reassess` on the study.",
+        "Put the destination back, or run `hyoid reassess STUDY_UID`.",
     )
     AWAITING_COMMITMENT = (
         "The results are stored in {destination}, which has not yet reported its commitment.",
@@ -209,15 +216,15 @@ class Code(Enum):
     # Results that were sent earlier
     MISFILED = (
         "MISFILED: the results of {made} went to {destination} under another patient ID.",
-        "Run `hyoid withdraw --dry-run` on the study, and delete the results marked MISFILED.",
+        "Run `hyoid withdraw STUDY_UID --dry-run`, and delete the results marked MISFILED.",
     )
     RESULTS_IN_DOUBT = (
         "The results that {destination} has MAY NO LONGER HOLD.",
-        "Review the results, and run `hyoid withdraw` if they are wrong.",
+        "Review the results, and run `hyoid withdraw STUDY_UID` if they are wrong.",
     )
     ESTIMATE_IN_DOUBT = (
         "The survival estimate that {destination} has MAY NO LONGER HOLD.",
-        "Review the estimate, and run `hyoid withdraw --survival` if it is wrong.",
+        "Review the estimate, and run `hyoid withdraw STUDY_UID --survival` if it is wrong.",
     )
     RESULTS_WITHDRAWN = "The results of {made} were withdrawn from {destination}.", _DELETE
     NOTICE_WAITING = (
@@ -252,7 +259,7 @@ class Code(Enum):
     # Other remarks
     STOPPED = (
         "Nothing more is sent for this study, even if it arrives again.",
-        "Run `hyoid reassess` if the study should get new results.",
+        "Run `hyoid reassess STUDY_UID` if the study should get new results.",
     )
     EXPIRED = (
         "The images have expired, so a retry or reassessment needs them sent again.",
@@ -260,7 +267,7 @@ class Code(Enum):
     )
     INDICATION_REPLACED = (
         "The indication comes from the AE title {latest}, and no longer from {earlier}.",
-        "To go back to an earlier AE title, run `hyoid forget` and send the study again.",
+        "To go back to an earlier AE title, run `hyoid forget STUDY_UID` and send the study again.",
     )
     NOTES = "Notes on the analysis: {detail}.", NO_ACTION
     UNCODED = "Recorded by another version of Hyoid: {detail}.", NO_ACTION

@@ -162,7 +162,7 @@ def _examples(evaluation: ClassifierEvaluation) -> Iterator[dict[str, Any]]:
 def _headline(summary: Summary) -> str:
     told = [f"accuracy {summary.accuracy.describe('.0%')}"]
     if summary.sets and (share := summary.sets.indeterminate.value):
-        told[0] += f", taking the likeliest class of the {share:.0%} that were indeterminate"
+        told.append(f"{share:.0%} were indeterminate, and were scored by their likeliest class")
     if share := summary.abstained.value:
         told.append(f"it abstained on {share:.0%}")
     if summary.auc:

@@ -41,7 +41,7 @@ class ClassifierOptions(TrainOptions):
         default="default", description="Hyoid's recipe, or the paper's."
     )
     backbone: list[str] = Field(
-        default=[], description="A pretrained timm model. Repeat it for an ensemble."
+        default=[], description="A pretrained timm model, or small. Repeat it for an ensemble."
     )
     weights: Path | None = Field(
         default=None, description="A folder with NAME.safetensors, so that nothing is downloaded."

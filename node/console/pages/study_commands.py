@@ -72,7 +72,7 @@ def withdraw(
         raise HyoidError(f"Give a reason, of {LONGEST_REASON} characters at most.")
     uid = row.status.study_uid
     if not withdrawal.of_studies(visit.store, [uid], survival_only, reason, is_dry=False):
-        message = "No PACS has such results. Any that were waiting will not be sent."
+        message = "No such results had been sent to a PACS. Any that were waiting are cancelled."
         return visit.redirect(f"/studies/{uid}", message)
     message = "Withdrawn, and the notices are queued. Delete the series marked below in each PACS."
     return visit.redirect(f"/studies/{uid}/withdraw", message)
