@@ -36,6 +36,32 @@ SLOWEST_FILES = (
     "train_and_evaluate",
     "locator",
 )
+SLOW = (
+    "handlers/kinds/test_survival_order",
+    "interop/",
+    "models/test_fast_paths",
+    "models/test_locator",
+    "models/test_networks",
+    "node/analysis/test_isolation",
+    "node/analysis/test_series_site",
+    "node/base/test_private_files",
+    "node/bench/",
+    "node/console/test_connections",
+    "node/console/test_studies",
+    "node/console/test_what_is_kept",
+    "node/delivery/",
+    "node/dicom/test_deadlines",
+    "node/fhir/test_vendors",
+    "node/ingest/test_awkward_senders",
+    "node/jobs/test_waiting",
+    "node/registry/test_approval",
+    "node/service/",
+    "node/storage/test_full_and_read_only_disks",
+    "node/training/test_recalibration",
+    "node/training/test_train_and_evaluate",
+)
+"""Most tests under these paths run whole studies, train a model or start other programs."""
+SLOW_FIXTURES = {"demo_bundles", "nose_bundle", "staging_bundle", "real_ct", "postgres"}
 
 
 def pytest_addoption(parser):
@@ -44,8 +70,13 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Long files first, so that neither worker is left with one at the end."""
+    """Marks the slow tests. Long files go first, so that no worker is left with one at the end."""
+    for item in items:
+        is_listed = item.nodeid.removeprefix("tests/").startswith(SLOW)
+        if is_listed or SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
     ranks = {f"test_{name}.py": rank for rank, name in enumerate(SLOWEST_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
 

@@ -36,6 +36,7 @@ def story_with(toy, folder, *arguments):
     return seen, len(files)
 
 
+@pytest.mark.slow
 def test_a_new_question_is_one_module(tmp_path):
     seen, files = story_with("question", tmp_path, "blob", "--epochs", "15")
     assert files == 1
@@ -47,6 +48,7 @@ def test_a_new_question_is_one_module(tmp_path):
     assert "Predicted blob colour" in seen["study_page"] and "<progress" in seen["study_page"]
 
 
+@pytest.mark.slow
 def test_a_new_kind_of_value_is_its_kind_and_its_renderer(tmp_path):
     seen, files = story_with("kind", tmp_path, "lamp", "--degree", "1")
     assert files == 2

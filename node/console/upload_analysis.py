@@ -35,12 +35,16 @@ Bundles = Sequence[tuple[ModelInfo, Bundle]]
 
 
 class UploadKind(StrEnum):
+    """What an uploaded file is."""
+
     STUDY = "study"
     COLLAGE = "collage"
     PHOTO = "photo"
 
 
 class UploadStep(Enum):
+    """How far the analysis of an upload has got, as its page says."""
+
     READING = "Reading the file"
     LOADING = "Loading the models"
     ANALYSING = "Running the models"
@@ -57,6 +61,8 @@ class Stated:
 
 @dataclass(frozen=True)
 class UploadResult:
+    """The findings for an upload, and their pictures."""
+
     entry: StudyEntry
     pictures: list[tuple[str, bytes]]
     """The summary and then the heatmaps, each with its caption, as PNG."""

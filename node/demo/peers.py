@@ -1,10 +1,11 @@
 """A stand-in PACS and FHIR server, which listen only on this machine's loopback address."""
 
 import json
+import random
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -23,8 +24,11 @@ PACS_AE_TITLE = "PACS"
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Below the ports that Linux gives to outgoing connections, one of which could take it."""
+    for port in random.SystemRandom().sample(range(12_000, 32_000), 100):
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            return port
+    raise HyoidError("No port is free on the loopback address.")
 
 
 @contextmanager

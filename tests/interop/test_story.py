@@ -94,7 +94,7 @@ def test_from_the_archive_to_an_approved_and_watched_model(site):
     quickly = ("--request-rate", 1000)
     for flow in (reader.runs("cohort build", *quickly) for _ in ("dry", "early")):
         assert re.search(r"\b64  patients found", flow) and "T1: 18, T4: 18" in flow
-        assert "-2  the archive has no CT" in flow and "-2  no CT is from before treatment" in flow
+        assert "-2  the PACS has no CT" in flow and "-2  no CT is from before treatment" in flow
     assert "T1: 12, T4: 12" in reader.runs("cohort build", *quickly)
     assert studies(CONFIG) == []
     reader.runs("train", "--epochs", 8)

@@ -57,7 +57,6 @@ def test_over_every_t_and_n_of_every_site_and_edition(name, models_edition):
 
 def test_there_is_no_estimate_when_no_stage_is_left():
     settings, _ = trained_as("survival-pretreatment", 8)
-    assert why_unlike(
-        SurvivalFacts(60, "male", Site.NASOPHARYNX, "T2", "N2", edition=7), settings
-    ) == (NO_STAGE_LEFT)
+    facts = SurvivalFacts(60, "male", Site.NASOPHARYNX, "T2", "N2", edition=7)
+    assert str(why_unlike(facts, settings)) == NO_STAGE_LEFT
     assert not why_unlike(SurvivalFacts(60, "male", Site.LARYNX, "T2", "N2", edition=7), settings)

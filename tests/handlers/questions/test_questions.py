@@ -70,7 +70,7 @@ def test_a_scan_without_contrast_a_child_and_another_site_are_not_assessed(
     for case, reason in (
         (case_for(task, replace(neck, has_contrast=False)), "without contrast"),
         (case_for(task, neck, age_years=16), "under 18"),
-        (case_for("staging", neck), "the model is for"),
+        (case_for("staging", neck), "the model is not for"),
         (Case(neck), "no head-and-neck cancer is stated"),
         (case_for(task, neck, chart=recorded(treated=True)), "has been treated"),
         (

@@ -223,6 +223,7 @@ def test_a_shipped_model_is_no_worse_than_cox_and_better_than_stage(name):
     assert against["cox"]["high"] > 0 and against["stage_alone"]["low"] > 0
 
 
+@pytest.mark.slow
 def test_the_oral_model_is_rebuilt_from_its_table_however_that_is_saved(tables, tmp_path):
     def as_people_write(row):
         spelt = {column.upper(): value.upper().replace(".", ",") for column, value in row.items()}

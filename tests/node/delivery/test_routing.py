@@ -142,7 +142,7 @@ def test_an_approval_lapses_with_its_locator_and_cannot_be_forged(approved, monk
     assert approved.registry.models()[1].state == "shadow"
     with approved.store.database.writing() as session:
         session.get_one(InstalledModel, model.sha256).approved_with_locator = "0" * 64
-    with pytest.raises(HyoidError, match="signature"):
+    with pytest.raises(HyoidError, match="not signed"):
         approved.registry.models()
 
 

@@ -168,6 +168,7 @@ def test_a_request_that_was_accepted_before_is_still_refused_from_elsewhere(node
     assert (first[0], stranger[0], again) == (2, 3, first)
 
 
+@pytest.mark.slow
 def test_no_step_waits_for_a_tick_and_nothing_is_left_open(node, monkeypatch):
     monkeypatch.setattr(provider, "TICK_SECONDS", 3600)
     node.start_archives("research")

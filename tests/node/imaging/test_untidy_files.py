@@ -182,6 +182,7 @@ def with_implicit_meta(image):
     return content[:132] + meta.getvalue() + content[144 + read.FileMetaInformationGroupLength :]
 
 
+@pytest.mark.slow
 def test_the_command_gives_one_line_for_each_study_and_no_flood(tmp_path):
     """In a process of its own, as what matters is that pydicom is imported after logging is set."""
     twelve_bit = multi_frame(stored_as(tiny_scan(), 12, False))
