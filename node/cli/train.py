@@ -98,7 +98,7 @@ def _command_for(task: "Task") -> Any:
         config: NodeConfig = None,
         report: Annotated[
             Path | None,
-            typer.Option(metavar="DIR", help="For the test. Default: BUNDLE-evaluation."),
+            typer.Option(metavar="DIR", help="For the report. Default: BUNDLE-evaluation."),
         ] = None,
         cache: Cache = None,
         **given: Any,

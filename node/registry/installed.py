@@ -315,5 +315,5 @@ def held_notice(config: Config, store: Store) -> str | None:
     none = "No model but survival" if approved else "No model"
     return (
         f"{none} is approved, so results are held from: {', '.join(clinical)}. Only a "
-        "destination with research = true gets them until you run `hyoid models approve`."
+        "destination with research = true gets them until you approve a model."
     )

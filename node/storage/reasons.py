@@ -226,7 +226,10 @@ class Code(Enum):
         "The survival estimate that {destination} has MAY NO LONGER HOLD.",
         "Review the estimate, and run `hyoid withdraw STUDY_UID --survival` if it is wrong.",
     )
-    RESULTS_WITHDRAWN = "The results of {made} were withdrawn from {destination}.", _DELETE
+    RESULTS_WITHDRAWN = (
+        "The results of {made} were withdrawn from {destination}, but any later results stand.",
+        _DELETE,
+    )
     NOTICE_WAITING = (
         "The withdrawal of the results of {made} is waiting to be sent to {destination}.",
         _DELETE,

@@ -48,7 +48,7 @@ def retry(store: Store, study_uids: Sequence[str]) -> Retried:
             named = [named_study(session, uid) for uid in dict.fromkeys(study_uids)]
             if withdrawn := [each.uid for each in named if _is_only_withdrawn(session, each)]:
                 raise HyoidError(
-                    f"{withdrawn[0]} was withdrawn. Run `hyoid reassess` to send new results."
+                    f"{withdrawn[0]} was withdrawn. For new results, run `hyoid reassess` with it."
                 )
             studies = [each for each in named if _is_worth_retrying(each)]
         else:

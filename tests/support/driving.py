@@ -97,7 +97,21 @@ def associate(
         entity.add_requested_context(each, syntaxes)
     entity.add_requested_context("1.2.840.10008.1.1")
     port = port or node.config.node.port
-    return entity.associate("127.0.0.1", port, ae_title=called, bind_address=(source, 0), **options)
+    made = entity.associate("127.0.0.1", port, ae_title=called, bind_address=(source, 0), **options)
+    return without_lost_answers(made)
+
+
+def without_lost_answers(association):
+    """On a busy machine, pynetdicom's own thread can take a quick answer from the sender."""
+    dimse, get_msg = association.dimse, association.dimse.get_msg
+
+    def get_own_message(block=False):
+        _, waiting = dimse.peek_msg()
+        is_a_request = waiting is not None and waiting.is_valid_request
+        return get_msg(block) if block or is_a_request else (None, None)
+
+    dimse.get_msg = get_own_message
+    return association
 
 
 def is_closed(port):
