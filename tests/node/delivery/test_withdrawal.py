@@ -83,7 +83,9 @@ def test_a_withdrawn_study_stays_quiet_until_it_is_reassessed(lone_node, images)
 def test_what_never_left_needs_no_notice_and_never_leaves(lone_node, images):
     node = lone_node()
     node.process(images)
-    assert "No PACS has" in node.run("withdraw", images[0].StudyInstanceUID).stdout
+    assert (
+        "No such results had been sent" in node.run("withdraw", images[0].StudyInstanceUID).stdout
+    )
     pacs = node.start_pacs()
     node.go_on()
     assert pacs.files == []
