@@ -14,7 +14,6 @@ from node.storage.database.schema import Outcome, Study
 from node.storage.feedback import Feedback
 from node.storage.identities import PatientLabel
 from node.storage.keys import DecryptionError, SiteKey
-from node.storage.overview import results_context
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,7 @@ def results_of(
         if labels[study.uid].patient_digest != study.patient_digest:
             continue
         try:
-            entry = StudyEntry.from_json(
-                key.decrypt(study.sealed_results or b"", results_context(study.uid))
-            )
+            entry = StudyEntry.stored_for(study, key)
         except DecryptionError:
             continue
         digests = ((each, _digest(key, study, each)) for each in entry.findings)

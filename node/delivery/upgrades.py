@@ -17,7 +17,6 @@ from node.report.results_json import study_entry
 from node.report.study_entry import FindingEntry, StudyEntry
 from node.storage.database.schema import ResultSet, Study
 from node.storage.keys import SiteKey
-from node.storage.overview import results_context
 from node.storage.queues import outbox
 
 SAME_PROBABILITY = 0.01
@@ -27,8 +26,8 @@ CHART_FACTS = ("status", "documented", "timing", "spread")
 
 def is_only_reworded(session: Session, key: SiteKey, sent: ResultSet, view: StudyResult) -> bool:
     """Whether another release made `sent`, and `view` tells its destination nothing new."""
-    stored = session.get_one(Study, sent.study_uid).sealed_results
-    if stored is None:  # it has expired, so a corrected tumour site, say, would go unnoticed
+    study = session.get_one(Study, sent.study_uid)
+    if study.sealed_results is None:  # it has expired, so a corrected site would go unnoticed
         return False
     with suppress(HyoidError):  # a damaged copy must not stop its successor
         report = outbox.report_of(session, key, sent)
@@ -37,8 +36,7 @@ def is_only_reworded(session: Session, key: SiteKey, sent: ResultSet, view: Stud
         models = {each.SoftwareVersions for each in report.ContributingEquipmentSequence}
         if not is_report_of(report, view) or models != {each.version for each in view.models}:
             return False
-        now = study_entry(view)
-        then = StudyEntry.from_json(key.decrypt(stored, results_context(sent.study_uid)))
+        then, now = StudyEntry.stored_for(study, key), study_entry(view)
         return _has_same_facts(then, now) and _are_same(then.findings, now.findings, models)
     return False
 

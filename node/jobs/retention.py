@@ -28,7 +28,6 @@ from node.storage.database.schema import (
     Study,
 )
 from node.storage.holdings import current_header, is_arriving
-from node.storage.overview import results_context
 from node.storage.queues import outbox
 from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import BusyError, Lock, Store
@@ -188,9 +187,7 @@ def _keep_its_prediction(session: Session, store: Store, study: Study) -> None:
     kept = select(StoredPrediction).filter_by(study_uid=study.uid)
     if study.sealed_results is None or session.scalar(select(kept.exists())):
         return
-    entry = StudyEntry.from_json(
-        store.key.decrypt(study.sealed_results, results_context(study.uid))
-    )
+    entry = StudyEntry.stored_for(study, store.key)
     header = None
     with suppress(HyoidError):
         header = current_header(store, study.uid)

@@ -10,6 +10,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from node.registry.model_info import SURVIVAL
+from node.storage.database.schema import Study
+from node.storage.keys import SiteKey
+from node.storage.overview import results_context
 
 
 class OpenEntry(BaseModel):
@@ -96,6 +99,11 @@ class StudyEntry(OpenEntry):
         entry["findings"] = [each for each in both if each["handler"] != SURVIVAL]
         entry["prognoses"] = [each for each in both if each["handler"] == SURVIVAL]
         return cls.model_validate(entry)
+
+    @classmethod
+    def stored_for(cls, study: Study, key: SiteKey) -> Self:
+        """The study's latest entry. Raises DecryptionError if that is damaged or deleted."""
+        return cls.from_json(key.decrypt(study.sealed_results or b"", results_context(study.uid)))
 
     def as_json(self) -> dict[str, Any]:
         entry = self.model_dump(mode="json", exclude_unset=True)

@@ -98,7 +98,7 @@ def _write_report(folder: Path, bundle: Bundle, evaluation: Evaluation, card: st
     texts |= {FIGURES: json.dumps(evaluation.figures, indent=1) + "\n", CARD: card}
     for name, rows in evaluation.tables.items():
         writer = csv.writer(table := io.StringIO())
-        writer.writerows([inert(c) if isinstance(c, str) else c for c in row] for row in rows)
+        writer.writerows(map(inert, row) for row in rows)
         texts[name] = table.getvalue()
     make_folder(folder, texts)
     for name, text in texts.items():
