@@ -1,5 +1,6 @@
 """All that a handler may know about a study."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -34,6 +35,8 @@ class Case:
     assessed_at: datetime = field(default_factory=lambda: datetime.now().astimezone())
     earlier_findings: tuple[Finding, ...] = ()
     """From models that ran before. An approved model is given only approved models' findings."""
+    on_progress: Callable[[float], None] = lambda _: None
+    """A slow model tells this what share of its work is done."""
 
     @property
     def chart_at_scan(self) -> Chart:

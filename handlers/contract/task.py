@@ -99,6 +99,8 @@ class Task:
     output: Output = Output.FINDING
     rank: int = 100
     """Questions with a lower rank are answered first, and come first in a report."""
+    is_reported_without_model: bool = True
+    """A report then says that no model is installed for it."""
     modality: Modality = Modality.CT
     targets: Callable[[str | None, Collection[str]], Target] | Target | None = None
     """What its models predict; or a function that chooses by `--target` and the labels."""

@@ -184,7 +184,8 @@ class Assessor:
     def _without_model(self, modality: Modality, reason: str) -> Iterator[Answer]:
         installed = {info.task for info, _ in self.models.handlers}
         for task in TASKS.values():
-            if task.modality == modality and task.name not in installed:
+            is_lacking = task.is_reported_without_model and task.name not in installed
+            if task.modality == modality and is_lacking:
                 yield Answer(task.name, task.question, None, not_assessed=reason)
 
 

@@ -36,14 +36,14 @@ class QuestionCommands(TyperGroup):
     """One command for each question. They are made on demand, as the catalogue is slow to load."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        from handlers.catalogue import ALL_TASKS
+        from handlers.catalogue import ALL_TASKS, kind_of
 
-        return list(ALL_TASKS)
+        return [name for name, task in ALL_TASKS.items() if kind_of(task).options]
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         from handlers.catalogue import ALL_TASKS
 
-        return _command_for(ALL_TASKS[cmd_name]) if cmd_name in ALL_TASKS else None
+        return _command_for(ALL_TASKS[cmd_name]) if cmd_name in self.list_commands(ctx) else None
 
 
 app = typer.Typer(cls=QuestionCommands, help="Train a model from a cohort.", no_args_is_help=True)
@@ -89,6 +89,8 @@ def _command_for(task: "Task") -> Any:
     from models.bundle import require_free
 
     kind = kind_of(task)
+    own_options = kind.options
+    assert own_options is not None
 
     def train(
         cohort: Cohort,
@@ -105,7 +107,7 @@ def _command_for(task: "Task") -> Any:
     ) -> None:
         require_free(out)
         try:
-            options = kind.options(**{name: v for name, v in given.items() if v is not None})
+            options = own_options(**{name: v for name, v in given.items() if v is not None})
         except ValidationError as error:
             fault = error.errors()[0]
             raise typer.BadParameter(fault["msg"], param_hint=_flag(str(fault["loc"][0]))) from None
@@ -125,7 +127,7 @@ def _command_for(task: "Task") -> Any:
         unused |= {"report", "cache"}
     if task.output == Output.ANATOMY:
         unused.add("config")
-    own = (_parameter(name, field) for name, field in kind.options.model_fields.items())
+    own = (_parameter(name, field) for name, field in own_options.model_fields.items())
     parameters = [*inspect.signature(train).parameters.values(), *own]
     offered = [each for each in parameters if each.name not in unused]
     # Typer reads a command's options from these two.

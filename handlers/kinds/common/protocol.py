@@ -134,7 +134,8 @@ Options = TypeVar("Options", bound=TrainOptions)
 class ModelKind(ABC, Generic[Options]):
     """How models of one kind are loaded, trained and evaluated."""
 
-    options: type[Options]
+    options: type[Options] | None = None
+    """None for a kind that `hyoid train` does not offer."""
     uses_gpu = True
 
     def unused_options(self, task: Task) -> Collection[str]:
@@ -145,11 +146,11 @@ class ModelKind(ABC, Generic[Options]):
     def load(self, task: Task, bundle: Bundle, decrypt: Callable[[bytes], bytes]) -> Any:
         """The model, ready to assess. For a question that gives findings, it is a `Handler`."""
 
-    @abstractmethod
     def train(
         self, run: TrainingRun, options: Options, context: TrainingContext
     ) -> tuple[Bundle, Evaluation | None]:
         """The bundle, with its model card; and its test, if that has a report of its own."""
+        raise NotImplementedError("a kind with options must say how it is trained")
 
     @abstractmethod
     def evaluate(self, model: Any, run: EvaluationRun, context: TrainingContext) -> Evaluation:

@@ -1,0 +1,1 @@
+"""Networks that outline structures in a CT, with the preparation that each was trained on."""

@@ -1,0 +1,1 @@
+"""`hyoid models import`: converts a model from another framework into a bundle."""
