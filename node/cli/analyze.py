@@ -26,7 +26,10 @@ def analyze(
         str | None, typer.Option(help="States a known cancer of this site, such as larynx.")
     ] = None,
     segmentation: Annotated[
-        bool, typer.Option("--segmentation", help="Also write a DICOM SEG of the anatomy.")
+        bool, typer.Option("--segmentation", help="Also write a DICOM SEG of the rough anatomy.")
+    ] = False,
+    rtstruct: Annotated[
+        bool, typer.Option("--rtstruct", help="Also write each model's outlines as an RTSTRUCT.")
     ] = False,
     collage: Annotated[
         bool, typer.Option("--collage", help="The picture is four CT slices, for resectability.")
@@ -44,10 +47,12 @@ def analyze(
     stated_site = None if site is None else Site.parse(site)
 
     from node.jobs import analyze_files as pipeline
+    from node.report.renderers import Wanted
     from node.report.results_json import as_text
 
     assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
-    for entry in pipeline.analyze(source, out, assessor, segmentation, collage):
+    wanted = Wanted(rough_anatomy=segmentation, structure_sets=rtstruct)
+    for entry in pipeline.analyze(source, out, assessor, wanted, collage):
         title = f"Study {entry.study_uid}" if entry.study_uid else getattr(entry, "photo", "Volume")
         print(title, *as_text(entry), sep="\n  ")
     print(f"Results are in {out}")

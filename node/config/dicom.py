@@ -90,7 +90,13 @@ class Destination(ConfigSection):
     query: StrictBool = True
     research: StrictBool = False
     prognosis: StrictBool = False
-    segmentation: StrictBool = False
+    segmentation: StrictBool | None = None
+    """If it is left out, models' outlines are sent as SEG, and the rough anatomy is not."""
+    rtstruct: StrictBool = False
+
+    @property
+    def gets_segmentations(self) -> bool:
+        return self.segmentation is not False
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:

@@ -20,6 +20,7 @@ HEADINGS = {
     "committed": "Storage committed by {destination}",
     "not committed": "Storage not committed by {destination}",
     "withheld": "Withheld from {destination}",
+    "left out": "Left out for {destination}",
     "withdrawn": "Withdrawn from {destination}",
     "agreed": "Agreed with model {version}",
     "disagreed": "Disagreed with model {version}",

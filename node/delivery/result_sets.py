@@ -20,6 +20,7 @@ from node.delivery.upgrades import is_only_reworded
 from node.registry.model_info import ModelInfo
 from node.report import result_set
 from node.report.header import filing_attributes
+from node.report.renderers import Wanted
 from node.report.wording import Predecessor
 from node.storage import clock
 from node.storage.database.schema import ResultSet, SetState
@@ -149,9 +150,12 @@ def _findings(
         ):
             return replace(outgoing, digest=current.content_digest)
     replaces = _predecessor(store, earlier, job)
-    return replace(
-        outgoing, files=result_set.render_dicom(view, replaces, destination.segmentation)
+    wanted = Wanted(
+        rough_anatomy=bool(destination.segmentation),
+        segmentations=destination.gets_segmentations,
+        structure_sets=destination.rtstruct,
     )
+    return replace(outgoing, files=result_set.render_dicom(view, replaces, wanted))
 
 
 def _prognosis(

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.analysis.result import StudyResult
-from node.report.header import is_report_of
+from node.report.evidence import is_report_of
 from node.report.results_json import study_entry
 from node.report.study_entry import FindingEntry, StudyEntry
 from node.storage.database.schema import ResultSet, Study

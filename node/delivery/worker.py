@@ -16,13 +16,15 @@ from node.delivery.pacs_queries import PacsQueries, Recheck, RecheckError, peer_
 from node.delivery.withdrawal import deliver_notice, withdraw_overruled
 from node.dicom import commitment, queries
 from node.dicom.peer import ClassRefusedError, RefusedError, Send, TimedOutError, UnreachableError
-from node.dicom.sender import DimsePeer
-from node.dicom.sr_classes import SR_CLASSES, as_class
+from node.dicom.sender import NO_SEGMENTATION, DimsePeer
+from node.dicom.sr_classes import SR_CLASSES, as_class, simpler_classes
 from node.imaging.parsing import encode, parse
 from node.registry.installed import Registry
 from node.registry.model_info import ModelState
 from node.report.header import new_uid
+from node.report.measurement_report import with_segments_only_in
 from node.report.sample_results import PATIENT_ID, sample_results
+from node.report.segmentation import SEGMENTATION_SERIES_NUMBER
 from node.storage import audit
 from node.storage.database.schema import ResultSet, Study
 from node.storage.keys import DecryptionError
@@ -33,6 +35,8 @@ from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+KINDS = {"SEG": "Segmentation", "RTSTRUCT": "RT Structure Set", "SR": "an SR with coordinates"}
+"""By modality, the kinds of object that a finding may add to the report and the pictures."""
 LINGER_SECONDS = 2
 """How long the association stays open, for a PACS that reports its commitment on it."""
 
@@ -146,20 +150,35 @@ class DeliveryWorker:
         return None
 
     def _send(self, due: ResultSet) -> None:
-        with peer_for(self._config, self._destination).storing() as send:
-            for uid, content, offered_at in deliveries.offered_files(self._store, due.id):
-                result = parse(content)
-                if result.Modality == "SEG" and not self._destination.segmentation:
-                    deliveries.leave_out(self._store, uid)
+        """An optional object that is refused does not hold up those that follow it."""
+        store, destination, refusals = self._store, self._destination, []
+        with peer_for(self._config, destination).storing() as send:
+            for uid, content, offered_at in deliveries.offered_files(store, due.id):
+                if _is_turned_off(result := parse(content), destination):
+                    deliveries.leave_out(store, uid)
                     continue
+                is_optional = uid != due.report_instance_uid and _is_optional(result)
                 try:
-                    stored = _send_with_fallback(send, result)
-                except RefusedError:
-                    deliveries.mark_refused(self._store, uid, offered_at)
-                    raise
-                deliveries.mark_stored(
-                    self._store, uid, None if stored is result else encode(stored)
-                )
+                    stored = _send_with_fallback(send, self._as_it_now_stands(result, due))
+                except RefusedError as error:
+                    deliveries.mark_refused(store, uid, offered_at)
+                    if not is_optional:
+                        raise
+                    if isinstance(error, ClassRefusedError):
+                        where = {"destination": destination.name, "kind": KINDS[result.Modality]}
+                        deliveries.leave_out(store, uid, Reason(Code.CLASS_LEFT_OUT, **where))
+                    else:
+                        refusals.append(error)
+                else:
+                    deliveries.mark_stored(store, uid, None if stored is result else encode(stored))
+        if refusals:
+            raise refusals[0]
+
+    def _as_it_now_stands(self, result: Dataset, due: ResultSet) -> Dataset:
+        """Measurements must not refer to a segmentation that has been left out."""
+        if result.Modality != "SR" or result.SOPInstanceUID == due.report_instance_uid:
+            return result
+        return with_segments_only_in(result, deliveries.uids_in(self._store, due.id))
 
     def _ask_to_commit(self, due: ResultSet) -> None:
         store, transaction_uid = self._store, new_uid()
@@ -180,20 +199,41 @@ class DeliveryWorker:
 
 def send_samples(config: Config, store: Store, destination: Destination) -> str:
     """Proves that a destination stores each kind of result, by sending those of a test patient."""
-    results = sample_results(destination.segmentation)
+    results = sample_results(destination.gets_segmentations, destination.rtstruct)
     study_uid = results[0].StudyInstanceUID
     where = {"study": study_uid, "destination": destination.name}
     audit.record_alone(store, "test sent", **where, by=audit.account())
+    stored, remark = [], ""
     with peer_for(config, destination).storing() as send:
-        stored = [_send_with_fallback(send, each) for each in results]
+        for each in results:
+            try:
+                stored.append(_send_with_fallback(send, each))
+            except ClassRefusedError:
+                if each.Modality != "SEG" or destination.segmentation:
+                    raise
+                remark = f"; {NO_SEGMENTATION}"
     kinds = " and ".join(each.SOPClassUID.name.removesuffix(" Storage") for each in stored)
-    return f"stored {kinds} for patient {PATIENT_ID}; view study {study_uid}, and then delete it"
+    next_step = f"view study {study_uid}, and then delete it"
+    return f"stored {kinds} for patient {PATIENT_ID}; {next_step}{remark}"
+
+
+def _is_optional(result: Dataset) -> bool:
+    """Whether its set is complete without it. The rough anatomy is sent only on request."""
+    return result.Modality in KINDS and result.SeriesNumber != SEGMENTATION_SERIES_NUMBER
+
+
+def _is_turned_off(result: Dataset, destination: Destination) -> bool:
+    """The destination's settings may have changed while the set waited."""
+    if result.Modality == "SEG":
+        is_rough = result.SeriesNumber == SEGMENTATION_SERIES_NUMBER
+        return not (destination.segmentation if is_rough else destination.gets_segmentations)
+    return result.Modality == "RTSTRUCT" and not destination.rtstruct
 
 
 def _send_with_fallback(send: Send, result: Dataset) -> Dataset:
     """Tries ever simpler SR classes while the PACS refuses them, and returns what was stored."""
     if result.SOPClassUID in SR_CLASSES:
-        for simpler in SR_CLASSES[SR_CLASSES.index(result.SOPClassUID) + 1 :]:
+        for simpler in simpler_classes(result):
             with suppress(ClassRefusedError):
                 send(result)
                 return result

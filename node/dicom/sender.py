@@ -11,6 +11,7 @@ from pydicom.uid import (
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
     KeyObjectSelectionDocumentStorage,
+    RTStructureSetStorage,
     SecondaryCaptureImageStorage,
     SegmentationStorage,
 )
@@ -48,8 +49,12 @@ RESULT_CLASSES = (
     *SR_CLASSES,
     SecondaryCaptureImageStorage,
     SegmentationStorage,
+    RTStructureSetStorage,
     KeyObjectSelectionDocumentStorage,
 )
+SETTINGS = {SegmentationStorage: "segmentation", RTStructureSetStorage: "rtstruct"}
+"""The key of a destination that turns each optional class off."""
+NO_SEGMENTATION = "it does not accept Segmentation, so it gets outlines only as pictures"
 RESULT_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 STUDY_ROOT_FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")
 PENDING = (0xFF00, 0xFF01)
@@ -104,6 +109,8 @@ class DimsePeer:
         wanted = [SecondaryCaptureImageStorage]
         if self._destination.segmentation:
             wanted.append(SegmentationStorage)
+        if self._destination.rtstruct:
+            wanted.append(RTStructureSetStorage)
         if self._destination.commitment:
             wanted.append(STORAGE_COMMITMENT)
         with self.associate((*RESULT_CLASSES, STORAGE_COMMITMENT)) as link:
@@ -121,7 +128,10 @@ class DimsePeer:
                 _not_accepted(refused if report_class else ["any kind of SR", *refused])
             )
         report = report_class.name.removesuffix(" Storage")
-        return f"answers{' over TLS' if self._tls else ''}, and accepts {report} and images"
+        told = f"answers{' over TLS' if self._tls else ''}, and accepts {report} and images"
+        if self._destination.gets_segmentations and SegmentationStorage not in accepted:
+            return f"{told}; {NO_SEGMENTATION}"
+        return told
 
     @contextmanager
     def storing(self) -> Iterator[Send]:
@@ -278,5 +288,6 @@ def _store(link: OutgoingAssociation, result: Dataset) -> None:
 
 
 def _not_accepted(names: Sequence[str]) -> str:
-    otherwise = ", or set segmentation = false" if SegmentationStorage.name in names else ""
+    settings = [f"{key} = false" for each, key in SETTINGS.items() if each.name in names]
+    otherwise = f", or set {' and '.join(settings)}" if settings else ""
     return f"it does not accept {' or '.join(names)}: enable that there{otherwise}"

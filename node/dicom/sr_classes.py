@@ -21,13 +21,21 @@ SR_CLASSES: tuple[UID, ...] = (
 """In order of preference."""
 
 
+def simpler_classes(report: Dataset) -> tuple[UID, ...]:
+    """The older classes that can hold the report. Basic Text cannot hold coordinates."""
+    older = SR_CLASSES[SR_CLASSES.index(report.SOPClassUID) + 1 :]
+    if any(item.ValueType == "SCOORD" for item in content_tree(report)):
+        return tuple(each for each in older if each != BasicTextSRStorage)
+    return older
+
+
 def as_class(report: Dataset, sop_class: UID) -> Dataset:
     """Copies one of Hyoid's reports as `sop_class`, with the same instance and series UIDs.
 
-    The reports hold no coordinates or relationships by reference, so only Basic Text changes their
-    content.
+    The reports hold no 3D coordinates or relationships by reference, so only Basic Text changes
+    their content.
     """
-    if sop_class not in SR_CLASSES[SR_CLASSES.index(report.SOPClassUID) :]:
+    if sop_class not in (report.SOPClassUID, *simpler_classes(report)):
         raise ValueError(f"{report.SOPClassUID.name} cannot be lowered to {UID(sop_class).name}")
     lowered = copy.deepcopy(report)
     lowered.SOPClassUID = lowered.file_meta.MediaStorageSOPClassUID = sop_class

@@ -25,9 +25,9 @@ from node.imaging.parsing import encode
 from node.imaging.photos import photos_at, read_photo
 from node.registry.installed import SHIPPED, Registry, describe, open_bundle
 from node.registry.model_info import ModelState
-from node.report.result_set import pages_of, to_dicom
+from node.report.renderers import Wanted
+from node.report.result_set import BY_DEFAULT, pages_of, to_dicom
 from node.report.results_json import study_entry
-from node.report.segmentation import anatomy_segmentation
 from node.report.study_entry import StudyEntry
 from node.report.survival_report import survival_report
 from node.storage.audit import account
@@ -62,7 +62,7 @@ def analyze(
     source: Path,
     out: Path,
     assessor: Assessor,
-    segmentation: bool = False,
+    wanted: Wanted = BY_DEFAULT,
     is_collage: bool = False,
 ) -> list[StudyEntry]:
     """Assesses each study in `source`, and writes its results into the folder `out`."""
@@ -71,9 +71,7 @@ def analyze(
         if not entries:
             clear_earlier_results(out)
         written = (
-            []
-            if assessment.held or assessment.skipped
-            else _write(assessment, out, prefix, segmentation)
+            [] if assessment.held or assessment.skipped else _write(assessment, out, prefix, wanted)
         )
         entries.append(study_entry(assessment).model_copy(update={**named, "files": written}))
         write_results(out, [each.as_json() for each in entries])
@@ -140,20 +138,16 @@ def _assessments(
             yield prefix, assessment, {"photo": str(path)}
 
 
-def _write(assessment: StudyResult, out: Path, prefix: str, with_segmentation: bool) -> list[str]:
+def _write(assessment: StudyResult, out: Path, prefix: str, wanted: Wanted) -> list[str]:
     pages = pages_of(assessment)
     written = [f"{prefix}{page.name}.png" for page in pages]
     for page, name in zip(pages, written, strict=True):
         page.image.save(png := io.BytesIO(), "PNG")
         write_file(out / name, png.getvalue())
     if assessment.study_uid:
-        names = [f"{prefix}{name}.dcm" for name in ("report", *(page.name for page in pages))]
-        for dataset, name in zip(to_dicom(assessment, pages), names, strict=True):
-            write_file(out / name, encode(dataset))
-        written += names
-        if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
-            written.append(f"{prefix}anatomy.dcm")
-            write_file(out / written[-1], encode(segmentation))
+        for name, dataset in to_dicom(assessment, pages, wanted).items():
+            written.append(f"{prefix}{name}.dcm")
+            write_file(out / written[-1], encode(dataset))
     if assessment.prognoses:
         written.append(f"{prefix}survival.dcm")
         write_file(out / written[-1], encode(survival_report(assessment, None)))

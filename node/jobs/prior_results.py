@@ -13,7 +13,7 @@ from node.analysis.result import StudyResult
 from node.delivery.pacs_queries import PacsQueries
 from node.imaging.reading import text
 from node.imaging.rejections import Sifted, evidence_in
-from node.report.header import is_report_of
+from node.report.evidence import is_report_of
 from node.storage.database.schema import LIVE, Outcome, RejectedInstance, Study
 from node.storage.queues import outbox
 from node.storage.queues.jobs import Job

@@ -15,6 +15,7 @@ SCHEME = "99HYOID"
 
 PERCENT = Code("%", "UCUM", "%")
 MILLILITRE = Code("ml", "UCUM", "ml")
+MILLIMETRE = Code("mm", "UCUM", "mm")
 PROCEDURES = {
     Modality.CT: Code("25045-6", "LN", "CT unspecified body region"),
     Modality.ENDOSCOPY: Code("NASAL_ENDOSCOPY", SCHEME, "Nasal endoscopy"),

@@ -1,11 +1,13 @@
 """The patient and study attributes that file a result with its images."""
 
 import copy
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
+from typing import NamedTuple
 
 import highdicom as hd
 from pydicom import Dataset
@@ -15,15 +17,35 @@ from handlers.geometry.volume import SourceImage
 from node.analysis.result import StudyResult
 from node.imaging import reading
 from node.imaging.identity import date_in, time_in
-from node.imaging.rejections import evidence_in
-from node.registry.model_info import ModelInfo, least_trusted
+from node.imaging.parsing import UnreadableError
+from node.registry.model_info import ModelInfo, ModelState, least_trusted
 from node.report import wording
 
 FIRST_SERIES_NUMBER = 9001
+OF_CONTOURS = {
+    ModelState.DEMO: "Hyoid DEMO",
+    ModelState.SHADOW: "Hyoid research",
+    ModelState.APPROVED: "Hyoid",
+}
+"""How the description of a series begins if no AI made what it shows."""
 
 ALWAYS = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
 WHEN_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 ISSUER_SEQUENCES = ("IssuerOfPatientIDQualifiersSequence", "IssuerOfAccessionNumberSequence")
+
+
+class InstanceUids(NamedTuple):
+    """An instance in the study that a result points to."""
+
+    series_uid: str
+    sop_class_uid: str
+    sop_instance_uid: str
+
+
+def instances_in(sources: Iterable[SourceImage]) -> list[InstanceUids]:
+    """Each once, however many frames it has."""
+    uids = (InstanceUids(s.series_uid, s.sop_class_uid, s.sop_instance_uid) for s in sources)
+    return list(dict.fromkeys(uids))
 
 
 def filing_attributes(source: Dataset) -> Dataset:
@@ -49,13 +71,11 @@ def filing_attributes(source: Dataset) -> Dataset:
     return filing
 
 
-def is_report_of(report: Dataset, assessment: StudyResult) -> bool:
-    """Whether it was made from the same images, and is filed under the same patient and study."""
-    images = {each.sop_instance_uid for each in assessment.examined.sources}
-    is_filed_alike = (
-        filing_attributes(report).to_json() == filing_attributes(assessment.header).to_json()
-    )
-    return is_filed_alike and images == set(evidence_in(report))
+def frame_of_reference(source: Dataset) -> str | None:
+    try:
+        return reading.uid(source, "FrameOfReferenceUID")
+    except UnreadableError:
+        return None
 
 
 def file_under(result: Dataset, source: Dataset, description: str, made_at: datetime) -> None:
@@ -69,11 +89,15 @@ def file_under(result: Dataset, source: Dataset, description: str, made_at: date
 
 
 def file_with_study(
-    result: Dataset, assessment: StudyResult, series: str, models: Sequence[ModelInfo] = ()
+    result: Dataset,
+    assessment: StudyResult,
+    series: str,
+    models: Sequence[ModelInfo] = (),
+    is_of_ai: bool = True,
 ) -> None:
     models = models or assessment.models
-    description = f"{wording.SERIES_PREFIXES[least_trusted(models)]} {series}"
-    file_under(result, assessment.header, description, assessment.assessed_at)
+    prefix = (wording.SERIES_PREFIXES if is_of_ai else OF_CONTOURS)[least_trusted(models)]
+    file_under(result, assessment.header, f"{prefix} {series}", assessment.assessed_at)
     result.ContributingEquipmentSequence = [
         hd.ContributingEquipment(
             manufacturer=reading.MANUFACTURER,
@@ -120,7 +144,7 @@ def stub(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_ui
     return made
 
 
-def stubs(study_uid: str | None, instances: Iterable[tuple[str, str, str]]) -> list[Dataset]:
+def stubs(study_uid: str | None, instances: Iterable[InstanceUids]) -> list[Dataset]:
     """Only the first gets the patient's attributes, as highdicom reads no others."""
     first, *rest = instances
     return [stub(study_uid, *first), *(_uids(study_uid, *each) for each in rest)]
@@ -133,9 +157,23 @@ def _uids(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_u
     return made
 
 
+def dataset_of(**attributes: object) -> Dataset:
+    made = Dataset()
+    made.update(attributes)
+    return made
+
+
 def new_uid() -> str:
     return hd.UID.from_uuid(str(uuid.uuid4()))
 
 
-def within_64_bytes(text: str) -> str:
-    return text.replace("\\", "/").encode()[:64].decode(errors="ignore").strip()
+def within_64_bytes(text: str, ending: str = "") -> str:
+    """A valid Long String. The text is cut short to make room for `ending`."""
+    room = 64 - len(ending.encode())
+    plain = printable(text).replace("\\", "/")
+    return plain.encode()[:room].decode(errors="ignore").strip() + ending
+
+
+def printable(text: str) -> str:
+    """A name from a file may hold control characters, which DICOM does not allow."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

@@ -1,4 +1,4 @@
-"""A whole set of results: the SR, the summary and the heatmaps."""
+"""A whole set of results: the SR, the pictures, and each finding's own objects."""
 
 import json
 
@@ -8,8 +8,9 @@ from node.analysis.result import StudyResult
 from node.imaging.parsing import encode
 from node.report.capture import secondary_captures
 from node.report.drawing import Page
+from node.report.evidence import further_evidence
 from node.report.header import filing_attributes
-from node.report.renderers import renderer_for
+from node.report.renderers import Wanted, renderer_for
 from node.report.results_json import study_entry
 from node.report.segmentation import anatomy_segmentation
 from node.report.structured_report import structured_report
@@ -17,6 +18,8 @@ from node.report.summary import summary_page
 from node.report.survival_report import survival_report
 from node.report.wording import Predecessor
 from node.storage.queues.outbox import ResultFile
+
+BY_DEFAULT = Wanted()
 
 
 def pages_of(assessment: StudyResult, replaces: Predecessor | None = None) -> list[Page]:
@@ -28,19 +31,25 @@ def pages_of(assessment: StudyResult, replaces: Predecessor | None = None) -> li
 
 
 def to_dicom(
-    assessment: StudyResult, pages: list[Page], replaces: Predecessor | None = None
-) -> list[Dataset]:
-    """The report, and then each page."""
-    return [structured_report(assessment, replaces), *secondary_captures(assessment, pages)]
+    assessment: StudyResult, pages: list[Page], wanted: Wanted, replaces: Predecessor | None = None
+) -> dict[str, Dataset]:
+    """By file name, in the order of sending: the report, the pages, and then what is optional."""
+    results = {"report": structured_report(assessment, replaces)}
+    names = (page.name for page in pages)
+    results.update(zip(names, secondary_captures(assessment, pages), strict=True))
+    for number, (model, finding) in enumerate(assessment.findings, 1):
+        renderer = renderer_for(finding.value.kind)
+        results |= renderer.dicom_objects(finding, model, assessment, number, wanted)
+    if wanted.rough_anatomy and (segmentation := anatomy_segmentation(assessment)):
+        results["anatomy"] = segmentation
+    return results
 
 
 def render_dicom(
-    assessment: StudyResult, replaces: Predecessor | None, with_segmentation: bool = False
+    assessment: StudyResult, replaces: Predecessor | None, wanted: Wanted = BY_DEFAULT
 ) -> list[ResultFile]:
-    results = to_dicom(assessment, pages_of(assessment, replaces), replaces)
-    if with_segmentation and (segmentation := anatomy_segmentation(assessment)):
-        results.append(segmentation)
-    return list(map(result_file, results))
+    results = to_dicom(assessment, pages_of(assessment, replaces), wanted, replaces)
+    return list(map(result_file, results.values()))
 
 
 def render_prognosis(assessment: StudyResult, replaces: Predecessor | None) -> list[ResultFile]:
@@ -55,7 +64,9 @@ def content_of(assessment: StudyResult) -> bytes:
     for finding in entry["findings"]:
         del finding["inputs"]
         finding["probabilities"] = [round(p, 2) for p in finding.get("probabilities", {}).values()]
-    images = [source.sop_instance_uid for source in assessment.examined.sources]
+    sources = assessment.examined.sources
+    images = [source.sop_instance_uid for source in sources]
+    images += (each.sop_instance_uid for each in further_evidence(assessment))
     return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()
 
 

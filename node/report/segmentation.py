@@ -1,7 +1,7 @@
-"""The located anatomy as a DICOM Segmentation, on the slices of its source."""
+"""Masks as a DICOM Segmentation, on the slices of their source."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
 import highdicom as hd
@@ -13,18 +13,20 @@ from pydicom.sr.coding import Code
 from pydicom.uid import CTImageStorage
 from pydicom.valuerep import format_number_as_ds
 
-from handlers.geometry.volume import SourceImage, Volume
+from handlers.geometry.masks import Mask
+from handlers.geometry.volume import Volume
 from models.grid import Array
 from models.locator.anatomy import Structure
 from node.analysis.result import StudyResult
 from node.imaging import reading
-from node.imaging.parsing import UnreadableError
 from node.registry.model_info import ModelInfo
 from node.report import wording
 from node.report.codes import STRUCTURE_CODES
 from node.report.header import (
     FIRST_SERIES_NUMBER,
+    dataset_of,
     file_with_study,
+    frame_of_reference,
     new_uid,
     reference_to,
     series_references,
@@ -33,46 +35,85 @@ from node.report.header import (
 from node.report.sagittal import COLOURS
 
 SEGMENTATION_SERIES_NUMBER = FIRST_SERIES_NUMBER + 199
+"""The rough anatomy's. Each finding's outlines follow it."""
 ROUGH = "Rough AI outline, not for treatment planning"
+MOST_FRACTIONAL_BYTES = 2**28
 
 
 def anatomy_segmentation(assessment: StudyResult) -> Dataset | None:
     """None with no whole structure, or no frame of reference in which to place it."""
     scan = assessment.examined.scan
-    try:
-        reading.uid(assessment.header, "FrameOfReferenceUID")
-    except UnreadableError:
+    if not (scan and scan.anatomy.whole and frame_of_reference(assessment.header)):
         return None
-    if scan is None or not (structures := scan.anatomy.whole):
+    structures = scan.anatomy.whole
+    masks = [mask for each in structures.values() if (mask := _mask_of(scan.volume, each))]
+    if len(masks) < len(structures):
         return None
-    volume = scan.volume
-    slices, masks = _masks(volume, list(structures.values()))
-    if not masks.any(axis=(0, 1, 2)).all():
-        return None
-    planes = [_plane(volume, k, assessment.header) for k in slices]
     segments = [_segment(n, name, assessment.locator) for n, name in enumerate(structures, 1)]
-    made = binary_segmentation(planes, masks, segments)
-    sources = (volume.sources[k] for k in slices)
-    _refer_to(made, {p.SOPInstanceUID: each for p, each in zip(planes, sources, strict=True)})
+    made = segmentation_of(assessment, masks, segments, ROUGH)
     made.BodyPartExamined = "NECK"
-    if reading.text(assessment.header, "LossyImageCompression") == "01":
-        made.LossyImageCompression = "01"
-    made.PositionReferenceIndicator = reading.text(assessment.header, "PositionReferenceIndicator")
-    made.ContentLabel, made.ContentDescription = "NOT_FOR_PLANNING", ROUGH
-    made.ImageComments = f"{wording.STAMPS[assessment.state]}\r\n{ROUGH}"
     file_with_study(made, assessment, "rough anatomy, not for planning")
     return made
 
 
-def binary_segmentation(
-    sources: Sequence[Dataset], masks: Array, segments: Sequence[hd.seg.SegmentDescription]
+def segmentation_of(
+    assessment: StudyResult,
+    masks: Sequence[Mask],
+    segments: Sequence[hd.seg.SegmentDescription],
+    warning: str,
 ) -> Dataset:
-    """Not yet filed under a patient. `masks` is (sources, rows, columns, segments)."""
-    # Orthanc cannot serve one-bit frames whose rows end in mid-byte, so those get a byte a pixel.
-    kinds, is_packed = hd.seg.SegmentationTypeValues, masks.shape[2] % 8 == 0
+    """One mask for each segment, on the exam's slices. It is not yet filed under a patient.
+
+    highdicom writes the header from one slice. The frames are added here, because it would need
+    every segment on every slice as an array, which is gigabytes for a long scan.
+    """
+    volume, header = masks[0].volume, assessment.header
+    frames = [
+        (number, k)
+        for number, mask in enumerate(masks, 1)
+        for k, plane in zip(mask.slices, mask.values, strict=True)
+        if plane.any()
+    ]
+    slices = sorted({k for _, k in frames})
+    is_packed = packs_bits(len(frames), *volume.slice_shape)
+    one = np.ones((1, *volume.slice_shape), np.uint8)
+    made = binary_segmentation([_plane(volume, header)], one, segments, is_packed)
+    _describe_frames(made, volume, frames, slices)
+    planes = (masks[number - 1].on_slice(k) for number, k in frames)
+    made.PixelData = b"".join(_pixel_data(planes, is_packed))
+    made.SegmentsOverlap = "YES" if _overlap(masks) else "NO"
+    sources = [volume.sources[k] for k in slices]
+    made.SourceImageSequence = list(map(reference_to, sources))
+    made.ReferencedSeriesSequence = series_references(sources)
+    made.PositionReferenceIndicator = reading.text(header, "PositionReferenceIndicator")
+    if not frame_of_reference(header):  # each frame is still placed by the image that it names
+        del made.FrameOfReferenceUID, made.PositionReferenceIndicator
+    if reading.text(header, "LossyImageCompression") == "01":
+        made.LossyImageCompression = "01"
+    made.ContentLabel, made.ContentDescription = "NOT_FOR_PLANNING", warning
+    made.ImageComments = f"{wording.STAMPS[assessment.state]}\r\n{warning}"
+    return made
+
+
+def packs_bits(frames: int, rows: int, columns: int) -> bool:
+    """Orthanc cannot serve one-bit frames whose rows end in mid-byte.
+
+    Those get a byte for each pixel, unless the file would then be too large to send.
+    """
+    return columns % 8 == 0 or frames * rows * columns > MOST_FRACTIONAL_BYTES
+
+
+def binary_segmentation(
+    sources: Sequence[Dataset],
+    labels: Array,
+    segments: Sequence[hd.seg.SegmentDescription],
+    is_packed: bool = True,
+) -> Dataset:
+    """Not yet filed under a patient. `labels` is (sources, rows, columns) of segment numbers."""
+    kinds = hd.seg.SegmentationTypeValues
     return hd.seg.Segmentation(
         source_images=sources,
-        pixel_array=masks,
+        pixel_array=labels,
         segmentation_type=kinds.BINARY if is_packed else kinds.FRACTIONAL,
         fractional_type=hd.seg.SegmentationFractionalTypeValues.OCCUPANCY,
         segment_descriptions=segments,
@@ -114,35 +155,28 @@ def _segment(number: int, name: str, locator: ModelInfo) -> hd.seg.SegmentDescri
     return segment
 
 
-def _masks(volume: Volume, structures: Sequence[Structure]) -> tuple[range, Array]:
-    """The slices that span the structures, and a mask of each structure on each of them."""
-    boxes = [_corners_around(each) for each in structures]
-    spanned = volume.index(np.concatenate(boxes))[:, 0]
+def _mask_of(volume: Volume, structure: Structure) -> Mask | None:
+    margin = structure.probability.spacing
+    ends = zip(structure.low - margin, structure.high + margin, strict=True)
+    box = np.array(list(itertools.product(*ends)))
+    spanned = volume.index(box)[:, 0]
     slices = range(max(0, int(spanned.min())), min(len(volume.origins), int(spanned.max()) + 1))
     steps = np.array([volume.row_step, volume.column_step])
     to_pixels = np.linalg.pinv(steps)
-    masks = np.zeros((len(slices), *volume.slice_shape, len(structures)), np.uint8)
-    for channel, (structure, box) in enumerate(zip(structures, boxes, strict=True)):
-        for mask, origin in zip(masks[..., channel], volume.origins[slices], strict=True):
-            reach = ((box - origin) @ to_pixels).astype(int)
-            low, high = np.clip([reach.min(0), reach.max(0) + 1], 0, volume.slice_shape)
-            window = tuple(map(slice, low, high))
-            positions = origin + np.moveaxis(np.mgrid[window], 0, -1) @ steps
-            mask[window] = structure.probability.sample(positions) > 0.5
-    return slices, masks
+    values = np.zeros((len(slices), *volume.slice_shape), bool)
+    for plane, origin in zip(values, volume.origins[slices], strict=True):
+        reach = ((box - origin) @ to_pixels).astype(int)
+        low, high = np.clip([reach.min(0), reach.max(0) + 1], 0, volume.slice_shape)
+        window = tuple(map(slice, low, high))
+        positions = origin + np.moveaxis(np.mgrid[window], 0, -1) @ steps
+        plane[window] = structure.probability.sample(positions) > 0.5
+    return Mask.of(volume, values, (slices.start, 0, 0))
 
 
-def _corners_around(structure: Structure) -> Array:
-    margin = structure.probability.spacing
-    ends = zip(structure.low - margin, structure.high + margin, strict=True)
-    return np.array(list(itertools.product(*ends)))
-
-
-def _plane(volume: Volume, k: int, header: Dataset) -> Dataset:
+def _plane(volume: Volume, header: Dataset) -> Dataset:
     """Stands in for a slice: highdicom refuses many real headers, and a choice of frames."""
-    source = volume.sources[k]
-    plane = stub(header.StudyInstanceUID, source.series_uid, CTImageStorage, new_uid())
-    plane.Modality, plane.FrameOfReferenceUID = "CT", reading.uid(header, "FrameOfReferenceUID")
+    plane = stub(header.StudyInstanceUID, new_uid(), CTImageStorage, new_uid())
+    plane.Modality, plane.FrameOfReferenceUID = "CT", frame_of_reference(header) or new_uid()
     plane.Rows, plane.Columns = volume.slice_shape
     steps = np.array([volume.row_step, volume.column_step])
     spacing = np.linalg.norm(steps, axis=1)
@@ -151,20 +185,69 @@ def _plane(volume: Volume, k: int, header: Dataset) -> Dataset:
         spacing = stated  # the source's own digits, for a viewer that compares them exactly
     plane.PixelSpacing = _decimals(spacing)
     plane.ImageOrientationPatient = _decimals((steps / spacing[:, None])[::-1].ravel())
-    plane.ImagePositionPatient = _decimals(volume.origins[k])
-    thickness = volume.thickness_mm or np.median(np.diff(volume.heights))
-    (plane.SliceThickness,) = _decimals(np.array([thickness]))
+    plane.ImagePositionPatient = _decimals(volume.origins[0])
+    plane.SliceThickness = _decimals([volume.thickness_mm or np.median(np.diff(volume.heights))])[0]
     return plane
 
 
-def _decimals(values: Array) -> list[str]:
+def _decimals(values: Iterable[float]) -> list[str]:
     return [format_number_as_ds(round(float(each), 9)) for each in values]
 
 
-def _refer_to(segmentation: Dataset, sources: dict[str, SourceImage]) -> None:
-    """Puts the source images in the place of their stand-ins."""
-    for groups in segmentation.PerFrameFunctionalGroupsSequence:
-        (reference,) = groups.DerivationImageSequence[0].SourceImageSequence
-        reference.update(reference_to(sources[reference.ReferencedSOPInstanceUID]))
-    segmentation.SourceImageSequence = [reference_to(each) for each in sources.values()]
-    segmentation.ReferencedSeriesSequence = series_references(list(sources.values()))
+def _describe_frames(
+    made: Dataset, volume: Volume, frames: Sequence[tuple[int, int]], slices: Sequence[int]
+) -> None:
+    """`frames` has a segment number and a slice for each frame."""
+    (shared,) = made.SharedFunctionalGroupsSequence
+    shared.pop("SegmentIdentificationSequence", None)
+    shared.pop("PlanePositionSequence", None)
+    (measures,), gaps = shared.PixelMeasuresSequence, np.diff(volume.heights)
+    measures.pop("SpacingBetweenSlices", None)
+    if np.ptp(gaps) < 0.01:
+        (measures.SpacingBetweenSlices,) = _decimals([round(gaps.mean(), 6)])
+    made.pop("DimensionOrganizationType", None)
+    on_slice = {k: _groups_of_slice(volume, k) for k in slices}
+    ranks = {k: rank for rank, k in enumerate(slices, 1)}
+    made.NumberOfFrames = len(frames)
+    made.PerFrameFunctionalGroupsSequence = [
+        dataset_of(
+            **on_slice[k],
+            FrameContentSequence=[dataset_of(DimensionIndexValues=[number, ranks[k]])],
+            SegmentIdentificationSequence=[dataset_of(ReferencedSegmentNumber=number)],
+        )
+        for number, k in frames
+    ]
+
+
+def _groups_of_slice(volume: Volume, k: int) -> dict[str, list[Dataset]]:
+    source = reference_to(volume.sources[k])
+    source.SpatialLocationsPreserved = "YES"
+    purpose = codes.DCM.SourceImageForImageProcessingOperation
+    source.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(purpose)]
+    derivation = dataset_of(
+        SourceImageSequence=[source],
+        DerivationCodeSequence=[hd.sr.CodedConcept.from_code(codes.cid7203.Segmentation)],
+    )
+    position = dataset_of(ImagePositionPatient=_decimals(volume.origins[k]))
+    return {"DerivationImageSequence": [derivation], "PlanePositionSequence": [position]}
+
+
+def _pixel_data(planes: Iterator[Array], is_packed: bool) -> Iterator[bytes]:
+    # Frames follow each other with no padding, and eight of any size fill whole bytes.
+    while eight := list(itertools.islice(planes, 8)):
+        block = np.stack(eight).view(np.uint8)
+        yield (np.packbits(block, bitorder="little") if is_packed else block * 255).tobytes()
+
+
+def _overlap(masks: Sequence[Mask]) -> bool:
+    for one, other in itertools.combinations(masks, 2):
+        low = np.maximum(one.start, other.start)
+        high = np.minimum(*(np.add(each.start, each.values.shape) for each in (one, other)))
+        if (low < high).all():
+            first, second = (
+                each.values[tuple(map(slice, low - each.start, high - each.start))]
+                for each in (one, other)
+            )
+            if (first & second).any():
+                return True
+    return False

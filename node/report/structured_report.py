@@ -1,61 +1,58 @@
 """A study's findings as a TID 1500 structured report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import highdicom as hd
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
-from pydicom.sr.coding import Code
 
-from handlers.contract.finding import Finding
 from models.locator.anatomy import STRUCTURES, Anatomy
-from node.analysis.result import Answer, Exam, StudyResult
+from node.analysis.result import Answer, StudyResult
 from node.registry.model_info import ModelInfo
 from node.report import wording
 from node.report.codes import MILLILITRE, SITE_CODES, STRUCTURE_CODES, private
+from node.report.evidence import further_evidence
 from node.report.header import FIRST_SERIES_NUMBER
 from node.report.renderers import renderer_for
-from node.report.sr_document import CONTAINS, Group, document, group, text
+from node.report.sr_document import CONTAINS, Group, caveats, document, group, text
 
 REPORT_SERIES_NUMBER = FIRST_SERIES_NUMBER + 99
 
 
 def structured_report(assessment: StudyResult, replaces: wording.Predecessor | None) -> Dataset:
-    scan = assessment.examined.scan
+    scan, answers = assessment.examined.scan, assessment.answers
     groups = [
-        *(_answer_group(answer, assessment) for answer in assessment.answers),
+        *(each for answer in answers if answer.model for each in _groups(answer, assessment)),
         *(_anatomy_groups(assessment.locator, scan.anatomy) if scan else ()),
     ]
-    models, about = assessment.models, wording.provenance(assessment)
-    return document(assessment, models, groups, about, "report", REPORT_SERIES_NUMBER, replaces)
+    about = {**_without_models(answers), **wording.provenance(assessment)}
+    series, further = ("report", REPORT_SERIES_NUMBER), further_evidence(assessment)
+    return document(assessment, assessment.models, groups, about, *series, replaces, further)
 
 
-def _answer_group(answer: Answer, assessment: StudyResult) -> Group:
-    question, finding = answer.question, answer.finding
+def _without_models(answers: Sequence[Answer]) -> dict[str, str]:
+    """The questions that have no model share one line."""
+    if not (lacking := [each for each in answers if each.model is None]):
+        return {}
+    questions = "; ".join(each.question.wording for each in lacking)
+    return {"Other questions": f"not assessed: {lacking[0].not_assessed} ({questions})"}
+
+
+def _groups(answer: Answer, assessment: StudyResult) -> list[Group]:
+    question, finding, exam = answer.question, answer.finding, assessment.examined
     name = private(question.wording, question.code)
-    made = group(
-        question.wording,
-        answer.model,
-        SITE_CODES[finding.site] if finding and finding.site else None,
-    )
+    site = SITE_CODES[finding.site] if finding and finding.site else None
+    made = group(question.wording, answer.model, site)
     items = made[0].ContentSequence
-    items.append(text(private("Status"), wording.STAMPS[assessment.state]))
-    if finding is None:
+    if finding is None or answer.model is None:
+        items.append(text(private("Status"), wording.STAMPS[assessment.state]))
         items.append(text(name, f"not assessed: {answer.not_assessed}"))
-    else:
-        items.extend(_finding_items(finding, name, assessment.examined))
-    return made
-
-
-def _finding_items(finding: Finding, name: Code, exam: Exam) -> Iterator[hd.sr.ContentItem]:
+        return [made]
     renderer = renderer_for(finding.value.kind)
-    yield from renderer.sr_items(finding.value, name, exam)
-    for remark in renderer.remarks(finding, exam):
-        yield text(private("Remark"), remark)
-    yield text(private("Based on"), finding.inputs)
-    for assumption in finding.assumptions:
-        yield text(private("Assumption"), assumption)
-    yield text(private("Performance"), finding.performance)
+    items.append(text(private("Status"), renderer.stamp(finding.value, assessment.state)))
+    items.extend(renderer.sr_items(finding.value, name, exam))
+    items.extend(caveats(finding, renderer.remarks(finding, exam)))
+    return [made, *renderer.sr_groups(finding, answer.model, assessment)]
 
 
 def _anatomy_groups(locator: ModelInfo, anatomy: Anatomy) -> Iterator[Group]:

@@ -190,6 +190,11 @@ class Code(Enum):
         "{missing} of {total} files were not committed by {destination}, and will be sent again.",
         "If this happens again, look for the cause in the log of that PACS.",
     )
+    CLASS_LEFT_OUT = (
+        "{destination} does not accept {kind}, so that object was left out of its results.",
+        "Enable that SOP class in the PACS for later studies, if it has one. "
+        "The report and the pictures have every lesion's measurements.",
+    )
 
     # Rechecking the patient's identity
     RECHECK_UNREACHABLE = (

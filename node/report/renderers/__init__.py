@@ -1,22 +1,34 @@
 """Shows each kind of value. A kind has one module here, named after it, with a `RENDERER`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 import highdicom as hd
+from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from handlers.contract.finding import Finding, Value
 from handlers.geometry.images import Photo
-from node.analysis.result import Exam
-from node.registry.model_info import ModelState
+from node.analysis.result import Exam, StudyResult
+from node.registry.model_info import ModelInfo, ModelState
+from node.report import wording
 from node.report.drawing import Column, Page
-from node.report.sr_document import text
+from node.report.header import InstanceUids
+from node.report.sr_document import Group, text
 from node.report.study_entry import FindingEntry
 
 V = TypeVar("V", bound=Value)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which optional kinds of object a destination, or `hyoid analyze`, is to get."""
+
+    rough_anatomy: bool = False
+    segmentations: bool = True
+    structure_sets: bool = False
 
 
 class Renderer(Generic[V]):
@@ -41,6 +53,29 @@ class Renderer(Generic[V]):
 
     def sr_items(self, value: V, question: Code, exam: Exam) -> Iterator[hd.sr.ContentItem]:
         yield text(question, value.answer)
+
+    def stamp(self, value: V, state: ModelState) -> str:
+        """How far the value may be trusted, as the SR says it."""
+        return wording.STAMPS[state]
+
+    def sr_groups(self, finding: Finding[V], model: ModelInfo, result: StudyResult) -> list[Group]:
+        """Further groups of the SR, after the finding's own. They hold no coordinates."""
+        return []
+
+    def evidence(self, value: V) -> list[InstanceUids]:
+        """The instances that the value was made from, if they may not be the exam's images."""
+        return []
+
+    def dicom_objects(
+        self,
+        finding: Finding[V],
+        model: ModelInfo,
+        result: StudyResult,
+        number: int,
+        wanted: Wanted,
+    ) -> dict[str, Dataset]:
+        """Its objects besides the report and pictures, by file name. A PACS may refuse them."""
+        return {}
 
     def draw(self, value: V, column: Column) -> None:
         """Draws the value on the summary page."""

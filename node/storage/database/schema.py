@@ -237,6 +237,8 @@ class ResultSet(Base):
     """The study's latest analysis gave different results."""
     unchecked: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
     """Why it was sent without asking a PACS whose study it is now."""
+    left_out: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
+    """The kinds of optional object that the destination refused. It got the rest."""
     answers: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")
     """In JSON, keyed digests of the answers that it gives a clinical destination."""
     overrules: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")

@@ -95,10 +95,20 @@ def mark_refused(store: Store, sop_instance_uid: str, offered_at: float) -> None
         session.execute(this_offer.values(offered_at=None))
 
 
-def leave_out(store: Store, sop_instance_uid: str) -> None:
-    """Removes a file from its set, because the destination no longer takes its kind."""
+def leave_out(store: Store, sop_instance_uid: str, refusal: Reason | None = None) -> None:
+    """Removes a file from its set, because its kind is now turned off, or has been refused."""
     with store.database.writing() as session:
-        session.execute(delete(ResultInstance).filter_by(sop_instance_uid=sop_instance_uid))
+        instance = session.get_one(ResultInstance, sop_instance_uid)
+        if refusal:
+            result_set = session.get_one(ResultSet, instance.result_set_id)
+            result_set.left_out = (*result_set.left_out, refusal)
+            note(session, store, result_set, "left out", reason=str(refusal))
+        session.delete(instance)
+
+
+def uids_in(store: Store, set_id: int) -> set[str]:
+    with store.database.reading() as session:
+        return {each.sop_instance_uid for each in outbox.instances_of(session, set_id)}
 
 
 def mark_stranded(store: Store, destinations: Collection[str]) -> list[str]:

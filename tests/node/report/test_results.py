@@ -44,6 +44,7 @@ from node.imaging.parsing import encode, parse
 from node.registry.installed import SHIPPED_LOCATOR, describe
 from node.registry.model_info import ModelInfo, ModelState
 from node.report.heatmap import VIEW_LEFT, VIEW_SIZE, VIEW_TOP
+from node.report.renderers import Wanted
 from node.report.result_set import content_of, render_dicom, render_prognosis
 from node.report.results_json import study_entry
 from node.report.structured_report import structured_report
@@ -77,7 +78,8 @@ def assessed(assess):
 
 
 def results_of(assessment, with_segmentation=False):
-    return [parse(file.content) for file in render_dicom(assessment, None, with_segmentation)]
+    wanted = Wanted(rough_anatomy=with_segmentation)
+    return [parse(file.content) for file in render_dicom(assessment, None, wanted)]
 
 
 def survival_report_of(assessment, prognosis=PROGNOSIS):

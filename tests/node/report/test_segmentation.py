@@ -19,12 +19,14 @@ from node.fhir.chart import NO_SOURCE
 from node.imaging.parsing import encode, parse
 from node.imaging.reading import is_own_result
 from node.registry.installed import SHIPPED_LOCATOR
+from node.report.renderers import Wanted
 from node.report.result_set import render_dicom
 from node.report.segmentation import anatomy_segmentation
 
 EVEN = np.arange(-72.0, 150, 3)
 UNEVEN = np.r_[-72:0:4.0, 0:60:2.0, 60:150:5.0]
 BONE_HU = 200
+ROUGH = Wanted(rough_anatomy=True)
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +167,7 @@ def test_the_masks_lie_on_a_real_necks_anatomy(assess, real_ct, tmp_path):
 
 def test_it_comes_last_when_asked_for_and_says_what_it_is(assessment):
     plain = [parse(each.content).Modality for each in render_dicom(assessment, None)]
-    *others, made = (parse(each.content) for each in render_dicom(assessment, None, True))
+    *others, made = (parse(each.content) for each in render_dicom(assessment, None, ROUGH))
     assert [each.Modality for each in others] == plain == ["SR", "OT"]
     assert made.SeriesNumber == 9200 and is_own_result(made)
     assert made.SeriesDescription == "AI research rough anatomy, not for planning"
@@ -199,7 +201,7 @@ def with_header(assessment, **attributes):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("uid", ["", "not a UID"])
 def test_with_no_frame_of_reference_the_other_results_go_alone(assessment, uid):
-    files = render_dicom(with_header(assessment, FrameOfReferenceUID=uid), None, True)
+    files = render_dicom(with_header(assessment, FrameOfReferenceUID=uid), None, ROUGH)
     assert [parse(each.content).Modality for each in files] == ["SR", "OT"]
 
 

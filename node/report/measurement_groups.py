@@ -1,0 +1,181 @@
+"""A finding's outlines as the content of an SR: its statements, and a group for each outline."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from handlers.contract.finding import Finding
+from handlers.contract.outlines import Outline, Outlines
+from handlers.geometry.measurements import Caliper
+from models.segmenter.settings import Role
+from node.analysis.result import StudyResult
+from node.registry.model_info import ModelInfo, ModelState
+from node.report import outline_wording as words
+from node.report import wording
+from node.report.codes import MILLILITRE, MILLIMETRE, private
+from node.report.header import InstanceUids, instances_in, new_uid, printable
+from node.report.outline_codes import codes_of
+from node.report.outline_entry import outlines_entry, rounded_ml, structure_entry
+from node.report.sr_document import CONTAINS, Group, text
+
+NOT_FOR_PLANNING = "AI outlines, not for treatment planning"
+MEASURED_CONTOURS = "Automatic measurements of contours, not verified by a radiologist"
+CUT_OFF = "The outline reaches the edge of what was read, so it may be larger than measured."
+LONG_AXIS, SHORT_AXIS = codes.cid218.LongAxis, codes.cid218.ShortAxis
+
+
+def stamp_of(value: Outlines, state: ModelState) -> str:
+    """Contours that came with the study are not a result of AI."""
+    is_approved = state == ModelState.APPROVED
+    return MEASURED_CONTOURS if value.source and is_approved else wording.STAMPS[state]
+
+
+def evidence_of(value: Outlines) -> list[InstanceUids]:
+    used = instances_in(value.volume.sources)
+    if source := value.source:
+        used.append(InstanceUids(source.series_uid, source.sop_class_uid, source.sop_instance_uid))
+    return used
+
+
+def statements(value: Outlines, question: Code) -> Iterator[hd.sr.ContentItem]:
+    """What holds for the whole finding. Sizes against T and N are text, and never a coded stage."""
+    entry = outlines_entry(value)
+    yield text(question, words.headline(entry))
+    lines = [
+        ("Source", words.credit(entry)),
+        ("Remark", words.absence(entry)),
+        *(("Size prompt", each) for each in value.prompts),
+        ("Comparison with the chart", value.comparison),
+    ]
+    if value.source is None:
+        missed = (name for name, role in value.not_outlined.items() if role == Role.ANATOMY)
+        lines += [("Not outlined", ", ".join(missed)), ("Use", NOT_FOR_PLANNING)]
+    yield from (text(private(heading), line) for heading, line in lines if line)
+
+
+def anatomy_volumes(value: Outlines) -> Iterator[hd.sr.ContentItem]:
+    """One line for each structure, so that thirty of them do not bury the lesions."""
+    for each in value.anatomy:
+        heading = f"{'Least volume' if each.size.is_cut_off else 'Volume'} of {each.title}"
+        millilitres = rounded_ml(each.size.volume_ml)
+        yield hd.sr.NumContentItem(private(heading), millilitres, MILLILITRE, None, CONTAINS)
+
+
+@dataclass(frozen=True)
+class OutlineGroups:
+    """Makes the measurement groups of one finding."""
+
+    finding: Finding[Outlines]
+    model: ModelInfo
+    result: StudyResult
+
+    def tracking_uid(self, outline: Outline) -> str:
+        """The same in every object that shows this outline, and new in each analysis."""
+        result, source = self.result, self.finding.value.source
+        analysis = result.study_uid, result.assessed_at.isoformat(), self.model.sha256
+        which = self.finding.question.wording, source and source.sop_instance_uid, outline.title
+        return hd.UID.from_uuid(str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([analysis, which]))))
+
+    def in_words(self, outline: Outline) -> Group:
+        """For the main report. Every class of SR can hold it, and it refers to no other result."""
+        return self._finished(Group(**self._arguments(outline, with_calipers=False)), outline)
+
+    def with_calipers(self, outline: Outline, segmentation: Dataset | None) -> Group:
+        """It refers to its segment (TID 1411), or else to the contours that it was made from."""
+        value, arguments = self.finding.value, self._arguments(outline, with_calipers=True)
+        key = value.volume.sources[outline.size.key_slice]
+        if segmentation is None:
+            made = Group(**arguments)
+        else:
+            segment = hd.sr.ReferencedSegment(
+                segmentation.SOPClassUID,
+                segmentation.SOPInstanceUID,
+                segment_number=value.structures.index(outline) + 1,
+                source_series=hd.sr.SourceSeriesForSegmentation(key.series_uid),
+            )
+            made = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+                referenced_segment=segment, **arguments
+            )
+        items, frames = made[0].ContentSequence, key.frame and [key.frame]
+        image = key.sop_class_uid, key.sop_instance_uid, frames or None
+        items.append(hd.sr.ImageContentItem(codes.DCM.IllustrationOfROI, *image, None, CONTAINS))
+        if source := value.source:
+            uids = source.sop_class_uid, source.sop_instance_uid
+            items.append(hd.sr.CompositeContentItem(codes.DCM.SourceOfMeasurement, *uids, CONTAINS))
+        # OHIF writes the comment beside the calipers, and shows no other text of this report.
+        items.append(text(codes.DCM.Comment, self._label(outline)))
+        return self._finished(made, outline)
+
+    def _label(self, outline: Outline) -> str:
+        source, state = self.finding.value.source, self.result.state
+        remarks = [f"from {source.modality}" if source else "AI"]
+        if state != ModelState.APPROVED:
+            remarks.append("DEMO" if state == ModelState.DEMO else "research")
+        if outline.size.is_cut_off:
+            remarks.append("may be larger")
+        return f"{words.plain(outline.title)} ({', '.join(remarks)})"
+
+    def _arguments(self, outline: Outline, with_calipers: bool) -> dict[str, Any]:
+        coded, figures, size = (
+            codes_of(outline, self.finding.site),
+            structure_entry(outline),
+            outline.size,
+        )
+
+        def length(name: Code, mm: float, caliper: Caliper | None = None) -> hd.sr.Measurement:
+            line = [_line(outline, caliper)] if caliper and with_calipers else None
+            return hd.sr.Measurement(name, mm, MILLIMETRE, referenced_coordinates=line)
+
+        distances = figures.distances_mm.items()
+        identifier = hd.sr.TrackingIdentifier(self.tracking_uid(outline), tracking_id(outline))
+        return {
+            "tracking_identifier": identifier,
+            "finding_category": coded.category if with_calipers else None,
+            "finding_type": coded.kind,
+            "finding_sites": coded.site and [hd.sr.FindingSite(coded.site, coded.laterality)],
+            "algorithm_id": hd.sr.AlgorithmIdentification(self.model.name, self.model.version),
+            # OHIF shows the first four.
+            "measurements": [
+                length(LONG_AXIS, figures.long_axis_mm, size.long_axis),
+                length(SHORT_AXIS, figures.short_axis_mm, size.short_axis),
+                length(private("Craniocaudal length"), figures.craniocaudal_mm),
+                hd.sr.Measurement(codes.SCT.Volume, figures.volume_ml, MILLILITRE),
+                *(length(private(f"Distance to {title}"), mm) for title, mm in distances),
+            ],
+        }
+
+    def _finished(self, made: Group, outline: Outline) -> Group:
+        figures = structure_entry(outline)
+        lines = {"Side": outline.side or "unknown"}
+        if outline.role != Role.ANATOMY:
+            lines["Midline"] = words.midline(figures)
+        lines["Key image"] = words.image_of(figures.key_image)
+        if outline.name != outline.title:
+            lines["Label"] = outline.name
+        if outline.size.is_cut_off:
+            lines["Remark"] = CUT_OFF
+        made[0].ContentSequence.extend([text(private(k), line) for k, line in lines.items()])
+        made[0].ObservationUID = new_uid()
+        return made
+
+
+def tracking_id(outline: Outline) -> str:
+    return printable(outline.title)
+
+
+def _line(outline: Outline, caliper: Caliper) -> hd.sr.CoordinatesForMeasurement:
+    volume, k = outline.mask.volume, outline.size.key_slice
+    source, steps = volume.sources[k], np.array([volume.column_step, volume.row_step])
+    # SCOORD counts columns and rows from the corner of the first pixel, not from its centre.
+    points = (caliper.ends - volume.origins[k]) @ np.linalg.pinv(steps) + 0.5
+    frames = None if source.frame is None else [source.frame]
+    image = hd.sr.SourceImageForRegion(source.sop_class_uid, source.sop_instance_uid, frames)
+    return hd.sr.CoordinatesForMeasurement(hd.sr.GraphicTypeValues.POLYLINE, points, image)
