@@ -42,6 +42,8 @@ class Assessor:
     chart_only_if_needed: bool = False
     """A node is sent many studies that it skips, and must not read those patients' charts."""
     isolate: Callable[[ModelInfo], AbstractContextManager[None]] = isolated
+    follow: Callable[[ModelInfo], Callable[[float], None]] = lambda model: lambda share: None
+    """Gives the function that a model reports its progress to."""
 
     def study(
         self, study_uid: str, files: Sequence[DicomFile], doubt: Reason | None = None
@@ -140,7 +142,7 @@ class Assessor:
         answer = Answer(info.task, handler.target.question, info, target=handler.target.name)
         try:
             with stage(info.task), self.isolate(info):
-                given = handler.assess(case)
+                given = handler.assess(replace(case, on_progress=self.follow(info)))
                 findings = [given] if isinstance(given, Finding) else given
                 if not findings:
                     raise NotAssessedError("the model gave no finding")

@@ -27,6 +27,10 @@ class NotLoadedError(ModelFailedError):
     """Its alert was raised when it was loaded, with the cause."""
 
 
+class PostponedError(ModelFailedError):
+    """The model is slow, and runs later. That is no fault, and raises no alert."""
+
+
 @contextmanager
 def isolated(model: ModelInfo) -> Iterator[None]:
     try:
@@ -54,7 +58,7 @@ def supervised(store: Store, job: jobs.Job, model: ModelInfo) -> Iterator[None]:
         with isolated(model):
             yield
     except ModelFailedError as error:
-        if not isinstance(error, NotLoadedError):
+        if not isinstance(error, NotLoadedError | PostponedError):
             cause = f"on study {job.study_uid}, {error}; see the log, and consider retiring it"
             with store.database.writing() as session:
                 faults.note(session, model.sha256, cause)

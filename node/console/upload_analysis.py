@@ -14,6 +14,7 @@ from handlers.contract.case import NOT_READ, Indication
 from handlers.geometry.images import Endoscopy, Photo
 from models.bundle import Bundle
 from models.errors import HyoidError
+from node.analysis.pacing import ModelProgress, Pacer
 from node.analysis.result import Exam, StudyResult
 from node.config.settings import Config
 from node.imaging.folders import NoStudyError, studies_in
@@ -27,6 +28,7 @@ from node.storage.store import Store
 if TYPE_CHECKING:
     from node.analysis.loading import ModelSet
 
+MOST_SECONDS = 300
 MAX_EXPANDED_BYTES = 4 * 2**30
 NAME = "The file"
 """Its own name is never sent, as that is often the patient's."""
@@ -76,9 +78,21 @@ def analyse_uploads(unregistered: Bundles, config: Config, pipe: Connection) -> 
     pipe.send(None)
     while True:
         try:
-            pipe.send(_result(pipe.recv(), pipe.recv_bytes(), lambda: source()(), pipe.send))
+            pipe.send(
+                _result(
+                    pipe.recv(),
+                    pipe.recv_bytes(),
+                    lambda: source()(),
+                    pipe.send,
+                    seconds_allowed(config),
+                )
+            )
         except HyoidError as fault:
             pipe.send(str(fault))
+
+
+def seconds_allowed(config: Config) -> float:
+    return min(MOST_SECONDS, config.limits.analysis_seconds)
 
 
 def _be_expendable() -> None:
@@ -99,8 +113,10 @@ def _result(
     stated: Stated,
     content: bytes,
     models: "Callable[[], ModelSet]",
-    tell: Callable[[UploadStep], None],
+    tell: Callable[[UploadStep | ModelProgress], None],
+    most_seconds: float,
 ) -> UploadResult:
+    pacer = Pacer(tell, most_seconds)
     # The file is opened before torch is imported, so that a bad one is refused at once.
     if stated.kind == UploadKind.STUDY:
         study = _only_study(content)
@@ -112,7 +128,9 @@ def _result(
 
     indications = (Indication(stated.site, "the upload form"),) if stated.site else ()
     # Survival is based on the chart, which is not read.
-    assessor = Assessor(replace(models(), survival=()), lambda _: NOT_READ, indications)
+    assessor = Assessor(
+        replace(models(), survival=()), lambda _: NOT_READ, indications, follow=pacer.follow
+    )
     tell(UploadStep.ANALYSING)
     match stated.kind:
         case UploadKind.STUDY:

@@ -11,14 +11,21 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from models.errors import HyoidError
+from node.analysis.pacing import ModelProgress
 from node.base.logs import without_message
 from node.base.processes import ManagedProcess, ProcessDiedError
 from node.config.settings import Config
-from node.console.upload_analysis import Bundles, Stated, UploadResult, UploadStep, analyse_uploads
+from node.console.upload_analysis import (
+    Bundles,
+    Stated,
+    UploadResult,
+    UploadStep,
+    analyse_uploads,
+    seconds_allowed,
+)
 
 log = logging.getLogger(__name__)
 
-MOST_SECONDS = 300
 IDLE_SECONDS = 300
 KEPT_SECONDS = 900
 MOST_KEPT = 20
@@ -38,6 +45,8 @@ class Upload:
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     begun_at: float = field(default_factory=time.time)
     step: UploadStep = UploadStep.READING
+    progress: ModelProgress | None = None
+    """Of a slow model, while it runs."""
     result: UploadResult | None = None
     fault: str = ""
     ended_at: float | None = None
@@ -93,7 +102,7 @@ class Uploads:
         self._end_child()
 
     def _attempt(self, upload: Upload) -> None:
-        most = min(MOST_SECONDS, self._config.limits.analysis_seconds)
+        most = seconds_allowed(self._config)
         try:
             upload.result = self._analyse(upload, time.monotonic() + most)
         except TimeoutError:
@@ -118,9 +127,11 @@ class Uploads:
         self._child.tell(upload.stated)
         self._child.hand_over(upload.content)
         upload.content.clear()
-        while isinstance(message := self._child.answer(deadline, self._closing), UploadStep):
-            upload.step = message
-        assert isinstance(message, UploadResult)
+        while not isinstance(message := self._child.answer(deadline, self._closing), UploadResult):
+            if isinstance(message, ModelProgress):
+                upload.progress = message
+            else:
+                upload.step, upload.progress = message, None
         return message
 
     def _fail(self, upload: Upload, how: str) -> None:

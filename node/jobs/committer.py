@@ -65,12 +65,16 @@ class ResultCommitter:
             lifecycle.await_chart(session, self._job, Wait(Awaited.RECORD, now, until, first))
         log.info("study %s stays as it is until the chart can be read", self._job.study_uid)
 
-    def report(self, result: StudyResult, plan: RoutingPlan, input_digest: str) -> None:
+    def report(
+        self, result: StudyResult, plan: RoutingPlan, input_digest: str, has_postponed: bool
+    ) -> None:
         """Saves the result, queues what is due, and withdraws what the result shows to be wrong."""
-        while not self._try_to_report(result, plan, input_digest):
+        while not self._try_to_report(result, plan, input_digest, has_postponed):
             log.info("study %s: another study has brought the estimate", self._job.study_uid)
 
-    def _try_to_report(self, result: StudyResult, plan: RoutingPlan, input_digest: str) -> bool:
+    def _try_to_report(
+        self, result: StudyResult, plan: RoutingPlan, input_digest: str, has_postponed: bool
+    ) -> bool:
         """Returns False if another of the patient's studies got a survival report meanwhile."""
         config, store, job, chart = self._config, self._store, self._job, result.chart
         with store.database.reading() as session:
@@ -91,7 +95,9 @@ class ResultCommitter:
         is_in_doubt = chart.is_in_outage or chart.status in IN_DOUBT or result.held
         digest = None if is_in_doubt or result.has_failure else input_digest
         chart_status = chart.status if config.fhir and chart is not NOT_READ else None
-        analysis = AnalysisOutcome(outcome, reasons, wait, sets, digest, chart_status)
+        analysis = AnalysisOutcome(
+            outcome, reasons, wait, sets, digest, chart_status, has_postponed
+        )
 
         with self._writing() as session:
             if outbox.has_prognosis_since(session, last_set_id, sets):

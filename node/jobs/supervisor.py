@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import os
 import threading
 import time
@@ -31,6 +32,9 @@ RENEWALS = 5
 REST_SECONDS, LONGEST_REST_SECONDS = 30, 600
 FINISH_SECONDS = 100
 """How long a running analysis may go on once the node is told to stop."""
+PAUSED = None
+"""The worker sends this between a slow model's steps. It is then given studies, or `GO_ON`."""
+GO_ON = None
 
 
 class Supervisor:
@@ -44,6 +48,9 @@ class Supervisor:
         self._failed_starts = 0
         self._failed_studies: set[str] = set()
         """The studies that have failed since the last success."""
+        self._must_restart = False
+        """A study failed while another was paused."""
+        self._stop_by = math.inf
         self.is_ready = False
 
     def work_once(self, only: str | None = None) -> bool:
@@ -55,9 +62,11 @@ class Supervisor:
         study_uid = jobs.claim_settled_study(self._store, node.quiet_seconds, lease, only)
         if study_uid is None:
             return False
-        log.info("study %s is being analysed", study_uid)
+        self._must_restart = False
         if self._has_analysed(study_uid, lease):
             self._failed_studies.clear()
+            if self._must_restart:
+                self.close()
         else:
             self.close()  # after some errors, CUDA fails whatever this process asks of it
             self._failed_studies.add(study_uid)
@@ -65,13 +74,23 @@ class Supervisor:
         return True
 
     def _has_analysed(self, study_uid: str, lease: jobs.Lease) -> bool:
-        assert self._worker is not None
-        most = self._config.limits.analysis_seconds
-        self._worker.tell((study_uid, lease.token))
+        worker, most = self._worker, self._config.limits.analysis_seconds
+        assert worker is not None
+        log.info("study %s is being analysed", study_uid)
+        worker.tell((study_uid, lease.token))
+        deadline = time.monotonic() + most
         try:
             with self._renewing(study_uid, lease):
-                if self._answers_within(self._worker, most, FINISH_SECONDS):
-                    return bool(self._worker.last_answer)
+                while self._answers_by(worker, deadline, FINISH_SECONDS):
+                    if worker.last_answer is not PAUSED:
+                        return bool(worker.last_answer)
+                    paused_at = time.monotonic()
+                    self._use_the_pause()
+                    if self._worker is None:
+                        jobs.give_back(self._store, study_uid, lease.token)
+                        return False
+                    deadline += time.monotonic() - paused_at
+                    worker.tell(GO_ON)
             reason = Reason(Code.ANALYSIS_TIMED_OUT, seconds=f"{most:g}")
         except ProcessDiedError as how:
             reason = Reason(Code.WORKER_CRASHED, detail=how)
@@ -80,6 +99,16 @@ class Supervisor:
             log.error("study %s: %s", study_uid, reason)
             jobs.record_failure(self._store, study_uid, reason, lease.token)
         return False
+
+    def _use_the_pause(self) -> None:
+        """Has the waiting studies analysed, without their slow models."""
+        node = self._config.node
+        with suppress(SQLAlchemyError):  # an outage must not lose the paused work
+            while self._worker and not self._stopping.is_set():
+                lease = jobs.Lease(node.lease_seconds)
+                if not (study_uid := jobs.claim_in_a_pause(self._store, node.quiet_seconds, lease)):
+                    return
+                self._must_restart |= not self._has_analysed(study_uid, lease)
 
     def _leave_work_to_others(self) -> None:
         """Pauses after failures. A broken machine would otherwise use up every study's attempts."""
@@ -108,7 +137,7 @@ class Supervisor:
         work = _work if self._gpu is None else partial(_work_on, self._gpu)
         self._worker = ManagedProcess(work, self._config, gives_way=True)
         try:
-            self.is_ready = self._answers_within(self._worker, float("inf"), 0)
+            self.is_ready = self._answers_by(self._worker, math.inf, 0)
             self._failed_starts = 0
         except ProcessDiedError as how:
             self._failed_starts += 1
@@ -132,14 +161,14 @@ class Supervisor:
         finally:
             has_ended.set()
 
-    def _answers_within(self, worker: ManagedProcess, seconds: float, once_stopping: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not worker.has_answered(0.2):
+    def _answers_by(self, worker: ManagedProcess, deadline: float, once_stopping: float) -> bool:
+        while True:
             if self._stopping.is_set():
-                deadline = min(deadline, time.monotonic() + once_stopping)
-            if time.monotonic() >= deadline:
+                self._stop_by = min(self._stop_by, time.monotonic() + once_stopping)
+            if time.monotonic() >= min(deadline, self._stop_by):
                 return False
-        return True
+            if worker.has_answered(0.2):
+                return True
 
 
 def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
@@ -171,6 +200,13 @@ def _work(config: Config, pipe: Connection) -> None:
         return
     gc.freeze()  # or Python walks through all of torch and the models again in each study
     worker = Worker(config, store, models, ChartReader(config.fhir))
+
+    def give_way() -> None:
+        pipe.send(PAUSED)
+        while (claimed := pipe.recv()) is not GO_ON:
+            pipe.send(worker.attempt(*claimed))
+
     pipe.send(None)
     while True:
-        pipe.send(worker.attempt(*pipe.recv()))
+        study_uid, token = pipe.recv()
+        pipe.send(worker.attempt(study_uid, token, give_way))

@@ -4,16 +4,21 @@ import json
 import logging
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from handlers.contract.case import Indication
 from models import device
 from models.errors import HyoidError
 from node.analysis.assessor import Assessor
 from node.analysis.chart_reader import ChartReader, audited
-from node.analysis.isolation import supervised
+from node.analysis.isolation import PostponedError, supervised
 from node.analysis.loading import ModelSet, NoLocatorError
+from node.analysis.pacing import ModelProgress, Pacer
 from node.analysis.result import StudyResult
 from node.base.logs import without_message
 from node.base.stopwatch import in_words, stage, stopwatch
@@ -49,19 +54,34 @@ class Worker:
     ) -> None:
         self._config, self._store = config, store
         self._models, self._read_chart = models, read_chart
+        self._slow_models: set[str] = set()
 
     def work_once(self) -> bool:
         """Claims and analyses the next study. Returns False if none is ready."""
         study_uid = jobs.claim_settled_study(self._store, self._config.node.quiet_seconds)
         if study_uid:
-            self.attempt(study_uid)
+            self.attempt(study_uid, None, self._take_waiting_studies)
         return study_uid is not None
 
-    def attempt(self, study_uid: str, token: str | None = None) -> bool:
-        """Analyses a study that has been claimed. Returns False if the attempt failed."""
+    def _take_waiting_studies(self) -> None:
+        while study_uid := jobs.claim_in_a_pause(self._store, self._config.node.quiet_seconds):
+            self.attempt(study_uid)
+
+    def attempt(
+        self, study_uid: str, token: str | None = None, give_way: Callable[[], None] | None = None
+    ) -> bool:
+        """Analyses a study that has been claimed. Returns False if the attempt failed.
+
+        A slow model pauses between its steps to call `give_way`, which may attempt other studies.
+        With no `give_way`, slow models are postponed.
+        """
         try:
             with stopwatch() as seconds:
-                self._run(jobs.read_job(self._store, study_uid, token))
+                job = jobs.read_job(self._store, study_uid, token)
+                pause = partial(self._pause, job, give_way) if give_way else None
+                self._run(
+                    job, Pacer(pause, self._config.limits.analysis_seconds, self._slow_models)
+                )
             log.info("study %s took %s", study_uid, in_words(seconds))
             if device.gpu_fault():
                 note_the_gpu(self._store)
@@ -75,7 +95,17 @@ class Worker:
         jobs.record_failure(self._store, study_uid, reason, token)
         return False
 
-    def _run(self, job: jobs.Job) -> None:
+    def _pause(self, job: jobs.Job, give_way: Callable[[], None], progress: ModelProgress) -> None:
+        # The model would be blamed for an outage of the database.
+        with suppress(SQLAlchemyError), self._store.database.writing() as session:
+            reason = Reason(Code.SLOW_MODEL_RUNS, detail=progress)
+            if not lifecycle.note_progress(session, job, reason):
+                raise PostponedError("the study has changed")  # so nothing would be saved
+        # In another thread, because the paused model has set torch's modes for this one.
+        with suppress(SQLAlchemyError), ThreadPoolExecutor(1) as thread:
+            thread.submit(give_way).result()
+
+    def _run(self, job: jobs.Job, pacer: Pacer) -> None:
         config, store = self._config, self._store
         if job.outcome == Outcome.WITHDRAWN and not job.is_requested:
             return ResultCommitter(config, store, job).leave_as_it_is("it was withdrawn")
@@ -101,15 +131,19 @@ class Worker:
         if short and not sifted.faulty_uids and self._waits_for_the_rest(job, short):
             return None
         plan = plan_for(config, job.calls)
-        assessor = self._assessor(job, plan, models)
+        assessor = replace(self._assessor(job, plan, models), follow=pacer.follow)
         result = _with_counts(assessor.study(job.study_uid, sifted.usable, doubt), short)
+        # Quick results go ahead only the first time. Later, they would replace a whole result.
+        is_first = job.outcome is None and not job.is_requested
+        if pacer.has_postponed and not (is_first and (result.findings or result.prognoses)):
+            return self._defer(job, lifecycle.POSTPONED, at_latest=0)
 
         committer = ResultCommitter(config, store, job, sifted.faulty_uids)
         if prior.saw_more(job, sifted, result):
             return committer.leave_as_it_is("only a part has arrived since its images expired")
         if prior.read_more(result):
             return committer.await_the_chart()
-        return committer.report(result, plan, input_digest)
+        return committer.report(result, plan, input_digest, pacer.has_postponed)
 
     def _waits_for_the_rest(self, job: jobs.Job, short: Mapping[str, tuple[int, int]]) -> bool:
         """Defers the job, but not for ever, because a routing rule may leave images out."""

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+POSTPONED_POLL_SECONDS = 5
 RETENTION_POLL_SECONDS = 10
 SENDERS_FINISH_SECONDS = 20
 DELIVERY_FINISH_SECONDS = 20
@@ -201,6 +202,9 @@ def _start_the_rest(
 
         node.work_with(Worker(config, store, lambda: models, read_chart).work_once)
     node.workers.add(node.on_leader_only(partial(look_once, store, read_chart)))
+    node.workers.add(
+        node.on_leader_only(partial(jobs.queue_postponed, store)), POSTPONED_POLL_SECONDS
+    )
     if config.fhir:
         pair = partial(pathology.pair_next, store, config.models, read_chart)
         node.workers.add(node.on_leader_only(pair), pathology.PAUSE_SECONDS)

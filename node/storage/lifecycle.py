@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SOONEST_POLL_SECONDS, LATEST_POLL_SECONDS = 2, 6 * 3600
+POSTPONED = Reason(Code.SLOW_MODEL_WAITS)
+"""As a study's delay, it means that a slow model has still to run for the study."""
 
 
 class StudyState(StrEnum):
@@ -217,6 +219,8 @@ class AnalysisOutcome:
     input_digest: str | None = None
     """None if the study must be analysed again even when it arrives unchanged."""
     chart_status: str | None = None
+    has_postponed: bool = False
+    """A slow model has still to run, so the study will be queued again."""
 
 
 def claim(session: Session, study: Study, seconds: float, token: str | None) -> bool:
@@ -225,6 +229,7 @@ def claim(session: Session, study: Study, seconds: float, token: str | None) -> 
         return False
     study.interruptions += 1  # taken back when the job ends, however it ends
     study.job_lease_until, study.job_token = clock.now(session) + seconds, token
+    study.delay = ()
     return True
 
 
@@ -238,6 +243,17 @@ def note_running_model(session: Session, job: "Job", sha256: str | None) -> None
     """Notes which model is running, so that a model that kills the worker can be found."""
     claimed = update(Study).filter_by(uid=job.study_uid, job_token=job.token)
     session.execute(claimed.values(model_in_hand=sha256))
+
+
+def note_progress(session: Session, job: "Job", progress: Reason) -> bool:
+    """Notes how far a slow model has got. Returns False if the job's work is out of date."""
+    claimed = update(Study).filter_by(uid=job.study_uid, job_token=job.token, arrivals=job.arrivals)
+    return bool(session.scalar(claimed.values(delay=(progress,)).returning(Study.uid)))
+
+
+def give_back(session: Session, study_uid: str, token: str) -> None:
+    """Ends a claim without counting an attempt, because another study stopped the worker."""
+    _end_claim(session, study_uid, token)
 
 
 def release(session: Session) -> None:
@@ -278,7 +294,7 @@ def give_up(session: Session, study: Study, reason: Reason) -> None:
         study.outcome, study.reason = Outcome.FAILED, (reason,)
     _stop_sending(session, study)
     study.needs_work = study.is_requested = False
-    study.delay, study.model_in_hand, study.job_token = (), None, None
+    study.model_in_hand = study.job_token = None
 
 
 def conclude(session: Session, job: "Job", analysis: AnalysisOutcome) -> Study | None:
@@ -295,6 +311,7 @@ def conclude(session: Session, job: "Job", analysis: AnalysisOutcome) -> Study |
     study.assessed_at = time.time()
     _set_wait(session, study, analysis.wait)
     study.is_requested = job.is_requested and study.waiting_for == Awaited.END_OF_OUTAGE
+    study.delay = (POSTPONED,) if analysis.has_postponed else ()
     _cancel_pending_sets(session, study, keep=analysis.result_sets)
     return study
 
@@ -441,7 +458,7 @@ def _set_aside(session: Session, study: Study, outcome: Outcome, reason: Reason)
 def _stop_sending(session: Session, study: Study) -> None:
     _cancel_pending_sets(session, study)
     _set_wait(session, study, None)
-    study.analysed_input = None
+    study.analysed_input, study.delay = None, ()
 
 
 def _cancel_pending_sets(

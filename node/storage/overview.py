@@ -126,9 +126,12 @@ def _about_state(
     session: Session, study: Study, state: str, pending: list[ResultSet]
 ) -> Iterator[Reason]:
     if state == StudyState.RECEIVING:
-        yield from study.delay or [Reason(Code.QUEUED)]
+        delay = [each for each in study.delay if each.code != Code.SLOW_MODEL_RUNS]
+        yield from delay or [Reason(Code.QUEUED)]
     elif state == StudyState.ANALYSING:
-        if study.attempts and study.job_lease_until <= clock.now(session):
+        if study.job_lease_until > clock.now(session):
+            yield from study.delay
+        elif study.attempts:
             yield Reason(Code.ATTEMPT_FAILED, attempt=study.attempts)
     elif state == StudyState.SENDING:
         for each in pending:

@@ -36,6 +36,11 @@ class Code(Enum):
         "The analysis cannot start: {detail}.",
         "Install the locator again, or retire it with `hyoid models retire`.",
     )
+    SLOW_MODEL_WAITS = (
+        "A slow model is busy with another study, and this study waits for its turn.",
+        NO_ACTION,
+    )
+    SLOW_MODEL_RUNS = "The model {detail}.", NO_ACTION
     ATTEMPT_FAILED = "Attempt {attempt} at the analysis failed, and will be repeated.", NO_ACTION
 
     # Waiting for the chart

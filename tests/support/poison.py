@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 from node.storage import lifecycle
 from node.storage.queues import jobs
@@ -28,6 +29,40 @@ def work_with_a_fatal_model(config, pipe):
 
     loading.load_model = load_poisoned
     supervisor._work(config, pipe)
+
+
+def work_with_a_slow_model(config, pipe):
+    """The model runs until the data folder has a file named `finish`. It dies on study KILLS."""
+    from node.analysis import loading, pacing
+    from node.jobs import supervisor, worker
+
+    load, run = loading.load_model, worker.Worker._run
+
+    def load_slowed(bundle, key):
+        model = load(bundle, key)
+        if bundle.manifest.name == MODEL:
+            model.assess = slowed(model.assess, (config.node.data_dir / "finish").exists)
+        return model
+
+    def run_or_die(self, job, pacer):
+        return os.kill(os.getpid(), 9) if job.study_uid == KILLS else run(self, job, pacer)
+
+    loading.load_model, worker.Worker._run, pacing.SLOW_SECONDS = load_slowed, run_or_die, 0
+    supervisor._work(config, pipe)
+
+
+def slowed(assess, is_done):
+    import torch
+
+    def assess_slowly(case):
+        with torch.inference_mode():
+            case.on_progress(0)
+            while not is_done():
+                time.sleep(0.05)
+                case.on_progress(0.4)
+        return assess(case)
+
+    return assess_slowly
 
 
 def work(config, pipe):

@@ -20,7 +20,7 @@ from node.jobs.worker import Worker
 from node.registry import eligibility
 from node.registry.installed import Registry
 from node.storage.database.schema import AssociationLease
-from node.storage.queues import deliveries
+from node.storage.queues import deliveries, jobs
 from node.storage.store import Store
 
 _LOCATED = {}
@@ -87,6 +87,8 @@ class SteppedNode(ExitStack):
         """All that is due without anything being sent."""
         while look_once(self.store, self.read_chart) or self.worker.work_once():
             pass
+        while jobs.queue_postponed(self.store):
+            self.worker.work_once()
         self.deliver()
 
     def process(self, images, called="HYOID"):

@@ -73,6 +73,7 @@ class Segmenting:
 
     def run(self, on_progress: OnProgress = lambda _: None) -> Segmented:
         self.patches()
+        on_progress(0)
         ct = orientations.apply_orientation(self._lattice.read(), self._there)
         try:
             labels = self._segmenter.pipeline.segment(ct, self._affine, self._box, on_progress)

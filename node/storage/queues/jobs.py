@@ -4,12 +4,20 @@ import uuid
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import Select, select
+from sqlalchemy import ColumnElement, Select, select, true
 from sqlalchemy.orm import Session
 
 from node.storage import audit, clock, lifecycle
 from node.storage.counters import Counted, count
-from node.storage.database.schema import Instance, Outcome, Segment, Setting, Study
+from node.storage.database.schema import (
+    Instance,
+    Outcome,
+    ResultSet,
+    Segment,
+    SetState,
+    Setting,
+    Study,
+)
 from node.storage.holdings import is_arriving, location_of
 from node.storage.queues.waiting import Wait, wait_of
 from node.storage.reasons import Code, Reason
@@ -22,6 +30,10 @@ MAX_ATTEMPTS = 3
 MAX_INTERRUPTIONS = 10
 """When the whole node stops, the study being analysed is seldom the cause."""
 RETRY_SECONDS = 10
+FREE_WORKER_SECONDS = 2
+"""A busy worker leaves a study for this long, so that a free worker can take it."""
+SENDING_SECONDS = 60
+"""How long a study's quick results have to be sent before it is queued for its slow model."""
 FAILURE_LABELS = {Code.WORKER_CRASHED: "crash", Code.ANALYSIS_TIMED_OUT: "hang"}
 
 
@@ -95,10 +107,44 @@ def claim_settled_study(
     store: Store, quiet_seconds: float, lease: Lease | None = None, only: str | None = None
 ) -> str | None:
     """Claims the next study whose quiet period is over, or `only` that one, and returns its UID."""
+    return _claim(store, quiet_seconds, lease, true() if only is None else Study.uid == only)
+
+
+def claim_in_a_pause(store: Store, quiet_seconds: float, lease: Lease | None = None) -> str | None:
+    """Claims a study for a worker that has paused a slow model.
+
+    A study that has failed is left, because another failure would lose the paused work.
+    """
+    is_fresh = (Study.attempts == 0) & (Study.interruptions == 0)
+    is_quick = Study.delay != (lifecycle.POSTPONED,)
+    return _claim(store, quiet_seconds + FREE_WORKER_SECONDS, lease, is_fresh & is_quick)
+
+
+def queue_postponed(store: Store) -> bool:
+    """Queues again a study whose quick results are out, for its slow model."""
+    is_sending = select(ResultSet).filter_by(study_uid=Study.uid, state=SetState.PENDING).exists()
+    with store.database.reading() as session:
+        # A queued study's results are not sent, so they get their chance first.
+        due = (
+            select(Study)
+            .where(Study.expired_at.is_(None), ~Study.needs_work)
+            .where(Study.delay == (lifecycle.POSTPONED,))
+            .where(~is_sending | (Study.settled_at <= clock.now(session) - SENDING_SECONDS))
+            .limit(1)
+        )
+        if session.scalar(due) is None:
+            return False
+    with store.database.writing() as session:
+        if study := session.scalar(due):
+            lifecycle.requeue(study)
+    return True
+
+
+def _claim(
+    store: Store, quiet_seconds: float, lease: Lease | None, which: ColumnElement[bool]
+) -> str | None:
     with store.database.reading() as session:  # so that polling does not block the listener
-        settled = _settled(session, quiet_seconds).limit(1)
-        if only is not None:
-            settled = settled.where(Study.uid == only)
+        settled = _settled(session, quiet_seconds).where(which).limit(1)
         if session.scalar(settled) is None:
             return None
     with store.database.writing() as session:
@@ -172,6 +218,11 @@ def read_job(store: Store, study_uid: str, token: str | None = None) -> Job:
 def note_model_in_hand(store: Store, job: Job, sha256: str | None) -> None:
     with store.database.writing() as session:
         lifecycle.note_running_model(session, job, sha256)
+
+
+def give_back(store: Store, study_uid: str, token: str) -> None:
+    with store.database.writing() as session:
+        lifecycle.give_back(session, study_uid, token)
 
 
 def record_failure(store: Store, study_uid: str, reason: Reason, token: str | None = None) -> None:

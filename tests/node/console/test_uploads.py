@@ -286,7 +286,7 @@ def test_an_analysis_that_dies_or_hangs_is_told_of_and_the_next_is_served(bare, 
     assert "neither" in outcome(bare.client, send(bare.client, "photo", b"no picture"))
     (analyser,) = bare.analysers()
     analyser.suspend()
-    monkeypatch.setattr(uploads, "MOST_SECONDS", 0.2)
+    monkeypatch.setattr("node.console.upload_analysis.MOST_SECONDS", 0.2)
     assert "took over 0.2 seconds" in outcome(bare.client, send(bare.client, "photo", photo))
     assert not analyser.is_running() and bare.client.get("/healthz").is_success
 
