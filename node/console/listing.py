@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, func, select, true
 
 from node.console.results import ShownFinding, StudyFindings, results_of
-from node.console.templating import moment
+from node.console.templating import headline, moment
 from node.storage.database.schema import Study
 from node.storage.identities import PatientLabel, labels_of
 from node.storage.lifecycle import StudyState, state_of_study
@@ -109,7 +109,7 @@ def _finding_cells(finding: ShownFinding) -> Sequence[object]:
     chance = round(told.probabilities[told.label], 3) if is_firm else ""
     notes = "\n".join(f"{each.note} ({each.user})" for each in finding.feedback if each.note)
     return (
-        *(told.question, told.answer, chance),
+        *(told.question, headline(told), chance),
         *(told.model, told.version, told.model_state),
         *(finding.count(True), finding.count(False), notes),
     )

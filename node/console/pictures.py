@@ -1,4 +1,4 @@
-"""Finds a study's summary pages and heatmaps, for the study's page."""
+"""Finds a study's summary pages, outlines and heatmaps, for the study's page."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from models.errors import HyoidError
 from node.imaging import reading
 from node.imaging.parsing import parse
 from node.report.drawing import as_png
-from node.report.wording import SERIES_PREFIXES
+from node.report.wording import MEASURED_PREFIXES, SERIES_PREFIXES
 from node.storage import previews
 from node.storage.database.schema import (
     Outcome,
@@ -101,7 +101,7 @@ def _series_of(session: Session, key: SiteKey, result_set: ResultSet) -> dict[st
         header = parse(outbox.content_of(instance, key), stop_before_pixels=True)
         if header.SOPClassUID == SecondaryCaptureImageStorage:
             heading = reading.text(header, "SeriesDescription")
-            for prefix in SERIES_PREFIXES.values():
+            for prefix in (*SERIES_PREFIXES.values(), *MEASURED_PREFIXES.values()):
                 heading = heading.removeprefix(f"{prefix} ")
             series.setdefault(heading, []).append(instance.sop_instance_uid)
     return series

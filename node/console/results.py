@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from node.registry.model_info import SURVIVAL
+from node.report.renderers import renderer_for
 from node.report.study_entry import FindingEntry, NotAssessedEntry, StudyEntry
 from node.storage import feedback
 from node.storage.database.schema import Outcome, Study
@@ -40,7 +41,8 @@ class StudyFindings:
 
     @property
     def not_assessed(self) -> list[NotAssessedEntry]:
-        return [each for each in self.entry.not_assessed if each.handler != SURVIVAL]
+        """The models that gave no answer, other than survival models."""
+        return [each for each in self.entry.not_assessed if each.model and each.handler != SURVIVAL]
 
     @property
     def without_estimate(self) -> list[NotAssessedEntry]:
@@ -69,5 +71,6 @@ def results_of(
 
 
 def _digest(key: SiteKey, study: Study, finding: FindingEntry) -> str:
-    bound = (study.uid, study.patient_digest, finding.version, finding.answer)
+    judged = renderer_for(finding.kind).judged(finding)
+    bound = (study.uid, study.patient_digest, finding.version, *judged)
     return key.digest(json.dumps(bound).encode(), "finding")

@@ -8,8 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from handlers.contract.finding import percent
+from node.registry.model_info import ModelState
 from node.report.renderers import renderer_for
 from node.report.study_entry import FindingEntry
+from node.report.wording import stamp_text, without_model
 
 
 def moment(seconds: float) -> str:
@@ -29,7 +31,17 @@ def sentence(text: str) -> str:
 
 def value_html(entry: FindingEntry) -> Markup:
     """What the renderer of a finding's kind shows under its answer."""
-    return Markup(_compiled(renderer_for(entry.kind).html).render(entry=entry))
+    renderer = renderer_for(entry.kind)
+    return Markup(_compiled(renderer.html).render(entry=entry, **renderer.html_values(entry)))
+
+
+def headline(entry: FindingEntry) -> str:
+    return renderer_for(entry.kind).headline(entry)
+
+
+def stamp_of(entry: FindingEntry) -> str:
+    """A finding has a `source` if it only measures contours that came with the study."""
+    return stamp_text(ModelState(entry.model_state), not getattr(entry, "source", None))
 
 
 TEMPLATES = Environment(
@@ -41,5 +53,6 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {"moment": moment, "with_code": with_code, "sentence": sentence}
 TEMPLATES.filters["percent"] = percent
-TEMPLATES.filters["value_html"] = value_html
+TEMPLATES.filters |= {"value_html": value_html, "headline": headline, "stamp_of": stamp_of}
+TEMPLATES.filters["without_model"] = without_model
 _compiled = cache(TEMPLATES.from_string)

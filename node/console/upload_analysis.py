@@ -48,7 +48,7 @@ class UploadStep(Enum):
     READING = "Reading the file"
     LOADING = "Loading the models"
     ANALYSING = "Running the models"
-    DRAWING = "Drawing the summary and the heatmaps"
+    DRAWING = "Drawing the summary and the pictures"
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class UploadResult:
 
     entry: StudyEntry
     pictures: list[tuple[str, bytes]]
-    """The summary and then the heatmaps, each with its caption, as PNG."""
+    """The summary and then the other pages, each with its caption, as PNG."""
 
 
 def analyse_uploads(unregistered: Bundles, config: Config, pipe: Connection) -> None:

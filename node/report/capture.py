@@ -35,7 +35,7 @@ def secondary_captures(assessment: StudyResult, pages: list[Page]) -> Iterator[D
         series_uid = new_uid()
         for instance_number, page in enumerate(members, 1):
             capture = secondary_capture(page.image, series_uid, series_number, instance_number)
-            file_with_study(capture, assessment, page.series)
+            file_with_study(capture, assessment, page.series, is_ai=page.is_ai)
             _describe(capture, assessment, page)
             yield capture
 
@@ -63,7 +63,7 @@ def _describe(capture: Dataset, assessment: StudyResult, page: Page) -> None:
     capture.BodyPartExamined = "NECK" if assessment.examined.scan else "NOSE"
     if page.has_burned_in_text is False:  # the attribute means identifying text
         capture.BurnedInAnnotation = "NO"
-    capture.ImageComments = wording.STAMPS[assessment.state]
+    capture.ImageComments = wording.stamp_text(assessment.state, page.is_ai)
     capture.SourceImageSequence = [reference_to(source) for source in page.sources]
     capture.PatientOrientation = ROWS_AND_COLUMNS.get(page.orientation, "")
     if page.derivation:

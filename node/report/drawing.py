@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from handlers.geometry.images import Orientation
 from handlers.geometry.volume import SourceImage
 from node.registry.model_info import ModelState
-from node.report.wording import STAMPS
+from node.report.wording import stamp_text
 
 BLACK = "#000000"
 PANEL = "#161b22"
@@ -42,6 +42,8 @@ class Page:
     derivation: str = ""
     has_burned_in_text: bool | None = False
     """Text that may identify the patient. None where a source photograph does not say."""
+    is_ai: bool = True
+    """False if it shows only contours that came with the study."""
 
 
 @dataclass
@@ -88,10 +90,17 @@ def shortened(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
     return text
 
 
-def stamp(draw: ImageDraw.ImageDraw, state: ModelState, top: int, width: int, height: int) -> None:
+def stamp(
+    draw: ImageDraw.ImageDraw,
+    state: ModelState,
+    top: int,
+    width: int,
+    height: int,
+    is_ai: bool = True,
+) -> None:
     draw.rectangle((0, top, width, top + height), STAMP_COLOURS[state])
     face = font(round(height * 0.56), True)
-    draw.text((width / 2, top + height / 2), STAMPS[state], BLACK, face, "mm")
+    draw.text((width / 2, top + height / 2), stamp_text(state, is_ai), BLACK, face, "mm")
 
 
 def as_png(image: Image.Image) -> bytes:

@@ -69,10 +69,14 @@ def file_under(result: Dataset, source: Dataset, description: str, made_at: date
 
 
 def file_with_study(
-    result: Dataset, assessment: StudyResult, series: str, models: Sequence[ModelInfo] = ()
+    result: Dataset,
+    assessment: StudyResult,
+    series: str,
+    models: Sequence[ModelInfo] = (),
+    is_ai: bool = True,
 ) -> None:
     models = models or assessment.models
-    description = f"{wording.SERIES_PREFIXES[least_trusted(models)]} {series}"
+    description = f"{wording.series_prefix(least_trusted(models), is_ai)} {series}"
     file_under(result, assessment.header, description, assessment.assessed_at)
     result.ContributingEquipmentSequence = [
         hd.ContributingEquipment(

@@ -60,6 +60,17 @@ class OutlinesEntry(BaseModel):
     disagrees: bool
     source: SourceEntry | None
 
+    def of(self, role: Role) -> list[StructureEntry]:
+        return [each for each in self.structures if each.role == role]
+
+    @property
+    def lesions(self) -> list[StructureEntry]:
+        return [each for each in self.structures if each.role != Role.ANATOMY]
+
+    @property
+    def anatomy(self) -> list[StructureEntry]:
+        return self.of(Role.ANATOMY)
+
 
 def outlines_entry(value: Outlines) -> OutlinesEntry:
     return OutlinesEntry(

@@ -32,7 +32,7 @@ def study_entry(assessment: StudyResult) -> StudyEntry:
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
         "reason": assessment.why_stopped,
         "reason_code": stopped.code.key if stopped else None,
-        "stamp": wording.STAMPS[assessment.state],
+        "stamp": wording.stamp_text(assessment.state, wording.is_ai(assessment)),
         "anatomy": {
             name: _structure(whole[name]) if name in whole else None for name in STRUCTURES
         },
@@ -73,15 +73,17 @@ def as_text(entry: StudyEntry) -> Iterator[str]:
     yield f"chart: {entry.record.detail or entry.record.status}"
     yield from (f"  {line}" for line in entry.record.remarks)
     for finding in entry.findings:
-        yield f"{finding.question} ({finding.model}): {renderer_for(finding.kind).line(finding)}"
-        yield from (f"  {remark}" for remark in finding.remarks)
+        renderer = renderer_for(finding.kind)
+        yield f"{finding.question} ({finding.model}): {renderer.line(finding)}"
+        yield from (f"  {line}" for line in (*renderer.details(finding), *finding.remarks))
     for prognosis in entry.prognoses:
         yield f"{prognosis.question} ({prognosis.model}): {prognosis.answer}"
         yield f"  {prognosis.assumptions[0]}"
-    for each in entry.not_assessed:
-        model = f" ({each.model})" if each.model else ""
+    for each in (each for each in entry.not_assessed if each.model):
         cause = f" ({each.entry})" if each.entry else ""
-        yield f"{each.handler}{model}: not assessed: {each.reason}{cause}"
+        yield f"{each.handler} ({each.model}): not assessed: {each.reason}{cause}"
+    if line := wording.without_model(entry.without_model):
+        yield line
 
 
 def _not_assessed(handler: str, reason: str, model: ModelInfo | None) -> dict[str, str]:

@@ -105,6 +105,11 @@ class StudyEntry(OpenEntry):
         """The study's latest entry. Raises DecryptionError if that is damaged or deleted."""
         return cls.from_json(key.decrypt(study.sealed_results or b"", results_context(study.uid)))
 
+    @property
+    def without_model(self) -> list[str]:
+        """The tasks that no model is installed for."""
+        return [each.handler for each in self.not_assessed if not each.model]
+
     def as_json(self) -> dict[str, Any]:
         entry = self.model_dump(mode="json", exclude_unset=True)
         entry["findings"] += entry.pop("prognoses")

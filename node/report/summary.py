@@ -3,7 +3,8 @@
 from PIL import Image, ImageDraw, ImageOps
 
 from handlers.geometry.images import Collage, Modality, Photo, Scan
-from node.analysis.result import Answer, Exam, StudyResult
+from handlers.geometry.volume import SourceImage
+from node.analysis.result import Answer, StudyResult
 from node.report import wording
 from node.report.drawing import (
     BLACK,
@@ -26,42 +27,44 @@ TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"
 
 
 def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) -> Page:
-    exam = assessment.examined
+    exam, is_ai = assessment.examined, wording.is_ai(assessment)
     image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
     draw = ImageDraw.Draw(image)
     page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, VIEWER_OVERLAY)
     assessed = f"Assessed {wording.moment(assessment.assessed_at)}"
     draw.text((WIDTH - MARGIN, page.y + 10), assessed, QUIET, font(22), "ra")
     page.write(f"Hyoid: {TITLES[exam.modality]}", 32, bold=True)
-    stamp(draw, assessment.state, page.y + 14, WIDTH, 48)
+    stamp(draw, assessment.state, page.y + 14, WIDTH, 48, is_ai)
     page.y += 86
     if replaces:
         page.write(replaces.notice, 24, WARNING, True)
         page.rule()
 
-    answers = Column(draw, MARGIN, page.width - VIEW_WIDTH - MARGIN, page.y)
-    for place, answer in enumerate(assessment.answers):
+    asked = [each for each in assessment.answers if each.model]
+    prominent = sorted(filter(_prominence, asked), key=_prominence, reverse=True)
+    shown: list[SourceImage] = []
+    for answer in prominent:
+        if answer is not prominent[0]:
+            page.rule()
+        shown += _prominent(image, page, assessment, answer, is_first=answer is prominent[0])
+
+    others = [each for each in asked if not _prominence(each)]
+    if prominent and others:
+        page.rule()
+    has_view = not prominent or any(
+        renderer_for(finding.value.kind).reads_located_views for _, finding in assessment.findings
+    )
+    answers = Column(draw, MARGIN, page.width - (VIEW_WIDTH + MARGIN if has_view else 0), page.y)
+    for place, answer in enumerate(others):
         if place:
             answers.rule()
-        is_asked_twice = sum(each.handler == answer.handler for each in assessment.answers) > 1
-        _answer(answers, exam, answer, name_model=is_asked_twice)
+        _answer(answers, assessment, answer)
+    if line := wording.without_model(each.handler for each in assessment.answers if not each.model):
+        answers.y += 14 if asked else 0
+        answers.write(line, 20, QUIET)
 
     beside = Column(draw, WIDTH - MARGIN - VIEW_WIDTH, VIEW_WIDTH, page.y)
-    has_burned_in_text: bool | None = False
-    if exam.scan:
-        _anatomy(image, beside, exam.scan, with_view=not exam.has_burned_in_text)
-    elif isinstance(exam.images, Collage):
-        whole = ImageOps.contain(Image.fromarray(exam.images.decode()), (VIEW_WIDTH, VIEW_WIDTH))
-        image.paste(whole, (beside.left, beside.y))
-        beside.y += whole.height + 10
-        beside.write("The picture, as it was given", 22, QUIET)
-        has_burned_in_text = None
-    elif photo := _key_photo(assessment):
-        image.paste(without_margins(photo, VIEW_WIDTH), (beside.left, beside.y))
-        beside.y += VIEW_WIDTH + 10
-        beside.write(place_of(exam, photo), 22, QUIET)
-        has_burned_in_text = photo.has_burned_in_text
-
+    has_burned_in_text = _view(image, beside, assessment) if has_view else False
     page.y = max(answers.y, beside.y)
     page.rule()
     for heading, line in wording.provenance(assessment, names_entries=False).items():
@@ -70,7 +73,29 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
         value.write(line, 22)
         page.y = value.y + 4
     whole = image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY))
-    return Page("summary", "summary", whole, exam.sources, has_burned_in_text=has_burned_in_text)
+    sources = tuple(dict.fromkeys((*exam.sources, *shown)))
+    return Page(
+        "summary", "summary", whole, sources, has_burned_in_text=has_burned_in_text, is_ai=is_ai
+    )
+
+
+def _view(image: Image.Image, column: Column, assessment: StudyResult) -> bool | None:
+    """Draws what the models read. Gives whether that may have burned-in text."""
+    exam = assessment.examined
+    if exam.scan:
+        _anatomy(image, column, exam.scan, with_view=not exam.has_burned_in_text)
+    elif isinstance(exam.images, Collage):
+        whole = ImageOps.contain(Image.fromarray(exam.images.decode()), (VIEW_WIDTH, VIEW_WIDTH))
+        image.paste(whole, (column.left, column.y))
+        column.y += whole.height + 10
+        column.write("The picture, as it was given", 22, QUIET)
+        return None
+    elif photo := _key_photo(assessment):
+        image.paste(without_margins(photo, VIEW_WIDTH), (column.left, column.y))
+        column.y += VIEW_WIDTH + 10
+        column.write(place_of(exam, photo), 22, QUIET)
+        return photo.has_burned_in_text
+    return False
 
 
 def _anatomy(image: Image.Image, column: Column, scan: Scan, with_view: bool) -> None:
@@ -91,10 +116,42 @@ def _key_photo(assessment: StudyResult) -> Photo | None:
     return None
 
 
-def _answer(column: Column, exam: Exam, answer: Answer, name_model: bool) -> None:
-    model = f" ({answer.model.name}, {answer.model.state})" if name_model and answer.model else ""
+def _prominence(answer: Answer) -> int:
+    value = answer.finding and answer.finding.value
+    return renderer_for(value.kind).prominence(value) if value else 0
+
+
+def _prominent(
+    image: Image.Image, page: Column, assessment: StudyResult, answer: Answer, is_first: bool
+) -> tuple[SourceImage, ...]:
+    """Its small print is one paragraph, so that the value itself has the page."""
+    finding, exam = answer.finding, assessment.examined
+    assert finding is not None
+    renderer = renderer_for(finding.value.kind)
+    _question(page, assessment, answer)
+    shown: tuple[SourceImage, ...] = ()
+    if is_first:
+        shown = renderer.draw_first(finding.value, exam, image, page)
+    else:
+        renderer.draw(finding.value, page)
+    if remarks := renderer.remarks(finding, exam):
+        page.write(" ".join(remarks), 22)
+        page.y += 6
+    page.write(" ".join((finding.inputs, *finding.assumptions, finding.performance)), 20, QUIET)
+    return shown
+
+
+def _question(column: Column, assessment: StudyResult, answer: Answer) -> None:
+    is_asked_twice = sum(each.handler == answer.handler for each in assessment.answers) > 1
+    model = (
+        f" ({answer.model.name}, {answer.model.state})" if is_asked_twice and answer.model else ""
+    )
     column.write(answer.question.wording + model, 26, QUIET)
-    finding = answer.finding
+
+
+def _answer(column: Column, assessment: StudyResult, answer: Answer) -> None:
+    _question(column, assessment, answer)
+    finding, exam = answer.finding, assessment.examined
     if finding is None:
         column.write(f"not assessed: {answer.not_assessed}", 24, bold=True)
         return

@@ -1,6 +1,7 @@
 """The sentences of a report. The SR and the summary page say the same things in the same words."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from handlers.clinical.chart import ChartStatus
 from handlers.clinical.spread import spread_of
 from handlers.clinical.timing import timing_of
 from handlers.contract.finding import counted
+from handlers.contract.outlines import ContourSource, Outlines
 from handlers.geometry.images import Modality
 from models.locator.anatomy import Anatomy
 from node.analysis.result import Exam, StudyResult
@@ -27,6 +29,11 @@ SERIES_PREFIXES = {
     ModelState.SHADOW: "AI research",
     ModelState.APPROVED: "AI",
 }
+MEASURED_STAMPS = STAMPS | {
+    ModelState.APPROVED: "Automatic measurements, not verified by a radiologist"
+}
+MEASURED_PREFIXES = {state: text.replace("AI", "Hyoid") for state, text in SERIES_PREFIXES.items()}
+"""For contours that came with the study: Hyoid measured them, and no AI of its own drew them."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,30 @@ class Predecessor:
 
 def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M}"
+
+
+def stamp_text(state: ModelState, is_ai: bool) -> str:
+    return (STAMPS if is_ai else MEASURED_STAMPS)[state]
+
+
+def series_prefix(state: ModelState, is_ai: bool) -> str:
+    return (SERIES_PREFIXES if is_ai else MEASURED_PREFIXES)[state]
+
+
+def contour_sources(assessment: StudyResult) -> list[ContourSource]:
+    values = (finding.value for _, finding in assessment.findings)
+    return [each.source for each in values if isinstance(each, Outlines) and each.source]
+
+
+def is_ai(assessment: StudyResult) -> bool:
+    """False if all its findings are measurements of contours that came with the study."""
+    return not 0 < len(contour_sources(assessment)) == len(assessment.findings)
+
+
+def without_model(tasks: Iterable[str]) -> str:
+    """One line for all the questions that have no model. Empty if there are none."""
+    listed = ", ".join(tasks)
+    return listed and f"Not assessed, as no model is installed: {listed}."
 
 
 def anatomy_lines(anatomy: Anatomy) -> dict[str, str]:

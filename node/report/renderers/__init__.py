@@ -1,15 +1,17 @@
 """Shows each kind of value. A kind has one module here, named after it, with a `RENDERER`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 import highdicom as hd
+from PIL import Image
 from pydicom.sr.coding import Code
 
 from handlers.contract.finding import Finding, Value
 from handlers.geometry.images import Photo
+from handlers.geometry.volume import SourceImage
 from node.analysis.result import Exam
 from node.registry.model_info import ModelState
 from node.report.drawing import Column, Page
@@ -27,6 +29,20 @@ class Renderer(Generic[V]):
 
     html = ""
     """A Jinja template of what the console shows under the answer. `entry` is a `FindingEntry`."""
+    reads_located_views = True
+    """The located anatomy decides what the model reads, so the summary shows it to be checked."""
+
+    def html_values(self, entry: FindingEntry) -> dict[str, Any]:
+        """What else `html` is given."""
+        return {}
+
+    def headline(self, entry: FindingEntry) -> str:
+        """The answer as the console shows it."""
+        return entry.answer
+
+    def judged(self, entry: FindingEntry) -> tuple[object, ...]:
+        """What a user's feedback is about, as JSON. If this changes, the feedback is not shown."""
+        return (entry.answer,)
 
     def json(self, value: V, exam: Exam) -> dict[str, Any]:
         """The value's own keys in results.json."""
@@ -35,6 +51,10 @@ class Renderer(Generic[V]):
     def line(self, entry: FindingEntry) -> str:
         """The answer as the command line prints it."""
         return entry.answer
+
+    def details(self, entry: FindingEntry) -> Iterable[str]:
+        """What the command line prints under that line."""
+        return ()
 
     def remarks(self, finding: Finding[V], exam: Exam) -> tuple[str, ...]:
         return finding.remarks
@@ -46,6 +66,17 @@ class Renderer(Generic[V]):
         """Draws the value on the summary page."""
         column.write(value.answer, 34, bold=True)
         column.y += 8
+
+    def prominence(self, value: V) -> int:
+        """Above 0, it is drawn across the top of the summary page. The highest comes first."""
+        return 0
+
+    def draw_first(
+        self, value: V, exam: Exam, image: Image.Image, page: Column
+    ) -> tuple[SourceImage, ...]:
+        """Draws the most prominent value. Gives the source images of any picture that it adds."""
+        self.draw(value, page)
+        return ()
 
     def key_photo(self, value: V, exam: Exam) -> Photo | None:
         """The photograph that the summary page shows beside the answers."""

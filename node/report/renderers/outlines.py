@@ -1,18 +1,91 @@
 """Shows outlines: a table of lesions, their key images, and an overview of normal anatomy."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from PIL import Image
+
+from handlers.contract.finding import Finding
 from handlers.contract.outlines import Outlines
+from handlers.geometry.volume import SourceImage
+from models.segmenter.settings import Role
 from node.analysis.result import Exam
-from node.report.outline_entry import outlines_entry
+from node.registry.model_info import ModelState
+from node.report import outline_wording as words
+from node.report.drawing import Column, Page
+from node.report.key_images import may_be_drawn
+from node.report.outline_entry import OutlinesEntry, outlines_entry
+from node.report.outline_pages import OutlinePages
+from node.report.outline_summary import draw_briefly, draw_leading
 from node.report.renderers import Renderer
+from node.report.study_entry import FindingEntry
+
+HOLDS_TEXT = "No outline is drawn, as the images are marked as having burned-in text."
 
 
 class OutlinesRenderer(Renderer[Outlines]):
     """The renderer of segmenters' findings, and of contours that came with a study."""
 
+    html = '{% include "outlines.html" %}'
+    reads_located_views = False
+
     def json(self, value: Outlines, exam: Exam) -> dict[str, Any]:
         return outlines_entry(value).model_dump(mode="json")
 
+    def html_values(self, entry: FindingEntry) -> dict[str, Any]:
+        return {"outlines": _read(entry), "words": words}
+
+    def headline(self, entry: FindingEntry) -> str:
+        return words.headline(_read(entry))
+
+    def line(self, entry: FindingEntry) -> str:
+        return self.headline(entry)
+
+    def details(self, entry: FindingEntry) -> Iterator[str]:
+        told = _read(entry)
+        lines = (
+            *map(words.lesion_line, told.lesions),
+            words.absence(told),
+            *told.prompts,
+            told.comparison,
+            words.anatomy_outlined(told),
+            words.anatomy_not_outlined(told),
+            words.CUT_OFF if any(each.is_cut_off for each in told.structures) else "",
+            words.credit(told),
+        )
+        return filter(None, lines)
+
+    def judged(self, entry: FindingEntry) -> tuple[object, ...]:
+        sizes = [[each.volume_ml, each.centre_lps_mm] for each in _read(entry).structures]
+        return entry.answer, sizes
+
+    def remarks(self, finding: Finding[Outlines], exam: Exam) -> tuple[str, ...]:
+        value = finding.value
+        is_hidden = value.structures and not may_be_drawn(value, exam)
+        return (*value.notes, *finding.remarks, *([HOLDS_TEXT] if is_hidden else []))
+
+    def prominence(self, value: Outlines) -> int:
+        """A primary tumour leads before nodes. Anatomy alone takes a few ordinary lines."""
+        return max((2 if each.role == Role.PRIMARY else 1 for each in value.lesions), default=0)
+
+    def draw(self, value: Outlines, column: Column) -> None:
+        draw_briefly(value, column)
+
+    def draw_first(
+        self, value: Outlines, exam: Exam, image: Image.Image, page: Column
+    ) -> tuple[SourceImage, ...]:
+        return draw_leading(value, exam, image, page)
+
+    def pages(
+        self, finding: Finding[Outlines], exam: Exam, state: ModelState, number: int
+    ) -> list[Page]:
+        if not may_be_drawn(finding.value, exam):
+            return []
+        return OutlinePages(finding, exam, state, number).all()
+
 
 RENDERER = OutlinesRenderer()
+
+
+def _read(entry: FindingEntry) -> OutlinesEntry:
+    return OutlinesEntry.model_validate(entry.model_extra)

@@ -1,0 +1,132 @@
+"""Outlines on the summary page: the key image, the sizes, and a table of the lesions."""
+
+from PIL import Image
+
+from handlers.contract.outlines import Outlines
+from handlers.geometry.volume import SourceImage
+from models.segmenter.settings import Role
+from node.analysis.result import Exam
+from node.report import outline_wording as words
+from node.report.drawing import (
+    BLACK,
+    PANEL,
+    QUIET,
+    TEXT,
+    WARNING,
+    Column,
+    font,
+    shortened,
+    wrapped,
+)
+from node.report.key_images import key_image, may_be_drawn, place_of
+from node.report.outline_colours import LESION_COLOURS
+from node.report.outline_entry import OutlinesEntry, StructureEntry, outlines_entry
+from node.report.outline_views import LEVEL, WIDTH
+
+PICTURE, GAP = 600, 32
+ROW_HEIGHT, BETWEEN_COLUMNS = 36, 24
+
+
+def draw_leading(
+    value: Outlines, exam: Exam, image: Image.Image, page: Column
+) -> tuple[SourceImage, ...]:
+    """The first lesion's key image beside its sizes. Gives the source image that was drawn."""
+    entry = outlines_entry(value)
+    if not may_be_drawn(value, exam):
+        _sizes(entry, page)
+        _rest(entry, page)
+        return ()
+    lesion, top = value.lesions[0], page.y + 6
+    image.paste(key_image(value, lesion, PICTURE), (page.left, top))
+    caption = Column(page.draw, page.left, PICTURE, top + PICTURE + 8)
+    place = place_of(entry.lesions[0].key_image, exam)
+    caption.write(f"{place} · W {WIDTH} L {LEVEL}", 20, QUIET)
+    beside = Column(page.draw, page.left + PICTURE + GAP, page.width - PICTURE - GAP, top)
+    _sizes(entry, beside)
+    page.y = max(caption.y, beside.y) + 12
+    _rest(entry, page)
+    return value.volume.sources[lesion.size.key_slice : lesion.size.key_slice + 1]
+
+
+def draw_briefly(value: Outlines, page: Column) -> None:
+    entry = outlines_entry(value)
+    page.write(words.headline(entry), 26, bold=True)
+    page.y += 6
+    _conclusions(entry, page)
+    _rest(entry, page)
+
+
+def _sizes(entry: OutlinesEntry, column: Column) -> None:
+    first = entry.lesions[0]
+    column.write(words.heading(first), 32, LESION_COLOURS[first.role], bold=True)
+    column.write(words.axes(first), 52, bold=True)
+    column.write(f"Craniocaudal {words.craniocaudal(first)} · {words.volume(first)}", 26)
+    if first.crosses_midline:
+        column.write("Crosses the midline", 26, bold=True)
+    if first.distances_mm:
+        column.y += 4
+        column.write(f"Nearest: {words.nearest(first)}", 22)
+    if entry.of(Role.NODE):
+        column.y += 18
+        column.write(words.node_count(entry), 26, LESION_COLOURS[Role.NODE], bold=True)
+    column.y += 18
+    _conclusions(entry, column)
+
+
+def _conclusions(entry: OutlinesEntry, column: Column) -> None:
+    if absence := words.absence(entry):
+        column.write(absence, 24, WARNING)
+        column.y += 10
+    for prompt in entry.prompts:
+        column.write(prompt, 24)
+        column.y += 8
+    if entry.disagrees:
+        _banner(column, entry.comparison)
+    elif entry.comparison:
+        column.write(entry.comparison, 24)
+        column.y += 8
+
+
+def _banner(column: Column, text: str) -> None:
+    inner = Column(column.draw, column.left + 14, column.width - 28, column.y + 16)
+    lines = len(wrapped(text, font(24, True), inner.width))
+    bottom = inner.y + lines * round(24 * 1.32) + 8
+    box = (column.left, column.y + 6, column.left + column.width, bottom)
+    column.draw.rounded_rectangle(box, 8, WARNING)
+    inner.write(text, 24, BLACK, bold=True)
+    column.y = bottom + 14
+
+
+def _rest(entry: OutlinesEntry, page: Column) -> None:
+    if lesions := words.shown_lesions(entry):
+        _table(lesions, page)
+    is_cut_off = any(each.is_cut_off for each in (*lesions, *entry.anatomy[: words.MOST_NAMES]))
+    for line in (
+        words.lesions_left_out(entry),
+        words.anatomy_outlined(entry),
+        words.anatomy_not_outlined(entry),
+        words.credit(entry),
+    ):
+        if line:
+            page.write(line, 22)
+    if is_cut_off:
+        page.write(words.CUT_OFF, 22)
+    page.y += 6
+
+
+def _table(lesions: list[StructureEntry], page: Column) -> None:
+    rows, draw = words.table(lesions), page.draw
+    face, bold, right = font(21), font(21, True), page.left + page.width
+    draw.rectangle((page.left, page.y, right, page.y + ROW_HEIGHT), PANEL)
+    x = page.left + 10.0
+    for place, heading in enumerate(rows[0]):
+        cell_face = bold if place == 0 or heading == words.AXES else face
+        widest = max(cell_face.getlength(row[heading]) for row in rows)
+        width = min(max(widest, font(19).getlength(heading)), right - x)
+        draw.text((x, page.y + ROW_HEIGHT / 2), heading, QUIET, font(19), "lm")
+        for number, (lesion, row) in enumerate(zip(lesions, rows, strict=True), 1):
+            colour = LESION_COLOURS[lesion.role] if place == 0 else TEXT
+            at = (x, page.y + (number + 0.5) * ROW_HEIGHT + 4)
+            draw.text(at, shortened(row[heading], cell_face, width), colour, cell_face, "lm")
+        x += width + BETWEEN_COLUMNS
+    page.y += (len(rows) + 1) * ROW_HEIGHT + 14

@@ -1,0 +1,183 @@
+"""The words for outlines. The summary, the pictures, the console and the command line share them.
+
+A picture may show a structure's `title`, and never its `name`, which a person may have typed.
+"""
+
+from collections.abc import Sequence
+
+from handlers.contract.finding import counted
+from models.segmenter.settings import Role
+from node.report.outline_entry import KeyImage, OutlinesEntry, StructureEntry
+
+MOST_SHOWN = {Role.PRIMARY: 3, Role.NODE: 5}
+"""How many lesions get a key image, and a row on the summary page."""
+MOST_NAMES, MOST_NEIGHBOURS, LONGEST_NAME = 8, 3, 48
+LESION_NOUNS = {Role.PRIMARY: "primary tumour", Role.NODE: "node"}
+AXES, NEAREST = "Long × short", "Nearest"  # noqa: RUF001
+CUT_OFF = "≥ marks an outline that reaches the edge of what was read, so it may be larger."
+
+
+def plain(text: str) -> str:
+    """A name from a file, on one short line and with no control characters."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return line if len(line) <= LONGEST_NAME else f"{line[: LONGEST_NAME - 1]}…"
+
+
+def mm(length: float) -> str:
+    return f"{length:.1f} mm"
+
+
+def _at_least(structure: StructureEntry) -> str:
+    return "≥ " if structure.is_cut_off else ""
+
+
+def axes(structure: StructureEntry) -> str:
+    long, short = structure.long_axis_mm, structure.short_axis_mm
+    return f"{_at_least(structure)}{long:.1f} × {mm(short)}"  # noqa: RUF001
+
+
+def craniocaudal(structure: StructureEntry) -> str:
+    return _at_least(structure) + mm(structure.craniocaudal_mm)
+
+
+def volume(structure: StructureEntry) -> str:
+    ml = structure.volume_ml
+    return f"{_at_least(structure)}{ml:.1f} mL" if ml >= 1 else f"{_at_least(structure)}{ml:.2g} mL"
+
+
+def heading(structure: StructureEntry) -> str:
+    """Such as "Node 2, left"."""
+    return ", ".join(filter(None, (plain(structure.title), structure.side)))
+
+
+def image_of(key: KeyImage) -> str:
+    if key.frame is not None:
+        return f"frame {key.frame}"
+    return (
+        f"z = {key.z_mm:.0f} mm" if key.instance_number is None else f"image {key.instance_number}"
+    )
+
+
+def midline(structure: StructureEntry) -> str:
+    return {True: "crosses", False: "not crossed", None: "unknown"}[structure.crosses_midline]
+
+
+def neighbours(structure: StructureEntry) -> dict[str, str]:
+    """The nearest structures by title, each with its distance in words."""
+    nearest = list(structure.distances_mm.items())[:MOST_NEIGHBOURS]
+    return {title: f"{plain(title)} {mm(gap) if gap else 'touches'}" for title, gap in nearest}
+
+
+def nearest(structure: StructureEntry) -> str:
+    touched = sum(not gap for gap in structure.distances_mm.values())
+    more = [f"{touched - MOST_NEIGHBOURS} more touch"] if touched > MOST_NEIGHBOURS else []
+    return ", ".join([*neighbours(structure).values(), *more])
+
+
+def cells(structure: StructureEntry) -> dict[str, str]:
+    """A lesion's row in the table, by the heading of each column."""
+    return {
+        "Lesion": plain(structure.title),
+        "Side": structure.side or "unknown",
+        AXES: axes(structure),
+        "Craniocaudal": craniocaudal(structure),
+        "Volume": volume(structure),
+        "Image": image_of(structure.key_image).removeprefix("image "),
+        "Midline": midline(structure),
+        NEAREST: nearest(structure),
+    }
+
+
+def table(lesions: Sequence[StructureEntry]) -> list[dict[str, str]]:
+    """Without any column that is empty."""
+    rows = list(map(cells, lesions))
+    return [{k: v for k, v in row.items() if any(each[k] for each in rows)} for row in rows]
+
+
+def anatomy_table(anatomy: Sequence[StructureEntry]) -> list[dict[str, str]]:
+    return [
+        {"Structure": plain(each.title), "Side": each.side or "unknown", "Volume": volume(each)}
+        for each in anatomy
+    ]
+
+
+def lesion_line(structure: StructureEntry) -> str:
+    parts = [
+        axes(structure),
+        f"craniocaudal {craniocaudal(structure)}",
+        volume(structure),
+        image_of(structure.key_image),
+        "crosses the midline" if structure.crosses_midline else "",
+    ]
+    near = f"; nearest: {nearest(structure)}" if structure.distances_mm else ""
+    return f"{heading(structure)}: {', '.join(filter(None, parts))}{near}"
+
+
+def shown_lesions(entry: OutlinesEntry) -> list[StructureEntry]:
+    return [each for role, most in MOST_SHOWN.items() for each in entry.of(role)[:most]]
+
+
+def lesions_left_out(entry: OutlinesEntry) -> str:
+    more = [
+        counted(len(entry.of(role)) - most, f"smaller {LESION_NOUNS[role]}")
+        for role, most in MOST_SHOWN.items()
+        if len(entry.of(role)) > most
+    ]
+    return f"Not listed here: {' and '.join(more)}. See the structured report." if more else ""
+
+
+def headline(entry: OutlinesEntry) -> str:
+    """The finding in a few words."""
+    primaries = entry.of(Role.PRIMARY)
+    parts = [f"{heading(each)}, {axes(each)}" for each in primaries[:1]]
+    if len(primaries) > 1:
+        parts.append(counted(len(primaries) - 1, "smaller primary tumour"))
+    if entry.of(Role.NODE):
+        parts.append(node_count(entry))
+    if not parts and entry.anatomy:
+        parts.append(f"{counted(len(entry.anatomy), 'structure')} of normal anatomy outlined")
+    return "; ".join(parts) or "Nothing was outlined"
+
+
+def node_count(entry: OutlinesEntry) -> str:
+    nodes = entry.of(Role.NODE)
+    sides = [
+        f"{count} {side}"
+        for side in ("left", "right", "midline")
+        if (count := sum(each.side == side for each in nodes))
+    ]
+    where = f" ({', '.join(sides)})" if sides else ""
+    short = _at_least(nodes[0]) + mm(nodes[0].short_axis_mm)
+    largest = "largest short axis" if len(nodes) > 1 else "short axis"
+    return f"{counted(len(nodes), 'node')} outlined{where}, {largest} {short}"
+
+
+def absence(entry: OutlinesEntry) -> str:
+    """A lesion that was not outlined must never pass for one that is not there."""
+    lacking = [role for role in LESION_NOUNS if not entry.of(role)]
+    # Contours may be of any part of the disease, so they are silent on the rest.
+    if entry.source is None:
+        lacking = [role for role in lacking if role in entry.not_outlined.values()]
+    if lacking:
+        what = " or ".join(LESION_NOUNS[role] for role in lacking)
+        return f"No {what} was outlined. That does not mean that there is none."
+    return "" if entry.structures else "This does not mean that the scan is normal."
+
+
+def anatomy_outlined(entry: OutlinesEntry) -> str:
+    found = [f"{plain(each.title)} {volume(each)}" for each in entry.anatomy]
+    return f"Normal anatomy: {_some(found)}." if found else ""
+
+
+def anatomy_not_outlined(entry: OutlinesEntry) -> str:
+    missed = [plain(name) for name, role in entry.not_outlined.items() if role == Role.ANATOMY]
+    return f"Not outlined: {_some(missed)}." if missed and entry.source is None else ""
+
+
+def credit(entry: OutlinesEntry) -> str:
+    return f"Contours from {entry.source.credit}." if entry.source else ""
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f", and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + more
