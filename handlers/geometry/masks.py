@@ -1,12 +1,15 @@
 """A structure's voxels on the slices of a CT."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from handlers.geometry.volume import Volume
 from models.grid import Array
+
+RIM_DIRECTIONS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +49,41 @@ class Mask:
         if k in self.slices:
             plane[self.box[1:]] = self.values[k - self.start[0]]
         return plane
+
+    def positions(self, index: Array) -> Array:
+        """Patient positions of (slice, row, column) indices into `values`, of any shape (..., 3).
+
+        Rows and columns may be fractional.
+        """
+        at, volume = index + self.start, self.volume
+        steps = np.array([volume.row_step, volume.column_step])
+        return np.asarray(volume.origins[at[..., 0].astype(int)] + at[..., 1:] @ steps)
+
+    @property
+    def voxels_ml(self) -> Array:
+        """The volume of a voxel on each of its slices. It reaches halfway to the next slices."""
+        volume = self.volume
+        pixel = np.linalg.norm(np.cross(volume.row_step, volume.column_step))
+        return np.asarray(pixel * np.gradient(volume.heights)[self.box[0]] / 1000)
+
+    @cached_property
+    def rim(self) -> Array:
+        """On each slice, the centre of the outermost voxel in each of many directions.
+
+        These few positions, (slices that are not empty, directions, 3), give its extent in any
+        direction. The second half of the directions is opposite to the first.
+        """
+        volume, columns = self.volume, self.values.shape[2]
+        steps = np.array([volume.row_step, volume.column_step])
+        turns = np.linspace(0, 2 * np.pi, RIM_DIRECTIONS, endpoint=False)
+        ways = np.linalg.norm(steps, axis=1)[:, None] * [np.cos(turns), np.sin(turns)]
+        rims = []
+        for k, plane in enumerate(self.values):
+            if len(rows := np.flatnonzero(plane.any(axis=1))):
+                filled = plane[rows]
+                ends = [filled.argmax(axis=1), columns - 1 - filled[:, ::-1].argmax(axis=1)]
+                index = np.column_stack(
+                    [np.full(2 * len(rows), k), np.tile(rows, 2), np.ravel(ends)]
+                )
+                rims.append(index[(index[:, 1:] @ ways).argmax(axis=0)])
+        return self.positions(np.array(rims))

@@ -1,0 +1,50 @@
+"""The distance between the surfaces of two masks."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from handlers.geometry.masks import Mask
+from models.grid import Array
+
+
+class Surface:
+    """The middle of each face of a mask's voxels that looks out of the mask."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask = mask
+
+    def distance_mm(self, other: "Surface") -> float:
+        """The shortest distance. It is 0 if they touch or overlap, or one is inside the other."""
+        if overlap(self._mask, other._mask):
+            return 0.0
+        few, many = sorted((self, other), key=lambda each: len(each._points))
+        return float(many._tree.query(few._points)[0].min())
+
+    @cached_property
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self._points, balanced_tree=False)
+
+    @cached_property
+    def _points(self) -> Array:
+        mask, faces = self._mask, []
+        last = len(mask.volume.origins) - 1 - mask.start[0]
+        for axis, step in enumerate(np.eye(3, dtype=int)):
+            after = np.argwhere(np.diff(mask.values, axis=axis, prepend=False, append=False))
+            sides = np.array([after - step, after])
+            sides[..., 0] = sides[..., 0].clip(-mask.start[0], last)
+            faces.append(mask.positions(sides).mean(axis=0))
+        return np.concatenate(faces)
+
+
+def overlap(one: Mask, other: Mask) -> bool:
+    """Whether two masks on one volume share a voxel."""
+    low = np.maximum(one.start, other.start)
+    high = np.minimum(*(np.add(each.start, each.values.shape) for each in (one, other)))
+    if (high <= low).any():
+        return False
+    a, b = (
+        each.values[tuple(map(slice, low - each.start, high - each.start))] for each in (one, other)
+    )
+    return bool((a & b).any())
