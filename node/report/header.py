@@ -18,16 +18,10 @@ from node.analysis.result import StudyResult
 from node.imaging import reading
 from node.imaging.identity import date_in, time_in
 from node.imaging.parsing import UnreadableError
-from node.registry.model_info import ModelInfo, ModelState, least_trusted
+from node.registry.model_info import ModelInfo, least_trusted
 from node.report import wording
 
 FIRST_SERIES_NUMBER = 9001
-OF_CONTOURS = {
-    ModelState.DEMO: "Hyoid DEMO",
-    ModelState.SHADOW: "Hyoid research",
-    ModelState.APPROVED: "Hyoid",
-}
-"""How the description of a series begins if no AI made what it shows."""
 
 ALWAYS = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
 WHEN_PRESENT = ("IssuerOfPatientID", "StudyDescription")
@@ -93,11 +87,11 @@ def file_with_study(
     assessment: StudyResult,
     series: str,
     models: Sequence[ModelInfo] = (),
-    is_of_ai: bool = True,
+    is_ai: bool = True,
 ) -> None:
     models = models or assessment.models
-    prefix = (wording.SERIES_PREFIXES if is_of_ai else OF_CONTOURS)[least_trusted(models)]
-    file_under(result, assessment.header, f"{prefix} {series}", assessment.assessed_at)
+    description = f"{wording.series_prefix(least_trusted(models), is_ai)} {series}"
+    file_under(result, assessment.header, description, assessment.assessed_at)
     result.ContributingEquipmentSequence = [
         hd.ContributingEquipment(
             manufacturer=reading.MANUFACTURER,

@@ -40,7 +40,7 @@ def measurement_report(groups: OutlineGroups, number: int, segmentation: Dataset
     remarks = (*value.notes, *finding.remarks)
     evaluations_in(report).extend([*statements(value, question), *caveats(finding, remarks)])
     series = f"measurements: {finding.question.wording}"
-    file_with_study(report, result, series, is_of_ai=value.source is None)
+    file_with_study(report, result, series, is_ai=value.source is None)
     return report
 
 
