@@ -31,6 +31,14 @@ SMALL_ZIP_BYTES = 256 * 2**20
 """MAX_ZIP_RATIO applies only above this size, because blank images shrink a thousandfold."""
 MAX_NIFTI_VOXELS = 800_000_000
 MAX_NIFTI_BYTES = 4 * 2**30
+MAX_ROIS = 1000
+MAX_CONTOURS = 100_000
+MAX_SEG_FRAMES = 50_000
+MAX_CONTOUR_POINTS = 5_000_000
+MAX_CONTOUR_PIXELS = 4_000_000_000
+MAX_PLANE_PIXELS = 50_000_000
+MAX_MASK_VOXELS = 400_000_000
+"""These last four count only the regions of an RTSTRUCT or SEG that are measured."""
 
 
 def require_human_size(volume: "Volume") -> None:
