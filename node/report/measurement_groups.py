@@ -19,7 +19,6 @@ from models.segmenter.settings import Role
 from node.analysis.result import StudyResult
 from node.registry.model_info import ModelInfo, ModelState
 from node.report import outline_wording as words
-from node.report import wording
 from node.report.codes import MILLILITRE, MILLIMETRE, private
 from node.report.header import InstanceUids, instances_in, new_uid, printable
 from node.report.outline_codes import codes_of
@@ -27,15 +26,9 @@ from node.report.outline_entry import outlines_entry, rounded_ml, structure_entr
 from node.report.sr_document import CONTAINS, Group, text
 
 NOT_FOR_PLANNING = "AI outlines, not for treatment planning"
-MEASURED_CONTOURS = "Automatic measurements of contours, not verified by a radiologist"
 CUT_OFF = "The outline reaches the edge of what was read, so it may be larger than measured."
+CRANIOCAUDAL = private("Craniocaudal length")
 LONG_AXIS, SHORT_AXIS = codes.cid218.LongAxis, codes.cid218.ShortAxis
-
-
-def stamp_of(value: Outlines, state: ModelState) -> str:
-    """Contours that came with the study are not a result of AI."""
-    is_approved = state == ModelState.APPROVED
-    return MEASURED_CONTOURS if value.source and is_approved else wording.STAMPS[state]
 
 
 def evidence_of(value: Outlines) -> list[InstanceUids]:
@@ -86,11 +79,14 @@ class OutlineGroups:
 
     def in_words(self, outline: Outline) -> Group:
         """For the main report. Every class of SR can hold it, and it refers to no other result."""
-        return self._finished(Group(**self._arguments(outline, with_calipers=False)), outline)
+        made = Group(**self._heading(outline))
+        made[0].ContentSequence.extend([*_measurements(outline, False), *_remarks(outline)])
+        made[0].ObservationUID = new_uid()
+        return made
 
     def with_calipers(self, outline: Outline, segmentation: Dataset | None) -> Group:
         """It refers to its segment (TID 1411), or else to the contours that it was made from."""
-        value, arguments = self.finding.value, self._arguments(outline, with_calipers=True)
+        value, arguments = self.finding.value, self._heading(outline)
         key = value.volume.sources[outline.size.key_slice]
         if segmentation is None:
             made = Group(**arguments)
@@ -105,6 +101,8 @@ class OutlineGroups:
                 referenced_segment=segment, **arguments
             )
         items, frames = made[0].ContentSequence, key.frame and [key.frame]
+        # TID 1411 has no row for a measurement's coordinates, so this extends it, as it allows.
+        items.extend([*_measurements(outline, True), *_remarks(outline)])
         image = key.sop_class_uid, key.sop_instance_uid, frames or None
         items.append(hd.sr.ImageContentItem(codes.DCM.IllustrationOfROI, *image, None, CONTAINS))
         if source := value.source:
@@ -112,7 +110,8 @@ class OutlineGroups:
             items.append(hd.sr.CompositeContentItem(codes.DCM.SourceOfMeasurement, *uids, CONTAINS))
         # OHIF writes the comment beside the calipers, and shows no other text of this report.
         items.append(text(codes.DCM.Comment, self._label(outline)))
-        return self._finished(made, outline)
+        made[0].ObservationUID = new_uid()
+        return made
 
     def _label(self, outline: Outline) -> str:
         source, state = self.finding.value.source, self.result.state
@@ -123,52 +122,46 @@ class OutlineGroups:
             remarks.append("may be larger")
         return f"{words.plain(outline.title)} ({', '.join(remarks)})"
 
-    def _arguments(self, outline: Outline, with_calipers: bool) -> dict[str, Any]:
-        coded, figures, size = (
-            codes_of(outline, self.finding.site),
-            structure_entry(outline),
-            outline.size,
-        )
-
-        def length(name: Code, mm: float, caliper: Caliper | None = None) -> hd.sr.Measurement:
-            line = [_line(outline, caliper)] if caliper and with_calipers else None
-            return hd.sr.Measurement(name, mm, MILLIMETRE, referenced_coordinates=line)
-
-        distances = figures.distances_mm.items()
+    def _heading(self, outline: Outline) -> dict[str, Any]:
+        coded = codes_of(outline, self.finding.site)
         identifier = hd.sr.TrackingIdentifier(self.tracking_uid(outline), tracking_id(outline))
         return {
             "tracking_identifier": identifier,
-            "finding_category": coded.category if with_calipers else None,
             "finding_type": coded.kind,
             "finding_sites": coded.site and [hd.sr.FindingSite(coded.site, coded.laterality)],
             "algorithm_id": hd.sr.AlgorithmIdentification(self.model.name, self.model.version),
-            # OHIF shows the first four.
-            "measurements": [
-                length(LONG_AXIS, figures.long_axis_mm, size.long_axis),
-                length(SHORT_AXIS, figures.short_axis_mm, size.short_axis),
-                length(private("Craniocaudal length"), figures.craniocaudal_mm),
-                hd.sr.Measurement(codes.SCT.Volume, figures.volume_ml, MILLILITRE),
-                *(length(private(f"Distance to {title}"), mm) for title, mm in distances),
-            ],
         }
-
-    def _finished(self, made: Group, outline: Outline) -> Group:
-        figures = structure_entry(outline)
-        lines = {"Side": outline.side or "unknown"}
-        if outline.role != Role.ANATOMY:
-            lines["Midline"] = words.midline(figures)
-        lines["Key image"] = words.image_of(figures.key_image)
-        if outline.name != outline.title:
-            lines["Label"] = outline.name
-        if outline.size.is_cut_off:
-            lines["Remark"] = CUT_OFF
-        made[0].ContentSequence.extend([text(private(k), line) for k, line in lines.items()])
-        made[0].ObservationUID = new_uid()
-        return made
 
 
 def tracking_id(outline: Outline) -> str:
     return printable(outline.title)
+
+
+def _measurements(outline: Outline, with_calipers: bool) -> Iterator[hd.sr.ContentItem]:
+    """OHIF shows the first four beside the calipers."""
+    figures, size = structure_entry(outline), outline.size
+    for name, mm, caliper in (
+        (LONG_AXIS, figures.long_axis_mm, size.long_axis),
+        (SHORT_AXIS, figures.short_axis_mm, size.short_axis),
+    ):
+        line = [_line(outline, caliper)] if with_calipers else None
+        yield from hd.sr.Measurement(name, mm, MILLIMETRE, referenced_coordinates=line)
+    yield from hd.sr.Measurement(CRANIOCAUDAL, figures.craniocaudal_mm, MILLIMETRE)
+    yield from hd.sr.Measurement(codes.SCT.Volume, figures.volume_ml, MILLILITRE)
+    for title, mm in figures.distances_mm.items():
+        yield from hd.sr.Measurement(private(f"Distance to {title}"), mm, MILLIMETRE)
+
+
+def _remarks(outline: Outline) -> Iterator[hd.sr.ContentItem]:
+    figures = structure_entry(outline)
+    lines = {
+        "Remark": CUT_OFF if outline.size.is_cut_off else "",
+        "Side": outline.side or "unknown",
+        "Midline": "" if outline.role == Role.ANATOMY else words.midline(figures),
+        "Key image": words.image_of(figures.key_image),
+        "Label": "" if outline.name == outline.title else outline.name,
+    }
+    return (text(private(heading), line) for heading, line in lines.items() if line)
 
 
 def _line(outline: Outline, caliper: Caliper) -> hd.sr.CoordinatesForMeasurement:

@@ -14,7 +14,7 @@ from node.dicom.sr_classes import content_tree
 from node.report import wording
 from node.report.codes import PROCEDURES, private
 from node.report.header import FIRST_SERIES_NUMBER, InstanceUids, file_with_study, stubs
-from node.report.measurement_groups import OutlineGroups, evidence_of, stamp_of, statements
+from node.report.measurement_groups import OutlineGroups, evidence_of, statements
 from node.report.sr_document import caveats, evaluations_in, frame
 
 MEASUREMENTS_SERIES_NUMBER = FIRST_SERIES_NUMBER + 109
@@ -27,11 +27,12 @@ def measurement_report(groups: OutlineGroups, number: int, segmentation: Dataset
     used = evidence_of(value)
     if made := segmentation:
         used.append(InstanceUids(made.SeriesInstanceUID, made.SOPClassUID, made.SOPInstanceUID))
+    stamp = wording.stamp_text(result.state, is_ai := value.source is None)
     report = frame(
         PROCEDURES[Modality.CT],
         # OHIF fails on a group with no coordinates, so what else must be said is in none.
         [groups.with_calipers(each, segmentation) for each in value.structures],
-        {"Status": stamp_of(value, result.state), "Assessed": wording.moment(result.assessed_at)},
+        {"Status": stamp, "Assessed": wording.moment(result.assessed_at)},
         stubs(result.study_uid, used),
         MEASUREMENTS_SERIES_NUMBER + number,
         title=codes.DCM.ImagingMeasurementReport,
@@ -40,7 +41,7 @@ def measurement_report(groups: OutlineGroups, number: int, segmentation: Dataset
     remarks = (*value.notes, *finding.remarks)
     evaluations_in(report).extend([*statements(value, question), *caveats(finding, remarks)])
     series = f"measurements: {finding.question.wording}"
-    file_with_study(report, result, series, is_ai=value.source is None)
+    file_with_study(report, result, series, is_ai=is_ai)
     return report
 
 

@@ -64,8 +64,7 @@ def content_of(assessment: StudyResult) -> bytes:
     for finding in entry["findings"]:
         del finding["inputs"]
         finding["probabilities"] = [round(p, 2) for p in finding.get("probabilities", {}).values()]
-    sources = assessment.examined.sources
-    images = [source.sop_instance_uid for source in sources]
+    images = [source.sop_instance_uid for source in assessment.examined.sources]
     images += (each.sop_instance_uid for each in further_evidence(assessment))
     return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()
 

@@ -37,6 +37,7 @@ from node.report.sagittal import COLOURS
 SEGMENTATION_SERIES_NUMBER = FIRST_SERIES_NUMBER + 199
 """The rough anatomy's. Each finding's outlines follow it."""
 ROUGH = "Rough AI outline, not for treatment planning"
+DERIVATION = codes.cid7203.SegmentationImageDerivation
 MOST_FRACTIONAL_BYTES = 2**28
 
 
@@ -226,7 +227,7 @@ def _groups_of_slice(volume: Volume, k: int) -> dict[str, list[Dataset]]:
     source.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(purpose)]
     derivation = dataset_of(
         SourceImageSequence=[source],
-        DerivationCodeSequence=[hd.sr.CodedConcept.from_code(codes.cid7203.Segmentation)],
+        DerivationCodeSequence=[hd.sr.CodedConcept.from_code(DERIVATION)],
     )
     position = dataset_of(ImagePositionPatient=_decimals(volume.origins[k]))
     return {"DerivationImageSequence": [derivation], "PlanePositionSequence": [position]}

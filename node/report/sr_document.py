@@ -40,18 +40,19 @@ def document(
     series_number: int,
     replaces: wording.Predecessor | None,
     further_evidence: Sequence[InstanceUids] = (),
+    is_ai: bool = True,
 ) -> Dataset:
     """`about` holds for the whole report. No finding stands there."""
     exam = assessment.examined
     lines = {
-        "Status": wording.STAMPS[least_trusted(models)],
+        "Status": wording.stamp_text(least_trusted(models), is_ai),
         **({"Replacement": replaces.notice} if replaces else {}),
         **about,
         "Assessed": wording.moment(assessment.assessed_at),
     }
     evidence = stubs(assessment.study_uid, [*instances_in(exam.sources), *further_evidence])
     report = frame(PROCEDURES[exam.modality], groups, lines, evidence, series_number, replaces)
-    file_with_study(report, assessment, series, models)
+    file_with_study(report, assessment, series, models, is_ai)
     return report
 
 

@@ -26,8 +26,17 @@ def structured_report(assessment: StudyResult, replaces: wording.Predecessor | N
         *(_anatomy_groups(assessment.locator, scan.anatomy) if scan else ()),
     ]
     about = {**_without_models(answers), **wording.provenance(assessment)}
-    series, further = ("report", REPORT_SERIES_NUMBER), further_evidence(assessment)
-    return document(assessment, assessment.models, groups, about, *series, replaces, further)
+    return document(
+        assessment,
+        assessment.models,
+        groups,
+        about,
+        "report",
+        REPORT_SERIES_NUMBER,
+        replaces,
+        further_evidence(assessment),
+        wording.is_ai(assessment),
+    )
 
 
 def _without_models(answers: Sequence[Answer]) -> dict[str, str]:

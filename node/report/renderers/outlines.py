@@ -15,6 +15,7 @@ from models.segmenter.settings import Role
 from node.analysis.result import Exam, StudyResult
 from node.registry.model_info import ModelInfo, ModelState
 from node.report import outline_wording as words
+from node.report import wording
 from node.report.drawing import Column, Page
 from node.report.header import InstanceUids
 from node.report.key_images import may_be_drawn
@@ -22,7 +23,6 @@ from node.report.measurement_groups import (
     OutlineGroups,
     anatomy_volumes,
     evidence_of,
-    stamp_of,
     statements,
 )
 from node.report.outline_entry import OutlinesEntry, outlines_entry
@@ -97,7 +97,7 @@ class OutlinesRenderer(Renderer[Outlines]):
         return OutlinePages(finding, exam, state, number).all()
 
     def stamp(self, value: Outlines, state: ModelState) -> str:
-        return stamp_of(value, state)
+        return wording.stamp_text(state, is_ai=value.source is None)
 
     def sr_items(self, value: Outlines, question: Code, exam: Exam) -> Iterator[hd.sr.ContentItem]:
         yield from statements(value, question)
