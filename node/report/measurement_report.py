@@ -1,14 +1,15 @@
-"""The SR whose coordinates a viewer draws as calipers.
+"""The SRs whose coordinates a viewer draws as calipers.
 
-It is apart from the main report, because OHIF shows either an SR's text or its coordinates.
+They are apart from the main report, because OHIF shows either an SR's text or its coordinates.
 """
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
+from handlers.contract.outlines import Outline
 from handlers.geometry.images import Modality
 from node.dicom.sr_classes import content_tree
 from node.report import wording
@@ -17,12 +18,31 @@ from node.report.header import FIRST_SERIES_NUMBER, InstanceUids, file_with_stud
 from node.report.measurement_groups import OutlineGroups, evidence_of, statements
 from node.report.sr_document import caveats, evaluations_in, frame
 
-MEASUREMENTS_SERIES_NUMBER = FIRST_SERIES_NUMBER + 109
-"""Each finding's place in the report is added to it."""
+LESIONS_SERIES_NUMBER, ANATOMY_SERIES_NUMBER = FIRST_SERIES_NUMBER + 109, FIRST_SERIES_NUMBER + 149
+"""Each finding's place in the report is added to these."""
 OF_A_SEGMENT = (codes.DCM.ReferencedSegment.value, codes.DCM.SourceSeriesForSegmentation.value)
 
 
-def measurement_report(groups: OutlineGroups, number: int, segmentation: Dataset | None) -> Dataset:
+def measurement_reports(
+    groups: OutlineGroups, number: int, segmentation: Dataset | None
+) -> Iterator[tuple[str, Dataset]]:
+    """Each with its name. Normal anatomy has its own, or its figures would cover the lesions'."""
+    value = groups.finding.value
+    for name, outlines, first in (
+        ("measurements", value.lesions, LESIONS_SERIES_NUMBER),
+        ("anatomy measurements", value.anatomy, ANATOMY_SERIES_NUMBER),
+    ):
+        if outlines:
+            yield name, _report(groups, outlines, name, first + number, segmentation)
+
+
+def _report(
+    groups: OutlineGroups,
+    outlines: Sequence[Outline],
+    name: str,
+    series_number: int,
+    segmentation: Dataset | None,
+) -> Dataset:
     finding, result, value = groups.finding, groups.result, groups.finding.value
     used = evidence_of(value)
     if made := segmentation:
@@ -31,16 +51,16 @@ def measurement_report(groups: OutlineGroups, number: int, segmentation: Dataset
     report = frame(
         PROCEDURES[Modality.CT],
         # OHIF fails on a group with no coordinates, so what else must be said is in none.
-        [groups.with_calipers(each, segmentation) for each in value.structures],
+        [groups.with_calipers(each, segmentation) for each in outlines],
         {"Status": stamp, "Assessed": wording.moment(result.assessed_at)},
         stubs(result.study_uid, used),
-        MEASUREMENTS_SERIES_NUMBER + number,
+        series_number,
         title=codes.DCM.ImagingMeasurementReport,
     )
     question = private(finding.question.wording, finding.question.code)
     remarks = (*value.notes, *finding.remarks)
     evaluations_in(report).extend([*statements(value, question), *caveats(finding, remarks)])
-    series = f"measurements: {finding.question.wording}"
+    series = f"{name}: {finding.question.wording}"
     file_with_study(report, result, series, is_ai=is_ai)
     return report
 

@@ -1,4 +1,4 @@
-"""The DICOM objects of one finding's outlines: a SEG, an SR with calipers, and an RTSTRUCT."""
+"""The DICOM objects of one finding's outlines: a SEG, SRs with calipers, and an RTSTRUCT."""
 
 import highdicom as hd
 from pydicom import Dataset
@@ -9,7 +9,7 @@ from node.report import wording
 from node.report.codes import scheme_declaration
 from node.report.header import file_with_study, frame_of_reference, printable, within_64_bytes
 from node.report.measurement_groups import NOT_FOR_PLANNING, OutlineGroups, tracking_id
-from node.report.measurement_report import measurement_report
+from node.report.measurement_report import measurement_reports
 from node.report.outline_codes import codes_of
 from node.report.outline_colours import colour_of
 from node.report.renderers import Wanted
@@ -18,7 +18,7 @@ from node.report.structure_set import RegionOfInterest, structure_set
 
 
 def outline_objects(groups: OutlineGroups, number: int, wanted: Wanted) -> dict[str, Dataset]:
-    """By file name. The SEG is sent before the SR that refers to it.
+    """By file name. The SEG is sent before the SRs that refer to it.
 
     Contours that came with the study are measured and not copied: a second set of them, under
     Hyoid's name, could be taken for the one that a clinician approved.
@@ -29,11 +29,11 @@ def outline_objects(groups: OutlineGroups, number: int, wanted: Wanted) -> dict[
     is_own = value.source is None
     if is_own and wanted.segmentations:
         made["segmentation"] = _segmentation(groups, number)
-    made["measurements"] = measurement_report(groups, number, made.get("segmentation"))
+    made.update(measurement_reports(groups, number, made.get("segmentation")))
     frame_uid = frame_of_reference(groups.result.header)
     if is_own and wanted.structure_sets and frame_uid:
         made["rtstruct"] = _structure_set(groups, number, frame_uid)
-    return {f"{name}-{number}": each for name, each in made.items()}
+    return {f"{name.replace(' ', '-')}-{number}": each for name, each in made.items()}
 
 
 def _segmentation(groups: OutlineGroups, number: int) -> Dataset:
