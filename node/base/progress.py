@@ -1,13 +1,17 @@
 """Progress bars, with the time left."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 T = TypeVar("T")
+
+FIRST_LINE_SECONDS, LINE_SECONDS = 5, 15
 
 
 @contextmanager
@@ -37,6 +41,24 @@ def progress(
             is_first = False
 
         yield advance
+
+
+def delayed_progress(description: str) -> Callable[[float], None]:
+    """Gives a function to call with the share that is done. Work that is quick shows nothing.
+
+    It prints lines and not a bar, because the work may end with an error at any moment.
+    """
+    console, began_at = Console(stderr=True), time.monotonic()
+    next_at = began_at + FIRST_LINE_SECONDS
+
+    def show(share: float) -> None:
+        nonlocal next_at
+        if (now := time.monotonic()) >= next_at and 0 < share < 1:
+            left = timedelta(seconds=round((now - began_at) * (1 - share) / share))
+            console.out(f"{description}: {share:.0%} done, about {left} left", highlight=False)
+            next_at = now + LINE_SECONDS
+
+    return show
 
 
 def each_with_progress(description: str, items: Sequence[T]) -> Iterator[T]:

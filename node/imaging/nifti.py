@@ -14,7 +14,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
-from models.grid import AIR_HU
+from models.grid import AIR_HU, Array
 from node.base.limits import (
     MAX_NIFTI_BYTES,
     MAX_NIFTI_VOXELS,
@@ -49,6 +49,11 @@ def read_nifti(path: Path) -> Volume:
     )
     require_human_size(volume)
     return volume
+
+
+def grid_of(path: Path) -> Array:
+    """The affine of a file that `read_nifti` has read, for the file's own order of axes."""
+    return np.asarray(_unread_image(path).affine)
 
 
 def read_mask(path: Path) -> Volume:

@@ -9,6 +9,7 @@ from typing import Any
 from handlers.clinical.chart import Chart
 from handlers.clinical.sites import Site
 from handlers.contract.case import Indication
+from handlers.contract.outlines import Outlines
 from models.errors import HyoidError
 from models.shipped import shipped_bundle
 from node.analysis.assessor import Assessor
@@ -17,6 +18,7 @@ from node.analysis.exams import exam_in_collage, exam_in_nifti, exam_in_photos
 from node.analysis.loading import ModelSet, load_given, load_installed
 from node.analysis.result import StudyResult
 from node.base.private_files import make_folder, write_file
+from node.base.progress import delayed_progress
 from node.config.settings import Config
 from node.imaging.folders import NoStudyError, open_studies
 from node.imaging.identity import Identity
@@ -24,7 +26,8 @@ from node.imaging.nifti import is_nifti
 from node.imaging.parsing import encode
 from node.imaging.photos import photos_at, read_photo
 from node.registry.installed import SHIPPED, Registry, describe, open_bundle
-from node.registry.model_info import ModelState
+from node.registry.model_info import ModelInfo, ModelState
+from node.report.label_maps import label_map_file
 from node.report.result_set import pages_of, to_dicom
 from node.report.results_json import study_entry
 from node.report.segmentation import anatomy_segmentation
@@ -34,6 +37,8 @@ from node.storage.audit import account
 from node.storage.store import Store, Use
 
 RESULTS = "results.json"
+LABEL_MAP = "-labels.nii.gz"
+WRITTEN = (".dcm", ".png", LABEL_MAP)
 
 
 def make_assessor(
@@ -55,7 +60,11 @@ def make_assessor(
         loaded = load_given(bundle, store.key if store else None)
         models[bundle.sha256] = describe(bundle, ModelState.SHADOW), loaded
     stated = (Indication(site, "the command line"),) if site else ()
-    return Assessor(ModelSet.of(list(models.values())), reader, stated)
+    return Assessor(ModelSet.of(list(models.values())), reader, stated, follow=_with_a_bar)
+
+
+def _with_a_bar(model: ModelInfo) -> Callable[[float], None]:
+    return delayed_progress(f"Running {model.name}")
 
 
 def analyze(
@@ -75,6 +84,7 @@ def analyze(
             if assessment.held or assessment.skipped
             else _write(assessment, out, prefix, segmentation)
         )
+        written += _write_label_maps(assessment, source, out, prefix)
         entries.append(study_entry(assessment).model_copy(update={**named, "files": written}))
         write_results(out, [each.as_json() for each in entries])
     return entries
@@ -98,8 +108,20 @@ def _remove_listed_files(out: Path) -> None:
     except (ValueError, KeyError, TypeError):
         raise HyoidError(f"{out / RESULTS} is not Hyoid's. Choose another --out.") from None
     for path in listed:
-        if path.suffix in (".dcm", ".png") and path.resolve().parent == out.resolve():
+        if path.name.endswith(WRITTEN) and path.resolve().parent == out.resolve():
             path.unlink(missing_ok=True)
+
+
+def _write_label_maps(result: StudyResult, source: Path, out: Path, prefix: str) -> list[str]:
+    written: list[str] = []
+    for model, finding in result.findings:
+        if isinstance(value := finding.value, Outlines) and value.label_map is not None:
+            is_shared = sum(each.name == model.name for each in result.models) > 1
+            version = f"-{model.version}" if is_shared else ""
+            written.append(f"{prefix}{model.name}{version}{LABEL_MAP}")
+            nifti = source if is_nifti(source) else None
+            write_file(out / written[-1], label_map_file(value.label_map, value.volume, nifti))
+    return written
 
 
 def _assessments(
