@@ -17,7 +17,7 @@ from handlers.geometry.volume import Volume
 from models.grid import Array
 from models.segmenter.segmenter import Box, OnProgress, Segmenter, TooLargeError
 
-NECK_MARGINS_MM = np.array([[-45.0, -25.0, -70.0], [45.0, 85.0, 60.0]])
+NECK_MARGINS_MM = np.array([[-50.0, -25.0, -70.0], [50.0, 85.0, 60.0]])
 """How far the neck reaches beyond the larynx and the mandible, along x, y and z.
 
 It takes in the parotids, level V and the spine, from the clavicles to above the skull base.

@@ -11,8 +11,8 @@ import SimpleITK as sitk
 from nibabel import orientations
 from samples import as_files, phantom, save_dicom
 
-from handlers.contract.case import Case, Indication
 from handlers.clinical.sites import Site
+from handlers.contract.case import Case, Indication
 from handlers.contract.task import Target
 from handlers.errors import NotAssessedError, OutOfScopeError
 from handlers.geometry.images import Scan
@@ -106,7 +106,7 @@ def ball_on_awkward_slices(degrees, gaps):
     """A ball of radius 15 mm at (10, -5, 30), with soft edges."""
     tilt = np.radians(degrees)
     row_step, column_step = 0.8 * np.array([0, np.cos(tilt), -np.sin(tilt)]), np.array([0.8, 0, 0])
-    origins = np.array([-30, -45, 0.0]) + np.cumsum([0, *gaps])[:, None] * (0, 0, 1)
+    origins = np.array([-30, -45, -10.0]) + np.cumsum([0, *gaps])[:, None] * (0, 0, 1)
 
     def decode(k):
         at = origins[k] + np.moveaxis(np.indices((100, 100)), 0, -1) @ [row_step, column_step]
@@ -118,7 +118,7 @@ def ball_on_awkward_slices(degrees, gaps):
 
 @pytest.mark.parametrize("degrees", [0, 18, -25])
 def test_tilted_and_uneven_slices_reach_the_network_unsheared(degrees):
-    volume = ball_on_awkward_slices(degrees, [1.0] * 30 + [2.5] * 20)
+    volume = ball_on_awkward_slices(degrees, [1.0] * 40 + [2.5] * 20)
     assert not Lattice(volume).is_native
     segmented = Segmenting(model := segmenter(), Scan(volume, NOWHERE)).run()
 
@@ -157,3 +157,17 @@ def test_normal_anatomy_needs_no_indication(neck):
     finding = handler(segmenter()).assess(Case(neck, age_years=60))
     assert [each.name for each in finding.value.structures] == ["bright"]
     assert finding.site is None and not finding.assumptions
+
+
+@pytest.mark.parametrize("learnt", ["RAS", "LPS", "ILA"])
+def test_only_the_neck_is_computed_and_it_is_the_same_neck_in_any_orientation(neck, learnt):
+    model = segmenter(learnt, pipeline=Threshold(-2000), region="neck")
+    segmented = Segmenting(model, neck).run()
+    (drawn,) = segmented.drawn()
+    volume, first = neck.volume, np.array(drawn.mask.start)
+    corners = [
+        volume.origins[k] + row * volume.row_step + column * volume.column_step
+        for k, row, column in (first, first + drawn.mask.values.shape - 1)
+    ]
+    assert drawn.mask.values.all() and drawn.mask.values.size < 0.9 * segmented.label_map.size
+    assert np.allclose(corners, np.clip(segmented.computed, *volume.bounds), atol=3)
