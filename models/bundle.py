@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
@@ -17,6 +17,7 @@ from models.errors import HyoidError
 MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 CARD = "model-card.md"
+IMPORTED_FORMAT: Final = 4
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
 
 PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
@@ -25,12 +26,13 @@ PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 class Manifest(BaseModel):
     """The contents of bundle.json."""
 
-    format: Literal[1, 2, 3] = 1
-    """Of its settings and files. A locator's have had only the first, and only a recalibrated
-    survival model has the third."""
+    format: Literal[1, 2, 3, 4] = 1
+    """Of its settings and files. A locator's have had only the first. Only a recalibrated
+    survival model has the third, and only an imported model has the fourth."""
     name: PlainName
     task: str
-    trained_on: date
+    trained_on: date | None
+    """None for an imported model, whose files do not say."""
     demo: bool = False
     settings: dict[str, Any]
     evaluation: dict[str, Any]
@@ -66,7 +68,7 @@ class Bundle:
         except OSError as error:
             raise HyoidError(
                 f"{folder} is not a whole model bundle: {error.filename}: {error.strerror}. "
-                "Give the folder that `hyoid train` wrote."
+                "Give the folder that `hyoid train` or `hyoid models import` wrote."
             ) from error
         except ValidationError as error:
             fault = error.errors()[0]

@@ -40,6 +40,8 @@ class SegmenterSettings(BaseModel):
     labels: tuple[Label, ...]
     contrast: bool = False
     """It is only for contrast-enhanced scans."""
+    performance: str = ""
+    """What its makers say of its accuracy. Hyoid has not checked it."""
     orientation: str
     """Where the three axes of its input point, in nibabel's letters, such as "RAS"."""
     pipeline: Literal["nnunet", "monai"]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from node.storage.store import Store
 
 app = typer.Typer(
-    help="Install, recalibrate, approve, watch and retire models.", no_args_is_help=True
+    help="Import, install, recalibrate, approve, watch and retire models.", no_args_is_help=True
 )
 
 Name = Annotated[str, typer.Argument(help="The model's name, or its version.")]
@@ -47,10 +47,28 @@ def list_models(
                 print(f"ALERT {each.name} {each.version}: {each.failure}.")
 
 
+@app.command("import")
+def import_model(
+    source: Annotated[
+        Path, typer.Argument(help="An nnU-Net v2 results folder, a MONAI bundle or an ONNX file.")
+    ],
+    manifest: Annotated[
+        Path, typer.Option(metavar="FILE", help="A TOML file that says what the model is for.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="BUNDLE", help="A new folder. Its name is the model's name.")
+    ],
+) -> None:
+    """Convert a model that was trained elsewhere into a bundle. None of its code is run."""
+    from node.importing.command import import_model
+
+    import_model(source, manifest, out)
+
+
 @app.command()
 def install(
     bundle: Annotated[
-        Path, typer.Argument(help="The folder that `hyoid train` wrote, or a shipped name.")
+        Path, typer.Argument(help="The folder of a trained or imported model, or a shipped name.")
     ],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:

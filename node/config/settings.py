@@ -1,12 +1,9 @@
 """Reads and checks the node's configuration file, hyoid.toml."""
 
-import difflib
-import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from models.errors import HyoidError
 from node.base.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
@@ -15,6 +12,7 @@ from node.config.dicom import AeTitle, Destination, IndicationRoute, Route, Sour
 from node.config.fhir import FhirSection
 from node.config.sections import ConfigSection, Host, Port
 from node.config.servers import ServerSettings
+from node.config.toml_files import read_toml, validated
 
 LOGIN_KEY = "fhir-login.pem"
 
@@ -162,20 +160,8 @@ class Config(ConfigSection):
 
 def load_config(path: Path) -> Config:
     """Reads the file and resolves its paths. An error lists each wrong setting and its fix."""
-    try:
-        written = tomllib.loads(path.read_text("utf-8-sig"))
-        config = Config.model_validate(written, context=path.parent)
-    except OSError as error:
-        raise HyoidError(
-            f"{path}: {error.strerror}. Give --config the hyoid.toml that `hyoid init DIR` writes."
-        ) from error
-    except UnicodeDecodeError as error:
-        raise HyoidError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise HyoidError(f"{path} is not valid TOML: {error}") from error
-    except ValidationError as error:
-        faults = "".join(f"\n  {_explain(fault)}" for fault in error.errors())
-        raise HyoidError(f"{path} needs correcting:{faults}") from error
+    written = read_toml(path, "Give --config the hyoid.toml that `hyoid init DIR` writes.")
+    config = validated(Config, written, path)
     node = config.node
     node.data_dir, node.keys_dir = (
         (path.parent / folder.expanduser()).resolve() for folder in (node.data_dir, node.keys_dir)
@@ -188,42 +174,3 @@ def load_config(path: Path) -> Config:
     if config.fhir and (login := config.fhir.login) and login.method == "smart":
         login.private_key = login.private_key or node.keys_dir / LOGIN_KEY
     return config
-
-
-def _explain(fault: Mapping[str, Any]) -> str:
-    """Words one of pydantic's validation errors for the person who edits the file."""
-    place = fault["loc"]
-    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
-    match fault["type"]:
-        case "missing":
-            return f"{key}: is missing; add it"
-        case "extra_forbidden":
-            known = _keys_beside(place)
-            if close := difflib.get_close_matches(place[-1].lower(), known, 1):
-                return f"{key}: is not a setting; did you mean {close[0]}?"
-            if homes := [
-                name for name in Config.model_fields if place[-1] in _keys_beside((name, ""))
-            ]:
-                return f"{key}: belongs under the heading of {' or '.join(homes)}"
-            return f"{key}: is not a setting; those allowed here are {', '.join(known)}"
-        case "list_type" if len(place) == 1 or place == ("fhir", "codes"):
-            return f"{key}: write the heading with double brackets, [[{key}]]"
-        case "model_type" if len(place) == 1:
-            return f"{key}: write it as a section with single brackets, [{key}]"
-        case "too_short":
-            return f"{key}: is empty; fill it in, or leave it out"
-        case "value_error":
-            return ": ".join(filter(None, (key, str(fault["ctx"]["error"]))))
-        case _:
-            wanted, given = f"{key}: {fault['msg'].removeprefix('Input ')}", repr(fault["input"])
-            may_hold_a_password = "://" in given and ("@" in given or "password" in given)
-            return wanted if may_hold_a_password else f"{wanted}, not {given}"
-
-
-def _keys_beside(place: tuple[str | int, ...]) -> list[str]:
-    section: Any = Config
-    for name in place[:-1]:
-        if isinstance(name, str):
-            annotation = section.model_fields[name].annotation
-            section = (get_args(annotation) or (annotation,))[0]
-    return list(section.model_fields)

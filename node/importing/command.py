@@ -1,0 +1,55 @@
+"""`hyoid models import`: what is read, what is written and what is said."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, create_model
+
+from models.bundle import CARD, Bundle, name_from, require_free
+from models.errors import HyoidError
+from node.config.toml_files import read_toml, validated
+from node.importing import monai_bundle, nnunet, onnx_segmenter
+from node.importing.conversion import ConvertedSegmenter
+from node.importing.manifest import SegmenterManifest
+from node.importing.segmenters import segmenter_bundle
+from node.importing.sources import Framework, framework_of, hashes_of
+
+_IMPORTERS: dict[Framework, tuple[Callable[[Path, Any], ConvertedSegmenter], type[BaseModel]]] = {
+    Framework.NNUNET: (nnunet.convert, nnunet.NnUnetOptions),
+    Framework.MONAI: (monai_bundle.convert, monai_bundle.MonaiOptions),
+    Framework.ONNX: (onnx_segmenter.convert, onnx_segmenter.OnnxOptions),
+}
+
+
+def import_model(source: Path, manifest_path: Path, out: Path) -> None:
+    out = out if out.name else out.resolve()
+    require_free(out)
+    framework = framework_of(source)
+    written = read_toml(manifest_path, "Give --manifest the TOML file that describes the model.")
+    for other in set(Framework) - {framework}:
+        if other in written:
+            raise HyoidError(
+                f"{manifest_path} has a table [{other}], but the options for {source} go under "
+                f"[{framework}]. Rename or remove that table."
+            )
+    bundle = _segmenter(source, framework, written, manifest_path, name_from(out))
+    bundle.write(out)
+    folder = shlex.quote(str(out))
+    print(bundle.contents[CARD].decode())
+    print(f"Wrote {out}, whose SHA-256 is {bundle.sha256}")
+    print(f"Next, look at its result on one study: hyoid analyze STUDY --model {folder} --out DIR")
+    print(f"Then add it to a node, as shadow: hyoid models install {folder}")
+
+
+def _segmenter(
+    source: Path, framework: Framework, written: dict[str, Any], path: Path, name: str
+) -> Bundle:
+    importer, options = _IMPORTERS[framework]
+    table: dict[str, Any] = {framework.value: (options, ...)}
+    schema = create_model("FullManifest", __base__=SegmenterManifest, **table)
+    # With an empty table, the error names each option that this framework needs.
+    manifest = validated(schema, {framework.value: {}} | written, path)
+    converted = importer(source, getattr(manifest, framework))
+    return segmenter_bundle(converted, manifest, name, source_hashes=hashes_of(source))
