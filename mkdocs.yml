@@ -78,6 +78,8 @@ nav:
       - models/cohort-tables.md
       - models/image-inputs.md
       - models/training.md
+      - models/importing.md
+      - models/importing-classifiers.md
       - models/evaluation.md
       - models/survival-models.md
       - models/survival-training.md

@@ -48,8 +48,23 @@ def require_good_slices(volume: Volume, bottom: Array, top: Array, thickest_mm: 
 
 def axial_stack(volume: Volume, top: Array, bottom: Array, plan: ViewPlan) -> tuple[Plane, ...]:
     """Evenly spaced axial planes, each moved onto the nearest acquired slice."""
+    if plan.gap_mm:
+        return _at_a_fixed_gap(volume, (top + bottom) / 2, plan)
     centres = np.linspace(top, bottom, plan.count)
     return tuple(Plane(volume.on_nearest_slice(centre), plan.field_mm) for centre in centres)
+
+
+def _at_a_fixed_gap(
+    volume: Volume, middle: Array, plan: ViewPlan
+) -> tuple[Plane, ...]:
+    """They are interpolated between slices, so that the gap is the same for every scan."""
+    height = plan.gap_mm * (plan.count - 1)
+    centres = middle + np.linspace(0.5, -0.5, plan.count)[:, None] * (0, 0, height)
+    if not volume.covers(centres).all():
+        raise NotAssessedError(f"the scan does not hold the {height:.0f} mm that the model reads")
+    if volume.lacks_slices_between(centres[-1], centres[0]):
+        raise NotAssessedError("slices are missing through the neck")
+    return tuple(Plane(centre, plan.field_mm) for centre in centres)
 
 
 def cut(volume: Volume, planes: Sequence[Plane], plan: ViewPlan) -> Array:

@@ -116,6 +116,8 @@ class ViewPlan(BaseModel):
     pixels: int
     count: int = 1
     field_mm: float = 0.0
+    gap_mm: float = 0.0
+    """The distance between axial views. With 0, they are spread over the anatomy."""
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,10 @@ class Classifier:
     out_of_distribution: OutOfDistributionCheck | None = None
     records: RecordModels | None = None
 
+    @property
+    def reads_images(self) -> bool:
+        return self.network is not None
+
     def predict(self, pixels: Array | None, record: RecordRow | None) -> Prediction:
         logits = self.record_logits(record)
         source = OF_LEARNER[self.tuning.learner] if logits and self.tuning.learner else None

@@ -64,7 +64,7 @@ def outcome_of(
         view = int(maps.max((1, 2)).argmax())
         strongest = view, np.array(maps[view])
     if_disturbed = {}
-    if disturb and patient.pixels is not None and model.network and prediction.source:
+    if disturb and patient.pixels is not None and model.reads_images and prediction.source:
         for name, pixels in (*disturbed(patient.pixels, patient.row), *patient.rescanned()):
             verdict = model.predict(pixels, patient.record).verdict
             if_disturbed[name] = verdict.choice if verdict else None

@@ -11,6 +11,8 @@ from models.bundle import CARD, Bundle, name_from, require_free
 from models.errors import HyoidError
 from node.config.toml_files import read_toml, validated
 from node.importing import monai_bundle, nnunet, onnx_segmenter
+from node.importing.classifier_manifest import ClassifierManifest
+from node.importing.classifiers import classifier_bundle
 from node.importing.conversion import ConvertedSegmenter
 from node.importing.manifest import SegmenterManifest
 from node.importing.segmenters import segmenter_bundle
@@ -34,12 +36,14 @@ def import_model(source: Path, manifest_path: Path, out: Path) -> None:
                 f"{manifest_path} has a table [{other}], but the options for {source} go under "
                 f"[{framework}]. Rename or remove that table."
             )
-    bundle = _segmenter(source, framework, written, manifest_path, name_from(out))
+    convert = _classifier if {"question", "classes"} & set(written) else _segmenter
+    bundle = convert(source, framework, written, manifest_path, name_from(out))
     bundle.write(out)
     folder = shlex.quote(str(out))
+    site = "".join(f" --site {shlex.quote(each)}" for each in bundle.manifest.settings["sites"][:1])
     print(bundle.contents[CARD].decode())
     print(f"Wrote {out}, whose SHA-256 is {bundle.sha256}")
-    print(f"Next, look at its result on one study: hyoid analyze STUDY --model {folder} --out DIR")
+    print(f"Next, try it on one study: hyoid analyze STUDY --model {folder}{site} --out RESULTS")
     print(f"Then add it to a node, as shadow: hyoid models install {folder}")
 
 
@@ -53,3 +57,16 @@ def _segmenter(
     manifest = validated(schema, {framework.value: {}} | written, path)
     converted = importer(source, getattr(manifest, framework))
     return segmenter_bundle(converted, manifest, name, source_hashes=hashes_of(source))
+
+
+def _classifier(
+    source: Path, framework: Framework, written: dict[str, Any], path: Path, name: str
+) -> Bundle:
+    if framework != Framework.ONNX:
+        raise HyoidError(
+            f"{path} describes a classifier, which Hyoid imports only from an ONNX file. "
+            "Export the network of a MONAI classification bundle as ONNX, and describe its "
+            "preparation under [input]."
+        )
+    manifest = validated(ClassifierManifest, written, path)
+    return classifier_bundle(source, manifest, name, hashes_of(source))

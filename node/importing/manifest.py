@@ -59,7 +59,7 @@ def _role(text: Any) -> Role:
     return Role(lower_case(text))
 
 
-def _axis_codes(text: str) -> str:
+def axis_codes(text: str) -> str:
     codes = re.sub(r"[\s,+()']", "", text.upper())
     if len(codes) != 3 or not all(set(pair) & set(codes) for pair in ("LR", "PA", "IS")):
         raise ValueError(
@@ -74,7 +74,7 @@ Sites = Annotated[
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
     AfterValidator(lambda sites: tuple(dict.fromkeys(sites))),
 ]
-AxisCodes = Annotated[str, AfterValidator(_axis_codes)]
+AxisCodes = Annotated[str, AfterValidator(axis_codes)]
 
 
 class ImportManifest(ConfigSection):

@@ -19,8 +19,8 @@ from node.importing.trial_run import (
 
 HOW_TO_FIND_THE_ORIENTATION = (
     "To find it, run this on a few of the CTs that the model was trained on:\n"
-    '  python -c "import nibabel, sys; print(*nibabel.aff2axcodes(nibabel.load(sys.argv[1]).affine),'
-    " sep='')\" CT.nii.gz\n"
+    '  python -c "import nibabel, sys; '
+    'print(nibabel.aff2axcodes(nibabel.load(sys.argv[1]).affine))" CT.nii.gz\n'
     "Each letter says where an axis points to. ITK and ITK-SNAP name where it comes from, so their "
     'letters mean the opposite: ITK-SNAP\'s "RAI" is "LPS" here.'
 )

@@ -64,6 +64,7 @@ class Preparer:
         self._locator = Locator.load(locator)
         self._method = (
             f"{task.name}/{plan.model_dump_json()}/{locator.sha256}/{[*ImageFacts.model_fields]}"
+            f"/{[each.if_contradicted for each in task.criteria]}"
         )
 
     def prepared(

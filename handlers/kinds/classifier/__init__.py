@@ -13,7 +13,7 @@ from handlers.kinds.common.protocol import (
     TrainingContext,
     TrainingRun,
 )
-from models.bundle import Bundle
+from models.bundle import IMPORTED_FORMAT, Bundle
 
 
 class ClassifierKind(ModelKind[ClassifierOptions]):
@@ -33,6 +33,11 @@ class ClassifierKind(ModelKind[ClassifierOptions]):
         return [name for name, used in is_used.items() if not used]
 
     def load(self, task: Task, bundle: Bundle, decrypt: Callable[[bytes], bytes]) -> Handler:
+        if bundle.manifest.format == IMPORTED_FORMAT:
+            from handlers.kinds.classifier.imported import ImportedClassifyingHandler
+
+            return ImportedClassifyingHandler(task, bundle)
+
         from handlers.kinds.classifier.handler import ClassifyingHandler
         from handlers.kinds.classifier.trained import Trained
 

@@ -52,6 +52,7 @@ class ClassifierEvaluation:
     left_out: LeftOut
     flaw: str = ""
     """Why it does not count as a held-out test of the bundle itself."""
+    is_imported: bool = False
 
     def as_text(self) -> str:
         return self._render("results.md")

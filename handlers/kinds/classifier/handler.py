@@ -76,7 +76,7 @@ class ClassifyingHandler:
             inputs=self._inputs(prediction, case, row),
             remarks=(*unlearnt(target.part, settings.classes), *self._remarks(source, verdict)),
             assumptions=(*assumed, *(views.remarks if views else ()), *target.caveats),
-            performance=f"{self.trained.performance.describe(source)} {self._certainty(source)}",
+            performance=self._performance(source),
         )
 
     def _inputs(self, prediction: Prediction, case: Case, row: RecordRow) -> str:
@@ -117,6 +117,9 @@ class ClassifyingHandler:
                 f"for {self._settings.sensitivity:.0%} sensitivity on "
                 f"{counted(calibration.positives_seen, 'such patient')}."
             )
+
+    def _performance(self, source: PredictionSource) -> str:
+        return f"{self.trained.performance.describe(source)} {self._certainty(source)}"
 
     def _certainty(self, source: PredictionSource) -> str:
         if source not in self._settings.tuning.calibrations:

@@ -1,6 +1,7 @@
 """`hyoid train` and `hyoid evaluate` for a classifier, from its cohort to its results."""
 
 from dataclasses import replace
+from statistics import mode
 
 from handlers.kinds.classifier.building import Build, build_bundle, training_spec
 from handlers.kinds.classifier.evaluation import (
@@ -15,7 +16,7 @@ from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.classifier.split_plan import COLUMNS, require_enough, split_plan_for
 from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext, TrainingRun
 from handlers.kinds.common.seen import Seen
-from models.bundle import Bundle
+from models.bundle import IMPORTED_FORMAT, Bundle
 from models.errors import HyoidError, listed
 from models.evaluation.outcomes import outcome_of
 from models.evaluation.summary import Evaluator
@@ -84,7 +85,13 @@ def evaluate(
     handler: ClassifyingHandler, run: EvaluationRun, context: TrainingContext
 ) -> Evaluation:
     bundle, table = run.bundle, run.cohort
-    seen, has_ids = Seen.read(bundle, context.key), not run.without_patient_ids
+    is_imported, has_ids = bundle.manifest.format == IMPORTED_FORMAT, not run.without_patient_ids
+    if is_imported and run.unseen_only:
+        raise HyoidError(
+            "Hyoid does not know which patients an imported model learnt from. Remove them from "
+            "the cohort yourself, and leave out --unseen-only."
+        )
+    seen = Seen.of_ids([], None) if is_imported else Seen.read(bundle, context.key)
     task, settings, model = handler.task, handler.trained.settings, handler.trained.classifier
     cohort = context.labelled(
         table,
@@ -116,10 +123,16 @@ def evaluate(
 
     tested = context.display.each_with_progress("Testing", patients)
     outcomes = [outcome_of(model, settings.classes, each) for each in tested]
+    if is_imported:  # its own commonest class is not known, and the cohort's is the hardest to beat
+        commonest = mode(each.truth for each in outcomes)
+        outcomes = [replace(each, guess=commonest) for each in outcomes]
     summary = Evaluator(settings.classes, handler.target.positive).summary(outcomes)
-    flaw = BY_REAL_IDS if cohort.is_from_the_pacs and not seen.pseudonyms else ""
+    is_untraceable = cohort.is_from_the_pacs and not (seen.pseudonyms or is_imported)
+    flaw = BY_REAL_IDS if is_untraceable else ""
     if not has_ids or WITHOUT_IDS in handler.trained.performance.data:
         flaw = NOT_KNOWN_APART
     subjects, design = "patients" if has_ids else WITHOUT_IDS, f"the cohort {table.name}"
-    evaluation = ClassifierEvaluation(task, subjects, design, summary, outcomes, left_out, flaw)
+    evaluation = ClassifierEvaluation(
+        task, subjects, design, summary, outcomes, left_out, flaw, is_imported
+    )
     return evaluation.for_the_node(bundle, table)
