@@ -1,6 +1,8 @@
 """Runs a trained network as fast as this machine allows."""
 
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -35,16 +37,37 @@ def for_module(module: nn.Module) -> Network:
 def for_onnx(model_bytes: bytes) -> Network:
     """Runs on the CPU in float32. The caller has checked that it refers to no other file."""
     try:
-        model = core().read_model(model_bytes)
-        # Left alone, OpenVINO chooses bfloat16 on the processors that have it.
-        compiled = core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        return CompiledNetwork(core().read_model(model_bytes))
     except RuntimeError as error:
         cause = " ".join(str(error).split())[-300:]
         raise HyoidError(f"OpenVINO cannot run this ONNX model: {cause}") from error
 
-    def run(batch: torch.Tensor) -> torch.Tensor:
-        # A request for each call lets two threads run the model at once.
-        outputs = compiled.create_infer_request().infer([batch.detach().cpu().contiguous().numpy()])
+
+class CompiledNetwork:
+    """A `Network` that OpenVINO runs on the CPU, with as many threads as PyTorch has."""
+
+    def __init__(self, graph: Any, allows_bfloat16: bool = False) -> None:
+        # Left alone, OpenVINO chooses bfloat16 on the processors that have it.
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if allows_bfloat16 and has_bfloat16() else "f32",
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "ENABLE_CPU_PINNING": False,  # other processes share these cores
+        }
+        self._compiled = core().compile_model(graph, "CPU", settings)
+        self._lock = threading.Lock()
+
+    def __call__(self, batch: torch.Tensor) -> torch.Tensor:
+        values = batch.detach().cpu().contiguous().numpy()
+        with self._lock:
+            # A new request has a new output, which therefore needs no copy.
+            outputs = self._compiled.create_infer_request().infer([values], share_outputs=True)
         return torch.from_numpy(outputs[0]).to(batch.device, torch.float32)
 
-    return run
+    def release_memory(self) -> None:
+        """Gives back the memory for the layers' outputs. The next call takes it again."""
+        with self._lock:
+            self._compiled.release_memory()
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -1,0 +1,1 @@
+"""Runs a network from nnU-Net v2 as its own predictor does, without nnU-Net."""
