@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -46,10 +46,10 @@ def for_onnx(model_bytes: bytes) -> Network:
 class CompiledNetwork:
     """A `Network` that OpenVINO runs on the CPU, with as many threads as PyTorch has."""
 
-    def __init__(self, graph: Any, allows_bfloat16: bool = False) -> None:
+    def __init__(self, graph: Any, precision: Literal["f32", "bf16"] = "f32") -> None:
         # Left alone, OpenVINO chooses bfloat16 on the processors that have it.
         settings = {
-            "INFERENCE_PRECISION_HINT": "bf16" if allows_bfloat16 and has_bfloat16() else "f32",
+            "INFERENCE_PRECISION_HINT": precision,
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "ENABLE_CPU_PINNING": False,  # other processes share these cores
         }

@@ -39,7 +39,7 @@ class NnUnetOptions(BaseModel):
     mirroring: bool = True
     """Along the axes that the model was trained to allow, if there are any."""
     step: float = Field(0.5, ge=0.1, le=1)
-    precision: Precision = "float32"
+    precision: Precision = "auto"
     modality: Literal["CT"] | None = None
     """States that the model reads CT in HU, where the name of its channel does not."""
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from models.errors import HyoidError
 from models.runtime import Network
-from models.segmenter.nnunet.folds import Folds
+from models.segmenter.nnunet.folds import releasing
 from models.segmenter.nnunet.patches import Starts, patch_weights
 from models.segmenter.nnunet.plan import NnUnetPlan
 from models.segmenter.segmenter import OnProgress
@@ -25,7 +25,7 @@ class PatchBlender:
     def __init__(
         self,
         plan: NnUnetPlan,
-        folds: Folds,
+        folds: Sequence[Network],
         image: torch.Tensor,
         starts: Starts,
         on_progress: OnProgress,
@@ -53,8 +53,8 @@ class PatchBlender:
                 yield self._first + k, logits
 
     def _run(self, corners: list[Corner]) -> None:
-        for fold in range(self._plan.folds):
-            with self._folds.using(fold) as network:
+        for fold, network in enumerate(self._folds):
+            with releasing(network):
                 for corner in corners:
                     self._add(corner, self._logits(fold, network, self._patch(corner)))
 

@@ -71,7 +71,7 @@ class NnUnetPipeline:
         thick = thick_axis(plan.ct_resampling, ct_mm, model_mm)
         there = axis_resamplers(plan.ct_resampling, thick, ct.shape, shape, held, device)
         image = padded(network_input(ct, plan.normalisation, there, thick), held, covered)
-        planes = PatchBlender(plan, self._folds, image, starts, on_progress).planes()
+        planes = PatchBlender(plan, self._folds.for_one_scan(), image, starts, on_progress).planes()
         labels = labels[tuple(slice(each.start, each.stop) for each in wanted)]
         fill_labels(labels, planes, [each.start for each in covered[1:]], back, plan)
         on_progress(1.0)

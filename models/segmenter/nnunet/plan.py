@@ -17,7 +17,7 @@ Count = Annotated[int, Field(ge=1, le=32)]
 Features = Annotated[int, Field(ge=1, le=4096)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Stride = Annotated[int, Field(ge=1, le=8)]
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["auto", "float32"]
 
 
 class _Part(BaseModel):
@@ -89,8 +89,8 @@ class NnUnetPlan(_Part):
     mirror_axes: tuple[int, ...] = ()
     step: float = Field(0.5, ge=0.1, le=1)
     """The largest distance between two patches, as a share of a patch."""
-    precision: Precision = "float32"
-    """On a CPU. One that has no instructions for bfloat16 uses float32."""
+    precision: Precision = "auto"
+    """On a CPU. "auto" uses bfloat16 where that is faster and keeps the labels."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
