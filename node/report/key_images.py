@@ -54,7 +54,7 @@ def upright_view(
     value: Outlines, lesion: Outline, orientation: Orientation, pixels: int
 ) -> Image.Image:
     """A coronal or sagittal plane through the lesion, with its whole craniocaudal length."""
-    size, voxels = lesion.size, voxel_positions(lesion)
+    size, voxels = lesion.size, lesion.mask.positions(np.argwhere(lesion.mask.values))
     low, high = voxels.min(0), voxels.max(0)
     # The centre of a curved or hollow lesion is not in it.
     inside = voxels[np.linalg.norm(voxels - size.centre, axis=1).argmin()]
@@ -68,7 +68,7 @@ def upright_view(
 
     # Its top and bottom need not lie in this plane, so the caliper stands beside it.
     ends = view.place_of(centre + np.outer((0.5, -0.5), (0, 0, size.craniocaudal_mm)))
-    beside = ends + (view.place_of(high)[0] - pixels / 2 + 16, 0)
+    beside = ends + np.array([view.place_of(high)[0] - pixels / 2 + 16, 0])
     for pair in zip(ends, beside, strict=True):
         overlay.dotted(np.array(pair))
     overlay.caliper(beside)
@@ -77,18 +77,11 @@ def upright_view(
     return overlay.picture()
 
 
-def voxel_positions(outline: Outline) -> Array:
-    volume = outline.mask.volume
-    k, row, column = (np.argwhere(outline.mask.values) + outline.mask.start).T
-    steps = np.outer(row, volume.row_step) + np.outer(column, volume.column_step)
-    return np.asarray(volume.origins[k] + steps)
-
-
 def _outline_all(overlay: Overlay, value: Outlines, lesion: Outline) -> list[tuple[Outline, Array]]:
     """Draws the lesion, the others and its nearest anatomy. Gives the others that are in view."""
-    near = words.neighbours(structure_entry(lesion))
+    near = list(lesion.distances_mm)[: words.MOST_NEIGHBOURS]
     others = [each for each in value.anatomy if each.title in near]
     others += [each for each in value.lesions if each is not lesion]
-    borders = [(each, overlay.outline(each.mask, colour_of(each), 1.5)) for each in others]
-    overlay.outline(lesion.mask, colour_of(lesion), 3 if overlay.view.pixels > 500 else 2)
+    borders = [(each, overlay.outline(each.mask, colour_of(each), 2)) for each in others]
+    overlay.outline(lesion.mask, colour_of(lesion), 3 if overlay.view.pixels > 500 else 2.5)
     return [(each, border) for each, border in borders if border is not None]

@@ -33,6 +33,7 @@ class StructureEntry(BaseModel):
     long_axis_mm: float
     short_axis_mm: float
     craniocaudal_mm: float
+    greatest_mm: float
     centre_lps_mm: list[float]
     crosses_midline: bool | None
     is_cut_off: bool
@@ -96,6 +97,7 @@ def structure_entry(outline: Outline) -> StructureEntry:
         long_axis_mm=rounded_mm(size.long_axis.length_mm),
         short_axis_mm=rounded_mm(size.short_axis.length_mm),
         craniocaudal_mm=rounded_mm(size.craniocaudal_mm),
+        greatest_mm=rounded_mm(size.greatest_mm),
         centre_lps_mm=[rounded_mm(each) for each in size.centre],
         crosses_midline=outline.crosses_midline,
         is_cut_off=size.is_cut_off,
@@ -108,11 +110,17 @@ def key_image(volume: Volume, k: int, z_mm: float) -> KeyImage:
     if not volume.sources:
         return KeyImage(z_mm=rounded_mm(z_mm))
     source = volume.sources[k]
+    # Some scanners give every image the same number, which would send a reader to the wrong one.
+    numbered_alike = {
+        each.sop_instance_uid
+        for each in volume.sources
+        if each.instance_number == source.instance_number
+    }
     return KeyImage(
         z_mm=rounded_mm(z_mm),
         series_uid=source.series_uid,
         sop_instance_uid=source.sop_instance_uid,
-        instance_number=source.instance_number,
+        instance_number=source.instance_number if len(numbered_alike) == 1 else None,
         frame=source.frame,
     )
 

@@ -58,9 +58,9 @@ class OutlinePages:
             image.paste(view, (RIGHT, TOP + row * (SMALL + GAP)))
         sizes = (words.axes(told), f"craniocaudal {words.craniocaudal(told)}", words.volume(told))
         facts = (
-            "Reaches the edge, so it may be larger" if told.is_cut_off else "",
-            "Crosses the midline" if told.crosses_midline else "",
-            f"Nearest: {words.nearest(told)}" if told.distances_mm else "",
+            "reaches the edge, so it may be larger" if told.is_cut_off else "",
+            "crosses the midline" if told.crosses_midline else "",
+            *words.neighbours(told),
         )
         rank_of = f"lesion {value.lesions.index(lesion) + 1} of {len(value.lesions)}"
         footer = (place_of(told.key_image, self.exam), WINDOW, rank_of)
@@ -74,7 +74,8 @@ class OutlinePages:
         value = self.finding.value
         if not value.anatomy:
             return
-        volume, (low, high) = value.volume, _bounds(value.anatomy)
+        rims = np.concatenate([each.mask.rim.reshape(-1, 3) for each in value.anatomy])
+        volume, low, high = value.volume, rims.min(0), rims.max(0)
         # The median keeps the plane on the neck, even if a few structures lie far from it.
         middle = (low + high) / 2
         through = np.array(
@@ -97,7 +98,7 @@ class OutlinePages:
         ):
             count = [f"{len(seen)} of {counted(len(value.anatomy), 'structure')} in this plane"]
             footer = (place, WINDOW, f"overview {rank} of {len(views)}")
-            self._captions(image, "Normal anatomy", TEXT, count, facts, footer)
+            self._captions(image, "Anatomy", TEXT, count, facts, footer)
             yield self._page(f"anatomy-{rank}", image, sources, view.orientation)
 
     def _overview(self, view: View) -> tuple[Image.Image, list[Outline]]:
@@ -180,18 +181,6 @@ def levels_of(anatomy: Sequence[Outline]) -> list[int]:
         shares[shares[:, levels[-1]] > 1.3] = 0  # a sliver of a structure does not show it
         shares[:, levels[-1]] = 0
     return sorted(levels, reverse=True)
-
-
-def _bounds(anatomy: Sequence[Outline]) -> tuple[np.ndarray, np.ndarray]:
-    volume = anatomy[0].mask.volume
-    corners = [
-        volume.origins[k] + row * volume.row_step + column * volume.column_step
-        for slices, rows, columns in (each.mask.box for each in anatomy)
-        for k in (slices.start, slices.stop - 1)
-        for row in (rows.start, rows.stop - 1)
-        for column in (columns.start, columns.stop - 1)
-    ]
-    return np.min(corners, 0), np.max(corners, 0)
 
 
 def _legend(draw: ImageDraw.ImageDraw, seen: dict[int, Outline]) -> None:

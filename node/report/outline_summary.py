@@ -1,6 +1,6 @@
 """Outlines on the summary page: the key image, the sizes, and a table of the lesions."""
 
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from handlers.contract.outlines import Outlines
 from handlers.geometry.volume import SourceImage
@@ -11,6 +11,7 @@ from node.report.drawing import (
     BLACK,
     PANEL,
     QUIET,
+    RULE,
     TEXT,
     WARNING,
     Column,
@@ -24,7 +25,7 @@ from node.report.outline_entry import OutlinesEntry, StructureEntry, outlines_en
 from node.report.outline_views import LEVEL, WIDTH
 
 PICTURE, GAP = 600, 32
-ROW_HEIGHT, BETWEEN_COLUMNS = 36, 24
+ROW_HEIGHT, BETWEEN_COLUMNS = 46, 22
 
 
 def draw_leading(
@@ -61,11 +62,11 @@ def _sizes(entry: OutlinesEntry, column: Column) -> None:
     column.write(words.heading(first), 32, LESION_COLOURS[first.role], bold=True)
     column.write(words.axes(first), 52, bold=True)
     column.write(f"Craniocaudal {words.craniocaudal(first)} · {words.volume(first)}", 26)
+    column.y += 6
     if first.crosses_midline:
-        column.write("Crosses the midline", 26, bold=True)
-    if first.distances_mm:
-        column.y += 4
-        column.write(f"Nearest: {words.nearest(first)}", 22)
+        column.write("Crosses the midline", 24, bold=True)
+    for line in filter(None, (words.greatest(first), *words.neighbours(first))):
+        column.write(shortened(line[0].upper() + line[1:], font(22), column.width), 22)
     if entry.of(Role.NODE):
         column.y += 18
         column.write(words.node_count(entry), 26, LESION_COLOURS[Role.NODE], bold=True)
@@ -111,7 +112,6 @@ def _rest(entry: OutlinesEntry, page: Column) -> None:
             page.write(line, 22)
     if is_cut_off:
         page.write(words.CUT_OFF, 22)
-    page.y += 6
 
 
 def _table(lesions: list[StructureEntry], page: Column) -> None:
@@ -126,7 +126,20 @@ def _table(lesions: list[StructureEntry], page: Column) -> None:
         draw.text((x, page.y + ROW_HEIGHT / 2), heading, QUIET, font(19), "lm")
         for number, (lesion, row) in enumerate(zip(lesions, rows, strict=True), 1):
             colour = LESION_COLOURS[lesion.role] if place == 0 else TEXT
-            at = (x, page.y + (number + 0.5) * ROW_HEIGHT + 4)
-            draw.text(at, shortened(row[heading], cell_face, width), colour, cell_face, "lm")
+            at = (x, page.y + (number + 0.5) * ROW_HEIGHT)
+            if heading == words.NEAREST:
+                _two_lines(draw, at, words.neighbours(lesion, 2), width)
+            else:
+                draw.text(at, shortened(row[heading], cell_face, width), colour, cell_face, "lm")
         x += width + BETWEEN_COLUMNS
+    for number in range(2, len(rows) + 2):
+        y = page.y + number * ROW_HEIGHT
+        draw.line((page.left, y, right, y), RULE)
     page.y += (len(rows) + 1) * ROW_HEIGHT + 14
+
+
+def _two_lines(
+    draw: ImageDraw.ImageDraw, at: tuple[float, float], lines: list[str], width: float
+) -> None:
+    text = "\n".join(shortened(line, font(17), width) for line in lines)
+    draw.multiline_text(at, text, TEXT, font(17), "lm", spacing=3)

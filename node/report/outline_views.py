@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 from scipy import ndimage
 from skimage.measure import find_contours
 
@@ -15,14 +15,18 @@ from handlers.geometry.masks import Mask
 from handlers.geometry.shading import greyscale
 from handlers.geometry.volume import Volume
 from models.grid import Array
-from node.report.drawing import BLACK, TEXT, font
+from node.report.drawing import RULE, TEXT, font
 from node.report.heatmap import TOP_BOTTOM_LEFT_RIGHT
 
 LEVEL, WIDTH = 50, 400
+SHADOW = "#00000090"
+"""Beside each line, so that it shows on muscle as well as on bone."""
 STEP = 2
 """The CT and the masks are sampled at every second pixel, which is still finer than a scan."""
 FINE = 2
 """Lines are drawn this much larger and then reduced, as Pillow does not smooth them."""
+SMOOTHED_OVER = 0.6
+"""In voxels. It rounds off an outline's steps, and moves it by much less than a voxel."""
 SCALE_BARS_MM = (100, 50, 20, 10, 5)
 
 
@@ -78,7 +82,10 @@ class View:
         )
         if inside.max() <= 0.5:
             return []
-        return [(line[:, ::-1] + 0.5) * self._step for line in find_contours(inside, 0.5)]
+        steps = np.linalg.norm([self.volume.row_step, self.volume.column_step], axis=1)
+        sigma = SMOOTHED_OVER * steps.min() * self.pixels_per_mm / self._step
+        lines = (_smoothed(line, sigma) for line in find_contours(inside, 0.5))
+        return [(line[:, ::-1] + 0.5) * self._step for line in lines]
 
     @property
     def _step(self) -> float:
@@ -103,6 +110,7 @@ class Overlay:
         self._lines = Image.new("RGBA", (view.pixels * FINE,) * 2)
         self._draw = ImageDraw.Draw(self._lines)
         self._taken: list[Array] = []
+        self._outlined = np.empty((0, 2))
         self._labels: list[tuple[Array, str, int, str]] = []
         self._size = 30 if view.pixels > 500 else 22
         self._side_letters()
@@ -112,14 +120,16 @@ class Overlay:
         """Gives the points of its longest border, or None if the view does not cut the mask."""
         borders = self.view.borders_of(mask)
         for border in borders:
+            self._line(border, SHADOW, width + 2)
             self._line(border, colour, width)
+        self._outlined = np.concatenate([self._outlined, *borders])
         return max(borders, key=len, default=None)
 
     def caliper(self, ends: Array) -> None:
         """A line with a short bar at each end. `ends` are x and y."""
         bar = _direction(*ends)[::-1] * (-6, 6)
         strokes = [ends, *(np.array([end - bar, end + bar]) for end in ends)]
-        for colour, width in ((BLACK, 4.0), (TEXT, 2.0)):
+        for colour, width in ((SHADOW, 4.5), (TEXT, 2.5)):
             for stroke in strokes:
                 self._line(stroke, colour, width)
 
@@ -129,10 +139,10 @@ class Overlay:
             self._line(dots[first : first + 2], TEXT, 1.0)
 
     def label_beyond(self, ends: Array, text: str, size: int) -> None:
-        """Writes a caliper's length past one of its ends: the right-hand one, if there is room."""
+        """Writes a caliper's length past one of its ends, where it hides the least."""
         left, right = sorted(ends, key=lambda end: end[0])
         way, half = _direction(left, right), _half_box(text, size)
-        reach = 10 + np.abs(way) @ half
+        reach = 14 + (half / np.abs(way).clip(0.01)).min() / 2 + np.abs(way) @ half / 2
         places = [right + way * reach, left - way * reach]
         if not self.label(places, text, size):
             self._keep(places[0].clip(half, self.view.pixels - half), text, size, TEXT)
@@ -145,12 +155,19 @@ class Overlay:
             for axis in (1, 0)
             for pick, sign in ((np.argmax, 1), (np.argmin, -1))
         ]
-        self.label(places, text, size, colour)
+        along = border[np.linspace(0, len(border) - 1, 16).astype(int)]
+        places += [point + half * side for point in along for side in ((1, 1), (-1, -1))]
+        paler = "#" + "".join(f"{(part * 2 + 255) // 3:02x}" for part in ImageColor.getrgb(colour))
+        self.label(places, text, size, paler)
 
     def label(self, places: Iterable[Array], text: str, size: int, colour: str = TEXT) -> bool:
-        """Writes at the first of these centres that is free and in the view, if any is."""
+        """Writes at whichever free centre hides the least of the outlines. False if none is free."""
         half = _half_box(text, size)
-        for place in places:
+
+        def hidden(place: Array) -> int:
+            return int((np.abs(self._outlined - place) < half).all(1).sum())
+
+        for place in sorted(places, key=hidden):
             low, high = place - half, place + half
             is_taken = any(((low < box[1]) & (high > box[0])).all() for box in self._taken)
             if not is_taken and low.min() >= 0 and high.max() <= self.view.pixels:
@@ -170,6 +187,7 @@ class Overlay:
             half = _half_box(text, size)
             draw.rounded_rectangle((*(place - half), *(place + half)), 6, "#000000b8")
             draw.text(tuple(place), text, colour, font(size, True), "mm")
+        draw.rectangle((0, 0, image.width - 1, image.height - 1), outline=RULE)
         return image
 
     def _keep(self, place: Array, text: str, size: int, colour: str) -> None:
@@ -196,6 +214,13 @@ class Overlay:
         self.caliper(ends)
         self.reserve(ends)
         self._keep(ends.mean(0) - (0, size + 4), f"{mm} mm", size, TEXT)
+
+
+def _smoothed(line: Array, sigma: float) -> Array:
+    is_closed = np.array_equal(line[0], line[-1])
+    mode = "wrap" if is_closed else "nearest"
+    smooth = ndimage.gaussian_filter1d(line, min(sigma, len(line) / 16), axis=0, mode=mode)
+    return np.concatenate([smooth, smooth[:1]]) if is_closed else smooth
 
 
 def _half_box(text: str, size: int) -> Array:

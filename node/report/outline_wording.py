@@ -51,27 +51,33 @@ def heading(structure: StructureEntry) -> str:
 
 
 def image_of(key: KeyImage) -> str:
-    if key.frame is not None:
-        return f"frame {key.frame}"
-    return (
-        f"z = {key.z_mm:.0f} mm" if key.instance_number is None else f"image {key.instance_number}"
-    )
+    if key.instance_number is None:
+        return f"z = {mm(key.z_mm)}"
+    return f"image {key.instance_number}" + (f", frame {key.frame}" if key.frame else "")
 
 
 def midline(structure: StructureEntry) -> str:
     return {True: "crosses", False: "not crossed", None: "unknown"}[structure.crosses_midline]
 
 
-def neighbours(structure: StructureEntry) -> dict[str, str]:
-    """The nearest structures by title, each with its distance in words."""
-    nearest = list(structure.distances_mm.items())[:MOST_NEIGHBOURS]
-    return {title: f"{plain(title)} {mm(gap) if gap else 'touches'}" for title, gap in nearest}
+def neighbours(structure: StructureEntry, most: int = MOST_NEIGHBOURS) -> list[str]:
+    """The nearest structures. The distance comes first, so that a long name cannot cut it off."""
+    gaps = list(structure.distances_mm.items())
+    lines = [f"{mm(gap) + ' from' if gap else 'touches'} {plain(to)}" for to, gap in gaps[:most]]
+    if unlisted := sum(not gap for _, gap in gaps[most:]):
+        lines[-1] = f"touches {unlisted + 1} more structures"
+    return lines
 
 
 def nearest(structure: StructureEntry) -> str:
-    touched = sum(not gap for gap in structure.distances_mm.values())
-    more = [f"{touched - MOST_NEIGHBOURS} more touch"] if touched > MOST_NEIGHBOURS else []
-    return ", ".join([*neighbours(structure).values(), *more])
+    return ", ".join(neighbours(structure))
+
+
+def greatest(structure: StructureEntry) -> str:
+    """Empty unless the lesion is longer in an oblique direction than the other sizes show."""
+    shown = max(structure.long_axis_mm, structure.craniocaudal_mm)
+    length = _at_least(structure) + mm(structure.greatest_mm)
+    return f"greatest dimension {length}" if structure.greatest_mm > shown else ""
 
 
 def cells(structure: StructureEntry) -> dict[str, str]:
@@ -105,12 +111,13 @@ def lesion_line(structure: StructureEntry) -> str:
     parts = [
         axes(structure),
         f"craniocaudal {craniocaudal(structure)}",
+        greatest(structure),
         volume(structure),
         image_of(structure.key_image),
         "crosses the midline" if structure.crosses_midline else "",
+        nearest(structure),
     ]
-    near = f"; nearest: {nearest(structure)}" if structure.distances_mm else ""
-    return f"{heading(structure)}: {', '.join(filter(None, parts))}{near}"
+    return f"{heading(structure)}: {', '.join(filter(None, parts))}"
 
 
 def shown_lesions(entry: OutlinesEntry) -> list[StructureEntry]:
@@ -135,7 +142,7 @@ def headline(entry: OutlinesEntry) -> str:
     if entry.of(Role.NODE):
         parts.append(node_count(entry))
     if not parts and entry.anatomy:
-        parts.append(f"{counted(len(entry.anatomy), 'structure')} of normal anatomy outlined")
+        parts.append(f"{counted(len(entry.anatomy), 'anatomical structure')} outlined")
     return "; ".join(parts) or "Nothing was outlined"
 
 
@@ -165,8 +172,9 @@ def absence(entry: OutlinesEntry) -> str:
 
 
 def anatomy_outlined(entry: OutlinesEntry) -> str:
+    """Never "normal anatomy", which would read as a finding."""
     found = [f"{plain(each.title)} {volume(each)}" for each in entry.anatomy]
-    return f"Normal anatomy: {_some(found)}." if found else ""
+    return f"Anatomy: {_some(found)}." if found else ""
 
 
 def anatomy_not_outlined(entry: OutlinesEntry) -> str:
