@@ -84,10 +84,13 @@ def wrapped(text: str, face: ImageFont.FreeTypeFont, width: float) -> list[str]:
     return [shortened(line, face, width) for line in lines]
 
 
-def shortened(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
-    while len(text) > 1 and face.getlength(text) > width:
-        text = text[:-2] + "…"
-    return text
+def shortened(text: str, face: ImageFont.FreeTypeFont, width: float, keeps_last: int = 0) -> str:
+    """`keeps_last` is how many characters at the end are kept after the ellipsis."""
+    cut = max(0, len(text) - keeps_last)
+    start, end = text[:cut], text[cut:]
+    while len(start) > 1 and face.getlength(start + end) > width:
+        start = start[:-2] + "…"
+    return start + end
 
 
 def stamp(

@@ -108,8 +108,8 @@ class OutlinePages:
         for number, each in enumerate(value.anatomy, 1):
             if (border := overlay.outline(each.mask, colour_of(each), 2)) is not None:
                 seen[number] = each
-                along = border[np.linspace(0, len(border) - 1, 12).astype(int)]
-                overlay.label(along, str(number), 17)
+                if not overlay.label_inside(each.mask, str(number), 17, colour_of(each)):
+                    overlay.label_beside(border, str(number), 17, colour_of(each))
         for each in value.lesions:
             if (border := overlay.outline(each.mask, colour_of(each), 2)) is not None:
                 overlay.label_beside(border, words.plain(each.title), 17, colour_of(each))
@@ -186,14 +186,14 @@ def levels_of(anatomy: Sequence[Outline]) -> list[int]:
 def _legend(draw: ImageDraw.ImageDraw, seen: dict[int, Outline]) -> None:
     listed = list(seen.items())[:MOST_IN_LEGEND]
     step = min(34, LARGE // (len(listed) + 1))
-    face, right = font(min(20, step - 8)), PAGE_WIDTH - LEFT
+    face, room = font(18), PAGE_WIDTH - LEFT - RIGHT - 66
     for row, (number, each) in enumerate(listed):
-        y, volume = TOP + (row + 0.5) * step, words.volume(structure_entry(each))
+        y, title = TOP + (row + 0.5) * step, words.plain(each.title)
         draw.text((RIGHT + 36, y), str(number), TEXT, face, "rm")
         draw.rectangle((RIGHT + 44, y - 7, RIGHT + 58, y + 7), colour_of(each))
-        room = right - RIGHT - 76 - face.getlength(volume)
-        draw.text((RIGHT + 66, y), shortened(words.plain(each.title), face, room), TEXT, face, "lm")
-        draw.text((right, y), volume, QUIET, face, "rm")
+        draw.text(
+            (RIGHT + 66, y), shortened(title, face, room, words.NAME_ENDING), TEXT, face, "lm"
+        )
     if more := len(seen) - len(listed):
         y = TOP + (len(listed) + 0.5) * step
         draw.text((RIGHT + 66, y), f"and {more} more", QUIET, face, "lm")

@@ -51,7 +51,10 @@ def draw_leading(
 
 def draw_briefly(value: Outlines, page: Column) -> None:
     entry = outlines_entry(value)
-    page.write(words.headline(entry), 26, bold=True)
+    if not entry.lesions:
+        page.write(words.headline(entry), 26, bold=True)
+    elif len(entry.of(Role.NODE)) > 1:
+        page.write(words.node_count(entry), 24, LESION_COLOURS[Role.NODE], bold=True)
     page.y += 6
     _conclusions(entry, page)
     _rest(entry, page)
@@ -66,7 +69,9 @@ def _sizes(entry: OutlinesEntry, column: Column) -> None:
     if first.crosses_midline:
         column.write("Crosses the midline", 24, bold=True)
     for line in filter(None, (words.greatest(first), *words.neighbours(first))):
-        column.write(shortened(line[0].upper() + line[1:], font(22), column.width), 22)
+        column.write(
+            shortened(line[0].upper() + line[1:], font(22), column.width, words.NAME_ENDING), 22
+        )
     if entry.of(Role.NODE):
         column.y += 18
         column.write(words.node_count(entry), 26, LESION_COLOURS[Role.NODE], bold=True)
@@ -101,7 +106,7 @@ def _banner(column: Column, text: str) -> None:
 def _rest(entry: OutlinesEntry, page: Column) -> None:
     if lesions := words.shown_lesions(entry):
         _table(lesions, page)
-    is_cut_off = any(each.is_cut_off for each in (*lesions, *entry.anatomy[: words.MOST_NAMES]))
+    is_cut_off = any(each.is_cut_off for each in lesions)
     for line in (
         words.lesions_left_out(entry),
         words.anatomy_outlined(entry),
@@ -141,5 +146,5 @@ def _table(lesions: list[StructureEntry], page: Column) -> None:
 def _two_lines(
     draw: ImageDraw.ImageDraw, at: tuple[float, float], lines: list[str], width: float
 ) -> None:
-    text = "\n".join(shortened(line, font(17), width) for line in lines)
+    text = "\n".join(shortened(line, font(17), width, words.NAME_ENDING) for line in lines)
     draw.multiline_text(at, text, TEXT, font(17), "lm", spacing=3)

@@ -72,20 +72,29 @@ class View:
         coarse = greyscale(self.volume.sample(self._positions), LEVEL, WIDTH)
         return coarse.resize((self.pixels, self.pixels), Image.Resampling.BICUBIC)
 
+    def deepest_in(self, mask: Mask) -> tuple[Array, float]:
+        """The x and y that are farthest inside the mask, and how many pixels inside."""
+        depths = ndimage.distance_transform_edt(self._share_of(mask) > 0.5)
+        row, column = np.unravel_index(depths.argmax(), depths.shape)
+        return (np.array([column, row]) + 0.5) * self._step, depths.max() * self._step
+
     def borders_of(self, mask: Mask) -> list[Array]:
         """The lines between the mask's voxels and the others, each as x and y."""
+        if (inside := self._share_of(mask)).max() <= 0.5:
+            return []
+        steps = np.linalg.norm([self.volume.row_step, self.volume.column_step], axis=1)
+        sigma = SMOOTHED_OVER * steps.min() * self.pixels_per_mm / self._step
+        lines = (_smoothed(line, sigma) for line in find_contours(inside, 0.5))
+        return [(line[:, ::-1] + 0.5) * self._step for line in lines]
+
+    def _share_of(self, mask: Mask) -> Array:
         index = self._index - np.array(mask.start, np.float32)
         is_near = ((index > -1) & (index < mask.values.shape)).all(-1)
         inside = np.zeros(is_near.shape, np.float32)
         inside[is_near] = ndimage.map_coordinates(
             mask.values, index[is_near].T, np.float32, order=1, mode="grid-constant"
         )
-        if inside.max() <= 0.5:
-            return []
-        steps = np.linalg.norm([self.volume.row_step, self.volume.column_step], axis=1)
-        sigma = SMOOTHED_OVER * steps.min() * self.pixels_per_mm / self._step
-        lines = (_smoothed(line, sigma) for line in find_contours(inside, 0.5))
-        return [(line[:, ::-1] + 0.5) * self._step for line in lines]
+        return inside
 
     @property
     def _step(self) -> float:
@@ -157,8 +166,14 @@ class Overlay:
         ]
         along = border[np.linspace(0, len(border) - 1, 16).astype(int)]
         places += [point + half * side for point in along for side in ((1, 1), (-1, -1))]
-        paler = "#" + "".join(f"{(part * 2 + 255) // 3:02x}" for part in ImageColor.getrgb(colour))
-        self.label(places, text, size, paler)
+        self.label(places, text, size, _paler(colour))
+
+    def label_inside(self, mask: Mask, text: str, size: int, colour: str) -> bool:
+        """False if the label would hide the structure, or another label."""
+        place, depth = self.view.deepest_in(mask)
+        return depth > _half_box(text, size).max() and self.label(
+            [place], text, size, _paler(colour)
+        )
 
     def label(self, places: Iterable[Array], text: str, size: int, colour: str = TEXT) -> bool:
         """Writes at whichever free centre hides the least of the outlines. False if none is free."""
@@ -221,6 +236,10 @@ def _smoothed(line: Array, sigma: float) -> Array:
     mode = "wrap" if is_closed else "nearest"
     smooth = ndimage.gaussian_filter1d(line, min(sigma, len(line) / 16), axis=0, mode=mode)
     return np.concatenate([smooth, smooth[:1]]) if is_closed else smooth
+
+
+def _paler(colour: str) -> str:
+    return "#" + "".join(f"{(part * 2 + 255) // 3:02x}" for part in ImageColor.getrgb(colour))
 
 
 def _half_box(text: str, size: int) -> Array:

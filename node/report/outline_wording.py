@@ -4,6 +4,7 @@ A picture may show a structure's `title`, and never its `name`, which a person m
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from handlers.contract.finding import counted
 from models.segmenter.settings import Role
@@ -11,7 +12,9 @@ from node.report.outline_entry import KeyImage, OutlinesEntry, StructureEntry
 
 MOST_SHOWN = {Role.PRIMARY: 3, Role.NODE: 5}
 """How many lesions get a key image, and a row on the summary page."""
-MOST_NAMES, MOST_NEIGHBOURS, LONGEST_NAME = 8, 3, 48
+MOST_NEIGHBOURS, LONGEST_NAME, LONGEST_LIST = 3, 48, 150
+NAME_ENDING = 6
+"""A shortened name keeps this many of its last characters, as they often give the side."""
 LESION_NOUNS = {Role.PRIMARY: "primary tumour", Role.NODE: "node"}
 AXES, NEAREST = "Long × short", "Nearest"  # noqa: RUF001
 CUT_OFF = "≥ marks an outline that reaches the edge of what was read, so it may be larger."
@@ -20,7 +23,9 @@ CUT_OFF = "≥ marks an outline that reaches the edge of what was read, so it ma
 def plain(text: str) -> str:
     """A name from a file, on one short line and with no control characters."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return line if len(line) <= LONGEST_NAME else f"{line[: LONGEST_NAME - 1]}…"
+    if len(line) <= LONGEST_NAME:
+        return line
+    return f"{line[: LONGEST_NAME - NAME_ENDING - 1]}…{line[-NAME_ENDING:]}"
 
 
 def mm(length: float) -> str:
@@ -149,7 +154,7 @@ def headline(entry: OutlinesEntry) -> str:
 def node_count(entry: OutlinesEntry) -> str:
     nodes = entry.of(Role.NODE)
     sides = [
-        f"{count} {side}"
+        side if count == len(nodes) else f"{count} {side}"
         for side in ("left", "right", "midline")
         if (count := sum(each.side == side for each in nodes))
     ]
@@ -173,8 +178,8 @@ def absence(entry: OutlinesEntry) -> str:
 
 def anatomy_outlined(entry: OutlinesEntry) -> str:
     """Never "normal anatomy", which would read as a finding."""
-    found = [f"{plain(each.title)} {volume(each)}" for each in entry.anatomy]
-    return f"Anatomy: {_some(found)}." if found else ""
+    found = [plain(each.title) for each in entry.anatomy]
+    return f"Anatomy outlined: {_some(found)}." if found else ""
 
 
 def anatomy_not_outlined(entry: OutlinesEntry) -> str:
@@ -187,5 +192,6 @@ def credit(entry: OutlinesEntry) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f", and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+    count = sum(end <= LONGEST_LIST for end in accumulate(len(name) + 2 for name in names))
+    more = f", and {len(names) - count} more" if len(names) > count else ""
+    return ", ".join(names[:count]) + more

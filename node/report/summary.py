@@ -42,18 +42,20 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
 
     asked = [each for each in assessment.answers if each.model]
     prominent = sorted(filter(_prominence, asked), key=_prominence, reverse=True)
+    if prominent:  # then whatever needs no view beside it is written across the page too
+        prominent += [
+            each for each in asked if each.finding and not (_prominence(each) or _needs_view(each))
+        ]
     shown: list[SourceImage] = []
     for answer in prominent:
         if answer is not prominent[0]:
             page.rule()
         shown += _prominent(image, page, assessment, answer, is_first=answer is prominent[0])
 
-    others = [each for each in asked if not _prominence(each)]
+    others = [each for each in asked if not any(each is drawn for drawn in prominent)]
     if prominent and others:
         page.rule()
-    has_view = not prominent or any(
-        renderer_for(finding.value.kind).reads_located_views for _, finding in assessment.findings
-    )
+    has_view = not prominent or any(map(_needs_view, others))
     answers = Column(draw, MARGIN, page.width - (VIEW_WIDTH + MARGIN if has_view else 0), page.y)
     for place, answer in enumerate(others):
         if place:
@@ -119,6 +121,10 @@ def _key_photo(assessment: StudyResult) -> Photo | None:
 def _prominence(answer: Answer) -> int:
     value = answer.finding and answer.finding.value
     return renderer_for(value.kind).prominence(value) if value else 0
+
+
+def _needs_view(answer: Answer) -> bool:
+    return bool(answer.finding and renderer_for(answer.finding.value.kind).reads_located_views)
 
 
 def _prominent(

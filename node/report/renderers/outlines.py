@@ -50,7 +50,7 @@ class OutlinesRenderer(Renderer[Outlines]):
             told.comparison,
             words.anatomy_outlined(told),
             words.anatomy_not_outlined(told),
-            words.CUT_OFF if any(each.is_cut_off for each in told.structures) else "",
+            words.CUT_OFF if any(each.is_cut_off for each in told.lesions) else "",
             words.credit(told),
         )
         return filter(None, lines)
