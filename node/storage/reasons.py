@@ -36,6 +36,11 @@ class Code(Enum):
         "The analysis cannot start: {detail}.",
         "Install the locator again, or retire it with `hyoid models retire`.",
     )
+    SLOW_MODEL_WAITS = (
+        "A slow model is busy with another study, and this study waits for its turn.",
+        NO_ACTION,
+    )
+    SLOW_MODEL_RUNS = "The model {detail}.", NO_ACTION
     ATTEMPT_FAILED = "Attempt {attempt} at the analysis failed, and will be repeated.", NO_ACTION
 
     # Waiting for the chart
@@ -189,6 +194,11 @@ class Code(Enum):
     NOT_COMMITTED = (
         "{missing} of {total} files were not committed by {destination}, and will be sent again.",
         "If this happens again, look for the cause in the log of that PACS.",
+    )
+    CLASS_LEFT_OUT = (
+        "{destination} does not accept {kind}, so that object was left out of its results.",
+        "Enable that SOP class in the PACS for later studies, if it has one. "
+        "The report and the pictures have every lesion's measurements.",
     )
 
     # Rechecking the patient's identity
