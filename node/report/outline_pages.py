@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from handlers.contract.finding import Finding, counted
 from handlers.contract.outlines import Outline, Outlines
@@ -138,10 +138,7 @@ class OutlinePages:
             (footer, below + 112, font(22), QUIET),
             ([caution], below + 150, font(22, True), WARNING),
         ):
-            line = shortened(
-                " ".join(" · ".join(filter(None, parts)).split()), face, PAGE_WIDTH - 36
-            )
-            draw.text((PAGE_WIDTH / 2, y), line, fill, face, "mm")
+            draw.text((PAGE_WIDTH / 2, y), _fitted(parts, face), fill, face, "mm")
 
     def _page(
         self,
@@ -181,6 +178,14 @@ def levels_of(anatomy: Sequence[Outline]) -> list[int]:
         shares[shares[:, levels[-1]] > 1.3] = 0  # a sliver of a structure does not show it
         shares[:, levels[-1]] = 0
     return sorted(levels, reverse=True)
+
+
+def _fitted(parts: Sequence[str], face: ImageFont.FreeTypeFont) -> str:
+    """On one line. The last parts are left out before any is cut short."""
+    kept, width = [" ".join(part.split()) for part in parts if part], PAGE_WIDTH - 2 * LEFT
+    while len(kept) > 1 and face.getlength(" · ".join(kept)) > width:
+        kept.pop()
+    return shortened(" · ".join(kept), face, width)
 
 
 def _legend(draw: ImageDraw.ImageDraw, seen: dict[int, Outline]) -> None:
