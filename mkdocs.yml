@@ -39,6 +39,7 @@ nav:
       - start/tutorial.md
   - For radiologists:
       - radiologists/results.md
+      - radiologists/outlines.md
       - radiologists/questions.md
       - radiologists/certainty.md
       - radiologists/survival.md

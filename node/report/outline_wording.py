@@ -144,8 +144,8 @@ def headline(entry: OutlinesEntry) -> str:
     parts = [f"{heading(each)}, {axes(each)}" for each in primaries[:1]]
     if len(primaries) > 1:
         parts.append(counted(len(primaries) - 1, "smaller primary tumour"))
-    if entry.of(Role.NODE):
-        parts.append(node_count(entry))
+    if nodes := entry.of(Role.NODE):
+        parts.append(counted(len(nodes), "node"))
     if not parts and entry.anatomy:
         parts.append(f"{counted(len(entry.anatomy), 'anatomical structure')} outlined")
     return "; ".join(parts) or "Nothing was outlined"

@@ -57,7 +57,9 @@ class OutlinesRenderer(Renderer[Outlines]):
     def details(self, entry: FindingEntry) -> Iterator[str]:
         told = _read(entry)
         lines = (
-            *map(words.lesion_line, told.lesions),
+            *map(words.lesion_line, told.of(Role.PRIMARY)),
+            words.node_count(told) if told.of(Role.NODE) else "",
+            *map(words.lesion_line, told.of(Role.NODE)),
             words.absence(told),
             *told.prompts,
             told.comparison,
