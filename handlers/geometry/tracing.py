@@ -21,9 +21,11 @@ def polygons_of(plane: Array, most_points: int) -> list[Array]:
     since not every reader takes a polygon inside another for a hole.
     """
     padded = np.pad(plane, 1)
-    polygons = [_corners(np.array(each)) - 1 for each in _with_keyholes(padded)]
+    polygons = [np.array(each) - 1 for each in _with_keyholes(padded)]
     if all(len(each) <= most_points for each in polygons):
         return polygons
+    if plane.shape[1] > len(plane):  # the longer side is the one to halve
+        return [each[:, ::-1] for each in polygons_of(plane.T, most_points)]
     half = len(plane) // 2
     lower = polygons_of(plane[half:], most_points)
     return [
@@ -47,15 +49,9 @@ def _with_keyholes(padded: Array) -> list[list[Point]]:
         while padded[row - 1, column]:
             row -= 1
         mouth = round(row - 1 + LEVEL, 2), float(column)
-        bend = (top[0] + mouth[0]) / 2, column + 0.25  # keeps the channel off the pixels' centres
+        # It passes just beside each pixel's centre, where no reader can be in doubt.
+        channel = [(float(each), column + 0.25) for each in range(row, int(top[0]) + 1)]
         above, start = ring_with[mouth], ring.index(top)
         at = above.index(mouth)
-        above[at:at] = [mouth, bend, *ring[start:], *ring[:start], top, bend]
+        above[at:at] = [mouth, *channel, *ring[start:], *ring[:start], top, *channel[::-1]]
     return outer
-
-
-def _corners(ring: Array) -> Array:
-    """Without the points that lie on a straight line between their neighbours."""
-    before, after = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
-    turn = before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]
-    return ring[(np.abs(turn) > 1e-9) | ((before * after).sum(1) < 0)]

@@ -57,7 +57,7 @@ def _segment(groups: OutlineGroups, number: int, outline: Outline) -> hd.seg.Seg
     made.SegmentDescription = _description(groups, outline)
     made.TrackingID, made.TrackingUID = tracking_id(outline), groups.tracking_uid(outline)
     side = [hd.sr.CodedConcept.from_code(coded.laterality)] if coded.laterality else None
-    if coded.site and coded.site is not coded.kind:
+    if coded.site and coded.site != coded.kind:
         region = hd.sr.CodedConcept.from_code(coded.site)
         if side:
             region.AnatomicRegionModifierSequence = side

@@ -84,7 +84,7 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
                 reasons = [_after_an_approval(each) for each in reasons]
             in_force = [each for each in stored[study.uid] if each.state != SetState.WITHDRAWN]
             unchecked = [reason for each in in_force for reason in each.unchecked]
-            left_out = dict.fromkeys(reason for each in in_force for reason in each.left_out)
+            left_out = [reason for each in in_force for reason in each.left_out]
             shown = (*reasons, *unchecked, *left_out)
             statuses.append(
                 StudyStatus(

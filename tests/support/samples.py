@@ -104,7 +104,10 @@ def assert_conforms(path):
     if re.search(r"(?m)^\w+SR$", remarks):
         rendered = subprocess.run([needs.program("dsr2html"), path], capture_output=True)
         assert rendered.returncode == 0 and b"E:" not in rendered.stderr, rendered.stderr
-        assert b"Oncology Measurement Report" in rendered.stdout
+        # OHIF shows only the coordinates of a report with the general title.
+        has_coordinates = b"SCOORD" in path.read_bytes()
+        title = b"Imaging" if has_coordinates else b"Oncology"
+        assert title + b" Measurement Report" in rendered.stdout
 
 
 def flip_a_byte(path, at=-50):
