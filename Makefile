@@ -6,7 +6,7 @@ OLDEST := build/oldest
 # The tests start many processes, and each would compile Hyoid afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick test-oldest constraints lint docs screenshots medplum locator \
+.PHONY: install demo test quick test-oldest constraints lint docs screenshots medplum ohif locator \
 	survival-oral survival-pretreatment
 
 install: $(INSTALLED)
@@ -73,6 +73,12 @@ screenshots: $(INSTALLED)
 medplum:
 	npm install --prefix build/medplum --silent --ignore-scripts --no-audit --no-fund \
 		@medplum/core@5.2 @medplum/definitions@5.2 @medplum/fhir-router@5.2
+
+# A viewer that someone else wrote, for one test that is skipped without it.
+ohif:
+	mkdir -p build/ohif
+	npm pack --silent --pack-destination build/ohif @ohif/app@3.13.2
+	tar -xzf build/ohif/ohif-app-3.13.2.tgz -C build/ohif
 
 # Rebuilds the shipped locator as build/locator: make locator OPENKBP=path/to/openkbp
 locator: $(INSTALLED)

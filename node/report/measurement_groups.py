@@ -153,11 +153,11 @@ def _measurements(outline: Outline, with_calipers: bool) -> Iterator[hd.sr.Conte
 
 
 def _remarks(outline: Outline) -> Iterator[hd.sr.ContentItem]:
-    figures = structure_entry(outline)
+    figures, is_lesion = structure_entry(outline), outline.role != Role.ANATOMY
     lines = {
         "Remark": CUT_OFF if outline.size.is_cut_off else "",
-        "Side": outline.side or "unknown",
-        "Midline": "" if outline.role == Role.ANATOMY else words.midline(figures),
+        "Side": outline.side or ("unknown" if is_lesion else ""),
+        "Midline": words.midline(figures) if is_lesion else "",
         "Key image": words.image_of(figures.key_image),
         "Label": "" if outline.name == outline.title else outline.name,
     }

@@ -219,7 +219,7 @@ def test_all_objects_give_the_same_lesions_and_figures(result, made, tmp_path):
             assert number(each["Short axis"]) == entry["short_axis_mm"]
             assert number(each["Craniocaudal length"]) == entry["craniocaudal_mm"]
             assert number(each["Volume"]) == entry["volume_ml"]
-            assert each["Side"].TextValue == entry["side"]
+            assert (each["Side"].TextValue if "Side" in each else None) == entry["side"]
             for title, mm in entry["distances_mm"].items():
                 assert number(each[f"Distance to {title}"]) == mm
     assert len({each.TrackingUID for each in seg.SegmentSequence}) == len(entries)
