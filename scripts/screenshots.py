@@ -22,7 +22,7 @@ from node.demo.run import Demo, console_at, running_demo
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
 PAGE_WIDTH, TALLEST_PAGE = 1200, 1120
-DEMO_HEIGHT, GAP = 720, 8
+HEATMAP_SIDE, GAP = 360, 8
 PATIENCE_MS = 120_000
 MOST_BYTES = 250_000
 
@@ -39,7 +39,10 @@ def make_pictures(out: Path) -> None:
         # Chromium's sandbox does not start in a container. Only the demo's pages are opened.
         playwright.chromium.launch(executable_path=chromium, args=["--no-sandbox"]) as browser,
     ):
-        _save(_overview(demo, Path(results)), out / "demo.png")
+        outlined = demo.shown[0]
+        _save(Image.open(f"{results}/{outlined.example.task}-summary.png"), out / "demo.png")
+        _save(Image.open(Path(results, outlined.pictures[0])), out / "outline.png")
+        _save(_heatmaps(demo, Path(results)), out / "heatmaps.png")
         page = browser.new_page(base_url=demo.config.console.url)
         page.set_viewport_size({"width": PAGE_WIDTH, "height": 400})
         page.set_default_timeout(PATIENCE_MS)
@@ -52,19 +55,13 @@ def make_pictures(out: Path) -> None:
         _photograph(page, "/connections", out / "console-connections.png")
 
 
-def _overview(demo: Demo, results: Path) -> Image.Image:
-    """The first study's summary page, beside one heatmap from each model, in two rows."""
-    summary = Image.open(results / f"{demo.shown[0].example.task}-summary.png")
-    summary_width = round(summary.width * DEMO_HEIGHT / summary.height)
-    heatmaps = [Image.open(results / each.heatmaps[0]) for each in demo.shown]
-    side = (DEMO_HEIGHT - GAP) // 2
-    columns = (len(heatmaps) + 1) // 2
-    sheet = Image.new("RGB", (summary_width + columns * (GAP + side), DEMO_HEIGHT))
-    sheet.paste(summary.resize((summary_width, DEMO_HEIGHT), Image.Resampling.LANCZOS))
+def _heatmaps(demo: Demo, results: Path) -> Image.Image:
+    """One heatmap from each classifier, in a row."""
+    heatmaps = [Image.open(results / each.pictures[0]) for each in demo.shown[1:]]
+    sheet = Image.new("RGB", (len(heatmaps) * (HEATMAP_SIDE + GAP) - GAP, HEATMAP_SIDE))
     for number, heatmap in enumerate(heatmaps):
-        row, column = divmod(number, columns)
-        heatmap.thumbnail((side, side), Image.Resampling.LANCZOS)
-        sheet.paste(heatmap, (summary_width + GAP + column * (GAP + side), row * (GAP + side)))
+        heatmap.thumbnail((HEATMAP_SIDE, HEATMAP_SIDE), Image.Resampling.LANCZOS)
+        sheet.paste(heatmap, (number * (HEATMAP_SIDE + GAP), 0))
     return sheet
 
 

@@ -9,9 +9,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from handlers.contract.finding import percent
+from handlers.contract.outlines import Outlines
 from handlers.questions.endoscopy import CARCINOMA
+from models.segmenter.settings import SEGMENTATION
 from node.demo.nose import make_frame
 from node.demo.phantom import Lesion, Neck
 from node.demo.records import fhir_resources
@@ -19,6 +22,7 @@ from node.demo.scanner import photograph, scan
 from node.fhir.source import Json
 from node.imaging.parsing import encode, parse
 from node.report.header import FIRST_SERIES_NUMBER
+from node.report.structured_report import REPORT_SERIES_NUMBER
 from node.report.study_entry import FindingEntry, StudyEntry
 from node.storage.overview import stored_results
 from node.storage.store import Store
@@ -43,6 +47,14 @@ class Example:
 
 
 def example_studies() -> Iterator[Example]:
+    # Its chart understates the T category, so that the report has a disagreement to show.
+    phantom, _ = Neck(SEED, 0.75).with_nodes("T3", "left")
+    images, chart = (
+        scan(phantom.ct, patient_id="PHANTOM-0"),
+        fhir_resources("T2", SEED, "PHANTOM-0"),
+    )
+    truth = f"{phantom.lesion.describe()}, with three nodes; the chart says T2"
+    yield Example(SEGMENTATION, images, chart, truth, phantom.lesion)
     for number, (task, (label, side)) in enumerate(NECKS.items(), 1):
         phantom, patient = Neck(SEED + number, 0.75).with_lesion(label, side), f"PHANTOM-{number}"
         images, chart = scan(phantom.ct, patient_id=patient), fhir_resources(label, SEED, patient)
@@ -63,7 +75,7 @@ class ExampleResult:
 
     @property
     def finding(self) -> FindingEntry | None:
-        return next(iter(self.entry.findings), None)
+        return next((e for e in self.entry.findings if e.handler == self.example.task), None)
 
     @property
     def peak_distance_mm(self) -> float | None:
@@ -71,8 +83,10 @@ class ExampleResult:
         return float(np.linalg.norm(peak - lesion.centre)) if peak and lesion else None
 
     @property
-    def heatmaps(self) -> list[str]:
-        return [name for name in self.entry.files if "heatmap" in name and name.endswith("png")]
+    def pictures(self) -> list[str]:
+        """The key images or the heatmaps that its own model made."""
+        own = "-outline-" if self.example.task == SEGMENTATION else "-heatmap-"
+        return [name for name in self.entry.files if own in name and name.endswith(".png")]
 
 
 def save_result(example: Example, received: list[bytes], store: Store, out: Path) -> ExampleResult:
@@ -82,11 +96,8 @@ def save_result(example: Example, received: list[bytes], store: Store, out: Path
     entry.files = []
     results = [(r, file) for file in received if (r := parse(file)).StudyInstanceUID == study_uid]
     for result, file in results:
-        name = f"{example.task}-report"
-        if result.Modality != "SR":
-            is_summary = result.SeriesNumber == FIRST_SERIES_NUMBER
-            picture = "summary" if is_summary else f"heatmap-{result.InstanceNumber}"
-            name = f"{example.task}-{picture}"
+        name = f"{example.task}-{_name_of(result, entry)}"
+        if result.SOPClassUID == SecondaryCaptureImageStorage:
             Image.fromarray(result.pixel_array).save(out / f"{name}.png")
             entry.files.append(f"{name}.png")
         (out / f"{name}.dcm").write_bytes(file)
@@ -96,6 +107,17 @@ def save_result(example: Example, received: list[bytes], store: Store, out: Path
         for image in example.images:
             zipped.writestr(f"{image.InstanceNumber:03}.dcm", encode(image))
     return ExampleResult(example, entry, results[0][0], source)
+
+
+def _name_of(result: Dataset, entry: StudyEntry) -> str:
+    if result.Modality == "SEG":
+        return "outlines"
+    if result.Modality == "SR":
+        return "report" if result.SeriesNumber == REPORT_SERIES_NUMBER else "measurements"
+    if not (place := result.SeriesNumber - FIRST_SERIES_NUMBER):
+        return "summary"
+    is_outline = place == 1 and entry.findings[0].kind == Outlines.kind
+    return f"{'outline' if is_outline else 'heatmap'}-{result.InstanceNumber}"
 
 
 def write_page(out: Path, shown: list[ExampleResult]) -> Path:

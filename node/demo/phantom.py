@@ -5,6 +5,7 @@ The larynx is at the origin; x runs to the patient's left, y to the back and z t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,7 @@ from handlers.geometry.volume import Volume
 from models.grid import AIR_HU, Array, Grid
 
 FAT, MUSCLE, BRAIN, LESION, THYROID, VESSEL = -90, 50, 32, 120, 180, 220
+NODE = 85
 CARTILAGE, MARROW, BONE, TOOTH = 260, 380, 900, 1700
 
 DIAMETERS_MM = {"T1": (16, 19), "T2": (26, 33), "T3": (42, 47)}
@@ -29,6 +31,18 @@ PLACED = {
 A T4 reaches the mandible. An invading lesion crosses the thyroid cartilage, and a borderline one
 lies above the sigmoid notch.
 """
+
+CAROTID_PATH, CAROTID_RADIUS = [(22, 22, -90), (25, 22, 20), (27, 28, 110)], 3.5
+NODES = (((45, 38, 40), 9.5), ((43, 38, 6), 6.5), ((-44, 38, 30), 5.5))
+"""The centre and usual radius of each node, for a left-sided lesion."""
+
+
+class Part(IntEnum):
+    """What a phantom's true label map shows."""
+
+    PRIMARY = 1
+    NODE = 2
+    CAROTID = 3
 
 
 @dataclass(frozen=True)
@@ -152,6 +166,28 @@ class Neck:
         values = np.rint(grid.values + self._noise).clip(-1024).astype(np.int16)
         return Phantom(grid.with_values(values), Lesion(label, side, centre, diameter))
 
+    def with_nodes(self, label: str, side: str) -> tuple[Phantom, Array]:
+        """An oropharyngeal lesion and three nodes, with the true `Part` of each voxel."""
+        phantom = self.with_lesion(label, side)
+        lesion, spared = phantom.lesion, self._grid.values
+        parts = np.zeros(spared.shape, np.uint8)
+        Canvas(solid := self._blank(), self._scale).pair(CAROTID_PATH, CAROTID_RADIUS, 1)
+        parts[solid.values > 0.5] = Part.CAROTID
+        radii = (lesion.diameter_mm / 2,) * 3
+        Canvas(solid := self._blank(), 1.0).ellipsoid(tuple(lesion.centre), radii, 1)
+        parts[(solid.values > 0.5) & (spared > -200) & (spared <= VESSEL)] = Part.PRIMARY
+        nodes = Canvas(solid := self._blank(), self._scale)
+        for (x, y, z), radius in NODES:
+            size = radius * self._rng.uniform(0.9, 1.1) * np.array([0.85, 1.1, 1.4])
+            nodes.ellipsoid((x if side == "left" else -x, y, z), tuple(size), 1)
+        cover = solid.values * ((spared > -200) & (spared < LESION) & (parts == 0))
+        parts[cover > 0.5] = Part.NODE
+        hu = np.rint(phantom.ct.values + cover * (NODE - spared)).astype(np.int16)
+        return Phantom(phantom.ct.with_values(hu), lesion), parts
+
+    def _blank(self) -> Grid:
+        return self._grid.with_values(np.zeros(self._grid.values.shape, np.float32))
+
 
 def _soft_tissue(body: Canvas) -> None:
     for inset, hu in ((0, MUSCLE), (2, FAT), (7, MUSCLE)):  # skin, fat, and what lies beneath
@@ -171,7 +207,7 @@ def _soft_tissue(body: Canvas) -> None:
 
 
 def _vessels(body: Canvas) -> None:
-    body.pair([(22, 22, -90), (25, 22, 20), (27, 28, 110)], 3.5, VESSEL)
+    body.pair(CAROTID_PATH, CAROTID_RADIUS, VESSEL)
     body.pair([(33, 20, -90), (36, 27, 20), (37, 33, 110)], 5.5, VESSEL - 30)
 
 

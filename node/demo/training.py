@@ -15,11 +15,13 @@ from handlers.kinds.locator.locating import locate
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
 from models.locator.locator import Locator
+from models.segmenter.settings import SEGMENTATION
 from node.base import progress
 from node.base.progress import each_with_progress
 from node.demo.nose import LOOKS, make_frame
 from node.demo.phantom import DIAMETERS_MM, Neck
 from node.demo.records import clinic_note
+from node.demo.segmenter import train_demo_segmenter
 from node.storage.keys import SiteKey
 
 NECKS, FRAMES = 42, 105
@@ -50,7 +52,8 @@ LESSONS = {
 
 def train_demo_models(locator: Locator, key: SiteKey) -> dict[str, Bundle]:
     cohorts = phantom_cohorts(locator)
-    return {name: _bundle(name, patients, key) for name, patients in cohorts.items()}
+    bundles = {name: _bundle(name, patients, key) for name, patients in cohorts.items()}
+    return {SEGMENTATION: train_demo_segmenter(), **bundles}
 
 
 def phantom_cohorts(locator: Locator) -> Mapping[str, list[TrainingPatient]]:

@@ -97,7 +97,12 @@ def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
     stay_in_the_demo(from_wheel, tmp_path)
     demo = tmp_path / "demo"
     studies = json.loads((demo / "results.json").read_text())["studies"]
-    findings = [finding for study in studies for finding in study["findings"]]
+    outlined, *studies = studies
+    primary, *nodes, carotids = outlined["findings"][0]["structures"]
+    assert (primary["role"], primary["side"], carotids["role"]) == ("primary", "left", "anatomy")
+    assert 41 <= primary["long_axis_mm"] <= 49 and outlined["findings"][0]["disagrees"]
+    assert [each["side"] for each in nodes] == ["left", "left", "right"]
+    findings = [f for study in studies for f in study["findings"] if f["kind"] != "outlines"]
     assert [(each["handler"], each["label"], each["model_state"]) for each in findings] == [
         ("staging", "T2", "demo"),
         ("cartilage", "invasion", "demo"),
@@ -108,7 +113,7 @@ def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
     page = (demo / "index.html").read_text()
     pictures = re.findall(r'<img src="([^"]+)"', page)
     assert len(pictures) >= 8 and all((demo / name).exists() for name in pictures)
-    assert page.count("In the lesion") == 3
+    assert page.count("in the lesion") == 3 and pictures[0] == "segmentation-summary.png"
     for path in demo.glob("*.dcm"):
         assert_conforms(path)
 

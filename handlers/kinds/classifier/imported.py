@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Literal
 
+from models.onnx_files import OnnxModel
+
 from handlers.contract.case import Case
 from handlers.contract.criteria import CONTRAST, SHOWS_IODINE
 from handlers.contract.finding import counted
@@ -18,7 +20,6 @@ from models.classifier.imported_input import ImportedInput
 from models.classifier.model import Prediction, PredictionSource
 from models.classifier.records import RecordRow
 from models.evaluation.performance import Performance
-from models.onnx_files import OnnxModel
 
 NETWORK = "network.onnx"
 WHAT_IT_LACKS = (

@@ -28,13 +28,18 @@ class SegmentingHandler:
 
     segmenter: Segmenter
     target: Target
+    performance: str = NOT_TESTED
 
     @classmethod
     def load(cls, bundle: Bundle) -> Self:
         segmenter = Segmenter.load(bundle)
         # Two segmenters answer different questions, so one does not overrule the other.
         question = Question(TASK.question.code, segmenter.settings.title)
-        return cls(segmenter, Target(bundle.manifest.name, question))
+        stated = segmenter.settings.performance
+        performance = bundle.manifest.evaluation.get("headline") or (
+            f"Its makers state, and Hyoid has not checked: {stated}" if stated else NOT_TESTED
+        )
+        return cls(segmenter, Target(bundle.manifest.name, question), performance)
 
     def assess(self, case: Case) -> Finding[Outlines]:
         settings, scan = self.segmenter.settings, case.scan
@@ -57,7 +62,7 @@ class SegmentingHandler:
             value=replace(outlines, label_map=segmented.label_map),
             inputs=f"Outlined in {covered} ({counted(len(scan.volume.origins), 'slice')}).",
             assumptions=tuple(assumed),
-            performance=NOT_TESTED,
+            performance=self.performance,
             remarks=(CHECK_THEM,),
         )
 
