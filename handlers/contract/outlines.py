@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import ClassVar
 
+from handlers.contract.finding import counted
+from handlers.geometry.lesions import MOST_LESIONS
 from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import Measurements
+from handlers.geometry.midline import LEFT, RIGHT
 from handlers.geometry.volume import Volume
 from models.grid import Array
 from models.segmenter.settings import Role
@@ -38,6 +41,14 @@ class Outline:
     """None if the midline was not found, or the lesion ends too near it to tell."""
     distances_mm: Mapping[str, float] = field(default_factory=dict)
     """For a lesion, to each anatomical outline by its title, nearest first. 0 if they touch."""
+    is_implausible: bool = False
+    """A lesion that is not in the head or neck, or is absurdly large. A note says which."""
+
+    @property
+    def axes(self) -> str:
+        """Such as "43 x 31 mm"."""
+        axes = f"{self.size.long_axis.length_mm:.0f} x {self.size.short_axis.length_mm:.0f} mm"
+        return f"at least {axes}" if self.size.is_cut_off else axes
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,10 @@ class Outlines:
     volume: Volume
     """The series that they lie on. Contours may be on another than the models read."""
     structures: tuple[Outline, ...]
-    """Primary tumours by falling volume, then nodes by falling short axis, then anatomy."""
+    """Primary tumours by falling volume, then nodes by falling short axis, then anatomy.
+
+    An implausible lesion comes after the others of its role.
+    """
     not_outlined: Mapping[str, Role] = field(default_factory=dict)
     """The names that a model knows and did not draw. That does not exclude them."""
     prompts: tuple[str, ...] = ()
@@ -88,16 +102,56 @@ class Outlines:
 
     @property
     def answer(self) -> str:
-        return ", ".join(each.title for each in self.structures) or "nothing was outlined"
+        primaries, nodes = self._plausible(Role.PRIMARY), self._plausible(Role.NODE)
+        sought = {*self.not_outlined.values(), *(each.role for each in self.lesions)}
+        parts = [_of_primaries(primaries)] if primaries else []
+        parts += [_of_nodes(nodes)] if nodes else []
+        if implausible := len(self.lesions) - len(primaries) - len(nodes):
+            parts.append(f"{counted(implausible, 'implausible outline')} not counted")
+        lacking = [
+            words
+            for role, words in ((Role.PRIMARY, "primary tumour"), (Role.NODE, "node"))
+            if role in sought and not self._plausible(role)
+        ]
+        if lacking:
+            parts.append(f"no {' or '.join(lacking)} was outlined, which does not exclude one")
+        if self.anatomy and not self.lesions:
+            parts.append(f"{counted(len(self.anatomy), 'anatomical structure')} outlined")
+        answer = "; ".join(parts) or "nothing was outlined, which does not exclude disease"
+        return answer[0].upper() + answer[1:]
 
     @property
     def label(self) -> str:
-        return "outlined" if self.structures else "nothing outlined"
+        if self._plausible(Role.PRIMARY):
+            return "primary and nodes" if self._plausible(Role.NODE) else "primary only"
+        if self._plausible(Role.NODE):
+            return "nodes only"
+        return "anatomy only" if self.anatomy else "nothing outlined"
 
     @property
     def claim(self) -> object:
-        return [[each.title, each.side] for each in self.structures]
+        """What was outlined and on which side. Sizes and counts change with a single voxel."""
+        sides = [each.side for each in self._plausible(Role.PRIMARY)[:1]]
+        node_sides = {each.side for each in self._plausible(Role.NODE)} & {LEFT, RIGHT}
+        return [self.label, sides, sorted(map(str, node_sides))]
 
     @property
     def numbers(self) -> Iterable[float]:
-        return (each.size.volume_ml for each in self.structures)
+        for size in (each.size for each in self.structures):
+            yield from (size.volume_ml, size.long_axis.length_mm, size.short_axis.length_mm)
+
+    def _plausible(self, role: Role) -> list[Outline]:
+        return [each for each in self.structures if each.role == role and not each.is_implausible]
+
+
+def _of_primaries(parts: list[Outline]) -> str:
+    words = ", ".join(filter(None, ("primary tumour", parts[0].side, parts[0].axes)))
+    return f"{words} (the largest of {len(parts)} parts)" if parts[1:] else words
+
+
+def _of_nodes(nodes: list[Outline]) -> str:
+    size = nodes[0].size
+    which = "the largest " if nodes[1:] else ""
+    short = f"{'at least ' if size.is_cut_off else ''}{size.short_axis.length_mm:.0f} mm"
+    count = f"{'at least ' if len(nodes) >= MOST_LESIONS else ''}{counted(len(nodes), 'node')}"
+    return f"{count}, {which}{short} in short axis"

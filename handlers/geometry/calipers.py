@@ -9,7 +9,10 @@ import scipy
 from handlers.geometry.masks import Mask
 from models.grid import Array
 
-SMOOTHING_PIXELS = 1.0
+TIP_PIXELS = 2.9
+POINTED_TIP = 15
+"""An end with this many pixels within that depth reaches half a pixel beyond the last centre."""
+SMOOTHING_PIXELS = 1.2
 LEAST_CONTRAST = 0.1
 """Smoothing leaves each pixel at least this far on its own side of the edge's level, 0.5."""
 MARGIN = 2
@@ -36,21 +39,47 @@ class CrossSection:
     mask: Mask
     k: int
 
-    @cached_property
+    @property
     def long_axis(self) -> Caliper:
-        """Between the two points of the edge that are farthest apart."""
-        points = np.concatenate(self._edges)
-        corners = points[scipy.spatial.ConvexHull(points @ self._axes.T).vertices]
-        return Caliper(farthest_pair(corners))
+        return self._axes[0]
+
+    @property
+    def short_axis(self) -> Caliper:
+        return self._axes[1]
 
     @cached_property
-    def short_axis(self) -> Caliper:
-        """The widest line at right angles to the long axis.
+    def _axes(self) -> list[Caliper]:
+        """In a round shape, the line across may come out as the longer by part of a pixel."""
+        return sorted((self.longest, self._across), key=lambda each: -each.length_mm)
+
+    @cached_property
+    def longest(self) -> Caliper:
+        """Through the two pixels that are farthest apart, and on to the edge.
+
+        Some pixel's centre lies very near a broad, round end, while a pointed end reaches to the
+        far side of its last pixel. To add half a pixel to both would make round shapes too long.
+        """
+        mask, k = self.mask, self.k - self.mask.start[0]
+        steps = np.array([mask.volume.row_step, mask.volume.column_step])
+        ends = farthest_pair(mask.rim[np.searchsorted(mask.filled_slices, self.k)])
+        along = ends[1] - ends[0] if (ends[0] != ends[1]).any() else steps[1]
+        along = along / np.linalg.norm(along)
+        pixel = np.sqrt(np.linalg.norm(np.cross(*steps)))
+        to_far_side = 0.5 / np.abs(along @ np.linalg.pinv(steps)).max()
+        reach = np.argwhere(mask.values[k]) @ (steps @ along)
+        depths = np.array([reach - reach.min(), reach.max() - reach])
+        in_tip = np.count_nonzero(depths < TIP_PIXELS * pixel, axis=1)
+        beyond = np.minimum(pixel * (POINTED_TIP / in_tip) ** 1.5 / 2, to_far_side)
+        return Caliper(ends + (beyond * (-1, 1))[:, None] * along)
+
+    @property
+    def _across(self) -> Caliper:
+        """The widest line at right angles to the longest.
 
         As a reader's would, it may cross a hole or a notch, but it never joins two islands.
         """
-        start, end = self.long_axis.ends
-        along = (end - start) / self.long_axis.length_mm
+        start, end = self.longest.ends
+        along = (end - start) / self.longest.length_mm
         axes = np.array([along, np.cross(self.mask.volume.normal, along)])
         lines = (_widest_line((edge - start) @ axes.T) for edge in self._edges)
         return Caliper(start + max(lines, key=lambda ends: np.ptp(ends[:, 1])) @ axes)
@@ -59,9 +88,8 @@ class CrossSection:
     def _edges(self) -> list[Array]:
         """The closed outer edge of each island, as patient positions.
 
-        A diameter between the corners of the pixels' staircase is too long, and one between their
-        centres is too short. So the edge is smoothed, but it still passes between each pixel that
-        is inside and its neighbour that is outside.
+        The widest line would find the steps of the pixels' staircase. So the edge is smoothed, but
+        it still passes between each pixel that is inside and its neighbour that is outside.
         """
         from skimage.measure import find_contours
 
@@ -76,10 +104,6 @@ class CrossSection:
         )
         edges = find_contours(level, 0.5, fully_connected="high")
         return [self.mask.positions(np.insert(each - MARGIN, 0, k, axis=1)) for each in edges]
-
-    @property
-    def _axes(self) -> Array:
-        return np.array([self.mask.volume.row_step, self.mask.volume.column_step])
 
 
 def farthest_pair(points: Array) -> Array:

@@ -43,6 +43,11 @@ class Mask:
     def slices(self) -> range:
         return range(self.start[0], self.start[0] + len(self.values))
 
+    @cached_property
+    def filled_slices(self) -> Array:
+        """Those of `slices` on which it has a voxel."""
+        return self.start[0] + np.flatnonzero(self.values.any(axis=(1, 2)))
+
     def on_slice(self, k: int) -> Array:
         """The whole of the volume's slice `k`, as booleans."""
         plane = np.zeros(self.volume.slice_shape, bool)
@@ -70,7 +75,7 @@ class Mask:
     def rim(self) -> Array:
         """On each slice, the centre of the outermost voxel in each of many directions.
 
-        These few positions, (slices that are not empty, directions, 3), give its extent in any
+        These few positions, (filled slices, directions, 3), give its extent in any
         direction. The second half of the directions is opposite to the first.
         """
         volume, columns = self.volume, self.values.shape[2]

@@ -34,17 +34,20 @@ class Measurements:
     """It reaches the edge of what was scanned or computed, so it may be larger."""
     greatest_mm: float
     """The greatest dimension in any direction, which is what T and N categories go by."""
+    pixel_mm: float
+    slice_mm: float
+    """The scan's widest steps through it, which limit how exact these sizes are."""
 
 
 def measure(mask: Mask, computed: Array | None = None, is_node: bool = False) -> Measurements:
     """`computed` is the lowest and highest patient position that a model looked at."""
     sections = [CrossSection(mask, k) for k in _slices_by_length(mask)]
-    key = max(sections[:SLICES_TRIED], key=lambda each: round(each.long_axis.length_mm, 6))
+    key = max(sections[:SLICES_TRIED], key=lambda each: round(each.longest.length_mm, 6))
     craniocaudal = _craniocaudal_mm(mask)
     greatest = max(key.long_axis.length_mm, craniocaudal, _oblique_mm(mask))
     if is_node:
         key = _widest(key, sections)
-    volume_ml, centre = _volume_and_centre(mask)
+    volume, (volume_ml, centre) = mask.volume, volume_and_centre(mask)
     return Measurements(
         volume_ml=volume_ml,
         centre=centre,
@@ -54,10 +57,12 @@ def measure(mask: Mask, computed: Array | None = None, is_node: bool = False) ->
         craniocaudal_mm=craniocaudal,
         is_cut_off=_is_cut_off(mask, computed),
         greatest_mm=greatest,
+        pixel_mm=float(np.linalg.norm([volume.row_step, volume.column_step], axis=1).max()),
+        slice_mm=_widest_gap_mm(mask),
     )
 
 
-def _volume_and_centre(mask: Mask) -> tuple[float, Array]:
+def volume_and_centre(mask: Mask) -> tuple[float, Array]:
     in_rows, in_columns = (np.count_nonzero(mask.values, axis=axis) for axis in (2, 1))
     counts = in_rows.sum(axis=1)
     sums = [each @ np.arange(each.shape[1]) for each in (in_rows, in_columns)]
@@ -68,7 +73,7 @@ def _volume_and_centre(mask: Mask) -> tuple[float, Array]:
 
 def _slices_by_length(mask: Mask) -> list[int]:
     """The slices that it is on, the longest first. Of equal ones, the middle comes first."""
-    slices = mask.start[0] + np.flatnonzero(mask.values.any(axis=(1, 2)))
+    slices = mask.filled_slices
     one_side, other_side = np.split(mask.rim, 2, axis=1)
     lengths = np.linalg.norm(one_side - other_side, axis=2).max(axis=1).round(6)
     return list(map(int, slices[np.lexsort([np.abs(slices - slices.mean()), -lengths])]))
@@ -92,7 +97,7 @@ def _craniocaudal_mm(mask: Mask) -> float:
         np.clip([mask.slices[0] - 1, mask.slices[-1]], 0, len(volume.heights) - 2)
     ]
     slopes = np.ptp(z[[0, -1]], axis=1)
-    return float(np.ptp(z) + (gaps / 2 / (1 + slopes / gaps)).sum())
+    return float(np.ptp(z) + (gaps / 2 / (1 + (slopes / gaps) ** 2 / 4)).sum())
 
 
 def _oblique_mm(mask: Mask) -> float:
@@ -114,6 +119,12 @@ def _spread_over_a_hemisphere(count: int) -> Array:
 _WAYS = _spread_over_a_hemisphere(400)
 
 
+def _widest_gap_mm(mask: Mask) -> float:
+    return float(
+        np.diff(mask.volume.heights[max(0, mask.start[0] - 1) : mask.slices.stop + 1]).max()
+    )
+
+
 def _is_cut_off(mask: Mask, computed: Array | None) -> bool:
     volume = mask.volume
     sizes = (len(volume.origins), *volume.slice_shape)
@@ -123,7 +134,7 @@ def _is_cut_off(mask: Mask, computed: Array | None) -> bool:
         return True
     if computed is None:
         return False
-    gap = np.gradient(volume.heights)[mask.box[0]].max()
+    gap = _widest_gap_mm(mask)
     voxel = np.abs([volume.row_step, volume.column_step, gap * volume.normal]).sum(axis=0)
     points = mask.rim.reshape(-1, 3)
     return bool((points - voxel < computed[0]).any() or (points + voxel > computed[1]).any())

@@ -1,16 +1,36 @@
 """Turns drawn structures into measured outlines, whether a model or a person drew them."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 
 from handlers.clinical.chart import Chart
 from handlers.clinical.sites import Site
+from handlers.clinical.size_prompts import LesionSize, SizePrompts, size_prompts
+from handlers.clinical.timing import Phase, timing_of
+from handlers.contract.finding import counted
 from handlers.contract.outlines import Drawn, Outline, Outlines
-from handlers.geometry.distances import Surface
+from handlers.errors import NotAssessedError
+from handlers.geometry.distances import Surface, overlap
 from handlers.geometry.images import Scan
-from handlers.geometry.lesions import split_lesions
-from handlers.geometry.measurements import measure
+from handlers.geometry.lesions import MOST_LESIONS, SPECK_ML, split_lesions
+from handlers.geometry.masks import Mask
+from handlers.geometry.measurements import measure, volume_and_centre
+from handlers.geometry.midline import LEFT, RIGHT, Laterality, Midline
+from handlers.kinds.segmenter.plausibility import (
+    is_in_head_or_neck,
+    side_named_in,
+    why_implausible,
+)
 from models.grid import Array
 from models.segmenter.settings import Role
+
+TITLES = {Role.PRIMARY: "Primary tumour", Role.NODE: "Node"}
+LEAST_ERROR_MM = 1.0
+BOTH_SIDES_MM = 20.0
+"""A structure that is named for one side does not reach this far into both."""
+NAMES_IN_A_NOTE = 5
 
 
 def measured_outlines(
@@ -21,32 +41,184 @@ def measured_outlines(
     chart: Chart,
     computed: Array | None = None,
     keeps_specks: bool = False,
+    scanned_at: datetime | None = None,
 ) -> Outlines:
-    """`computed` is the lowest and highest patient position that a model looked at."""
-    anatomy = [each for each in drawn if each.role == Role.ANATOMY]
-    surfaces = {each.name: Surface(each.mask) for each in anatomy}
-    structures = []
-    for role, title in ((Role.PRIMARY, "Primary tumour"), (Role.NODE, "Node")):
-        parts = [
-            (each.name, mask, measure(mask, computed, role == Role.NODE))
-            for each in drawn
-            if each.role == role
-            for mask in split_lesions(each.mask, keeps_specks).lesions
-        ]
-        parts.sort(
-            key=lambda p: -(p[2].short_axis.length_mm if role == Role.NODE else p[2].volume_ml)
-        )
-        for number, (name, mask, size) in enumerate(parts, 1):
-            own = Surface(mask)
-            apart = {to: own.distance_mm(surface) for to, surface in surfaces.items()}
-            side = None
-            if scan.anatomy.whole:
-                side = "left" if size.centre[0] > scan.anatomy.midline else "right"
-            is_alone = role == Role.PRIMARY and len(parts) == 1
-            nearest_first = dict(sorted(apart.items(), key=lambda each: each[1]))
-            titled = title if is_alone else f"{title} {number}"
-            structures.append(Outline(name, titled, role, mask, size, side, None, nearest_first))
+    """Raises NotAssessedError if a model has left and right the wrong way round.
+
+    `computed` is the lowest and highest patient position that a model looked at. `keeps_specks`
+    is for a person's contours, which are taken as they are. Without `scanned_at`, any treatment
+    in the chart counts as earlier than the scan.
+    """
+    outliner = _Outliner(scan, computed, is_by_model=not keeps_specks)
+    of_role = {role: [each for each in drawn if each.role == role] for role in Role}
+    for each in drawn:
+        outliner.check_side(each)
+    lesions = [each for role in TITLES for each in outliner.lesions(role, of_role[role])]
+    anatomy = _with_unique_titles(map(outliner.anatomy, of_role[Role.ANATOMY]), lesions)
+    structures = (*_with_distances(lesions, anatomy), *anatomy)
+    notes = [*outliner.notes, *_notes_on_lesions(lesions), *_notes_on_the_scan(structures)]
+
+    prompts = SizePrompts()
+    if site and lesions:
+        if timing_of(chart, scanned_at).phase == Phase.POST_TREATMENT:
+            notes.append("Sizes are not set against T and N, as the cancer has been treated.")
+        elif not scan.anatomy.whole:
+            notes.append("Sizes are not set against T and N, as the neck was not located.")
+        else:
+            prompts = size_prompts(site, chart, *(_sizes(lesions, role) for role in TITLES))
+    measured = {each.name for each in structures}
+    only_specks = {each.name: each.role for each in drawn if each.name not in measured}
+    return Outlines(
+        volume=scan.volume,
+        structures=structures,
+        not_outlined={**absent, **(only_specks if outliner.is_complete else {})},
+        prompts=prompts.prompts,
+        comparison=prompts.comparison,
+        disagrees=prompts.disagrees,
+        notes=tuple(notes),
+    )
+
+
+class _Outliner:
+    """Measures structures on one scan, and collects what a reader must be told about them."""
+
+    def __init__(self, scan: Scan, computed: Array | None, is_by_model: bool) -> None:
+        self._scan, self._computed, self._is_by_model = scan, computed, is_by_model
+        self._midline = Midline(scan)
+        self.notes: list[str] = []
+        self.is_complete = True
+        """No lesion was left out for being one too many."""
+
+    def check_side(self, drawn: Drawn) -> None:
+        if not (named := side_named_in(drawn.name)):
+            return
+        volume_ml, centre = volume_and_centre(drawn.mask)
+        found = self._laterality(drawn.mask, centre)
+        if {named, found.side} == {LEFT, RIGHT}:
+            fault = f"{drawn.name} lies on the patient's {found.side}"
+            if self._is_by_model and volume_ml >= SPECK_ML:
+                raise NotAssessedError(f"the model may have mirrored left and right: {fault}")
+            self.notes.append(f"{fault}, although its name says {named}.")
+        elif found.lesser_reach_mm > BOTH_SIDES_MM:
+            self.notes.append(f"{drawn.name} lies on both sides, although its name says {named}.")
+
+    def anatomy(self, drawn: Drawn) -> Outline:
+        size = measure(drawn.mask, self._computed)
+        found = self._laterality(drawn.mask, size.centre)
+        name = drawn.name
+        return Outline(name, name, drawn.role, drawn.mask, size, found.side, found.crosses)
+
+    def lesions(self, role: Role, drawn: Sequence[Drawn]) -> list[Outline]:
+        """Each connected part of these structures, ranked and titled."""
+        measured = []
+        for name, mask in self._parts(role, drawn):
+            size = measure(mask, self._computed, is_node=role == Role.NODE)
+            fault = why_implausible(mask, size, self._scan, self._is_by_model)
+            rank = size.short_axis.length_mm if role == Role.NODE else size.volume_ml
+            measured.append(((bool(fault), -rank), name, mask, size, fault))
+        measured.sort(key=lambda each: each[0])
+        outlines = []
+        for number, (_, name, mask, size, fault) in enumerate(measured, 1):
+            is_alone = role == Role.PRIMARY and len(measured) == 1
+            title = TITLES[role] if is_alone else f"{TITLES[role]} {number}"
+            found = self._laterality(mask, size.centre)
+            outlines.append(
+                Outline(name, title, role, mask, size, found.side, found.crosses, {}, bool(fault))
+            )
+            if fault:
+                self.notes.append(f"{title} {fault}. It is not counted, or set against T and N.")
+        return outlines
+
+    def _parts(self, role: Role, drawn: Sequence[Drawn]) -> list[tuple[str, Mask]]:
+        splits = [(each.name, split_lesions(each.mask, not self._is_by_model)) for each in drawn]
+        parts = [(name, mask) for name, split in splits for mask in split.lesions]
+        parts.sort(key=lambda part: -volume_and_centre(part[1])[0])
+        of_what = "the nodes" if role == Role.NODE else "the primary tumour"
+        if specks := sum(split.specks for _, split in splits):
+            self.notes.append(
+                f"Left out of {of_what}: {counted(specks, 'speck')}, too small to measure."
+            )
+        if surplus := sum(split.surplus for _, split in splits) + len(parts[MOST_LESIONS:]):
+            self.is_complete = False
+            self.notes.append(
+                f"Left out of {of_what}: {counted(surplus, 'more part')}, as only the "
+                f"{MOST_LESIONS} largest are measured. So many parts suggest faulty outlines."
+            )
+        return parts[:MOST_LESIONS]
+
+    def _laterality(self, mask: Mask, centre: Array) -> Laterality:
+        """Names such as "left atrium" do not go by the midline, so it is used only in the neck."""
+        if is_in_head_or_neck(centre, self._scan) is False:
+            return Laterality()
+        return self._midline.laterality(mask, centre)
+
+
+def _with_unique_titles(anatomy: Iterable[Outline], lesions: Sequence[Outline]) -> list[Outline]:
+    """A person may give two contours one name."""
+    taken, titled = {each.title for each in lesions}, []
     for each in anatomy:
-        size = measure(each.mask, computed)
-        structures.append(Outline(each.name, each.name, each.role, each.mask, size))
-    return Outlines(scan.volume, tuple(structures), absent)
+        titles = itertools.chain([each.name], (f"{each.name} ({n})" for n in itertools.count(2)))
+        titled.append(replace(each, title=next(t for t in titles if t not in taken)))
+        taken.add(titled[-1].title)
+    return titled
+
+
+def _with_distances(lesions: Sequence[Outline], anatomy: Sequence[Outline]) -> Iterator[Outline]:
+    own = [Surface(each.mask) for each in lesions]
+    # One structure's surface at a time, as a body's has millions of points.
+    columns = [
+        [surface.distance_mm(each) for each in own]
+        for surface in (Surface(each.mask) for each in anatomy)
+    ]
+    for row, lesion in enumerate(lesions):
+        apart = sorted(
+            (column[row], each.title) for column, each in zip(columns, anatomy, strict=True)
+        )
+        yield replace(lesion, distances_mm={title: mm for mm, title in apart})
+
+
+def _notes_on_lesions(lesions: Sequence[Outline]) -> Iterator[str]:
+    real = [each for each in lesions if not each.is_implausible]
+    if sum(each.role == Role.PRIMARY for each in real) > 1:
+        yield "Each primary tumour outline is measured alone. They may be parts of one tumour."
+    if any(each.role == Role.NODE for each in real):
+        yield "Touching nodes count as one mass. An outlined node is not known to be malignant."
+    pairs = itertools.combinations(real, 2)
+    twice = [
+        each for a, b in pairs if a.role == b.role and overlap(a.mask, b.mask) for each in (a, b)
+    ]
+    if twice:
+        yield f"These overlap, and may be one lesion that was outlined twice: {_listed(twice)}."
+    if unsided := [each for each in real if each.side is None]:
+        yield f"No side is given where the midline is in doubt: {_listed(unsided)}."
+
+
+def _notes_on_the_scan(structures: Sequence[Outline]) -> Iterator[str]:
+    if cut_off := [each for each in structures if each.size.is_cut_off]:
+        yield f"Cut off by the edge of the scan or region, so may be larger: {_listed(cut_off)}."
+    if broken := [each for each in structures if _lacks_slices(each.mask)]:
+        yield f"Slices are missing, so the size is uncertain: {_listed(broken)}."
+
+
+def _lacks_slices(mask: Mask) -> bool:
+    origins = mask.volume.origins[max(0, mask.start[0] - 1) : mask.slices.stop + 1]
+    return mask.volume.lacks_slices_between(origins[0], origins[-1])
+
+
+def _listed(outlines: Sequence[Outline]) -> str:
+    titles = list(dict.fromkeys(each.title for each in outlines))
+    more = len(titles) - NAMES_IN_A_NOTE
+    return ", ".join(titles[:NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")
+
+
+def _sizes(lesions: Sequence[Outline], role: Role) -> list[LesionSize]:
+    """A length within a slice is good to a pixel, and one across slices only to their spacing."""
+    sizes = []
+    for each in lesions:
+        if each.role == role and not each.is_implausible:
+            size, error = each.size, max(each.size.pixel_mm, LEAST_ERROR_MM)
+            greatest = size.greatest_mm
+            least = max(size.long_axis.length_mm - error, greatest - max(error, size.slice_mm))
+            most = greatest + max(error, size.slice_mm / 2)
+            sizes.append(LesionSize(each.title, greatest, least, most, size.is_cut_off))
+    return sizes

@@ -1,0 +1,52 @@
+"""Notices outlines that cannot be what their names say."""
+
+import re
+
+import numpy as np
+
+from handlers.geometry.images import Scan
+from handlers.geometry.masks import Mask
+from handlers.geometry.measurements import Measurements
+from handlers.geometry.midline import LEFT, RIGHT
+from models.grid import Array
+
+HEAD_AND_NECK_MM = {
+    "larynx": np.array([[-130, -130, -100], [130, 140, 220]]),
+    "mandible": np.array([[-130, -90, -190], [130, 190, 130]]),
+}
+"""How far the head and neck reach from a structure's centre, generously, along x, y and z."""
+MOST_ML, MOST_MM = 600.0, 200.0
+TISSUE_HU, LEAST_TISSUE = -400, 0.25
+"""An outline may take in an airway, but at least this share of it must be denser than air."""
+
+_SIDES = {"left": LEFT, "lt": LEFT, "l": LEFT, "right": RIGHT, "rt": RIGHT, "r": RIGHT}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])\d*")
+
+
+def side_named_in(name: str) -> str | None:
+    """As in "Parotid_L", "parotid_gland_left" and "LtParotid", but not the vertebra "L1"."""
+    words = _WORD.findall(re.sub(r"(?i)(?<![a-z])[lr]\d+", " ", name))
+    sides = {_SIDES[word] for word in map(str.lower, words) if word in _SIDES}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def is_in_head_or_neck(position: Array, scan: Scan) -> bool | None:
+    """None if nothing was located."""
+    within = [
+        ((reach[0] < position - each.centre) & (position - each.centre < reach[1])).all()
+        for name, reach in HEAD_AND_NECK_MM.items()
+        if (each := scan.anatomy.whole.get(name))
+    ]
+    return any(within) if within else None
+
+
+def why_implausible(mask: Mask, size: Measurements, scan: Scan, is_by_model: bool) -> str:
+    """Words that follow a lesion's title. Empty if it may be a lesion of the head or neck."""
+    if is_in_head_or_neck(size.centre, scan) is False:
+        return "is not in the head or neck"
+    if not is_by_model:
+        return ""
+    if size.volume_ml > MOST_ML or size.greatest_mm > MOST_MM:
+        return "is too large to be a lesion"
+    hu = mask.volume.decode(size.key_slice)[mask.on_slice(size.key_slice)]
+    return "lies in air" if (hu > TISSUE_HU).mean() < LEAST_TISSUE else ""
