@@ -84,7 +84,8 @@ def study_statuses(store: Store, study_uids: Collection[str] | None = None) -> l
                 reasons = [_after_an_approval(each) for each in reasons]
             in_force = [each for each in stored[study.uid] if each.state != SetState.WITHDRAWN]
             unchecked = [reason for each in in_force for reason in each.unchecked]
-            shown = (*reasons, *unchecked)
+            left_out = dict.fromkeys(reason for each in in_force for reason in each.left_out)
+            shown = (*reasons, *unchecked, *left_out)
             statuses.append(
                 StudyStatus(
                     study.uid,
@@ -126,9 +127,12 @@ def _about_state(
     session: Session, study: Study, state: str, pending: list[ResultSet]
 ) -> Iterator[Reason]:
     if state == StudyState.RECEIVING:
-        yield from study.delay or [Reason(Code.QUEUED)]
+        delay = [each for each in study.delay if each.code != Code.SLOW_MODEL_RUNS]
+        yield from delay or [Reason(Code.QUEUED)]
     elif state == StudyState.ANALYSING:
-        if study.attempts and study.job_lease_until <= clock.now(session):
+        if study.job_lease_until > clock.now(session):
+            yield from study.delay
+        elif study.attempts:
             yield Reason(Code.ATTEMPT_FAILED, attempt=study.attempts)
     elif state == StudyState.SENDING:
         for each in pending:
