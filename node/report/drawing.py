@@ -1,6 +1,7 @@
 """What the summary page and the heatmaps are drawn with."""
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -91,6 +92,14 @@ def shortened(text: str, face: ImageFont.FreeTypeFont, width: float, keeps_last:
     while len(start) > 1 and face.getlength(start + end) > width:
         start = start[:-2] + "…"
     return start + end
+
+
+def fitted(parts: Iterable[str], face: ImageFont.FreeTypeFont, width: float) -> str:
+    """On one line. The last parts are left out before any is cut short."""
+    kept = [" ".join(part.split()) for part in parts if part]
+    while len(kept) > 1 and face.getlength(" · ".join(kept)) > width:
+        kept.pop()
+    return shortened(" · ".join(kept), face, width)
 
 
 def stamp(

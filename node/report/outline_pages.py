@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from handlers.contract.finding import Finding, counted
 from handlers.contract.outlines import Outline, Outlines
@@ -14,7 +14,7 @@ from handlers.geometry.volume import SourceImage
 from node.analysis.result import Exam
 from node.registry.model_info import ModelState
 from node.report import outline_wording as words
-from node.report.drawing import BLACK, QUIET, TEXT, WARNING, Page, font, shortened, stamp
+from node.report.drawing import BLACK, QUIET, TEXT, WARNING, Page, fitted, font, shortened, stamp
 from node.report.key_images import key_image, place_of, upright_view
 from node.report.outline_colours import colour_of
 from node.report.outline_entry import key_image as slice_entry
@@ -138,7 +138,9 @@ class OutlinePages:
             (footer, below + 112, font(22), QUIET),
             ([caution], below + 150, font(22, True), WARNING),
         ):
-            draw.text((PAGE_WIDTH / 2, y), _fitted(parts, face), fill, face, "mm")
+            draw.text(
+                (PAGE_WIDTH / 2, y), fitted(parts, face, PAGE_WIDTH - 2 * LEFT), fill, face, "mm"
+            )
 
     def _page(
         self,
@@ -178,14 +180,6 @@ def levels_of(anatomy: Sequence[Outline]) -> list[int]:
         shares[shares[:, levels[-1]] > 1.3] = 0  # a sliver of a structure does not show it
         shares[:, levels[-1]] = 0
     return sorted(levels, reverse=True)
-
-
-def _fitted(parts: Sequence[str], face: ImageFont.FreeTypeFont) -> str:
-    """On one line. The last parts are left out before any is cut short."""
-    kept, width = [" ".join(part.split()) for part in parts if part], PAGE_WIDTH - 2 * LEFT
-    while len(kept) > 1 and face.getlength(" · ".join(kept)) > width:
-        kept.pop()
-    return shortened(" · ".join(kept), face, width)
 
 
 def _legend(draw: ImageDraw.ImageDraw, seen: dict[int, Outline]) -> None:

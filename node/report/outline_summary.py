@@ -1,6 +1,8 @@
 """Outlines on the summary page: the key image, the sizes, and a table of the lesions."""
 
-from PIL import Image, ImageDraw
+from itertools import accumulate
+
+from PIL import Image
 
 from handlers.contract.outlines import Outlines
 from handlers.geometry.volume import SourceImage
@@ -15,6 +17,7 @@ from node.report.drawing import (
     TEXT,
     WARNING,
     Column,
+    fitted,
     font,
     shortened,
     wrapped,
@@ -25,7 +28,7 @@ from node.report.outline_entry import OutlinesEntry, StructureEntry, outlines_en
 from node.report.outline_views import LEVEL, WIDTH
 
 PICTURE, GAP = 600, 32
-ROW_HEIGHT, BETWEEN_COLUMNS = 46, 22
+ROW_HEIGHT, INSET = 38, 10.0
 
 
 def draw_leading(
@@ -120,31 +123,27 @@ def _rest(entry: OutlinesEntry, page: Column) -> None:
 
 
 def _table(lesions: list[StructureEntry], page: Column) -> None:
-    rows, draw = words.table(lesions), page.draw
-    face, bold, right = font(21), font(21, True), page.left + page.width
+    """The nearest structures have a line of their own, as their names can be long."""
+    rows, draw, right = list(map(words.cells, lesions)), page.draw, page.left + page.width
+    headings = [each for each in rows[0] if each != words.NEAREST]
+    faces = [font(22, each in (headings[0], words.AXES)) for each in headings]
+    widths = [
+        max(font(20).getlength(heading), *(face.getlength(row[heading]) for row in rows))
+        for heading, face in zip(headings, faces, strict=True)
+    ]
+    spare = (page.width - 2 * INSET - sum(widths)) / len(widths)
+    lefts = list(accumulate((each + spare for each in widths[:-1]), initial=page.left + INSET))
     draw.rectangle((page.left, page.y, right, page.y + ROW_HEIGHT), PANEL)
-    x = page.left + 10.0
-    for place, heading in enumerate(rows[0]):
-        cell_face = bold if place == 0 or heading == words.AXES else face
-        widest = max(cell_face.getlength(row[heading]) for row in rows)
-        width = min(max(widest, font(19).getlength(heading)), right - x)
-        draw.text((x, page.y + ROW_HEIGHT / 2), heading, QUIET, font(19), "lm")
-        for number, (lesion, row) in enumerate(zip(lesions, rows, strict=True), 1):
-            colour = LESION_COLOURS[lesion.role] if place == 0 else TEXT
-            at = (x, page.y + (number + 0.5) * ROW_HEIGHT)
-            if heading == words.NEAREST:
-                _two_lines(draw, at, words.neighbours(lesion, 2), width)
-            else:
-                draw.text(at, shortened(row[heading], cell_face, width), colour, cell_face, "lm")
-        x += width + BETWEEN_COLUMNS
-    for number in range(2, len(rows) + 2):
-        y = page.y + number * ROW_HEIGHT
-        draw.line((page.left, y, right, y), RULE)
-    page.y += (len(rows) + 1) * ROW_HEIGHT + 14
-
-
-def _two_lines(
-    draw: ImageDraw.ImageDraw, at: tuple[float, float], lines: list[str], width: float
-) -> None:
-    text = "\n".join(shortened(line, font(17), width, words.NAME_ENDING) for line in lines)
-    draw.multiline_text(at, text, TEXT, font(17), "lm", spacing=3)
+    for x, heading in zip(lefts, headings, strict=True):
+        draw.text((x, page.y + ROW_HEIGHT / 2), heading, QUIET, font(20), "lm")
+    page.y += ROW_HEIGHT
+    for lesion, row in zip(lesions, rows, strict=True):
+        for x, heading, face in zip(lefts, headings, faces, strict=True):
+            colour = LESION_COLOURS[lesion.role] if heading == headings[0] else TEXT
+            draw.text((x, page.y + ROW_HEIGHT / 2), row[heading], colour, face, "lm")
+        page.y += ROW_HEIGHT
+        if nearest := fitted(words.neighbours(lesion), font(18), right - lefts[1]):
+            draw.text((lefts[1], page.y + 6), nearest, QUIET, font(18), "lm")
+            page.y += 22
+        draw.line((page.left, page.y, right, page.y), RULE)
+    page.y += 14

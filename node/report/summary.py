@@ -55,7 +55,8 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
     others = [each for each in asked if not any(each is drawn for drawn in prominent)]
     if prominent and others:
         page.rule()
-    has_view = not prominent or any(map(_needs_view, others))
+    # The located anatomy is itself a result of AI, which a page of contours is not stamped as.
+    has_view = is_ai and (not prominent or any(map(_needs_view, others)))
     answers = Column(draw, MARGIN, page.width - (VIEW_WIDTH + MARGIN if has_view else 0), page.y)
     for place, answer in enumerate(others):
         if place:
