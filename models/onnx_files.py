@@ -25,7 +25,10 @@ REFUSED_OPERATORS = {
     ),
 }  # fmt: skip
 ACTIVATIONS = {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Sigmoid": "sigmoid"}
-KEEPS_VALUES = {"Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
+KEEPS_VALUES = {
+    "Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Resize", "Slice", "Squeeze",
+    "Transpose", "Unsqueeze",
+}  # fmt: skip
 EXPORT_AGAIN = "Export the network again, in evaluation mode and with standard operators only."
 
 Shape = tuple[int | None, ...]

@@ -1,0 +1,1 @@
+"""Runs the segmenters that came as a MONAI bundle or an ONNX file."""

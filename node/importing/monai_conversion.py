@@ -1,0 +1,69 @@
+"""The last step of importing a MONAI bundle or an ONNX segmenter, which run in the same way."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from models.errors import HyoidError
+from models.segmenter.monai.pipeline import load
+from models.segmenter.monai.plan import LabelRule, MonaiPlan
+from models.segmenter.monai.preparation import largest_shape
+from models.segmenter.monai.steps import Spacing
+from models.segmenter.segmenter import TooLargeError
+from node.importing.conversion import ConvertedSegmenter
+
+SMALL_NECK_MM = (150, 150, 100)
+
+
+def converted(
+    framework: str,
+    plan: MonaiPlan,
+    files: Mapping[str, bytes],
+    channels: Mapping[str, int],
+    orientation: str | None,
+    facts: Mapping[str, str],
+) -> ConvertedSegmenter:
+    """Loads the model once, so that what cannot run is refused now and not at the first study."""
+    _require_channels(channels, plan.labelling)
+    if plan.labelling.threshold is not None:
+        unlabelled = tuple(sorted(set(range(plan.labelling.classes)) - set(channels.values())))
+        rule = plan.labelling.model_copy(update={"unlabelled": unlabelled})
+        plan = plan.model_copy(update={"labelling": rule})
+    try:
+        largest_shape(plan.preparation, SMALL_NECK_MM, np.eye(4))
+        load(plan.stored(), files).patches(SMALL_NECK_MM, np.eye(4))
+    except TooLargeError as error:
+        raise HyoidError(f"Even for a small neck CT, {error}. Check its spacing.") from error
+    except ValueError as error:
+        raise HyoidError(f"MONAI cannot follow the model's preparation: {error}") from error
+    labels = {name: plan.labelling.numbers(channel) for name, channel in channels.items()}
+    facts = {**facts, **_described(plan)}
+    return ConvertedSegmenter(framework, "monai", plan.stored(), files, labels, orientation, facts)
+
+
+def _require_channels(channels: Mapping[str, int], rule: LabelRule) -> None:
+    first = 1 if rule.threshold is None else 0
+    for name, channel in channels.items():
+        if not first <= channel < rule.classes:
+            background = " Channel 0 is the background." if first else ""
+            raise HyoidError(
+                f"{name!r} is given channel {channel}, but the network's structures are in "
+                f"channels {first} to {rule.classes - 1}.{background} Correct `channels`."
+            )
+    if len(set(channels.values())) < len(channels):
+        raise HyoidError("Two names have the same channel. Correct `channels`.")
+
+
+def _described(plan: MonaiPlan) -> dict[str, str]:
+    spacings = [step.pixdim for step in plan.preparation if isinstance(step, Spacing)]
+    spacing = [f"{mm:g} mm" if mm > 0 else "as scanned" for mm in np.ravel(spacings[-1:])]
+    patch = [str(size) if size > 0 else "all" for size in plan.windows.roi_size]
+    rule = plan.labelling
+    cleaning = [step.name for step in (*rule.cleaning_before, *rule.cleaning_after)]
+    decision = "highest score" if rule.threshold is None else f"{rule.threshold:g} or more"
+    return {
+        "Spacing": " x ".join(spacing) or "as scanned",
+        "Patch": f"{' x '.join(patch)} voxels",
+        "Preparation": ", ".join(step.name for step in plan.preparation) or "none",
+        "Labels from": ", ".join(filter(None, [rule.activation, decision, *cleaning])),
+    }
