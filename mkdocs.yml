@@ -39,6 +39,7 @@ nav:
       - start/tutorial.md
   - For radiologists:
       - radiologists/results.md
+      - radiologists/outlines.md
       - radiologists/questions.md
       - radiologists/certainty.md
       - radiologists/survival.md
@@ -78,6 +79,8 @@ nav:
       - models/cohort-tables.md
       - models/image-inputs.md
       - models/training.md
+      - models/importing.md
+      - models/importing-classifiers.md
       - models/evaluation.md
       - models/survival-models.md
       - models/survival-training.md
