@@ -27,7 +27,9 @@ from node.report.sr_document import CONTAINS, Group, text
 
 NOT_FOR_PLANNING = "AI outlines, not for treatment planning"
 CUT_OFF = "The outline reaches the edge of what was read, so it may be larger than measured."
+IMPLAUSIBLE = "This outline is implausible. It is not counted, or set against T and N."
 CRANIOCAUDAL = private("Craniocaudal length")
+GREATEST = private("Greatest dimension in any plane")
 LONG_AXIS, SHORT_AXIS = codes.cid218.LongAxis, codes.cid218.ShortAxis
 
 
@@ -118,6 +120,8 @@ class OutlineGroups:
         remarks = [f"from {source.modality}" if source else "AI"]
         if state != ModelState.APPROVED:
             remarks.append("DEMO" if state == ModelState.DEMO else "research")
+        if outline.is_implausible:
+            remarks.append("implausible")
         if outline.size.is_cut_off:
             remarks.append("may be larger")
         return f"{words.plain(outline.title)} ({', '.join(remarks)})"
@@ -148,6 +152,7 @@ def _measurements(outline: Outline, with_calipers: bool) -> Iterator[hd.sr.Conte
         yield from hd.sr.Measurement(name, mm, MILLIMETRE, referenced_coordinates=line)
     yield from hd.sr.Measurement(CRANIOCAUDAL, figures.craniocaudal_mm, MILLIMETRE)
     yield from hd.sr.Measurement(codes.SCT.Volume, figures.volume_ml, MILLILITRE)
+    yield from hd.sr.Measurement(GREATEST, figures.greatest_mm, MILLIMETRE)
     for title, mm in figures.distances_mm.items():
         yield from hd.sr.Measurement(private(f"Distance to {title}"), mm, MILLIMETRE)
 
@@ -155,6 +160,7 @@ def _measurements(outline: Outline, with_calipers: bool) -> Iterator[hd.sr.Conte
 def _remarks(outline: Outline) -> Iterator[hd.sr.ContentItem]:
     figures, is_lesion = structure_entry(outline), outline.role != Role.ANATOMY
     lines = {
+        "Warning": IMPLAUSIBLE if outline.is_implausible else "",
         "Remark": CUT_OFF if outline.size.is_cut_off else "",
         "Side": outline.side or ("unknown" if is_lesion else ""),
         "Midline": words.midline(figures) if is_lesion else "",

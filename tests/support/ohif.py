@@ -99,6 +99,12 @@ def ohif(pacs, size=(1400, 900)):
     assert not faults
 
 
+def double_click(page, series_number):
+    """Opens a SEG or an SR from the list of the study's series."""
+    listed = "[data-cy=study-browser-thumbnail-no-image]"
+    page.locator(listed, has_text=f"S:{series_number}").dblclick()
+
+
 def open_study(page, study_uid, series_uid):
     page.goto(f"/viewer?StudyInstanceUIDs={study_uid}&initialSeriesInstanceUID={series_uid}")
     page.wait_for_selector("[data-cy=viewport-pane]")

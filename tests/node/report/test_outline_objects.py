@@ -218,6 +218,7 @@ def test_all_objects_give_the_same_lesions_and_figures(result, made, tmp_path):
             assert number(each["Long axis"]) == entry["long_axis_mm"]
             assert number(each["Short axis"]) == entry["short_axis_mm"]
             assert number(each["Craniocaudal length"]) == entry["craniocaudal_mm"]
+            assert number(each["Greatest dimension in any plane"]) == entry["greatest_mm"]
             assert number(each["Volume"]) == entry["volume_ml"]
             assert (each["Side"].TextValue if "Side" in each else None) == entry["side"]
             for title, mm in entry["distances_mm"].items():
@@ -300,6 +301,15 @@ def test_the_main_report_stays_text_that_any_pacs_takes(result, made, tmp_path):
     assert_all_conform([basic, as_class(made["measurements-1"], EnhancedSRStorage)], tmp_path)
     with pytest.raises(ValueError, match="cannot be lowered"):
         as_class(made["measurements-1"], BasicTextSRStorage)
+
+
+def test_the_caption_of_a_doubtful_lesion_says_so(result):
+    lesion = outlines_in(result).lesions[0]
+    lesion = replace(lesion, is_implausible=True, size=replace(lesion.size, is_cut_off=True))
+    made = objects_of(with_finding(result, structures=(lesion,)), Wanted(segmentations=False))
+    caption = groups_in(made["measurements-1"])[lesion.title]["Comment"].TextValue
+    assert caption == "Primary tumour (AI, research, implausible, may be larger)"
+    assert {"Warning", "Remark"} <= groups_in(made["report"])[lesion.title].keys()
 
 
 def test_nothing_outlined_gives_only_the_report():
