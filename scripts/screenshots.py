@@ -23,6 +23,8 @@ from node.demo.run import Demo, console_at, running_demo
 IMAGES = Path(__file__).parents[1] / "docs/images"
 PAGE_WIDTH, TALLEST_PAGE = 1200, 1120
 HEATMAP_SIDE, GAP = 360, 8
+MEASUREMENTS_END = 1170
+"""Where the table of lesions ends on the summary page."""
 PATIENCE_MS = 120_000
 MOST_BYTES = 250_000
 
@@ -40,7 +42,8 @@ def make_pictures(out: Path) -> None:
         playwright.chromium.launch(executable_path=chromium, args=["--no-sandbox"]) as browser,
     ):
         outlined = demo.shown[0]
-        _save(Image.open(f"{results}/{outlined.example.task}-summary.png"), out / "demo.png")
+        summary = Image.open(Path(results, f"{outlined.example.task}-summary.png"))
+        _save(summary.crop((0, 60, summary.width, MEASUREMENTS_END)), out / "demo.png")
         _save(Image.open(Path(results, outlined.pictures[0])), out / "outline.png")
         _save(_heatmaps(demo, Path(results)), out / "heatmaps.png")
         page = browser.new_page(base_url=demo.config.console.url)

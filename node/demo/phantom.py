@@ -175,14 +175,20 @@ class Neck:
         parts[solid.values > 0.5] = Part.CAROTID
         radii = (lesion.diameter_mm / 2,) * 3
         Canvas(solid := self._blank(), 1.0).ellipsoid(tuple(lesion.centre), radii, 1)
-        parts[(solid.values > 0.5) & (spared > -200) & (spared <= VESSEL)] = Part.PRIMARY
+        # The mandible would cut the lesion in two, so the lesion ends there.
+        x = self._grid.origin[0] + self._grid.spacing[0] * np.arange(spared.shape[2])
+        is_medial = np.abs(x) < 43 * self._scale
+        hu = np.where(is_medial, phantom.ct.values, (spared + self._noise).clip(-1024))
+        parts[(solid.values > 0.5) & is_medial & (spared > -200) & (spared <= VESSEL)] = (
+            Part.PRIMARY
+        )
         nodes = Canvas(solid := self._blank(), self._scale)
-        for (x, y, z), radius in NODES:
+        for (lateral, y, z), radius in NODES:
             size = radius * self._rng.uniform(0.9, 1.1) * np.array([0.85, 1.1, 1.4])
-            nodes.ellipsoid((x if side == "left" else -x, y, z), tuple(size), 1)
+            nodes.ellipsoid((lateral if side == "left" else -lateral, y, z), tuple(size), 1)
         cover = solid.values * ((spared > -200) & (spared < LESION) & (parts == 0))
         parts[cover > 0.5] = Part.NODE
-        hu = np.rint(phantom.ct.values + cover * (NODE - spared)).astype(np.int16)
+        hu = np.rint(hu + cover * (NODE - spared)).astype(np.int16)
         return Phantom(phantom.ct.with_values(hu), lesion), parts
 
     def _blank(self) -> Grid:

@@ -16,7 +16,7 @@ from models.segmenter.settings import SEGMENTATION, Label, Role, SegmenterSettin
 from node.base.progress import each_with_progress
 from node.demo.phantom import DIAMETERS_MM, Neck, Part
 
-NECKS, STEPS, BATCH, CROP = 12, 300, 8, (8, 28, 28)
+NECKS, STEPS, BATCH, CROP = 12, 400, 6, (12, 32, 32)
 TEST_SEEDS = range(NECKS, NECKS + 3)
 LABELS = (
     Label(name="tumour", role=Role.PRIMARY, numbers=(Part.PRIMARY,)),
@@ -25,11 +25,11 @@ LABELS = (
 )
 PLAN = NnUnetPlan(
     architecture=UNetArchitecture(
-        features=(8, 16),
-        kernels=((1, 3, 3), (3, 3, 3)),
-        strides=((1, 1, 1), (1, 2, 2)),
-        encoder_blocks=(2, 2),
-        decoder_blocks=(1,),
+        features=(8, 12, 16),
+        kernels=((1, 3, 3), (3, 3, 3), (3, 3, 3)),
+        strides=((1, 1, 1), (1, 2, 2), (2, 2, 2)),
+        encoder_blocks=(1, 1, 2),
+        decoder_blocks=(1, 1),
         norm="batch",  # unlike instance norm, it lets the patch be larger than a training crop
     ),
     patch=(40, 80, 80),
@@ -54,7 +54,7 @@ def train_demo_segmenter() -> Bundle:
     rng = np.random.default_rng(0)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        network = build_unet(PLAN)
+        network = build_unet(PLAN).to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
     phantoms = [_phantom(seed) for seed in range(NECKS)]
     centres = [_crop_centres(each) for each in phantoms]
     optimiser, loss = (
@@ -80,10 +80,10 @@ def _phantom(seed: int) -> Labelled:
 
 
 def _crop_centres(phantom: Labelled) -> Sequence[Array]:
-    """The voxels of each part, and those that are as bright and are not part of any."""
+    """The voxels of each part, of whatever else is as bright, and of bone."""
     hu, labels = phantom
     alike = [(labels == 0) & (hu > low) & (hu < high) for low, high in ((75, 150), (150, 300))]
-    return [np.argwhere(each) for each in (*(labels == part for part in Part), *alike)]
+    return [np.argwhere(each) for each in (*(labels == part for part in Part), *alike, hu > 300)]
 
 
 def _crop(phantom: Labelled, centres: Array, rng: np.random.Generator) -> tuple[Array, Array]:
