@@ -153,7 +153,8 @@ def _uids(study_uid: str | None, series_uid: str, sop_class_uid: str, instance_u
 
 def dataset_of(**attributes: object) -> Dataset:
     made = Dataset()
-    made.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(made, keyword, value)
     return made
 
 

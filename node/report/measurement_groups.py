@@ -91,7 +91,7 @@ class OutlineGroups:
         value, arguments = self.finding.value, self._heading(outline)
         key = value.volume.sources[outline.size.key_slice]
         if segmentation is None:
-            made = Group(**arguments)
+            made: Any = Group(**arguments)  # highdicom gives the two templates no common type
         else:
             segment = hd.sr.ReferencedSegment(
                 segmentation.SOPClassUID,

@@ -7,6 +7,7 @@ from datetime import datetime
 import highdicom as hd
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
+from pydicom.uid import RTStructureSetStorage
 
 from node.dicom.sr_classes import SR_CLASSES
 from node.imaging import reading
@@ -65,7 +66,7 @@ def withdrawn_page(filing: Dataset, withdrawn: Sequence[Dataset], cause: str) ->
 
 def _rejected(study_uid: str, result: Dataset) -> Dataset:
     made = stub(study_uid, result.SeriesInstanceUID, result.SOPClassUID, result.SOPInstanceUID)
-    if result.SOPClassUID not in SR_CLASSES:
+    if result.SOPClassUID not in (*SR_CLASSES, RTStructureSetStorage):
         made.Rows = made.Columns = None  # by which highdicom knows an image
     return made
 

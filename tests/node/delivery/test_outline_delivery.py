@@ -62,6 +62,7 @@ def test_all_are_committed_listed_and_withdrawn(lone_node, images):
     node.deliver()
     note, page = pacs.results[len(results) :]
     assert set(evidence_in(note)) == uids(results)
+    assert [each.ValueType for each in note.ContentSequence[-5:]].count("IMAGE") == 2
     assert "Series 9001, 9100, 9111, 9201, 9301" in page.ImageComments
     for path in save_dicom([note], node.config_path.with_name("note")).iterdir():
         assert_conforms(path)
@@ -94,7 +95,7 @@ def test_a_pacs_with_only_basic_text_reads_the_sizes_in_the_report(lone_node, im
     assert (status["state"], pacs.modalities) == ("delivered", ["SR", "OT"])
     assert gives(status, "class_left_out", kind="an SR with coordinates")
     (lesion,) = analyses[0].findings[0][1].value.lesions
-    assert f"\n{lesion.size.short_axis.length_mm:.1f} mm\n" in report_text(pacs.results[0])
+    assert f"\n{round(lesion.size.short_axis.length_mm, 1):g} mm\n" in report_text(pacs.results[0])
 
 
 @pytest.mark.parametrize("is_turned_off", [False, True])

@@ -8,7 +8,10 @@ from dataclasses import replace
 import highdicom as hd
 import numpy as np
 import pytest
+import SimpleITK
 from ct_forms import multi_frame
+from dcmrtstruct2nii.adapters.convert.rtstructcontour2mask import DcmPatientCoords2Mask
+from driving import analyze
 from matplotlib.path import Path
 from outlined import outlined_result
 from PIL import ImageColor
@@ -32,6 +35,7 @@ from handlers.geometry.volume import SourceImage
 from handlers.kinds.segmenter.outlining import measured_outlines
 from models.grid import Grid
 from models.segmenter.settings import Role
+from node.analysis.assessor import Assessor
 from node.analysis.result import NO_MODEL, Answer, Exam
 from node.demo.scanner import scan
 from node.dicom.sr_classes import as_class
@@ -188,6 +192,35 @@ def test_each_object_lies_on_the_source_slices(result, protocol, tmp_path):
         assert np.linalg.norm(ends[1] - ends[0]) == pytest.approx(number(group[name]), abs=0.051)
 
 
+def test_another_library_reads_the_structure_set_with_its_holes(result, tmp_path):
+    result = drawn_on(result, images := slices())
+    names = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(save_dicom(images, tmp_path))
+    rois = objects_of(result)["rtstruct-1"].ROIContourSequence
+    for roi, outline in zip(rois, outlines_in(result).structures, strict=True):
+        contours = [
+            {
+                "type": each.ContourGeometricType,
+                "points": dict(zip("xyz", np.reshape(each.ContourData, (-1, 3)).T, strict=True)),
+            }
+            for each in roi.ContourSequence
+        ]
+        theirs = DcmPatientCoords2Mask().convert(contours, SimpleITK.ReadImage(names), 0, 1)
+        ours = [outline.mask.on_slice(k) for k in range(len(images))]
+        assert np.array_equal(SimpleITK.GetArrayFromImage(theirs), ours)
+
+
+def test_analyze_writes_each_object_under_its_name(result, tmp_path, monkeypatch):
+    result = with_finding(drawn_on(result, images := slices()), label_map=None)
+    monkeypatch.setattr(Assessor, "study", lambda *_: result)
+    monkeypatch.setattr("node.jobs.analyze_files.pages_of", lambda _: [])
+    source, out = save_dicom(images, tmp_path / "in"), tmp_path / "out"
+    names = ["report", "segmentation-1", "measurements-1", "anatomy-measurements-1"]
+    for options, expected in ((["--rtstruct"], [*names, "rtstruct-1"]), ([], names)):
+        (study,) = analyze(source, out, *options)
+        assert study["files"] == [f"{result.study_uid}-{name}.dcm" for name in expected]
+        assert {each.name for each in out.iterdir()} == {"results.json", *study["files"]}
+
+
 def test_all_objects_give_the_same_lesions_and_figures(result, made, tmp_path):
     assert [(name, each.SeriesNumber) for name, each in made.items()] == [
         ("report", 9100),
@@ -294,7 +327,7 @@ def test_the_main_report_stays_text_that_any_pacs_takes(result, made, tmp_path):
     assert {*prompts, "The chart says T2.", "Specks", "not assessed: no model (One; Two)"} < {
         *lines
     }
-    assert f"{outlines_in(result).lesions[0].size.long_axis.length_mm:.1f} mm" in lines
+    assert f"{round(outlines_in(result).lesions[0].size.long_axis.length_mm, 1):g} mm" in lines
     assert "One" not in groups_in(report)
     names = {each.ConceptNameCodeSequence[0].CodeValue for each in report_items(report)}
     assert not names & {"399504009", "399534004", "385356007", "21905-5", "21906-3"}
