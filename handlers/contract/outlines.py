@@ -22,6 +22,8 @@ class Drawn:
     name: str
     role: Role
     mask: Mask
+    title: str = ""
+    """What a report calls it, if not its name or, for a lesion, "Primary tumour" or "Node"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +45,6 @@ class Outline:
     """For a lesion, to each anatomical outline by its title, nearest first. 0 if they touch."""
     is_implausible: bool = False
     """A lesion that is not in the head or neck, or is absurdly large. A note says which."""
-
-    @property
-    def axes(self) -> str:
-        """Such as "43 x 31 mm"."""
-        axes = f"{self.size.long_axis.length_mm:.0f} x {self.size.short_axis.length_mm:.0f} mm"
-        return f"at least {axes}" if self.size.is_cut_off else axes
 
 
 @dataclass(frozen=True)
@@ -145,13 +141,19 @@ class Outlines:
 
 
 def _of_primaries(parts: list[Outline]) -> str:
-    words = ", ".join(filter(None, ("primary tumour", parts[0].side, parts[0].axes)))
+    noun, size = parts[0].title.rstrip("0123456789 "), parts[0].size
+    axes = f"{_at_least(size)}{size.long_axis.length_mm:.0f} x {size.short_axis.length_mm:.0f} mm"
+    words = ", ".join(filter(None, (noun, parts[0].side, axes)))
     return f"{words} (the largest of {len(parts)} parts)" if parts[1:] else words
 
 
 def _of_nodes(nodes: list[Outline]) -> str:
     size = nodes[0].size
     which = "the largest " if nodes[1:] else ""
-    short = f"{'at least ' if size.is_cut_off else ''}{size.short_axis.length_mm:.0f} mm"
+    short = f"{_at_least(size)}{size.short_axis.length_mm:.0f} mm"
     count = f"{'at least ' if len(nodes) >= MOST_LESIONS else ''}{counted(len(nodes), 'node')}"
     return f"{count}, {which}{short} in short axis"
+
+
+def _at_least(size: Measurements) -> str:
+    return "at least " if size.is_cut_off else ""

@@ -1,6 +1,6 @@
 """Seeded solids of known size, drawn on the slices of awkward scans."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -30,18 +30,6 @@ def positions(volume):
 
 def ball(volume, centre, radii):
     return Mask.of(volume, np.linalg.norm((positions(volume) - centre) / radii, axis=-1) < 1)
-
-
-def moved(volume, turn=0.0, tilt=0.0, shift=(0, 0, 0)):
-    """The same pixels, of a patient who is turned, bent to one side and off centre."""
-    rotation = Rotation.from_euler("z", turn, degrees=True)
-    lean = volume.origins[:, 2:] * (np.tan(np.radians(tilt)), 0, 0)
-    return replace(
-        volume,
-        origins=rotation.apply(volume.origins + lean) + shift,
-        row_step=rotation.apply(volume.row_step),
-        column_step=rotation.apply(volume.column_step),
-    )
 
 
 @dataclass(frozen=True)

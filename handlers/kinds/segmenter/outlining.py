@@ -3,12 +3,10 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 
 from handlers.clinical.chart import Chart
 from handlers.clinical.sites import Site
 from handlers.clinical.size_prompts import LesionSize, SizePrompts, size_prompts
-from handlers.clinical.timing import Phase, timing_of
 from handlers.contract.finding import counted
 from handlers.contract.outlines import Drawn, Outline, Outlines
 from handlers.errors import NotAssessedError
@@ -41,31 +39,24 @@ def measured_outlines(
     chart: Chart,
     computed: Array | None = None,
     keeps_specks: bool = False,
-    scanned_at: datetime | None = None,
 ) -> Outlines:
     """Raises NotAssessedError if a model has left and right the wrong way round.
 
     `computed` is the lowest and highest patient position that a model looked at. `keeps_specks`
-    is for a person's contours, which are taken as they are. Without `scanned_at`, any treatment
-    in the chart counts as earlier than the scan.
+    is for a person's contours, which are taken as they are. `site` must be None where T and N do
+    not apply, as after treatment: `require_criteria` decides that.
     """
     outliner = _Outliner(scan, computed, is_by_model=not keeps_specks)
     of_role = {role: [each for each in drawn if each.role == role] for role in Role}
-    for each in drawn:
-        outliner.check_side(each)
+    outliner.check_sides(drawn)
     lesions = [each for role in TITLES for each in outliner.lesions(role, of_role[role])]
     anatomy = _with_unique_titles(map(outliner.anatomy, of_role[Role.ANATOMY]), lesions)
     structures = (*_with_distances(lesions, anatomy), *anatomy)
     notes = [*outliner.notes, *_notes_on_lesions(lesions), *_notes_on_the_scan(structures)]
 
     prompts = SizePrompts()
-    if site and lesions:
-        if timing_of(chart, scanned_at).phase == Phase.POST_TREATMENT:
-            notes.append("Sizes are not set against T and N, as the cancer has been treated.")
-        elif not scan.anatomy.whole:
-            notes.append("Sizes are not set against T and N, as the neck was not located.")
-        else:
-            prompts = size_prompts(site, chart, *(_sizes(lesions, role) for role in TITLES))
+    if site and scan.anatomy.whole:
+        prompts = size_prompts(site, chart, *(_sizes(lesions, role) for role in TITLES))
     measured = {each.name for each in structures}
     only_specks = {each.name: each.role for each in drawn if each.name not in measured}
     return Outlines(
@@ -89,24 +80,37 @@ class _Outliner:
         self.is_complete = True
         """No lesion was left out for being one too many."""
 
-    def check_side(self, drawn: Drawn) -> None:
-        if not (named := side_named_in(drawn.name)):
-            return
-        volume_ml, centre = volume_and_centre(drawn.mask)
-        found = self._laterality(drawn.mask, centre)
-        if {named, found.side} == {LEFT, RIGHT}:
-            fault = f"{drawn.name} lies on the patient's {found.side}"
-            if self._is_by_model and volume_ml >= SPECK_ML:
-                raise NotAssessedError(f"the model may have mirrored left and right: {fault}")
-            self.notes.append(f"{fault}, although its name says {named}.")
-        elif found.lesser_reach_mm > BOTH_SIDES_MM:
-            self.notes.append(f"{drawn.name} lies on both sides, although its name says {named}.")
+    def check_sides(self, drawn: Sequence[Drawn]) -> None:
+        """Checks each name against the midline. A pair shows a swap even where there is none."""
+        pairs: dict[str, dict[str, tuple[str, float]]] = {}
+        for each in drawn:
+            stem, named = side_named_in(each.name)
+            volume_ml, centre = volume_and_centre(each.mask)
+            if not named or volume_ml < SPECK_ML:
+                continue
+            found = self._laterality(each.mask, centre)
+            if {named, found.side} == {LEFT, RIGHT}:
+                self._swapped(f"{each.name} lies on the patient's {found.side}")
+                continue
+            pairs.setdefault(stem, {})[named] = each.name, centre[0]
+            if found.lesser_reach_mm > BOTH_SIDES_MM:
+                self.notes.append(
+                    f"{each.name} lies on both sides, although its name says {named}."
+                )
+        for pair in pairs.values():
+            if len(pair) == 2 and pair[RIGHT][1] - pair[LEFT][1] > BOTH_SIDES_MM:
+                self._swapped(f"{pair[LEFT][0]} lies to the right of {pair[RIGHT][0]}")
+
+    def _swapped(self, fault: str) -> None:
+        if self._is_by_model:
+            raise NotAssessedError(f"the model may have mirrored left and right: {fault}")
+        self.notes.append(f"{fault}. Check its name.")
 
     def anatomy(self, drawn: Drawn) -> Outline:
         size = measure(drawn.mask, self._computed)
         found = self._laterality(drawn.mask, size.centre)
-        name = drawn.name
-        return Outline(name, name, drawn.role, drawn.mask, size, found.side, found.crosses)
+        name, title = drawn.name, drawn.title or drawn.name
+        return Outline(name, title, drawn.role, drawn.mask, size, found.side, found.crosses)
 
     def lesions(self, role: Role, drawn: Sequence[Drawn]) -> list[Outline]:
         """Each connected part of these structures, ranked and titled."""
@@ -117,13 +121,14 @@ class _Outliner:
             rank = size.short_axis.length_mm if role == Role.NODE else size.volume_ml
             measured.append(((bool(fault), -rank), name, mask, size, fault))
         measured.sort(key=lambda each: each[0])
-        outlines = []
+        outlines, noun = [], next((each.title for each in drawn if each.title), TITLES[role])
         for number, (_, name, mask, size, fault) in enumerate(measured, 1):
             is_alone = role == Role.PRIMARY and len(measured) == 1
-            title = TITLES[role] if is_alone else f"{TITLES[role]} {number}"
+            title = noun if is_alone else f"{noun} {number}"
             found = self._laterality(mask, size.centre)
+            crosses = None if size.is_cut_off and not found.crosses else found.crosses
             outlines.append(
-                Outline(name, title, role, mask, size, found.side, found.crosses, {}, bool(fault))
+                Outline(name, title, role, mask, size, found.side, crosses, {}, bool(fault))
             )
             if fault:
                 self.notes.append(f"{title} {fault}. It is not counted, or set against T and N.")
@@ -133,7 +138,7 @@ class _Outliner:
         splits = [(each.name, split_lesions(each.mask, not self._is_by_model)) for each in drawn]
         parts = [(name, mask) for name, split in splits for mask in split.lesions]
         parts.sort(key=lambda part: -volume_and_centre(part[1])[0])
-        of_what = "the nodes" if role == Role.NODE else "the primary tumour"
+        of_what = "the nodes" if role == Role.NODE else "the tumour"
         if specks := sum(split.specks for _, split in splits):
             self.notes.append(
                 f"Left out of {of_what}: {counted(specks, 'speck')}, too small to measure."
@@ -157,7 +162,7 @@ def _with_unique_titles(anatomy: Iterable[Outline], lesions: Sequence[Outline]) 
     """A person may give two contours one name."""
     taken, titled = {each.title for each in lesions}, []
     for each in anatomy:
-        titles = itertools.chain([each.name], (f"{each.name} ({n})" for n in itertools.count(2)))
+        titles = itertools.chain([each.title], (f"{each.title} ({n})" for n in itertools.count(2)))
         titled.append(replace(each, title=next(t for t in titles if t not in taken)))
         taken.add(titled[-1].title)
     return titled
@@ -180,7 +185,7 @@ def _with_distances(lesions: Sequence[Outline], anatomy: Sequence[Outline]) -> I
 def _notes_on_lesions(lesions: Sequence[Outline]) -> Iterator[str]:
     real = [each for each in lesions if not each.is_implausible]
     if sum(each.role == Role.PRIMARY for each in real) > 1:
-        yield "Each primary tumour outline is measured alone. They may be parts of one tumour."
+        yield "Separate parts of the tumour are measured apart. Together they may be larger."
     if any(each.role == Role.NODE for each in real):
         yield "Touching nodes count as one mass. An outlined node is not known to be malignant."
     pairs = itertools.combinations(real, 2)

@@ -20,14 +20,15 @@ TISSUE_HU, LEAST_TISSUE = -400, 0.25
 """An outline may take in an airway, but at least this share of it must be denser than air."""
 
 _SIDES = {"left": LEFT, "lt": LEFT, "l": LEFT, "right": RIGHT, "rt": RIGHT, "r": RIGHT}
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])\d*")
+_WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+(?![a-z]))\d*|\d+")
 
 
-def side_named_in(name: str) -> str | None:
-    """As in "Parotid_L", "parotid_gland_left" and "LtParotid", but not the vertebra "L1"."""
-    words = _WORD.findall(re.sub(r"(?i)(?<![a-z])[lr]\d+", " ", name))
-    sides = {_SIDES[word] for word in map(str.lower, words) if word in _SIDES}
-    return sides.pop() if len(sides) == 1 else None
+def side_named_in(name: str) -> tuple[str, str | None]:
+    """The rest of a name, and its side: "Parotid_L" or "LtParotid", but not the vertebra "L1"."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    sides = {_SIDES[word] for word in words if word in _SIDES}
+    rest = " ".join(word for word in words if word not in _SIDES)
+    return rest, sides.pop() if len(sides) == 1 else None
 
 
 def is_in_head_or_neck(position: Array, scan: Scan) -> bool | None:
