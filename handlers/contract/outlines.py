@@ -101,7 +101,8 @@ class Outlines:
         primaries, nodes = self._plausible(Role.PRIMARY), self._plausible(Role.NODE)
         sought = {*self.not_outlined.values(), *(each.role for each in self.lesions)}
         parts = [_of_primaries(primaries)] if primaries else []
-        parts += [_of_nodes(nodes)] if nodes else []
+        is_capped = sum(each.role == Role.NODE for each in self.structures) >= MOST_LESIONS
+        parts += [_of_nodes(nodes, is_capped)] if nodes else []
         if implausible := len(self.lesions) - len(primaries) - len(nodes):
             parts.append(f"{counted(implausible, 'implausible outline')} not counted")
         lacking = [
@@ -147,11 +148,11 @@ def _of_primaries(parts: list[Outline]) -> str:
     return f"{words} (the largest of {len(parts)} parts)" if parts[1:] else words
 
 
-def _of_nodes(nodes: list[Outline]) -> str:
+def _of_nodes(nodes: list[Outline], is_capped: bool) -> str:
     size = nodes[0].size
     which = "the largest " if nodes[1:] else ""
     short = f"{_at_least(size)}{size.short_axis.length_mm:.0f} mm"
-    count = f"{'at least ' if len(nodes) >= MOST_LESIONS else ''}{counted(len(nodes), 'node')}"
+    count = f"{'at least ' if is_capped else ''}{counted(len(nodes), 'node')}"
     return f"{count}, {which}{short} in short axis"
 
 

@@ -54,7 +54,9 @@ def axial_stack(volume: Volume, top: Array, bottom: Array, plan: ViewPlan) -> tu
     return tuple(Plane(volume.on_nearest_slice(centre), plan.field_mm) for centre in centres)
 
 
-def _at_a_fixed_gap(volume: Volume, middle: Array, plan: ViewPlan) -> tuple[Plane, ...]:
+def _at_a_fixed_gap(
+    volume: Volume, middle: Array, plan: ViewPlan
+) -> tuple[Plane, ...]:
     """They are interpolated between slices, so that the gap is the same for every scan."""
     height = plan.gap_mm * (plan.count - 1)
     centres = middle + np.linspace(0.5, -0.5, plan.count)[:, None] * (0, 0, height)

@@ -20,18 +20,24 @@ class Surface:
         if overlap(self._mask, other._mask):
             return 0.0
         few, many = sorted((self, other), key=lambda each: len(each._points))
-        return float(many._tree.query(few._points)[0].min())
+        # A search from afar is slow, unless a near pair is known that most points cannot beat.
+        shortest = np.inf
+        for stride in (4096, 128, 1):
+            found, _ = many._tree.query(few._points[::stride], distance_upper_bound=shortest)
+            shortest = min(shortest, found.min())
+        return float(shortest)
 
     @cached_property
     def _tree(self) -> "scipy.spatial.KDTree":
-        return scipy.spatial.KDTree(self._points, balanced_tree=False)
+        return scipy.spatial.KDTree(self._points, leafsize=32, balanced_tree=False)
 
     @cached_property
     def _points(self) -> Array:
         mask, faces = self._mask, []
         last = len(mask.volume.origins) - 1 - mask.start[0]
         for axis, step in enumerate(np.eye(3, dtype=int)):
-            after = np.argwhere(np.diff(mask.values, axis=axis, prepend=False, append=False))
+            changes = np.diff(mask.values, axis=axis, prepend=False, append=False)
+            after = np.transpose(np.unravel_index(np.flatnonzero(changes), changes.shape))
             sides = np.array([after - step, after])
             sides[..., 0] = sides[..., 0].clip(-mask.start[0], last)
             faces.append(mask.positions(sides).mean(axis=0))

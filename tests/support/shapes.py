@@ -53,6 +53,7 @@ def solid(kind, seed):
     length = 6 * (80 / 6) ** rng.uniform()
     pixel = length / rng.uniform(24, 48) * np.array([1, rng.uniform(0.7, 1)])[rng.permutation(2)]
     gaps = pixel.max() * rng.uniform(0.7, 1.5) * rng.choice([1, 1, 1.5], 200)
+    gaps /= 2 if kind == "ring" else 1  # it is flat, and a volume needs about eight slices
     tilt, across = rng.uniform(-25, 25), np.ceil(1.3 * length / pixel).astype(int)
     gaps = gaps[: np.searchsorted(gaps.cumsum(), 1.7 * length)]
     volume = empty_volume((len(gaps), *across), pixel, gaps, tilt, rng.uniform(0, 360))

@@ -121,6 +121,7 @@ class _Outliner:
             rank = size.short_axis.length_mm if role == Role.NODE else size.volume_ml
             measured.append(((bool(fault), -rank), name, mask, size, fault))
         measured.sort(key=lambda each: each[0])
+        faulty: dict[str, list[Outline]] = {}
         outlines, noun = [], next((each.title for each in drawn if each.title), TITLES[role])
         for number, (_, name, mask, size, fault) in enumerate(measured, 1):
             is_alone = role == Role.PRIMARY and len(measured) == 1
@@ -131,7 +132,9 @@ class _Outliner:
                 Outline(name, title, role, mask, size, found.side, crosses, {}, bool(fault))
             )
             if fault:
-                self.notes.append(f"{title} {fault}. It is not counted, or set against T and N.")
+                faulty.setdefault(fault, []).append(outlines[-1])
+        for fault, those in faulty.items():
+            self.notes.append(f"{fault}, so not counted or set against T and N: {_listed(those)}.")
         return outlines
 
     def _parts(self, role: Role, drawn: Sequence[Drawn]) -> list[tuple[str, Mask]]:

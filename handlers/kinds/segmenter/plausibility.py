@@ -42,12 +42,12 @@ def is_in_head_or_neck(position: Array, scan: Scan) -> bool | None:
 
 
 def why_implausible(mask: Mask, size: Measurements, scan: Scan, is_by_model: bool) -> str:
-    """Words that follow a lesion's title. Empty if it may be a lesion of the head or neck."""
+    """Words that begin a note. Empty if it may be a lesion of the head or neck."""
     if is_in_head_or_neck(size.centre, scan) is False:
-        return "is not in the head or neck"
+        return "Not in the head or neck"
     if not is_by_model:
         return ""
     if size.volume_ml > MOST_ML or size.greatest_mm > MOST_MM:
-        return "is too large to be a lesion"
+        return "Too large to be a lesion"
     hu = mask.volume.decode(size.key_slice)[mask.on_slice(size.key_slice)]
-    return "lies in air" if (hu > TISSUE_HU).mean() < LEAST_TISSUE else ""
+    return "Mostly in air" if (hu > TISSUE_HU).mean() < LEAST_TISSUE else ""

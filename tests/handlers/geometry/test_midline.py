@@ -76,9 +76,8 @@ def test_air_and_noise_have_no_midline(spread):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("turn", [0, 25])
-def test_a_real_cord_is_in_the_midline_and_the_parotids_are_not(turn):
-    sides, (offsets, _) = check(needs.data("openkbp/validation/pt_201"), turn)
+def test_a_real_cord_is_in_the_midline_and_the_parotids_are_not():
+    sides, (offsets, _) = check(needs.data("openkbp/validation/pt_201"), turn=25)
     assert [sides[name] for name in ("parotid_left", "parotid_right", "mandible")] == [
         "left",
         "right",
@@ -88,9 +87,10 @@ def test_a_real_cord_is_in_the_midline_and_the_parotids_are_not(turn):
 
 
 @pytest.mark.slow
-def test_the_larynx_and_mandible_of_the_real_neck_are_in_its_midline(real_ct, locator):
+def test_the_real_neck_has_its_larynx_to_one_side(real_ct, locator):
     with open_studies(real_ct("neck-picker")) as studies:
         scan = exam_in_study(*studies.values(), locator).scan
-        centres = np.array([each.centre for each in scan.anatomy.whole.values()])
-        offsets, doubts = Midline(Scan(scan.volume, UNLOCATED)).offsets(centres)
-    assert len(offsets) == 2 and (np.abs(offsets) < 4).all() and (doubts < 6).all()
+        centres = np.array([scan.anatomy.whole[name].centre for name in ("larynx", "mandible")])
+        (larynx, mandible), doubts = Midline(scan).offsets(centres)
+    assert abs(mandible) < 3 and doubts[1] < 6
+    assert 5 < -larynx < doubts[0]

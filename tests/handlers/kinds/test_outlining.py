@@ -62,7 +62,7 @@ def test_nodes_are_ranked_by_short_axis_and_primaries_by_volume(scan):
     long, round_ = ((40, 20, 10), (5, 15, 25)), ((-40, 20, 10), 8)
     nodes = outline(scan, ("long", NODE, *long), ("round", NODE, *round_))
     assert [each.name for each in nodes.lesions] == ["round", "long"]
-    assert "Node 2 is 51 mm" in nodes.prompts[0] or "Node 2 is 48 mm" in nodes.prompts[0]
+    assert nodes.prompts[0].startswith("Node 2 is") and "at least N2" in nodes.prompts[0]
     parts = outline(scan, ("round", PRIMARY, *round_), ("long", PRIMARY, *long))
     assert [each.name for each in parts.lesions] == ["long", "round"]
     assert parts.answer.endswith("mm (the largest of 2 parts)")
@@ -97,6 +97,7 @@ def test_lesions_past_the_cap_are_counted(scan):
     outlines = measured_outlines(drawn, {}, scan, None, NOT_READ)
     assert len(outlines.lesions) == MOST_LESIONS
     assert any(f"{400 - MOST_LESIONS} more parts" in each for each in outlines.notes)
+    assert outlines.answer.startswith("At least")
 
 
 def test_a_mirrored_model_is_refused_and_a_misnamed_contour_is_noted(scan):
@@ -125,7 +126,7 @@ def test_sides_in_names():
 
 
 @pytest.mark.parametrize(
-    ("at", "radius", "why"), [((-85, -75, 10), 22, "lies in air"), ((0, 20, 40), 60, "too large")]
+    ("at", "radius", "why"), [((-85, -75, 10), 22, "in air"), ((0, 20, 40), 60, "Too large")]
 )
 def test_an_implausible_lesion_gives_no_prompt(scan, at, radius, why):
     outlines = outline(scan, ("GTVp", PRIMARY, at, radius))
@@ -149,7 +150,7 @@ def test_a_lesion_in_the_chest_does_not_lead_the_report(scan):
         ("b", False),
         ("a", True),
     ]
-    assert "14 mm" in outlines.answer and "T3" not in outlines.prompts[0]
+    assert "left, 14 x" in outlines.answer and "T3" not in outlines.prompts[0]
 
 
 def test_no_prompts_without_a_site_or_a_neck(scan):
