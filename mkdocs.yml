@@ -98,6 +98,7 @@ nav:
       - reference/series.md
       - reference/chart.md
       - reference/notes.md
+      - reference/measurements.md
       - reference/stage-groups.md
       - reference/treatment-and-spread.md
       - reference/figures.md

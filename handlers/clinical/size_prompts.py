@@ -21,7 +21,7 @@ class Threshold:
     category: str
 
 
-T_THRESHOLDS = (Threshold(20, "T2"), Threshold(40, "T3"))
+T_THRESHOLDS: tuple[Threshold, ...] = (Threshold(20, "T2"), Threshold(40, "T3"))
 T_GOES_BY_SIZE = (Site.ORAL_CAVITY, Site.OROPHARYNX, Site.HYPOPHARYNX)
 N_THRESHOLDS = (Threshold(30, "N2"), Threshold(60, "N3"))
 """The nasopharynx, and an oropharynx that may be p16-positive, have only the last."""

@@ -37,7 +37,7 @@ class Midline:
         volume, self._larynx = scan.volume, scan.anatomy.whole.get("larynx")
         # Levels follow the slices, or the slabs at the ends of a tilted scan would be wedges.
         back = np.cross(volume.normal, (1, 0, 0))
-        back /= np.linalg.norm(back)
+        back = back / np.linalg.norm(back)
         self._axes = axes = np.column_stack([np.cross(back, volume.normal), back, volume.normal])
         upright = replace(
             volume,
