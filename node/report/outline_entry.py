@@ -37,6 +37,7 @@ class StructureEntry(BaseModel):
     centre_lps_mm: list[float]
     crosses_midline: bool | None
     is_cut_off: bool
+    is_implausible: bool
     key_image: KeyImage
     distances_mm: dict[str, float]
 
@@ -63,6 +64,9 @@ class OutlinesEntry(BaseModel):
 
     def of(self, role: Role) -> list[StructureEntry]:
         return [each for each in self.structures if each.role == role]
+
+    def counted(self, role: Role) -> list[StructureEntry]:
+        return [each for each in self.of(role) if not each.is_implausible]
 
     @property
     def lesions(self) -> list[StructureEntry]:
@@ -101,6 +105,7 @@ def structure_entry(outline: Outline) -> StructureEntry:
         centre_lps_mm=[rounded_mm(each) for each in size.centre],
         crosses_midline=outline.crosses_midline,
         is_cut_off=size.is_cut_off,
+        is_implausible=outline.is_implausible,
         key_image=key_image(outline.mask.volume, size.key_slice, size.long_axis.ends.mean(0)[2]),
         distances_mm={title: rounded_mm(mm) for title, mm in outline.distances_mm.items()},
     )

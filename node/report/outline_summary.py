@@ -24,7 +24,7 @@ from node.report.drawing import (
 )
 from node.report.key_images import key_image, may_be_drawn, place_of
 from node.report.outline_colours import LESION_COLOURS
-from node.report.outline_entry import OutlinesEntry, StructureEntry, outlines_entry
+from node.report.outline_entry import OutlinesEntry, StructureEntry, outlines_entry, structure_entry
 from node.report.outline_views import LEVEL, WIDTH
 
 PICTURE, GAP = 600, 32
@@ -35,18 +35,19 @@ def draw_leading(
     value: Outlines, exam: Exam, image: Image.Image, page: Column
 ) -> tuple[SourceImage, ...]:
     """The first lesion's key image beside its sizes. Gives the source image that was drawn."""
-    entry = outlines_entry(value)
+    entry, lesion = outlines_entry(value), min(value.lesions, key=lambda each: each.is_implausible)
+    first = structure_entry(lesion)
     if not may_be_drawn(value, exam):
-        _sizes(entry, page)
+        _sizes(entry, first, page)
         _rest(entry, page)
         return ()
-    lesion, top = value.lesions[0], page.y + 6
+    top = page.y + 6
     image.paste(key_image(value, lesion, PICTURE), (page.left, top))
     caption = Column(page.draw, page.left, PICTURE, top + PICTURE + 8)
-    place = place_of(entry.lesions[0].key_image, exam)
+    place = place_of(first.key_image, exam)
     caption.write(f"{place} · W {WIDTH} L {LEVEL}", 20, QUIET)
     beside = Column(page.draw, page.left + PICTURE + GAP, page.width - PICTURE - GAP, top)
-    _sizes(entry, beside)
+    _sizes(entry, first, beside)
     page.y = max(caption.y, beside.y) + 12
     _rest(entry, page)
     return value.volume.sources[lesion.size.key_slice : lesion.size.key_slice + 1]
@@ -56,38 +57,42 @@ def draw_briefly(value: Outlines, page: Column) -> None:
     entry = outlines_entry(value)
     if not entry.lesions:
         page.write(words.headline(entry), 26, bold=True)
-    elif len(entry.of(Role.NODE)) > 1:
+    elif len(entry.counted(Role.NODE)) > 1:
         page.write(words.node_count(entry), 24, LESION_COLOURS[Role.NODE], bold=True)
     page.y += 6
     _conclusions(entry, page)
     _rest(entry, page)
 
 
-def _sizes(entry: OutlinesEntry, column: Column) -> None:
-    first = entry.lesions[0]
+def _sizes(entry: OutlinesEntry, first: StructureEntry, column: Column) -> None:
     column.write(words.heading(first), 32, LESION_COLOURS[first.role], bold=True)
     column.write(words.axes(first), 52, bold=True)
     column.write(f"Craniocaudal {words.craniocaudal(first)} · {words.volume(first)}", 26)
     column.y += 6
     if first.crosses_midline:
         column.write("Crosses the midline", 24, bold=True)
-    for line in filter(None, (words.greatest(first), *words.neighbours(first))):
+    for line in filter(
+        None, ("" if entry.prompts else words.greatest(first), *words.neighbours(first))
+    ):
         column.write(
             shortened(line[0].upper() + line[1:], font(22), column.width, words.NAME_ENDING), 22
         )
-    if entry.of(Role.NODE):
+    if nodes := words.node_count(entry):
         column.y += 18
-        column.write(words.node_count(entry), 26, LESION_COLOURS[Role.NODE], bold=True)
+        column.write(nodes, 26, LESION_COLOURS[Role.NODE], bold=True)
     column.y += 18
     _conclusions(entry, column)
 
 
 def _conclusions(entry: OutlinesEntry, column: Column) -> None:
+    if credit := words.credit(entry):
+        column.write(credit, 22)
+        column.y += 10
     if absence := words.absence(entry):
         column.write(absence, 24, WARNING)
         column.y += 10
     for prompt in entry.prompts:
-        column.write(prompt, 24)
+        column.write(prompt, 23)
         column.y += 8
     if entry.disagrees:
         _banner(column, entry.comparison)
@@ -109,17 +114,13 @@ def _banner(column: Column, text: str) -> None:
 def _rest(entry: OutlinesEntry, page: Column) -> None:
     if lesions := words.shown_lesions(entry):
         _table(lesions, page)
-    is_cut_off = any(each.is_cut_off for each in lesions)
     for line in (
         words.lesions_left_out(entry),
         words.anatomy_outlined(entry),
         words.anatomy_not_outlined(entry),
-        words.credit(entry),
     ):
         if line:
             page.write(line, 22)
-    if is_cut_off:
-        page.write(words.CUT_OFF, 22)
 
 
 def _table(lesions: list[StructureEntry], page: Column) -> None:

@@ -50,9 +50,13 @@ def volume(structure: StructureEntry) -> str:
     return f"{_at_least(structure)}{ml:.1f} mL" if ml >= 1 else f"{_at_least(structure)}{ml:.2g} mL"
 
 
+def title(structure: StructureEntry) -> str:
+    return plain(structure.title) + (" (implausible)" if structure.is_implausible else "")
+
+
 def heading(structure: StructureEntry) -> str:
     """Such as "Node 2, left"."""
-    return ", ".join(filter(None, (plain(structure.title), structure.side)))
+    return ", ".join(filter(None, (title(structure), structure.side)))
 
 
 def image_of(key: KeyImage) -> str:
@@ -88,7 +92,7 @@ def greatest(structure: StructureEntry) -> str:
 def cells(structure: StructureEntry) -> dict[str, str]:
     """A lesion's row in the table, by the heading of each column."""
     return {
-        "Lesion": plain(structure.title),
+        "Lesion": title(structure),
         "Side": structure.side or "unknown",
         AXES: axes(structure),
         "Craniocaudal": craniocaudal(structure),
@@ -131,8 +135,8 @@ def shown_lesions(entry: OutlinesEntry) -> list[StructureEntry]:
 
 def lesions_left_out(entry: OutlinesEntry) -> str:
     more = [
-        counted(len(entry.of(role)) - most, f"smaller {LESION_NOUNS[role]}")
-        for role, most in MOST_SHOWN.items()
+        counted(len(entry.of(role)) - most, f"more {noun}")
+        for (role, most), noun in zip(MOST_SHOWN.items(), ("tumour outline", "node"), strict=True)
         if len(entry.of(role)) > most
     ]
     return f"Not listed here: {' and '.join(more)}. See the structured report." if more else ""
@@ -140,19 +144,22 @@ def lesions_left_out(entry: OutlinesEntry) -> str:
 
 def headline(entry: OutlinesEntry) -> str:
     """The finding in a few words."""
-    primaries = entry.of(Role.PRIMARY)
+    primaries, nodes = entry.counted(Role.PRIMARY), entry.counted(Role.NODE)
     parts = [f"{heading(each)}, {axes(each)}" for each in primaries[:1]]
-    if len(primaries) > 1:
-        parts.append(counted(len(primaries) - 1, "smaller primary tumour"))
-    if nodes := entry.of(Role.NODE):
-        parts.append(counted(len(nodes), "node"))
+    counts = {
+        "smaller tumour outline": len(primaries[1:]),
+        "node": len(nodes),
+        "implausible outline": len(entry.lesions) - len(primaries) - len(nodes),
+    }
+    parts += [counted(count, noun) for noun, count in counts.items() if count]
     if not parts and entry.anatomy:
         parts.append(f"{counted(len(entry.anatomy), 'anatomical structure')} outlined")
     return "; ".join(parts) or "Nothing was outlined"
 
 
 def node_count(entry: OutlinesEntry) -> str:
-    nodes = entry.of(Role.NODE)
+    if not (nodes := entry.counted(Role.NODE)):
+        return ""
     sides = [
         side if count == len(nodes) else f"{count} {side}"
         for side in ("left", "right", "midline")
@@ -166,10 +173,11 @@ def node_count(entry: OutlinesEntry) -> str:
 
 def absence(entry: OutlinesEntry) -> str:
     """A lesion that was not outlined must never pass for one that is not there."""
-    lacking = [role for role in LESION_NOUNS if not entry.of(role)]
-    # Contours may be of any part of the disease, so they are silent on the rest.
-    if entry.source is None:
-        lacking = [role for role in lacking if role in entry.not_outlined.values()]
+    if entry.source:  # one contour may hold both the tumour and nodes
+        lacking = [] if entry.lesions else list(LESION_NOUNS)
+    else:
+        sought = {*entry.not_outlined.values(), *(each.role for each in entry.lesions)}
+        lacking = [role for role in LESION_NOUNS if role in sought and not entry.counted(role)]
     if lacking:
         what = " or ".join(LESION_NOUNS[role] for role in lacking)
         return f"No {what} was outlined. That does not mean that there is none."

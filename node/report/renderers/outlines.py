@@ -58,7 +58,7 @@ class OutlinesRenderer(Renderer[Outlines]):
         told = _read(entry)
         lines = (
             *map(words.lesion_line, told.of(Role.PRIMARY)),
-            words.node_count(told) if told.of(Role.NODE) else "",
+            words.node_count(told),
             *map(words.lesion_line, told.of(Role.NODE)),
             words.absence(told),
             *told.prompts,
@@ -81,7 +81,8 @@ class OutlinesRenderer(Renderer[Outlines]):
 
     def prominence(self, value: Outlines) -> int:
         """A primary tumour leads before nodes. Anatomy alone takes a few ordinary lines."""
-        return max((2 if each.role == Role.PRIMARY else 1 for each in value.lesions), default=0)
+        ranks = {Role.PRIMARY: 3, Role.NODE: 2}
+        return max((1 if e.is_implausible else ranks[e.role] for e in value.lesions), default=0)
 
     def draw(self, value: Outlines, column: Column) -> None:
         draw_briefly(value, column)

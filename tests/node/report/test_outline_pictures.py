@@ -166,7 +166,7 @@ def test_a_crowded_study_has_few_pages_and_says_what_is_left_out(written, tmp_pa
     names = [page.name.split("-")[2] for page in pages]
     assert names.count("lesion") == 6 and 1 < names.count("anatomy") <= MOST_LEVELS + 1
     assert summary.image.height < 1.6 * summary.image.width
-    assert "3 smaller nodes" in " ".join(written) and "Node 8" in printed(result)
+    assert "3 more nodes" in " ".join(written) and "Node 8" in printed(result)
     assert all(text.endswith("_left") for text in written if "…" in text)
     captures = list(secondary_captures(result, [pages[0], pages[-1]]))
     key = result.exam.sources[value_of(result).structures[0].size.key_slice]
@@ -194,7 +194,7 @@ def test_contours_are_credited_and_neither_called_ai_nor_drawn_with_their_typed_
     told = [*written, *(f"{c.SeriesDescription} {c.ImageComments}" for c in captures)]
     words = " ".join([*told, printed(result)])
     assert "Quill" not in words and "AI" not in words.split()
-    assert sum(SOURCE.credit in text for text in written) == 2
+    assert " ".join(written).count(SOURCE.credit) == 2
     assert "The contoured series, image" in words
     for capture in captures:
         assert "1.2.9" in [each.SeriesInstanceUID for each in capture.ReferencedSeriesSequence]
@@ -221,6 +221,17 @@ def test_a_lesion_that_was_not_outlined_is_not_excluded(written, names, missing)
     summary_page(result, None)
     for text in (" ".join(written), printed(result)):
         assert f"No {missing} was outlined. That does not mean that there is none." in text
+
+
+def test_an_implausible_outline_is_marked_and_neither_leads_nor_counts(written):
+    result = outlined_result(names=("GTVp", "GTVn"))
+    primary, *nodes = value_of(result).structures
+    marked = [replace(each, is_implausible=True) for each in (primary, nodes.pop())]
+    result = with_outlines(result, structures=(marked[0], *nodes, marked[1]))
+    summary_page(result, None)
+    assert "Node 1, left" in written and "Primary tumour (implausible)" in written
+    assert "2 nodes; 2 implausible outlines" in printed(result)
+    assert "No primary tumour was outlined" in printed(result)
 
 
 def test_a_disagreement_with_the_documented_stage_stands_out():
