@@ -1,6 +1,7 @@
 """What the summary page and the heatmaps are drawn with."""
 
 import io
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -76,7 +77,7 @@ def font(size: int, bold: bool = False) -> ImageFont.FreeTypeFont:
 
 def wrapped(text: str, face: ImageFont.FreeTypeFont, width: float) -> list[str]:
     lines = [""]
-    for word in text.split():
+    for word in re.split(r" (?!m[mL]\b)", " ".join(text.split())):  # a unit stays by its number
         longer = f"{lines[-1]} {word}".strip()
         if face.getlength(longer) <= width or not lines[-1]:
             lines[-1] = longer

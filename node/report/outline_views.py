@@ -176,7 +176,7 @@ class Overlay:
         )
 
     def label(self, places: Iterable[Array], text: str, size: int, colour: str = TEXT) -> bool:
-        """Writes at whichever free centre hides the least of the outlines. False if none is free."""
+        """Writes at the free centre that hides the least of the outlines. False if none is."""
         half = _half_box(text, size)
 
         def hidden(place: Array) -> int:

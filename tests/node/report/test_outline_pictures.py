@@ -161,13 +161,13 @@ def test_an_image_number_that_slices_share_is_not_given():
 
 @pytest.mark.slow
 def test_a_crowded_study_has_few_pages_and_says_what_is_left_out(written, tmp_path):
-    result = crowded_result(8, 40, "superior_pharyngeal_constrictor_muscle_{}_left")
+    result = crowded_result(8, 40, "superior_pharyngeal_constrictor_muscle_{}_deep")
     summary, *pages = pages_of(result)
     names = [page.name.split("-")[2] for page in pages]
     assert names.count("lesion") == 6 and 1 < names.count("anatomy") <= MOST_LEVELS + 1
     assert summary.image.height < 1.6 * summary.image.width
     assert "3 more nodes" in " ".join(written) and "Node 8" in printed(result)
-    assert all(text.endswith("_left") for text in written if "…" in text)
+    assert all(text.endswith("_deep") for text in written if "…" in text)
     captures = list(secondary_captures(result, [pages[0], pages[-1]]))
     key = result.exam.sources[value_of(result).structures[0].size.key_slice]
     assert captures[0].SourceImageSequence[0].ReferencedSOPInstanceUID == key.sop_instance_uid
