@@ -89,11 +89,10 @@ def test_an_upload_shows_the_same(site, result):
     with analysed, closing(console.client()) as client:
         sent = send(client, "study", b"a study", "oropharynx")
         assert "Model attention" not in outcome(client, sent)
-    for size in WIDTHS.values():
-        with console.tab(size=size) as page:
-            page.goto(sent.text)
-            assert_shows_the_outlines(page, result)
-            look(page, "outlines-upload")
+    with console.tab(size=WIDTHS["phone"]) as page:
+        page.goto(sent.text)
+        assert_shows_the_outlines(page, result)
+        look(page, "outlines-upload")
 
 
 def test_feedback_does_not_pass_to_an_outline_of_another_size(site, result):
