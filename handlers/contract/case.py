@@ -6,6 +6,7 @@ from datetime import datetime
 
 from handlers.clinical.chart import Chart, ChartStatus
 from handlers.clinical.sites import Site
+from handlers.contract.contours import StudyContours
 from handlers.contract.finding import Finding
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Endoscopy, Images, Scan
@@ -37,6 +38,8 @@ class Case:
     """From models that ran before. An approved model is given only approved models' findings."""
     on_progress: Callable[[float], None] = lambda _: None
     """A slow model tells this what share of its work is done."""
+    read_contours: Callable[[], StudyContours | None] = lambda: None
+    """For a question that reads contours: those of one RTSTRUCT or SEG."""
 
     @property
     def chart_at_scan(self) -> Chart:

@@ -115,6 +115,8 @@ class Task:
     window: tuple[float, float] = (50.0, 380.0)
     reads_notes: bool = False
     reads_collages: bool = False
+    reads_contours: bool = False
+    """Its model is asked once for each RTSTRUCT or SEG, and is silent about a study with none."""
     learns_sites: bool = False
     """A model then serves the sites that its cohort names, in place of `sites`."""
     sensitivity: float | None = None

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
 from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartStatus
@@ -20,8 +21,11 @@ from node.analysis.exams import NoSeriesError, StudyImages
 from node.analysis.isolation import ModelFailedError, isolated
 from node.analysis.loading import ModelSet
 from node.analysis.result import NO_MODEL, Answer, Exam, StudyResult, SurvivalResult
+from node.analysis.study_contours import read_contours
 from node.base.stopwatch import stage
+from node.config.contours import ContoursSection
 from node.fhir.chart import NO_PATIENT_ID
+from node.imaging.contours.choice import choose_files, contour_files, file_name
 from node.imaging.identity import Identity, age_years, disagreement, scanned_at
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile
@@ -44,6 +48,9 @@ class Assessor:
     isolate: Callable[[ModelInfo], AbstractContextManager[None]] = isolated
     follow: Callable[[ModelInfo], Callable[[float], None]] = lambda model: lambda share: None
     """Gives the function that a model reports its progress to."""
+    roi_names: ContoursSection = field(default_factory=ContoursSection)
+    measures_any_ct: bool = False
+    """Contours are measured even on a CT with no neck, which a node skips."""
 
     def study(
         self, study_uid: str, files: Sequence[DicomFile], doubt: Reason | None = None
@@ -54,9 +61,9 @@ class Assessor:
             detail = "the PACS has rejected its images"
             return self._stopped(draft, skipped=Reason(Code.IMAGES_REJECTED, detail=detail))
         identities = {Identity.of(file.header) for file in files}
-        if field := disagreement(identities):
-            detail = f"the images disagree about the patient's {field}"
-            doubt = Reason(Code.IMAGES_DISAGREE, field=field, detail=detail)
+        if differing := disagreement(identities):
+            detail = f"the images disagree about the patient's {differing}"
+            doubt = Reason(Code.IMAGES_DISAGREE, field=differing, detail=detail)
         if doubt:
             return self._stopped(draft, held=doubt)
         images = StudyImages(files, self.models.locator, self.stated_nasal)
@@ -87,7 +94,9 @@ class Assessor:
             sex=identity.sex or chart.sex,
             assessed_at=draft.assessed_at,
         )
-        return self._answered(draft, case)
+        is_measured = exam.scan and (self.measures_any_ct or not self._why_skipped(exam))
+        measured = self._contour_answers(case, files, images) if is_measured else ()
+        return self._answered(draft, case, tuple(measured))
 
     def unidentified(self, exam: Exam) -> StudyResult:
         """For images that did not come from DICOM."""
@@ -124,18 +133,47 @@ class Assessor:
         has_model = self.models.reading(exam.modality)
         return None if has_model else Reason(Code.NO_MODEL, detail=NO_MODEL)
 
-    def _answered(self, draft: StudyResult, case: Case) -> StudyResult:
+    def _answered(
+        self, draft: StudyResult, case: Case, measured: tuple[Answer, ...] = ()
+    ) -> StudyResult:
+        """`measured` has the answers about contours."""
         draft, exam = replace(draft, indications=case.indications), draft.examined
         if reason := self._why_skipped(exam):
-            return self._stopped(draft, skipped=reason)
+            stopped = self._stopped(draft, skipped=reason)
+            skipped = None if any(each.finding for each in measured) else reason
+            return replace(stopped, answers=measured + stopped.answers, skipped=skipped)
         answers: list[Answer] = []
-        for info, handler in self.models.reading(exam.modality):
+        for info, handler in self._reading_images(exam.modality):
             earlier = tuple(_findings_for(info, answers))
             answers += self._answers(info, handler, replace(case, earlier_findings=earlier))
-        answers.sort(key=lambda answer: answer.finding is None)
+        # Contours are drawn after the scan, so they are not among any model's earlier findings.
+        answers = sorted((*measured, *answers), key=lambda answer: answer.finding is None)
         answers += self._without_model(exam.modality, NO_MODEL)
         survival_results = tuple(self._survival_results(case)) if exam.scan else ()
         return replace(draft, answers=tuple(answers), survival_results=survival_results)
+
+    def _reading_images(self, modality: Modality) -> list[tuple[ModelInfo, Handler]]:
+        return [e for e in self.models.reading(modality) if not TASKS[e[0].task].reads_contours]
+
+    def _contour_answers(
+        self, case: Case, files: Sequence[DicomFile], images: StudyImages
+    ) -> Iterator[Answer]:
+        """At most one for each RTSTRUCT or SEG, so that a damaged one costs no other."""
+        for info, handler in self.models.handlers:
+            if not (TASKS[info.task].reads_contours and contour_files(files)):
+                continue
+            try:
+                with stage(info.task), self.isolate(info):
+                    chosen = choose_files(files, self.roi_names)
+            except ModelFailedError as fault:
+                question = handler.target.question
+                yield Answer(info.task, question, info, not_assessed=str(fault), has_failed=True)
+                continue
+            for each in chosen:
+                read = partial(read_contours, each, images.series)
+                for answer in self._answers(info, handler, replace(case, read_contours=read)):
+                    why = f"{file_name(each.header)}: {answer.not_assessed}"
+                    yield answer if answer.finding else replace(answer, not_assessed=why)
 
     def _answers(self, info: ModelInfo, handler: Handler, case: Case) -> list[Answer]:
         """One for each of the model's findings, or one that says why it gave none."""
@@ -144,7 +182,7 @@ class Assessor:
             with stage(info.task), self.isolate(info):
                 given = handler.assess(replace(case, on_progress=self.follow(info)))
                 findings = [given] if isinstance(given, Finding) else given
-                if not findings:
+                if not findings and not TASKS[info.task].reads_contours:
                     raise NotAssessedError("the model gave no finding")
                 _require_numbers(n for each in findings for n in each.value.numbers)
         except ModelFailedError as fault:
@@ -178,7 +216,7 @@ class Assessor:
         reason, modality = draft.why_stopped, draft.exam.modality if draft.exam else Modality.CT
         answers = [
             Answer(info.task, handler.target.question, info, not_assessed=reason)
-            for info, handler in self.models.reading(modality)
+            for info, handler in self._reading_images(modality)
         ]
         answers += self._without_model(modality, reason)
         return replace(draft, answers=tuple(answers))

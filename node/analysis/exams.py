@@ -36,12 +36,12 @@ class StudyImages:
         self, files: Sequence[DicomFile], locator: Locator, stated_nasal: bool = False
     ) -> None:
         self._files, self._stated_nasal = files, stated_nasal
-        self._series = SeriesSearch(files, lambda volume: locate(volume, locator))
+        self.series = SeriesSearch(files, lambda volume: locate(volume, locator))
 
     def exam_for(self, site: Site | None) -> Exam:
         """It may be asked again once the chart has named the site: no series is located twice."""
         try:
-            return self._series.best_for(site)
+            return self.series.best_for(site)
         except NoSeriesError:
             if not any(endoscopy.is_endoscopic(file.header) for file in self._files):
                 raise
@@ -114,7 +114,9 @@ class SeriesSearch:
     def __init__(self, files: Sequence[DicomFile], locate: Callable[[Volume], Anatomy]) -> None:
         with stage("headers"):
             self._waiting, self._unusable = rank_series(files)
+        self.candidates = tuple(self._waiting)
         self._locate = locate
+        self._scan_of: dict[Candidate, Scan] = {}
         self._located: list[tuple[Candidate, Scan]] = []
 
     def best_for(self, site: Site | None) -> Exam:
@@ -135,17 +137,24 @@ class SeriesSearch:
         candidate, scan = max(tried, key=lambda each: _completeness(each[1]))
         return Exam(scan, candidate.describe(), candidate.stack.header)
 
+    def scan_of(self, candidate: Candidate) -> Scan:
+        """Raises UnreadableError if its pixels cannot be decoded."""
+        if candidate not in self._scan_of:
+            with stage("locating"):
+                anatomy = self._locate(candidate.volume)
+            scan = Scan(candidate.volume, anatomy, candidate.has_contrast, candidate.hides_iodine)
+            self._scan_of[candidate] = scan
+        return self._scan_of[candidate]
+
     def _scans(self) -> Iterator[tuple[Candidate, Scan]]:
         yield from self._located
         while self._waiting:
             candidate = self._waiting.pop(0)
             try:
-                with stage("locating"):
-                    anatomy = self._locate(candidate.volume)
+                scan = self.scan_of(candidate)
             except UnreadableError as fault:
                 self._unusable.insert(0, f"{series_name(candidate.stack.header)}: {fault}")
                 continue
-            scan = Scan(candidate.volume, anatomy, candidate.has_contrast, candidate.hides_iodine)
             self._located.append((candidate, scan))
             yield self._located[-1]
 

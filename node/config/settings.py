@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from models.errors import HyoidError
 from node.base.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
 from node.config.console import ConsoleSection
+from node.config.contours import ContoursSection
 from node.config.dicom import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
 from node.config.fhir import FhirSection
 from node.config.sections import ConfigSection, Host, Port
@@ -75,6 +76,7 @@ class Config(ConfigSection):
     retention: RetentionSection = Field(default_factory=RetentionSection)
     limits: LimitsSection = Field(default_factory=LimitsSection)
     models: ModelsSection = Field(default_factory=ModelsSection)
+    contours: ContoursSection = Field(default_factory=ContoursSection)
     console: ConsoleSection = Field(default_factory=ConsoleSection)
 
     @property

@@ -17,6 +17,7 @@ from node.analysis.exams import exam_in_collage, exam_in_nifti, exam_in_photos
 from node.analysis.loading import ModelSet, load_given, load_installed
 from node.analysis.result import StudyResult
 from node.base.private_files import make_folder, write_file
+from node.config.contours import ContoursSection
 from node.config.settings import Config
 from node.imaging.folders import NoStudyError, open_studies
 from node.imaging.identity import Identity
@@ -55,7 +56,9 @@ def make_assessor(
         loaded = load_given(bundle, store.key if store else None)
         models[bundle.sha256] = describe(bundle, ModelState.SHADOW), loaded
     stated = (Indication(site, "the command line"),) if site else ()
-    return Assessor(ModelSet.of(list(models.values())), reader, stated)
+    roi_names = config.contours if config else ContoursSection()
+    loaded = ModelSet.of(list(models.values()))
+    return Assessor(loaded, reader, stated, roi_names=roi_names, measures_any_ct=True)
 
 
 def analyze(

@@ -26,11 +26,12 @@ from node.config.sections import WITHOUT_PATHS
 from node.config.settings import Config
 from node.delivery.pacs_queries import PacsQueries, RecheckError
 from node.delivery.routing import RoutingPlan, plan_for
+from node.imaging.contours.choice import contour_files
 from node.imaging.reading import DicomFile, text
 from node.imaging.rejections import sift
 from node.jobs.committer import ResultCommitter
 from node.jobs.prior_results import PriorResults
-from node.registry.model_info import ModelInfo, ModelState
+from node.registry.model_info import CONTOURS, ModelInfo, ModelState
 from node.storage import clock, faults, lifecycle
 from node.storage.database.schema import Outcome
 from node.storage.queues import jobs
@@ -113,13 +114,16 @@ class Worker:
             models = self._models()
         except NoLocatorError as error:
             return self._defer(job, Reason(Code.LOCATOR_NOT_LOADED, detail=error))
-        if (input_digest := self._input_digest(job, models)) == job.analysed_input:
+        input_digest, with_contours = (self._input_digest(job, models, e) for e in (False, True))
+        if job.analysed_input in (input_digest, with_contours):
             return ResultCommitter(config, store, job).leave_as_it_is("it arrived again unchanged")
 
         prior, pacs_queries = PriorResults.of(store, job.study_uid), PacsQueries(config, store)
         with stage("headers"):
             files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
             sifted, doubt = sift(files, prior.rejected_uids), None
+        if contour_files(sifted.usable):
+            input_digest = with_contours
         if sifted.usable:  # the newest may have been a rejected image of somebody else
             header = sifted.usable[0].header
             job = replace(job, patient_digest=store.patient_digest(text(header, "PatientID")))
@@ -171,16 +175,21 @@ class Worker:
             bool(route and route.nasal_endoscopy),
             chart_only_if_needed=True,
             isolate=partial(supervised, self._store, job),
+            roi_names=self._config.contours,
         )
 
-    def _input_digest(self, job: jobs.Job, models: ModelSet) -> str:
-        """A digest of all that decides the results, by which an unchanged resend is known."""
+    def _input_digest(self, job: jobs.Job, models: ModelSet, has_contours: bool) -> str:
+        """A digest of all that decides the results, by which an unchanged resend is known.
+
+        The model that measures contours, and its settings, count only for a study that has some.
+        """
         config, plan = self._config, plan_for(self._config, job.calls)
         route, came_at = plan.indication, min(job.sent_at.values())
         context = WITHOUT_PATHS if self._store.shared else None
+        infos = [each for each in models.infos if has_contours or each.task != CONTOURS]
         parts = (
             job.digests,
-            [(info.sha256, _state_for(came_at, info)) for info in models.infos],
+            [(info.sha256, _state_for(came_at, info)) for info in infos],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
             [
                 (
@@ -193,6 +202,7 @@ class Worker:
                 if each.name in plan.handlers_for
             ],
             config.fhir and config.fhir.model_dump(mode="json", context=context),
+            *([config.contours.model_dump()] if has_contours else []),
         )
         return self._store.key.digest(json.dumps(parts).encode(), "input")
 

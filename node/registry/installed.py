@@ -19,7 +19,7 @@ from node.config.settings import Config
 from node.registry import approvals
 from node.registry.approvals import OVERRIDDEN, Approval
 from node.registry.evidence import latest_calibration
-from node.registry.model_info import SURVIVAL, ModelInfo, ModelState
+from node.registry.model_info import CONTOURS, SURVIVAL, ModelInfo, ModelState
 from node.storage import audit, faults
 from node.storage.database.schema import InstalledModel
 from node.storage.store import MODELS_FOLDER, Store
@@ -32,9 +32,12 @@ SHIPPED_LOCATOR = ModelInfo(
 SHIPPED_SURVIVAL = tuple(
     ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, IS_SHIPPED)
     for name, sha256 in SHIPPED_SHA256.items()
-    if name != LOCATOR
+    if name not in (LOCATOR, CONTOURS)
 )
-SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL)
+SHIPPED_CONTOURS = ModelInfo(
+    CONTOURS, CONTOURS, SHIPPED_SHA256[CONTOURS], ModelState.SHADOW, IS_SHIPPED
+)
+SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL, SHIPPED_CONTOURS)
 WITHDRAWN_LOCATOR = "withdrawn"
 """In an approval, it replaces the hash of a locator whose results were withdrawn."""
 AUDITED = {"evidence", "override", "review_on"}
@@ -80,7 +83,7 @@ class Registry:
             others = [
                 self._info(session, row, locator) for row in rows if row.sha256 != locator.sha256
             ]
-            others += [each for each in SHIPPED_SURVIVAL if all(r.name != each.name for r in rows)]
+            others += [each for each in SHIPPED[1:] if all(r.name != each.name for r in rows)]
             failures = faults.standing(session)
         others = [
             replace(self._with_calibration(each), failure=failures.get(each.sha256, ""))
@@ -201,7 +204,7 @@ class Registry:
 
     def _keep_if_shipped(self, model: ModelInfo) -> None:
         """What a hospital decided about a model must outlast an upgrade that ships another."""
-        if model.task == SURVIVAL and model.note == IS_SHIPPED:
+        if model.task != LOCATOR and model.note == IS_SHIPPED:
             self.install(self.bundle(model))
 
     def named(self, name: str) -> list[ModelInfo]:

@@ -6,6 +6,7 @@ from datetime import date
 from enum import StrEnum
 
 SURVIVAL = "survival"
+CONTOURS = "contours"
 
 
 class ModelState(StrEnum):

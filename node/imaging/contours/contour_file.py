@@ -36,6 +36,8 @@ class Roi:
     """An RTSTRUCT's word for it, such as GTV, PTV or ORGAN."""
     codes: frozenset[tuple[str, str]] = frozenset()
     """The scheme and value of its coded category and type."""
+    may_have_area: bool = True
+    """False if its header shows that it has only points and lines, or nothing."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,6 +88,7 @@ class StructureSet(ContourFile):
                     "SegmentedPropertyCategoryCodeSequence",
                     "RTROIIdentificationCodeSequence",
                 ),
+                may_have_area=any(_kind(e) not in NO_AREA for e in self._contours.get(own, ())),
             )
 
     def lies_on_slices(self, roi: Roi, volume: Volume) -> bool:
@@ -132,7 +133,7 @@ class StructureSet(ContourFile):
         if roi.number not in self._read:
             found = []
             for item in self._contours.get(roi.number, ()):
-                kind = text(item, "ContourGeometricType").upper()
+                kind = _kind(item)
                 if kind not in CLOSED + NO_AREA:
                     raise UnreadableError("a contour does not say whether it is closed")
                 if kind in CLOSED and len(points := self._points_in(item)) > 2:
@@ -159,6 +160,10 @@ class StructureSet(ContourFile):
         if not (np.abs(points) < FURTHEST_MM).all():
             raise UnreadableError("a contour has a point at an impossible position")
         return points
+
+
+def _kind(contour: Dataset) -> str:
+    return text(contour, "ContourGeometricType").upper()
 
 
 def _images_in(holders: Sequence[Dataset]) -> frozenset[str]:
