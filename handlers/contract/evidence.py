@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 CHANCE = 0.5
 """The AUC, and the C-index, of a guess."""
+LEAST_OF_A_CLASS = 10
+"""Fewer patients than this show nothing about a model."""
 
 
 class PredictionOutcome(BaseModel):
@@ -17,6 +19,11 @@ class PredictionOutcome(BaseModel):
     probabilities: dict[str, float] = {}
     truth: str | None = None
     traits: dict[str, str] = {}
+    volumes_ml: dict[str, float] = {}
+    """For outlines, the total of each structure that was drawn."""
+
+    def add_volume(self, name: str, ml: float) -> None:
+        self.volumes_ml[name] = self.volumes_ml.get(name, 0.0) + ml
 
 
 class Evidence(BaseModel):
@@ -27,8 +34,12 @@ class Evidence(BaseModel):
     data: str
     cases: dict[str, int]
     """The patients of each class who were given an answer."""
+    is_of_outlines: bool = False
+    """Then `cases` has the assessed patients who have each structure."""
     headline: str
     beats_chance: bool
+    shortfall: str = ""
+    """How a segmenter fell below the floor, in structures that had enough patients to tell."""
     calibration_fault: str | None = None
     """For a survival model: empty if its calibration was acceptable, and None if not checked."""
     flaw: str = ""
@@ -52,6 +63,11 @@ class Evidence(BaseModel):
             return self.flaw
         if self.locator not in (None, locator):
             return "it was made with another locator"
-        if min(self.cases.values()) < least:
-            return f"each class needs {least} patients with an answer"
-        return ""
+        if min(self.cases.values()) >= least:
+            return ""
+        if self.is_of_outlines:
+            return (
+                f"each structure needs {least} assessed patients who have it contoured. Contour "
+                "more, or import the model again with only the labels that you can test"
+            )
+        return f"each class needs {least} patients with an answer"

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from models.estimates import Estimate, proportion
+from models.evaluation.bland_altman import BlandAltman
 from models.grid import Array
 
 if TYPE_CHECKING:  # it imports torch, which the console does without
@@ -104,6 +105,22 @@ def running_accuracy(is_right: Sequence[bool], expected: Estimate | None) -> byt
         axes.set(xlabel="Patients with pathology", ylabel="Accuracy so far", ylim=(-0.03, 1.03))
         axes.set_xlim(0, len(is_right) + 1)
         axes.legend(loc="lower right", fontsize=8, frameon=False)
+    return png.getvalue()
+
+
+def bland_altman(pairs: Array, error: BlandAltman, size: str) -> bytes:
+    """`pairs` is (n, 2): the contour's size and the model's."""
+    with drawing(size=3.6) as (axes, png):
+        axes.axhline(0, color="0.8", linewidth=0.8)
+        for line, style in (
+            (error.bias, "-"),
+            (error.lower_limit, "--"),
+            (error.upper_limit, "--"),
+        ):
+            axes.axhline(line.value, color="0.3", linestyle=style, linewidth=1)
+        axes.plot(pairs.mean(axis=1), pairs[:, 1] - pairs[:, 0], "o", alpha=0.6)
+        axes.set(title=size[0].upper() + size[1:], xlabel="Mean of both")
+        axes.set_ylabel("Model minus contour")
     return png.getvalue()
 
 

@@ -34,9 +34,10 @@ def monitor(
     if not (models := [each for each in named if each.task in TASKS]):
         which = f"{name} is not one" if name else "none is installed"
         raise HyoidError(f"Only models of {', '.join(TASKS)} are monitored, and {which}.")
-    if look_now:
-        _look(settings, store)
     found = watches(store, models)
+    if look_now and any(each.has_label_source for each in found):
+        _look(settings, store)
+        found = watches(store, models)
     if as_json:
         print(json.dumps({"models": list(map(_as_json, found))}, indent=2))
     else:
@@ -61,12 +62,18 @@ def _print(watch: "Watch") -> None:
 
     model, live = watch.model, watch.live
     print(f"{model.name} {model.version}, {model.state}")
-    print(f"Studies: {len(live.studies)}. Patients with pathology since: {len(live.paired)}.\n")
+    print(f"Studies: {len(live.studies)}. {display.counts(watch)}".rstrip(), end="\n\n")
     print_table(["figure", "live", "in its evaluation"], display.figure_rows(watch))
     print()
     print_table(["drift in", "found"], [[e.name, display.verdict(e)] for e in watch.checks])
     print("", *display.remarks(watch), sep="\n")
     print(*(f"ALERT {kind}: {told}\n" for kind, told in watch.alerts), sep="")
+
+
+def _outlines_as_json(watch: "Watch") -> dict[str, Any]:
+    medians = {name: watch.live.median_ml(name) for name in watch.structures}
+    volumes = {name: each and each.model_dump() for name, each in medians.items()}
+    return {**watch.live.outline_counts, "median_volume_ml": volumes}
 
 
 def _as_json(watch: "Watch") -> dict[str, Any]:
@@ -79,5 +86,7 @@ def _as_json(watch: "Watch") -> dict[str, Any]:
         "studies": len(live.studies),
         "paired_patients": len(live.paired),
         **{name: (figure := getattr(live, name)) and figure.model_dump() for name in names},
+        **({"outlines": _outlines_as_json(watch)} if watch.gives_outlines else {}),
+        "feedback": dict(zip(("agreed", "disagreed"), watch.feedback, strict=True)),
         "alerts": [{"kind": kind, "detail": told} for kind, told in watch.alerts],
     }

@@ -112,8 +112,13 @@ def _header_and_lines(path: Path, landmark: str) -> tuple[list[str], list[Line]]
     return None
 
 
+def column_name(heading: str) -> str:
+    """A heading as `TableRow` knows it, whatever its letter case and spacing."""
+    return re.sub(r"[\s_-]+", "_", heading.strip().lower())
+
+
 def _as_header(line: list[str]) -> list[str]:
-    return [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in line]
+    return list(map(column_name, line))
 
 
 def _rename(path: Path, header: list[str], other_names: Mapping[str, str]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
+from functools import partial
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
@@ -14,15 +15,37 @@ from node.monitoring.watch import Alert, Check, Watch
 NONE_YET, MOST_VALUES = "none yet", 4
 LEANING = "An indeterminate answer counts as its likeliest class."
 BIAS = "Only patients who were operated on have pathology, so the accuracy is for them alone."
+NO_TRUE_OUTLINES = (
+    "Hyoid does not check outlines on live studies, so their accuracy there is not known. These "
+    "figures can show only that something has changed."
+)
 
 
 def figure_rows(watch: Watch) -> list[list[str]]:
     """Each figure's name, its live value and its value in the evaluation."""
+    if watch.gives_outlines:
+        return _outline_rows(watch)
     live, evaluated = _figures(watch.live), _figures(watch.evaluated)
     return [
         [name, _told(estimate, name), _told(evaluated.get(name), name)]
         for name, estimate in live.items()
     ]
+
+
+def counts(watch: Watch) -> str:
+    """What became of the studies that the model was for, and what readers said of them."""
+    live, (agreed, disagreed) = watch.live, watch.feedback
+    told = []
+    if watch.gives_outlines:
+        named = (f"{name.replace('_', ' ')}: {n}" for name, n in live.outline_counts.items())
+        told += [f"{each.capitalize()}." for each in named]
+    elif watch.has_label_source:
+        told.append(f"Patients with pathology since: {len(live.paired)}.")
+    if agreed or disagreed:
+        told.append(
+            f"Readers agreed with {agreed} of its findings, and disagreed with {disagreed}."
+        )
+    return " ".join(told)
 
 
 def verdict(check: Check) -> str:
@@ -39,6 +62,8 @@ def shares(values: Sequence[str]) -> str:
 
 
 def remarks(watch: Watch) -> list[str]:
+    if watch.gives_outlines:
+        return [NO_TRUE_OUTLINES]
     if not watch.has_label_source:
         return [
             LEANING,
@@ -49,6 +74,21 @@ def remarks(watch: Watch) -> list[str]:
         f"another AJCC edition: {watch.left_unpaired}."
     )
     return [LEANING, BIAS, unpaired] if watch.left_unpaired else [LEANING, BIAS]
+
+
+def _outline_rows(watch: Watch) -> list[list[str]]:
+    def row(name: str, form: str, figure: Callable[[LiveFigures], Estimate | None]) -> list[str]:
+        estimates = (figure(watch.live), figure(watch.evaluated))
+        return [name, *(each.describe(form) if each else NONE_YET for each in estimates)]
+
+    return [
+        row("nothing outlined", ".0%", lambda figures: figures.nothing_outlined),
+        row("abstention", ".0%", lambda figures: figures.abstention),
+        *(
+            row(f"median volume of {name}, mL", ".1f", partial(LiveFigures.median_ml, name=name))
+            for name in watch.structures
+        ),
+    ]
 
 
 def _figures(figures: LiveFigures) -> dict[str, Estimate | None]:
@@ -110,6 +150,7 @@ def model_gauges(watches: Sequence[Watch]) -> Iterator[Metric]:
     alerts = family("alert", "Whether the alert is raised.", "kind")
     studies = family("studies", "Studies that the model was for.")
     paired = family("paired_patients", "Patients with both an answer and pathology.")
+    outcomes = family("outline_studies", "Studies of a model that gives outlines.", "outcome")
     shares = {name: family(name, meaning, "bound") for name, (meaning, _) in ESTIMATES.items()}
     for watch in watches:
         named = [watch.model.name, watch.model.version, watch.model.state]
@@ -118,8 +159,11 @@ def model_gauges(watches: Sequence[Watch]) -> Iterator[Metric]:
             alerts.add_metric([*named, kind], kind in raised)
         studies.add_metric(named, len(watch.live.studies))
         paired.add_metric(named, len(watch.live.paired))
+        if watch.gives_outlines:
+            for outcome, count in watch.live.outline_counts.items():
+                outcomes.add_metric([*named, outcome], count)
         for name, (_, figure) in ESTIMATES.items():
             estimate = figure(watch.live)
             for bound in BOUNDS:
                 shares[name].add_metric([*named, bound], getattr(estimate, bound, math.nan))
-    yield from (alerts, studies, paired, *shares.values())
+    yield from (alerts, studies, paired, outcomes, *shares.values())

@@ -1,15 +1,19 @@
-"""Drift: whether a scanner, protocol or answer has become commoner than in a reference."""
+"""Drift: whether a scanner, protocol, answer or size has become commoner than in a reference."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+import numpy as np
 from pydicom import Dataset
 from scipy import stats
 
 from node.analysis.result import Exam
 from node.imaging.reading import text
 from node.imaging.technique import Attributes, Technique, attributes_by_frame
+
+T = TypeVar("T")
 
 WINDOWS = (5, 10, 20, 40)
 """A short one sees a sudden change soon, and a long one a partial change."""
@@ -55,10 +59,7 @@ class Comparison:
 
     @classmethod
     def of(cls, evaluated: Sequence[str], live: Sequence[str]) -> "Comparison":
-        """With too little from an evaluation, the first live studies are the reference."""
-        if len(evaluated) >= LEAST_REFERENCE:
-            return cls(evaluated, live, False)
-        return cls(live[:OWN_REFERENCE], live[OWN_REFERENCE:], True)
+        return cls(*_reference_and_stream(evaluated, live))
 
     @property
     def recent(self) -> Sequence[str]:
@@ -68,8 +69,11 @@ class Comparison:
     def is_tested(self) -> bool:
         return len(self.stream) >= WINDOWS[0]
 
-    def rise(self, of: Collection[str] | None = None) -> Rise | None:
-        """The clearest rise that is large, and significant after Bonferroni's correction."""
+    def rise(self, of: Collection[str] | None = None, comparisons: int = 1) -> Rise | None:
+        """The clearest rise that is large, and significant after Bonferroni's correction.
+
+        `comparisons` is how many like this one can raise the same alert.
+        """
         before = Counter(self.reference)
         sizes = {min(size, len(self.stream)) for size in WINDOWS} if self.is_tested else set()
         tests = [
@@ -80,7 +84,40 @@ class Comparison:
         ]
         large = (each for each in tests if each.size >= LEAST_RISE)
         surest = min(large, key=lambda each: each.chance, default=None)
-        return surest if surest and surest.chance * len(tests) < SIGNIFICANCE else None
+        is_sure = surest and surest.chance * len(tests) * comparisons < SIGNIFICANCE
+        return surest if is_sure else None
+
+
+def _reference_and_stream(
+    evaluated: Sequence[T], live: Sequence[T]
+) -> tuple[Sequence[T], Sequence[T], bool]:
+    """With too little from an evaluation, the first live studies are the reference."""
+    if len(evaluated) >= LEAST_REFERENCE:
+        return evaluated, live, False
+    return live[:OWN_REFERENCE], live[OWN_REFERENCE:], True
+
+
+NOT_OUTLINED = "not outlined"
+LEAST_CHANGE = 0.1
+"""A volume within this share of the reference's median is usual, however alike those were."""
+
+
+def volume_drift(
+    evaluated: Sequence[float], live: Sequence[float], structures: int = 1
+) -> tuple[Comparison, Rise | None]:
+    """Sorts one structure's volumes by the reference's quartiles. 0 mL means not outlined."""
+    reference, stream, is_own_reference = _reference_and_stream(evaluated, live)
+    low, middle, high = np.percentile([ml for ml in reference if ml] or [0], (25, 50, 75))
+    low, high = min(low, middle * (1 - LEAST_CHANGE)), max(high, middle * (1 + LEAST_CHANGE))
+    small, large = f"under {low:.1f} mL", f"over {high:.1f} mL"
+
+    def band(ml: float) -> str:
+        if not ml:
+            return NOT_OUTLINED
+        return small if ml < low else large if ml > high else f"{low:.1f} to {high:.1f} mL"
+
+    compared = Comparison([*map(band, reference)], [*map(band, stream)], is_own_reference)
+    return compared, compared.rise((small, large, NOT_OUTLINED), structures)
 
 
 SCANNER = "scanner"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from handlers.contract.evidence import PredictionOutcome
-from models.estimates import Estimate, proportion
+from models.estimates import Estimate, median, proportion
 from models.grid import Array
 
 
@@ -29,6 +29,29 @@ class LiveFigures:
     @property
     def abstention(self) -> Estimate | None:
         return _share([each.label is None for each in self.studies])
+
+    @property
+    def outline_counts(self) -> dict[str, int]:
+        """What became of each study, for a model that gives outlines."""
+        answered = [each for each in self.studies if each.label]
+        outlined = sum(bool(each.volumes_ml) for each in answered)
+        return {
+            "outlined": outlined,
+            "nothing_outlined": len(answered) - outlined,
+            "abstained": len(self.studies) - len(answered),
+        }
+
+    @property
+    def nothing_outlined(self) -> Estimate | None:
+        return _share([not each.volumes_ml for each in self.studies if each.label])
+
+    def volumes_ml(self, name: str) -> list[float]:
+        """A structure's volume in each study with an answer. It is 0 where it was not outlined."""
+        return [each.volumes_ml.get(name, 0.0) for each in self.studies if each.label]
+
+    def median_ml(self, name: str) -> Estimate | None:
+        volumes = [ml for ml in self.volumes_ml(name) if ml]
+        return median(volumes) if volumes else None
 
     @property
     def indeterminate(self) -> Estimate | None:

@@ -7,9 +7,8 @@ from typing import Any
 
 from sqlalchemy import select, update
 
-from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartSection, ChartStatus
-from handlers.labels import NoLabelError, has_label_source, label_in
+from handlers.labels import NoLabelError, label_in
 from models.errors import HyoidError
 from node.analysis.chart_reader import audited
 from node.base.logs import without_message
@@ -69,7 +68,7 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
     try:
         kept = Predicted.read(store.key, row)
         ends_at = (kept.assessed_at or 0) + settings.pathology_days * DAY_SECONDS
-        waiting = [each for each in kept.findings if _can_be_paired(each)]
+        waiting = [each for each in kept.findings if each.can_be_paired]
         # The end is final, so both clocks must have reached it.
         is_over = min(time.time(), now) > ends_at or kept.is_moved(store, patient_digest)
         if is_over or not (waiting and kept.patient_id):
@@ -94,18 +93,9 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
             session.execute(update(StoredPrediction).filter_by(id=prediction_id).values(changes))
 
 
-def _can_be_paired(said: PredictionRecord) -> bool:
-    is_open = said.label is not None and not said.was_known and said.handler in TASKS
-    return is_open and has_label_source(said.handler, _target_of(said))
-
-
-def _target_of(said: PredictionRecord) -> str:
-    return said.target or TASKS[said.handler].target(None, said.probabilities).name
-
-
 def _note_the_truth(said: PredictionRecord, kept: Predicted, chart: Chart) -> None:
     try:
-        label = label_in(chart, said.handler, _target_of(said), kept.scanned_at)
+        label = label_in(chart, said.handler, said.target_name, kept.scanned_at)
     except NoLabelError:
         has_gap = ChartSection.OBSERVATIONS in chart.gaps or chart.has_unread_treatments
         if not (has_gap or chart.has_damaged_entry):

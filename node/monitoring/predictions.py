@@ -10,8 +10,10 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from handlers.catalogue import TASKS
 from handlers.clinical.chart import ChartStatus
 from handlers.labels import NoLabelError, has_label_source, label_in
+from models.segmenter.settings import Role
 from node.analysis.result import StudyResult
 from node.imaging.identity import Identity, scanned_at
 from node.monitoring.drift import traits_of
@@ -24,6 +26,14 @@ from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import Store
 
 MOST_READ = 5000
+
+
+class OutlineVolume(BaseModel):
+    """The keys of an outline that monitoring follows."""
+
+    name: str
+    role: Role
+    volume_ml: float
 
 
 class PredictionRecord(BaseModel):
@@ -45,6 +55,17 @@ class PredictionRecord(BaseModel):
     truth: str | None = None
     ajcc_edition: int | None = None
     """Of the truth."""
+    structures: list[OutlineVolume] = []
+
+    @property
+    def target_name(self) -> str:
+        return self.target or TASKS[self.handler].target(None, self.probabilities).name
+
+    @property
+    def can_be_paired(self) -> bool:
+        """Whether later pathology could show that it was right or wrong."""
+        is_open = self.label is not None and not self.was_known and self.handler in TASKS
+        return is_open and has_label_source(self.handler, self.target_name)
 
 
 class Predicted(BaseModel):
@@ -88,7 +109,8 @@ class Predicted(BaseModel):
 
     def add_to(self, session: Session, key: SiteKey, study_uid: str) -> None:
         if self.findings:
-            look_at = clock.now(session) + DAY_SECONDS
+            is_open = any(each.can_be_paired for each in self.findings)
+            look_at = clock.now(session) + DAY_SECONDS if is_open else None
             encrypted = self.encrypted(key, study_uid)
             session.add(
                 StoredPrediction(study_uid=study_uid, sealed_findings=encrypted, look_at=look_at)

@@ -10,15 +10,18 @@ from handlers.catalogue import TASKS
 from handlers.contract.evidence import PredictionOutcome
 from handlers.labels import has_label_source
 from models.errors import HyoidError
-from node.monitoring.drift import LEAST_REFERENCE, SCANNER, Comparison, Rise
+from models.segmenter.settings import SEGMENTATION
+from node.monitoring.drift import LEAST_REFERENCE, SCANNER, Comparison, Rise, volume_drift
 from node.monitoring.figures import LiveFigures
 from node.monitoring.predictions import Predicted, PredictionRecord, latest_predictions
 from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import ModelInfo
+from node.storage.feedback import feedback_on
 from node.storage.store import Store
 
 ABSTAINED, WRONG = "no answer", "a wrong answer"
+OUTLINING_KINDS = ("segmenter", "contours")
 
 
 class Alert(StrEnum):
@@ -27,6 +30,7 @@ class Alert(StrEnum):
     SCANNER = "scanner"
     PROTOCOL = "protocol"
     PREDICTIONS = "predictions"
+    VOLUMES = "volumes"
     ABSTENTION = "abstention"
     ACCURACY = "accuracy"
     REVIEW = "review"
@@ -55,6 +59,15 @@ class Watch:
     has_label_source: bool = False
     left_unpaired: int = 0
     """Studies whose truth was known before the prediction, or is of another AJCC edition."""
+    gives_outlines: bool = False
+    feedback: tuple[int, int] = (0, 0)
+    """How many readers agreed with its findings, and how many disagreed."""
+
+    @cached_property
+    def structures(self) -> list[str]:
+        """Those that it has outlined, live or in its evaluation."""
+        studies = (*self.evaluated.studies, *self.live.studies)
+        return sorted({name for each in studies for name in each.volumes_ml})
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -70,12 +83,18 @@ class Watch:
             alert = Alert.SCANNER if name == SCANNER else Alert.PROTOCOL
             return check(alert, name, lambda reply: reply.traits.get(name))
 
+        def volume(name: str) -> Check:
+            both = self.evaluated.volumes_ml(name), self.live.volumes_ml(name)
+            drift = volume_drift(*both, len(self.structures))
+            return Check(Alert.VOLUMES, f"volume of {name}", *drift)
+
+        errors = [check(Alert.ACCURACY, "errors", _whether_right, WRONG)]
         traits = dict.fromkeys(name for each in self.live.studies for name in each.traits)
         return [
             *map(trait, traits),
             check(Alert.PREDICTIONS, "answer", lambda reply: reply.label),
             check(Alert.ABSTENTION, "abstention", _whether_answered, ABSTAINED),
-            check(Alert.ACCURACY, "errors", _whether_right, WRONG),
+            *(map(volume, self.structures) if self.gives_outlines else errors),
         ]
 
     @property
@@ -116,6 +135,12 @@ def _watch(
         reply = PredictionOutcome(
             **said.model_dump(include=set(PredictionOutcome.model_fields)), traits=kept.traits
         )
+        for each in said.structures:
+            # People name their contours freely, so only the roles can be compared.
+            if model.task == SEGMENTATION:
+                reply.add_volume(each.name, each.volume_ml)
+            else:
+                reply.add_volume(each.role, each.volume_ml)
         studies.append(reply)
         if said.was_known or len({edition, said.ajcc_edition} - {None}) > 1:
             left_unpaired += 1
@@ -126,10 +151,12 @@ def _watch(
     return Watch(
         model,
         LiveFigures(studies, list(by_patient.values()), classes),
-        LiveFigures(tested, [each for each in tested if each.label], classes),
+        LiveFigures(tested, [each for each in tested if each.label and each.truth], classes),
         target.positive,
         has_label_source(model.task, target.name),
         left_unpaired,
+        gives_outlines=TASKS[model.task].kind in OUTLINING_KINDS,
+        feedback=feedback_on(store, model.version),
     )
 
 

@@ -37,11 +37,17 @@ def eligibility_of(store: Store, settings: ModelsSection, model: ModelInfo) -> A
         return ApprovalEligibility(lack=f"its results were withdrawn on {withdrawn_on}")
     if not (recorded := evidence_for(store, model.sha256)):
         return ApprovalEligibility(lack=NOT_EVALUATED)
-    test = next((each for each in recorded if not each.why_no_test(least, locator)), None)
+    # A segmenter that failed for one structure has failed, however few had the other structures.
+    test = next((e for e in recorded if e.shortfall or not e.why_no_test(least, locator)), None)
     if test is None:
         why = recorded[0].why_no_test(least, locator)
         return ApprovalEligibility(
             lack=f"its last evaluation does not count, as {why}. That was {recorded[0].describe()}"
+        )
+    if test.shortfall:
+        return ApprovalEligibility(
+            lack=f"its outlines are below the floor, as {test.shortfall}. "
+            f"That was {test.describe()}"
         )
     if not test.beats_chance:
         return ApprovalEligibility(lack=f"it was not shown to beat chance in {test.describe()}")

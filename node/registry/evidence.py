@@ -2,13 +2,11 @@
 
 from sqlalchemy import select
 
-from handlers.contract.evidence import Evidence
+from handlers.contract.evidence import LEAST_OF_A_CLASS, Evidence
 from node.storage import audit
 from node.storage.database.schema import StoredEvaluation
 from node.storage.overview import evidence_context
 from node.storage.store import Store
-
-LEAST_OF_A_CLASS = 10
 
 
 def latest_calibration(store: Store, sha256: str) -> Evidence | None:

@@ -1,7 +1,7 @@
 """The node's side of training and evaluation: it reads the cohort for a kind of model."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -20,6 +20,8 @@ from handlers.kinds.common.seen import ImageMarks, record_mark, telling_marks
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
+from models.locator.locator import Locator
+from models.segmenter.settings import Label
 from models.shipped import shipped_bundle
 from node.base import progress
 from node.base.progress import each_with_progress
@@ -30,6 +32,7 @@ from node.cohort.table import TableRow, parse_rows
 from node.registry.installed import LOCATOR, Registry
 from node.storage.store import Store
 from node.training.cache import default_folder
+from node.training.mask_table import MaskTable
 from node.training.preparing import ImageFacts, PreparedImages, Preparer
 from node.training.scans import only_volume, read_contoured
 
@@ -52,6 +55,9 @@ class NodeContext:
             return shipped_bundle(LOCATOR)
         registry = Registry(self.store)
         return registry.bundle(registry.models()[0])
+
+    def with_masks(self, table: Path, labels: Sequence[Label]) -> MaskTable:
+        return MaskTable.read(table, labels, Locator.load(self.locator))
 
     def labelled(self, table: Path, task: Task, **demands: Any) -> "OpenedCohort":
         cohort = read_cohort(

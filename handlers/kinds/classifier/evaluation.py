@@ -13,7 +13,7 @@ from handlers.contract.evidence import CHANCE, Evidence, PredictionOutcome
 from handlers.contract.finding import percent
 from handlers.contract.task import Task
 from handlers.geometry.shading import greyscale, to_image, with_heat
-from handlers.kinds.common.cards import inline, render
+from handlers.kinds.common.cards import describe_left_out, inline, render
 from handlers.kinds.common.protocol import (
     Evaluation,
     LeftOut,
@@ -118,13 +118,6 @@ class ClassifierEvaluation:
             "possible": reply.possible or None,
             "probabilities": reply.probabilities or None,
         }
-
-
-def describe_left_out(left_out: LeftOut) -> list[str]:
-    return [
-        f"{reason}: {'rows' if len(rows) > 1 else 'row'} {', '.join(map(str, rows))}"
-        for reason, rows in left_out.items()
-    ]
 
 
 def _examples(evaluation: ClassifierEvaluation) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
@@ -13,6 +14,13 @@ def render(template: str, **values: object) -> str:
 def inline(png: bytes) -> str:
     """A picture as a URL that holds it, so that a page needs no other file."""
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def describe_left_out(left_out: Mapping[str, Sequence[int]]) -> list[str]:
+    return [
+        f"{reason}: {'rows' if len(rows) > 1 else 'row'} {', '.join(map(str, rows))}"
+        for reason, rows in left_out.items()
+    ]
 
 
 def _plain(text: str) -> str:

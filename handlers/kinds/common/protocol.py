@@ -19,7 +19,9 @@ from handlers.contract.identifiers import Key
 from handlers.contract.task import Target, Task
 from handlers.geometry.images import ViewPlan
 from handlers.geometry.volume import Volume
+from handlers.kinds.common.contoured import ContouredCohort
 from models.bundle import Bundle
+from models.segmenter.settings import Label
 
 if TYPE_CHECKING:
     from handlers.kinds.survival.facts import Followed
@@ -103,6 +105,9 @@ class TrainingContext(Protocol):
     def followed(self, table: Path) -> "list[Followed]": ...
 
     def contoured(self, table: Path) -> "list[tuple[Path, ContouredScan]]": ...
+
+    def with_masks(self, table: Path, labels: Sequence[Label]) -> ContouredCohort:
+        """Reads each label's `mask_NAME` column, and checks every file before it returns."""
 
     def volume(self, path: Path) -> AbstractContextManager[Volume]: ...
 

@@ -17,7 +17,6 @@ from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
 from node.registry.model_info import ModelInfo, ModelState
 from node.storage import faults
-from node.storage.feedback import feedback_on
 
 router = APIRouter(prefix="/models")
 Text = Annotated[str, Form()]
@@ -53,7 +52,6 @@ def model(visit: Visit, version: str) -> Response:
         approvals=registry.approvals(info),
         evaluations=[(e, _html(e.results)) for e in evidence_for(store, info.sha256)],
         watch=watches(store, [info])[0] if is_watched else None,
-        feedback=feedback_on(store, info.version),
         display=display,
         has_ehr=visit.config.fhir is not None,
     )

@@ -1,0 +1,52 @@
+"""How well two masks on one CT agree. Tilt and uneven gaps between slices are allowed for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from handlers.geometry.masks import Mask
+from models.grid import Array
+
+
+@dataclass(frozen=True)
+class SurfaceDistance:
+    """Between the centres of the two masks' outermost voxels, as MONAI measures it."""
+
+    hd95_mm: float
+    """The 95th percentile, in whichever direction it is larger."""
+    mean_mm: float
+    """Over both surfaces together."""
+
+
+def dice(a: Mask, b: Mask) -> float:
+    return 2 * _shared(a, b) / (_shared(a, a) + _shared(b, b))
+
+
+def share_inside(a: Mask, b: Mask) -> float:
+    """The share of `a`'s volume that lies in `b`."""
+    return _shared(a, b) / _shared(a, a)
+
+
+def surface_distance(a: Mask, b: Mask) -> SurfaceDistance:
+    of_a, of_b = _surface(a), _surface(b)
+    there, _ = scipy.spatial.KDTree(of_b).query(of_a)
+    back, _ = scipy.spatial.KDTree(of_a).query(of_b)
+    hd95 = max(np.percentile(there, 95), np.percentile(back, 95))
+    return SurfaceDistance(float(hd95), float(np.concatenate([there, back]).mean()))
+
+
+def _shared(a: Mask, b: Mask) -> float:
+    """The volume that is in both, in mL."""
+    low = np.maximum(a.start, b.start)
+    high = np.minimum(np.add(a.start, a.values.shape), np.add(b.start, b.values.shape))
+    if (high <= low).any():
+        return 0.0
+    in_a, in_b = (e.values[tuple(map(slice, low - e.start, high - e.start))] for e in (a, b))
+    voxels_ml = a.voxels_ml[low[0] - a.start[0] : high[0] - a.start[0]]
+    return float((in_a & in_b).sum(axis=(1, 2)) @ voxels_ml)
+
+
+def _surface(mask: Mask) -> Array:
+    edge = mask.values & ~scipy.ndimage.binary_erosion(mask.values)
+    return mask.positions(np.argwhere(edge))

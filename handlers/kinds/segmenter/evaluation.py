@@ -1,0 +1,77 @@
+"""Runs a segmenter over a contoured cohort as serving would, one patient at a time."""
+
+from collections.abc import Callable
+
+from handlers.clinical.sites import Site
+from handlers.contract.case import Case, Indication
+from handlers.contract.evidence import PredictionOutcome
+from handlers.contract.outlines import Outlines
+from handlers.errors import NotAssessedError, OutOfScopeError
+from handlers.kinds.common.contoured import ContouredPatient
+from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext
+from handlers.kinds.segmenter.handler import SegmentingHandler
+from handlers.kinds.segmenter.results import SegmenterResults
+from handlers.kinds.segmenter.scoring import joined, score_structure
+from models.errors import HyoidError, listed
+
+
+def evaluate(
+    handler: SegmentingHandler, run: EvaluationRun, context: TrainingContext
+) -> Evaluation:
+    if run.unseen_only:
+        raise HyoidError(
+            "Hyoid cannot know which patients an imported model was trained on. Take them out of "
+            "the table yourself, and leave out --unseen-only."
+        )
+    labels = handler.segmenter.settings.labels
+    cohort = context.with_masks(run.cohort, labels)
+    results = SegmenterResults(run, labels, {k: list(v) for k, v in cohort.left_out.items()})
+    with context.display.progress("Outlining and scoring", len(cohort.rows)) as advance:
+        for done, row in enumerate(cohort.rows):
+            with cohort.open(row) as patient:
+                _add(results, handler, row, patient, lambda share, done=done: advance(done + share))
+            advance(done + 1)
+    if not any(each.label for each in results.replies):
+        raise HyoidError(f"The model assessed nobody in {run.cohort}:{listed(results.unscored)}")
+    return results.for_the_node()
+
+
+def _add(
+    results: SegmenterResults,
+    handler: SegmentingHandler,
+    row: int,
+    patient: ContouredPatient,
+    on_progress: Callable[..., None],
+) -> None:
+    # Listing a patient in the table states that they have a cancer that the model is for.
+    sites = [patient.site] if patient.site else handler.segmenter.settings.sites[:1]
+    stated = tuple(Indication(Site(each), "the table") for each in sites)
+    case = Case(patient.scan, stated, age_years=patient.age, on_progress=on_progress)
+    reply = PredictionOutcome(traits=dict(patient.traits))
+    try:
+        outlines = handler.assess(case).value
+    except OutOfScopeError as reason:
+        results.left_out.setdefault(str(reason), []).append(row)
+        return
+    except NotAssessedError as reason:
+        results.not_assessed.setdefault(str(reason), []).append(row)
+    else:
+        reply.label = outlines.label
+        for each in outlines.structures:
+            reply.add_volume(each.name, each.size.volume_ml)
+        _score(results, row, patient, outlines)
+    results.replies.append(reply)
+
+
+def _score(
+    results: SegmenterResults, row: int, patient: ContouredPatient, outlines: Outlines
+) -> None:
+    may_be_drawn = not any(each.has_burned_in_text for each in patient.scan.volume.sources)
+    for label in results.labels:
+        if label.name in patient.masks:
+            truth = patient.masks[label.name]
+            own = [each for each in outlines.structures if each.name == label.name]
+            score = score_structure(row, label, patient.scan, truth, own)
+            results.scores[label.name].append(score)
+            if may_be_drawn:
+                results.worst[label.name].consider(score, truth, joined(own))

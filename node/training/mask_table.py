@@ -1,0 +1,145 @@
+"""Reads a table of scans with a `mask_NAME` column for each structure."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from handlers.clinical.sites import Site
+from handlers.geometry.masks import Mask
+from handlers.geometry.volume import Volume
+from handlers.kinds.common.contoured import ContouredPatient
+from models.errors import HyoidError
+from models.grid import HU_RANGE
+from models.locator.locator import Locator
+from models.segmenter.settings import Label
+from node.base.progress import each_with_progress
+from node.cohort import cells
+from node.cohort.table import TableRow, column_name, parse_rows, read_table
+from node.imaging.identity import age_years
+from node.imaging.nifti import is_nifti
+from node.monitoring.drift import traits_of
+from node.training.masks import dicom_mask, nifti_mask
+from node.training.scans import only_volume, open_exam
+
+log = logging.getLogger(__name__)
+
+NO_MASK = "the row names no mask"
+SAME_PATIENT = "an earlier row has the same patient"
+SAME_SCAN = "an earlier row has the same scan, under another ID"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    row: TableRow
+    patient_id: str
+    path: Path
+    site: Site | None
+    age: float | None
+    masks: Mapping[Label, Path]
+
+    @classmethod
+    def parse(cls, columns: Mapping[str, Label], row: TableRow) -> Self:
+        masks = {label: row.path(name) for name, label in columns.items() if row.optional(name)}
+        return cls(
+            row, cells.patient_id(row), row.path("path"), cells.site(row), cells.age(row), masks
+        )
+
+    def masks_on(self, volume: Volume) -> dict[str, Mask | None]:
+        placed = {}
+        for label, path in self.masks.items():
+            try:
+                if is_nifti(path):
+                    is_label_map = list(self.masks.values()).count(path) > 1
+                    numbers = label.numbers if is_label_map else None
+                    placed[label.name] = nifti_mask(path, volume, numbers)
+                else:
+                    placed[label.name] = dicom_mask(path, volume, label)
+            except HyoidError as fault:
+                raise HyoidError(f"mask_{label.name}: {fault}") from fault
+        return placed
+
+
+class MaskTable:
+    """The `ContouredCohort`. Only one patient's images are in memory at a time."""
+
+    def __init__(
+        self, entries: Sequence[_Entry], left_out: Mapping[str, Sequence[int]], locator: Locator
+    ) -> None:
+        self._entries, self._locator = {each.row.number: each for each in entries}, locator
+        self.rows: Sequence[int] = list(self._entries)
+        self.left_out = left_out
+
+    @classmethod
+    def read(cls, table: Path, labels: Sequence[Label], locator: Locator) -> Self:
+        """Checks every cell and then every file, so that no fault ends hours of later work."""
+        rows = read_table(table, ("patient_id", "path"))
+        entries = parse_rows(rows, partial(_Entry.parse, _mask_columns(table, rows, labels)))
+        by_row = {each.row.number: each for each in entries if each.masks}
+
+        def checked(row: TableRow) -> tuple[int, bytes]:
+            with only_volume(by_row[row.number].path) as volume:
+                by_row[row.number].masks_on(volume)
+                return row.number, _fingerprint(volume)
+
+        contoured = [each.row for each in by_row.values()]
+        marks = dict(parse_rows(each_with_progress(f"Checking {table.name}", contoured), checked))
+        kept, left_out, patients, scans = [], defaultdict(list), set(), set()
+        for entry in entries:
+            number = entry.row.number
+            if not entry.masks:
+                left_out[NO_MASK].append(number)
+                continue
+            if entry.patient_id in patients:
+                left_out[SAME_PATIENT].append(number)
+            elif marks[number] in scans:
+                left_out[SAME_SCAN].append(number)
+            else:
+                kept.append(entry)
+            patients.add(entry.patient_id)
+            scans.add(marks[number])
+        return cls(kept, dict(left_out), locator)
+
+    @contextmanager
+    def open(self, row: int) -> Iterator[ContouredPatient]:
+        entry = self._entries[row]
+        with open_exam(entry.path, self._locator, entry.site) as exam:
+            assert exam.scan is not None
+            age = age_years(exam.header) if entry.age is None and exam.header else entry.age
+            masks = entry.masks_on(exam.scan.volume)
+            yield ContouredPatient(exam.scan, masks, entry.site, age, traits_of(exam))
+
+
+def _mask_columns(
+    table: Path, rows: Sequence[TableRow], labels: Sequence[Label]
+) -> dict[str, Label]:
+    columns: dict[str, Label] = {}
+    for label in labels:
+        if (other := columns.setdefault(column_name(f"mask_{label.name}"), label)) != label:
+            raise HyoidError(
+                f"A table cannot tell the labels {other.name!r} and {label.name!r} apart. Rename "
+                "one in the model's files, and import it again."
+            )
+    filled = {name for row in rows for name in row.cells if row.optional(name)}
+    if not filled & set(columns):
+        wanted = ", ".join(f"mask_{each.name}" for each in labels)
+        raise HyoidError(f"{table} names no mask of this model's. Give the columns {wanted}.")
+    if unused := sorted(name for name in filled - set(columns) if name.startswith("mask_")):
+        log.warning("the model reports no structure for these columns: %s", ", ".join(unused))
+    return columns
+
+
+def _fingerprint(volume: Volume) -> bytes:
+    """It is the same for a copy in another file format, or with its slices turned or mirrored."""
+    digest = hashlib.sha256()
+    for k in range(len(volume.origins)):
+        hu = np.rint(volume.decode(k)).clip(*HU_RANGE).astype(np.int64)
+        digest.update(np.bincount(hu.ravel() - HU_RANGE[0]).data)
+    return digest.digest()
