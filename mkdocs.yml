@@ -79,6 +79,8 @@ nav:
       - models/image-inputs.md
       - models/training.md
       - models/evaluation.md
+      - models/evaluating-outlines.md
+      - models/totalsegmentator.md
       - models/survival-models.md
       - models/survival-training.md
       - models/recalibrating.md

@@ -1,5 +1,6 @@
 """How well two masks on one CT agree. Tilt and uneven gaps between slices are allowed for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,18 @@ def surface_distance(a: Mask, b: Mask) -> SurfaceDistance:
     back, _ = scipy.spatial.KDTree(of_a).query(of_b)
     hd95 = max(np.percentile(there, 95), np.percentile(back, 95))
     return SurfaceDistance(float(hd95), float(np.concatenate([there, back]).mean()))
+
+
+def union(masks: Sequence[Mask]) -> Mask | None:
+    if not masks:
+        return None
+    low = np.min([each.start for each in masks], axis=0)
+    high = np.max([np.add(each.start, each.values.shape) for each in masks], axis=0)
+    values = np.zeros(high - low, bool)
+    for each in masks:
+        first = each.start - low
+        values[tuple(map(slice, first, first + each.values.shape))] |= each.values
+    return Mask.of(masks[0].volume, values, tuple(low))
 
 
 def _shared(a: Mask, b: Mask) -> float:

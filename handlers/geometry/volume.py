@@ -48,6 +48,18 @@ class Volume:
     sources: tuple[SourceImage, ...] = ()
     """One for each slice; none for a volume that did not come from DICOM."""
 
+    @classmethod
+    def of_grid(cls, grid: Grid) -> Self:
+        values, (dx, dy, dz) = grid.values, grid.spacing
+        return cls(
+            origins=grid.origin + np.arange(len(values))[:, None] * (0, 0, dz),
+            row_step=np.array([0, dy, 0]),
+            column_step=np.array([dx, 0, 0]),
+            slice_shape=(values.shape[1], values.shape[2]),
+            thickness_mm=dz,
+            decode=lambda k: values[k].astype(np.float32),
+        )
+
     @cached_property
     def normal(self) -> Array:
         return upward_normal(self.row_step, self.column_step)

@@ -52,15 +52,7 @@ class Phantom:
     lesion: Lesion
 
     def volume(self) -> Volume:
-        hu, (dx, dy, dz) = self.ct.values, self.ct.spacing
-        return Volume(
-            origins=self.ct.origin + np.arange(len(hu))[:, None] * (0, 0, dz),
-            row_step=np.array([0, dy, 0]),
-            column_step=np.array([dx, 0, 0]),
-            slice_shape=(hu.shape[1], hu.shape[2]),
-            thickness_mm=dz,
-            decode=lambda k: hu[k].astype(np.float32),
-        )
+        return Volume.of_grid(self.ct)
 
 
 Point = Sequence[float]

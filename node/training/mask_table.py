@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pydicom import Dataset
 
 from handlers.clinical.sites import Site
 from handlers.geometry.masks import Mask
@@ -26,8 +27,8 @@ from node.cohort.table import TableRow, column_name, parse_rows, read_table
 from node.imaging.identity import age_years
 from node.imaging.nifti import is_nifti
 from node.monitoring.drift import traits_of
-from node.training.masks import dicom_mask, nifti_mask
-from node.training.scans import only_volume, open_exam
+from node.training.masks import ABSENT, dicom_mask, nifti_mask
+from node.training.scans import only_series, open_exam
 
 log = logging.getLogger(__name__)
 
@@ -43,25 +44,31 @@ class _Entry:
     path: Path
     site: Site | None
     age: float | None
-    masks: Mapping[Label, Path]
+    masks: Mapping[Label, Path | None]
 
     @classmethod
     def parse(cls, columns: Mapping[str, Label], row: TableRow) -> Self:
-        masks = {label: row.path(name) for name, label in columns.items() if row.optional(name)}
+        masks = {
+            label: None if cell.lower() == ABSENT else row.path(name)
+            for name, label in columns.items()
+            if (cell := row.optional(name))
+        }
         return cls(
             row, cells.patient_id(row), row.path("path"), cells.site(row), cells.age(row), masks
         )
 
-    def masks_on(self, volume: Volume) -> dict[str, Mask | None]:
-        placed = {}
+    def masks_on(self, volume: Volume, header: Dataset | None) -> dict[str, Mask | None]:
+        placed: dict[str, Mask | None] = {}
         for label, path in self.masks.items():
             try:
-                if is_nifti(path):
+                if path is None:
+                    placed[label.name] = None
+                elif is_nifti(path):
                     is_label_map = list(self.masks.values()).count(path) > 1
                     numbers = label.numbers if is_label_map else None
                     placed[label.name] = nifti_mask(path, volume, numbers)
                 else:
-                    placed[label.name] = dicom_mask(path, volume, label)
+                    placed[label.name] = dicom_mask(path, volume, header, label)
             except HyoidError as fault:
                 raise HyoidError(f"mask_{label.name}: {fault}") from fault
         return placed
@@ -85,8 +92,8 @@ class MaskTable:
         by_row = {each.row.number: each for each in entries if each.masks}
 
         def checked(row: TableRow) -> tuple[int, bytes]:
-            with only_volume(by_row[row.number].path) as volume:
-                by_row[row.number].masks_on(volume)
+            with only_series(by_row[row.number].path) as (volume, header):
+                by_row[row.number].masks_on(volume, header)
                 return row.number, _fingerprint(volume)
 
         contoured = [each.row for each in by_row.values()]
@@ -113,7 +120,7 @@ class MaskTable:
         with open_exam(entry.path, self._locator, entry.site) as exam:
             assert exam.scan is not None
             age = age_years(exam.header) if entry.age is None and exam.header else entry.age
-            masks = entry.masks_on(exam.scan.volume)
+            masks = entry.masks_on(exam.scan.volume, exam.header)
             yield ContouredPatient(exam.scan, masks, entry.site, age, traits_of(exam))
 
 

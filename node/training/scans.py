@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydicom import Dataset
 
 from handlers.clinical.sites import Site
 from handlers.geometry.volume import Volume
@@ -20,10 +20,11 @@ from node.base.progress import each_with_progress
 from node.cohort.folder import EncryptedScan
 from node.cohort.table import TableRow, parse_rows, read_table
 from node.imaging.folders import NoStudyError, open_studies
-from node.imaging.nifti import is_nifti, read_mask, read_nifti
+from node.imaging.nifti import is_nifti, read_nifti
 from node.imaging.photos import photos_at
 from node.imaging.reading import DicomFile
 from node.imaging.series_choice import rank_series
+from node.training.masks import read_drawn, resampled
 
 COLUMNS = ("patient_id", "path", *(f"mask_{name}" for name in STRUCTURES))
 FINEST_MM = (2.0, 2.0, 1.0)
@@ -51,15 +52,24 @@ def open_exam(
 
 @contextmanager
 def only_volume(path: Path) -> Iterator[Volume]:
-    """For a scan with contours, where choosing among series could choose the wrong one."""
+    with only_series(path) as (volume, _):
+        yield volume
+
+
+@contextmanager
+def only_series(path: Path) -> Iterator[tuple[Volume, Dataset | None]]:
+    """For a scan with contours, where choosing among series could choose the wrong one.
+
+    Gives the volume and, if it is DICOM, the header of one slice.
+    """
     if is_nifti(path):
-        yield read_nifti(path)
+        yield read_nifti(path), None
     else:
         with _one_study(path) as files:
             usable, _ = rank_series(files)
             if len(usable) != 1:
                 raise HyoidError(f"{path} holds {len(usable)} usable CT series; it must hold one")
-            yield usable[0].volume
+            yield usable[0].volume, usable[0].stack.header
 
 
 @contextmanager
@@ -85,22 +95,17 @@ def _contoured(row: TableRow) -> tuple[Path, ContouredScan]:
     masks = {}
     for name in STRUCTURES:
         if row.optional(f"mask_{name}"):
-            masks[name] = _mask_on(ct, read_mask(row.path(f"mask_{name}")))
+            masks[name] = _mask_on(ct, row.path(f"mask_{name}"))
             if not masks[name].any():
                 raise HyoidError(f"mask_{name} is empty, or lies outside the scan")
     return row.path("path"), ContouredScan(row.required("patient_id"), ct, masks)
 
 
-def _mask_on(ct: Grid, contour: Volume) -> Array:
-    mask = np.zeros(ct.values.shape, bool)
-    drawn = [k for k in range(len(contour.origins)) if contour.decode(k).any()]
-    if drawn:  # most slices of a mask are empty, and sampling them is most of the cost
-        low, high = replace(contour, origins=contour.origins[drawn]).bounds
-        first, last = ct.index(np.array([low, high]))[:, 0]
-        margin = np.diff(contour.heights).max() / ct.spacing[2] + 1
-        slab = slice(max(0, int(first - margin)), max(0, int(last + margin) + 1))
-        mask[slab] = contour.sample(ct.positions()[slab], outside=0) > 0.5
-    return mask
+def _mask_on(ct: Grid, path: Path) -> Array:
+    values, drawn = np.zeros(ct.values.shape, bool), read_drawn(path)
+    if drawn and (mask := resampled(drawn, Volume.of_grid(ct))):
+        values[mask.box] = mask.values
+    return values
 
 
 def _at_own_spacing(volume: Volume) -> Grid:

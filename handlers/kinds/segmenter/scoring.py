@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from handlers.contract.case import NOT_READ
 from handlers.contract.outlines import Drawn, Outline
-from handlers.geometry.agreement import SurfaceDistance, dice, share_inside, surface_distance
+from handlers.geometry.agreement import SurfaceDistance, dice, share_inside, surface_distance, union
 from handlers.geometry.images import Scan
 from handlers.geometry.masks import Mask
 from handlers.kinds.segmenter.outlining import measured_outlines
@@ -17,6 +15,7 @@ from models.segmenter.settings import Label, Role
 
 LEAST_SHARE = 0.1
 """A lesion is matched if this share of it lies in the other party's outlines of that name."""
+PAIRED_MM = 20.0
 OPPOSITE = {"left": "right", "right": "left"}
 
 Sizes = dict[str, float]
@@ -68,23 +67,14 @@ def score_structure(
         found, real = _matched(contours, drawn), _matched(outlines, truth)
         counts = len(contours), len(contours) - len(found), len(outlines), len(outlines) - len(real)
     sizes = [(_sizes(each), _sizes(_likest(each, outlines))) for each in found]
-    is_wrong_side = _is_wrong_side(contours, outlines)
+    is_wrong_side = _is_wrong_side(contours, outlines, scan)
     return PatientScore(
         row, bool(truth), bool(drawn), overlap, distance, *counts, is_wrong_side, sizes
     )
 
 
 def joined(outlines: Sequence[Outline]) -> Mask | None:
-    masks = [each.mask for each in outlines]
-    if not masks:
-        return None
-    low = np.min([each.start for each in masks], axis=0)
-    high = np.max([np.add(each.start, each.values.shape) for each in masks], axis=0)
-    values = np.zeros(high - low, bool)
-    for each in masks:
-        first = each.start - low
-        values[tuple(map(slice, first, first + each.values.shape))] |= each.values
-    return Mask.of(masks[0].volume, values, tuple(low))
+    return union([each.mask for each in outlines])
 
 
 def _measured(label: Label, scan: Scan, truth: Mask) -> Sequence[Outline]:
@@ -109,9 +99,19 @@ def _sizes(outline: Outline) -> Sizes:
     return dict(zip(SIZES, values, strict=True))
 
 
-def _is_wrong_side(contours: Sequence[Outline], outlines: Sequence[Outline]) -> bool | None:
+def _is_wrong_side(
+    contours: Sequence[Outline], outlines: Sequence[Outline], scan: Scan
+) -> bool | None:
     """The model's first outline decides, because a report leads with it."""
-    sides = {each.side for each in contours}
+    sides = {_side(each, scan) for each in contours}
     if not outlines or len(sides) != 1 or (side := sides.pop()) not in OPPOSITE:
         return None
-    return outlines[0].side == OPPOSITE[side]
+    return _side(outlines[0], scan) == OPPOSITE[side]
+
+
+def _side(outline: Outline, scan: Scan) -> str | None:
+    """Normal anatomy has a side only if it is one of a pair, well away from the midline."""
+    if outline.role != Role.ANATOMY:
+        return outline.side
+    offset = outline.size.centre[0] - scan.anatomy.midline
+    return None if abs(offset) < PAIRED_MM else "left" if offset > 0 else "right"
