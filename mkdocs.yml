@@ -82,6 +82,8 @@ nav:
       - models/importing.md
       - models/importing-classifiers.md
       - models/evaluation.md
+      - models/evaluating-outlines.md
+      - models/totalsegmentator.md
       - models/survival-models.md
       - models/survival-training.md
       - models/recalibrating.md
