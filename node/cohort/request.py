@@ -34,7 +34,9 @@ NOT_CT = "a chart does not say what each photograph shows. List the photographs 
 def task_named(name: str) -> Task:
     """The catalogue's task. Raises HyoidError if a cohort cannot be built for it."""
     name = name.strip().lower()
-    of_ct = [each.name for each in TASKS.values() if each.modality == Modality.CT]
+    if name in TASKS and TASKS[name].reads_contours:
+        raise HyoidError(f"No cohort can be built for {name}, because that model is not trained.")
+    of_ct = [e.name for e in TASKS.values() if e.modality == Modality.CT and not e.reads_contours]
     if name in of_ct:
         return TASKS[name]
     if name not in TASKS and name not in ONLY_FROM_A_TABLE:

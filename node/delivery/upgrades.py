@@ -50,11 +50,12 @@ def _has_same_facts(then: StudyEntry, now: StudyEntry) -> bool:
 
 def _are_same(then: Sequence[FindingEntry], now: Sequence[FindingEntry], models: set[str]) -> bool:
     """`then` also has the findings of models whose results this destination does not get."""
-    old = {each.version: each for each in then if each.version in models}
-    if old.keys() != {each.version for each in now}:
+    # A model may give several findings, such as one for each RTSTRUCT. They keep their order.
+    old = sorted((each for each in then if each.version in models), key=lambda e: e.version)
+    now = sorted(now, key=lambda each: each.version)
+    if [each.version for each in old] != [each.version for each in now]:
         return False
-    for new in now:
-        was = old[new.version]
+    for was, new in zip(old, now, strict=True):
         if (was.label, was.model_state) != (new.label, new.model_state):
             return False
         if was.possible and was.possible != new.possible:

@@ -9,13 +9,18 @@ from node.config.settings import ModelsSection
 from node.registry.approvals import REVIEW_DAYS, Approval
 from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
-from node.registry.model_info import SURVIVAL, ModelInfo
+from node.registry.model_info import CONTOURS, SURVIVAL, ModelInfo
 from node.storage import audit, clock
 from node.storage.store import Store
 
 REVIEW_DAYS_IF_OVERRIDDEN, MOST_REVIEW_DAYS = 90, 3 * 366
 LONGEST_NAME, LONGEST_REASON = 100, 1000
 NOT_EVALUATED = "it has not been evaluated on this hospital's patients"
+NOTHING_TO_SCORE = "it predicts nothing, so a review at this hospital takes the place of a test"
+HOW_TO_REVIEW = (
+    "Run `hyoid analyze` on some of your own contoured studies, and compare the sizes with your "
+    "planning system's. Then approve it with an override that says what you checked."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ def eligibility_of(store: Store, settings: ModelsSection, model: ModelInfo) -> A
     least, locator = settings.cases_per_class, registry.models()[0].sha256
     if withdrawn_on := registry.withdrawn_on(model):
         return ApprovalEligibility(lack=f"its results were withdrawn on {withdrawn_on}")
+    if model.task == CONTOURS:
+        return ApprovalEligibility(lack=NOTHING_TO_SCORE)
     if not (recorded := evidence_for(store, model.sha256)):
         return ApprovalEligibility(lack=NOT_EVALUATED)
     # A segmenter that failed for one structure has failed, however few had the other structures.
@@ -83,6 +90,11 @@ def approve(
     if review_on and not 0 < (review_on - date.today()).days <= MOST_REVIEW_DAYS:
         raise HyoidError("The review date must be after today, and within three years.")
     eligibility = eligibility_of(store, settings, model)
+    if eligibility.lack and not override and model.task == CONTOURS:
+        raise HyoidError(
+            f'{model.name} {model.version} needs --override "REASON": {eligibility.lack}. '
+            f"{HOW_TO_REVIEW}"
+        )
     if eligibility.lack and not override:
         raise HyoidError(
             f"{model.name} {model.version} cannot be approved: {eligibility.lack}. Score it on "

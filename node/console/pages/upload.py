@@ -16,7 +16,7 @@ from node.console.upload_analysis import Stated, UploadKind
 from node.console.uploads import Upload, UploadBusyError
 from node.console.visit import Visit, Visitor
 from node.registry.installed import LOCATOR, Registry
-from node.registry.model_info import SURVIVAL, ModelState
+from node.registry.model_info import CONTOURS, SURVIVAL, ModelState
 from node.report.wording import STAMPS
 
 MOST_MEGABYTES = {UploadKind.STUDY: 512, UploadKind.COLLAGE: 64, UploadKind.PHOTO: 64}
@@ -32,7 +32,7 @@ def form(visit: Visit) -> Response:
     running = demo.infos if demo else Registry(visit.store).running()
     return visit.page(
         "upload.html",
-        models=[each for each in running if each.task not in (LOCATOR, SURVIVAL)],
+        models=[each for each in running if each.task not in (LOCATOR, SURVIVAL, CONTOURS)],
         sites=list(Site),
         most=MOST_MEGABYTES,
         window=f"W {WIDTH} L {LEVEL}",

@@ -3,7 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from pydicom import Dataset
-from pydicom.uid import UID, RTStructureSetStorage, SegmentationStorage
+from pydicom.uid import (
+    UID,
+    DeflatedExplicitVRLittleEndian,
+    RTStructureSetStorage,
+    SegmentationStorage,
+)
 
 from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
@@ -11,9 +16,10 @@ from node.imaging.contours.contour_file import ContourFile, MisplacedError, Roi
 from node.imaging.contours.rtstruct import StructureSet
 from node.imaging.contours.seg import Segmentation
 from node.imaging.parsing import UnreadableError, parse
-from node.imaging.reading import DicomFile, text
+from node.imaging.reading import DicomFile, items, text
 
 LABEL_MAP_STORAGE = UID("1.2.840.10008.5.1.4.1.1.66.7")
+UNDEFINED_LENGTH = 0xFFFFFFFF
 MODALITIES = {
     RTStructureSetStorage: "RTSTRUCT",
     SegmentationStorage: "SEG",
@@ -29,10 +35,24 @@ def contour_modality(header: Dataset) -> str | None:
 def open_contours(file: DicomFile) -> ContourFile:
     match contour_modality(file.header):
         case "RTSTRUCT":
+            _require_whole(file)
             return StructureSet(file.header)
         case "SEG":
             return Segmentation(file.header, lambda: parse(file.read()))
     raise UnreadableError("it is neither an RTSTRUCT nor a SEG")
+
+
+def _require_whole(file: DicomFile) -> None:
+    """pydicom reads a sequence that is cut short without complaint, which would shrink a tumour."""
+    header = file.header
+    if "RTROIObservationsSequence" in header or not items(header, "ROIContourSequence"):
+        return  # that sequence follows the contours
+    if header.file_meta.TransferSyntaxUID != DeflatedExplicitVRLittleEndian:
+        content, start = file.read(), header["ROIContourSequence"].file_tell or 0
+        is_little_endian = header.original_encoding[1]
+        length = int.from_bytes(content[start - 4 : start], "little" if is_little_endian else "big")
+        if length != UNDEFINED_LENGTH and start + length > len(content):
+            raise UnreadableError("the file is cut short")
 
 
 def named_masks(
@@ -61,7 +81,8 @@ def series_drawn_on(
     Raises MisplacedError if there is none, or if nothing tells two apart.
     """
     cause = MisplacedError("the study has no usable axial CT series")
-    scores, fitting = {}, {}
+    scores: dict[int, tuple[bool, int, int]] = {}
+    fitting: dict[int, list[Roi]] = {}
     for n, (volume, frame_of_reference_uid) in enumerate(series):
         fitting[n] = []
         for roi in rois:

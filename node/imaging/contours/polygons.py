@@ -64,8 +64,9 @@ def combined(contours: Sequence[Patch], is_xor: bool, pixels: WorkLimit) -> Patc
     return Patch(top, left, whole)
 
 
-def overlap(one: Patch, other: Patch) -> bool:
+def overlap(one: Patch, other: Patch, pixels: WorkLimit) -> bool:
     top, left, shape = box_around((one, other))
+    pixels.spend(shape[0] * shape[1])
     both = np.zeros(shape, bool)
     both[one.within(top, left)] = one.values
     return bool((both[other.within(top, left)] & other.values).any())

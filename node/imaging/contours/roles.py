@@ -10,7 +10,8 @@ from node.imaging.contours.contour_file import Roi
 from node.imaging.contours.organs import organ_title
 
 PLANNING = re.compile(
-    r"[cpi]tv|igtv|prv|\+\s*\d|\d\s*[mc]m(?![a-z])|margin|^(z|_|body|external|skin|couch|table)"
+    r"[cpi]tv|igtv|prv|\+\s*\d|\d\s*[mc]m(?![a-z])|margin"
+    r"|^(z(?![aeiouyw])|_|body|external|skin|couch|table)"
     r"|(?<![a-z])(opt(?!ic)|(ring|shell|exp|expand\w*|crop\w*|eval|avoid\w*|bolus)(?![a-z]))"
 )
 """Volumes that are made for planning. TG-263 starts their names with z or an underscore."""

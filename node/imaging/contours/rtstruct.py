@@ -9,7 +9,7 @@ from pydicom import Dataset
 
 from handlers.geometry.volume import Volume
 from models.grid import Array
-from node.base.limits import MAX_CONTOUR_POINTS, MAX_CONTOURS, MAX_PLANE_PIXELS
+from node.base.limits import MAX_CONTOUR_POINTS, MAX_CONTOURS, MAX_MASK_VOXELS, MAX_PLANE_PIXELS
 from node.imaging.contours import planes, polygons
 from node.imaging.contours.contour_file import (
     ContourFile,
@@ -102,10 +102,13 @@ class StructureSet(ContourFile):
         on_plane = defaultdict(list)
         for contour, plane in zip(contours, plane_of.tolist(), strict=True):
             on_plane[plane].append(contour)
-        shapes = [self._filled(on_plane[n], height, volume) for n, height in enumerate(heights)]
+        shapes, held = [], WorkLimit(MAX_MASK_VOXELS, "voxels in the planes of one region")
+        for plane, height in enumerate(heights):
+            shapes.append(shape := self._filled(on_plane[plane], height, volume))
+            held.spend(shape.values.size if shape else 0)
 
         thickness = planes.least_spacing_at(volume.heights, heights)
-        skip = _usual_skip(heights, shapes, volume)
+        skip = _usual_skip(heights, shapes, volume, self._pixels)
         if skip:
             thickness = np.full(len(heights), skip)
         elif len(heights) > 1:  # the planes may be closer together than the slices
@@ -122,7 +125,7 @@ class StructureSet(ContourFile):
             points = contour.points + np.outer(
                 height - contour.points @ volume.normal, volume.normal
             )
-            corners = volume.index(points)[:, 1:].round(4)
+            corners = volume.index(points)[:, 1:].round(6)
             if patch := polygons.filled(corners, volume.slice_shape, self._pixels):
                 held.spend(patch.values.size)
                 patches.append(patch)
@@ -184,7 +187,9 @@ def _heights_of(contours: Sequence[_Contour], volume: Volume) -> Array:
     return heights
 
 
-def _usual_skip(heights: Array, shapes: Sequence[Patch | None], volume: Volume) -> float | None:
+def _usual_skip(
+    heights: Array, shapes: Sequence[Patch | None], volume: Volume, pixels: WorkLimit
+) -> float | None:
     """The spacing of an ROI that was drawn on only every second or third slice, say.
 
     Most of its planes must skip slices. One gap in a run of slices may lie between two nodes.
@@ -195,7 +200,7 @@ def _usual_skip(heights: Array, shapes: Sequence[Patch | None], volume: Volume) 
     skips = [
         gaps[n]
         for n in np.flatnonzero(is_wide & (gaps <= WIDEST_SKIP_MM)).tolist()
-        if (one := shapes[n]) and (other := shapes[n + 1]) and polygons.overlap(one, other)
+        if (one := shapes[n]) and (other := shapes[n + 1]) and polygons.overlap(one, other, pixels)
     ]
     is_usual = len(skips) >= 2 and len(skips) > len(gaps) / 2 and between.any()
     return float(np.median(skips)) if is_usual else None

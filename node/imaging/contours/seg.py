@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.uid import JPEG2000TransferSyntaxes
 
 from handlers.geometry.volume import Volume, upward_normal
 from models.grid import Array
@@ -253,6 +254,8 @@ class Segmentation(ContourFile):
         is_plain = syntax.is_transfer_syntax and not syntax.is_encapsulated
         if number(dataset, "BitsAllocated") == 1 and is_plain and syntax.is_little_endian:
             return _bit_reader(value(dataset, "PixelData") or b"", self._shape, len(self._frames))
+        if number(dataset, "BitsAllocated") == 1 and syntax in JPEG2000TransferSyntaxes:
+            dataset.BitsAllocated = 8  # the codec gives each bit a byte
         stored = PixelData(dataset)
         return lambda frame: stored.frame(frame, raw=True)
 
