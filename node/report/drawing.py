@@ -1,6 +1,7 @@
 """What the summary page and the heatmaps are drawn with."""
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -84,10 +85,21 @@ def wrapped(text: str, face: ImageFont.FreeTypeFont, width: float) -> list[str]:
     return [shortened(line, face, width) for line in lines]
 
 
-def shortened(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
-    while len(text) > 1 and face.getlength(text) > width:
-        text = text[:-2] + "…"
-    return text
+def shortened(text: str, face: ImageFont.FreeTypeFont, width: float, keeps_last: int = 0) -> str:
+    """`keeps_last` is how many characters at the end are kept after the ellipsis."""
+    cut = max(0, len(text) - keeps_last)
+    start, end = text[:cut], text[cut:]
+    while len(start) > 1 and face.getlength(start + end) > width:
+        start = start[:-2] + "…"
+    return start + end
+
+
+def fitted(parts: Iterable[str], face: ImageFont.FreeTypeFont, width: float) -> str:
+    """On one line. The last parts are left out before any is cut short."""
+    kept = [" ".join(part.split()) for part in parts if part]
+    while len(kept) > 1 and face.getlength(" · ".join(kept)) > width:
+        kept.pop()
+    return shortened(" · ".join(kept), face, width)
 
 
 def stamp(

@@ -57,13 +57,15 @@ class OutlinesRenderer(Renderer[Outlines]):
     def details(self, entry: FindingEntry) -> Iterator[str]:
         told = _read(entry)
         lines = (
-            *map(words.lesion_line, told.lesions),
+            *map(words.lesion_line, told.of(Role.PRIMARY)),
+            words.node_count(told) if told.of(Role.NODE) else "",
+            *map(words.lesion_line, told.of(Role.NODE)),
             words.absence(told),
             *told.prompts,
             told.comparison,
             words.anatomy_outlined(told),
             words.anatomy_not_outlined(told),
-            words.CUT_OFF if any(each.is_cut_off for each in told.structures) else "",
+            words.CUT_OFF if any(each.is_cut_off for each in told.lesions) else "",
             words.credit(told),
         )
         return filter(None, lines)
