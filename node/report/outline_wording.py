@@ -4,6 +4,7 @@ A picture may show a structure's `title`, and never its `name`, which a person m
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from handlers.contract.finding import counted
 from models.segmenter.settings import Role
@@ -11,7 +12,9 @@ from node.report.outline_entry import KeyImage, OutlinesEntry, StructureEntry
 
 MOST_SHOWN = {Role.PRIMARY: 3, Role.NODE: 5}
 """How many lesions get a key image, and a row on the summary page."""
-MOST_NAMES, MOST_NEIGHBOURS, LONGEST_NAME = 8, 3, 48
+MOST_NEIGHBOURS, LONGEST_NAME, LONGEST_LIST = 3, 48, 150
+NAME_ENDING = 6
+"""A shortened name keeps this many of its last characters, as they often give the side."""
 LESION_NOUNS = {Role.PRIMARY: "primary tumour", Role.NODE: "node"}
 AXES, NEAREST = "Long × short", "Nearest"  # noqa: RUF001
 CUT_OFF = "≥ marks an outline that reaches the edge of what was read, so it may be larger."
@@ -20,7 +23,9 @@ CUT_OFF = "≥ marks an outline that reaches the edge of what was read, so it ma
 def plain(text: str) -> str:
     """A name from a file, on one short line and with no control characters."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return line if len(line) <= LONGEST_NAME else f"{line[: LONGEST_NAME - 1]}…"
+    if len(line) <= LONGEST_NAME:
+        return line
+    return f"{line[: LONGEST_NAME - NAME_ENDING - 1]}…{line[-NAME_ENDING:]}"
 
 
 def mm(length: float) -> str:
@@ -51,27 +56,33 @@ def heading(structure: StructureEntry) -> str:
 
 
 def image_of(key: KeyImage) -> str:
-    if key.frame is not None:
-        return f"frame {key.frame}"
-    return (
-        f"z = {key.z_mm:.0f} mm" if key.instance_number is None else f"image {key.instance_number}"
-    )
+    if key.instance_number is None:
+        return f"z = {mm(key.z_mm)}"
+    return f"image {key.instance_number}" + (f", frame {key.frame}" if key.frame else "")
 
 
 def midline(structure: StructureEntry) -> str:
     return {True: "crosses", False: "not crossed", None: "unknown"}[structure.crosses_midline]
 
 
-def neighbours(structure: StructureEntry) -> dict[str, str]:
-    """The nearest structures by title, each with its distance in words."""
-    nearest = list(structure.distances_mm.items())[:MOST_NEIGHBOURS]
-    return {title: f"{plain(title)} {mm(gap) if gap else 'touches'}" for title, gap in nearest}
+def neighbours(structure: StructureEntry, most: int = MOST_NEIGHBOURS) -> list[str]:
+    """The nearest structures. The distance comes first, so that a long name cannot cut it off."""
+    gaps = list(structure.distances_mm.items())
+    lines = [f"{mm(gap) + ' from' if gap else 'touches'} {plain(to)}" for to, gap in gaps[:most]]
+    if unlisted := sum(not gap for _, gap in gaps[most:]):
+        lines[-1] = f"touches {unlisted + 1} more structures"
+    return lines
 
 
 def nearest(structure: StructureEntry) -> str:
-    touched = sum(not gap for gap in structure.distances_mm.values())
-    more = [f"{touched - MOST_NEIGHBOURS} more touch"] if touched > MOST_NEIGHBOURS else []
-    return ", ".join([*neighbours(structure).values(), *more])
+    return ", ".join(neighbours(structure))
+
+
+def greatest(structure: StructureEntry) -> str:
+    """Empty unless the lesion is longer in an oblique direction than the other sizes show."""
+    shown = max(structure.long_axis_mm, structure.craniocaudal_mm)
+    length = _at_least(structure) + mm(structure.greatest_mm)
+    return f"greatest dimension {length}" if structure.greatest_mm > shown else ""
 
 
 def cells(structure: StructureEntry) -> dict[str, str]:
@@ -105,12 +116,13 @@ def lesion_line(structure: StructureEntry) -> str:
     parts = [
         axes(structure),
         f"craniocaudal {craniocaudal(structure)}",
+        greatest(structure),
         volume(structure),
         image_of(structure.key_image),
         "crosses the midline" if structure.crosses_midline else "",
+        nearest(structure),
     ]
-    near = f"; nearest: {nearest(structure)}" if structure.distances_mm else ""
-    return f"{heading(structure)}: {', '.join(filter(None, parts))}{near}"
+    return f"{heading(structure)}: {', '.join(filter(None, parts))}"
 
 
 def shown_lesions(entry: OutlinesEntry) -> list[StructureEntry]:
@@ -135,14 +147,14 @@ def headline(entry: OutlinesEntry) -> str:
     if entry.of(Role.NODE):
         parts.append(node_count(entry))
     if not parts and entry.anatomy:
-        parts.append(f"{counted(len(entry.anatomy), 'structure')} of normal anatomy outlined")
+        parts.append(f"{counted(len(entry.anatomy), 'anatomical structure')} outlined")
     return "; ".join(parts) or "Nothing was outlined"
 
 
 def node_count(entry: OutlinesEntry) -> str:
     nodes = entry.of(Role.NODE)
     sides = [
-        f"{count} {side}"
+        side if count == len(nodes) else f"{count} {side}"
         for side in ("left", "right", "midline")
         if (count := sum(each.side == side for each in nodes))
     ]
@@ -165,8 +177,9 @@ def absence(entry: OutlinesEntry) -> str:
 
 
 def anatomy_outlined(entry: OutlinesEntry) -> str:
-    found = [f"{plain(each.title)} {volume(each)}" for each in entry.anatomy]
-    return f"Normal anatomy: {_some(found)}." if found else ""
+    """Never "normal anatomy", which would read as a finding."""
+    found = [plain(each.title) for each in entry.anatomy]
+    return f"Anatomy outlined: {_some(found)}." if found else ""
 
 
 def anatomy_not_outlined(entry: OutlinesEntry) -> str:
@@ -179,5 +192,6 @@ def credit(entry: OutlinesEntry) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f", and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+    count = sum(end <= LONGEST_LIST for end in accumulate(len(name) + 2 for name in names))
+    more = f", and {len(names) - count} more" if len(names) > count else ""
+    return ", ".join(names[:count]) + more

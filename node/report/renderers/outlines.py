@@ -3,21 +3,34 @@
 from collections.abc import Iterator
 from typing import Any
 
+import highdicom as hd
 from PIL import Image
+from pydicom import Dataset
+from pydicom.sr.coding import Code
 
 from handlers.contract.finding import Finding
 from handlers.contract.outlines import Outlines
 from handlers.geometry.volume import SourceImage
 from models.segmenter.settings import Role
-from node.analysis.result import Exam
-from node.registry.model_info import ModelState
+from node.analysis.result import Exam, StudyResult
+from node.registry.model_info import ModelInfo, ModelState
 from node.report import outline_wording as words
 from node.report.drawing import Column, Page
+from node.report.header import InstanceUids
 from node.report.key_images import may_be_drawn
+from node.report.measurement_groups import (
+    OutlineGroups,
+    anatomy_volumes,
+    evidence_of,
+    stamp_of,
+    statements,
+)
 from node.report.outline_entry import OutlinesEntry, outlines_entry
+from node.report.outline_objects import outline_objects
 from node.report.outline_pages import OutlinePages
 from node.report.outline_summary import draw_briefly, draw_leading
-from node.report.renderers import Renderer
+from node.report.renderers import Renderer, Wanted
+from node.report.sr_document import Group
 from node.report.study_entry import FindingEntry
 
 HOLDS_TEXT = "No outline is drawn, as the images are marked as having burned-in text."
@@ -50,7 +63,7 @@ class OutlinesRenderer(Renderer[Outlines]):
             told.comparison,
             words.anatomy_outlined(told),
             words.anatomy_not_outlined(told),
-            words.CUT_OFF if any(each.is_cut_off for each in told.structures) else "",
+            words.CUT_OFF if any(each.is_cut_off for each in told.lesions) else "",
             words.credit(told),
         )
         return filter(None, lines)
@@ -82,6 +95,31 @@ class OutlinesRenderer(Renderer[Outlines]):
         if not may_be_drawn(finding.value, exam):
             return []
         return OutlinePages(finding, exam, state, number).all()
+
+    def stamp(self, value: Outlines, state: ModelState) -> str:
+        return stamp_of(value, state)
+
+    def sr_items(self, value: Outlines, question: Code, exam: Exam) -> Iterator[hd.sr.ContentItem]:
+        yield from statements(value, question)
+        yield from anatomy_volumes(value)
+
+    def sr_groups(
+        self, finding: Finding[Outlines], model: ModelInfo, result: StudyResult
+    ) -> list[Group]:
+        return list(map(OutlineGroups(finding, model, result).in_words, finding.value.lesions))
+
+    def evidence(self, value: Outlines) -> list[InstanceUids]:
+        return evidence_of(value)
+
+    def dicom_objects(
+        self,
+        finding: Finding[Outlines],
+        model: ModelInfo,
+        result: StudyResult,
+        number: int,
+        wanted: Wanted,
+    ) -> dict[str, Dataset]:
+        return outline_objects(OutlineGroups(finding, model, result), number, wanted)
 
 
 RENDERER = OutlinesRenderer()
