@@ -10,19 +10,12 @@ from pydantic import BaseModel, create_model
 from models.bundle import CARD, Bundle, name_from, require_free
 from models.errors import HyoidError
 from node.config.toml_files import read_toml, validated
-from node.importing import monai_bundle, nnunet, onnx_segmenter
 from node.importing.classifier_manifest import ClassifierManifest
 from node.importing.classifiers import classifier_bundle
 from node.importing.conversion import ConvertedSegmenter
 from node.importing.manifest import SegmenterManifest
 from node.importing.segmenters import segmenter_bundle
 from node.importing.sources import Framework, framework_of, hashes_of
-
-_IMPORTERS: dict[Framework, tuple[Callable[[Path, Any], ConvertedSegmenter], type[BaseModel]]] = {
-    Framework.NNUNET: (nnunet.convert, nnunet.NnUnetOptions),
-    Framework.MONAI: (monai_bundle.convert, monai_bundle.MonaiOptions),
-    Framework.ONNX: (onnx_segmenter.convert, onnx_segmenter.OnnxOptions),
-}
 
 
 def import_model(source: Path, manifest_path: Path, out: Path) -> None:
@@ -50,13 +43,31 @@ def import_model(source: Path, manifest_path: Path, out: Path) -> None:
 def _segmenter(
     source: Path, framework: Framework, written: dict[str, Any], path: Path, name: str
 ) -> Bundle:
-    importer, options = _IMPORTERS[framework]
+    importer, options = _importer_for(framework)
     table: dict[str, Any] = {framework.value: (options, ...)}
     schema = create_model("FullManifest", __base__=SegmenterManifest, **table)
     # With an empty table, the error names each option that this framework needs.
     manifest = validated(schema, {framework.value: {}} | written, path)
     converted = importer(source, getattr(manifest, framework))
     return segmenter_bundle(converted, manifest, name, source_hashes=hashes_of(source))
+
+
+def _importer_for(
+    framework: Framework,
+) -> tuple[Callable[[Path, Any], ConvertedSegmenter], type[BaseModel]]:
+    """Each framework takes seconds to load, so only the one that is needed is imported."""
+    if framework == Framework.NNUNET:
+        from node.importing import nnunet
+
+        return nnunet.convert, nnunet.NnUnetOptions
+    if framework == Framework.MONAI:
+        from node.importing import monai_bundle
+
+        return monai_bundle.convert, monai_bundle.MonaiOptions
+
+    from node.importing import onnx_segmenter
+
+    return onnx_segmenter.convert, onnx_segmenter.OnnxOptions
 
 
 def _classifier(

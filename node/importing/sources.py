@@ -9,7 +9,6 @@ from pathlib import Path
 
 from models.bundle import MANIFEST
 from models.errors import HyoidError
-from node.importing.monai_bundle import is_monai_bundle
 from node.importing.nnunet import is_nnunet
 
 ACCEPTED = "Hyoid imports an nnU-Net v2 results folder, a MONAI bundle's folder or an ONNX file."
@@ -62,6 +61,9 @@ def _recognised(source: Path) -> Framework | None:
         return Framework.ONNX if source.suffix.lower() == ".onnx" else None
     if is_nnunet(source):
         return Framework.NNUNET
+
+    from node.importing.monai_bundle import is_monai_bundle  # slow to load
+
     return Framework.MONAI if is_monai_bundle(source) else None
 
 
