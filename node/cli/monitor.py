@@ -31,13 +31,15 @@ def monitor(
     registry = Registry(store)
     named = [each for each in registry.running() if name in (None, each.name)]
     named = named or [registry.find(name or "")]
-    if not (models := [each for each in named if each.task in TASKS]):
+    found = watches(store, [each for each in named if each.task in TASKS])
+    if name is None:  # every node has the model that measures contours, and many never use it
+        found = [e for e in found if e.live.studies or not TASKS[e.model.task].reads_contours]
+    if not found:
         which = f"{name} is not one" if name else "none is installed"
         raise HyoidError(f"Only models of {', '.join(TASKS)} are monitored, and {which}.")
-    found = watches(store, models)
     if look_now and any(each.has_label_source for each in found):
         _look(settings, store)
-        found = watches(store, models)
+        found = watches(store, [each.model for each in found])
     if as_json:
         print(json.dumps({"models": list(map(_as_json, found))}, indent=2))
     else:

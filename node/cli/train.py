@@ -70,7 +70,7 @@ def evaluate(
     """Score a model on patients that it has not seen."""
     from node.registry.installed import bundle_named
 
-    store = open_node(config)[1] if config else None
+    settings, store = open_node(config) if config else (None, None)
     opened = bundle_named(bundle, store)
 
     from handlers.kinds.common.protocol import EvaluationRun
@@ -78,7 +78,8 @@ def evaluate(
     from node.training.context import NodeContext
 
     run = EvaluationRun(opened, cohort, unseen_only, without_patient_ids)
-    commands.evaluate(run, out, as_json, NodeContext(store, cache))
+    context = NodeContext(store, cache, settings.contours if settings else None)
+    commands.evaluate(run, out, as_json, context)
 
 
 def _command_for(task: "Task") -> Any:

@@ -21,7 +21,6 @@ from node.storage.feedback import feedback_on
 from node.storage.store import Store
 
 ABSTAINED, WRONG = "no answer", "a wrong answer"
-OUTLINING_KINDS = ("segmenter", "contours")
 
 
 class Alert(StrEnum):
@@ -137,10 +136,8 @@ def _watch(
         )
         for each in said.structures:
             # People name their contours freely, so only the roles can be compared.
-            if model.task == SEGMENTATION:
-                reply.add_volume(each.name, each.volume_ml)
-            else:
-                reply.add_volume(each.role, each.volume_ml)
+            name = each.role if TASKS[model.task].reads_contours else each.name
+            reply.add_volume(name, each.volume_ml)
         studies.append(reply)
         if said.was_known or len({edition, said.ajcc_edition} - {None}) > 1:
             left_unpaired += 1
@@ -155,7 +152,7 @@ def _watch(
         target.positive,
         has_label_source(model.task, target.name),
         left_unpaired,
-        gives_outlines=TASKS[model.task].kind in OUTLINING_KINDS,
+        gives_outlines=model.task == SEGMENTATION or TASKS[model.task].reads_contours,
         feedback=feedback_on(store, model.version),
     )
 
@@ -166,10 +163,10 @@ def _one_a_study(
     """For each study, the last prediction before the truth was known. In order of scan date."""
     chosen: dict[str, tuple[Predicted, PredictionRecord]] = {}
     for study_uid, kept in predictions:
-        for said in kept.findings:
-            is_hindsight = said.was_known and study_uid in chosen
-            if said.version == model.version and not is_hindsight:
-                chosen[study_uid] = kept, said
+        # A model may give several findings for a study. They come before its abstentions.
+        said = next((each for each in kept.findings if each.version == model.version), None)
+        if said and not (said.was_known and study_uid in chosen):
+            chosen[study_uid] = kept, said
     return sorted(chosen.values(), key=lambda each: each[0].dated)
 
 

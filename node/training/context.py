@@ -29,6 +29,7 @@ from node.cohort.classifier_table import Cohort, CohortEntry, Demands, read_coho
 from node.cohort.folder import is_built_cohort
 from node.cohort.survival_table import read_followed
 from node.cohort.table import TableRow, parse_rows
+from node.config.contours import ContoursSection
 from node.registry.installed import LOCATOR, Registry
 from node.storage.store import Store
 from node.training.cache import default_folder
@@ -44,7 +45,13 @@ class NodeContext:
     contoured = staticmethod(read_contoured)
     volume = staticmethod(only_volume)
 
-    def __init__(self, store: Store | None = None, cache: Path | None = None) -> None:
+    def __init__(
+        self,
+        store: Store | None = None,
+        cache: Path | None = None,
+        roi_names: ContoursSection | None = None,
+    ) -> None:
+        self._roi_names = roi_names or ContoursSection()
         self.store, self.cache = store, cache or default_folder()
         self.key: Key | None = store.key if store else None
         self.display: Progress = progress
@@ -57,7 +64,7 @@ class NodeContext:
         return registry.bundle(registry.models()[0])
 
     def with_masks(self, table: Path, labels: Sequence[Label]) -> MaskTable:
-        return MaskTable.read(table, labels, Locator.load(self.locator))
+        return MaskTable.read(table, labels, Locator.load(self.locator), self._roi_names)
 
     def labelled(self, table: Path, task: Task, **demands: Any) -> "OpenedCohort":
         cohort = read_cohort(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -24,10 +24,12 @@ from models.segmenter.settings import Label
 from node.base.progress import each_with_progress
 from node.cohort import cells
 from node.cohort.table import TableRow, column_name, parse_rows, read_table
+from node.config.contours import ContoursSection
 from node.imaging.identity import age_years
 from node.imaging.nifti import is_nifti
 from node.monitoring.drift import traits_of
-from node.training.masks import ABSENT, dicom_mask, nifti_mask
+from node.training.masks import nifti_mask
+from node.training.roi_masks import ABSENT, RoiMatcher, open_reference
 from node.training.scans import only_series, open_exam
 
 log = logging.getLogger(__name__)
@@ -57,8 +59,11 @@ class _Entry:
             row, cells.patient_id(row), row.path("path"), cells.site(row), cells.age(row), masks
         )
 
-    def masks_on(self, volume: Volume, header: Dataset | None) -> dict[str, Mask | None]:
+    def masks_on(
+        self, volume: Volume, header: Dataset | None, rois: RoiMatcher
+    ) -> dict[str, Mask | None]:
         placed: dict[str, Mask | None] = {}
+        opened = cache(open_reference)
         for label, path in self.masks.items():
             try:
                 if path is None:
@@ -68,7 +73,7 @@ class _Entry:
                     numbers = label.numbers if is_label_map else None
                     placed[label.name] = nifti_mask(path, volume, numbers)
                 else:
-                    placed[label.name] = dicom_mask(path, volume, header, label)
+                    placed[label.name] = rois.mask(label, opened(path), volume, header)
             except HyoidError as fault:
                 raise HyoidError(f"mask_{label.name}: {fault}") from fault
         return placed
@@ -78,22 +83,29 @@ class MaskTable:
     """The `ContouredCohort`. Only one patient's images are in memory at a time."""
 
     def __init__(
-        self, entries: Sequence[_Entry], left_out: Mapping[str, Sequence[int]], locator: Locator
+        self,
+        entries: Sequence[_Entry],
+        left_out: Mapping[str, Sequence[int]],
+        locator: Locator,
+        rois: RoiMatcher,
     ) -> None:
         self._entries, self._locator = {each.row.number: each for each in entries}, locator
         self.rows: Sequence[int] = list(self._entries)
-        self.left_out = left_out
+        self.left_out, self._rois = left_out, rois
 
     @classmethod
-    def read(cls, table: Path, labels: Sequence[Label], locator: Locator) -> Self:
+    def read(
+        cls, table: Path, labels: Sequence[Label], locator: Locator, roi_names: ContoursSection
+    ) -> Self:
         """Checks every cell and then every file, so that no fault ends hours of later work."""
         rows = read_table(table, ("patient_id", "path"))
         entries = parse_rows(rows, partial(_Entry.parse, _mask_columns(table, rows, labels)))
+        rois = RoiMatcher(labels, roi_names)
         by_row = {each.row.number: each for each in entries if each.masks}
 
         def checked(row: TableRow) -> tuple[int, bytes]:
             with only_series(by_row[row.number].path) as (volume, header):
-                by_row[row.number].masks_on(volume, header)
+                by_row[row.number].masks_on(volume, header, rois)
                 return row.number, _fingerprint(volume)
 
         contoured = [each.row for each in by_row.values()]
@@ -112,7 +124,7 @@ class MaskTable:
                 kept.append(entry)
             patients.add(entry.patient_id)
             scans.add(marks[number])
-        return cls(kept, dict(left_out), locator)
+        return cls(kept, dict(left_out), locator, rois)
 
     @contextmanager
     def open(self, row: int) -> Iterator[ContouredPatient]:
@@ -120,7 +132,7 @@ class MaskTable:
         with open_exam(entry.path, self._locator, entry.site) as exam:
             assert exam.scan is not None
             age = age_years(exam.header) if entry.age is None and exam.header else entry.age
-            masks = entry.masks_on(exam.scan.volume, exam.header)
+            masks = entry.masks_on(exam.scan.volume, exam.header, self._rois)
             yield ContouredPatient(exam.scan, masks, entry.site, age, traits_of(exam))
 
 

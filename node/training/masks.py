@@ -1,4 +1,4 @@
-"""Puts the mask that a table's cell names on the slices of its CT."""
+"""Puts a NIfTI mask, whatever its grid, on the slices of its CT."""
 
 import itertools
 from collections.abc import Collection
@@ -6,42 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
 
-from handlers.geometry.agreement import union
 from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
-from models.segmenter.settings import Label
-from node.base.limits import MAX_FILE_BYTES
-from node.cohort.table import column_name
-from node.imaging.contours.opening import open_contours
 from node.imaging.nifti import read_nifti
-from node.imaging.reading import DicomFile, is_own_result, text
 
-ABSENT = "absent"
-"""In a cell, it means the same as a mask that is all zero."""
 LEAST_COVERED = 0.5
 """A scan may cut a structure short, but a mask that is mostly outside it is another scan's."""
-
-
-def dicom_mask(path: Path, volume: Volume, header: Dataset | None, label: Label) -> Mask | None:
-    """The ROI of an RTSTRUCT or SEG that has the label's name. `header` is the scan's."""
-    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-        raise HyoidError("give one NIfTI, RTSTRUCT or SEG file, of at most 2 GiB")
-    contours = open_contours(file := DicomFile(path.read_bytes))
-    if header is None:
-        raise HyoidError("an RTSTRUCT or a SEG needs the DICOM images that it was drawn on")
-    if is_own_result(file.header):
-        raise HyoidError("Hyoid made this file, so it cannot show what is true")
-    rois = [each for each in contours.rois if column_name(each.name) == column_name(label.name)]
-    if not rois:
-        raise HyoidError(
-            f"the file has no ROI named {label.name}. Write {ABSENT} in the cell if the patient "
-            "has no such structure, or leave the cell empty if nobody contoured it"
-        )
-    frame = text(header, "FrameOfReferenceUID")
-    return union([placed.mask for roi in rois if (placed := contours.place(roi, volume, frame))])
 
 
 def read_drawn(path: Path, numbers: Collection[int] | None = None) -> Mask | None:

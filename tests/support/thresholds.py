@@ -25,6 +25,7 @@ class Thresholds:
     def segment(self, ct, affine, box, on_progress):
         labels = np.zeros(ct.shape, np.uint8)
         labels[box] = np.select([ct[box] == hu for hu in HU.values()], range(1, len(HU) + 1))
+        on_progress(1.0)
         return labels[::-1] if self.is_mirrored else labels
 
 

@@ -1,17 +1,17 @@
 """Runs a segmenter over a contoured cohort as serving would, one patient at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
 from handlers.contract.evidence import PredictionOutcome
-from handlers.contract.outlines import Outlines
+from handlers.contract.outlines import Outline
 from handlers.errors import NotAssessedError, OutOfScopeError
 from handlers.kinds.common.contoured import ContouredPatient
 from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext
 from handlers.kinds.segmenter.handler import SegmentingHandler
 from handlers.kinds.segmenter.results import SegmenterResults
-from handlers.kinds.segmenter.scoring import joined, score_structure
+from handlers.kinds.segmenter.scoring import joined, measured_contours, score_structure
 from models.errors import HyoidError, listed
 
 
@@ -31,7 +31,7 @@ def evaluate(
             with cohort.open(row) as patient:
                 _add(results, handler, row, patient, lambda share, done=done: advance(done + share))
             advance(done + 1)
-    if not any(each.label for each in results.replies):
+    if not results.scores:
         raise HyoidError(f"The model assessed nobody in {run.cohort}:{listed(results.unscored)}")
     return results.for_the_node()
 
@@ -46,7 +46,14 @@ def _add(
     # Listing a patient in the table states that they have a cancer that the model is for.
     sites = [patient.site] if patient.site else handler.segmenter.settings.sites[:1]
     stated = tuple(Indication(Site(each), "the table") for each in sites)
-    case = Case(patient.scan, stated, age_years=patient.age, on_progress=on_progress)
+    has_run = False
+
+    def follow(share: float) -> None:
+        nonlocal has_run
+        has_run = True
+        on_progress(share)
+
+    case = Case(patient.scan, stated, age_years=patient.age, on_progress=follow)
     reply = PredictionOutcome(traits=dict(patient.traits))
     try:
         outlines = handler.assess(case).value
@@ -54,24 +61,27 @@ def _add(
         results.left_out.setdefault(str(reason), []).append(row)
         return
     except NotAssessedError as reason:
-        results.not_assessed.setdefault(str(reason), []).append(row)
+        refusals = results.discarded if has_run else results.not_assessed
+        refusals.setdefault(str(reason), []).append(row)
+        if has_run:  # the fault is in its outlines, and dropping its worst work would flatter it
+            _score(results, row, patient, ())
     else:
         reply.label = outlines.label
         for each in outlines.structures:
             reply.add_volume(each.name, each.size.volume_ml)
-        _score(results, row, patient, outlines)
+        _score(results, row, patient, outlines.structures)
     results.replies.append(reply)
 
 
 def _score(
-    results: SegmenterResults, row: int, patient: ContouredPatient, outlines: Outlines
+    results: SegmenterResults, row: int, patient: ContouredPatient, outlines: Sequence[Outline]
 ) -> None:
     may_be_drawn = not any(each.has_burned_in_text for each in patient.scan.volume.sources)
+    contours = measured_contours(patient, results.labels)
     for label in results.labels:
-        if label.name in patient.masks:
-            truth = patient.masks[label.name]
-            own = [each for each in outlines.structures if each.name == label.name]
-            score = score_structure(row, label, patient.scan, truth, own)
-            results.scores[label.name].append(score)
+        if (name := label.name) in patient.masks:
+            truth, own = patient.masks[name], [each for each in outlines if each.name == name]
+            score = score_structure(row, label.role, truth, contours.get(name, ()), own)
+            results.scores[name].append(score)
             if may_be_drawn:
-                results.worst[label.name].consider(score, truth, joined(own))
+                results.worst[name].consider(score, truth, joined(own))

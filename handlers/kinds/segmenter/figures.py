@@ -12,7 +12,7 @@ from models.evaluation.bland_altman import BlandAltman
 from models.grid import Array
 from models.segmenter.settings import Role
 
-LEAST_DICE, MOST_WRONG_SIDE, MOST_FALSE = 0.5, 0.1, 0.5
+LEAST_DICE, MOST_DISTANCE_MM, MOST_WRONG_SIDE, MOST_FALSE = 0.5, 15, 0.1, 0.5
 
 
 class LesionFigures(BaseModel):
@@ -84,6 +84,8 @@ class StructureFigures(BaseModel):
         found = []
         if self.dice and self.dice.value < LEAST_DICE:
             found.append(f"the median Dice of {name} is under {LEAST_DICE}")
+        elif (apart := self.mean_surface_distance_mm) and apart.value > MOST_DISTANCE_MM:
+            found.append(f"the surface distance of {name} is over {MOST_DISTANCE_MM} mm")
         if self.wrong_side and self.wrong_side.value > MOST_WRONG_SIDE:
             found.append(f"{name} is on the wrong side in over {MOST_WRONG_SIDE:.0%} of patients")
         if self.lesions and self.lesions.false > MOST_FALSE * self.lesions.outlined:

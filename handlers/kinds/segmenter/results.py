@@ -45,6 +45,8 @@ class SegmenterResults:
     left_out: LeftOut
     not_assessed: LeftOut = field(default_factory=dict)
     """Patients that the model is for, and whose scans it refused."""
+    discarded: LeftOut = field(default_factory=dict)
+    """Patients whose outlines no report would give. Each of their structures counts as missed."""
     replies: list[PredictionOutcome] = field(default_factory=list)
     scores: dict[str, list[PatientScore]] = field(default_factory=lambda: defaultdict(list))
     worst: dict[str, WorstCases] = field(default_factory=lambda: defaultdict(WorstCases))
@@ -97,7 +99,7 @@ class SegmenterResults:
             contoured, missed, _, false = (sum(getattr(e, n) for e in lesions) for n in COUNTS)
             told.append(f"it missed {missed} of {counted(contoured, 'lesion')}")
             told[-1] += f" and outlined {counted(false, 'false lesion')}"
-        if refused := sum(map(len, self.not_assessed.values())):
+        if refused := sum(each.label is None for each in self.replies):
             told.append(f"it did not assess {refused} of {len(self.replies)} scans")
         return "; ".join([*told, "its training patients are not known, so may be among these"])
 
@@ -112,6 +114,7 @@ class SegmenterResults:
             "structures": {name: e.model_dump(mode="json") for name, e in self.structures.items()},
             "below_the_floor": self.shortfalls(),
             "not_assessed": self.not_assessed,
+            "discarded": self.discarded,
             "left_out": self.left_out,
             "caveat": TRAINING_UNKNOWN,
         }
@@ -159,7 +162,10 @@ class SegmenterResults:
             sizes=SIZES,
             missed_mm=MISSED_MM,
             caveat=TRAINING_UNKNOWN,
-            not_assessed=describe_left_out(self.not_assessed),
-            left_out=describe_left_out(self.left_out),
+            lists={
+                "Not assessed, and in no other figure": describe_left_out(self.not_assessed),
+                "Outlines refused, and scored as missed": describe_left_out(self.discarded),
+                "Left out": describe_left_out(self.left_out),
+            },
             **values,
         )

@@ -2,21 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from handlers.contract.case import NOT_READ
 from handlers.contract.outlines import Drawn, Outline
 from handlers.geometry.agreement import SurfaceDistance, dice, share_inside, surface_distance, union
-from handlers.geometry.images import Scan
 from handlers.geometry.masks import Mask
+from handlers.geometry.midline import LEFT, RIGHT
+from handlers.kinds.common.contoured import ContouredPatient
 from handlers.kinds.segmenter.outlining import measured_outlines
 from models.locator.scoring import MISSED_MM
 from models.segmenter.settings import Label, Role
 
 LEAST_SHARE = 0.1
 """A lesion is matched if this share of it lies in the other party's outlines of that name."""
-PAIRED_MM = 20.0
-OPPOSITE = {"left": "right", "right": "left"}
 
 Sizes = dict[str, float]
 """By the keys of `SIZES`."""
@@ -49,11 +47,38 @@ class PatientScore:
     """The contour's and the model's, for each lesion or structure that the model found."""
 
 
+def measured_contours(
+    patient: ContouredPatient, labels: Sequence[Label]
+) -> dict[str, list[Outline]]:
+    """Splits and measures each label's contour by the same rules as a model's outlines."""
+
+    def measured(drawn: Sequence[Drawn], keeps_specks: bool = False) -> Sequence[Outline]:
+        return measured_outlines(
+            drawn, {}, patient.scan, None, NOT_READ, None, keeps_specks
+        ).structures
+
+    # They go by number, as a contour is taken to be true even if its name says the other side.
+    contours = {
+        label.name: Drawn(str(number), label.role, mask)
+        for number, label in enumerate(labels)
+        if (mask := patient.masks.get(label.name))
+    }
+    every = measured(list(contours.values()))
+    # Stray voxels beside a lesion are not lesions, but a tiny contour that stands alone is one.
+    return {
+        name: [e for e in every if e.name == drawn.name] or [*measured([drawn], keeps_specks=True)]
+        for name, drawn in contours.items()
+    }
+
+
 def score_structure(
-    row: int, label: Label, scan: Scan, truth: Mask | None, outlines: Sequence[Outline]
+    row: int,
+    role: Role,
+    truth: Mask | None,
+    contours: Sequence[Outline],
+    outlines: Sequence[Outline],
 ) -> PatientScore:
-    """`outlines` are those of this label that a report would give."""
-    contours = _measured(label, scan, truth) if truth else ()
+    """`contours` are the measured parts of `truth`, and `outlines` are what a report would give."""
     drawn = joined(outlines)
     overlap: float | None = None
     distance = None
@@ -61,13 +86,13 @@ def score_structure(
         overlap, distance = dice(truth, drawn), surface_distance(truth, drawn)
     elif truth or drawn:
         overlap, distance = 0.0, SurfaceDistance(MISSED_MM, MISSED_MM)
-    if label.role == Role.ANATOMY:
+    if role == Role.ANATOMY:
         found, counts = list(contours) if drawn else [], (0, 0, 0, 0)
     else:
         found, real = _matched(contours, drawn), _matched(outlines, truth)
         counts = len(contours), len(contours) - len(found), len(outlines), len(outlines) - len(real)
     sizes = [(_sizes(each), _sizes(_likest(each, outlines))) for each in found]
-    is_wrong_side = _is_wrong_side(contours, outlines, scan)
+    is_wrong_side = _is_wrong_side(contours, outlines)
     return PatientScore(
         row, bool(truth), bool(drawn), overlap, distance, *counts, is_wrong_side, sizes
     )
@@ -75,14 +100,6 @@ def score_structure(
 
 def joined(outlines: Sequence[Outline]) -> Mask | None:
     return union([each.mask for each in outlines])
-
-
-def _measured(label: Label, scan: Scan, truth: Mask) -> Sequence[Outline]:
-    """Contours are split into lesions and measured by the same rules as the model's outlines."""
-    drawn = [Drawn(label.name, label.role, truth)]
-    measure = partial(measured_outlines, drawn, {}, scan, None, NOT_READ)
-    # Stray voxels beside a lesion are not lesions, but a tiny contour that stands alone is one.
-    return measure().structures or measure(keeps_specks=True).structures
 
 
 def _matched(lesions: Sequence[Outline], others: Mask | None) -> list[Outline]:
@@ -99,19 +116,9 @@ def _sizes(outline: Outline) -> Sizes:
     return dict(zip(SIZES, values, strict=True))
 
 
-def _is_wrong_side(
-    contours: Sequence[Outline], outlines: Sequence[Outline], scan: Scan
-) -> bool | None:
+def _is_wrong_side(contours: Sequence[Outline], outlines: Sequence[Outline]) -> bool | None:
     """The model's first outline decides, because a report leads with it."""
-    sides = {_side(each, scan) for each in contours}
-    if not outlines or len(sides) != 1 or (side := sides.pop()) not in OPPOSITE:
+    sides = {each.side for each in contours}
+    if not outlines or sides not in ({LEFT}, {RIGHT}):
         return None
-    return _side(outlines[0], scan) == OPPOSITE[side]
-
-
-def _side(outline: Outline, scan: Scan) -> str | None:
-    """Normal anatomy has a side only if it is one of a pair, well away from the midline."""
-    if outline.role != Role.ANATOMY:
-        return outline.side
-    offset = outline.size.centre[0] - scan.anatomy.midline
-    return None if abs(offset) < PAIRED_MM else "left" if offset > 0 else "right"
+    return sides | {outlines[0].side} == {LEFT, RIGHT}

@@ -10,6 +10,7 @@ import nibabel
 import numpy as np
 import pytest
 from browser import served
+from contour_files import Egg, rtstruct, seg
 from driving import hyoid
 from samples import changed, report_text, save_dicom, save_nifti
 from thresholds import (
@@ -27,6 +28,7 @@ from thresholds import (
 from models.errors import HyoidError
 from models.locator.anatomy import Anatomy
 from node.demo.scanner import scan
+from node.imaging.parsing import encode
 from node.monitoring import pathology
 from node.storage import feedback
 
@@ -125,6 +127,55 @@ def test_a_mask_may_have_any_grid_or_be_a_label_map_and_a_scan_may_be_dicom(tmp_
     )
 
 
+def test_a_contour_may_be_an_roi_of_that_name_or_role(tmp_path):
+    eggs = {
+        "GTV_T": Egg((25, 0, 60), (12,) * 3),
+        "GTV n": Egg((42, 16, 20), (7,) * 3),
+        "GTVn2": Egg((44, 30, -12), (7,) * 3),
+        "Gland Left": Egg((55, 20, 90), (9,) * 3),
+        "PTV70": Egg((25, 0, 60), (25,) * 3),
+    }
+    primary, node, other, gland, _ = (ball(each.centre, each.radii[0]) for each in eggs.values())
+    images = scan(painted({"GTVp": primary, "GTV n": node | other, "gland_left": gland}))
+    save_dicom(images, tmp_path / "ct")
+
+    def row(contours, **cells):
+        (tmp_path / "contours.dcm").write_bytes(encode(contours))
+        return {
+            "patient_id": "a",
+            "path": "ct",
+            **{f"mask_{n}": "contours.dcm" for n in ROLES},
+        } | cells
+
+    for write in (rtstruct, seg):
+        structures = evaluate(tmp_path, [row(write(images, eggs))])["structures"]
+        assert min(each["median_dice"] for each in structures.values()) > 0.98
+
+    vague = rtstruct(images, {"GTV": eggs["GTV_T"], "gland_left": eggs["Gland Left"]})
+    with pytest.raises(HyoidError, match="row 2: mask_GTVp: the file has no ROI for GTVp"):
+        evaluate(tmp_path, [row(vague)])
+    figures = evaluate(tmp_path, [row(vague, **{"mask_GTVp": "", "mask_GTV n": "Absent"})])
+    assert figures["structures"]["GTV n"]["lesions"]["false"] == 2
+    with pytest.raises(HyoidError, match="another frame of reference"):
+        evaluate(tmp_path, [row(rtstruct(scan(painted({})), eggs))])
+
+
+def test_contours_that_come_with_studies_are_monitored_by_role(node):
+    with pytest.raises(HyoidError, match="none is installed"):
+        node.run("models", "monitor")
+    images, egg = scan(painted({})), Egg((25, 0, 60), (12,) * 3)
+    node.send([*images, rtstruct(images, {"GTVp Smith": egg})])
+    assert node.worker.work_once()
+    (watched,) = json.loads(node.run("models", "monitor", "--json").stdout)["models"]
+    assert (watched["model"], watched["outlines"]["outlined"]) == ("contours", 1)
+    ((role, volume),) = watched["outlines"]["median_volume_ml"].items()
+    assert (role, volume["value"]) == ("primary", pytest.approx(egg.volume_ml, rel=0.05))
+    assert not pathology.watched(node.store)
+    with served(node.config, node.store) as console, closing(console.client()) as client:
+        page = client.get(f"/models/{watched['version']}").text
+    assert "Outlined: 1." in page and "pathology" not in page.lower()
+
+
 def test_only_the_models_region_is_scored_as_outlined(tmp_path):
     outside = {"gland_left": ball((105, 45, -60), 7)}
     figures = evaluate(tmp_path, [save_patient(tmp_path, "a", outside)], region="neck")
@@ -189,9 +240,11 @@ def test_a_mirrored_model_needs_an_override(tmp_path, node, ten_rows):
         {k: row[k] for k in ("patient_id", "path", "mask_gland_left")} for row in ten_rows
     ]
     figures = evaluate(tmp_path, one_column, "--config", node.config_path, is_mirrored=True)
-    assert figures["structures"]["gland_left"]["wrong_side"]["value"] == 1
+    gland = figures["structures"]["gland_left"]
+    assert (gland["n"], gland["median_dice"]) == (10, 0)
+    assert "mirrored left and right" in next(iter(figures["discarded"]))
     node.run("models", "install", tmp_path / "painter")
-    with pytest.raises(HyoidError, match=r"median Dice of gland_left is under 0\.5.*wrong side"):
+    with pytest.raises(HyoidError, match=r"median Dice of gland_left is under 0\.5"):
         node.run("models", "approve", "painter", "--by", "the test")
     told = node.run("models", "approve", "painter", "--by", "the test", "--override", "a test")
     assert "by override" in told.stdout
