@@ -55,6 +55,7 @@ nav:
           - it/ehr.md
           - it/network.md
           - it/delivery.md
+          - it/contours.md
           - it/several-machines.md
       - Daily work:
           - it/running.md
@@ -98,6 +99,7 @@ nav:
       - reference/conformance.md
       - reference/dicom-objects.md
       - reference/series.md
+      - reference/reading-contours.md
       - reference/chart.md
       - reference/notes.md
       - reference/stage-groups.md

@@ -1,6 +1,7 @@
 """Measures the contours of one RTSTRUCT or SEG."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from handlers.clinical.sites import Site
@@ -8,11 +9,12 @@ from handlers.contract.case import Case
 from handlers.contract.contours import Contoured, StudyContours
 from handlers.contract.criteria import ADULT, UNTREATED, require_criteria
 from handlers.contract.finding import Finding, counted
-from handlers.contract.outlines import Drawn, Outline, Outlines
+from handlers.contract.outlines import Drawn, Outlines
 from handlers.contract.task import Target
 from handlers.errors import OutOfScopeError
 from handlers.kinds.contours.duplicates import distinct_lesions
 from handlers.kinds.segmenter.outlining import measured_outlines
+from handlers.kinds.segmenter.plausibility import side_named_in
 from models.segmenter.settings import Role
 
 NOT_HYOIDS = (
@@ -35,7 +37,6 @@ class ContoursHandler:
         if (contours := case.read_contours()) is None:
             return []
         lesions, repeats = distinct_lesions(contours.structures)
-        anatomy = _by_title([each for each in contours.structures if each.role == Role.ANATOMY])
         notes = list(contours.notes)
         if repeats:
             notes.append(f"Not counted twice: {counted(repeats, 'contour')} of the same lesions.")
@@ -45,11 +46,14 @@ class ContoursHandler:
         except OutOfScopeError as why:
             notes.append(f"{NOT_COMPARED}: {why}.")
 
-        # Anatomy goes in under its title, because that is what pictures and distances will show.
-        drawn = [Drawn(each.name, each.role, each.mask) for each in lesions]
-        drawn += (Drawn(title, each.role, each.mask) for title, each in anatomy.items())
+        anatomy = [each for each in contours.structures if each.role == Role.ANATOMY]
+        aliased = _by_alias([*lesions, *anatomy])
+        drawn = [
+            Drawn(alias, e.role, e.mask, GROSS_TUMOUR if e.may_include_nodes else e.title)
+            for alias, e in aliased.items()
+        ]
         outlines = measured_outlines(drawn, {}, contours.scan, site, case.chart, keeps_specks=True)
-        structures = tuple(_named(outlines.structures, lesions, anatomy))
+        structures = tuple(replace(e, name=aliased[e.name].name) for e in outlines.structures)
         slices = counted(len(contours.scan.volume.origins), "slice")
         finding = Finding(
             question=self.target.question,
@@ -57,6 +61,7 @@ class ContoursHandler:
             value=replace(
                 outlines,
                 structures=structures,
+                not_outlined={},
                 notes=(*outlines.notes, *notes),
                 source=contours.source,
             ),
@@ -81,24 +86,14 @@ def _site_for_prompts(
     return require_criteria(case, list(Site), (ADULT, UNTREATED))
 
 
-def _by_title(anatomy: Sequence[Contoured]) -> dict[str, Contoured]:
-    titled: dict[str, Contoured] = {}
-    for each in anatomy:
-        titles = (each.title, *(f"{each.title} ({n})" for n in range(2, len(anatomy) + 1)))
-        titled[next(title for title in titles if title not in titled)] = each
-    return titled
-
-
-def _named(
-    outlines: Sequence[Outline], lesions: Sequence[Contoured], anatomy: dict[str, Contoured]
-) -> Iterator[Outline]:
-    """Gives anatomy its author's name back, and does not call a bare GTV the primary tumour."""
-    is_unspecified = any(each.may_include_nodes for each in lesions)
-    primaries = sum(each.role == Role.PRIMARY for each in outlines)
-    for number, each in enumerate(outlines, 1):
-        if each.role == Role.ANATOMY:
-            yield replace(each, name=anatomy[each.name].name)
-        elif each.role == Role.PRIMARY and is_unspecified:
-            yield replace(each, title=f"{GROSS_TUMOUR} {number}" if primaries > 1 else GROSS_TUMOUR)
-        else:
-            yield each
+def _by_alias(structures: Sequence[Contoured]) -> dict[str, Contoured]:
+    """Names that are safe in a note, which a picture may show. Each keeps its side."""
+    aliased: dict[str, Contoured] = {}
+    for each in structures:
+        alias = each.title
+        if each.role != Role.ANATOMY:
+            noun = "node" if each.role == Role.NODE else "tumour"
+            alias = " ".join(filter(None, ("A", side_named_in(each.name)[1], noun, "contour")))
+        numbered = itertools.chain([alias], (f"{alias} ({n})" for n in itertools.count(2)))
+        aliased[next(name for name in numbered if name not in aliased)] = each
+    return aliased

@@ -56,19 +56,20 @@ def refusals(entry):
 
 
 def test_each_file_gives_a_finding_and_a_damaged_one_costs_no_other(ct, assess):
-    rois = {"GTVp_Smith": TUMOUR, "GTVn": NODE, "Parotid_R": PAROTID, "PTV70": TUMOUR, "x": []}
+    rois = {"GTVp_R_Smith": TUMOUR, "GTVn": NODE, "Parotid_R": PAROTID, "PTV70": TUMOUR, "x": []}
     damaged = seg(ct, {"GTVp": NODE}, SeriesNumber=6, PixelData=b"\0\0")
     entry = assess(rtstruct(ct, rois), seg(ct, {"GTVn": NODE}, SeriesNumber=5), damaged)
     first, second = entry["findings"]
     assert first["source"]["credit"] == "RTSTRUCT series 4 of 2026-03-02, made with Planner"
     assert [(e["name"], e["title"], e["role"], e["side"]) for e in first["structures"]] == [
-        ("GTVp_Smith", "Primary tumour", "primary", "left"),
+        ("GTVp_R_Smith", "Primary tumour", "primary", "left"),
         ("GTVn", "Node 1", "node", "left"),
         ("Parotid_R", "Right parotid", "anatomy", "right"),
     ]
     assert first["structures"][0]["volume_ml"] == pytest.approx(TUMOUR.volume_ml, rel=0.03)
     assert "Not measured: 2 ROIs with a name that has no role." in first["remarks"]
     assert any("T3" in each for each in first["prompts"])
+    assert any("right tumour contour lies on the patient's left" in e for e in first["remarks"])
     assert json.dumps(entry).count("Smith") == 1
     assert second["source"]["modality"] == "SEG"
     assert refusals(entry) == [
