@@ -15,13 +15,17 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 def read_toml(path: Path, if_unreadable: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(text := path.read_text("utf-8-sig"))
     except OSError as error:
         raise HyoidError(f"{path}: {error.strerror}. {if_unreadable}") from error
     except UnicodeDecodeError as error:
         raise HyoidError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise HyoidError(f"{path} is not valid TOML: {error}") from error
+        is_typeset = set(text) & set("\u201c\u201d\u2018\u2019\u201e\u00a0")
+        hint = ". Replace its curly quotes and non-breaking spaces with plain ones."
+        raise HyoidError(
+            f"{path} is not valid TOML: {error}{hint if is_typeset else ''}"
+        ) from error
 
 
 def validated(schema: type[Schema], written: Mapping[str, Any], path: Path) -> Schema:

@@ -1,7 +1,6 @@
 """Joins an ONNX classifier and its manifest into a bundle that has been seen to run."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +21,13 @@ from models.classifier.model import Tuning
 from models.errors import HyoidError
 from models.onnx_files import OnnxModel, described
 from node.importing.classifier_manifest import ClassifierManifest, InputSection
+from node.importing.sources import hashes_of
 from node.importing.trial_run import refused_if_it_fails
 
 MOST_CHANNELS = 8
 
 
-def classifier_bundle(
-    source: Path, manifest: ClassifierManifest, name: str, source_hashes: Mapping[str, str]
-) -> Bundle:
+def classifier_bundle(source: Path, manifest: ClassifierManifest, name: str) -> Bundle:
     onnx, task, target = OnnxModel.read(source), manifest.task, manifest.predicted
     given = _input_of(onnx, manifest.input)
     _require_outputs(onnx.fixed(given.shape), manifest)
@@ -74,7 +72,7 @@ def classifier_bundle(
         what_it_lacks=WHAT_IT_LACKS,
         framework="ONNX",
         facts={"Input": described(given.shape)},
-        hashes=source_hashes,
+        hashes=hashes_of(source),
     )
     return Bundle.assemble(bundle, files | {CARD: card.encode()})
 

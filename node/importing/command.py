@@ -80,4 +80,4 @@ def _classifier(
             "preparation under [input]."
         )
     manifest = validated(ClassifierManifest, written, path)
-    return classifier_bundle(source, manifest, name, hashes_of(source))
+    return classifier_bundle(source, manifest, name)

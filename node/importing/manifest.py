@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -14,6 +15,8 @@ from node.config.toml_files import closest
 
 LONGEST_TITLE = 64
 """A title is the meaning of a DICOM code, which can be no longer."""
+_JOINERS = dict.fromkeys((0x200C, 0x200D))
+"""They are invisible, but Persian and some Indian scripts are spelt with them."""
 
 
 def lower_case(value: Any) -> Any:
@@ -31,7 +34,7 @@ def one_line(longest: int) -> AfterValidator:
         text = " ".join(text.split())
         if len(text) > longest:
             raise ValueError(f"has {len(text)} characters; shorten it to {longest}")
-        if not text.isprintable():
+        if not text.translate(_JOINERS).isprintable():
             raise ValueError("has an invisible or control character; type it again")
         return text
 
@@ -42,6 +45,14 @@ def _title(text: str) -> str:
     if not text or "\\" in text:
         raise ValueError("write a few words for the reader of the report, with no backslash")
     return text
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(
+            f"{path} does not exist; a relative path starts from the manifest's folder"
+        )
+    return path
 
 
 def _site(text: Any) -> Site:
@@ -89,8 +100,8 @@ class ImportManifest(ConfigSection):
 class SampleSection(ConfigSection):
     """[sample]: a CT, and the label map that the model's own software gives for it."""
 
-    ct: File
-    expected: File
+    ct: Annotated[File, AfterValidator(_existing)]
+    expected: Annotated[File, AfterValidator(_existing)]
     least_dice: Annotated[float, Field(ge=0.5, le=1)] = 0.95
 
 

@@ -69,14 +69,14 @@ def _recognised(source: Path) -> Framework | None:
 
 def _about(file: Path) -> str:
     suffix = file.suffix.lower()
+    if suffix in ARCHIVES:
+        return "is an archive. Unpack it, and give the model's folder."
     if folder := next(filter(_recognised, file.resolve().parents[:2]), None):
         return f"is only one file of a model. Give its folder, {folder}."
     if suffix == ".ts" or _is_torchscript(file):
         return f"is a TorchScript program, and Hyoid never runs a model's code. {EXPORT}"
     if suffix == ".model" or file.name.endswith(".model.pkl"):
         return _FIRST_NNUNET
-    if suffix in ARCHIVES:
-        return "is an archive. Unpack it, and give the model's folder."
     if suffix in CHECKPOINTS:
         return (
             "is a checkpoint alone, which does not say what the network is or how a CT is "

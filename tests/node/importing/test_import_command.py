@@ -94,7 +94,7 @@ def refusal(folder, *arguments):
 
 
 def labels_from(bundle, folder):
-    """As (slices, rows, columns) of `block`. A NIfTI file is read with both of the last reversed."""
+    """On the axes of `block`. A NIfTI file is read with its rows and columns reversed."""
     ct = Scan(read_nifti(folder / "ct.nii.gz"), Anatomy({}, {}))
     return Segmenting(Segmenter.load(bundle), ct).run().label_map[:, ::-1, ::-1]
 
@@ -165,7 +165,8 @@ def test_the_same_model_and_manifest_give_the_same_hash_however_it_is_typed(fold
         ("sites = []", "sites = []\noverlap = 0.2", "overlap: belongs under the heading of onnx"),
         ("[onnx]", "[nnunet]", "has a table [nnunet], but the options for"),
         ("activation", "activaton", "onnx.activaton: is not a setting; did you mean activation?"),
-        ('"Walls"', "Walls", "is not valid TOML"),
+        ('"Walls"', "\u201cWalls\u201d", "Replace its curly quotes"),
+        ("[onnx]", SAMPLE.replace("ct.nii", "scan.nii") + "[onnx]", "scan.nii.gz does not exist"),
     ],
 )
 def test_a_wrong_manifest_is_refused_with_the_cause(folder, old, new, words):
@@ -206,7 +207,7 @@ def test_a_model_that_fails_when_it_is_run_is_not_written(folder, monkeypatch):
     def failing(batch):
         raise RuntimeError("sizes must match")
 
-    monkeypatch.setattr("models.runtime.for_onnx", lambda _: failing)
+    monkeypatch.setattr("models.segmenter.monai.networks.for_onnx", lambda _: failing)
     assert "failed when it was run (RuntimeError: sizes must match)" in refusal(folder)
 
 

@@ -218,7 +218,7 @@ def test_left_stays_left_from_dicom(tmp_path, side, feet_first):
     manifest = STAGING.replace('["T1", "T2", "T3"]', '["left", "right"]\ntarget = "side"')
     bundle = imported(source, manifest.replace("-160, 240", "2500, 2800"))
     ct = phantom().ct
-    x, y, z = np.moveaxis(ct.positions(), -1, 0)
+    x, y, _ = np.moveaxis(ct.positions(), -1, 0)
     has_metal = np.hypot(x - (50 if side == "left" else -50), y) < 9
     marked = ct.with_values(np.where(has_metal, 3000, ct.values).astype(ct.values.dtype))
     study = save_dicom(scan(marked, feet_first=feet_first), tmp_path / "study")
