@@ -1,7 +1,9 @@
 """Runs an imported model once, so that it cannot fail for the first time on a patient."""
 
+import math
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -17,6 +19,12 @@ from node.base.progress import progress
 
 VOXEL_MM = 1.5
 SMALL_MM, MIDDLING_MM, NECK_MM = 48, 96, 200
+ENOUGH_SECONDS = 30
+"""Folds and mirroring repeat one network dozens of times, which shows nothing new on a phantom."""
+
+
+class _RanLongEnoughError(Exception):
+    pass
 
 
 @contextmanager
@@ -39,7 +47,9 @@ def refused_if_it_fails() -> Iterator[None]:
 def try_on_a_phantom(segmenter: Segmenter) -> None:
     """Uses the larger phantom if that costs no more, as some networks need a least size."""
     small, middling = (Segmenting(segmenter, _phantom(mm)) for mm in (SMALL_MM, MIDDLING_MM))
-    _with_progress(middling if middling.patches() <= small.patches() else small, "a phantom")
+    with suppress(_RanLongEnoughError):
+        chosen = middling if middling.patches() <= small.patches() else small
+        _with_progress(chosen, "a phantom", ENOUGH_SECONDS)
 
 
 def require_room_for_a_neck(segmenter: Segmenter) -> None:
@@ -50,9 +60,17 @@ def label_map_of(segmenter: Segmenter, sample: Volume) -> Array:
     return _with_progress(Segmenting(segmenter, Scan(sample, Anatomy({}, {}))), "the sample")
 
 
-def _with_progress(segmenting: Segmenting, name: str) -> Array:
+def _with_progress(segmenting: Segmenting, name: str, most_seconds: float = math.inf) -> Array:
+    deadline = time.monotonic() + most_seconds
     with progress(f"Running it on {name}", 100) as advance:
-        label_map = segmenting.run(lambda share: advance(100 * share)).label_map
+
+        def on_progress(share: float) -> None:
+            if 0 < share < 1 and time.monotonic() > deadline:
+                advance(100)
+                raise _RanLongEnoughError
+            advance(100 * share)
+
+        label_map = segmenting.run(on_progress).label_map
         advance(100)
     return label_map
 

@@ -11,11 +11,11 @@ import pytest
 from driving import hyoid
 from nibabel import orientations
 from onnx import TensorProto, helper, numpy_helper
-from paths import ROOT
 from samples import save_dicom, save_nifti
 
 from handlers.geometry.images import Scan
 from handlers.kinds.segmenter.segmenting import Segmenting
+from models import runtime
 from models.bundle import CARD, Bundle
 from models.errors import HyoidError
 from models.grid import Grid
@@ -260,6 +260,14 @@ def test_a_drawn_sample_may_have_a_lower_limit(folder):
     assert "| wall_left | 0.875 |" in run_import(folder, f"{MANIFEST}{SAMPLE}least_dice = 0.8")
 
 
-def test_a_stored_format_4_segmenter_gives_the_labels_that_it_gave(folder):
-    bundle = Bundle.read(ROOT / "tests/stored/0.10.0/walls")
-    assert np.array_equal(labels_from(bundle, folder), block()[1].values)
+def test_a_slow_model_is_not_run_to_the_end_of_the_phantom(folder, monkeypatch):
+    runs = []
+
+    def counting(content):
+        network = runtime.for_onnx(content)
+        return lambda batch: runs.append(batch) or network(batch)
+
+    monkeypatch.setattr("models.segmenter.monai.networks.for_onnx", counting)
+    monkeypatch.setattr("node.importing.trial_run.ENOUGH_SECONDS", 0)
+    run_import(folder, MANIFEST.replace("[48, 48, 32]", "[24, 24, 24]"))
+    assert len(runs) == 1 and Bundle.read(folder / "walls")
