@@ -15,7 +15,7 @@ from node.bench.run import print_report, run_benchmark
 from node.bench.scans import ScanShape
 from node.cli.bench import FolderOption, RepeatsOption, SlicesOption
 from node.cli.options import JsonOption
-from scripts.benchmarks import components, ingest, peers, studies
+from scripts.benchmarks import components, ingest, peers, segmenting, studies
 
 
 class PartName(StrEnum):
@@ -26,6 +26,7 @@ class PartName(StrEnum):
     GPU = "gpu"
     MONAI_DEPLOY = "monai-deploy"
     MODELS = "models"
+    NNUNET = "nnunet"
     MEMORY = "memory"
     START = "start"
 
@@ -48,6 +49,7 @@ def parts(monai_deploy: Path | None = None) -> list[BenchPart]:
         BenchPart("models", "VGG19, CPU", components.network, 0),
         BenchPart("gpu", "VGG19, GPU", partial(components.network, on_gpu=True), 0),
         BenchPart("models", "the record model", components.record_model, 0),
+        BenchPart("nnunet", "outlines beside nnU-Net", segmenting.beside_nnunet, 0),
         BenchPart("memory", "memory", studies.as_slices_grow, 11),
         BenchPart("start", "start", components.commands, 0),
     ]
@@ -73,7 +75,7 @@ def compare(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Time Hyoid beside its peers, with phantom studies. It takes half an hour on 2 cores."""
+    """Time Hyoid beside its peers, with phantom studies. It takes 40 minutes on 2 cores."""
     python = monai_deploy and monai_deploy.absolute()
     versions = peers.versions(python)
     chosen = [part for part in parts(python) if not only or part.option in only]

@@ -5,6 +5,7 @@ environment and PyTorch's settings.
 """
 
 import fcntl
+import gzip
 import json
 import multiprocessing.dummy
 import os
@@ -40,6 +41,19 @@ def trained_nnunet(tmp_path_factory):
                 assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
                 next(Path(work, "results", DATASET).iterdir()).rename(folder)
     return folder
+
+
+def dice(ours, theirs, label):
+    both = np.count_nonzero((ours == label) & (theirs == label))
+    return 2 * both / (np.count_nonzero(ours == label) + np.count_nonzero(theirs == label))
+
+
+def predicted(predictor, ct):
+    """What nnU-Net reads from this file, predicts and writes, as an image on the file's grid."""
+    reader, out = predictor.plans_manager.image_reader_writer_class(), ct.with_name("labels.nii.gz")
+    image, properties = reader.read_images([str(ct)])
+    reader.write_seg(predictor.predict_single_npy_array(image, properties), str(out), properties)
+    return nibabel.Nifti1Image.from_bytes(gzip.decompress(out.read_bytes()))
 
 
 def patients(folder):

@@ -10,6 +10,11 @@ import torch
 Starts = list[list[int]]
 """For each axis, the first index of each patch. It is negative if a patch overhangs the scan."""
 
+MARGINS = (3 / 8, 1 / 4, 1 / 8, 0)
+"""As shares of a patch. With the first, a patch that is left out had next to no weight."""
+STRETCH, LONGEST_STRETCHED_STEP = 1.25, 0.8
+"""A part that is only just too long for its patches need not take another layer of them."""
+
 
 def patch_count(length: int, patch: int, step: float) -> int:
     return max(ceil((length - patch) / max(patch * step, 1)), 0) + 1
@@ -20,14 +25,25 @@ def patch_starts(
 ) -> Starts:
     """Patches that cover what is `needed` of a scan.
 
-    A network's answer depends a little on where its patches lie, so the whole scan's own patches
-    are preferred. If that would not halve the work, the needed part gets patches of its own.
+    A network's answer depends on where its patches lie. So this takes the choice that is nearest
+    to the whole scan's patches, among those that halve the work.
     """
     whole = [_evenly(range(n), n, side, step) for n, side in zip(shape, patch, strict=True)]
-    shared = list(map(_covering, whole, needed, patch))
-    own = [_evenly(*each, step) for each in zip(needed, shape, patch, strict=True)]
-    is_halved = 2 * prod(map(len, shared)) <= prod(map(len, whole))
-    return shared if is_halved else [min(a, b, key=len) for a, b in zip(shared, own, strict=True)]
+    choices = [
+        [_covering(*each, margin) for each in zip(whole, needed, patch, strict=True)]
+        for margin in MARGINS
+    ]
+    fewest_shared = choices[-1]
+    for own_step in (step, min(STRETCH * step, max(step, LONGEST_STRETCHED_STEP))):
+        axes = zip(fewest_shared, needed, shape, patch, strict=True)
+        choices.append(
+            [
+                min(shared, _evenly(part, n, side, own_step), key=len) if len(part) < n else shared
+                for shared, part, n, side in axes
+            ]
+        )
+    half = prod(map(len, whole)) / 2
+    return next((each for each in choices if prod(map(len, each)) <= half), fewest_shared)
 
 
 def _evenly(part: range, length: int, patch: int, step: float) -> list[int]:
@@ -40,10 +56,11 @@ def _evenly(part: range, length: int, patch: int, step: float) -> list[int]:
     return [part.start + round(gap * i) for i in range(count)]
 
 
-def _covering(starts: list[int], part: range, patch: int) -> list[int]:
-    """Leaves out the outer patches, as long as the others still cover the part."""
-    first = max(i for i, start in enumerate(starts) if start <= part.start)
-    last = min(i for i, start in enumerate(starts) if start + patch >= part.stop)
+def _covering(starts: list[int], part: range, patch: int, margin: float) -> list[int]:
+    """Leaves out the outer patches, as long as the others still cover the part and its margin."""
+    low, high = part.start - margin * patch, part.stop + margin * patch
+    first = max((i for i, start in enumerate(starts) if start <= low), default=0)
+    last = min((i for i, at in enumerate(starts) if at + patch >= high), default=len(starts) - 1)
     return starts[min(first, last) : max(first, last) + 1]
 
 

@@ -66,10 +66,14 @@ class NnUnetPipeline:
         starts = patch_starts(shape, [each.reads for each in back], plan.patch_3d, plan.step)
         covered = [range(s[0], s[-1] + n) for s, n in zip(starts, plan.patch_3d, strict=True)]
         self._runs_within_limits(list(map(len, covered)), prod(map(len, starts)))
+        self._require_room_for_logits(0, list(map(len, wanted)))
 
         held = [range(max(c.start, 0), min(c.stop, n)) for c, n in zip(covered, shape, strict=True)]
         thick = thick_axis(plan.ct_resampling, ct_mm, model_mm)
         there = axis_resamplers(plan.ct_resampling, thick, ct.shape, shape, held, device)
+        # One axis is resampled last, so until then it has the length that it has in the CT.
+        for axis, each in enumerate(there):
+            _require_few_voxels([len(each.reads if i == axis else held[i]) for i in range(3)])
         image = padded(network_input(ct, plan.normalisation, there, thick), held, covered)
         planes = PatchBlender(plan, self._folds.for_one_scan(), image, starts, on_progress).planes()
         labels = labels[tuple(slice(each.start, each.stop) for each in wanted)]
@@ -89,21 +93,28 @@ class NnUnetPipeline:
 
     def _runs_within_limits(self, shape: Sequence[int], patches: int) -> int:
         plan = self._plan
-        if prod(shape) > MAX_VOXELS or max(shape) > MAX_SIDE:
-            raise TooLargeError(
-                f"at the model's spacing the scan has {' x '.join(map(str, shape))} voxels, and "
-                f"the limits are {MAX_VOXELS:,} in all and {MAX_SIDE:,} a side"
-            )
-        # A layer of patches in half precision, and a few planes in single precision.
-        needed = (2 * plan.patch_3d[0] + 16) * (plan.outputs + 1) * prod(shape[1:])
-        if needed > MAX_LOGIT_BYTES:
-            raise TooLargeError(
-                f"the model's outputs for this scan need {needed / 2**30:.0f} GiB, "
-                f"and the limit is {MAX_LOGIT_BYTES // 2**30} GiB"
-            )
+        _require_few_voxels(shape)
+        self._require_room_for_logits(plan.patch_3d[0], shape)
         runs, most = patches * plan.runs_a_patch, min(MAX_RUNS, MAX_VOXELS_RUN // prod(plan.patch))
         if runs > most:
             raise TooLargeError(
                 f"the network would run {runs:,} times for this scan, and the limit is {most:,}"
             )
         return runs
+
+    def _require_room_for_logits(self, planes: int, shape: Sequence[int]) -> None:
+        """For so many planes in half precision, and four more in single precision."""
+        needed = (2 * planes + 16) * (self._plan.outputs + 1) * prod(shape[1:])
+        if needed > MAX_LOGIT_BYTES:
+            raise TooLargeError(
+                f"the model's outputs for this scan need {needed / 2**30:.0f} GiB, "
+                f"and the limit is {MAX_LOGIT_BYTES // 2**30} GiB"
+            )
+
+
+def _require_few_voxels(shape: Sequence[int]) -> None:
+    if prod(shape) > MAX_VOXELS or max(shape) > MAX_SIDE:
+        raise TooLargeError(
+            f"resampled for the model, the scan has {' x '.join(map(str, shape))} voxels, and "
+            f"the limits are {MAX_VOXELS:,} in all and {MAX_SIDE:,} a side"
+        )

@@ -13,7 +13,9 @@ WINDOW = 4
 MOST_CHANGED = 0.016
 """The share of a structure's voxels that may change. It leaves a Dice of 0.992."""
 PATIENCE = 3
-"""A patch that is run twice costs what another saves. This many more of them end the attempt."""
+"""A patch that is run twice costs what another saves. This many more of them pause the attempt."""
+PAUSE = 16
+"""So many patches then run in float32 alone."""
 
 
 class CheckedBfloat16:
@@ -24,12 +26,13 @@ class CheckedBfloat16:
 
     def __init__(self, quick: CompiledNetwork, exact: CompiledNetwork, has_regions: bool) -> None:
         self._quick, self._exact, self._has_regions = quick, exact, has_regions
-        self._error_sum, self._samples, self._credit = 0.0, 0, PATIENCE
+        self._error_sum, self._samples, self._credit = 0.0, 0, float(PATIENCE)
         self._sizes = self._changed = torch.zeros(1)
         """For each structure so far, its voxels and how many of them rounding may have changed."""
 
     def __call__(self, batch: torch.Tensor) -> torch.Tensor:
-        if self._credit <= 0:
+        if self._credit < 1:
+            self._credit += 1 / PAUSE
             return self._exact(batch)
         self._exact.release_memory()
         logits = self._quick(batch)
@@ -65,8 +68,9 @@ class CheckedBfloat16:
             return False
         close = margins.abs() <= WINDOW * self._error_sum / self._samples
         changed = self._changed + close.sum(1) / (2 * WINDOW)
-        # Three standard deviations of a count, which matter for a small structure.
-        if (changed + 3 * changed.sqrt() > MOST_CHANGED * self._sizes).any():
+        # Chance matters for a small structure. This allows three standard deviations of the count,
+        # doubled because overlapping patches count a voxel about four times.
+        if (changed + 6 * changed.sqrt() > MOST_CHANGED * self._sizes).any():
             return False
         self._changed = changed
         return True
