@@ -1,6 +1,7 @@
 """What the summary page and the heatmaps are drawn with."""
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from handlers.geometry.images import Orientation
 from handlers.geometry.volume import SourceImage
 from node.registry.model_info import ModelState
-from node.report.wording import STAMPS
+from node.report.wording import stamp_text
 
 BLACK = "#000000"
 PANEL = "#161b22"
@@ -42,6 +43,8 @@ class Page:
     derivation: str = ""
     has_burned_in_text: bool | None = False
     """Text that may identify the patient. None where a source photograph does not say."""
+    is_ai: bool = True
+    """False if it shows only contours that came with the study."""
 
 
 @dataclass
@@ -82,16 +85,34 @@ def wrapped(text: str, face: ImageFont.FreeTypeFont, width: float) -> list[str]:
     return [shortened(line, face, width) for line in lines]
 
 
-def shortened(text: str, face: ImageFont.FreeTypeFont, width: float) -> str:
-    while len(text) > 1 and face.getlength(text) > width:
-        text = text[:-2] + "…"
-    return text
+def shortened(text: str, face: ImageFont.FreeTypeFont, width: float, keeps_last: int = 0) -> str:
+    """`keeps_last` is how many characters at the end are kept after the ellipsis."""
+    cut = max(0, len(text) - keeps_last)
+    start, end = text[:cut], text[cut:]
+    while len(start) > 1 and face.getlength(start + end) > width:
+        start = start[:-2] + "…"
+    return start + end
 
 
-def stamp(draw: ImageDraw.ImageDraw, state: ModelState, top: int, width: int, height: int) -> None:
+def fitted(parts: Iterable[str], face: ImageFont.FreeTypeFont, width: float) -> str:
+    """On one line. The last parts are left out before any is cut short."""
+    kept = [" ".join(part.split()) for part in parts if part]
+    while len(kept) > 1 and face.getlength(" · ".join(kept)) > width:
+        kept.pop()
+    return shortened(" · ".join(kept), face, width)
+
+
+def stamp(
+    draw: ImageDraw.ImageDraw,
+    state: ModelState,
+    top: int,
+    width: int,
+    height: int,
+    is_ai: bool = True,
+) -> None:
     draw.rectangle((0, top, width, top + height), STAMP_COLOURS[state])
     face = font(round(height * 0.56), True)
-    draw.text((width / 2, top + height / 2), STAMPS[state], BLACK, face, "mm")
+    draw.text((width / 2, top + height / 2), stamp_text(state, is_ai), BLACK, face, "mm")
 
 
 def as_png(image: Image.Image) -> bytes:
