@@ -217,7 +217,7 @@ class BundleConfig:
         return self._values[key]
 
     def _weigh(self, value: Any, depth: int) -> None:
-        """Counts a shared value at each use, as whatever reads the result will meet it each time."""
+        """Counts a shared value at each use, because its reader will meet it each time."""
         self._count(depth)
         value = value.arguments if isinstance(value, BundleComponent) else value
         if isinstance(value, dict | list):

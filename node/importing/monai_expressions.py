@@ -5,7 +5,6 @@ where Hyoid has no use for its value.
 """
 
 import ast
-import builtins
 import operator
 import posixpath
 import re
@@ -32,10 +31,8 @@ FUNCTIONS = re.compile(
     r"|torch\.(device|manual_seed|set_float32_matmul_precision|cuda\.(is_available|device_count))"
     r"|monai\.(utils\.(misc\.)?set_determinism|data\.load_decathlon_datalist)"
 )
-METHODS = {
-    *("cpu", "cuda", "endswith", "eval", "glob", "items", "keys", "rglob", "run", "split"),
-    *("startswith", "to", "values"),
-}
+METHODS = {"cuda", "endswith", "glob", "rglob", "split", "startswith", "to"}
+METHODS_WITHOUT_ARGUMENTS = {"cpu", "eval", "items", "keys", "run", "values"}
 NUMBER_TYPE = re.compile(r"(?:torch|numpy|np)\.((?:u?int|float)\d*|long|double|half|bool)")
 KEY_NAME = re.compile(r"monai\.utils\.(?:enums\.)?CommonKeys\.(IMAGE|LABEL|PRED)")
 GPU_SWITCH = re.compile(
@@ -45,8 +42,7 @@ GPU_SWITCH = re.compile(
 PLAIN_SYNTAX = (
     *(ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Subscript, ast.Slice, ast.Starred),
     *(ast.IfExp, ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.keyword),
-    *(ast.ListComp, ast.DictComp, ast.GeneratorExp, ast.comprehension),
-    *(ast.JoinedStr, ast.FormattedValue),
+    *(ast.comprehension, ast.JoinedStr, ast.FormattedValue),
     *(ast.expr_context, ast.boolop, ast.operator, ast.unaryop, ast.cmpop),
 )
 ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
@@ -103,14 +99,7 @@ class BundleExpression:
         if not isinstance(tree, ast.Expr):
             return False
         loaders = {name for name, key in self._references.items() if is_loader(key)}
-        variables = {
-            node.id
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
-        # A loop's variable is a built-in function again outside its loop.
-        known = self._references.keys() | variables - vars(builtins).keys()
-        return _is_harmless(tree.value, known, loaders)
+        return _is_harmless(tree.value, set(self._references), loaders)
 
     def value(self, look_up: Callable[[str], Any]) -> Any:
         """Of literals, references, choices and simple sums. Anything else is `NotUnderstood`."""
@@ -149,7 +138,8 @@ def _is_harmless(node: ast.AST, names: set[str], loaders: set[str]) -> bool:
             name = ast.unparse(function)
             is_known = bool(FUNCTIONS.fullmatch(name)) or name in loaders
             if not is_known and isinstance(function, ast.Attribute):
-                is_known = function.attr in METHODS and are_harmless(function.value)
+                methods = METHODS if arguments or keywords else METHODS | METHODS_WITHOUT_ARGUMENTS
+                is_known = function.attr in methods and are_harmless(function.value)
             return is_known and are_harmless(*arguments, *keywords)
         case ast.Attribute(value=owner, attr=attribute):
             name = ast.unparse(node)
@@ -158,6 +148,18 @@ def _is_harmless(node: ast.AST, names: set[str], loaders: set[str]) -> bool:
             return attribute in ("name", "parent", "stem") and are_harmless(owner)
         case ast.Name(id=name):
             return name in names or name in ("float", "int", "str")
+        case (
+            ast.ListComp(generators=loops)
+            | ast.DictComp(generators=loops)
+            | ast.GeneratorExp(generators=loops)
+        ):
+            for loop in loops:
+                if not are_harmless(loop.iter):
+                    return False
+                names = names | {
+                    each.id for each in ast.walk(loop.target) if type(each) is ast.Name
+                }
+            return are_harmless(*ast.iter_child_nodes(node))
         case ast.Lambda():
             return _foreground_rule(node) is not None
     return isinstance(node, PLAIN_SYNTAX) and are_harmless(*ast.iter_child_nodes(node))

@@ -89,8 +89,8 @@ def _require_modest(shape: Shape) -> None:
 
 
 def _grid_after(step: PreparingStep, shape: Shape, affine: Array) -> tuple[Shape, Array]:
-    """A lazy transform works out its grid and touches no voxel."""
-    nothing = MetaTensor(torch.empty(1, *shape, device="meta"), torch.as_tensor(affine))
+    """A lazy transform only works out its grid, and an image with no channel takes no memory."""
+    nothing = MetaTensor(torch.empty(0, *shape), torch.as_tensor(affine))
     result = step.build()(nothing, lazy=True)
     return tuple(map(int, result.peek_pending_shape())), np.asarray(result.peek_pending_affine())
 

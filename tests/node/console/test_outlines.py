@@ -44,7 +44,9 @@ def answering(result):
 def site(tmp_path_factory, result):
     with SteppedNode(tmp_path_factory.mktemp("node"), names=["clinical"]) as node:
         with answering(result):
-            uid = node.process(outlined_images("T3", "left", False), "HYOID_OROPHARYNX")["study_uid"]
+            uid = node.process(outlined_images("T3", "left", False), "HYOID_OROPHARYNX")[
+                "study_uid"
+            ]
         with served(node.config, node.store) as console:
             yield node, console, uid
 
