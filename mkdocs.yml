@@ -80,6 +80,7 @@ nav:
       - models/image-inputs.md
       - models/training.md
       - models/importing.md
+      - models/importing-nnunet.md
       - models/importing-classifiers.md
       - models/evaluation.md
       - models/survival-models.md

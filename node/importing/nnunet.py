@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -34,11 +34,11 @@ class NnUnetOptions(BaseModel):
 
     configuration: str | None = None
     """Such as "3d_fullres". It chooses among the models in a Dataset folder."""
-    folds: tuple[int | Literal["all"], ...] | None = Field(None, min_length=1)
-    checkpoint: str = Field("checkpoint_final.pth", pattern=r"^\w[\w.-]*$")
+    folds: tuple[int | Literal["all"], ...] | None = Field(default=None, min_length=1)
+    checkpoint: str = Field(default="checkpoint_final.pth", pattern=r"^\w[\w.-]*$")
     mirroring: bool = True
     """Along the axes that the model was trained to allow, if there are any."""
-    step: float = Field(0.5, ge=0.1, le=1)
+    step: float = Field(default=0.5, ge=0.1, le=1)
     precision: Precision = "auto"
     modality: Literal["CT"] | None = None
     """States that the model reads CT in HU, where the name of its channel does not."""
@@ -51,7 +51,7 @@ class _Fold:
     path: Path
     trainer: str
     configuration: str
-    mirror_axes: Any
+    mirror_axes: tuple[int, ...]
     weights: dict[str, torch.Tensor]
 
 
@@ -80,7 +80,7 @@ def convert(source: Path, options: NnUnetOptions) -> ConvertedSegmenter:
             **reading.plan_fields(plans, first.configuration, has_batch_norm),
             **outputs,
             folds=len(paths),
-            mirror_axes=(options.mirroring and first.mirror_axes) or (),
+            mirror_axes=first.mirror_axes if options.mirroring else (),
             step=options.step,
             precision=options.precision,
         )
@@ -137,7 +137,7 @@ def _checkpoints(folder: Path, options: NnUnetOptions) -> list[Path]:
     """As nnU-Net does, this takes every numbered fold. It takes fold_all if there is no other."""
     found = (each.parent.name[5:] for each in folder.glob(f"fold_*/{options.checkpoint}"))
     numbered = sorted(int(each) for each in found if each.isdecimal())
-    folds = dict.fromkeys(options.folds or numbered or ["all"])
+    folds = dict.fromkeys(options.folds or numbered or ("all",))
     if len(folds) > MAX_FOLDS:
         raise HyoidError(
             f"The limit is {MAX_FOLDS} folds. Choose some with `folds` in the manifest."
@@ -161,8 +161,10 @@ def _read_fold(path: Path) -> _Fold:
     configuration = arguments.get("configuration") if isinstance(arguments, Mapping) else None
     if not isinstance(trainer, str) or not isinstance(configuration, str):
         raise HyoidError(f"{path} is not from nnU-Net v2: it names no trainer or configuration.")
+    if not isinstance(axes := saved.get("inference_allowed_mirroring_axes"), list | tuple | None):
+        raise HyoidError(f"{path} is not from nnU-Net v2: its mirroring axes are not a list.")
     weights = distinct_weights(tensors_in(saved.get("network_weights"), path))
-    return _Fold(path, trainer[:100], configuration[:100], saved.get(reading.MIRRORING), weights)
+    return _Fold(path, trainer[:100], configuration[:100], tuple(axes or ()), weights)
 
 
 def _weight_files(plan: NnUnetPlan, first: _Fold, paths: list[Path]) -> dict[str, bytes]:

@@ -13,7 +13,6 @@ Value = TypeVar("Value")
 
 MAX_JSON_BYTES = 16 * 2**20
 MAX_STAGES = 12
-MIRRORING = "inference_allowed_mirroring_axes"
 ORIENTATIONS = {
     "NibabelIOWithReorient": "RAS",
     "SimpleITKIOWithReorient": "RAS",

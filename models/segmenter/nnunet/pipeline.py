@@ -5,7 +5,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import torch
 
 from models.grid import Array
 from models.segmenter.nnunet.blending import PatchBlender, padded
@@ -44,7 +43,6 @@ class NnUnetPipeline:
         counts = (patch_count(n, side, self._plan.step) for n, side in sides)
         return self._runs_within_limits([max(each) for each in sides], prod(counts))
 
-    @torch.inference_mode()
     def segment(self, ct: Array, affine: Array, box: Box, on_progress: OnProgress) -> Array:
         plan, device = self._plan, self._folds.device
         self.patches(ct[box].shape, affine)

@@ -35,7 +35,7 @@ class UNetArchitecture(_Part):
     is_residual: bool = False
     has_bias: bool = True
     norm: Literal["instance", "batch"] = "instance"
-    norm_epsilon: float = Field(1e-5, gt=0)
+    norm_epsilon: float = Field(default=1e-5, gt=0)
     is_norm_affine: bool = True
     negative_slope: float = 0.01
     """Of the leaky ReLU. With 0 it is a plain ReLU."""
@@ -64,7 +64,7 @@ class SplineOrders(_Part):
     """How one array is resampled. Thick slices are resampled in their plane, and then across."""
 
     order: int = Field(ge=0, le=5)
-    order_across: int = Field(0, ge=0, le=5)
+    order_across: int = Field(default=0, ge=0, le=5)
     is_separate: bool | None = None
     """None leaves it to `anisotropy`, the ratio of spacings above which slices count as thick."""
     anisotropy: float = 3
@@ -85,9 +85,9 @@ class NnUnetPlan(_Part):
     transpose: tuple[int, int, int] = (0, 1, 2)
     ct_resampling: SplineOrders = SplineOrders(order=3)
     logit_resampling: SplineOrders = SplineOrders(order=1)
-    folds: int = Field(1, ge=1, le=MAX_FOLDS)
+    folds: int = Field(default=1, ge=1, le=MAX_FOLDS)
     mirror_axes: tuple[int, ...] = ()
-    step: float = Field(0.5, ge=0.1, le=1)
+    step: float = Field(default=0.5, ge=0.1, le=1)
     """The largest distance between two patches, as a share of a patch."""
     precision: Precision = "auto"
     """On a CPU. "auto" uses bfloat16 where that is faster and keeps the labels."""

@@ -290,3 +290,18 @@ def test_close_calls_are_not_left_to_bfloat16(change, monkeypatch, tmp_path):
     np.testing.assert_array_equal(labels_of(pipeline_of(folder), ct), exact)
     monkeypatch.setattr("models.segmenter.nnunet.precision.MOST_CHANGED", np.inf)
     assert np.count_nonzero(labels_of(pipeline_of(folder), ct) != exact) > 20
+
+
+def test_other_work_can_run_between_two_patches(tmp_path):
+    """The worker answers other studies there, and their heatmaps need gradients."""
+    pipeline, ct, between = pipeline_of(Tiny().write(tmp_path)), blobs(), []
+
+    def other_work(_):
+        (weight := torch.ones(1, requires_grad=True)).square().backward()
+        between.append(weight.grad.item())
+        if len(between) == 2:
+            labels_of(pipeline, blobs(**THICK))
+
+    interrupted = labels_of(pipeline, ct, on_progress=other_work)
+    assert len(between) > 2 and set(between) == {2}
+    np.testing.assert_array_equal(interrupted, labels_of(pipeline, ct))
