@@ -1,0 +1,55 @@
+"""Imported models of bundle format 4 still open. They are synthetic, and never regenerated."""
+
+import json
+
+import numpy as np
+import pytest
+from paths import ROOT
+
+from handlers.clinical.sites import Site
+from handlers.contract.case import Case, Indication
+from handlers.geometry.images import Scan
+from handlers.geometry.volume import Volume
+from handlers.kinds.segmenter.segmenting import Segmenting
+from models.bundle import Bundle
+from models.grid import Grid
+from models.locator.anatomy import Anatomy, Structure
+from models.segmenter.segmenter import Segmenter
+from node.analysis.loading import load_model
+
+STORED = ROOT / "tests/stored/0.10.0"
+
+
+def waves():
+    """A CT with no symmetry, and with a larynx and a mandible at fixed places."""
+
+    def cube(*corner):
+        return Structure(Grid(np.ones((5, 4, 4)), np.array(corner, float), np.full(3, 4.0)))
+
+    z, y, x = np.indices((24, 30, 28))
+    hu = (300 + 900 * np.sin(x / 3 + 1) * np.cos(y / 4 + z / 5)).astype(np.float32)
+    origins = np.array([(0, 0, 3.0 * k) for k in range(len(hu))])
+    steps = np.array([0, 2.0, 0]), np.array([2.0, 0, 0])
+    anatomy = Anatomy({"larynx": cube(20, 24, 24), "mandible": cube(20, 12, 50)}, {})
+    return Scan(Volume(origins, *steps, hu.shape[1:], 3, hu.__getitem__), anatomy)
+
+
+def labels_of(name):
+    return Segmenting(Segmenter.load(Bundle.read(STORED / name)), waves()).run().label_map
+
+
+def probabilities():
+    handler = load_model(Bundle.read(STORED / "classifier"), None)
+    return handler.assess(Case(waves(), (Indication(Site.LARYNX, "the test"),))).value.probabilities
+
+
+@pytest.mark.parametrize("name", ["nnunet", "monai", "onnx"])
+def test_a_segmenter_gives_the_labels_that_it_gave(name):
+    then = np.load(STORED / "labels.npz")[name]
+    assert len(np.unique(then)) > 2
+    assert (labels_of(name) == then).mean() > 0.999  # rounding differs between processors
+
+
+def test_a_classifier_gives_the_probabilities_that_it_gave():
+    then = json.loads((STORED / "answers.json").read_text())["classifier"]
+    assert probabilities() == pytest.approx(then, abs=1e-4)
