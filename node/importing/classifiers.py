@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-from models.onnx_files import OnnxModel, described
 
 from handlers.contract.criteria import CONTRAST
 from handlers.geometry.images import ViewPlan
@@ -20,6 +19,7 @@ from models.classifier.imported import ImportedClassifier, OutputForm, are_proba
 from models.classifier.imported_input import VIEWS_POINT, ImportedInput, InputForm
 from models.classifier.model import Tuning
 from models.errors import HyoidError
+from models.onnx_files import OnnxModel, described
 from node.importing.classifier_manifest import ClassifierManifest, InputSection
 from node.importing.sources import hashes_of
 from node.importing.trial_run import refused_if_it_fails

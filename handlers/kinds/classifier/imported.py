@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Literal
 
-from models.onnx_files import OnnxModel
-
 from handlers.contract.case import Case
 from handlers.contract.criteria import CONTRAST, SHOWS_IODINE
 from handlers.contract.finding import counted
@@ -20,6 +18,7 @@ from models.classifier.imported_input import ImportedInput
 from models.classifier.model import Prediction, PredictionSource
 from models.classifier.records import RecordRow
 from models.evaluation.performance import Performance
+from models.onnx_files import OnnxModel
 
 NETWORK = "network.onnx"
 WHAT_IT_LACKS = (
