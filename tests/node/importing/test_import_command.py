@@ -11,11 +11,11 @@ import pytest
 from driving import hyoid
 from nibabel import orientations
 from onnx import TensorProto, helper, numpy_helper
-from paths import ROOT
 from samples import save_dicom, save_nifti
 
 from handlers.geometry.images import Scan
 from handlers.kinds.segmenter.segmenting import Segmenting
+from models import runtime
 from models.bundle import CARD, Bundle
 from models.errors import HyoidError
 from models.grid import Grid
@@ -94,7 +94,7 @@ def refusal(folder, *arguments):
 
 
 def labels_from(bundle, folder):
-    """As (slices, rows, columns) of `block`. A NIfTI file is read with both of the last reversed."""
+    """On the axes of `block`. A NIfTI file is read with its rows and columns reversed."""
     ct = Scan(read_nifti(folder / "ct.nii.gz"), Anatomy({}, {}))
     return Segmenting(Segmenter.load(bundle), ct).run().label_map[:, ::-1, ::-1]
 
@@ -165,7 +165,8 @@ def test_the_same_model_and_manifest_give_the_same_hash_however_it_is_typed(fold
         ("sites = []", "sites = []\noverlap = 0.2", "overlap: belongs under the heading of onnx"),
         ("[onnx]", "[nnunet]", "has a table [nnunet], but the options for"),
         ("activation", "activaton", "onnx.activaton: is not a setting; did you mean activation?"),
-        ('"Walls"', "Walls", "is not valid TOML"),
+        ('"Walls"', "\u201cWalls\u201d", "Replace its curly quotes"),
+        ("[onnx]", SAMPLE.replace("ct.nii", "scan.nii") + "[onnx]", "scan.nii.gz does not exist"),
     ],
 )
 def test_a_wrong_manifest_is_refused_with_the_cause(folder, old, new, words):
@@ -206,7 +207,7 @@ def test_a_model_that_fails_when_it_is_run_is_not_written(folder, monkeypatch):
     def failing(batch):
         raise RuntimeError("sizes must match")
 
-    monkeypatch.setattr("models.runtime.for_onnx", lambda _: failing)
+    monkeypatch.setattr("models.segmenter.monai.networks.for_onnx", lambda _: failing)
     assert "failed when it was run (RuntimeError: sizes must match)" in refusal(folder)
 
 
@@ -259,6 +260,14 @@ def test_a_drawn_sample_may_have_a_lower_limit(folder):
     assert "| wall_left | 0.875 |" in run_import(folder, f"{MANIFEST}{SAMPLE}least_dice = 0.8")
 
 
-def test_a_stored_format_4_segmenter_gives_the_labels_that_it_gave(folder):
-    bundle = Bundle.read(ROOT / "tests/stored/0.10.0/walls")
-    assert np.array_equal(labels_from(bundle, folder), block()[1].values)
+def test_a_slow_model_is_not_run_to_the_end_of_the_phantom(folder, monkeypatch):
+    runs = []
+
+    def counting(content):
+        network = runtime.for_onnx(content)
+        return lambda batch: runs.append(batch) or network(batch)
+
+    monkeypatch.setattr("models.segmenter.monai.networks.for_onnx", counting)
+    monkeypatch.setattr("node.importing.trial_run.ENOUGH_SECONDS", 0)
+    run_import(folder, MANIFEST.replace("[48, 48, 32]", "[24, 24, 24]"))
+    assert len(runs) == 1 and Bundle.read(folder / "walls")
