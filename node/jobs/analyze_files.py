@@ -19,6 +19,7 @@ from node.analysis.loading import ModelSet, load_given, load_installed
 from node.analysis.result import StudyResult
 from node.base.private_files import make_folder, write_file
 from node.base.progress import delayed_progress
+from node.config.contours import ContoursSection
 from node.config.settings import Config
 from node.imaging.folders import NoStudyError, open_studies
 from node.imaging.identity import Identity
@@ -60,7 +61,14 @@ def make_assessor(
         loaded = load_given(bundle, store.key if store else None)
         models[bundle.sha256] = describe(bundle, ModelState.SHADOW), loaded
     stated = (Indication(site, "the command line"),) if site else ()
-    return Assessor(ModelSet.of(list(models.values())), reader, stated, follow=_with_a_bar)
+    return Assessor(
+        ModelSet.of(list(models.values())),
+        reader,
+        stated,
+        follow=_with_a_bar,
+        roi_names=config.contours if config else ContoursSection(),
+        measures_any_ct=True,
+    )
 
 
 def _with_a_bar(model: ModelInfo) -> Callable[[float], None]:

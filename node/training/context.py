@@ -1,7 +1,7 @@
 """The node's side of training and evaluation: it reads the cohort for a kind of model."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -20,6 +20,8 @@ from handlers.kinds.common.seen import ImageMarks, record_mark, telling_marks
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
+from models.locator.locator import Locator
+from models.segmenter.settings import Label
 from models.shipped import shipped_bundle
 from node.base import progress
 from node.base.progress import each_with_progress
@@ -27,9 +29,11 @@ from node.cohort.classifier_table import Cohort, CohortEntry, Demands, read_coho
 from node.cohort.folder import is_built_cohort
 from node.cohort.survival_table import read_followed
 from node.cohort.table import TableRow, parse_rows
+from node.config.contours import ContoursSection
 from node.registry.installed import LOCATOR, Registry
 from node.storage.store import Store
 from node.training.cache import default_folder
+from node.training.mask_table import MaskTable
 from node.training.preparing import ImageFacts, PreparedImages, Preparer
 from node.training.scans import only_volume, read_contoured
 
@@ -41,7 +45,13 @@ class NodeContext:
     contoured = staticmethod(read_contoured)
     volume = staticmethod(only_volume)
 
-    def __init__(self, store: Store | None = None, cache: Path | None = None) -> None:
+    def __init__(
+        self,
+        store: Store | None = None,
+        cache: Path | None = None,
+        roi_names: ContoursSection | None = None,
+    ) -> None:
+        self._roi_names = roi_names or ContoursSection()
         self.store, self.cache = store, cache or default_folder()
         self.key: Key | None = store.key if store else None
         self.display: Progress = progress
@@ -52,6 +62,9 @@ class NodeContext:
             return shipped_bundle(LOCATOR)
         registry = Registry(self.store)
         return registry.bundle(registry.models()[0])
+
+    def with_masks(self, table: Path, labels: Sequence[Label]) -> MaskTable:
+        return MaskTable.read(table, labels, Locator.load(self.locator), self._roi_names)
 
     def labelled(self, table: Path, task: Task, **demands: Any) -> "OpenedCohort":
         cohort = read_cohort(
