@@ -1,6 +1,6 @@
 """Seeded solids of known size, drawn on the slices of awkward scans."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -32,18 +32,6 @@ def ball(volume, centre, radii):
     return Mask.of(volume, np.linalg.norm((positions(volume) - centre) / radii, axis=-1) < 1)
 
 
-def moved(volume, turn=0.0, tilt=0.0, shift=(0, 0, 0)):
-    """The same pixels, of a patient who is turned, bent to one side and off centre."""
-    rotation = Rotation.from_euler("z", turn, degrees=True)
-    lean = volume.origins[:, 2:] * (np.tan(np.radians(tilt)), 0, 0)
-    return replace(
-        volume,
-        origins=rotation.apply(volume.origins + lean) + shift,
-        row_step=rotation.apply(volume.row_step),
-        column_step=rotation.apply(volume.column_step),
-    )
-
-
 @dataclass(frozen=True)
 class Solid:
     """A mask, and the true size of what it was drawn from."""
@@ -65,6 +53,7 @@ def solid(kind, seed):
     length = 6 * (80 / 6) ** rng.uniform()
     pixel = length / rng.uniform(24, 48) * np.array([1, rng.uniform(0.7, 1)])[rng.permutation(2)]
     gaps = pixel.max() * rng.uniform(0.7, 1.5) * rng.choice([1, 1, 1.5], 200)
+    gaps /= 2 if kind == "ring" else 1  # it is flat, and a volume needs about eight slices
     tilt, across = rng.uniform(-25, 25), np.ceil(1.3 * length / pixel).astype(int)
     gaps = gaps[: np.searchsorted(gaps.cumsum(), 1.7 * length)]
     volume = empty_volume((len(gaps), *across), pixel, gaps, tilt, rng.uniform(0, 360))
