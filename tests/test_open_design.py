@@ -65,7 +65,8 @@ def test_the_catalogue_and_every_kinds_options_load_without_torch():
     code = """
 import sys
 from handlers.catalogue import ALL_TASKS, kind_of
-assert all(kind_of(task).options for task in ALL_TASKS.values())
+untrained = {name for name, task in ALL_TASKS.items() if not kind_of(task).options}
+assert untrained == {"contours", "segmentation"}
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

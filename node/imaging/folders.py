@@ -75,7 +75,9 @@ def _studies(found: list[SizeAndReader], path: Named) -> dict[str, list[DicomFil
         except LimitError as fault:
             refusals.append(str(fault))
             continue
-        except UnreadableError:
+        except UnreadableError as fault:
+            if file.read()[128:132] == b"DICM":  # a folder may hold other kinds of file too
+                log.warning("a damaged file was left out: %s", fault)
             continue
         try:
             study_uid = reading.uid(header, "StudyInstanceUID")

@@ -116,7 +116,7 @@ class StructureSet(ContourFile):
         chosen = enumerate(planes.plane_at(heights, thickness, volume.heights).tolist())
         patches = {k: shape for k, plane in chosen if plane >= 0 and (shape := shapes[plane])}
         mask = self._stacked(volume, patches)
-        return mask and Placed(mask, is_filled_in=bool(skip))
+        return Placed(mask, is_filled_in=bool(skip)) if mask else None
 
     def _filled(self, contours: Sequence[_Contour], height: float, volume: Volume) -> Patch | None:
         patches, held = [], WorkLimit(MAX_PLANE_PIXELS, "pixels in the contours of one slice")

@@ -123,7 +123,7 @@ class Segmentation(ContourFile):
             if inside.any():
                 patches[k] = Patch(int(first[1]), int(first[2]), inside)
         mask = self._stacked(volume, patches)
-        return mask and Placed(mask)
+        return Placed(mask) if mask else None
 
     def _sampled(
         self, positions: Array, drawn: dict[int, list[tuple[Array, Patch]]], thickness: Array
