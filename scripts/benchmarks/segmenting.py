@@ -19,6 +19,7 @@ from scripts.benchmarks.comparing import AnsweringProcess, Comparison
 from scripts.benchmarks.nnunet_folder import default_dataset, default_plans, write_results
 
 LEAST_DICE = 0.99
+LENGTH_MM = 256
 REGIONS = {"scan": "the whole scan", "neck": "the neck"}
 
 
@@ -30,7 +31,7 @@ def beside_nnunet(context: BenchContext) -> Iterator[Comparison]:
     if context.options.backbone:
         plans["configurations"]["3d_fullres"]["spacing"] = [4.0] * 3
     model = write_results(context.folder / "nnunet", plans, default_dataset())
-    ct = _write_nifti(phantom(context.options.shape).ct, context.folder / "neck.nii")
+    ct = _write_nifti(_neck(phantom(context.options.shape).ct), context.folder / "neck.nii")
 
     def side(name: str) -> AnsweringProcess:
         command = [*PYTHON, "-m", "scripts.benchmarks.segmenting_sides", name, model, ct]
@@ -62,6 +63,12 @@ def beside_nnunet(context: BenchContext) -> Iterator[Comparison]:
 def _run(process: AnsweringProcess, memory: PeakMemory, out: Path, **options: object) -> TimedRun:
     memory.reset()
     return TimedRun(process.ask(out=out, **options), megabytes=memory.peak())
+
+
+def _neck(ct: Grid) -> Grid:
+    """The top of the phantom. The rest only repeats its shoulders."""
+    first = len(ct.values) - int(LENGTH_MM / ct.spacing[2])
+    return Grid(ct.values[first:], ct.position(np.array([first, 0, 0])), ct.spacing)
 
 
 def _write_nifti(ct: Grid, path: Path) -> Path:
