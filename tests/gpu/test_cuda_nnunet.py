@@ -33,9 +33,11 @@ def test_the_masks_are_the_cpus(mm):
         "mirror_axes": [0, 2],
     }
     torch.manual_seed(0)
-    files, ct = fold_file(0, build_unet(NnUnetPlan(**plan)).state_dict()), blobs(mm=mm)
+    unet = build_unet(NnUnetPlan(**plan))
+    files, ct = fold_file(0, unet.apply(unet.initialize).state_dict()), blobs(mm=mm)
     with on_the_cpu():
         expected = labels_of(load(plan, files), ct)
+    assert 0.05 < expected.mean() < 0.95
     seen = set()
     with torch.nn.modules.module.register_module_forward_hook(
         lambda layer, _, out: (
