@@ -55,6 +55,7 @@ nav:
           - it/ehr.md
           - it/network.md
           - it/delivery.md
+          - it/contours.md
           - it/several-machines.md
       - Daily work:
           - it/running.md
@@ -83,6 +84,8 @@ nav:
       - models/importing-nnunet.md
       - models/importing-classifiers.md
       - models/evaluation.md
+      - models/evaluating-outlines.md
+      - models/totalsegmentator.md
       - models/survival-models.md
       - models/survival-training.md
       - models/recalibrating.md
@@ -97,6 +100,7 @@ nav:
       - reference/conformance.md
       - reference/dicom-objects.md
       - reference/series.md
+      - reference/reading-contours.md
       - reference/chart.md
       - reference/notes.md
       - reference/stage-groups.md
