@@ -46,6 +46,8 @@ class SizePrompts:
     prompts: tuple[str, ...] = ()
     comparison: str = ""
     disagrees: bool = False
+    lower_limits: tuple[str, ...] = ()
+    """The categories that the sizes reach, such as "T3"."""
 
 
 def size_prompts(
@@ -56,17 +58,20 @@ def size_prompts(
     if site == Site.OTHER or (histology and histology.value == NOT_CARCINOMA):
         return SizePrompts()
     prompts: list[str] = []
-    compared = []
+    compared, passed = [], []
     if primaries:
         steps = T_THRESHOLDS if site in T_GOES_BY_SIZE else ()
         prompts += _t_prompts(site, _largest(primaries), steps)
         compared.append(_compare(_clinical(chart, "t"), _largest(primaries), steps, ""))
+        passed.append(_passed(_largest(primaries), steps))
     if nodes:
         steps = _n_thresholds(site, chart)
         prompts += _n_prompts(_largest(nodes), steps)
         compared.append(_compare(_clinical(chart, "n"), _largest(nodes), steps, IF_MALIGNANT))
+        passed.append(_passed(_largest(nodes), steps))
     words = " ".join(each for each, _ in compared if each)
-    return SizePrompts(tuple(prompts), words, any(disagrees for _, disagrees in compared))
+    limits = tuple(each.category for each in passed if each)
+    return SizePrompts(tuple(prompts), words, any(disagrees for _, disagrees in compared), limits)
 
 
 def _largest(lesions: Sequence[LesionSize]) -> LesionSize:

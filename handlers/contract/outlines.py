@@ -81,6 +81,8 @@ class Outlines:
     comparison: str = ""
     """How the sizes compare with the stage in the chart. Empty when none is documented."""
     disagrees: bool = False
+    lower_limits: tuple[str, ...] = ()
+    """The categories that the prompts name, such as "T3"."""
     notes: tuple[str, ...] = ()
     """What a reader must know about these measurements, such as that specks were left out."""
     source: ContourSource | None = None
@@ -127,10 +129,10 @@ class Outlines:
 
     @property
     def claim(self) -> object:
-        """What was outlined and on which side. Sizes and counts change with a single voxel."""
+        """What was outlined, on which side, and the prompts. A size changes with one voxel."""
         sides = [each.side for each in self._plausible(Role.PRIMARY)[:1]]
         node_sides = {each.side for each in self._plausible(Role.NODE)} & {LEFT, RIGHT}
-        return [self.label, sides, sorted(map(str, node_sides))]
+        return [self.label, sides, sorted(map(str, node_sides)), self.lower_limits]
 
     @property
     def numbers(self) -> Iterable[float]:

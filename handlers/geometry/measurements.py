@@ -12,7 +12,6 @@ __all__ = ["Caliper", "Measurements", "measure"]
 
 SLICES_TRIED = 5
 """Calipers are placed only on the slices that are the longest by a quick estimate."""
-CLEARLY_WIDER, CLEARLY_WIDER_MM = 1.25, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +21,7 @@ class Measurements:
     volume_ml: float
     centre: Array
     key_slice: int
-    """The volume's slice that has the longest diameter. Both calipers lie on it.
-
-    For a node that is clearly wider on another slice, it is that slice.
-    """
+    """The volume's slice that has the longest diameter. Both calipers lie on it."""
     long_axis: Caliper
     short_axis: Caliper
     """The widest line at right angles to the long axis."""
@@ -39,14 +35,12 @@ class Measurements:
     """The scan's widest steps through it, which limit how exact these sizes are."""
 
 
-def measure(mask: Mask, computed: Array | None = None, is_node: bool = False) -> Measurements:
+def measure(mask: Mask, computed: Array | None = None) -> Measurements:
     """`computed` is the lowest and highest patient position that a model looked at."""
-    sections = [CrossSection(mask, k) for k in _slices_by_length(mask)]
-    key = max(sections[:SLICES_TRIED], key=lambda each: round(each.longest.length_mm, 6))
+    sections = [CrossSection(mask, k) for k in _slices_by_length(mask)[:SLICES_TRIED]]
+    key = max(sections, key=lambda each: round(each.longest.length_mm, 6))
     craniocaudal = _craniocaudal_mm(mask)
     greatest = max(key.long_axis.length_mm, craniocaudal, _oblique_mm(mask))
-    if is_node:
-        key = _widest(key, sections)
     volume, (volume_ml, centre) = mask.volume, volume_and_centre(mask)
     return Measurements(
         volume_ml=volume_ml,
@@ -77,17 +71,6 @@ def _slices_by_length(mask: Mask) -> list[int]:
     one_side, other_side = np.split(mask.rim, 2, axis=1)
     lengths = np.linalg.norm(one_side - other_side, axis=2).max(axis=1).round(6)
     return list(map(int, slices[np.lexsort([np.abs(slices - slices.mean()), -lengths])]))
-
-
-def _widest(key: CrossSection, sections: list[CrossSection]) -> CrossSection:
-    """A node is judged by its short axis, which a long, thin tail must not hide."""
-    width = key.short_axis.length_mm
-    needed = max(width * CLEARLY_WIDER, width + CLEARLY_WIDER_MM)
-    areas = np.count_nonzero(key.mask.values, axis=(1, 2))
-    fullest = sorted(sections, key=lambda each: -areas[each.k - key.mask.start[0]])
-    tried = fullest[:SLICES_TRIED] + sections[:: max(1, len(sections) // 20)]
-    widest = max(tried, key=lambda each: round(each.short_axis.length_mm, 6))
-    return widest if widest.short_axis.length_mm > needed else key
 
 
 def _craniocaudal_mm(mask: Mask) -> float:

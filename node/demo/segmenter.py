@@ -54,7 +54,7 @@ def train_demo_segmenter() -> Bundle:
     rng = np.random.default_rng(0)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        network = build_unet(PLAN).to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        network = build_unet(PLAN).to(memory_format=torch.channels_last_3d)
     phantoms = [_phantom(seed) for seed in range(NECKS)]
     centres = [_crop_centres(each) for each in phantoms]
     optimiser, loss = (

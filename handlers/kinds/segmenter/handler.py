@@ -11,6 +11,7 @@ from handlers.contract.outlines import Outlines
 from handlers.contract.task import Target
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Scan
+from handlers.kinds.common.imported import makers_performance
 from handlers.kinds.segmenter import TASK
 from handlers.kinds.segmenter.outlining import measured_outlines
 from handlers.kinds.segmenter.segmenting import Segmenting
@@ -19,7 +20,6 @@ from models.segmenter.segmenter import Segmenter
 from models.segmenter.settings import Role
 
 CHECK_THEM = "Check each outline on the images before you use its measurements."
-NOT_TESTED = "Imported model. Hyoid has no figures from its training."
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,15 @@ class SegmentingHandler:
 
     segmenter: Segmenter
     target: Target
-    performance: str = NOT_TESTED
+    performance: str = makers_performance("")
 
     @classmethod
     def load(cls, bundle: Bundle) -> Self:
         segmenter = Segmenter.load(bundle)
         # Two segmenters answer different questions, so one does not overrule the other.
         question = Question(TASK.question.code, segmenter.settings.title)
-        stated = segmenter.settings.performance
-        performance = bundle.manifest.evaluation.get("headline") or (
-            f"Its makers state, and Hyoid has not checked: {stated}" if stated else NOT_TESTED
-        )
+        tested = bundle.manifest.evaluation.get("headline")
+        performance = tested or makers_performance(segmenter.settings.performance)
         return cls(segmenter, Target(bundle.manifest.name, question), performance)
 
     def assess(self, case: Case) -> Finding[Outlines]:

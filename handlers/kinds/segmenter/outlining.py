@@ -66,6 +66,7 @@ def measured_outlines(
         prompts=prompts.prompts,
         comparison=prompts.comparison,
         disagrees=prompts.disagrees,
+        lower_limits=prompts.lower_limits,
         notes=tuple(notes),
     )
 
@@ -116,7 +117,7 @@ class _Outliner:
         """Each connected part of these structures, ranked and titled."""
         measured = []
         for name, mask in self._parts(role, drawn):
-            size = measure(mask, self._computed, is_node=role == Role.NODE)
+            size = measure(mask, self._computed)
             fault = why_implausible(mask, size, self._scan, self._is_by_model)
             rank = size.short_axis.length_mm if role == Role.NODE else size.volume_ml
             measured.append(((bool(fault), -rank), name, mask, size, fault))

@@ -63,7 +63,7 @@ def test_any_scatter_of_voxels_has_calipers():
     for _ in range(150):
         volume = empty_volume((3, 6, 6), rng.uniform(0.4, 2, 2), 2, rng.uniform(-20, 20), 30)
         if mask := Mask.of(volume, rng.random((3, 6, 6)) < rng.choice([0.01, 0.05, 0.4, 1])):
-            size = measure(mask, is_node=bool(rng.integers(2)))
+            size = measure(mask)
             assert 0 < size.short_axis.length_mm <= size.long_axis.length_mm <= size.greatest_mm
             assert size.key_slice in mask.filled_slices
 
@@ -84,15 +84,14 @@ def test_a_short_axis_does_not_join_two_islands():
     assert size.short_axis.length_mm == pytest.approx(6, abs=1)
 
 
-def test_a_long_thin_tail_does_not_hide_a_wide_node():
+def test_both_axes_are_on_the_slice_with_the_longest_diameter():
     volume = empty_volume((40, 40, 50))
     x, y, z = np.moveaxis(positions(volume), -1, 0)
     tail = (np.abs(x) < 15) & (np.abs(y) < 2) & (z > 8) & (z < 14)
     mask = Mask.of(volume, (np.sqrt(x**2 + y**2 + z**2) < 9) | tail)
-    assert measure(mask).short_axis.length_mm < 6
-    node = measure(mask, is_node=True)
-    assert node.short_axis.length_mm == pytest.approx(18, abs=1) and node.greatest_mm > 29
-    assert_calipers_are_on_the_edge(mask, node)
+    size = measure(mask)
+    assert size.short_axis.length_mm < 6 and size.long_axis.length_mm > 29
+    assert_calipers_are_on_the_edge(mask, size)
 
 
 @pytest.mark.parametrize("way", [*np.eye(3), *-np.eye(3)])
