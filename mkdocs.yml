@@ -81,6 +81,7 @@ nav:
       - models/image-inputs.md
       - models/training.md
       - models/importing.md
+      - models/importing-nnunet.md
       - models/importing-classifiers.md
       - models/evaluation.md
       - models/evaluating-outlines.md
@@ -102,6 +103,7 @@ nav:
       - reference/reading-contours.md
       - reference/chart.md
       - reference/notes.md
+      - reference/measurements.md
       - reference/stage-groups.md
       - reference/treatment-and-spread.md
       - reference/figures.md
