@@ -111,7 +111,7 @@ WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"
         (WEB.replace("//", "//me:secret@"), "give a login as user or token_file"),
         ('[[sources]]\nae_title = "A"\nhost = "a"\ntls = true', r"add a \[tls\] section"),
         ('[[routes]]\ndestinations = "archiv"', "no destination is named 'archiv'"),
-        ('[[routes]]\nhandlers = ["stage"]', "'stage' is not one of staging"),
+        ('[[routes]]\nhandlers = ["stage"]', "'stage' is not one of .*staging"),
         ('[[routes]]\nsender = "CT1"', r"CT1 is not in \[\[sources"),
         ('[[routes]]\n[[routes]]\nsender = "PACS"', r"routes\[2\]: earlier routes"),
         (
