@@ -35,7 +35,7 @@ class NoLabelError(HyoidError):
 
 
 @dataclass(frozen=True)
-class Label:
+class TrueLabel:
     """The true class for a scan, and the entry in the chart that it came from."""
 
     value: str
@@ -64,7 +64,7 @@ def label_in(
     target_name: str,
     scanned_at: datetime | None,
     allow_clinical: bool = False,
-) -> Label:
+) -> TrueLabel:
     """A pathologic label outranks a clinical one, and a later or firmer one an earlier."""
     stated = _candidates(chart, task_name, target_name, allow_clinical)
     if scanned_at is None:
@@ -81,7 +81,7 @@ def label_in(
             last = timely[-1]
             if last.value:
                 item = last.item
-                return Label(
+                return TrueLabel(
                     last.value, pathologic, last.ajcc_edition, item.available_at, item.source
                 )
             reasons.insert(0, f"the chart's {target_name} is none of the classes")

@@ -6,6 +6,7 @@ from datetime import date
 from typing import ClassVar
 
 from handlers.contract.finding import counted
+from handlers.errors import NotAssessedError
 from handlers.geometry.lesions import MOST_LESIONS
 from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import Measurements
@@ -45,6 +46,8 @@ class Outline:
     """For a lesion, to each anatomical outline by its title, nearest first. 0 if they touch."""
     is_implausible: bool = False
     """A lesion that is not in the head or neck, or is absurdly large. A note says which."""
+    may_include_nodes: bool = False
+    """A contour such as a bare GTV, which does not say that it is the primary tumour alone."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,15 @@ class Outlines:
 
     def _plausible(self, role: Role) -> list[Outline]:
         return [each for each in self.structures if each.role == role and not each.is_implausible]
+
+
+class RefusedOutlinesError(NotAssessedError):
+    """A model ran, and what it drew must not be reported."""
+
+    def __init__(self, reason: str, unmeasured: Outlines) -> None:
+        super().__init__(reason)
+        self.unmeasured = unmeasured
+        """It holds only the label map, so that the model's builder can see what went wrong."""
 
 
 def _of_primaries(parts: list[Outline]) -> str:

@@ -14,7 +14,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.base.roles import Role
+from node.base.roles import UserRole
 from node.storage import audit
 from node.storage.database.schema import StoredLogin
 from node.storage.keys import SiteKey
@@ -33,13 +33,13 @@ class User:
     """A valid login."""
 
     name: str
-    role: Role
+    role: UserRole
     signature: str
     """Changes with the password or the role."""
 
     @property
     def is_administrator(self) -> bool:
-        return self.role == Role.ADMINISTRATOR
+        return self.role == UserRole.ADMINISTRATOR
 
 
 def new_password() -> str:
@@ -51,11 +51,11 @@ def create_first_if_none(store: Store, is_new_node: bool) -> str | None:
     """Adds the first administrator and gives the password. On a new node it is not audited."""
     if users(store):
         return None
-    add(store, FIRST_NAME, Role.ADMINISTRATOR, password := new_password(), not is_new_node)
+    add(store, FIRST_NAME, UserRole.ADMINISTRATOR, password := new_password(), not is_new_node)
     return password
 
 
-def add(store: Store, name: str, role: Role, password: str, is_audited: bool = True) -> None:
+def add(store: Store, name: str, role: UserRole, password: str, is_audited: bool = True) -> None:
     name, hashed = valid_name(name), _hashed(password)
     with store.database.writing() as session:
         if _user(store.key, session.get(StoredLogin, name)):
@@ -75,7 +75,7 @@ def set_password(store: Store, name: str, password: str) -> None:
         _record(session, store.key, row, "password changed")
 
 
-def set_role(store: Store, name: str, role: Role) -> None:
+def set_role(store: Store, name: str, role: UserRole) -> None:
     with store.database.writing() as session:
         row = _named(session, store.key, name)
         row.role = role
@@ -156,7 +156,7 @@ def _named(session: Session, key: SiteKey, name: str) -> StoredLogin:
 def _user(key: SiteKey, row: StoredLogin | None) -> User | None:
     if row is None or not hmac.compare_digest(row.signature.encode(), _signed(key, row).encode()):
         return None
-    return User(row.name, Role(row.role), row.signature)
+    return User(row.name, UserRole(row.role), row.signature)
 
 
 def _signed(key: SiteKey, row: StoredLogin) -> str:

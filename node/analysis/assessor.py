@@ -13,6 +13,7 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import NOT_READ, Case, Indication
 from handlers.contract.criteria import NOT_NASAL, indicated_site
 from handlers.contract.finding import Finding
+from handlers.contract.outlines import RefusedOutlinesError
 from handlers.contract.prognosis import TooFewInputsError
 from handlers.contract.task import Handler
 from handlers.errors import NotAssessedError, OutOfScopeError
@@ -187,6 +188,12 @@ class Assessor:
                 _require_numbers(n for each in findings for n in each.value.numbers)
         except ModelFailedError as fault:
             return [replace(answer, not_assessed=str(fault), has_failed=True)]
+        except RefusedOutlinesError as fault:
+            return [
+                replace(
+                    answer, not_assessed=str(fault), has_abstained=True, refused=fault.unmeasured
+                )
+            ]
         except (NotAssessedError, UnreadableError) as fault:
             has_abstained = not isinstance(fault, OutOfScopeError)
             return [replace(answer, not_assessed=str(fault), has_abstained=has_abstained)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 from handlers.clinical.chart import Chart, ChartEntry
 from handlers.contract.case import Indication
 from handlers.contract.finding import Finding, Question
+from handlers.contract.outlines import Outlines
 from handlers.contract.prognosis import Prognosis
 from handlers.geometry.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.geometry.volume import SourceImage
@@ -33,6 +34,8 @@ class Answer:
     """The model is for this patient, and gave no finding."""
     has_failed: bool = False
     """The model could not be loaded or run. That does not make its earlier finding wrong."""
+    refused: Outlines | None = None
+    """What a segmenter drew, if that was not fit to report. Only `hyoid analyze` writes it."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Role(StrEnum):
+class UserRole(StrEnum):
     """A viewer can look and give feedback. An administrator can also act on studies and models."""
 
     VIEWER = "viewer"

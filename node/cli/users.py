@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
-from node.base.roles import Role
+from node.base.roles import UserRole
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, print_table
 
 app = typer.Typer(help="Manage who may log in to the console.", no_args_is_help=True)
@@ -20,7 +20,7 @@ Generate = Annotated[
 @app.command()
 def add(
     name: Name,
-    role: Annotated[Role, typer.Option(help="A viewer can change nothing.")] = Role.VIEWER,
+    role: Annotated[UserRole, typer.Option(help="A viewer can change nothing.")] = UserRole.VIEWER,
     generate: Generate = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -60,7 +60,7 @@ def password(name: Name, generate: Generate = False, config: ConfigOption = DEFA
 @app.command()
 def role(
     name: Name,
-    new_role: Annotated[Role, typer.Argument(metavar="viewer|administrator")],
+    new_role: Annotated[UserRole, typer.Argument(metavar="viewer|administrator")],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Change a login's role, and end its sessions."""

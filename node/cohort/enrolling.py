@@ -25,7 +25,7 @@ from node.cohort.pacs import CohortPacs
 from node.cohort.patient_search import PatientCandidate, person_of
 from node.cohort.pseudonyms import scrubbed
 from node.config.fhir import FhirSection
-from node.dicom.peer import SendError, TooLargeError, TransferError
+from node.dicom.peer import OversizedStudyError, SendError, TransferError
 from node.dicom.retrieval import Retrieve
 from node.fhir.chart import read_chart
 from node.fhir.matching import MatchedPatient, NoMatchError, match
@@ -178,7 +178,7 @@ class _Enrolment:
         self._audit("study retrieved", study=study_uid, archive=pacs.name, series=[*series])
         try:
             files = pacs.fetch(fetching.retrieve, study_uid, series)
-        except TooLargeError:
+        except OversizedStudyError:
             raise LeftOutError(Exclusion.IMAGES, images.TOO_LARGE) from None
         exam = images.exam_in(files, text(study, "PatientID"), fetching.locator, member.site)
         assert exam.header is not None

@@ -56,7 +56,7 @@ class TransferError(SendError):
     """The peer is running, but did not send everything that was asked for."""
 
 
-class TooLargeError(SendError):
+class OversizedStudyError(SendError):
     """The peer's answer is over a size limit."""
 
 

@@ -14,7 +14,7 @@ from node.dicom.peer import (
     SUCCESS,
     TRANSFER_SECONDS,
     NotAllowedError,
-    TooLargeError,
+    OversizedStudyError,
     TransferError,
     UnreachableError,
 )
@@ -73,7 +73,7 @@ class StudyDownload:
             if self.free_bytes >= 0:
                 raise
         if self.free_bytes < 0:
-            raise TooLargeError("the study is too large")
+            raise OversizedStudyError("the study is too large")
         if len(self.files) - before < (expected or 1):
             raise TransferError("it sent fewer images of a series than it lists")
 

@@ -26,11 +26,11 @@ from node.dicom.peer import (
     ClassRefusedError,
     NoQueriesError,
     NotAllowedError,
+    OversizedStudyError,
     RefusedError,
     Send,
     SendError,
     TimedOutError,
-    TooLargeError,
     TransferError,
     UnreachableError,
     seconds_to_store,
@@ -145,7 +145,7 @@ class WebPeer:
     def _error_for(self, failure: HttpFailure) -> SendError:
         match failure:
             case HttpFailure.TOO_LARGE:
-                return TooLargeError("its answer is far too long: check its url")
+                return OversizedStudyError("its answer is far too long: check its url")
             case HttpFailure.TIMEOUT:
                 return TimedOutError("it did not finish its answer in time: see its log")
             case HttpFailure.UNTRUSTED_SERVER:

@@ -120,8 +120,9 @@ def _remove_listed_files(out: Path) -> None:
 
 def _write_label_maps(result: StudyResult, source: Path, out: Path, prefix: str) -> list[str]:
     written: list[str] = []
-    for model, finding in result.findings:
-        if isinstance(value := finding.value, Outlines) and value.label_map is not None:
+    for answer in result.answers:
+        model, value = answer.model, answer.finding.value if answer.finding else answer.refused
+        if model and isinstance(value, Outlines) and value.label_map is not None:
             is_shared = sum(each.name == model.name for each in result.models) > 1
             version = f"-{model.version}" if is_shared else ""
             written.append(f"{prefix}{model.name}{version}{LABEL_MAP}")

@@ -29,7 +29,7 @@ from node.storage.counters import Counted, count
 from node.storage.database.schema import Awaited, Outcome, RejectedInstance, Study
 from node.storage.lifecycle import AnalysisOutcome
 from node.storage.overview import results_context
-from node.storage.previews import Drawn
+from node.storage.previews import PreviewPicture
 from node.storage.queues import jobs, outbox
 from node.storage.queues.outbox import OutgoingResultSet
 from node.storage.queues.waiting import DAY_SECONDS, Wait
@@ -157,7 +157,7 @@ def _outcome(
 
 def previews_of(
     plan: RoutingPlan, result: StudyResult, sets: Sequence[OutgoingResultSet]
-) -> list[Drawn]:
+) -> list[PreviewPicture]:
     """The summary and heatmaps of the findings that are in none of these sets."""
     if result.held or result.skipped:
         return []
@@ -169,7 +169,7 @@ def previews_of(
         return []
     try:
         pages = pages_of(replace(result, answers=answers, survival_results=()))
-        return [Drawn(page.series, as_png(page.image)) for page in pages]
+        return [PreviewPicture(page.series, as_png(page.image)) for page in pages]
     except Exception as error:  # noqa: BLE001 - a shadow model must not stop an approved one
         study = result.study_uid
         log.error("study %s has no pictures for the console: %s", study, without_message(error))

@@ -74,7 +74,8 @@ def codes_of(outline: Outline, site: Site | None) -> OutlineCodes:
     if outline.role == Role.PRIMARY:
         where = SITE_CODES[site] if site else None
         category = SCT.MorphologicallyAbnormalStructure
-        return OutlineCodes(category, SCT.NeoplasmPrimary, where, measured)
+        tumour = SCT.Neoplasm if outline.may_include_nodes else SCT.NeoplasmPrimary
+        return OutlineCodes(category, tumour, where, measured)
     if outline.role == Role.NODE:  # an outline does not show that the node is malignant
         return OutlineCodes(SCT.AnatomicalStructure, SCT.LymphNode, SCT.LymphNode, measured)
     words = re.findall(r"[^\W_]+", outline.name.lower())

@@ -12,14 +12,16 @@ from node.storage.keys import SiteKey
 
 
 @dataclass(frozen=True)
-class Drawn:
+class PreviewPicture:
     """A picture, and the name of the series that it would be in."""
 
     series: str
     png: bytes
 
 
-def replace(session: Session, key: SiteKey, study_uid: str, pictures: Sequence[Drawn]) -> None:
+def replace(
+    session: Session, key: SiteKey, study_uid: str, pictures: Sequence[PreviewPicture]
+) -> None:
     """Saves the pictures under new names, so that an open page never mixes old and new."""
     drop(session, study_uid)
     for position, picture in enumerate(pictures):

@@ -19,13 +19,13 @@ from driving import quick_hashing
 from playwright.sync_api import sync_playwright
 
 from node.admin import logins
-from node.base.roles import Role
+from node.base.roles import UserRole
 from node.console.server import serving_console
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 WIDTHS = {"desktop": DESKTOP, "phone": PHONE}
 PASSWORD = "a password for tests"
-USERS = {"admin": Role.ADMINISTRATOR, "viewer": Role.VIEWER}
+USERS = {"admin": UserRole.ADMINISTRATOR, "viewer": UserRole.VIEWER}
 
 
 @contextmanager

@@ -53,7 +53,12 @@ class ContoursHandler:
             for alias, e in aliased.items()
         ]
         outlines = measured_outlines(drawn, {}, contours.scan, site, case.chart, keeps_specks=True)
-        structures = tuple(replace(e, name=aliased[e.name].name) for e in outlines.structures)
+        structures = tuple(
+            replace(
+                e, name=aliased[e.name].name, may_include_nodes=aliased[e.name].may_include_nodes
+            )
+            for e in outlines.structures
+        )
         slices = counted(len(contours.scan.volume.origins), "slice")
         finding = Finding(
             question=self.target.question,

@@ -7,7 +7,7 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, CONTRAST, SHOWS_IODINE, UNTREATED, require_criteria
 from handlers.contract.finding import Finding, Question, counted
-from handlers.contract.outlines import Outlines
+from handlers.contract.outlines import Outlines, RefusedOutlinesError
 from handlers.contract.task import Target
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Scan
@@ -52,7 +52,11 @@ class SegmentingHandler:
         drawn = list(segmented.drawn())
         found = {each.name for each in drawn}
         absent = {each.name: each.role for each in settings.labels if each.name not in found}
-        outlines = measured_outlines(drawn, absent, scan, site, case.chart, segmented.computed)
+        try:
+            outlines = measured_outlines(drawn, absent, scan, site, case.chart, segmented.computed)
+        except NotAssessedError as why:
+            unmeasured = Outlines(scan.volume, (), label_map=segmented.label_map)
+            raise RefusedOutlinesError(str(why), unmeasured) from why
         covered = "the located neck" if settings.region == "neck" else "the whole scan"
         return Finding(
             question=self.target.question,

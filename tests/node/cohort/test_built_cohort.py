@@ -34,7 +34,7 @@ from node.config.settings import Config
 from node.demo import peers
 from node.dicom import retrieval
 from node.dicom.move_receiver import MoveReceiver
-from node.dicom.peer import TooLargeError, TransferError
+from node.dicom.peer import OversizedStudyError, TransferError
 from node.dicom.web import WebPeer
 from node.fhir.client import FhirServer
 from node.fhir.matching import MatchedPatient
@@ -259,7 +259,7 @@ def test_a_transfer_counts_only_if_it_is_whole_and_of_what_was_asked(locator):
     ):
         with pytest.raises(TransferError, match=told):
             fetched(sent, ending)
-    with pytest.raises(TooLargeError):
+    with pytest.raises(OversizedStudyError):
         fetched(images, room=5000)
 
 
