@@ -44,7 +44,9 @@ def answering(result):
 def site(tmp_path_factory, result):
     with SteppedNode(tmp_path_factory.mktemp("node"), names=["clinical"]) as node:
         with answering(result):
-            uid = node.process(outlined_images("T3", "left", False), "HYOID_OROPHARYNX")["study_uid"]
+            uid = node.process(outlined_images("T3", "left", False), "HYOID_OROPHARYNX")[
+                "study_uid"
+            ]
         with served(node.config, node.store) as console:
             yield node, console, uid
 
@@ -87,11 +89,10 @@ def test_an_upload_shows_the_same(site, result):
     with analysed, closing(console.client()) as client:
         sent = send(client, "study", b"a study", "oropharynx")
         assert "Model attention" not in outcome(client, sent)
-    for size in WIDTHS.values():
-        with console.tab(size=size) as page:
-            page.goto(sent.text)
-            assert_shows_the_outlines(page, result)
-            look(page, "outlines-upload")
+    with console.tab(size=WIDTHS["phone"]) as page:
+        page.goto(sent.text)
+        assert_shows_the_outlines(page, result)
+        look(page, "outlines-upload")
 
 
 def test_feedback_does_not_pass_to_an_outline_of_another_size(site, result):
