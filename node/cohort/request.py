@@ -10,6 +10,7 @@ from handlers.clinical.sites import Site
 from handlers.contract.task import Target, Task
 from handlers.geometry.images import Modality
 from models.errors import HyoidError
+from models.segmenter.settings import SEGMENTATION
 from node.cohort import patient_search
 from node.cohort.classifier_table import check_target_name
 from node.cohort.eligibility import Rules
@@ -36,7 +37,12 @@ def task_named(name: str) -> Task:
     name = name.strip().lower()
     if name in TASKS and TASKS[name].reads_contours:
         raise HyoidError(f"No cohort can be built for {name}, because that model is not trained.")
-    of_ct = [e.name for e in TASKS.values() if e.modality == Modality.CT and not e.reads_contours]
+    if name == SEGMENTATION:
+        raise HyoidError(
+            f"No cohort can be built for {name}: it needs contours, which a chart lacks. List "
+            "scans and masks in a table, and run `hyoid evaluate BUNDLE --cohort TABLE`."
+        )
+    of_ct = [e.name for e in TASKS.values() if e.modality == Modality.CT and e.presets]
     if name in of_ct:
         return TASKS[name]
     if name not in TASKS and name not in ONLY_FROM_A_TABLE:
