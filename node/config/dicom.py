@@ -36,7 +36,8 @@ def _handler(name: str) -> str:
     from handlers.catalogue import ALL_TASKS
     from handlers.contract.task import Output
 
-    known = [each.name for each in ALL_TASKS.values() if each.output != Output.ANATOMY]
+    tasks = sorted(ALL_TASKS.values(), key=lambda each: not each.is_reported_without_model)
+    known = [each.name for each in tasks if each.output != Output.ANATOMY]
     if (plain := name.strip().lower()) not in known:
         raise ValueError(f"{name!r} is not one of {', '.join(known)}")
     return plain

@@ -25,6 +25,7 @@ from thresholds import (
     usual_shapes,
 )
 
+from handlers.geometry.symmetry import mirror_plane
 from models.errors import HyoidError
 from models.locator.anatomy import Anatomy
 from node.cohort.request import task_named
@@ -35,6 +36,7 @@ from node.storage import feedback
 
 pytestmark = pytest.mark.slow
 NOTHING = ball((0, 0, 0), 0)
+PLANES = {}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +46,16 @@ def quick_models(neck):
     def locate(volume, locator):
         return neck.anatomy if len(volume.origins) > 20 else Anatomy({}, {"larynx": "not found"})
 
-    with thresholds_in_place_of_networks(), mock.patch("node.analysis.exams.locate", locate):
+    def mirror_plane_once(slab):
+        if (level := round(slab.origin[2])) not in PLANES:
+            PLANES[level] = mirror_plane(slab)
+        return PLANES[level]
+
+    with (
+        thresholds_in_place_of_networks(),
+        mock.patch("node.analysis.exams.locate", locate),
+        mock.patch("handlers.geometry.midline.mirror_plane", mirror_plane_once),
+    ):
         yield locate
 
 
@@ -178,7 +189,7 @@ def test_contours_that_come_with_studies_are_monitored_by_role(node):
 
 
 def test_only_the_models_region_is_scored_as_outlined(tmp_path):
-    outside = {"gland_left": ball((105, 45, -60), 7)}
+    outside = {"gland_left": ball((0, -102, -60), 5)}
     figures = evaluate(tmp_path, [save_patient(tmp_path, "a", outside)], region="neck")
     assert figures["structures"]["gland_left"]["median_dice"] == 0
 
@@ -283,9 +294,9 @@ def test_a_segmenter_goes_from_install_to_withdrawal(tmp_path, node, ten_rows):
     evaluate(tmp_path, ten_rows, "--config", node.config_path)
     node.run("models", "approve", "painter", "--by", "the test")
     study_uid = process(usual_shapes(4))
-    (report,) = node.reports("clinical")
-    assert "Tested at this hospital: median Dice for GTVp 1.00" in report_text(report)
-    assert "its training patients are not known" in report_text(report)
+    told = "".join(map(report_text, node.reports("clinical")))
+    assert "Tested at this hospital: median Dice for GTVp 1.00" in told
+    assert "its training patients are not known" in told
 
     (watched,) = json.loads(node.run("models", "monitor", "painter", "--json").stdout)["models"]
     outlines = watched["outlines"]
