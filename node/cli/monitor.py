@@ -36,7 +36,11 @@ def monitor(
         found = [e for e in found if e.live.studies or not TASKS[e.model.task].reads_contours]
     if not found:
         which = f"{name} is not one" if name else "none is installed"
-        raise HyoidError(f"Only models of {', '.join(TASKS)} are monitored, and {which}.")
+        tasks = ", ".join(each.name for each in TASKS.values() if not each.reads_contours)
+        raise HyoidError(
+            f"Only models of {tasks} are monitored, and {which}. Contours are monitored too, once "
+            "a study has come with some."
+        )
     if look_now and any(each.has_label_source for each in found):
         _look(settings, store)
         found = watches(store, [each.model for each in found])
