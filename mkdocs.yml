@@ -103,6 +103,7 @@ nav:
       - reference/reading-contours.md
       - reference/chart.md
       - reference/notes.md
+      - reference/measurements.md
       - reference/stage-groups.md
       - reference/treatment-and-spread.md
       - reference/figures.md

@@ -81,6 +81,8 @@ class Outlines:
     comparison: str = ""
     """How the sizes compare with the stage in the chart. Empty when none is documented."""
     disagrees: bool = False
+    lower_limits: tuple[str, ...] = ()
+    """The categories that the prompts name, such as "T3"."""
     notes: tuple[str, ...] = ()
     """What a reader must know about these measurements, such as that specks were left out."""
     source: ContourSource | None = None
@@ -101,7 +103,8 @@ class Outlines:
         primaries, nodes = self._plausible(Role.PRIMARY), self._plausible(Role.NODE)
         sought = {*self.not_outlined.values(), *(each.role for each in self.lesions)}
         parts = [_of_primaries(primaries)] if primaries else []
-        parts += [_of_nodes(nodes)] if nodes else []
+        is_capped = sum(each.role == Role.NODE for each in self.structures) >= MOST_LESIONS
+        parts += [_of_nodes(nodes, is_capped)] if nodes else []
         if implausible := len(self.lesions) - len(primaries) - len(nodes):
             parts.append(f"{counted(implausible, 'implausible outline')} not counted")
         lacking = [
@@ -126,10 +129,10 @@ class Outlines:
 
     @property
     def claim(self) -> object:
-        """What was outlined and on which side. Sizes and counts change with a single voxel."""
+        """What was outlined, on which side, and the prompts. A size changes with one voxel."""
         sides = [each.side for each in self._plausible(Role.PRIMARY)[:1]]
         node_sides = {each.side for each in self._plausible(Role.NODE)} & {LEFT, RIGHT}
-        return [self.label, sides, sorted(map(str, node_sides))]
+        return [self.label, sides, sorted(map(str, node_sides)), self.lower_limits]
 
     @property
     def numbers(self) -> Iterable[float]:
@@ -147,11 +150,11 @@ def _of_primaries(parts: list[Outline]) -> str:
     return f"{words} (the largest of {len(parts)} parts)" if parts[1:] else words
 
 
-def _of_nodes(nodes: list[Outline]) -> str:
+def _of_nodes(nodes: list[Outline], is_capped: bool) -> str:
     size = nodes[0].size
     which = "the largest " if nodes[1:] else ""
     short = f"{_at_least(size)}{size.short_axis.length_mm:.0f} mm"
-    count = f"{'at least ' if len(nodes) >= MOST_LESIONS else ''}{counted(len(nodes), 'node')}"
+    count = f"{'at least ' if is_capped else ''}{counted(len(nodes), 'node')}"
     return f"{count}, {which}{short} in short axis"
 
 
