@@ -6,6 +6,7 @@ from datetime import date
 from typing import ClassVar
 
 from handlers.contract.finding import counted
+from handlers.errors import NotAssessedError
 from handlers.geometry.lesions import MOST_LESIONS
 from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import Measurements
@@ -45,6 +46,8 @@ class Outline:
     """For a lesion, to each anatomical outline by its title, nearest first. 0 if they touch."""
     is_implausible: bool = False
     """A lesion that is not in the head or neck, or is absurdly large. A note says which."""
+    may_include_nodes: bool = False
+    """A contour such as a bare GTV, which does not say that it is the primary tumour alone."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ class Outlines:
     comparison: str = ""
     """How the sizes compare with the stage in the chart. Empty when none is documented."""
     disagrees: bool = False
+    lower_limits: tuple[str, ...] = ()
+    """The categories that the prompts name, such as "T3"."""
     notes: tuple[str, ...] = ()
     """What a reader must know about these measurements, such as that specks were left out."""
     source: ContourSource | None = None
@@ -127,10 +132,10 @@ class Outlines:
 
     @property
     def claim(self) -> object:
-        """What was outlined and on which side. Sizes and counts change with a single voxel."""
+        """What was outlined, on which side, and the prompts. A size changes with one voxel."""
         sides = [each.side for each in self._plausible(Role.PRIMARY)[:1]]
         node_sides = {each.side for each in self._plausible(Role.NODE)} & {LEFT, RIGHT}
-        return [self.label, sides, sorted(map(str, node_sides))]
+        return [self.label, sides, sorted(map(str, node_sides)), self.lower_limits]
 
     @property
     def numbers(self) -> Iterable[float]:
@@ -139,6 +144,15 @@ class Outlines:
 
     def _plausible(self, role: Role) -> list[Outline]:
         return [each for each in self.structures if each.role == role and not each.is_implausible]
+
+
+class RefusedOutlinesError(NotAssessedError):
+    """A model ran, and what it drew must not be reported."""
+
+    def __init__(self, reason: str, unmeasured: Outlines) -> None:
+        super().__init__(reason)
+        self.unmeasured = unmeasured
+        """It holds only the label map, so that the model's builder can see what went wrong."""
 
 
 def _of_primaries(parts: list[Outline]) -> str:
