@@ -169,7 +169,8 @@ def _weights(
 ) -> tuple[Path, bytes]:
     outline = network.outline()
     loaders = [each.arguments for each in config.components("CheckpointLoader")]
-    named = [each.get("load_path") for each in loaders] + config.loaded_paths()
+    loaded = config.loaded_weights()
+    named = [each.get("load_path") for each in loaders] + [name for name, _ in loaded]
     path = source / (options.weights or _weights_name(named))
     if not path.exists():
         raise HyoidError(
@@ -178,7 +179,7 @@ def _weights(
         )
     saved = read_checkpoint(inside(source, path))
     # A checkpoint can hold a second copy, such as a running average, so the loader's key is first.
-    keys = [
+    keys = [key for _, key in loaded] + [
         key
         for each in loaders
         if isinstance(targets := each.get("load_dict"), dict)

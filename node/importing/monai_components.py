@@ -107,7 +107,9 @@ def flattened(transforms: Any, what: str) -> Iterator[BundleComponent]:
         rest = dict(transforms.arguments)
         yield from flattened(rest.pop("transforms", None), what)
         # A lazy Compose resamples once for several steps, which gives other values.
-        _require_none_left("Compose", {name: v for name, v in rest.items() if v}, "map_items")
+        _require_none_left(
+            "Compose", {name: v for name, v in rest.items() if v}, "map_items", "log_stats"
+        )
     elif isinstance(transforms, BundleComponent):
         yield transforms
     elif transforms is not None:

@@ -99,14 +99,14 @@ class BundleConfig:
         keys = [key[:-1] for key, v in leaves if key[-1] == "_target_" and class_name(v) == name]
         return [found for key in keys if (found := self._value(key, 0))]
 
-    def loaded_paths(self) -> list[Any]:
-        """The files that expressions load into the network."""
-        paths = (
-            BundleExpression(value).weights_path(self._looking_up(key, 0))
+    def loaded_weights(self) -> list[tuple[Any, Any]]:
+        """The path and any key of the weights that expressions load into the network."""
+        return [
+            each
             for key, value in self._leaves(self._tree, ())
             if _is_expression(value)
-        )
-        return [path for path in paths if path]
+            for each in BundleExpression(value).loaded_weights(self._looking_up(key, 0))
+        ]
 
     def _read(self, path: Path) -> dict[str, Any]:
         if path not in self._files:

@@ -7,12 +7,8 @@ import numpy as np
 from models.errors import HyoidError
 from models.segmenter.monai.pipeline import load
 from models.segmenter.monai.plan import LabelRule, MonaiPlan
-from models.segmenter.monai.preparation import largest_shape
 from models.segmenter.monai.steps import Spacing
-from models.segmenter.segmenter import TooLargeError
 from node.importing.conversion import ConvertedSegmenter
-
-SMALL_NECK_MM = (150, 150, 100)
 
 
 def converted(
@@ -23,19 +19,13 @@ def converted(
     orientation: str | None,
     facts: Mapping[str, str],
 ) -> ConvertedSegmenter:
-    """Loads the model once, so that what cannot run is refused now and not at the first study."""
+    """Loads the model once, which checks the sizes of its input and output."""
     _require_channels(channels, plan.labelling)
     if plan.labelling.threshold is not None:
         unlabelled = tuple(sorted(set(range(plan.labelling.classes)) - set(channels.values())))
         rule = plan.labelling.model_copy(update={"unlabelled": unlabelled})
         plan = plan.model_copy(update={"labelling": rule})
-    try:
-        largest_shape(plan.preparation, SMALL_NECK_MM, np.eye(4))
-        load(plan.stored(), files).patches(SMALL_NECK_MM, np.eye(4))
-    except TooLargeError as error:
-        raise HyoidError(f"Even for a small neck CT, {error}. Check its spacing.") from error
-    except ValueError as error:
-        raise HyoidError(f"MONAI cannot follow the model's preparation: {error}") from error
+    load(plan.stored(), files)
     labels = {name: plan.labelling.numbers(channel) for name, channel in channels.items()}
     facts = {**facts, **_described(plan)}
     return ConvertedSegmenter(framework, "monai", plan.stored(), files, labels, orientation, facts)

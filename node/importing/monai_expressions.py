@@ -30,6 +30,7 @@ FUNCTIONS = re.compile(
     r"|os\.path\.(abspath|basename|dirname|exists|isdir|isfile|join|splitext)"
     r"|torch\.(device|manual_seed|set_float32_matmul_precision|cuda\.(is_available|device_count))"
     r"|monai\.(utils\.(misc\.)?set_determinism|data\.load_decathlon_datalist)"
+    r"|monai\.handlers\.from_engine"
 )
 METHODS = {"cuda", "endswith", "glob", "rglob", "split", "startswith", "to"}
 METHODS_WITHOUT_ARGUMENTS = {"cpu", "eval", "items", "keys", "run", "values"}
@@ -105,10 +106,10 @@ class BundleExpression:
         """Of literals, references, choices and simple sums. Anything else is `NotUnderstood`."""
         return self._value_of(getattr(self._tree, "value", self._tree), look_up)
 
-    def weights_path(self, look_up: Callable[[str], Any]) -> Any:
-        """The PATH of `@network.load_state_dict(torch.load(PATH))`, or None."""
-        paths = filter(None, map(_loaded_path, ast.walk(self._tree)))
-        return next((self._value_of(path, look_up) for path in paths), None)
+    def loaded_weights(self, look_up: Callable[[str], Any]) -> list[tuple[Any, Any]]:
+        """The path and any key of each `@network.load_state_dict(torch.load(PATH)[KEY])`."""
+        found = filter(None, map(_loading, ast.walk(self._tree)))
+        return [(self._value_of(call.args[0], look_up), key) for call, key in found]
 
     def _stand_in(self, match: re.Match[str]) -> str:
         name = f"reference_{len(self._references)}_"
@@ -132,9 +133,8 @@ def _is_harmless(node: ast.AST, names: set[str], loaders: set[str]) -> bool:
         case ast.Call(func=function, args=arguments, keywords=keywords):
             if GPU_SWITCH.fullmatch(ast.unparse(node)):
                 return True
-            if path := _loaded_path(node):
-                assert isinstance(function, ast.Attribute)
-                return are_harmless(function.value, path, *keywords, *_load_options(node))
+            if (loaded := _loading(node)) and isinstance(function, ast.Attribute):
+                return are_harmless(function.value, *loaded[0].args, *loaded[0].keywords, *keywords)
             name = ast.unparse(function)
             is_known = bool(FUNCTIONS.fullmatch(name)) or name in loaders
             if not is_known and isinstance(function, ast.Attribute):
@@ -160,26 +160,24 @@ def _is_harmless(node: ast.AST, names: set[str], loaders: set[str]) -> bool:
                     each.id for each in ast.walk(loop.target) if type(each) is ast.Name
                 }
             return are_harmless(*ast.iter_child_nodes(node))
-        case ast.Lambda():
-            return _foreground_rule(node) is not None
+        case ast.Lambda(
+            args=ast.arguments(args=parameters, defaults=[], kw_defaults=[]), body=body
+        ):
+            return _is_harmless(body, names | {each.arg for each in parameters}, loaders)
     return isinstance(node, PLAIN_SYNTAX) and are_harmless(*ast.iter_child_nodes(node))
 
 
-def _loaded_path(node: ast.AST) -> ast.expr | None:
+def _loading(node: ast.AST) -> tuple[ast.Call, Any] | None:
     """Hyoid reads that file itself, and refuses it if it holds more than weights."""
     match node:
         case ast.Call(func=ast.Attribute(attr="load_state_dict"), args=[weights]):
+            key = None
+            if isinstance(weights, ast.Subscript) and isinstance(weights.slice, ast.Constant):
+                weights, key = weights.value, weights.slice.value
             match weights:
-                case ast.Subscript(value=inner, slice=ast.Constant()):
-                    weights = inner
-            match weights:
-                case ast.Call(func=ast.Attribute(ast.Name("torch"), "load"), args=[path]):
-                    return path
+                case ast.Call(func=ast.Attribute(ast.Name("torch"), "load"), args=[_]) as call:
+                    return call, key
     return None
-
-
-def _load_options(node: ast.Call) -> list[ast.keyword]:
-    return [each for each in ast.walk(node.args[0]) if isinstance(each, ast.keyword)]
 
 
 def _foreground_rule(node: ast.Lambda) -> ForegroundRule | None:

@@ -25,7 +25,8 @@ def outcome(path):
         converted = onnx_segmenter.convert(path, ONNX)
     else:
         converted = monai_bundle.convert(path, monai_bundle.MonaiOptions(channels={"a": 1}))
-    ct, box = np.broadcast_to(np.float32(0), LONG_SCAN), (slice(0, 50),) * 3
+    shape = LONG_SCAN if path.name == "long scan" else (100, 100, 100)
+    ct, box = np.broadcast_to(np.float32(0), shape), (slice(0, 50),) * 3
     load(converted.plan, converted.files).segment(ct, np.eye(4), box, print)
     return "segmented"
 

@@ -10,15 +10,17 @@ from pydantic import ValidationError
 from models.device import best_device
 from models.errors import HyoidError
 from models.grid import Array
+from models.runtime import Network
 from models.segmenter.monai.labelling import label_map
 from models.segmenter.monai.networks import PatchNetwork
-from models.segmenter.monai.plan import MonaiPlan, first_fault
+from models.segmenter.monai.plan import MonaiPlan, SlidingWindow, first_fault
 from models.segmenter.monai.preparation import largest_shape, prepare
 from models.segmenter.monai.windows import WindowLayout
 from models.segmenter.segmenter import Box, OnProgress, Pipeline, TooLargeError
 
 INTERPOLATION_REACH = 3
 """A part of a scan can need this many more resampled voxels than a scan of its size has."""
+MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
 GPU_SHARE = 0.25
 """Scores are blended on the GPU if they take at most this share of its free memory."""
 
@@ -44,7 +46,7 @@ class MonaiPipeline:
 
     def patches(self, shape: tuple[int, ...], affine: Array) -> int:
         prepared = largest_shape(self._plan.preparation, shape, affine, INTERPOLATION_REACH)
-        return self._layout(prepared).count
+        return self._layout(self._plan.windows, prepared).count
 
     def segment(self, ct: Array, affine: Array, box: Box, on_progress: OnProgress) -> Array:
         plan = self._plan
@@ -56,11 +58,7 @@ class MonaiPipeline:
             raise TooLargeError("the model's own cropping leaves nothing of the neck")
         needed = tuple(_needed(*each) for each in sides)
         image = prepared.image[needed]
-        layout = self._layout(tuple(image.shape))
-        try:
-            network = self._network.for_patch(layout.patch)
-        except HyoidError as error:  # only where the patch is as large as the scan
-            raise TooLargeError(f"the scan does not fit this model. {error}") from error
+        layout, network = self._fitted(tuple(image.shape))
         device = self._blending_device(layout, image)
         back = [m[side, part].to(device) for (m, side, _), part in zip(sides, needed, strict=True)]
         planes = layout.planes(image.to(device), network, on_progress)
@@ -70,10 +68,29 @@ class MonaiPipeline:
         labels[box] = found
         return labels
 
-    def _layout(self, shape: tuple[int, ...]) -> WindowLayout:
-        layout = WindowLayout(self._plan.windows, shape, self._plan.labelling.classes)
+    def _layout(self, windows: SlidingWindow, shape: tuple[int, ...]) -> WindowLayout:
+        layout = WindowLayout(windows, shape, self._plan.labelling.classes)
         layout.require_modest()
         return layout
+
+    def _fitted(self, shape: tuple[int, ...]) -> tuple[WindowLayout, Network]:
+        """A network that takes the whole scan fails in MONAI unless its strides divide the scan.
+
+        Only then is the scan padded, by as little as will do.
+        """
+        windows, faults = self._plan.windows, []
+        for multiple in MULTIPLES:
+            if multiple > 1:
+                sides = zip(self._plan.windows.roi_size, shape, strict=True)
+                patch = tuple(own if own > 0 else size + -size % multiple for own, size in sides)
+                update = {"roi_size": patch, "padding_mode": "replicate"}
+                windows = windows.model_copy(update=update)
+            layout = self._layout(windows, shape)
+            try:
+                return layout, self._network.for_patch(layout.patch)
+            except HyoidError as error:
+                faults.append(error)
+        raise TooLargeError(f"the scan does not fit this model. {faults[-1]}") from faults[-1]
 
     def _blending_device(self, layout: WindowLayout, image: torch.Tensor) -> torch.device:
         if self._device.type == "cuda" and self._plan.network:

@@ -27,6 +27,7 @@ from models.segmenter.monai.steps import (
 from models.segmenter.segmenter import TooLargeError
 
 MAX_VOXELS = 500_000_000
+ROUNDING = 1e-6
 
 Shape = tuple[int, ...]
 
@@ -45,6 +46,7 @@ def largest_shape(
 ) -> Shape:
     """At most how large the prepared scan is. `slack` voxels are added at each resampling."""
     _require_modest(shape)
+    affine = _unrotated(affine)
     for step in steps:
         if isinstance(step, CropForeground):
             multiple = np.maximum(step.k_divisible, 1)
@@ -63,7 +65,7 @@ def prepare(
 ) -> PreparedScan:
     """With `is_nearest`, the way back is for labels, and takes the nearest voxel."""
     image = torch.from_numpy(np.array(ct, np.float32, order="C"))  # some steps work in place
-    back = [torch.eye(size) for size in ct.shape]
+    back, affine = [torch.eye(size) for size in ct.shape], _unrotated(affine)
     for step in steps:
         shape, before = tuple(image.shape), affine
         if isinstance(step, Spacing):
@@ -78,6 +80,11 @@ def prepare(
             undo = _undoing(step, tuple(image.shape), affine, shape, before, is_nearest)
             back = [earlier @ later for earlier, later in zip(back, undo, strict=True)]
     return PreparedScan(image, back)
+
+
+def _unrotated(affine: Array) -> Array:
+    """For an oblique scan, a rounding error decides whether MONAI centres its new grid."""
+    return np.diag([*np.linalg.norm(affine[:3, :3], axis=0), 1.0])
 
 
 def _require_modest(shape: Shape) -> None:
@@ -136,7 +143,9 @@ def _spacing_matrices(
         thin = torch.eye(size)[..., None, None].expand(-1, -1, 2, 2).movedim(1, axis + 1)
         wanted = [to if each == axis else 2 for each in range(3)]
         result = resampler(MetaTensor(thin), torch.from_numpy(along), wanted)
-        matrices.append(result.as_subclass(torch.Tensor).movedim(axis + 1, 0)[..., 0, 0].clone())
+        matrix = result.as_subclass(torch.Tensor).movedim(axis + 1, 0)[..., 0, 0]
+        # Rounding would otherwise carry labels one voxel past a crop.
+        matrices.append(matrix.where(matrix > ROUNDING, 0))
     return matrices
 
 

@@ -87,8 +87,10 @@ class WindowLayout:
                 if not scores.sum().isfinite():
                     raise HyoidError("The network gave scores that are not numbers.")
                 rows, columns = (side for each, side in enumerate(where) if each != axis)
-                sums[:, :, rows, columns] += (scores * importance).roll(start, 1)
-                weights[:, rows, columns] += importance.roll(start, 0)
+                for ring, own in _around_the_ring(start, depth):
+                    sums[:, ring, rows, columns].addcmul_(scores[:, own], importance[own])
+                    weights[ring, rows, columns] += importance[own]
+                del scores  # with many classes, one patch is hundreds of megabytes
                 on_progress(next(done) / len(patches))
             for plane in range(start, end):
                 if wanted.start <= plane < wanted.stop:
@@ -113,3 +115,9 @@ class WindowLayout:
         mode = self.settings.padding_mode
         value = self.settings.cval if mode == "constant" else None
         return functional.pad(image[None, None], pads, mode, value)[0, 0]
+
+
+def _around_the_ring(start: int, depth: int) -> list[tuple[slice, slice]]:
+    """The two parts of a patch that begins at plane `start`: in the ring, and in the patch."""
+    turn = start % depth
+    return [(slice(turn, None), slice(depth - turn)), (slice(turn), slice(depth - turn, None))]

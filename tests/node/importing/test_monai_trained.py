@@ -24,10 +24,13 @@ from monai_models import (
 )
 from samples import as_files
 
+from models.bundle import Bundle
 from models.grid import Grid
+from models.segmenter.segmenter import Segmenter
 from node.demo.scanner import scan
 from node.imaging.series_choice import rank_series
 from node.importing import monai_bundle, onnx_segmenter
+from node.importing.command import import_model
 
 pytestmark = pytest.mark.slow
 
@@ -98,3 +101,16 @@ def test_the_masks_are_the_same_however_the_scan_is_stored(imported, head, tmp_p
             for number in (1, 2)
         )
         assert left[0] < right[0] - 50
+
+
+def test_the_command_imports_a_bundle_and_checks_its_sample(head, tmp_path):
+    by_monai(source := write_bundle(tmp_path / "source", config(), trained_unet()), head[0])
+    (manifest := tmp_path / "glands.toml").write_text(
+        'title = "Glands"\nsites = []\n'
+        '[labels]\nparotid_left = "anatomy"\nparotid_right = "anatomy"\n'
+        '[sample]\nct = "source/in/ct.nii"\nexpected = "source/out/ct_trans.nii.gz"\n'
+        "least_dice = 0.99\n"
+    )
+    import_model(source, manifest, tmp_path / "glands")
+    settings = Segmenter.load(Bundle.read(tmp_path / "glands")).settings
+    assert (settings.orientation, settings.labels[1].numbers) == ("RAS", (2,))

@@ -47,8 +47,7 @@ VARIANTS = {
         "before": [
             RAS,
             SPACING,
-            pre("NormalizeIntensity", nonzero=True),
-            pre("ScaleIntensity", minv=-1, maxv=1),
+            pre("ScaleIntensity", minv=-4, maxv=4),
         ],
         "after": [SOFTMAX, ARGMAX, invert(True)],
         "inferer": windows((40, 16, 8), mode="gaussian", padding_mode="replicate"),
@@ -73,7 +72,7 @@ VARIANTS = {
     "oblique, with axes swapped": {
         "before": [
             pre("Orientation", axcodes="SPL"),
-            pre("Spacing", pixdim=[5, 3, -1], align_corners=True, padding_mode="zeros"),
+            pre("Spacing", pixdim=[-1, 3, 4], align_corners=True, padding_mode="zeros"),
             pre(
                 "CropForeground", source_key="image", select_fn="$lambda x: x > -500", k_divisible=4
             ),
@@ -81,7 +80,7 @@ VARIANTS = {
             pre("NormalizeIntensity", subtrahend=50, divisor=200),
         ],
         "inferer": windows(overlap=[0.5, 0.25, 0], mode="gaussian", sigma_scale=0.25),
-        "image": blobs(degrees=12),
+        "image": blobs(spacing=(3.7, 3.7, 6.5), degrees=12),
     },
     "resized": {
         "before": [RAS, WINDOW, pre("Resize", spatial_size=[24, 48, 16])],
@@ -112,7 +111,7 @@ VARIANTS = {
         "inferer": {"_target_": "SliceInferer", "roi_size": [16, 40], "spatial_dim": 2},
     },
     "no orientation": {
-        "before": [SPACING, WINDOW],
+        "before": [SPACING, pre("NormalizeIntensity", nonzero=True)],
         "image": turned(blobs(), "PLI"),
         "orientation": "PLI",
     },
@@ -164,13 +163,16 @@ def test_macros_relative_references_and_a_wrapped_checkpoint(tmp_path):
             pre("ShiftIntensity", offset=9, _disabled_=True),
         ],
         inferer=windows("@#sw_batch_size", sw_batch_size=8),
+        quiet={"_target_": "StatsHandler", "output_transform": "$lambda x: None"},
         sizes={"mm": [5, "@sizes::mm::0", "$2 * 3"]},
-        initialize=["$@network.load_state_dict(torch.load('/their/disk/best.pt')['state_dict'])"],
+        initialize=["$@network.load_state_dict(torch.load('/their/disk/best.pt')['mean'])"],
     )
     del written["loader"], written["evaluator"], written["run"]
     write_bundle(tmp_path, written)
     (tmp_path / "configs/train.json").write_text(json.dumps({"net": SMALL}))
-    torch.save({"state_dict": built(SMALL).state_dict(), "epoch": 3}, tmp_path / "models/best.pt")
+    torch.save(
+        {"mean": built(SMALL).state_dict(), "model": {}, "epoch": 3}, tmp_path / "models/best.pt"
+    )
     converted = convert(tmp_path, MonaiOptions(channels={"gland": 2}))
     assert [step["name"] for step in converted.plan["preparation"]] == [
         "Spacing",
@@ -244,8 +246,23 @@ def test_a_box_is_quicker_and_keeps_the_z_score_of_the_whole_scan(after, tmp_pat
     assert len(set(shares)) <= most < pipeline.patches(ct.shape, image.affine) / 4
 
 
-def test_a_scan_that_a_whole_scan_network_cannot_take_is_not_assessed(tmp_path):
-    write_bundle(tmp_path, config(SMALL, [RAS, WINDOW], inferer=SIMPLE), built(SMALL))
+def test_a_network_for_whole_scans_takes_any_size_that_fits_in_memory(tmp_path, monkeypatch):
+    network = built(description := SMALL | {"channels": [4, 4, 4], "strides": [2, 2]})
+    write_bundle(tmp_path, config(description, [RAS], inferer=SIMPLE), network)
     pipeline = segmenter_of(convert(tmp_path, MonaiOptions())).pipeline
-    with pytest.raises(TooLargeError, match="does not fit this model"):
-        pipeline.segment(blobs().get_fdata(dtype=np.float32), np.eye(4), WHOLE, print)
+    ct = blobs().get_fdata(dtype=np.float32)
+    padded = torch.from_numpy(np.pad(ct, [(1, 2), (1, 1), (1, 2)], "edge"))
+    expected = network(padded[None, None])[0].argmax(0)[1:-2, 1:-1, 1:-2].numpy()
+    assert (pipeline.segment(ct, np.eye(4), WHOLE, print) == expected).mean() > 0.999
+    monkeypatch.setattr("models.segmenter.monai.networks.MAX_LAYER_VALUES", 10_000)
+    with pytest.raises(TooLargeError, match="input is too large"):
+        pipeline.segment(ct[:30], np.eye(4), WHOLE, print)
+
+
+def test_a_z_score_is_not_undone_on_the_labels(tmp_path):
+    """MONAI 1.6's Invertd does that, which turns the label 1 into a value in HU."""
+    before, image = [RAS, SPACING, pre("NormalizeIntensity")], blobs()
+    write_bundle(tmp_path, config(SMALL, before, [ARGMAX, invert(True)]), built(SMALL))
+    _, ranks = np.unique(by_monai(tmp_path, image), return_inverse=True)
+    segmenter = segmenter_of(convert(tmp_path, MonaiOptions()))
+    assert (by_hyoid(segmenter, tmp_path / "in/ct.nii", image) == ranks).mean() > 0.999
