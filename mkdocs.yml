@@ -55,6 +55,7 @@ nav:
           - it/ehr.md
           - it/network.md
           - it/delivery.md
+          - it/contours.md
           - it/several-machines.md
       - Daily work:
           - it/running.md
@@ -80,8 +81,11 @@ nav:
       - models/image-inputs.md
       - models/training.md
       - models/importing.md
+      - models/importing-nnunet.md
       - models/importing-classifiers.md
       - models/evaluation.md
+      - models/evaluating-outlines.md
+      - models/totalsegmentator.md
       - models/survival-models.md
       - models/survival-training.md
       - models/recalibrating.md
@@ -96,8 +100,10 @@ nav:
       - reference/conformance.md
       - reference/dicom-objects.md
       - reference/series.md
+      - reference/reading-contours.md
       - reference/chart.md
       - reference/notes.md
+      - reference/measurements.md
       - reference/stage-groups.md
       - reference/treatment-and-spread.md
       - reference/figures.md

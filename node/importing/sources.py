@@ -9,7 +9,6 @@ from pathlib import Path
 
 from models.bundle import MANIFEST
 from models.errors import HyoidError
-from node.importing.monai_bundle import is_monai_bundle
 from node.importing.nnunet import is_nnunet
 
 ACCEPTED = "Hyoid imports an nnU-Net v2 results folder, a MONAI bundle's folder or an ONNX file."
@@ -62,19 +61,22 @@ def _recognised(source: Path) -> Framework | None:
         return Framework.ONNX if source.suffix.lower() == ".onnx" else None
     if is_nnunet(source):
         return Framework.NNUNET
+
+    from node.importing.monai_bundle import is_monai_bundle  # slow to load
+
     return Framework.MONAI if is_monai_bundle(source) else None
 
 
 def _about(file: Path) -> str:
     suffix = file.suffix.lower()
+    if suffix in ARCHIVES:
+        return "is an archive. Unpack it, and give the model's folder."
     if folder := next(filter(_recognised, file.resolve().parents[:2]), None):
         return f"is only one file of a model. Give its folder, {folder}."
     if suffix == ".ts" or _is_torchscript(file):
         return f"is a TorchScript program, and Hyoid never runs a model's code. {EXPORT}"
     if suffix == ".model" or file.name.endswith(".model.pkl"):
         return _FIRST_NNUNET
-    if suffix in ARCHIVES:
-        return "is an archive. Unpack it, and give the model's folder."
     if suffix in CHECKPOINTS:
         return (
             "is a checkpoint alone, which does not say what the network is or how a CT is "
