@@ -82,6 +82,8 @@ nav:
       - models/training.md
       - models/importing.md
       - models/importing-nnunet.md
+      - models/importing-monai.md
+      - models/importing-onnx.md
       - models/importing-classifiers.md
       - models/evaluation.md
       - models/evaluating-outlines.md

@@ -155,7 +155,7 @@ def _require_plain(model: onnx.ModelProto) -> None:
 
 
 def _require_standard(node: onnx.NodeProto) -> None:
-    if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(node.op_type):
+    if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(str(node.op_type)):
         name = f"{node.domain}.{node.op_type}".lstrip(".")[:80]
         raise HyoidError(
             f"The ONNX model uses the operator {name!r}, which is not part of the ONNX standard. "

@@ -173,7 +173,7 @@ def _loading(node: ast.AST) -> tuple[ast.Call, Any] | None:
         case ast.Call(func=ast.Attribute(attr="load_state_dict"), args=[weights]):
             key = None
             if isinstance(weights, ast.Subscript) and isinstance(weights.slice, ast.Constant):
-                weights, key = weights.value, weights.slice.value
+                key, weights = weights.slice.value, weights.value
             match weights:
                 case ast.Call(func=ast.Attribute(ast.Name("torch"), "load"), args=[_]) as call:
                     return call, key

@@ -136,7 +136,7 @@ def _resampling(options: OnnxOptions, dimensions: int) -> list[steps.PreparingSt
         if isinstance(sizes := getattr(options, key), tuple):
             if len(sizes) < dimensions:
                 raise HyoidError(f"The ONNX model is 3D, so `{key}` needs three numbers.")
-            three = (*sizes, -1)[:3]
+            three = (sizes[0], sizes[1], sizes[2] if len(sizes) == 3 else -1)
             resampling.append(
                 steps.Spacing(pixdim=three)
                 if key == "spacing_mm"

@@ -82,6 +82,12 @@ def test_a_file_of_another_kind_is_refused(tmp_path):
         OnnxModel.read(path)
 
 
+def test_an_operator_whose_name_is_not_text_is_refused():
+    content = onnx_graph([RELU]).SerializeToString().replace(b"Relu", b"\xffelu")
+    with pytest.raises(HyoidError, match="not part of the ONNX standard"):
+        OnnxModel.parse(content)
+
+
 def test_weights_beside_the_model_are_taken_in(tmp_path):
     (weights := tmp_path / "model.data").write_bytes(np.float32([1, 7]).tobytes())
     model = read(with_outside_weights(location="model.data", offset=4, length=4), tmp_path)
