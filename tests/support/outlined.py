@@ -14,8 +14,9 @@ from handlers.contract.finding import Finding, Question
 from handlers.contract.outlines import Drawn
 from handlers.geometry.images import Scan
 from handlers.geometry.masks import Mask
+from handlers.kinds.common.imported import makers_performance
 from handlers.kinds.segmenter import TASK
-from handlers.kinds.segmenter.handler import CHECK_THEM, NOT_TESTED
+from handlers.kinds.segmenter.handler import CHECK_THEM
 from handlers.kinds.segmenter.outlining import measured_outlines
 from models.grid import Grid
 from models.locator.anatomy import Anatomy, Structure
@@ -104,7 +105,7 @@ def outlined_finding(label="T3", side="left", feet_first=False, chart=NOT_READ, 
         value=replace(outlines, label_map=labels * np.isin(labels, list(numbers.values()))),
         inputs=f"Outlined in the whole scan ({len(labels)} slices).",
         assumptions=(known_cancer(Site.OROPHARYNX),),
-        performance=NOT_TESTED,
+        performance=makers_performance(""),
         remarks=(CHECK_THEM,),
     )
 

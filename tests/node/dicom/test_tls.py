@@ -70,7 +70,7 @@ def test_results_go_only_to_a_pacs_that_proves_itself(lone_node, hospital, outsi
     node = lone_node(hospital.section())
     pacs = node.start_pacs(tls=None if kind == "plain" else trusting.context(files, True))
     assert message in node.run("check", "--send-test").stdout
-    assert len(pacs.files) == 2 * (kind == "ours")
+    assert len(pacs.files) == 3 * (kind == "ours")
 
 
 def test_check_warns_before_a_certificate_ends_and_names_a_bad_file(lone_node, hospital):
