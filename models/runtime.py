@@ -9,6 +9,7 @@ from torch import nn
 
 from models.device import best_device
 from models.errors import HyoidError
+from models.exact_norms import make_norms_exact
 from models.openvino_core import core
 
 Network = Callable[[torch.Tensor], torch.Tensor]
@@ -53,6 +54,7 @@ class CompiledNetwork:
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "ENABLE_CPU_PINNING": False,  # other processes share these cores
         }
+        make_norms_exact(graph)
         self._compiled = core().compile_model(graph, "CPU", settings)
         self._lock = threading.Lock()
 
