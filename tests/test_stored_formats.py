@@ -259,3 +259,14 @@ def test_a_revision_8_database_keeps_its_reason_codes(tmp_path):
         each.code for each in statuses["1.2.2"].reasons
     }
     assert Reason(Code.SERIES_INCOMPLETE, arrived=3, expected=78) in statuses["1.2.3"].reasons
+
+
+def test_a_revision_9_database_keeps_what_was_left_out_and_what_was_postponed(tmp_path):
+    store = sound_store_of("0.10.0", tmp_path)
+    (status,) = study_statuses(store, ["1.2.1"])
+    assert (
+        Reason(Code.CLASS_LEFT_OUT, destination="clinical", kind="Segmentation") in status.reasons
+    )
+    assert jobs.queue_postponed(store)
+    (status,) = study_statuses(store, ["1.2.1"])
+    assert lifecycle.POSTPONED in status.reasons

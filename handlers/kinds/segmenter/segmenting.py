@@ -17,10 +17,10 @@ from handlers.geometry.volume import Volume
 from models.grid import Array
 from models.segmenter.segmenter import Box, OnProgress, Segmenter, TooLargeError
 
-NECK_MARGINS_MM = np.array([[-50.0, -25.0, -70.0], [50.0, 85.0, 60.0]])
+NECK_MARGINS_MM = np.array([[-40.0, -25.0, -70.0], [40.0, 65.0, 60.0]])
 """How far the neck reaches beyond the larynx and the mandible, along x, y and z.
 
-It takes in the parotids, level V and the spine, from the clavicles to above the skull base.
+It takes in the parotids and the nodal levels, from the clavicles to above the skull base.
 """
 WITHOUT_A_STRUCTURE_MM = {
     "mandible": np.array([[-40.0, -60.0, 0.0], [40.0, 0.0, 120.0]]),
