@@ -32,3 +32,5 @@ class StudyContours:
     structures: tuple[Contoured, ...]
     notes: tuple[str, ...] = ()
     """What was left out or filled in. They quote no ROI name."""
+    unmeasured: tuple[str, ...] = ()
+    """Contours that may be lesions and were left out, each with the cause."""

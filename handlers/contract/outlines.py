@@ -88,6 +88,8 @@ class Outlines:
     """The categories that the prompts name, such as "T3"."""
     notes: tuple[str, ...] = ()
     """What a reader must know about these measurements, such as that specks were left out."""
+    unmeasured: str = ""
+    """A sentence about lesions that were drawn and are not among the structures."""
     source: ContourSource | None = None
     """None for a model's outlines."""
     label_map: Array | None = None
@@ -115,7 +117,9 @@ class Outlines:
             for role, words in ((Role.PRIMARY, "primary tumour"), (Role.NODE, "node"))
             if role in sought and not self._plausible(role)
         ]
-        if lacking:
+        if self.unmeasured:
+            parts.append("some contours of lesions were not measured")
+        elif lacking:
             parts.append(f"no {' or '.join(lacking)} was outlined, which does not exclude one")
         if self.anatomy and not self.lesions:
             parts.append(f"{counted(len(self.anatomy), 'anatomical structure')} outlined")

@@ -11,6 +11,7 @@ from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartStatus
 from handlers.clinical.sites import Site
 from handlers.contract.case import NOT_READ, Case, Indication
+from handlers.contract.classification import Classification
 from handlers.contract.criteria import NOT_NASAL, indicated_site
 from handlers.contract.finding import Finding
 from handlers.contract.outlines import RefusedOutlinesError
@@ -267,7 +268,8 @@ def _only_site(case: Case) -> Site | None:
 def _with_local_test(answer: Finding, model: ModelInfo) -> Finding:
     if not model.local_test:
         return answer
-    return replace(answer, performance=f"{model.local_test} From training: {answer.performance}")
+    lead = "From training: " if isinstance(answer.value, Classification) else ""
+    return replace(answer, performance=f"{model.local_test} {lead}{answer.performance}")
 
 
 def _require_numbers(probabilities: Iterable[float]) -> None:

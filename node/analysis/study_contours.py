@@ -17,6 +17,7 @@ from node.imaging.reading import text
 from node.imaging.series_choice import series_name
 
 MOST_STRUCTURES = 100
+NOUNS = {Role.PRIMARY: "tumour contour", Role.NODE: "node contour", Role.ANATOMY: "organ contour"}
 
 
 def read_contours(chosen: ChosenFile, search: SeriesSearch) -> StudyContours | None:
@@ -36,17 +37,16 @@ def read_contours(chosen: ChosenFile, search: SeriesSearch) -> StudyContours | N
         raise NotAssessedError(str(fault)) from fault
     candidate, (volume, frame_uid) = search.candidates[index], series[index]
 
-    structures, filled_in, left_out = [], 0, Counter[tuple[str, str]]()
+    structures, filled_in, left_out = [], 0, Counter[tuple[Role, str]]()
     for roi in rois:
         meaning = chosen.meanings[roi]
-        noun = "organ contour" if meaning.role == Role.ANATOMY else "lesion contour"
         try:
             if (placed := contours.place(roi, volume, frame_uid)) is None:
                 continue
             if _lacks_slices(placed.mask):
                 raise MisplacedError("CT slices are missing through it")
         except MisplacedError as fault:
-            left_out[noun, str(fault)] += 1
+            left_out[meaning.role, str(fault)] += 1
             continue
         filled_in += placed.is_filled_in
         structures.append(
@@ -57,7 +57,15 @@ def read_contours(chosen: ChosenFile, search: SeriesSearch) -> StudyContours | N
             raise NotAssessedError(next(iter(left_out))[1])
         return None
 
-    notes = [f"Not measured: {counted(n, what)} ({why})." for (what, why), n in left_out.items()]
+    notes, unmeasured = list[str](), list[str]()
+    for (role, why), count in left_out.items():
+        words = f"{counted(count, NOUNS[role])} ({why})"
+        if role == Role.ANATOMY:
+            notes.append(f"Not measured: {words}.")
+        else:
+            unmeasured.append(words)
+    if chosen.unread_gtvs:
+        unmeasured.append(f"{counted(chosen.unread_gtvs, 'GTV')} with a name that has no role")
     notes += _notes(chosen, structures, filled_in, len(rois) - len(structures) - left_out.total())
     header, moment = chosen.header, made_at(chosen.header)
     source = ContourSource(
@@ -70,7 +78,9 @@ def read_contours(chosen: ChosenFile, search: SeriesSearch) -> StudyContours | N
         made_on=moment.date() if moment else None,
     )
     name = series_name(candidate.stack.header)
-    return StudyContours(source, search.scan_of(candidate), name, tuple(structures), tuple(notes))
+    return StudyContours(
+        source, search.scan_of(candidate), name, tuple(structures), tuple(notes), tuple(unmeasured)
+    )
 
 
 def _lacks_slices(mask: Mask) -> bool:
@@ -86,7 +96,7 @@ def _notes(
     assert chosen.contours is not None
     if without_voxels:
         yield f"Not measured: {counted(without_voxels, 'ROI')} with nothing inside these images."
-    if unmapped := len(chosen.contours.rois) - len(chosen.meanings):
+    if unmapped := len(chosen.contours.rois) - len(chosen.meanings) - chosen.unread_gtvs:
         yield f"Not measured: {counted(unmapped, 'ROI')} with a name that has no role."
     if filled_in:
         yield (

@@ -60,6 +60,7 @@ class OutlinesEntry(BaseModel):
     prompts: list[str]
     comparison: str
     disagrees: bool
+    unmeasured: str
     source: SourceEntry | None
 
     def of(self, role: Role) -> list[StructureEntry]:
@@ -84,6 +85,7 @@ def outlines_entry(value: Outlines) -> OutlinesEntry:
         prompts=list(value.prompts),
         comparison=value.comparison,
         disagrees=value.disagrees,
+        unmeasured=value.unmeasured,
         source=SourceEntry.model_validate(value.source, from_attributes=True)
         if value.source
         else None,

@@ -154,6 +154,8 @@ def headline(entry: OutlinesEntry) -> str:
     parts += [counted(count, noun) for noun, count in counts.items() if count]
     if not parts and entry.anatomy:
         parts.append(f"{counted(len(entry.anatomy), 'anatomical structure')} outlined")
+    if entry.unmeasured:
+        parts.append("some contours of lesions were not measured")
     return "; ".join(parts) or "Nothing was outlined"
 
 
@@ -173,6 +175,8 @@ def node_count(entry: OutlinesEntry) -> str:
 
 def absence(entry: OutlinesEntry) -> str:
     """A lesion that was not outlined must never pass for one that is not there."""
+    if entry.unmeasured:
+        return entry.unmeasured
     if entry.source:  # one contour may hold both the tumour and nodes
         lacking = [] if entry.lesions else list(LESION_NOUNS)
     else:

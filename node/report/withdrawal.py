@@ -52,11 +52,11 @@ def withdrawn_page(filing: Dataset, withdrawn: Sequence[Dataset], cause: str) ->
         raise ValueError("nothing is withdrawn")
     now = datetime.now()
     paragraphs = [
-        Paragraph("Do not use these AI results:", 52, bold=True),
+        Paragraph("Do not use these results:", 52, bold=True),
         *(Paragraph(line, 44, WARNING, True) for line in _by_time(withdrawn)),
         Paragraph(cause, 40),
         Paragraph("If a report or a decision relied on them, review it."),
-        Paragraph("AI results with another time are not affected."),
+        Paragraph("Hyoid's results with another time are not affected."),
         Paragraph(f"Notice from Hyoid, written {now:%Y-%m-%d}", 30, QUIET),
     ]
     page = notice("AI WITHDRAWN", ALARM, paragraphs, PAGE_SERIES_NUMBER)

@@ -20,20 +20,26 @@ MOST_PARTS = 200
 FROM_OTHER_IMAGES = re.compile(r"pet|suv|mri?(?![a-z])|(?<![a-z])pt|gtv[pn]pt", re.IGNORECASE)
 
 
-def distinct_lesions(lesions: Sequence[Contoured]) -> tuple[list[Contoured], int]:
-    """One contour of each lesion, and how many were left out as repeats.
+def distinct_lesions(lesions: Sequence[Contoured]) -> tuple[list[Contoured], int, int]:
+    """One contour of each lesion; how many were repeats; and how many others cannot be used.
 
-    A contour that was drawn on CT is preferred to one from PET or MRI, and then the larger.
+    A contour that was drawn on CT is preferred to one from PET or MRI; then one whose name is not
+    another's with a suffix, as an expansion's is; and then the larger. Beside a primary tumour, a
+    separate bare GTV cannot be used, as it may be a node or more tumour.
     """
     primaries = [e for e in lesions if e.role == Role.PRIMARY and not e.may_include_nodes]
     nodes = _parts([each for each in lesions if each.role == Role.NODE])
     unspecified = [each for each in lesions if each.may_include_nodes]
     single = [each for each in nodes if not _is_a_sum(each, nodes)]
     kept = [*_without_repeats(primaries), *_without_repeats(single)]
-    if not primaries:
-        unspecified = _parts(unspecified)
-        kept += _without_repeats([e for e in unspecified if not _is_within(e, kept)])
-    return kept, len(primaries) + len(nodes) + len(unspecified) - len(kept)
+    unspecified = _parts(unspecified)
+    further = _without_repeats([e for e in unspecified if not _is_within(e, kept)])
+    unusable = 0
+    if primaries:
+        unusable = sum(not any(_are_same(each, other) for other in kept) for each in further)
+    else:
+        kept += further
+    return kept, len(primaries) + len(nodes) + len(unspecified) - len(kept) - unusable, unusable
 
 
 def _parts(contours: Sequence[Contoured]) -> list[Contoured]:
@@ -50,7 +56,14 @@ def _parts(contours: Sequence[Contoured]) -> list[Contoured]:
 
 def _without_repeats(contours: Sequence[Contoured]) -> list[Contoured]:
     kept: list[Contoured] = []
-    for each in sorted(contours, key=lambda e: (_is_second_hand(e), -_size(e), e.name)):
+    names = {each.name.casefold() for each in contours}
+    stems = tuple(name + separator for name in names for separator in "_- .")
+
+    def preference(each: Contoured) -> tuple[bool, bool, int, str]:
+        has_suffix = each.name.casefold().startswith(stems)
+        return _is_second_hand(each), has_suffix, -_size(each), each.name
+
+    for each in sorted(contours, key=preference):
         if not any(_are_same(each, other) for other in kept):
             kept.append(each)
     return kept

@@ -36,8 +36,10 @@ class ContoursHandler:
         """Gives no finding if nothing with a role was drawn."""
         if (contours := case.read_contours()) is None:
             return []
-        lesions, repeats = distinct_lesions(contours.structures)
-        notes = list(contours.notes)
+        lesions, repeats, unusable = distinct_lesions(contours.structures)
+        notes, unmeasured = list(contours.notes), list(contours.unmeasured)
+        if unusable:
+            unmeasured.append(f"{counted(unusable, 'separate GTV')} that may be tumour or node")
         if repeats:
             notes.append(f"Not counted twice: {counted(repeats, 'contour')} of the same lesions.")
         site, assumed = None, list[str]()
@@ -69,6 +71,9 @@ class ContoursHandler:
                 not_outlined={},
                 notes=(*outlines.notes, *notes),
                 source=contours.source,
+                unmeasured=f"Not measured: {'; '.join(unmeasured)}." if unmeasured else "",
+                # What was left out may be larger, so only a disagreement still holds.
+                comparison=outlines.comparison if outlines.disagrees or not unmeasured else "",
             ),
             inputs=f"{contours.source.credit}; measured on CT {contours.series} ({slices}).",
             assumptions=tuple(assumed),

@@ -12,7 +12,7 @@ from models.segmenter.settings import Role
 from node.config.contours import ContoursSection
 from node.imaging.contours.contour_file import ContourFile, Roi, name_in, uids_in
 from node.imaging.contours.opening import contour_modality, open_contours
-from node.imaging.contours.roles import Meaning, meaning_of
+from node.imaging.contours.roles import Meaning, is_an_unread_gtv, meaning_of
 from node.imaging.identity import date_in, time_in
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import MANUFACTURER, DicomFile, is_own_result, items, text
@@ -20,6 +20,7 @@ from node.imaging.series_choice import series_name
 
 MOST_MEASURED = 4
 MOST_OPENED = 100
+TIED = "it has different versions with the same date and time, so the latest is not known"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,8 @@ class ChosenFile:
     fault: str = ""
     meanings: dict[Roi, Meaning] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    unread_gtvs: int = 0
+    """How many of the ROIs with no role may be lesions."""
 
     @property
     def has_lesions(self) -> bool:
@@ -51,7 +54,7 @@ def contour_files(files: Iterable[DicomFile]) -> list[DicomFile]:
 
 def choose_files(files: Sequence[DicomFile], settings: ContoursSection) -> list[ChosenFile]:
     """Those with a lesion come first, and then the newest. One with no role in it is left out."""
-    usable = [e for e in contour_files(files) if text(e.header, "ApprovalStatus") != "REJECTED"]
+    usable = contour_files(files)
     usable.sort(key=lambda e: (_made_at(e.header), text(e.header, "SOPInstanceUID")), reverse=True)
     opened = [_opened(each, settings) for each in usable[:MOST_OPENED]]
     chosen = []
@@ -59,10 +62,18 @@ def choose_files(files: Sequence[DicomFile], settings: ContoursSection) -> list[
         if any(_replaces(other, each) and not _replaces(each, other) for other in opened):
             continue
         if replaced := sum(bool(e.meanings) and _replaces(each, e) for e in opened):
-            each = replace(each, notes=(f"It replaces {counted(replaced, 'earlier version')}.",))
+            note = f"This file replaces {counted(replaced, 'earlier version')}."
+            each = replace(each, notes=(note,))
             if not (each.meanings or each.fault):  # so that the earlier result does not stand
                 each = replace(each, fault="it replaces earlier contours, and has none with a role")
-        if each.meanings or each.fault:
+        if text(each.header, "ApprovalStatus") == "REJECTED":
+            if not replaced:
+                continue
+            each = replace(each, fault="the latest version of these contours is marked as rejected")
+        if twin := next((other for other in chosen if _are_tied(each, other)), None):
+            if items(each.header, "ROIContourSequence") != items(twin.header, "ROIContourSequence"):
+                chosen[chosen.index(twin)] = replace(twin, fault=TIED)
+        elif each.meanings or each.fault:
             chosen.append(each)
     chosen.sort(key=lambda each: (not each.has_lesions, bool(each.fault)))
     if more := len(chosen[MOST_MEASURED:]) + len(usable[MOST_OPENED:]):
@@ -77,7 +88,8 @@ def _opened(file: DicomFile, settings: ContoursSection) -> ChosenFile:
     except UnreadableError as fault:
         return ChosenFile(file.header, fault=str(fault))
     meanings = {roi: found for roi in contours.rois if (found := meaning_of(roi, settings))}
-    return ChosenFile(file.header, contours, meanings=meanings)
+    unread = sum(roi not in meanings and is_an_unread_gtv(roi, settings) for roi in contours.rois)
+    return ChosenFile(file.header, contours, meanings=meanings, unread_gtvs=unread)
 
 
 def _replaces(new: ChosenFile, old: ChosenFile) -> bool:
@@ -87,14 +99,21 @@ def _replaces(new: ChosenFile, old: ChosenFile) -> bool:
     )
     if new is not old and text(old.header, "SOPInstanceUID") in named:
         return _made_at(new.header) >= _made_at(old.header)
-    if not (new.contours and old.contours) or _label(new.header) != _label(old.header):
+    is_later = _made_at(new.header) > _made_at(old.header) > (datetime.min,) * 2
+    return is_later and _are_versions(new, old)
+
+
+def _are_tied(one: ChosenFile, other: ChosenFile) -> bool:
+    """Two versions of a structure set, of which neither is known to be the later."""
+    return contour_modality(one.header) == "RTSTRUCT" and _are_versions(one, other)
+
+
+def _are_versions(one: ChosenFile, other: ChosenFile) -> bool:
+    if not (one.contours and other.contours) or _label(one.header) != _label(other.header):
         return False
-    names = {each.name for each in new.contours.rois}
-    return (
-        _made_at(new.header) > _made_at(old.header) > (datetime.min,) * 2
-        and new.contours.series_uids == old.contours.series_uids
-        and any(each.name in names for each in old.contours.rois)
-    )
+    names = {each.name for each in one.contours.rois}
+    is_on_same_series = one.contours.series_uids == other.contours.series_uids
+    return is_on_same_series and any(each.name in names for each in other.contours.rois)
 
 
 def _label(header: Dataset) -> tuple[str, ...]:

@@ -32,10 +32,13 @@ DEFAULTS = {
 }
 BARE_GTV = re.compile(rf"gtv(\d|{_GAP}|(l|r|lt|rt|left|right|total|all|{_IMAGES})(?![a-z]))*")
 NOT_THE_LESION = re.compile(
-    rf"[+&/~]|-\s*(?!\d|({_QUALIFIER})(?![a-z]))\S|gtv|pre(?!l)|(?<![a-z])"
+    rf"[+&/~]|-\s*(?!\d|({_QUALIFIER})(?![a-z]))\S|gtv|pre(?!l)"
+    r"|post.?(op|chemo|ind|rt|tx)|resid|recur|(?<![a-z])"
     r"(old|dnu|not|bed|minus|sub|plus|and|test|virtual)(?![a-z])"
 )
 """After GTVp or GTVn, these mark a sum, a difference, a part, or a tumour of another time."""
+MARGIN = re.compile(r"_0[3-9]$")
+"""TG-263's millimetres of expansion. Nodes are often numbered in this way, and tumours are not."""
 
 PRIMARY_CODES = {("SCT", "86049000"), ("SCT", "372087000"), ("SRT", "M-80003")}
 """Primary neoplasm, and primary malignant neoplasm."""
@@ -91,13 +94,25 @@ def meaning_of(roi: Roi, settings: ContoursSection) -> Meaning | None:
     return _lesion(name, roi) if may_be_lesion else None
 
 
+def is_an_unread_gtv(roi: Roi, settings: ContoursSection) -> bool:
+    """Whether an ROI that has no role may be a lesion all the same."""
+    name = roi.name.casefold()
+    if _matching(name, settings.ignore) or PLANNING.search(name) or MARGIN.search(name):
+        return False
+    is_gtv = "gtv" in name or roi.interpreted_type == "GTV"
+    return is_gtv and roi.may_have_area and roi.interpreted_type not in PLANNING_TYPES
+
+
 def _lesion(name: str, roi: Roi) -> Meaning | None:
     if BARE_GTV.fullmatch(name):
         return _coded(roi) or Meaning(Role.PRIMARY, may_include_nodes=True)
     for role, other in ((Role.PRIMARY, _NODE), (Role.NODE, _PRIMARY)):
         if found := DEFAULTS[role].fullmatch(name):
             names_both = re.search(rf"(?<![a-z])({other})(?![a-z0-9])", found["rest"])
-            return None if names_both or NOT_THE_LESION.search(found["rest"]) else Meaning(role)
+            is_margin = role == Role.PRIMARY and MARGIN.search(found["rest"])
+            if names_both or is_margin or NOT_THE_LESION.search(found["rest"]):
+                return None
+            return Meaning(role)
     return None if "gtv" in name else _coded(roi)
 
 

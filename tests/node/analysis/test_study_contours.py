@@ -94,6 +94,28 @@ def test_a_lesion_that_was_drawn_twice_counts_once(ct, assess):
     assert len(lesions(assess(rtstruct(ct, {"GTVn": apart, "GTVn1": NODE})))) == 2
 
 
+@pytest.mark.parametrize("name", ["GTVp_05", "GTVp_10", "GTVp 7000"])
+def test_an_expansion_does_not_take_the_tumours_place(ct, assess, name):
+    rois = {name: replace(TUMOUR, radii=(28, 17, 19)), "GTVp": TUMOUR}
+    assert lesions(assess(rtstruct(ct, rois))) == [("GTVp", "Primary tumour")]
+
+
+@pytest.mark.parametrize(
+    ("name", "told"), [("GTV2", "1 separate GTV"), ("GTV_L_Neck", "1 GTV with a name")]
+)
+def test_a_lesion_that_is_left_out_is_named_beside_the_sizes(ct, assess, name, told):
+    apart = replace(NODE, centre=(-42, 14, 10))
+    (finding,) = assess(rtstruct(ct, {"GTVp": TUMOUR, name: apart}))["findings"]
+    assert told in finding["unmeasured"] and "not measured" in finding["answer"]
+    assert not any("counted twice" in each for each in finding["remarks"])
+
+
+def test_a_tumour_with_missing_slices_is_not_hidden_behind_its_nodes(ct, assess):
+    kept = [each for each in ct if abs(float(each.ImagePositionPatient[2]) - 30) > 3]
+    (finding,) = assess(rtstruct(ct, {"GTVp": TUMOUR, "GTVn": NEXT_NODE}), images=kept)["findings"]
+    assert "1 tumour contour (CT slices are missing" in finding["unmeasured"]
+
+
 def test_a_bare_gtv_is_not_called_the_primary_tumour(ct, assess):
     entry = assess(rtstruct(ct, {"GTV": TUMOUR}))
     assert lesions(entry) == [("GTV", "Gross tumour")] and not entry["findings"][0]["prompts"]
@@ -158,7 +180,9 @@ def test_late_contours_reach_a_clinical_pacs_once_approved_until_rejected(node, 
 
     later = changed([copy.deepcopy(first)], SOPInstanceUID=generate_uid(), StructureSetTime="1200")
     node.process(later, INDICATED)
-    assert "It replaces 1 earlier version" in report_text(measuring(node, "clinical")[before])
+    assert "This file replaces 1 earlier version" in report_text(
+        measuring(node, "clinical")[before]
+    )
     node.process([rejection_note([first, *later])], INDICATED)
     assert {each.SOPInstanceUID for each in measuring(node, "clinical")} <= rejected(node)
     assert "RTSTRUCT series" not in report_text(node.reports("research")[-1])

@@ -1,7 +1,7 @@
 """Which ROIs are measured, as what, and from which of a study's files."""
 
 import pytest
-from contour_files import item, rtstruct
+from contour_files import Egg, item, rtstruct
 from pydantic import ValidationError
 from samples import as_files, tiny_scan
 
@@ -33,7 +33,7 @@ def told(name, interpreted_type="", codes=(), **settings):
         (PLANNED, None),
         ("GTVp+n|GTVpn|GTVp_n|GTVp_GTVn|GTVp-Bone|GTVp_old|GTVp_preop|GTVpre|GTVnew", None),
         ("GTVsb|GTVm|LN_Neck_II_L|Tumour bed|Parotid_L-PTV|SpinalCord_05|SpinalCord_PRV05", None),
-        ("Parotid_L_Smith|Brain~|", None),
+        ("Parotid_L_Smith|Brain~||GTVp_05|GTVp_postop|GTVn_recurrence", None),
         ("Parotid_L|Lt Parotid|LParotid|parotid_gland_left|Parotid_L^Smith", "Left parotid"),
         ("Bone_Mandible|Mandible", "Mandible"),
         ("Larynx", "Larynx"),
@@ -99,6 +99,22 @@ def test_the_newest_version_is_measured(write):
     ]
     order, (emptied,) = chosen(old, write("PTV", PredecessorStructureSetSequence=named))
     assert order == [1] and "replaces earlier contours" in emptied.fault
+
+
+def test_a_rejected_version_does_not_bring_an_earlier_one_back(write):
+    order, (found,) = chosen(write(), write(StructureSetTime="0930", ApprovalStatus="REJECTED"))
+    assert order == [1] and "rejected" in found.fault
+
+
+def test_versions_of_the_same_moment_are_measured_only_if_they_are_the_same():
+    images = tiny_scan()
+    small, copy, large = (
+        rtstruct(images, {"GTVp": Egg((0, 16, 41), (r, 6, 6))}) for r in (4, 4, 8)
+    )
+    _, (found,) = chosen(small, copy)
+    assert not found.fault
+    _, (found,) = chosen(small, copy, large)
+    assert "the latest is not known" in found.fault
 
 
 def test_files_that_are_not_measured(write):
