@@ -134,7 +134,7 @@ def write_samples(demo: Demo, out: Path) -> dict[Path, str]:
     collage.picture_of(views).save(out / "collage.png")
     Image.fromarray(make_frame(SEED + 10, "deviated septum")).save(out / "photo.jpg", quality=95)
     return {
-        out / demo.shown[0].source: "a DICOM study, of the oropharynx",
+        **{out / each.source: "a DICOM study, of the oropharynx" for each in demo.shown[:2]},
         out / "collage.png": "a collage, of the oral cavity",
         out / "photo.jpg": "an endoscopy photo",
     }

@@ -13,10 +13,11 @@ from models.errors import HyoidError, listed
 from models.segmenter.nnunet.network import distinct_weights, empty_unet, fold_file
 from models.segmenter.nnunet.plan import MAX_FOLDS, NnUnetPlan, Precision
 from node.importing import nnunet_plans as reading
-from node.importing.checkpoints import read_checkpoint, tensors_in
+from node.importing.checkpoints import SAVE_AGAIN, read_checkpoint, tensors_in
 from node.importing.conversion import ConvertedSegmenter
 
 PLANS, DATASET = "plans.json", "dataset.json"
+AS_WRITTEN = "Ask its author for the checkpoint exactly as nnU-Net wrote it."
 MAX_WEIGHT_BYTES = 4 * 2**30
 """Of all folds together."""
 STANDARD_TRAINERS = re.compile(
@@ -156,11 +157,16 @@ def _checkpoints(folder: Path, options: NnUnetOptions) -> list[Path]:
 
 
 def _read_fold(path: Path) -> _Fold:
-    saved = read_checkpoint(path)
+    try:
+        saved = read_checkpoint(path)
+    except HyoidError as error:  # weights alone would not say how nnU-Net runs them
+        raise HyoidError(str(error).replace(SAVE_AGAIN, AS_WRITTEN)) from error
     arguments, trainer = saved.get("init_args"), saved.get("trainer_name")
     configuration = arguments.get("configuration") if isinstance(arguments, Mapping) else None
     if not isinstance(trainer, str) or not isinstance(configuration, str):
-        raise HyoidError(f"{path} is not from nnU-Net v2: it names no trainer or configuration.")
+        raise HyoidError(
+            f"{path} is not from nnU-Net v2: it names no trainer or configuration. {AS_WRITTEN}"
+        )
     if not isinstance(axes := saved.get("inference_allowed_mirroring_axes"), list | tuple | None):
         raise HyoidError(f"{path} is not from nnU-Net v2: its mirroring axes are not a list.")
     weights = distinct_weights(tensors_in(saved.get("network_weights"), path))

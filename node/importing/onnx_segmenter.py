@@ -37,7 +37,11 @@ class OnnxOptions(BaseModel):
     """The activation is part of the file. This is needed only if it is not the last operation."""
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
     spacing_mm: (
-        Annotated[tuple[Positive, ...], Field(min_length=2, max_length=3)] | Literal["scan"] | None
+        Annotated[
+            tuple[Annotated[float, Field(ge=0.05, le=100)], ...], Field(min_length=2, max_length=3)
+        ]
+        | Literal["scan"]
+        | None
     ) = None
     resize: Voxels | None = None
     """For a network that takes the whole scan or slice, stretched to this size."""

@@ -70,8 +70,7 @@ class _Entry:
                     placed[label.name] = None
                 elif is_nifti(path):
                     is_label_map = list(self.masks.values()).count(path) > 1
-                    numbers = label.numbers if is_label_map else None
-                    placed[label.name] = nifti_mask(path, volume, numbers)
+                    placed[label.name] = nifti_mask(path, volume, label, is_label_map)
                 else:
                     placed[label.name] = rois.mask(label, opened(path), volume, header)
             except HyoidError as fault:

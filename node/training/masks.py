@@ -1,7 +1,6 @@
 """Puts a NIfTI mask, whatever its grid, on the slices of its CT."""
 
 import itertools
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,22 +9,42 @@ import numpy as np
 from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
+from models.grid import Array
+from models.segmenter.settings import Label, Role
 from node.imaging.nifti import read_nifti
 
 LEAST_COVERED = 0.5
 """A scan may cut a structure short, but a mask that is mostly outside it is another scan's."""
 
 
-def read_drawn(path: Path, numbers: Collection[int] | None = None) -> Mask | None:
-    """A NIfTI file's mask on its own grid. Without `numbers`, it is every value over 0."""
+def read_drawn(path: Path) -> Mask | None:
+    """Every voxel over 0 in a NIfTI file, on the file's own grid."""
+    labels, values = _read(path)
+    return Mask.of(labels, values > 0)
+
+
+def _read(path: Path) -> tuple[Volume, Array]:
     labels = read_nifti(path)
-    values = np.stack([labels.decode(k) for k in range(len(labels.origins))])
-    chosen = values > 0 if numbers is None else np.isin(np.rint(values), list(numbers))
-    return Mask.of(labels, chosen)
+    return labels, np.stack([labels.decode(k) for k in range(len(labels.origins))])
 
 
-def nifti_mask(path: Path, volume: Volume, numbers: Collection[int] | None = None) -> Mask | None:
-    if (drawn := read_drawn(path, numbers)) is None:
+def nifti_mask(path: Path, volume: Volume, label: Label, is_label_map: bool) -> Mask | None:
+    """A file with several values is refused where it is not clear which of them are meant."""
+    labels, values = _read(path)
+    used = values[values != 0]
+    if (used < 0).any() or (np.abs(used - np.rint(used)) > 1e-3).any():
+        raise HyoidError(
+            "it has negative or fractional values, so it is not a mask. Check that it is not the "
+            "CT, and save a map of probabilities as 0 and 1"
+        )
+    # Nodes are often numbered one by one.
+    if not is_label_map and label.role != Role.NODE and len(np.unique(np.rint(used))) > 1:
+        raise HyoidError(
+            "it has several labels. Save this structure alone, or give the file in the cell of "
+            "each of its structures, with the model's own label numbers"
+        )
+    chosen = np.isin(np.rint(values), label.numbers) if is_label_map else values > 0.5
+    if (drawn := Mask.of(labels, chosen)) is None:
         return None
     voxels = np.argwhere(drawn.values)
     some = drawn.positions(voxels[:: len(voxels) // 10_000 + 1])

@@ -74,7 +74,7 @@ def stay_in_the_demo(hyoid, folder):
         (login,) = re.findall(r"Log in as (\w+), with the password (\S+)", told)
         with closing(Served(url).client(*login)) as client:
             listed = re.findall(r'href="/studies/([\d.]+)"', client.get("/studies").text)
-            assert len(set(listed)) == 4
+            assert len(set(listed)) == 5
             for name, kind, site, answer in (
                 ("phantom.zip", "study", "oropharynx", "T2"),
                 ("collage.png", "collage", "oral cavity", "Borderline"),

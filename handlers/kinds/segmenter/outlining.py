@@ -17,6 +17,7 @@ from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import measure, volume_and_centre
 from handlers.geometry.midline import LEFT, RIGHT, Laterality, Midline
 from handlers.kinds.segmenter.plausibility import (
+    is_far_from,
     is_in_head_or_neck,
     side_named_in,
     why_implausible,
@@ -49,7 +50,7 @@ def measured_outlines(
     outliner = _Outliner(scan, computed, is_by_model=not keeps_specks)
     of_role = {role: [each for each in drawn if each.role == role] for role in Role}
     outliner.check_sides(drawn)
-    lesions = [each for role in TITLES for each in outliner.lesions(role, of_role[role])]
+    lesions = [each for role in TITLES for each in outliner.lesions(role, of_role[role], site)]
     anatomy = _with_unique_titles(map(outliner.anatomy, of_role[Role.ANATOMY]), lesions)
     structures = (*_with_distances(lesions, anatomy), *anatomy)
     notes = [*outliner.notes, *_notes_on_lesions(lesions), *_notes_on_the_scan(structures)]
@@ -113,12 +114,15 @@ class _Outliner:
         name, title = drawn.name, drawn.title or drawn.name
         return Outline(name, title, drawn.role, drawn.mask, size, found.side, found.crosses)
 
-    def lesions(self, role: Role, drawn: Sequence[Drawn]) -> list[Outline]:
+    def lesions(self, role: Role, drawn: Sequence[Drawn], site: Site | None) -> list[Outline]:
         """Each connected part of these structures, ranked and titled."""
         measured = []
         for name, mask in self._parts(role, drawn):
             size = measure(mask, self._computed)
             fault = why_implausible(mask, size, self._scan, self._is_by_model)
+            is_guessed = self._is_by_model and role == Role.PRIMARY
+            if not fault and is_guessed and is_far_from(site, mask, self._scan):
+                fault = "Far from the site of the known cancer"
             rank = size.short_axis.length_mm if role == Role.NODE else size.volume_ml
             measured.append(((bool(fault), -rank), name, mask, size, fault))
         measured.sort(key=lambda each: each[0])

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from handlers.clinical.sites import Site
 from handlers.geometry.images import Scan
 from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import Measurements
@@ -15,6 +16,12 @@ HEAD_AND_NECK_MM = {
     "mandible": np.array([[-130, -90, -190], [130, 190, 130]]),
 }
 """How far the head and neck reach from a structure's centre, generously, along x, y and z."""
+NEAR_SITE = {
+    **dict.fromkeys((Site.LARYNX, Site.HYPOPHARYNX), "larynx"),
+    **dict.fromkeys((Site.ORAL_CAVITY, Site.OROPHARYNX, Site.NASOPHARYNX), "mandible"),
+}
+NEAR_SITE_MM = 50.0
+"""A primary tumour comes at least this near to the level of its site's located structure."""
 MOST_ML, MOST_MM = 600.0, 200.0
 TISSUE_HU, LEAST_TISSUE = -400, 0.25
 """An outline may take in an airway, but at least this share of it must be denser than air."""
@@ -39,6 +46,13 @@ def is_in_head_or_neck(position: Array, scan: Scan) -> bool | None:
         if (each := scan.anatomy.whole.get(name))
     ]
     return any(within) if within else None
+
+
+def is_far_from(site: Site | None, mask: Mask, scan: Scan) -> bool:
+    if site not in NEAR_SITE or not (structure := scan.anatomy.whole.get(NEAR_SITE[site])):
+        return False
+    z = mask.rim[..., 2]
+    return bool(max(z.min() - structure.high[2], structure.low[2] - z.max()) > NEAR_SITE_MM)
 
 
 def why_implausible(mask: Mask, size: Measurements, scan: Scan, is_by_model: bool) -> str:

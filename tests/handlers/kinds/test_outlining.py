@@ -76,10 +76,10 @@ def test_nothing_outlined_excludes_nothing(scan):
     assert "does not exclude" in outline(scan).answer
 
 
-def test_the_claim_changes_with_the_side_and_not_with_a_millimetre(scan):
-    balls = [((25, 0, 60), 20), ((25, 0, 60), 21), ((-25, 0, 60), 20)]
-    one, larger, other = (outline(scan, ("GTVp", PRIMARY, *each)).claim for each in balls)
-    assert one == larger != other
+def test_the_claim_changes_with_the_side_or_the_prompt_and_not_with_a_millimetre(scan):
+    balls = [((25, 0, 60), 15), ((25, 0, 60), 16), ((-25, 0, 60), 15), ((25, 0, 60), 22)]
+    one, larger, other, t3 = (outline(scan, ("GTVp", PRIMARY, *each)).claim for each in balls)
+    assert one == larger != other and one != t3
 
 
 def test_specks_are_left_out_of_a_models_outlines_only(scan):
@@ -132,6 +132,13 @@ def test_an_implausible_lesion_gives_no_prompt(scan, at, radius, why):
     outlines = outline(scan, ("GTVp", PRIMARY, at, radius))
     assert not outlines.prompts and why in outlines.notes[0]
     assert outlines.answer.startswith("1 implausible outline not counted")
+
+
+def test_an_outline_at_the_skull_base_is_not_taken_for_a_cancer_of_the_larynx(scan):
+    high = ("GTVp", PRIMARY, (20, 10, 115), 12)
+    assert outline(scan, high, site=Site.LARYNX).lesions[0].is_implausible
+    assert not outline(scan, high, site=Site.NASOPHARYNX).lesions[0].is_implausible
+    assert not outline(scan, high, site=Site.LARYNX, keeps_specks=True).lesions[0].is_implausible
 
 
 def test_a_lesion_in_the_chest_does_not_lead_the_report(scan):
