@@ -75,7 +75,7 @@ def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
             running = stack.enter_context(running_node(config, models))
             for study in studies:
                 peers.route(study.images, node.port, node.ae_title)
-            _wait_for_delivery(store, running, advance)
+                _wait_for_delivery(store, running, advance)
         shown = [save_result(each, received, store, out) for each in studies]
         write_results(out, [each.entry.as_json() for each in shown])
         yield Demo(shown, write_page(out, shown), config, store, models, running)

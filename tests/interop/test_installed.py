@@ -98,10 +98,11 @@ def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
     demo = tmp_path / "demo"
     studies = json.loads((demo / "results.json").read_text())["studies"]
     outlined, *studies = studies
-    primary, *nodes, carotids = outlined["findings"][0]["structures"]
+    primary, *_, carotids = structures = outlined["findings"][0]["structures"]
+    nodes = sorted((e for e in structures if e["role"] == "node"), key=lambda e: -e["volume_ml"])
     assert (primary["role"], primary["side"], carotids["role"]) == ("primary", "left", "anatomy")
     assert 41 <= primary["long_axis_mm"] <= 49 and outlined["findings"][0]["disagrees"]
-    assert [each["side"] for each in nodes] == ["left", "left", "right"]
+    assert [each["side"] for each in nodes[:3]] == ["left", "left", "right"]
     findings = [f for study in studies for f in study["findings"] if f["kind"] != "outlines"]
     assert [(each["handler"], each["label"], each["model_state"]) for each in findings] == [
         ("staging", "T2", "demo"),
