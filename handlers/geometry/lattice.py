@@ -12,6 +12,8 @@ from models.threads import in_threads
 
 REGULAR_WITHIN = 0.1
 """A slice may lie this share of a voxel from its place in a regular stack."""
+MOST_PLANES_A_SLICE = 3
+"""A few very close slices must not multiply the memory that the whole scan takes."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class Lattice:
         count, length = len(volume.origins), np.ptp(volume.heights)
         if self.is_native:
             return (columns, rows, count), volume.origins[0], self._steps(length / (count - 1))
-        count = round(length / np.percentile(np.diff(volume.heights), 25)) + 1
+        finest = np.percentile(np.diff(volume.heights), 25)
+        count = min(round(length / finest) + 1, MOST_PLANES_A_SLICE * count)
         steps = self._steps(length / (count - 1))
         shifts = ((volume.origins - volume.origins[0]) @ np.linalg.inv(steps))[:, :2]
         wider = np.ceil(np.ptp(shifts, axis=0).round(3)).astype(int)

@@ -171,3 +171,8 @@ def test_only_the_neck_is_computed_and_it_is_the_same_neck_in_any_orientation(ne
     ]
     assert drawn.mask.values.all() and drawn.mask.values.size < 0.9 * segmented.label_map.size
     assert np.allclose(corners, np.clip(segmented.computed, *volume.bounds), atol=3)
+
+
+def test_a_few_close_slices_do_not_make_a_huge_array():
+    volume = ball_on_awkward_slices(0, [0.01] * 30 + [5.0] * 30)
+    assert Lattice(volume).shape[2] <= 3 * len(volume.origins)
