@@ -118,7 +118,7 @@ class Outlines:
             if role in sought and not self._plausible(role)
         ]
         if self.unmeasured:
-            parts.append("some contours of lesions were not measured")
+            parts.append("some lesions were not measured or not counted")
         elif lacking:
             parts.append(f"no {' or '.join(lacking)} was outlined, which does not exclude one")
         if self.anatomy and not self.lesions:

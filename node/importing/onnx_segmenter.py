@@ -37,11 +37,7 @@ class OnnxOptions(BaseModel):
     """The activation is part of the file. This is needed only if it is not the last operation."""
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
     spacing_mm: (
-        Annotated[
-            tuple[Annotated[float, Field(ge=0.05, le=100)], ...], Field(min_length=2, max_length=3)
-        ]
-        | Literal["scan"]
-        | None
+        Annotated[tuple[Positive, ...], Field(min_length=2, max_length=3)] | Literal["scan"] | None
     ) = None
     resize: Voxels | None = None
     """For a network that takes the whole scan or slice, stretched to this size."""
@@ -58,6 +54,10 @@ class OnnxOptions(BaseModel):
     def _agree(self) -> Self:
         if self.window_hu and self.window_hu[0] >= self.window_hu[1]:
             raise ValueError("window_hu is the lowest and the highest value, not level and width")
+        if isinstance(self.spacing_mm, tuple) and not all(
+            0.05 <= n <= 100 for n in self.spacing_mm
+        ):
+            raise ValueError("spacing_mm must be in millimetres, from 0.05 to 100")
         if (self.mean is None) != (self.std is None):
             raise ValueError("give both mean and std, or neither")
         if self.mean is not None and self.intensity == "hu":

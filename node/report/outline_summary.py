@@ -127,16 +127,18 @@ def _table(lesions: list[StructureEntry], page: Column) -> None:
     """The nearest structures have a line of their own, as their names can be long."""
     rows, draw, right = list(map(words.cells, lesions)), page.draw, page.left + page.width
     headings = [each for each in rows[0] if each != words.NEAREST]
-    faces = [font(22, each in (headings[0], words.AXES)) for each in headings]
-    widths = [
-        max(font(20).getlength(heading), *(face.getlength(row[heading]) for row in rows))
-        for heading, face in zip(headings, faces, strict=True)
-    ]
-    spare = (page.width - 2 * INSET - sum(widths)) / len(widths)
+    for size in range(22, 12, -1):  # smaller type, until the columns stand apart
+        faces = [font(size, each in (headings[0], words.AXES)) for each in headings]
+        widths = [
+            max(font(size - 2).getlength(heading), *(face.getlength(row[heading]) for row in rows))
+            for heading, face in zip(headings, faces, strict=True)
+        ]
+        if (spare := (page.width - 2 * INSET - sum(widths)) / len(widths)) >= INSET:
+            break
     lefts = list(accumulate((each + spare for each in widths[:-1]), initial=page.left + INSET))
     draw.rectangle((page.left, page.y, right, page.y + ROW_HEIGHT), PANEL)
     for x, heading in zip(lefts, headings, strict=True):
-        draw.text((x, page.y + ROW_HEIGHT / 2), heading, QUIET, font(20), "lm")
+        draw.text((x, page.y + ROW_HEIGHT / 2), heading, QUIET, font(size - 2), "lm")
     page.y += ROW_HEIGHT
     for lesion, row in zip(lesions, rows, strict=True):
         for x, heading, face in zip(lefts, headings, faces, strict=True):

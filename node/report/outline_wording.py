@@ -155,7 +155,7 @@ def headline(entry: OutlinesEntry) -> str:
     if not parts and entry.anatomy:
         parts.append(f"{counted(len(entry.anatomy), 'anatomical structure')} outlined")
     if entry.unmeasured:
-        parts.append("some contours of lesions were not measured")
+        parts.append("some lesions were not measured or not counted")
     return "; ".join(parts) or "Nothing was outlined"
 
 

@@ -10,7 +10,7 @@ from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from models.grid import Array
-from models.segmenter.settings import Label, Role
+from models.segmenter.settings import Label
 from node.imaging.nifti import read_nifti
 
 LEAST_COVERED = 0.5
@@ -37,11 +37,10 @@ def nifti_mask(path: Path, volume: Volume, label: Label, is_label_map: bool) -> 
             "it has negative or fractional values, so it is not a mask. Check that it is not the "
             "CT, and save a map of probabilities as 0 and 1"
         )
-    # Nodes are often numbered one by one.
-    if not is_label_map and label.role != Role.NODE and len(np.unique(np.rint(used))) > 1:
+    if not is_label_map and len(np.unique(np.rint(used))) > 1:
         raise HyoidError(
-            "it has several labels. Save this structure alone, or give the file in the cell of "
-            "each of its structures, with the model's own label numbers"
+            "it has several labels. Save this structure alone as 0 and 1, or give the file in "
+            "the cell of each of its structures, with the model's own label numbers"
         )
     chosen = np.isin(np.rint(values), label.numbers) if is_label_map else values > 0.5
     if (drawn := Mask.of(labels, chosen)) is None:

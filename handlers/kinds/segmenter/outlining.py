@@ -30,6 +30,11 @@ LEAST_ERROR_MM = 1.0
 BOTH_SIDES_MM = 20.0
 """A structure that is named for one side does not reach this far into both."""
 NAMES_IN_A_NOTE = 5
+MANY_IMPLAUSIBLE = 5
+LOOKS_FAULTY = (
+    "The model may have failed on this scan: many of its outlines are implausible or left out. "
+    "No size is compared with T or N."
+)
 
 
 def measured_outlines(
@@ -55,8 +60,12 @@ def measured_outlines(
     structures = (*_with_distances(lesions, anatomy), *anatomy)
     notes = [*outliner.notes, *_notes_on_lesions(lesions), *_notes_on_the_scan(structures)]
 
+    implausible = sum(each.is_implausible for each in lesions)
+    looks_faulty = not keeps_specks and (
+        not outliner.is_complete or implausible >= MANY_IMPLAUSIBLE
+    )
     prompts = SizePrompts()
-    if site and scan.anatomy.whole:
+    if site and scan.anatomy.whole and not looks_faulty:
         prompts = size_prompts(site, chart, *(_sizes(lesions, role) for role in TITLES))
     measured = {each.name for each in structures}
     only_specks = {each.name: each.role for each in drawn if each.name not in measured}
@@ -69,6 +78,7 @@ def measured_outlines(
         disagrees=prompts.disagrees,
         lower_limits=prompts.lower_limits,
         notes=tuple(notes),
+        unmeasured=LOOKS_FAULTY if looks_faulty else "",
     )
 
 

@@ -33,11 +33,11 @@ DEFAULTS = {
 BARE_GTV = re.compile(rf"gtv(\d|{_GAP}|(l|r|lt|rt|left|right|total|all|{_IMAGES})(?![a-z]))*")
 NOT_THE_LESION = re.compile(
     rf"[+&/~]|-\s*(?!\d|({_QUALIFIER})(?![a-z]))\S|gtv|pre(?!l)"
-    r"|post.?(op|chemo|ind|rt|tx)|resid|recur|(?<![a-z])"
+    r"|post.?(op|chemo|ind|rt|tx)|resid|recur|resect|excis|former|prior|(?<![a-z])"
     r"(old|dnu|not|bed|minus|sub|plus|and|test|virtual)(?![a-z])"
 )
 """After GTVp or GTVn, these mark a sum, a difference, a part, or a tumour of another time."""
-MARGIN = re.compile(r"_0[3-9]$")
+MARGIN = re.compile(r"_(0[3-9]|1\d|20)$")
 """TG-263's millimetres of expansion. Nodes are often numbered in this way, and tumours are not."""
 
 PRIMARY_CODES = {("SCT", "86049000"), ("SCT", "372087000"), ("SRT", "M-80003")}

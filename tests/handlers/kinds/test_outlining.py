@@ -141,6 +141,12 @@ def test_an_outline_at_the_skull_base_is_not_taken_for_a_cancer_of_the_larynx(sc
     assert not outline(scan, high, site=Site.LARYNX, keeps_specks=True).lesions[0].is_implausible
 
 
+def test_a_model_that_paints_the_air_in_many_places_gives_no_prompt_for_the_rest(scan):
+    stray = [("GTVp", PRIMARY, (-85, -75, z), 6) for z in range(-40, 60, 20)]
+    outlines = outline(scan, ("GTVp", PRIMARY, (25, 0, 40), 22), *stray)
+    assert not outlines.prompts and "may have failed" in outlines.unmeasured
+
+
 def test_a_lesion_in_the_chest_does_not_lead_the_report(scan):
     raised = {
         name: replace(

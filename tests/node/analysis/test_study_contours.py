@@ -94,7 +94,7 @@ def test_a_lesion_that_was_drawn_twice_counts_once(ct, assess):
     assert len(lesions(assess(rtstruct(ct, {"GTVn": apart, "GTVn1": NODE})))) == 2
 
 
-@pytest.mark.parametrize("name", ["GTVp_05", "GTVp_10", "GTVp 7000"])
+@pytest.mark.parametrize("name", ["GTVp_05", "GTVp_b", "GTVp 7000"])
 def test_an_expansion_does_not_take_the_tumours_place(ct, assess, name):
     rois = {name: replace(TUMOUR, radii=(28, 17, 19)), "GTVp": TUMOUR}
     assert lesions(assess(rtstruct(ct, rois))) == [("GTVp", "Primary tumour")]

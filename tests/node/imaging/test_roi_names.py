@@ -33,7 +33,7 @@ def told(name, interpreted_type="", codes=(), **settings):
         (PLANNED, None),
         ("GTVp+n|GTVpn|GTVp_n|GTVp_GTVn|GTVp-Bone|GTVp_old|GTVp_preop|GTVpre|GTVnew", None),
         ("GTVsb|GTVm|LN_Neck_II_L|Tumour bed|Parotid_L-PTV|SpinalCord_05|SpinalCord_PRV05", None),
-        ("Parotid_L_Smith|Brain~||GTVp_05|GTVp_postop|GTVn_recurrence", None),
+        ("Parotid_L_Smith|Brain~||GTVp_05|GTVp_10|GTVp_resected|GTVp_postop|GTVn_recurrence", None),
         ("Parotid_L|Lt Parotid|LParotid|parotid_gland_left|Parotid_L^Smith", "Left parotid"),
         ("Bone_Mandible|Mandible", "Mandible"),
         ("Larynx", "Larynx"),
