@@ -62,7 +62,7 @@ class RoiMatcher:
         ]
         if label.role != Role.ANATOMY and len(drawn) > 1:
             try:
-                drawn, _ = distinct_lesions(drawn)
+                drawn, *_ = distinct_lesions(drawn)
             except NotAssessedError as fault:
                 raise HyoidError(str(fault)) from fault
         return union([each.mask for each in drawn])

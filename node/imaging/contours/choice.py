@@ -57,7 +57,7 @@ def choose_files(files: Sequence[DicomFile], settings: ContoursSection) -> list[
     usable = contour_files(files)
     usable.sort(key=lambda e: (_made_at(e.header), text(e.header, "SOPInstanceUID")), reverse=True)
     opened = [_opened(each, settings) for each in usable[:MOST_OPENED]]
-    chosen = []
+    chosen: list[ChosenFile] = []
     for each in opened:
         if any(_replaces(other, each) and not _replaces(each, other) for other in opened):
             continue

@@ -66,4 +66,6 @@ def test_each_destination_hears_from_the_handlers_of_its_route(routed, images):
     (everything,), (cartilage,) = routed.reports("research"), routed.reports("north")
     assert "Assumes known cancer" in report_text(everything)
     assert "throat" in str(everything) and "throat" not in str(cartilage)
-    assert "PRED_CARTILAGE" in str(cartilage) and "PRED_RESECT" not in str(cartilage)
+    assert "cartilage invasion" in report_text(cartilage)
+    assert "resectability" in report_text(everything)
+    assert "resectability" not in report_text(cartilage)
