@@ -35,7 +35,7 @@ from node.monitoring.watch import watches
 from node.registry import eligibility
 from node.registry.installed import Registry
 from node.storage import audit, clock, feedback, identities, lifecycle, previews
-from node.storage.database.schema import ResultSet, StoredPrediction
+from node.storage.database.schema import ResultSet, StoredPrediction, Study
 from node.storage.overview import prediction_context, study_statuses
 from node.storage.queues import deliveries, jobs, outbox, pacs_state, waiting
 from node.storage.reasons import Code, Reason
@@ -265,8 +265,8 @@ def test_a_revision_9_database_keeps_what_was_left_out_and_what_was_postponed(tm
     store = sound_store_of("0.10.0", tmp_path)
     (status,) = study_statuses(store, ["1.2.1"])
     assert (
-        Reason(Code.CLASS_LEFT_OUT, destination="clinical", kind="Segmentation") in status.reasons
+        Reason(Code.CLASS_LEFT_OUT, destination="research", kind="Segmentation") in status.reasons
     )
-    assert jobs.queue_postponed(store)
-    (status,) = study_statuses(store, ["1.2.1"])
-    assert lifecycle.POSTPONED in status.reasons
+    with store.database.reading() as session:
+        assert session.get_one(Study, "1.2.1").delay == (lifecycle.POSTPONED,)
+        assert "has done 40%" in str(session.get_one(Study, "1.2.3").delay[0])

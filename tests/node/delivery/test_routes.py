@@ -67,5 +67,5 @@ def test_each_destination_hears_from_the_handlers_of_its_route(routed, images):
     assert "Assumes known cancer" in report_text(everything)
     assert "throat" in str(everything) and "throat" not in str(cartilage)
     assert "cartilage invasion" in report_text(cartilage)
-    assert "resectability" in report_text(everything)
-    assert "resectability" not in report_text(cartilage)
+    assert "Resectability" in report_text(everything)
+    assert "Resectability" not in report_text(cartilage)
