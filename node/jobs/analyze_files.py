@@ -65,13 +65,13 @@ def make_assessor(
         ModelSet.of(list(models.values())),
         reader,
         stated,
-        follow=_with_a_bar,
+        follow=_printed_progress,
         roi_names=config.contours if config else ContoursSection(),
         measures_any_ct=True,
     )
 
 
-def _with_a_bar(model: ModelInfo) -> Callable[[float], None]:
+def _printed_progress(model: ModelInfo) -> Callable[[float], None]:
     return delayed_progress(f"Running {model.name}")
 
 
