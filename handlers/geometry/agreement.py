@@ -51,13 +51,7 @@ def union(masks: Sequence[Mask]) -> Mask | None:
 
 def _shared(a: Mask, b: Mask) -> float:
     """The volume that is in both, in mL."""
-    low = np.maximum(a.start, b.start)
-    high = np.minimum(np.add(a.start, a.values.shape), np.add(b.start, b.values.shape))
-    if (high <= low).any():
-        return 0.0
-    in_a, in_b = (e.values[tuple(map(slice, low - e.start, high - e.start))] for e in (a, b))
-    voxels_ml = a.voxels_ml[low[0] - a.start[0] : high[0] - a.start[0]]
-    return float((in_a & in_b).sum(axis=(1, 2)) @ voxels_ml)
+    return float(a.shared_with(b) @ a.voxels_ml)
 
 
 def _surface(mask: Mask) -> Array:

@@ -17,7 +17,7 @@ class Surface:
 
     def distance_mm(self, other: "Surface") -> float:
         """The shortest distance. It is 0 if they touch or overlap, or one is inside the other."""
-        if overlap(self._mask, other._mask):
+        if self._mask.shared_with(other._mask).any():
             return 0.0
         few, many = sorted((self, other), key=lambda each: len(each._points))
         # A search from afar is slow, unless a near pair is known that most points cannot beat.
@@ -42,15 +42,3 @@ class Surface:
             sides[..., 0] = sides[..., 0].clip(-mask.start[0], last)
             faces.append(mask.positions(sides).mean(axis=0))
         return np.concatenate(faces)
-
-
-def overlap(one: Mask, other: Mask) -> bool:
-    """Whether two masks on one volume share a voxel."""
-    low = np.maximum(one.start, other.start)
-    high = np.minimum(*(np.add(each.start, each.values.shape) for each in (one, other)))
-    if (high <= low).any():
-        return False
-    a, b = (
-        each.values[tuple(map(slice, low - each.start, high - each.start))] for each in (one, other)
-    )
-    return bool((a & b).any())

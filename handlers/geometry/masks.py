@@ -55,6 +55,22 @@ class Mask:
             plane[self.box[1:]] = self.values[k - self.start[0]]
         return plane
 
+    def shared_with(self, other: "Mask") -> Array:
+        """On each of its slices, how many voxels are also in another mask on the same volume."""
+        counts = np.zeros(len(self.values), int)
+        low = np.maximum(self.start, other.start)
+        high = np.minimum(*(np.add(each.start, each.values.shape) for each in (self, other)))
+        if (high > low).all():
+            own, theirs = (tuple(map(slice, low - e.start, high - e.start)) for e in (self, other))
+            counts[own[0]] = np.count_nonzero(self.values[own] & other.values[theirs], axis=(1, 2))
+        return counts
+
+    @property
+    def lacks_slices(self) -> bool:
+        """A gap beside its first or last slice counts too, as the structure may go on into it."""
+        origins = self.volume.origins[max(0, self.start[0] - 1) : self.slices.stop + 1]
+        return self.volume.lacks_slices_between(origins[0], origins[-1])
+
     def positions(self, index: Array) -> Array:
         """Patient positions of (slice, row, column) indices into `values`, of any shape (..., 3).
 

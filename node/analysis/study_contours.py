@@ -43,7 +43,7 @@ def read_contours(chosen: ChosenFile, search: SeriesSearch) -> StudyContours | N
         try:
             if (placed := contours.place(roi, volume, frame_uid)) is None:
                 continue
-            if _lacks_slices(placed.mask):
+            if placed.mask.lacks_slices:
                 raise MisplacedError("CT slices are missing through it")
         except MisplacedError as fault:
             left_out[meaning.role, str(fault)] += 1
@@ -81,13 +81,6 @@ def read_contours(chosen: ChosenFile, search: SeriesSearch) -> StudyContours | N
     return StudyContours(
         source, search.scan_of(candidate), name, tuple(structures), tuple(notes), tuple(unmeasured)
     )
-
-
-def _lacks_slices(mask: Mask) -> bool:
-    """A gap beside its first or last slice counts too, as the structure may go on into it."""
-    origins = mask.volume.origins
-    first, last = max(mask.slices[0] - 1, 0), min(mask.slices[-1] + 1, len(origins) - 1)
-    return mask.volume.lacks_slices_between(origins[first], origins[last])
 
 
 def _notes(

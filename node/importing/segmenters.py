@@ -30,7 +30,6 @@ def segmenter_bundle(
     converted: ConvertedSegmenter,
     manifest: SegmenterManifest,
     name: str,
-    demo: bool = False,
     source_hashes: Mapping[str, str] | None = None,
 ) -> Bundle:
     """It holds no date and no path, so the same model and manifest give the same hash."""
@@ -50,7 +49,6 @@ def segmenter_bundle(
         name=name,
         task=SEGMENTATION,
         trained_on=None,
-        demo=demo,
         settings=settings.model_dump(mode="json"),
         evaluation={},
     )

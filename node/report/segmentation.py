@@ -241,14 +241,4 @@ def _pixel_data(planes: Iterator[Array], is_packed: bool) -> Iterator[bytes]:
 
 
 def _overlap(masks: Sequence[Mask]) -> bool:
-    for one, other in itertools.combinations(masks, 2):
-        low = np.maximum(one.start, other.start)
-        high = np.minimum(*(np.add(each.start, each.values.shape) for each in (one, other)))
-        if (low < high).all():
-            first, second = (
-                each.values[tuple(map(slice, low - each.start, high - each.start))]
-                for each in (one, other)
-            )
-            if (first & second).any():
-                return True
-    return False
+    return any(one.shared_with(other).any() for one, other in itertools.combinations(masks, 2))

@@ -13,6 +13,8 @@ from pydicom.uid import (
     generate_uid,
 )
 
+from node.imaging.contours.opening import open_contours
+
 LABEL_MAP_STORAGE = "1.2.840.10008.5.1.4.1.1.66.7"
 
 
@@ -187,3 +189,13 @@ def seg(images, eggs, kind="BINARY", frames=None, **attributes):
         made.PixelData = pack_bits(stored.ravel())
     made.update(attributes)
     return made
+
+
+def named_masks(file, volume, frame_of_reference_uid):
+    """Each ROI that encloses a voxel, with its name."""
+    contours = open_contours(file)
+    return [
+        (roi.name, placed.mask)
+        for roi in contours.rois
+        if (placed := contours.place(roi, volume, frame_of_reference_uid))
+    ]

@@ -101,14 +101,4 @@ def _size(contour: Contoured) -> int:
 
 def _shared(one: Mask, other: Mask) -> int:
     """How many voxels are in both."""
-    sides = list(zip(one.box, other.box, strict=True))
-    ends = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides]
-    if any(first >= last for first, last in ends):
-        return 0
-    a, b = (
-        mask.values[
-            tuple(slice(i - at, j - at) for (i, j), at in zip(ends, mask.start, strict=True))
-        ]
-        for mask in (one, other)
-    )
-    return int(np.count_nonzero(a & b))
+    return int(one.shared_with(other).sum())

@@ -10,7 +10,7 @@ from handlers.clinical.size_prompts import LesionSize, SizePrompts, size_prompts
 from handlers.contract.finding import counted
 from handlers.contract.outlines import Drawn, Outline, Outlines
 from handlers.errors import NotAssessedError
-from handlers.geometry.distances import Surface, overlap
+from handlers.geometry.distances import Surface
 from handlers.geometry.images import Scan
 from handlers.geometry.lesions import MOST_LESIONS, SPECK_ML, split_lesions
 from handlers.geometry.masks import Mask
@@ -208,7 +208,10 @@ def _notes_on_lesions(lesions: Sequence[Outline]) -> Iterator[str]:
         yield "Touching nodes count as one mass. An outlined node is not known to be malignant."
     pairs = itertools.combinations(real, 2)
     twice = [
-        each for a, b in pairs if a.role == b.role and overlap(a.mask, b.mask) for each in (a, b)
+        each
+        for a, b in pairs
+        if a.role == b.role and a.mask.shared_with(b.mask).any()
+        for each in (a, b)
     ]
     if twice:
         yield f"These overlap, and may be one lesion that was outlined twice: {_listed(twice)}."
@@ -219,13 +222,8 @@ def _notes_on_lesions(lesions: Sequence[Outline]) -> Iterator[str]:
 def _notes_on_the_scan(structures: Sequence[Outline]) -> Iterator[str]:
     if cut_off := [each for each in structures if each.size.is_cut_off]:
         yield f"Cut off by the edge of the scan or region, so may be larger: {_listed(cut_off)}."
-    if broken := [each for each in structures if _lacks_slices(each.mask)]:
+    if broken := [each for each in structures if each.mask.lacks_slices]:
         yield f"Slices are missing, so the size is uncertain: {_listed(broken)}."
-
-
-def _lacks_slices(mask: Mask) -> bool:
-    origins = mask.volume.origins[max(0, mask.start[0] - 1) : mask.slices.stop + 1]
-    return mask.volume.lacks_slices_between(origins[0], origins[-1])
 
 
 def _listed(outlines: Sequence[Outline]) -> str:

@@ -1,6 +1,6 @@
 """Opens an RTSTRUCT or a SEG, and finds the CT series that it was drawn on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pydicom import Dataset
 from pydicom.uid import (
@@ -10,7 +10,6 @@ from pydicom.uid import (
     SegmentationStorage,
 )
 
-from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from node.imaging.contours.contour_file import ContourFile, MisplacedError, Roi
 from node.imaging.contours.rtstruct import StructureSet
@@ -53,24 +52,6 @@ def _require_whole(file: DicomFile) -> None:
         length = int.from_bytes(content[start - 4 : start], "little" if is_little_endian else "big")
         if length != UNDEFINED_LENGTH and start + length > len(content):
             raise UnreadableError("the file is cut short")
-
-
-def named_masks(
-    file: DicomFile,
-    volume: Volume,
-    frame_of_reference_uid: str,
-    is_wanted: Callable[[str], bool] = lambda _: True,
-) -> list[tuple[str, Mask]]:
-    """Each wanted ROI that encloses a voxel, with its name. Two ROIs may have the same name.
-
-    Raises MisplacedError if one was drawn on other images, and UnreadableError for a damaged file.
-    """
-    contours = open_contours(file)
-    return [
-        (roi.name, placed.mask)
-        for roi in contours.rois
-        if is_wanted(roi.name) and (placed := contours.place(roi, volume, frame_of_reference_uid))
-    ]
 
 
 def series_drawn_on(

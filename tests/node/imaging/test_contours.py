@@ -11,7 +11,7 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK
-from contour_files import Egg, Frames, axes_of, item, rtstruct, seg
+from contour_files import Egg, Frames, axes_of, item, named_masks, rtstruct, seg
 from dcmrtstruct2nii.adapters.convert.rtstructcontour2mask import DcmPatientCoords2Mask
 from pydicom.sr.codedict import codes
 from pydicom.uid import JPEG2000Lossless, JPEGLSLossless, generate_uid
@@ -21,7 +21,7 @@ from handlers.geometry.measurements import measure
 from models.grid import Grid
 from node.demo.scanner import scan
 from node.imaging.contours.contour_file import MisplacedError
-from node.imaging.contours.opening import named_masks, open_contours, series_drawn_on
+from node.imaging.contours.opening import open_contours, series_drawn_on
 from node.imaging.parsing import LimitError, UnreadableError, encode
 from node.imaging.reading import DicomFile
 from node.imaging.series_choice import rank_series

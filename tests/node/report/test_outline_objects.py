@@ -9,6 +9,7 @@ import highdicom as hd
 import numpy as np
 import pytest
 import SimpleITK
+from contour_files import named_masks
 from ct_forms import multi_frame
 from dcmrtstruct2nii.adapters.convert.rtstructcontour2mask import DcmPatientCoords2Mask
 from driving import analyze
@@ -39,7 +40,6 @@ from node.analysis.assessor import Assessor
 from node.analysis.result import NO_MODEL, Answer, Exam
 from node.demo.scanner import scan
 from node.dicom.sr_classes import as_class
-from node.imaging.contours.opening import named_masks
 from node.imaging.parsing import encode, parse
 from node.imaging.reading import is_own_result
 from node.imaging.rejections import evidence_in
