@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -33,6 +33,8 @@ class TableRow:
     table: Path
     number: int
     cells: dict[str, str]
+    headings: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Each column's heading as it is written."""
 
     def optional(self, column: str) -> str | None:
         """The cell, or None if it is empty or says that the value is unknown."""
@@ -65,16 +67,17 @@ def read_table(
     """
     if not (found := _header_and_lines(path, required[0])):
         raise HyoidError(f"{path} has no header row with the columns {', '.join(required)}.")
-    header, lines = found
-    _rename(path, header, other_names or {})
-    return _rows(path, header, required, lines)
+    written, lines = found
+    _rename(path, header := _as_header(written), other_names or {})
+    headings = dict(zip(header, written, strict=True))
+    return [replace(row, headings=headings) for row in _rows(path, header, required, lines)]
 
 
 def read_list(path: Path, columns: Sequence[str], other_names: Sequence[str]) -> list[TableRow]:
     """Like `read_table`, but the first column has `other_names`, and needs no header if alone."""
     for name in (columns[0], *other_names):
         if found := _header_and_lines(path, name):
-            header, lines = found
+            header, lines = _as_header(found[0]), found[1]
             header[header.index(name)] = columns[0]
             return _rows(path, header, columns, lines)
     lines = next(_readings(path, None), [])
@@ -107,8 +110,8 @@ def parse_rows(rows: Iterable[TableRow], parse: Callable[[TableRow], T]) -> list
 def _header_and_lines(path: Path, landmark: str) -> tuple[list[str], list[Line]] | None:
     for lines in _readings(path, landmark):
         for place, (_, line) in enumerate(lines[:TITLE_ROWS]):
-            if landmark in (header := _as_header(line)):
-                return header, lines[place + 1 :]
+            if landmark in _as_header(line):
+                return line, lines[place + 1 :]
     return None
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,14 +21,16 @@ from handlers.kinds.common.contoured import ContouredPatient
 from models.errors import HyoidError
 from models.grid import HU_RANGE
 from models.locator.locator import Locator
-from models.segmenter.settings import Label
+from models.segmenter.settings import Label, Role
 from node.base.progress import each_with_progress
 from node.cohort import cells
+from node.cohort.folder import EncryptedScan
 from node.cohort.table import TableRow, column_name, parse_rows, read_table
 from node.config.contours import ContoursSection
 from node.imaging.identity import age_years
 from node.imaging.nifti import is_nifti
 from node.monitoring.drift import traits_of
+from node.storage.keys import SiteKey
 from node.training.masks import nifti_mask
 from node.training.roi_masks import ABSENT, RoiMatcher, open_reference
 from node.training.scans import only_series, open_exam
@@ -87,14 +90,21 @@ class MaskTable:
         left_out: Mapping[str, Sequence[int]],
         locator: Locator,
         rois: RoiMatcher,
+        marks: Mapping[int, bytes],
     ) -> None:
+        self._marks = marks
         self._entries, self._locator = {each.row.number: each for each in entries}, locator
         self.rows: Sequence[int] = list(self._entries)
         self.left_out, self._rois = left_out, rois
 
     @classmethod
     def read(
-        cls, table: Path, labels: Sequence[Label], locator: Locator, roi_names: ContoursSection
+        cls,
+        table: Path,
+        labels: Sequence[Label],
+        locator: Locator,
+        roi_names: ContoursSection,
+        key: SiteKey | None = None,
     ) -> Self:
         """Checks every cell and then every file, so that no fault ends hours of later work."""
         rows = read_table(table, ("patient_id", "path"))
@@ -123,7 +133,7 @@ class MaskTable:
                 kept.append(entry)
             patients.add(entry.patient_id)
             scans.add(marks[number])
-        return cls(kept, dict(left_out), locator, rois)
+        return cls(kept, dict(left_out), locator, rois, marks)
 
     @contextmanager
     def open(self, row: int) -> Iterator[ContouredPatient]:
@@ -133,6 +143,41 @@ class MaskTable:
             age = age_years(exam.header) if entry.age is None and exam.header else entry.age
             masks = entry.masks_on(exam.scan.volume, exam.header, self._rois)
             yield ContouredPatient(exam.scan, masks, entry.site, age, traits_of(exam))
+
+    @contextmanager
+    def open_unlocated(self, row: int) -> Iterator[tuple[Volume, dict[str, Mask | None]]]:
+        """The scan and its masks, without running the locator."""
+        entry = self._entries[row]
+        with only_series(entry.path) as (volume, header):
+            yield volume, entry.masks_on(volume, header, self._rois)
+
+    def patient_id(self, row: int) -> str:
+        return self._entries[row].patient_id
+
+    def fingerprint(self, row: int) -> str:
+        return self._marks[row].hex()
+
+    def contoured(self, row: int) -> list[str]:
+        return [label.name for label in self._entries[row].masks]
+
+    def sources(self, row: int) -> list[Path | EncryptedScan]:
+        entry = self._entries[row]
+        return [entry.path, *filter(None, entry.masks.values())]
+
+    def recipe(self, row: int) -> str:
+        """All but `sources` that decides the row's masks. A cache's key needs both."""
+        drawn = [(label, bool(path)) for label, path in self._entries[row].masks.items()]
+        return repr((drawn, self._rois))
+
+
+def mask_names(table: Path, key: SiteKey | None = None) -> dict[str, Role | None]:
+    """Each structure that some row has, as the header spells it. A table gives no roles."""
+    rows = read_table(table, ("patient_id", "path"))
+    return {
+        re.sub(r"(?i)^\s*mask[\s_-]+", "", heading).strip(): None
+        for column, heading in rows[0].headings.items()
+        if re.fullmatch("mask_.+", column) and any(row.optional(column) for row in rows)
+    }
 
 
 def _mask_columns(
