@@ -12,15 +12,9 @@ from handlers.geometry.images import Modality
 from models.classifier.imported import OutputForm
 from models.classifier.imported_input import InputForm
 from node.cohort.classifier_table import LONGEST_NAME
+from node.config.manifest import Sites, lower_case, one_line, unknown_word
 from node.config.sections import ConfigSection
-from node.importing.manifest import (
-    ImportManifest,
-    Sites,
-    axis_codes,
-    lower_case,
-    one_line,
-    unknown_word,
-)
+from node.importing.manifest import ImportManifest, axis_codes
 
 MOST_CLASSES, MOST_VOXELS = 50, 2**25
 QUESTIONS = {name: task for name, task in TASKS.items() if task.kind == "classifier"}

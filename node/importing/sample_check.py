@@ -1,6 +1,5 @@
 """Compares an imported segmenter's labels on a sample CT with those that were expected."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import scipy
 from handlers.geometry.lattice import Lattice
 from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
+from handlers.kinds.common.sides import sided_pairs
 from models.errors import HyoidError, listed
 from models.grid import Array
 from models.segmenter.segmenter import Segmenter
@@ -22,8 +22,6 @@ from node.training.scans import only_volume
 FEW_VOXELS = 3
 """Rounding alone can change this many, which is a large share of a speck."""
 SAME_PLACE_DICE = 0.5
-_LEFT = re.compile(r"left|(?<![a-z])lt?(?![a-z])", re.IGNORECASE)
-_RIGHT = re.compile(r"right|(?<![a-z])rt?(?![a-z])", re.IGNORECASE)
 
 
 class SampleMismatchError(HyoidError):
@@ -145,11 +143,9 @@ def _sided_pairs(found: Array, ct: Volume, labels: Sequence[Label]) -> list[tupl
         k, row, column = np.argwhere(mask.values).mean(0) + mask.start
         return float((ct.origins[round(k)] + row * ct.row_step + column * ct.column_step)[0])
 
-    rights = {_RIGHT.sub("|", each.name): each for each in labels if _RIGHT.search(each.name)}
-    pairs = []
-    for left in labels:
-        if right := rights.get(_LEFT.sub("|", left.name)):
-            at_left, at_right = leftness(left), leftness(right)
-            if at_left is not None and at_right is not None:
-                pairs.append((left.name, right.name, at_left > at_right))
+    by_name, pairs = {each.name: each for each in labels}, []
+    for left, right in sided_pairs(by_name):
+        at_left, at_right = leftness(by_name[left]), leftness(by_name[right])
+        if at_left is not None and at_right is not None:
+            pairs.append((left, right, at_left > at_right))
     return pairs

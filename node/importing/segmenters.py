@@ -7,7 +7,7 @@ from models.bundle import CARD, IMPORTED_FORMAT, Bundle, Manifest
 from models.errors import HyoidError
 from models.segmenter.segmenter import Segmenter
 from models.segmenter.settings import SEGMENTATION, Label, Role, SegmenterSettings
-from node.config.toml_files import closest
+from node.config.manifest import under_own_names
 from node.importing.conversion import ConvertedSegmenter
 from node.importing.manifest import SegmenterManifest
 from node.importing.sample_check import SampleMismatchError, SampleResult, check_sample
@@ -106,25 +106,12 @@ def _reported_labels(
             "The manifest has no [labels]. Add that table, and give each label that should be "
             f'reported the role "primary", "node" or "anatomy". {known}'
         )
-    roles: dict[str, Role] = {}
-    for written, role in manifest.labels.items():
-        alike = [each for each in converted.labels if _plain(each) == _plain(written)]
-        if written not in alike and len(alike) != 1:
-            close = closest(written, converted.labels)
-            hint = f" Did you mean {close!r}?" if close else ""
-            raise HyoidError(f"The manifest's label {written!r} is not the model's.{hint} {known}")
-        if (name := written if written in alike else alike[0]) in roles:
-            raise HyoidError(f"The manifest names the label {name!r} twice. Remove one.")
-        roles[name] = role
+    roles = under_own_names(manifest.labels, converted.labels, "model")
     return tuple(
         Label(name=name, role=roles[name], numbers=numbers)
         for name, numbers in converted.labels.items()
         if name in roles
     )
-
-
-def _plain(name: str) -> list[str]:
-    return name.casefold().replace("_", " ").split()
 
 
 def _orientation(converted: ConvertedSegmenter, manifest: SegmenterManifest) -> str:

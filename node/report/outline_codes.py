@@ -1,6 +1,5 @@
 """What an outline is of, in codes. A name that is not known gets a private code, not a guess."""
 
-import re
 from dataclasses import dataclass
 
 from pydicom.sr.codedict import codes
@@ -8,12 +7,12 @@ from pydicom.sr.coding import Code
 
 from handlers.clinical.sites import Site
 from handlers.contract.outlines import Outline
+from handlers.kinds.common.sides import side_named_in
 from models.segmenter.settings import Role
 from node.report.codes import SITE_CODES, private
 
 SCT = codes.SCT
 LATERALITIES = {"left": SCT.Left, "right": SCT.Right}
-SIDES = {"l": "left", "lt": "left", "left": "left", "r": "right", "rt": "right", "right": "right"}
 NAMES = {
     SCT.BrachialPlexus: ("brachialplex", "brachialplexus"),
     SCT.Brain: ("brain",),
@@ -78,12 +77,9 @@ def codes_of(outline: Outline, site: Site | None) -> OutlineCodes:
         return OutlineCodes(category, tumour, where, measured)
     if outline.role == Role.NODE:  # an outline does not show that the node is malignant
         return OutlineCodes(SCT.AnatomicalStructure, SCT.LymphNode, SCT.LymphNode, measured)
-    words = re.findall(r"[^\W_]+", outline.name.lower())
-    kind = ANATOMY.get("".join(word for word in words if word not in SIDES))
-    if kind is None:
+    rest, named = side_named_in(outline.name)
+    if (kind := ANATOMY.get(rest)) is None:
         return OutlineCodes(SCT.AnatomicalStructure, private(outline.title), None, None)
     # Only a paired structure has a side in its name. If it lies on the other side, none is coded.
-    sides = {SIDES[word] for word in words if word in SIDES}
-    sides |= {outline.side} if sides and outline.side and measured else set()
-    laterality = LATERALITIES[sides.pop()] if len(sides) == 1 else None
+    laterality = LATERALITIES[named] if named and (not measured or named == outline.side) else None
     return OutlineCodes(SCT.AnatomicalStructure, kind, kind, laterality)

@@ -12,9 +12,9 @@ from handlers.contract.finding import Finding, counted
 from handlers.contract.outlines import Drawn, Outlines
 from handlers.contract.task import Target
 from handlers.errors import OutOfScopeError
+from handlers.kinds.common.sides import side_named_in
 from handlers.kinds.contours.duplicates import distinct_lesions
 from handlers.kinds.segmenter.outlining import measured_outlines
-from handlers.kinds.segmenter.plausibility import side_named_in
 from models.segmenter.settings import Role
 
 NOT_HYOIDS = (

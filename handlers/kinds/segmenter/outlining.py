@@ -16,12 +16,8 @@ from handlers.geometry.lesions import MOST_LESIONS, SPECK_ML, split_lesions
 from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import measure, volume_and_centre
 from handlers.geometry.midline import LEFT, RIGHT, Laterality, Midline
-from handlers.kinds.segmenter.plausibility import (
-    is_far_from,
-    is_in_head_or_neck,
-    side_named_in,
-    why_implausible,
-)
+from handlers.kinds.common.sides import side_named_in
+from handlers.kinds.segmenter.plausibility import is_far_from, is_in_head_or_neck, why_implausible
 from models.grid import Array
 from models.segmenter.settings import Role
 

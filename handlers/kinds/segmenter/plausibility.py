@@ -1,14 +1,11 @@
 """Notices outlines that cannot be what their names say."""
 
-import re
-
 import numpy as np
 
 from handlers.clinical.sites import Site
 from handlers.geometry.images import Scan
 from handlers.geometry.masks import Mask
 from handlers.geometry.measurements import Measurements
-from handlers.geometry.midline import LEFT, RIGHT
 from models.grid import Array
 
 HEAD_AND_NECK_MM = {
@@ -25,17 +22,6 @@ NEAR_SITE_MM = 50.0
 MOST_ML, MOST_MM = 600.0, 200.0
 TISSUE_HU, LEAST_TISSUE = -400, 0.25
 """An outline may take in an airway, but at least this share of it must be denser than air."""
-
-_SIDES = {"left": LEFT, "lt": LEFT, "l": LEFT, "right": RIGHT, "rt": RIGHT, "r": RIGHT}
-_WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+(?![a-z]))\d*|\d+")
-
-
-def side_named_in(name: str) -> tuple[str, str | None]:
-    """The rest of a name, and its side: "Parotid_L" or "LtParotid", but not the vertebra "L1"."""
-    words = [word.lower() for word in _WORD.findall(name)]
-    sides = {_SIDES[word] for word in words if word in _SIDES}
-    rest = " ".join(word for word in words if word not in _SIDES)
-    return rest, sides.pop() if len(sides) == 1 else None
 
 
 def is_in_head_or_neck(position: Array, scan: Scan) -> bool | None:

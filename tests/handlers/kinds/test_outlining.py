@@ -13,8 +13,8 @@ from handlers.errors import NotAssessedError
 from handlers.geometry.images import Scan
 from handlers.geometry.lesions import MOST_LESIONS
 from handlers.geometry.masks import Mask
+from handlers.kinds.common.sides import side_named_in, sided_pairs
 from handlers.kinds.segmenter.outlining import measured_outlines
-from handlers.kinds.segmenter.plausibility import side_named_in
 from models.locator.anatomy import Anatomy
 from models.segmenter.settings import Role
 
@@ -123,6 +123,12 @@ def test_sides_in_names():
     assert side_named_in("RT PAROTID") == ("parotid", "right")
     others = ("vertebrae_L1", "Larynx", "cleft", "Parotid_L+R", "GTVp", "LN_Neck_II")
     assert {side_named_in(each)[1] for each in others} == {None}
+
+
+def test_pairs_of_names():
+    pairs = [("Parotid_L", "parotid right"), ("leftcochlea", "COCHLEARIGHT"), ("глаз_L", "глаз_R")]
+    alone = ["eye_L", "eye_left", "eye_R", "шея_L", "rib_left_2", "rib_right_3", "upright"]
+    assert sided_pairs([*alone, *(name for pair in pairs for name in pair)]) == pairs
 
 
 @pytest.mark.parametrize(
