@@ -98,11 +98,21 @@ def in_batches(run: Callable[[torch.Tensor], Result], images: torch.Tensor) -> l
     return within_memory(lambda size: list(map(run, images.split(size))), most)
 
 
-def mixed_precision(device: torch.device) -> tuple[torch.autocast, torch.amp.GradScaler]:
-    """Enabled only on CUDA. The loss is scaled only for float16, on cards without bfloat16."""
+def has_cpu_bfloat16() -> bool:
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def mixed_precision(
+    device: torch.device, on_a_cpu_too: bool = False
+) -> tuple[torch.autocast, torch.amp.GradScaler]:
+    """The loss is scaled only for float16, on cards without bfloat16.
+
+    A CPU takes part only if it has bfloat16 instructions. Any other would be slower for it.
+    """
     is_cuda = device.type == "cuda"
     is_half = is_cuda and not torch.cuda.is_bf16_supported(including_emulation=False)
+    is_used = is_cuda or (on_a_cpu_too and has_cpu_bfloat16())
     return (
-        torch.autocast(device.type, torch.float16 if is_half else torch.bfloat16, is_cuda),
+        torch.autocast(device.type, torch.float16 if is_half else torch.bfloat16, is_used),
         torch.amp.GradScaler(device.type, enabled=is_half),
     )

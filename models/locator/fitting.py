@@ -7,30 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict
 from torch.nn import functional as F
 
 from models.checkpoint import Checkpoint
 from models.device import best_device
 from models.locator.anatomy import STRUCTURES
 from models.locator.crops import ContouredScan, Crop, CropSampler
-from models.locator.network import LocatorNetwork
+from models.locator.recipe import LocatorRecipe
+from models.segmenter.unet.network import OutlineNetwork
 
 # Several sizes, so that the network cannot read its place in the crop off the padding.
 CROP_SHAPES = ((48, 48, 48), (48, 48, 48), (56, 48, 48), (48, 56, 48), (64, 56, 56))
 CHECKPOINT_EVERY = 100
-
-
-class LocatorRecipe(BaseModel):
-    """The locator's resolution, network size and training settings."""
-
-    model_config = ConfigDict(frozen=True)
-
-    spacing_mm: tuple[float, float, float] = (3.5, 3.5, 3.0)
-    channels: tuple[int, ...] = (32, 48, 64, 96)
-    steps: int = 7000
-    learning_rate: float = 2e-3
-    seed: int = 0
 
 
 def fit_network(
@@ -38,10 +26,10 @@ def fit_network(
     recipe: LocatorRecipe,
     checkpoint_path: Path,
     on_step: Callable[[int], None],
-) -> LocatorNetwork:
+) -> OutlineNetwork:
     torch.manual_seed(recipe.seed)
     device = best_device()
-    network = LocatorNetwork(recipe.channels, len(STRUCTURES)).to(device)
+    network = recipe.network().to(device)
     optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05)
     checkpoint = Checkpoint(checkpoint_path, _name_of_run(scans, recipe))
     sampler = CropSampler(scans, recipe.spacing_mm)
@@ -69,7 +57,7 @@ def fit_network(
     return network.eval()
 
 
-def _loss(network: LocatorNetwork, crops: list[Crop], device: torch.device) -> torch.Tensor:
+def _loss(network: OutlineNetwork, crops: list[Crop], device: torch.device) -> torch.Tensor:
     """Dice and cross-entropy, over the structures that were contoured."""
     logits = network(torch.stack([crop.hu for crop in crops])[:, None].to(device)).flatten(2)
     truth = torch.stack([crop.masks for crop in crops]).flatten(2).to(device)

@@ -13,9 +13,9 @@ from models.bundle import WEIGHTS, Bundle
 from models.device import within_memory
 from models.grid import AIR_HU, Array, Grid
 from models.locator.anatomy import STRUCTURES, Anatomy, Structure
-from models.locator.fitting import LocatorRecipe
 from models.locator.limits import Limits
-from models.locator.network import STRIDE, LocatorNetwork
+from models.locator.recipe import STRIDE, LocatorRecipe
+from models.segmenter.unet.network import OutlineNetwork
 from models.weights import load_for_inference
 
 SLAB, OVERLAP = 128, 24
@@ -37,14 +37,14 @@ class LocatorSettings(BaseModel):
 class Locator:
     """The network that finds the larynx and the mandible, with its plausibility checks."""
 
-    def __init__(self, network: LocatorNetwork, settings: LocatorSettings) -> None:
+    def __init__(self, network: OutlineNetwork, settings: LocatorSettings) -> None:
         self._network = network
         self.settings = settings
 
     @classmethod
     def load(cls, bundle: Bundle) -> Self:
         settings = LocatorSettings.model_validate(bundle.manifest.settings)
-        network = LocatorNetwork(settings.recipe.channels, len(STRUCTURES))
+        network = settings.recipe.network()
         load_for_inference(network, bundle.contents[WEIGHTS])
         return cls(network, settings)
 
@@ -113,8 +113,8 @@ class Locator:
     def _mirror_averaged(self, hu: Array) -> Array:
         device = next(self._network.parameters()).device
         image = torch.from_numpy(hu).float()[None, None].to(device)
-        direct = self._network(image).sigmoid()
-        mirrored = self._network(image.flip(-1)).sigmoid().flip(-1)
+        direct = self._network(image)[:, : len(STRUCTURES)].sigmoid()
+        mirrored = self._network(image.flip(-1))[:, : len(STRUCTURES)].sigmoid().flip(-1)
         return ((direct + mirrored) / 2)[0].cpu().numpy()
 
 

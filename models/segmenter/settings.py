@@ -44,7 +44,7 @@ class SegmenterSettings(BaseModel):
     """What its makers say of its accuracy. Hyoid has not checked it."""
     orientation: str
     """Where the three axes of its input point, in nibabel's letters, such as "RAS"."""
-    pipeline: Literal["nnunet", "monai"]
+    pipeline: Literal["nnunet", "monai", "unet"]
     """The package in `models.segmenter` that prepares its input and runs it."""
     plan: dict[str, Any]
     """That package's own settings."""

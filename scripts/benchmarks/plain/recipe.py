@@ -19,7 +19,7 @@ from torch import nn
 
 from models import shipped
 from models.grid import Array
-from models.locator.network import LocatorNetwork
+from models.locator.recipe import LocatorRecipe
 from node.base.stopwatch import stage
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -45,7 +45,7 @@ class Recipe:
         folder = Path(shipped.__file__).parent / "locator"
         recipe = json.loads((folder / "bundle.json").read_text())["settings"]["recipe"]
         self._spacing = np.array(recipe["spacing_mm"][::-1])
-        self._locator = LocatorNetwork(tuple(recipe["channels"]), 2)
+        self._locator = LocatorRecipe(**recipe).network()
         self._locator.load_state_dict(load_file(folder / "weights.safetensors"))
         self._locator.to(DEVICE).eval()
         self._models = [_Model(each) for each in bundles]
