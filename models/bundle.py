@@ -18,6 +18,7 @@ MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 CARD = "model-card.md"
 IMPORTED_FORMAT: Final = 4
+UNET_FORMAT: Final = 5
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
 
 PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
@@ -26,9 +27,10 @@ PlainName = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 class Manifest(BaseModel):
     """The contents of bundle.json."""
 
-    format: Literal[1, 2, 3, 4] = 1
-    """Of its settings and files. A locator's have had only the first. Only a recalibrated
-    survival model has the third, and only an imported model has the fourth."""
+    format: Literal[1, 2, 3, 4, 5] = 1
+    """Of its settings and files. Only a recalibrated survival model has the third, and only an
+    imported model the fourth. A trained segmenter has the fifth, and a locator that or the first.
+    """
     name: PlainName
     task: str
     trained_on: date | None

@@ -68,6 +68,6 @@ class Evidence(BaseModel):
         if self.is_of_outlines:
             return (
                 f"each structure needs {least} assessed patients who have it contoured. Contour "
-                "more, or import the model again with only the labels that you can test"
+                "more, or make the model again with only the labels that you can test"
             )
         return f"each class needs {least} patients with an answer"

@@ -21,8 +21,12 @@ def plain_id(written: str) -> str:
     return whole_number[1] if whole_number else written
 
 
+def is_pseudonym(patient_id: str) -> bool:
+    return bool(_PSEUDONYM.fullmatch(patient_id))
+
+
 def pseudonym_of(patient_id: str, key: Key) -> str:
     """The pseudonym of an ID, however a table spells that ID. A pseudonym is returned as it is."""
-    if _PSEUDONYM.fullmatch(patient_id):
+    if is_pseudonym(patient_id):
         return patient_id
     return f"hyoid-{key.digest(plain_id(patient_id).encode(), 'cohort patient')[:24]}"

@@ -69,6 +69,12 @@ class Volume:
         return self.origins @ self.normal
 
     @property
+    def spacing(self) -> Array:
+        """Between columns, rows and slices. For slices it is the median."""
+        steps = self.column_step, self.row_step, np.median(np.diff(self.heights))
+        return np.array([np.linalg.norm(step) for step in steps])
+
+    @property
     def tilt_degrees(self) -> float:
         return float(np.degrees(np.arccos(min(1.0, self.normal[2]))))
 

@@ -1,6 +1,7 @@
 """hyoid train and hyoid evaluate. The catalogue gives the questions, and each kind its options."""
 
 import inspect
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -106,28 +107,30 @@ def _command_for(task: "Task") -> Any:
         cache: Cache = None,
         **given: Any,
     ) -> None:
+        began_at = time.monotonic()
         require_free(out)
         try:
             options = own_options(**{name: v for name, v in given.items() if v is not None})
         except ValidationError as error:
             fault = error.errors()[0]
             raise typer.BadParameter(fault["msg"], param_hint=_flag(str(fault["loc"][0]))) from None
-        store = open_node(config)[1] if config else None
+        settings, store = open_node(config) if config else (None, None)
 
         from node.training import commands
         from node.training.context import NodeContext
 
+        context = NodeContext(store, cache, settings.contours if settings else None)
         try:
-            commands.train(task, cohort, out, report, options, NodeContext(store, cache))
+            commands.train(task, cohort, out, report, options, context, began_at)
         except KeyboardInterrupt:
             typer.echo("Stopped. Repeat the same command to go on from here.", err=True)
             raise
 
     unused = {"given", *kind.unused_options(task)}
     if task.output != Output.FINDING:
-        unused |= {"report", "cache"}
-    if task.output == Output.ANATOMY:
-        unused.add("config")
+        unused.add("report")
+    if task.output not in (Output.FINDING, Output.ANATOMY):
+        unused.add("cache")
     own = (_parameter(name, field) for name, field in own_options.model_fields.items())
     parameters = [*inspect.signature(train).parameters.values(), *own]
     offered = [each for each in parameters if each.name not in unused]

@@ -38,8 +38,8 @@ class CacheEntry:
     """One file in the cache. Its key and name come from its sources, so it is never stale."""
 
     def __init__(self, folder: Path, key: SiteKey) -> None:
-        self._key = key
-        self._path = folder / key.digest(b"", "name")
+        self._key, self.name = key, key.digest(b"", "name")
+        self._path = folder / self.name
 
     @classmethod
     def of(cls, folder: Path, sources: Iterable[Path | EncryptedScan], method: str) -> Self:
@@ -54,6 +54,14 @@ class CacheEntry:
                     secret.update(hashlib.file_digest(file, "sha256").digest())
         return cls(folder, SiteKey(secret.digest()))
 
+    def beside(self, part: str) -> Self:
+        """Another entry of the same sources, for a small part that is read on its own."""
+        secret = hashlib.sha256(self._key.digest(part.encode(), "part").encode())
+        return type(self)(self._path.parent, SiteKey(secret.digest()))
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def read(self) -> dict[str, Array] | None:
         with suppress(FileNotFoundError, DecryptionError):
             return load(self._key.decrypt(self._path.read_bytes(), CONTEXT))
@@ -62,5 +70,8 @@ class CacheEntry:
     def write(self, arrays: Mapping[str, Array]) -> None:
         plain = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
         partial = self._path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(self._key.encrypt(plain, CONTEXT))
-        partial.replace(self._path)
+        try:
+            partial.write_bytes(self._key.encrypt(plain, CONTEXT))
+            partial.replace(self._path)
+        finally:
+            partial.unlink(missing_ok=True)

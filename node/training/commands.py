@@ -33,12 +33,14 @@ def train(
     report: Path | None,
     options: TrainOptions,
     context: NodeContext,
+    began_at: float,
 ) -> None:
     """Writes the bundle to `out`, and the report of its test, if it has one, to `report`."""
     out = out if out.name else out.resolve()
     report = report or out.with_name(f"{out.name}-evaluation")
     _require_report_folder(report, out)
-    run = TrainingRun(task, cohort, name_from(out), out.with_name(f"{out.name}.checkpoints"))
+    checkpoints = out.with_name(f"{out.name}.checkpoints")
+    run = TrainingRun(task, cohort, name_from(out), checkpoints, began_at)
     bundle, evaluation = kind_of(task).train(run, options, context)
     bundle.write(out)
     shutil.rmtree(run.checkpoints, ignore_errors=True)
@@ -47,6 +49,8 @@ def train(
     if evaluation:
         print(_write_report(report, bundle, evaluation, card))
         keep_evidence(bundle, evaluation, context)
+        for note in evaluation.notes:
+            print(note, file=sys.stderr)
 
 
 def evaluate(run: EvaluationRun, report: Path | None, as_json: bool, context: NodeContext) -> None:

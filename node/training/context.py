@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from handlers.contract.criteria import ADULT, ADULT_YEARS
 from handlers.contract.identifiers import Key
 from handlers.contract.task import Task
 from handlers.geometry.images import Modality, ViewPlan
+from handlers.kinds.common.contoured import StatedPurpose
 from handlers.kinds.common.protocol import LeftOut, Progress
 from handlers.kinds.common.seen import ImageMarks, record_mark, telling_marks
 from models.bundle import Bundle
@@ -33,17 +34,16 @@ from node.config.contours import ContoursSection
 from node.registry.installed import LOCATOR, Registry
 from node.storage.store import Store
 from node.training.cache import default_folder
-from node.training.mask_table import MaskTable
+from node.training.manifest import stated_purpose
+from node.training.mask_table import MaskTable, mask_names
+from node.training.prepared_masks import Check, PreparedMasks
 from node.training.preparing import ImageFacts, PreparedImages, Preparer
-from node.training.scans import only_volume, read_contoured
 
 
 class NodeContext:
     """The `TrainingContext`. With a node's store, it uses that node's key and locator."""
 
     followed = staticmethod(read_followed)
-    contoured = staticmethod(read_contoured)
-    volume = staticmethod(only_volume)
 
     def __init__(
         self,
@@ -53,7 +53,8 @@ class NodeContext:
     ) -> None:
         self._roi_names = roi_names or ContoursSection()
         self.store, self.cache = store, cache or default_folder()
-        self.key: Key | None = store.key if store else None
+        self._site_key = store.key if store else None
+        self.key: Key | None = self._site_key
         self.display: Progress = progress
 
     @cached_property
@@ -63,13 +64,20 @@ class NodeContext:
         registry = Registry(self.store)
         return registry.bundle(registry.models()[0])
 
-    def with_masks(self, table: Path, labels: Sequence[Label]) -> MaskTable:
-        return MaskTable.read(table, labels, Locator.load(self.locator), self._roi_names)
+    def with_masks(
+        self, table: Path, labels: Sequence[Label], check: Check | None = None
+    ) -> MaskTable:
+        locator = Locator.load(self.locator)
+        return MaskTable.read(table, labels, locator, self._roi_names, self._site_key, check)
+
+    def prepared_masks(self, table: Path, labels: Sequence[Label]) -> PreparedMasks:
+        return PreparedMasks(self.cache, partial(self.with_masks, table, labels))
+
+    def purpose_of(self, table: Path, manifest: Path | None) -> StatedPurpose:
+        return stated_purpose(table, mask_names(table, self._site_key), manifest)
 
     def labelled(self, table: Path, task: Task, **demands: Any) -> "OpenedCohort":
-        cohort = read_cohort(
-            table, task, Demands(**demands), self.store.key if self.store else None
-        )
+        cohort = read_cohort(table, task, Demands(**demands), self._site_key)
         return OpenedCohort(cohort, task, is_built_cohort(table), self)
 
 

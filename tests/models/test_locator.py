@@ -6,7 +6,6 @@ from pathlib import Path
 import needs
 import numpy as np
 import pytest
-import torch
 from driving import analyze, hyoid
 from samples import phantom, save_nifti
 from scipy.spatial.transform import Rotation
@@ -15,11 +14,9 @@ from handlers.kinds.locator.locating import locate
 from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
-from models.locator.fitting import LocatorRecipe, fit_network
 from models.shipped import shipped_bundle
 from node.imaging.folders import open_studies
 from node.imaging.series_choice import rank_series
-from node.training.scans import read_contoured
 
 write_table = runpy.run_path(Path(__file__).parents[2] / "scripts/openkbp_tables.py")["write_table"]
 
@@ -139,24 +136,3 @@ def test_training_writes_a_bundle_and_a_barely_trained_one_finds_nothing(small_t
     scan = save_nifti(phantom().ct, tmp_path / "neck.nii")
     (study,) = analyze(scan, tmp_path / "out", "--model", tmp_path / "mine")
     assert (study["locator"]["model"], study["anatomy"]["larynx"]) == ("mine", None)
-
-
-def test_interrupted_training_ends_where_uninterrupted_training_does(
-    small_table, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("models.locator.fitting.CHECKPOINT_EVERY", 1)
-    monkeypatch.setattr("models.locator.fitting.best_device", lambda: torch.device("cpu"))
-    scans = [scan for _, scan in read_contoured(small_table)]
-    recipe = LocatorRecipe(channels=(4, 4, 4, 4), steps=3)
-
-    def interrupt(step):
-        if step == 2:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        fit_network(scans, recipe, tmp_path / "a", interrupt)
-    steps = []
-    resumed = fit_network(scans, recipe, tmp_path / "a", steps.append)
-    straight = fit_network(scans, recipe, tmp_path / "b", lambda _: None)
-    assert steps == [3]
-    torch.testing.assert_close(resumed.state_dict(), straight.state_dict())

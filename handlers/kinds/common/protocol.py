@@ -5,6 +5,7 @@ itself: the `TrainingContext` does that. Every command imports each kind's first
 module imports torch only inside its methods.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -18,15 +19,13 @@ from handlers.contract.evidence import Evidence
 from handlers.contract.identifiers import Key
 from handlers.contract.task import Target, Task
 from handlers.geometry.images import ViewPlan
-from handlers.geometry.volume import Volume
-from handlers.kinds.common.contoured import ContouredCohort
+from handlers.kinds.common.contoured import ContouredCohort, PreparedCohort, StatedPurpose
 from models.bundle import Bundle
 from models.segmenter.settings import Label
 
 if TYPE_CHECKING:
     from handlers.kinds.survival.facts import Followed
     from models.classifier.patient import TrainingPatient
-    from models.locator.crops import ContouredScan
 
 T = TypeVar("T")
 LeftOut = dict[str, list[int]]
@@ -104,12 +103,13 @@ class TrainingContext(Protocol):
 
     def followed(self, table: Path) -> "list[Followed]": ...
 
-    def contoured(self, table: Path) -> "list[tuple[Path, ContouredScan]]": ...
-
     def with_masks(self, table: Path, labels: Sequence[Label]) -> ContouredCohort:
         """Reads each label's `mask_NAME` column, and checks every file before it returns."""
 
-    def volume(self, path: Path) -> AbstractContextManager[Volume]: ...
+    def prepared_masks(self, table: Path, labels: Sequence[Label]) -> PreparedCohort:
+        """Like `with_masks`, but it also puts each scan in the cache."""
+
+    def purpose_of(self, table: Path, manifest: Path | None) -> StatedPurpose: ...
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,7 @@ class TrainingRun:
     name: str
     checkpoints: Path
     """A folder for resuming. The node deletes it once the bundle is written."""
+    began_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,16 @@ from pydantic import BaseModel
 from scipy import fft
 
 from handlers.contract.identifiers import Key, pseudonym_of
+from handlers.kinds.common.protocol import EvaluationRun
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
 from models.classifier.records import RecordRow
-from models.errors import HyoidError
+from models.errors import HyoidError, listed
 from models.grid import Array
 
 SEEN, RECALIBRATED_ON = "seen.json", "recalibrated-on.json"
+TRAINED_ON = "the model was trained on this patient"
+BY_REAL_IDS = "the model knows its training patients by real IDs, which a built cohort lacks"
 
 
 class Seen(BaseModel):
@@ -93,6 +96,16 @@ class Seen(BaseModel):
             return key.digest(f"{self.salt}/{text}".encode(), "trained patient")[:32]
         salt = bytes.fromhex(self.salt)
         return hashlib.scrypt(text.encode(), salt=salt, n=2**12, r=8, p=1, dklen=16).hex()
+
+
+def require_unseen(run: EvaluationRun, rows: Sequence[int], patients: int, sign: str) -> None:
+    """`rows` are those of training patients, and `sign` says how they were recognised."""
+    if rows and not run.unseen_only:
+        raise HyoidError(
+            f"{run.bundle.manifest.name} was trained on {patients} of these patients, going by "
+            f"{sign}, so a score on them would be too high. Use another cohort, or leave "
+            f"them out with --unseen-only.{listed([f'row {row}' for row in rows])}"
+        )
 
 
 FREQUENCIES = 16

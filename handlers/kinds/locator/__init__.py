@@ -34,7 +34,7 @@ class LocatorOptions(TrainOptions):
         default=None, description="A table of unseen patients to score it on."
     )
     steps: int | None = Field(
-        default=None, ge=1, description="Training steps. The default is 7000."
+        default=None, ge=1, description="Training steps. The default is 5000."
     )
 
 

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
 from handlers.contract.evidence import PredictionOutcome
+from handlers.contract.identifiers import Key, is_pseudonym
 from handlers.contract.outlines import Outline
 from handlers.errors import NotAssessedError, OutOfScopeError
-from handlers.kinds.common.contoured import ContouredPatient
-from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext
+from handlers.kinds.common.contoured import ContouredCohort, ContouredPatient
+from handlers.kinds.common.protocol import Evaluation, EvaluationRun, Progress, TrainingContext
+from handlers.kinds.common.seen import BY_REAL_IDS, SEEN, TRAINED_ON, Seen, require_unseen
 from handlers.kinds.segmenter.handler import SegmentingHandler
 from handlers.kinds.segmenter.results import SegmenterResults
 from handlers.kinds.segmenter.scoring import joined, measured_contours, score_structure
@@ -18,22 +20,62 @@ from models.errors import HyoidError, listed
 def evaluate(
     handler: SegmentingHandler, run: EvaluationRun, context: TrainingContext
 ) -> Evaluation:
-    if run.unseen_only:
+    seen = Seen.read(run.bundle, context.key) if SEEN in run.bundle.contents else None
+    if run.unseen_only and seen is None:
         raise HyoidError(
             "Hyoid cannot know which patients an imported model was trained on. Take them out of "
             "the table yourself, and leave out --unseen-only."
         )
     labels = handler.segmenter.settings.labels
     cohort = context.with_masks(run.cohort, labels)
-    results = SegmenterResults(run, labels, {k: list(v) for k, v in cohort.left_out.items()})
-    with context.display.progress("Outlining and scoring", len(cohort.rows)) as advance:
-        for done, row in enumerate(cohort.rows):
-            with cohort.open(row) as patient:
-                _add(results, handler, row, patient, lambda share, done=done: advance(done + share))
-            advance(done + 1)
+    left_out = {reason: list(rows) for reason, rows in cohort.left_out.items()}
+    results = SegmenterResults(run.cohort, labels, left_out, is_imported=seen is None)
+    if seen and (rows := _seen_rows(seen, cohort, run, context.key)):
+        left_out[TRAINED_ON] = rows
+    if (
+        seen
+        and not seen.pseudonyms
+        and any(is_pseudonym(cohort.patient_id(e)) for e in cohort.rows)
+    ):
+        results.flaw = BY_REAL_IDS
+    unseen = [row for row in cohort.rows if row not in left_out.get(TRAINED_ON, ())]
+    score_rows(results, handler, cohort, unseen, context.display)
     if not results.scores:
         raise HyoidError(f"The model assessed nobody in {run.cohort}:{listed(results.unscored)}")
-    return results.for_the_node()
+    return results.for_the_node(run.bundle)
+
+
+def _seen_rows(
+    seen: Seen, cohort: ContouredCohort, run: EvaluationRun, key: Key | None
+) -> list[int]:
+    ids, scans = seen.has_id(list(map(cohort.patient_id, cohort.rows)), key), set(seen.images)
+    rows = [e for e in cohort.rows if cohort.patient_id(e) in ids or cohort.fingerprint(e) in scans]
+    require_unseen(run, rows, len(rows), "their IDs or their scans")
+    return rows
+
+
+def score_rows(
+    results: SegmenterResults,
+    handler: SegmentingHandler,
+    cohort: ContouredCohort,
+    rows: Sequence[int],
+    display: Progress,
+) -> None:
+    with display.progress("Outlining and scoring", len(rows)) as advance:
+        for done, row in enumerate(rows):
+            score_row(results, handler, cohort, row, lambda share, done=done: advance(done + share))
+            advance(done + 1)
+
+
+def score_row(
+    results: SegmenterResults,
+    handler: SegmentingHandler,
+    cohort: ContouredCohort,
+    row: int,
+    on_progress: Callable[..., None] = lambda _: None,
+) -> None:
+    with cohort.open(row) as patient:
+        _add(results, handler, row, patient, on_progress)
 
 
 def _add(

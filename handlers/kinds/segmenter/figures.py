@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
+from handlers.contract.evidence import LEAST_OF_A_CLASS
 from handlers.kinds.segmenter.scoring import SIZES, PatientScore
 from models.estimates import Estimate, median, proportion
 from models.evaluation.bland_altman import BlandAltman
@@ -91,6 +92,17 @@ class StructureFigures(BaseModel):
         if self.lesions and self.lesions.false > MOST_FALSE * self.lesions.outlined:
             found.append(f"over {MOST_FALSE:.0%} of the lesions outlined as {name} are false")
         return found
+
+    def verdict(self, name: str) -> str:
+        """Whether training learnt it, if these are the figures of the held-out test."""
+        if not (self.present and self.dice):
+            return f"{name} was NOT TESTED, as no assessed test patient has it."
+        dice = f"Its median Dice was {self.dice.describe()}."
+        if shortfalls := self.shortfalls(name):
+            why = "" if self.dice.value < LEAST_DICE else f", as {', and '.join(shortfalls)}"
+            return f"{name} was NOT LEARNT{why}. {dice}"
+        is_sure = self.present >= LEAST_OF_A_CLASS
+        return f"{name} {'was' if is_sure else 'seems to be'} learnt. {dice}"
 
 
 def size_pairs(scores: Sequence[PatientScore], size: str) -> list[Array]:

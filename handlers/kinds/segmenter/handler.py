@@ -15,11 +15,15 @@ from handlers.kinds.common.imported import makers_performance
 from handlers.kinds.segmenter import TASK
 from handlers.kinds.segmenter.outlining import measured_outlines
 from handlers.kinds.segmenter.segmenting import Segmenting
-from models.bundle import Bundle
+from models.bundle import UNET_FORMAT, Bundle
 from models.segmenter.segmenter import Segmenter
 from models.segmenter.settings import Role
 
 CHECK_THEM = "Check each outline on the images before you use its measurements."
+ONLY_CANCERS = (
+    "The model learnt only from patients with cancer. It outlines a tumour that is already "
+    "known, and does not detect or exclude one."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class SegmentingHandler:
     segmenter: Segmenter
     target: Target
     performance: str = makers_performance("")
+    remarks: tuple[str, ...] = (CHECK_THEM,)
 
     @classmethod
     def load(cls, bundle: Bundle) -> Self:
@@ -37,7 +42,9 @@ class SegmentingHandler:
         question = Question(TASK.question.code, segmenter.settings.title)
         tested = bundle.manifest.evaluation.get("headline")
         performance = tested or makers_performance(segmenter.settings.performance)
-        return cls(segmenter, Target(bundle.manifest.name, question), performance)
+        is_of_cancers = bundle.manifest.format == UNET_FORMAT and segmenter.settings.sites
+        remarks = (ONLY_CANCERS, CHECK_THEM) if is_of_cancers else (CHECK_THEM,)
+        return cls(segmenter, Target(bundle.manifest.name, question), performance, remarks)
 
     def assess(self, case: Case) -> Finding[Outlines]:
         settings, scan = self.segmenter.settings, case.scan
@@ -65,7 +72,7 @@ class SegmentingHandler:
             inputs=f"Outlined in {covered} ({counted(len(scan.volume.origins), 'slice')}).",
             assumptions=tuple(assumed),
             performance=self.performance,
-            remarks=(CHECK_THEM,),
+            remarks=self.remarks,
         )
 
 

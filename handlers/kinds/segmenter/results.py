@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from handlers.contract.evidence import LEAST_OF_A_CLASS, Evidence, PredictionOutcome
 from handlers.contract.finding import counted
 from handlers.kinds.common.cards import describe_left_out, inline, render
-from handlers.kinds.common.protocol import Evaluation, EvaluationRun, LeftOut
+from handlers.kinds.common.protocol import Evaluation, LeftOut
 from handlers.kinds.segmenter import worst_cases
-from handlers.kinds.segmenter.figures import StructureFigures, size_pairs
+from handlers.kinds.segmenter.figures import LEAST_DICE, StructureFigures, size_pairs
 from handlers.kinds.segmenter.scoring import SIZES, PatientScore
 from handlers.kinds.segmenter.worst_cases import WorstCases
+from models.bundle import Bundle
 from models.estimates import Estimate, proportion
 from models.evaluation import plots
 from models.locator.scoring import MISSED_MM
@@ -25,6 +27,7 @@ TRAINING_UNKNOWN = (
     "Hyoid cannot know which patients an imported model was trained on. If any of them are in "
     "this table, the figures are too high."
 )
+TRAINING_KNOWN = "None of these patients has the ID or the scan of one that the model learnt from."
 MOST_NAMED = 3
 COUNTS = ("contoured", "missed", "outlined", "false")
 COLUMNS = (
@@ -40,9 +43,14 @@ COLUMNS = (
 class SegmenterResults:
     """It is filled one patient at a time, and read only once all have been added."""
 
-    run: EvaluationRun
+    cohort: Path
     labels: Sequence[Label]
-    left_out: LeftOut
+    left_out: LeftOut = field(default_factory=dict)
+    is_held_out: bool = False
+    """These are the test patients of the cohort that the model was trained on."""
+    is_imported: bool = False
+    flaw: str = ""
+    """Why no approval can be based on it."""
     not_assessed: LeftOut = field(default_factory=dict)
     """Patients that the model is for, and whose scans it refused."""
     discarded: LeftOut = field(default_factory=dict)
@@ -63,26 +71,67 @@ class SegmenterResults:
     def unscored(self) -> list[str]:
         return describe_left_out(self.left_out | self.not_assessed)
 
+    @property
+    def data(self) -> str:
+        return f"a {'held-out ' if self.is_held_out else ''}test on {self.cohort.resolve().name}"
+
+    @property
+    def caveat(self) -> str:
+        if self.flaw:
+            return f"The figures may be too high, because {self.flaw}."
+        return TRAINING_UNKNOWN if self.is_imported else TRAINING_KNOWN
+
+    @cached_property
+    def text(self) -> str:
+        return self._render("segmenter-results.md")
+
+    def figures(self) -> dict[str, Any]:
+        return {name: each.model_dump(mode="json") for name, each in self.structures.items()}
+
+    def verdicts(self) -> list[str]:
+        """Says plainly whether training worked for each structure, and what to do next."""
+        told = [each.verdict(name) for name, each in self.structures.items()]
+        if self.shortfalls():
+            told.append(
+                f"An approval needs a median Dice of {LEAST_DICE}. Check the contours of what was "
+                "not learnt, and train for longer or on more patients."
+            )
+        elif any(each.present < LEAST_OF_A_CLASS for each in self.structures.values()):
+            told.append(
+                f"An approval needs a test on {LEAST_OF_A_CLASS} patients with each structure, so "
+                "evaluate the model on further patients."
+            )
+        return told
+
+    def for_a_report(self) -> str:
+        """What every report of a trained model says of its held-out test."""
+        told = f"In a held-out test of {counted(len(self.replies), 'patient')}: {self._headline()}."
+        if failed := [name for name, each in self.structures.items() if each.shortfalls(name)]:
+            others = f" and {len(failed) - MOST_NAMED} more" if failed[MOST_NAMED:] else ""
+            told += f" It did not learn {', '.join(failed[:MOST_NAMED])}{others}."
+        return told
+
     def shortfalls(self, least: int = 0) -> list[str]:
         """Of the structures that have a Dice in at least `least` patients."""
         enough = ((name, each) for name, each in self.structures.items() if each.n >= least)
         return [told for name, each in enough for told in each.shortfalls(name)]
 
-    def for_the_node(self) -> Evaluation:
-        text = self._render("segmenter-results.md")
+    def for_the_node(self, bundle: Bundle) -> Evaluation:
         shortfalls = self.shortfalls(LEAST_OF_A_CLASS)
         evidence = Evidence(
-            data=f"a test on {self.run.cohort.resolve().name}",
+            data=self.data,
             cases={name: each.present for name, each in self.structures.items()},
             is_of_outlines=True,
             headline=self._headline(),
             beats_chance=not self.shortfalls(),
             shortfall=", and ".join(shortfalls[:MOST_NAMED]),
-            results=text,
+            flaw=self.flaw,
+            results=self.text,
             replies=self.replies,
         )
         tables = {"patients.csv": [COLUMNS, *sorted(self._rows(), key=lambda row: row[0])]}
-        return Evaluation(self._as_json(), text, evidence, page=self._page, tables=tables)
+        page = partial(self._page, bundle)
+        return Evaluation(self._as_json(bundle), self.text, evidence, page=page, tables=tables)
 
     def _headline(self) -> str:
         """Every report of an approved model prints it, so it stays short however many labels."""
@@ -101,22 +150,23 @@ class SegmenterResults:
             told[-1] += f" and outlined {counted(false, 'false lesion')}"
         if refused := sum(each.label is None for each in self.replies):
             told.append(f"it did not assess {refused} of {len(self.replies)} scans")
-        return "; ".join([*told, "its training patients are not known, so may be among these"])
+        if self.is_imported:
+            told.append("its training patients are not known, so may be among these")
+        return "; ".join(told)
 
-    def _as_json(self) -> dict[str, Any]:
-        bundle = self.run.bundle
+    def _as_json(self, bundle: Bundle) -> dict[str, Any]:
         return {
             "model": bundle.manifest.name,
             "sha256": bundle.sha256,
             "task": bundle.manifest.task,
             "n": len(self.replies),
             "abstained": self.abstained.model_dump(),
-            "structures": {name: e.model_dump(mode="json") for name, e in self.structures.items()},
+            "structures": self.figures(),
             "below_the_floor": self.shortfalls(),
             "not_assessed": self.not_assessed,
             "discarded": self.discarded,
             "left_out": self.left_out,
-            "caveat": TRAINING_UNKNOWN,
+            "caveat": self.caveat,
         }
 
     def _rows(self) -> Iterator[list[Any]]:
@@ -136,10 +186,10 @@ class SegmenterResults:
         for reason, rows in (self.left_out | self.not_assessed).items():
             yield from ([row, *[None] * (len(COLUMNS) - 2), reason] for row in rows)
 
-    def _page(self) -> str:
+    def _page(self, bundle: Bundle) -> str:
         return self._render(
             "segmenter-evaluation.html",
-            bundle=self.run.bundle,
+            bundle=bundle,
             plots={name: list(self._plots(name)) for name in self.structures},
             inline=inline,
             contour_colour=worst_cases.CONTOUR_COLOUR,
@@ -161,7 +211,6 @@ class SegmenterResults:
             least=LEAST_OF_A_CLASS,
             sizes=SIZES,
             missed_mm=MISSED_MM,
-            caveat=TRAINING_UNKNOWN,
             lists={
                 "Not assessed, and in no other figure": describe_left_out(self.not_assessed),
                 "Outlines refused, and scored as missed": describe_left_out(self.discarded),

@@ -1,0 +1,28 @@
+"""Shares the minutes of a whole command among reading, learning and the test."""
+
+import logging
+import time
+
+log = logging.getLogger(__name__)
+
+LEAST_SHARE = 0.25
+"""Of the budget. Learning gets this much even if the command must then run over."""
+WITH_OUTLINES = 1.3
+"""The test is timed with a network that outlines nothing. Measuring outlines adds to that."""
+REPORT_SECONDS, SECONDS_A_STRUCTURE = 3.0, 1.0
+"""For writing the bundle, and for the intervals and plots of its report."""
+
+
+def minutes_to_learn(budget: float, began_at: float, test_seconds: float, structures: int) -> float:
+    """`began_at` is the monotonic time at which the command began."""
+    spent = (time.monotonic() - began_at) / 60
+    kept = (WITH_OUTLINES * test_seconds + REPORT_SECONDS + SECONDS_A_STRUCTURE * structures) / 60
+    left, least = budget - spent - kept, LEAST_SHARE * budget
+    if left < least:
+        log.warning(
+            "--minutes %g is too short: reading the cohort took %.1f minutes, and the test needs "
+            "about %.1f. The network will learn for %.1f, so the command will take about %.1f. "
+            "The scans are now in the cache, so another run will read them faster.",
+            *(budget, spent, kept, least, spent + least + kept),
+        )
+    return max(left, least)
