@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from models.errors import HyoidError
+from models.segmenter.settings import SEGMENTATION
 from node.base.private_files import protect_standard_output
 from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node
 
@@ -38,9 +39,15 @@ def _date(moment: datetime | None) -> date | None:
     return moment.date() if moment else None
 
 
+def _refuse(task: str, **options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise HyoidError(f"--{name.replace('_', '-')} is not for {task}. Leave it out.")
+
+
 @app.command()
 def build(
-    task: Annotated[str, typer.Argument(help="A clinical question about CT, as in `hyoid train`.")],
+    task: Annotated[str, typer.Argument(help="A question about CT, or segmentation.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     target: Annotated[
@@ -56,6 +63,20 @@ def build(
         bool, typer.Option("--clinical-labels", help="Use a clinical stage if none is pathologic.")
     ] = False,
     classes: Annotated[str, typer.Option(metavar="A,B", help="Keep only these classes.")] = "",
+    roi: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=PATTERN",
+            help="For segmentation: a structure and its ROI names, such as 'primary=GTVp*'.",
+        ),
+    ] = None,
+    absent_if_missing: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A patient with no ROI for it lacks this structure."),
+    ] = None,
+    approved_only: Annotated[
+        bool, typer.Option("--approved-only", help="Take only approved structure sets.")
+    ] = False,
     archive: Annotated[
         str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
     ] = None,
@@ -77,30 +98,44 @@ def build(
         bool, typer.Option("--skip-unreadable", help="Leave out patients who cannot be read.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count: fetch nothing, and make no folder.")
+        bool, typer.Option("--dry-run", help="Only count: fetch no CT, and make no folder.")
     ] = False,
 ) -> None:
-    """Gather each patient's last CT before treatment, and its label. Repeat it to resume."""
+    """Gather a CT of each patient, with its label or its contours. Repeat it to resume."""
     from pydantic import TypeAdapter, ValidationError
 
-    from node.cohort.request import CohortRequest, PatientSelection, task_named
+    from node.cohort.request import ChosenPatients, CohortRequest, PatientSelection, task_named
     from node.config.dicom import AeTitle
 
-    named = task_named(task)
+    if task.strip().lower() == SEGMENTATION:
+        named = None
+        _refuse(
+            task, target=target, labels=labels, clinical_labels=clinical_labels, classes=classes
+        )
+    else:
+        named = task_named(task)
+        _refuse(task, roi=roi, absent_if_missing=absent_if_missing, approved_only=approved_only)
     if out is None and not dry_run:
         raise HyoidError("Give --out a new folder, or --dry-run.")
     try:
         move_to = TypeAdapter(AeTitle).validate_python(move_ae_title), move_port
     except ValidationError:
         raise HyoidError("--move-ae-title must be 1 to 16 ASCII characters.") from None
-    selection = PatientSelection(named, target, search, patients, labels)
-    request = CohortRequest(selection, _date(first_day), _date(last_day), clinical_labels, classes)
-    settings, store = open_node(config)
+    days, folder = (_date(first_day), _date(last_day)), None if dry_run else out
 
     from node.cohort.building import BuildOptions, build_cohort
+    from node.cohort.contoured_building import ContourRequest, build_contoured
 
     options = BuildOptions(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
-    print(build_cohort(settings, store, request, options, None if dry_run else out))
+    if named:
+        selection = PatientSelection(named, target, search, patients, labels)
+        request = CohortRequest(selection, *days, clinical_labels, classes)
+        print(build_cohort(*open_node(config), request, options, folder))
+    else:
+        chosen = ChosenPatients(search, patients)
+        contours = ContourRequest(chosen, *days, roi or [], absent_if_missing or [], approved_only)
+        protect_standard_output()  # people type all sorts of things into the names of ROIs
+        print(build_contoured(*open_node(config), contours, options, folder))
 
 
 @app.command()
@@ -124,13 +159,42 @@ def who(
     request_rate: RequestRate = REQUESTS_A_SECOND,
 ) -> None:
     """Print each patient's real ID and outcome as CSV. The audit log records this."""
-    from node.cohort.building import print_patients
     from node.cohort.folder import Folder
-    from node.cohort.request import PatientSelection, task_named
+    from node.cohort.naming import print_patients
+    from node.cohort.request import ChosenPatients, PatientSelection, task_named
 
     settings, store = open_node(config)
     folder = Folder.open(cohort, store.key)
-    task = task_named(folder.terms.task)
-    selection = PatientSelection(task, folder.terms.target, search, patients, labels)
+    if (terms := folder.terms).task == SEGMENTATION:
+        _refuse(terms.task, labels=labels)
+        chosen = ChosenPatients(search, patients)
+    else:
+        chosen = PatientSelection(task_named(terms.task), terms.target, search, patients, labels)
     protect_standard_output()
-    print_patients(folder, selection, settings, store, request_rate)
+    print_patients(folder, chosen, settings, store, request_rate)
+
+
+@app.command()
+def export(
+    cohort: Annotated[
+        Path, typer.Argument(help="A cohort that was built for segmentation, or a table of masks.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, such as Dataset501_Neck.")
+    ],
+    config: ConfigOption = DEFAULT_CONFIG,
+    structures: Annotated[str, typer.Option(metavar="A,B", help="Export only these.")] = "",
+    unencrypted: Annotated[
+        bool, typer.Option("--unencrypted", help="Confirm that the scans are written in clear.")
+    ] = False,
+) -> None:
+    """Write scans and masks as a raw dataset for nnU-Net v2. The audit log records this."""
+    if not unencrypted:
+        raise HyoidError(
+            "An export holds patients' CTs with no encryption, and a CT of the head shows a face. "
+            "If you may keep such files in that folder, give --unencrypted."
+        )
+    from node.training.nnunet_export import export_for_nnunet
+
+    chosen = [each.strip() for each in structures.split(",") if each.strip()]
+    print(export_for_nnunet(cohort, out, chosen, *open_node(config)))

@@ -1,36 +1,36 @@
-"""Builds a cohort one patient at a time, and lists the patients of a cohort that is built."""
+"""Builds a cohort one patient at a time, so that a build can be stopped and resumed."""
 
-import csv
-import sys
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from handlers.contract.finding import counted
 from models.errors import HyoidError, listed
 from models.locator.locator import Locator
 from node.base.progress import progress
-from node.base.spreadsheets import inert
 from node.cohort.enrolling import BuildContext, Fetching, enrol
 from node.cohort.folder import Folder
 from node.cohort.outcomes import (
     BuildStoppedError,
+    Enrolled,
     EnrolmentOutcome,
     Exclusion,
+    Terms,
     UnsettledError,
     flow_table,
 )
 from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
-from node.cohort.patient_search import USE_A_LIST, PatientCandidate, identity_of
+from node.cohort.patient_search import USE_A_LIST, PatientCandidate
 from node.cohort.request import CohortRequest, PatientSelection, fhir_of
+from node.config.dicom import Destination
 from node.config.fhir import FhirSection
 from node.config.settings import Config
 from node.delivery.pacs_queries import peer_for
 from node.fhir.client import FhirServer
-from node.fhir.source import OutageError, UnavailableError
 from node.registry.installed import Registry
 from node.storage import audit
 from node.storage.store import Store
@@ -64,75 +64,121 @@ class RateLimit:
         self._began.append(time.monotonic())
 
 
-def build_cohort(
-    config: Config, store: Store, request: CohortRequest, options: BuildOptions, out: Path | None
-) -> str:
-    """Builds or resumes the cohort in `out`, and returns its flow table. None is a dry run."""
-    fhir, destination = fhir_of(config), chosen_pacs(config, options.pacs, options.retrieve)
-    rules = request.rules(fhir, destination.name, store.key)
-    terms, rate = rules.terms, options.requests_a_second
-    folder = Folder.resumed(out, store.key, terms) if out else None
-    if folder and folder.is_finished:
-        return flow_table(terms, folder.outcomes(), "in the cohort, which was built before")
+Enrol = Callable[[PatientCandidate, Collection[str]], Enrolled]
+"""Decides on one patient, given the pseudonyms that are already in the cohort."""
 
-    with ExitStack() as stack:
-        fetching = None
-        if out:
-            move_to = options.move_to if options.retrieve == "move" else None
-            retrieve = stack.enter_context(retrieving(config, destination, move_to))
-            registry = Registry(store)
+
+def paced_pacs(config: Config, destination: Destination, requests_a_second: int) -> CohortPacs:
+    peer = peer_for(config, destination)
+    return CohortPacs(destination.name, peer, RateLimit(requests_a_second, 1))
+
+
+class Build:
+    """What all builds share: the PACS, the folder, resuming and the audit log."""
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        destination: Destination,
+        terms: Terms,
+        options: BuildOptions,
+        out: Path | None,
+    ) -> None:
+        """With no `out`, it is a dry run."""
+        self._config, self._store, self._destination = config, store, destination
+        self._terms, self._options, self._out = terms, options, out
+        self._folder = Folder.resumed(out, store.key, terms) if out else None
+        self.pacs = paced_pacs(config, destination, options.requests_a_second)
+
+    def finished_before(self) -> str | None:
+        """The flow table, if there is nothing left to do."""
+        if self._folder is None or not self._folder.is_finished:
+            return None
+        ending = "in the cohort, which was built before"
+        return flow_table(self._terms, self._folder.outcomes(), ending)
+
+    @contextmanager
+    def fetching(self) -> Iterator[Fetching]:
+        options, registry = self._options, Registry(self._store)
+        move_to = options.move_to if options.retrieve == "move" else None
+        with retrieving(self._config, self._destination, move_to) as retrieve:
             locator = Locator.load(registry.bundle(registry.models()[0]))
-            fetching = Fetching(retrieve, locator, RateLimit(options.studies_a_minute, 60))
-        server = stack.enter_context(closing(FhirServer(fhir, RateLimit(rate, 1))))
+            yield Fetching(retrieve, locator, RateLimit(options.studies_a_minute, 60))
+
+    def run(self, find: Callable[[], Sequence[PatientCandidate]], enrol: Enrol) -> str:
+        """Returns the flow table."""
+        store, terms, out, folder = self._store, self._terms, self._out, self._folder
         details = {"by": audit.account(), "folder": str(out.resolve()) if out else None}
         audit.record_alone(store, "cohort begun", **details, **terms.model_dump(mode="json"))
-        if not (candidates := request.selection.candidates(server, fhir)):
-            raise HyoidError(
-                "The search found no patients. If your EHR has its own diagnosis codes, map them "
-                f"in [[fhir.codes]] or give --search. Or: {USE_A_LIST}"
-            )
+        named = {each.name(store.key): each for each in find()}
         if out:
             folder = folder or Folder.create(out, store.key, terms)
-            stack.enter_context(folder.locked())
-        pacs = CohortPacs(destination.name, peer_for(config, destination), RateLimit(rate, 1))
-        context = BuildContext(store, rules, fhir, server, pacs, fetching)
-        try:
-            outcomes = _enrol_all(context, candidates, folder, options.skip_unreadable)
-        except (BuildStoppedError, KeyboardInterrupt) as error:
-            resume = "\nThe work so far is saved: repeat the command to go on." if folder else ""
-            raise HyoidError(f"{str(error) or 'Interrupted.'}{resume}") from None
-        if folder is None:
-            return flow_table(terms, outcomes, DRY_RUN)
-        folder.finish()
+        with folder.locked() if folder else nullcontext():
+            try:
+                outcomes = _enrol_all(enrol, named, folder, self._options.skip_unreadable)
+            except (BuildStoppedError, KeyboardInterrupt) as error:
+                resume = "\nThe work so far is saved: repeat the command to go on." if out else ""
+                raise HyoidError(f"{str(error) or 'Interrupted.'}{resume}") from None
+            if folder is None:
+                return flow_table(terms, outcomes, DRY_RUN)
+            folder.finish()
         members = sum(bool(each.member) for each in outcomes.values())
         audit.record_alone(store, "cohort built", **details, patients=members)
         return flow_table(terms, outcomes)
 
 
+def build_cohort(
+    config: Config, store: Store, request: CohortRequest, options: BuildOptions, out: Path | None
+) -> str:
+    """Builds or resumes a classifier's cohort, and returns its flow table. None is a dry run."""
+    fhir, destination = fhir_of(config), chosen_pacs(config, options.pacs, options.retrieve)
+    rules = request.rules(fhir, destination.name, store.key)
+    build = Build(config, store, destination, rules.terms, options, out)
+    if told := build.finished_before():
+        return told
+    with (
+        build.fetching() if out else nullcontext() as fetching,
+        closing(FhirServer(fhir, RateLimit(options.requests_a_second, 1))) as server,
+    ):
+        context = BuildContext(store, rules, fhir, server, build.pacs, fetching)
+        return build.run(partial(_found, request.selection, server, fhir), partial(enrol, context))
+
+
+def _found(
+    selection: PatientSelection, server: FhirServer, fhir: FhirSection
+) -> list[PatientCandidate]:
+    if not (candidates := selection.candidates(server, fhir)):
+        raise HyoidError(
+            "The search found no patients. If your EHR has its own diagnosis codes, map them "
+            f"in [[fhir.codes]] or give --search. Or: {USE_A_LIST}"
+        )
+    return candidates
+
+
 def _enrol_all(
-    context: BuildContext, candidates: Sequence[PatientCandidate], folder: Folder | None, skip: bool
+    enrol: Enrol, named: Mapping[str, PatientCandidate], folder: Folder | None, skip: bool
 ) -> dict[str, EnrolmentOutcome]:
     """Saves each outcome at once, so a build can resume. `skip` leaves out unreadable patients."""
     outcomes = folder.outcomes() if folder else {}
     members = {each.member.pseudonym for each in outcomes.values() if each.member}
-    named = {each.name(context.store.key): each for each in candidates}
     waiting = [name for name in named if name not in outcomes]
     failures, in_a_row = Counter[str](), 0
     with progress("Patients", len(named), may_resume=True) as advance:
         for done, name in enumerate(waiting, len(named) - len(waiting)):
             advance(done)
             try:
-                outcome, images = enrol(context, named[name], members)
+                enrolled = enrol(named[name], members)
             except UnsettledError as error:
                 if folder and not skip:
                     failures[str(error)] += 1
                     if (in_a_row := in_a_row + 1) == MOST_FAILURES_IN_A_ROW:
                         break
                     continue
-                outcome, images = EnrolmentOutcome(step=Exclusion.UNREADABLE, reason=str(error)), []
+                enrolled = Enrolled(EnrolmentOutcome(step=Exclusion.UNREADABLE, reason=str(error)))
             if folder:
-                folder.add(name, outcome, images)
-            outcomes[name] = outcome
+                folder.add(name, *enrolled)
+            outcomes[name] = outcome = enrolled.outcome
             if outcome.member:
                 members.add(outcome.member.pseudonym)
                 in_a_row = 0
@@ -145,43 +191,3 @@ def _enrol_all(
             "Fix the cause. If it affects only these patients, you can give --skip-unreadable."
         )
     return outcomes
-
-
-def print_patients(
-    folder: Folder, selection: PatientSelection, config: Config, store: Store, rate: int
-) -> None:
-    """Prints each patient's real ID and outcome as CSV.
-
-    A cohort holds no real ID, so the patients are found again and matched by their keyed hashes.
-    """
-    fhir, terms, digests = fhir_of(config), folder.terms, selection.digests(store.key)
-    option_then = next((name for name in digests if getattr(terms, name)), None)
-    if option_then != next((name for name in digests if digests[name]), None):
-        needed = f"the --{option_then} that it was built with" if option_then else "no other option"
-        raise HyoidError(f"A cohort holds no IDs, so its patients are found again: give {needed}.")
-    where = str(folder.path.resolve())
-    audit.record_alone(store, "cohort patients named", by=audit.account(), folder=where)
-    rows, number = [], 0
-    with closing(FhirServer(fhir, RateLimit(rate, 1))) as server:
-        named = {each.name(store.key): each for each in selection.candidates(server, fhir)}
-        for name, outcome in folder.outcomes().items():
-            patient_id = _id_of(named[name], server, fhir) if name in named else "(no longer found)"
-            if outcome.member:
-                number += 1
-                rows.append((patient_id, str(number), outcome.member.label, ""))
-            else:
-                rows.append((patient_id, "", "", outcome.reason))
-    rows.sort(key=lambda cells: (cells[3], cells[0]))
-    header = ("patient_id", "row", "label", "left_out_because")
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([header, *(map(inert, row) for row in rows)])
-
-
-def _id_of(candidate: PatientCandidate, server: FhirServer, fhir: FhirSection) -> str:
-    try:
-        identity = identity_of(candidate, server, fhir)
-    except OutageError as error:
-        raise HyoidError(f"The FHIR server cannot be reached: {error}.") from None
-    except UnavailableError:
-        identity = None
-    return identity.patient_id if identity else candidate.text

@@ -1,6 +1,7 @@
 """Decides whether one patient joins a cohort, and with which CT."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +17,7 @@ from node.cohort.eligibility import Rules
 from node.cohort.outcomes import (
     BuildStoppedError,
     CohortMember,
+    Enrolled,
     EnrolmentOutcome,
     Exclusion,
     LeftOutError,
@@ -59,23 +61,29 @@ class BuildContext:
     fetching: Fetching | None
 
 
-def enrol(
-    context: BuildContext, candidate: PatientCandidate, members: Collection[str]
-) -> tuple[EnrolmentOutcome, list[bytes]]:
-    """The patient's outcome and images. `members` are the pseudonyms already in the cohort."""
+def enrol(context: BuildContext, candidate: PatientCandidate, members: Collection[str]) -> Enrolled:
+    """`members` are the pseudonyms that are already in the cohort."""
     try:
-        member, files = _Enrolment(context, candidate).choose_scan(members)
+        with pacs_failures(context.pacs):
+            member, files = _Enrolment(context, candidate).choose_scan(members)
     except LeftOutError as reason:
-        return EnrolmentOutcome(step=reason.step, reason=str(reason)), []
+        return Enrolled(EnrolmentOutcome(step=reason.step, reason=str(reason)))
     except OutageError as error:
         raise BuildStoppedError(f"The FHIR server cannot be reached: {error}.") from None
     except UnavailableError as error:
         raise UnsettledError(f"the chart could not be read ({error})") from None
+    return Enrolled(EnrolmentOutcome(member=member), files)
+
+
+@contextmanager
+def pacs_failures(pacs: CohortPacs) -> Iterator[None]:
+    """Tells a failure for one patient from one that stops the build."""
+    try:
+        yield
     except TransferError as error:
         raise UnsettledError(f"the PACS did not send the study ({error})") from None
     except SendError as error:
-        raise BuildStoppedError(f"The PACS {context.pacs.name} failed: {error}.") from None
-    return EnrolmentOutcome(member=member), files
+        raise BuildStoppedError(f"The PACS {pacs.name} failed: {error}.") from None
 
 
 class _Enrolment:
@@ -170,7 +178,7 @@ class _Enrolment:
     ) -> tuple[CohortMember, list[bytes]]:
         pacs, fetching, key = self._context.pacs, self._context.fetching, self._context.store.key
         study_uid = text(study, "StudyInstanceUID")
-        if not (series := pacs.series_of(study_uid)):
+        if not (series := pacs.volumes_among(study_uid, pacs.listed_series(study_uid))):
             raise LeftOutError(Exclusion.IMAGES, images.NO_SERIES)
         if fetching is None:
             return self._with_notes(member, chart, study), []
@@ -189,7 +197,7 @@ class _Enrolment:
         chart = self._chart(identity, study_uid)
         member = self._member(chart, exam.header)
         case = self._rules.case(chart, exam.header, exam.scan)
-        kept = images.series_for(self._rules.task, case, exam, files, self._pseudonym, key)
+        kept = images.series_for(self._rules.task, case, files, self._pseudonym, key)
         return self._with_notes(member, chart, exam.header), kept
 
     def _with_notes(self, member: CohortMember, chart: Chart, header: Dataset) -> CohortMember:

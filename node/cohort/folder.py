@@ -8,22 +8,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import BaseModel
 
 from handlers.contract.task import Task
 from models.errors import HyoidError
+from models.segmenter.settings import SEGMENTATION
 from node.base.private_files import make_folder
-from node.cohort.outcomes import CohortMember, EnrolmentOutcome, Terms
+from node.cohort.outcomes import CohortMember, ContouredMember, EnrolmentOutcome, Terms
 from node.imaging.reading import DicomFile
 from node.storage.durable import written_whole
 from node.storage.keys import ID_BYTES, DecryptionError, SiteKey
 
-FORMAT = 1
+FORMAT, CONTOURED_FORMAT = 1, 2
+"""Only a segmenter's cohort has the later format, so earlier releases still read the others."""
 MARKER, STATE, PATIENTS, SCANS = "cohort.json", "state.sealed", "patients", "scans"
 LENGTH_BYTES = 8
 COPY_AGAIN = "Copy the cohort again, or rebuild it."
+
+Member = TypeVar("Member", CohortMember, ContouredMember)
 
 
 def is_built_cohort(path: Path) -> bool:
@@ -63,7 +67,7 @@ class Folder:
             found = json.loads((path / MARKER).read_bytes())["format"]
         except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
             raise HyoidError(f"{path} is not a folder that `hyoid cohort build` made.") from None
-        if found != FORMAT:
+        if found not in (FORMAT, CONTOURED_FORMAT):
             raise HyoidError(f"{path} was built by a later Hyoid: upgrade to read it.")
         if key is None:
             raise HyoidError(f"{path} is encrypted. Give --config, for the node that built it.")
@@ -95,7 +99,8 @@ class Folder:
         folder = cls(path, key, _State(terms=terms))
         folder._write(path / STATE, folder._state.model_dump_json().encode())
         with written_whole(path / MARKER) as file:
-            file.write(json.dumps({"format": FORMAT}).encode() + b"\n")
+            number = CONTOURED_FORMAT if terms.task == SEGMENTATION else FORMAT
+            file.write(json.dumps({"format": number}).encode() + b"\n")
         return folder
 
     @contextmanager
@@ -120,11 +125,15 @@ class Folder:
             raise HyoidError(f"{self.path} is incomplete. {COPY_AGAIN}")
         return found
 
-    def add(self, name: str, outcome: EnrolmentOutcome, images: Sequence[bytes]) -> None:
+    def add(
+        self, name: str, outcome: EnrolmentOutcome, images: Sequence[bytes], masks: bytes = b""
+    ) -> None:
         """Writes the scan first, because a patient counts as done once the outcome is saved."""
         if outcome.member:
             packed = (part for e in images for part in (len(e).to_bytes(LENGTH_BYTES), e))
             self._write(self._scan_path(outcome.member), b"".join(packed))
+        if isinstance(outcome.member, ContouredMember):
+            self._write(self._masks_path(outcome.member), masks)
         self._write(self.path / PATIENTS / f"{name}.sealed", outcome.model_dump_json().encode())
 
     def finish(self) -> None:
@@ -136,15 +145,9 @@ class Folder:
     ) -> list[CohortMember]:
         """The members, if they suit the task, the target and a trained model's `classes`."""
         path, terms = self.path, self.terms
-        if not self.is_finished:
-            raise HyoidError(f"{path} is not finished. Repeat its `hyoid cohort build`.")
-        if terms.task != task.name:
-            raise HyoidError(f"{path} was built for {terms.task}, and not for {task.name}.")
+        members = self._members(task.name, CohortMember)
         if target and target.strip().casefold() != terms.target.casefold():
             raise HyoidError(f"{path} is labelled by {terms.target}, and not by {target}.")
-        members = [each.member for each in self.outcomes().values() if each.member]
-        if not members:
-            raise HyoidError(f"{path} has no patients. `hyoid cohort show` says why.")
         if classes and (others := sorted({each.label for each in members} - set(classes))):
             raise HyoidError(
                 f"{path} has patients with {', '.join(others)}, and the model knows only "
@@ -152,12 +155,31 @@ class Folder:
             )
         return members
 
-    def scan_of(self, member: CohortMember) -> EncryptedScan:
+    def contoured_members(self) -> list[ContouredMember]:
+        return self._members(SEGMENTATION, ContouredMember)
+
+    def _members(self, task: str, kind: type[Member]) -> list[Member]:
+        if not self.is_finished:
+            raise HyoidError(f"{self.path} is not finished. Repeat its `hyoid cohort build`.")
+        if self.terms.task != task:
+            raise HyoidError(f"{self.path} was built for {self.terms.task}, and not for {task}.")
+        members = [e.member for e in self.outcomes().values() if isinstance(e.member, kind)]
+        if not members:
+            raise HyoidError(f"{self.path} has no patients. `hyoid cohort show` says why.")
+        return members
+
+    def masks_of(self, member: ContouredMember) -> bytes:
+        return _decrypted(self._masks_path(member), self._key)
+
+    def _masks_path(self, member: ContouredMember) -> Path:
+        return self.path / SCANS / f"{member.pseudonym}.masks.sealed"
+
+    def scan_of(self, member: CohortMember | ContouredMember) -> EncryptedScan:
         if not (path := self._scan_path(member)).is_file():
             raise HyoidError(f"{path} is missing. {COPY_AGAIN}")
         return EncryptedScan(path, self._key)
 
-    def _scan_path(self, member: CohortMember) -> Path:
+    def _scan_path(self, member: CohortMember | ContouredMember) -> Path:
         return self.path / SCANS / f"{member.pseudonym}.sealed"
 
     def _write(self, path: Path, plain: bytes) -> None:

@@ -4,14 +4,16 @@ The field names and enum values here are stored in built cohorts, and must not c
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from enum import IntEnum
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from handlers.clinical.sites import Site
 from models.errors import HyoidError
+from models.segmenter.settings import SEGMENTATION
 
 
 class Terms(BaseModel):
@@ -29,6 +31,10 @@ class Terms(BaseModel):
     search: str = ""
     patients: str = ""
     labels: str = ""
+    roi: dict[str, list[str]] = {}
+    """For a segmenter: each structure's patterns of ROI names."""
+    absent_if_missing: list[str] = []
+    approved_only: bool = False
 
     def covers(self, day: date) -> bool:
         return (self.first_day or date.min) <= day <= (self.last_day or date.max)
@@ -83,12 +89,36 @@ class CohortMember(BaseModel):
     notes: str = ""
 
 
+class ContouredMember(BaseModel):
+    """A patient in a segmenter's cohort, with no identifier."""
+
+    pseudonym: str
+    contoured: list[str]
+    absent: list[str] = []
+    """Structures that the patient does not have. Of those in neither list, nothing is known."""
+    is_approved: bool
+    age: float | None = None
+    fingerprint: str = ""
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.contoured)
+
+
 class EnrolmentOutcome(BaseModel):
     """A member, or the step at which the patient was left out and why."""
 
-    member: CohortMember | None = None
+    member: CohortMember | ContouredMember | None = None
     step: Exclusion | None = None
     reason: str = ""
+
+
+class Enrolled(NamedTuple):
+    """A patient's outcome and, for a member of a cohort that is being built, what is stored."""
+
+    outcome: EnrolmentOutcome
+    images: Sequence[bytes] = ()
+    masks: bytes = b""
 
 
 def flow_table(
@@ -97,17 +127,36 @@ def flow_table(
     """Counts the patients who were found, left out for each reason, and kept."""
     members = [each.member for each in outcomes.values() if each.member]
     reasons = Counter((each.step, each.reason) for each in outcomes.values() if each.step)
-    origin = "listed" if terms.patients or terms.labels else "found by their diagnosis"
+    is_contoured = terms.task == SEGMENTATION
+    origin = "with an RTSTRUCT or SEG" if is_contoured else "found by their diagnosis"
+    origin = "listed" if terms.patients or terms.labels else origin
     rows = [
         (len(outcomes), f"patients {'found by the search' if terms.search else origin}"),
         *((-count, reason) for (_, reason), count in sorted(reasons.items())),
         (len(members), ending),
     ]
-    title = f"{terms.task}, {terms.target}; CTs in {terms.archive}"
+    title = f"{', '.join(filter(None, (terms.task, terms.target)))}; CTs in {terms.archive}"
     title += f" from {terms.first_day}" if terms.first_day else ""
     title += f" to {terms.last_day}" if terms.last_day else ""
     lines = [title, "", *(f"{count:>7}  {words}" for count, words in rows)]
-    return "\n".join([*lines, "", *_composition(members)] if members else lines)
+    if labelled := [each for each in members if isinstance(each, CohortMember)]:
+        lines += ["", *_composition(labelled)]
+    if contoured := [each for each in members if isinstance(each, ContouredMember)]:
+        lines += ["", *_structures(terms, contoured)]
+    return "\n".join(lines)
+
+
+def _structures(terms: Terms, members: list[ContouredMember]) -> Iterator[str]:
+    width = max(map(len, [*terms.roi, "approved"])) + 2
+    for name in terms.roi:
+        contoured = sum(name in each.contoured for each in members)
+        absent = sum(name in each.absent for each in members)
+        counts = {"contoured": contoured, "absent": absent}
+        counts["not contoured"] = len(members) - contoured - absent
+        told = (f"{word}: {n}" for word, n in counts.items() if n or word == "contoured")
+        yield f"{name:<{width}}{', '.join(told)}"
+    approved = sum(each.is_approved for each in members)
+    yield f"{'approved':<{width}}yes: {approved}, no or not stated: {len(members) - approved}"
 
 
 def _composition(members: list[CohortMember]) -> Iterator[str]:

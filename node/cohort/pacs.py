@@ -1,9 +1,10 @@
-"""Asks a PACS for a patient's CTs and fetches them. Each answer is checked against the query."""
+"""Asks a PACS for CTs and contours, and fetches them. Each answer is checked against the query."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import date, timedelta
 from functools import partial
 
 from pydicom import Dataset
@@ -14,9 +15,10 @@ from node.config.dicom import Destination
 from node.config.settings import Config
 from node.dicom import retrieval
 from node.dicom.move_receiver import MoveReceiver
-from node.dicom.peer import Peer, SendError, TransferError, UnreachableError
+from node.dicom.peer import NoQueriesError, Peer, SendError, TransferError, UnreachableError
 from node.dicom.sender import DimsePeer
 from node.dicom.web import WebPeer
+from node.imaging.identity import date_in
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile, is_own_result, number, text, uid
 from node.imaging.series_choice import FEWEST_SLICES
@@ -26,9 +28,16 @@ KEYS = {
         *("StudyInstanceUID", "StudyDate", "StudyTime", "ModalitiesInStudy"),
         *("IssuerOfPatientID", "PatientBirthDate", "PatientSex"),
     ),
-    "SERIES": ("SeriesInstanceUID", "Modality", "Manufacturer", "NumberOfSeriesRelatedInstances"),
+    "SERIES": (
+        *("SeriesInstanceUID", "SeriesDate", "Modality", "Manufacturer"),
+        "NumberOfSeriesRelatedInstances",
+    ),
     "IMAGE": ("SOPInstanceUID", "SOPClassUID"),
 }
+CONTOURS = ("RTSTRUCT", "SEG")
+FIRST_DAY = date(1900, 1, 1)
+LONG_ANSWER = 100
+"""The lowest limit on matches that a PACS is taken to have."""
 
 
 def chosen_pacs(config: Config, name: str | None, way: str | None) -> Destination:
@@ -71,36 +80,67 @@ class CohortPacs:
     peer: Peer
     before_request: Callable[[], None]
 
-    def studies_of(self, patient_id: str) -> list[Dataset]:
-        """The studies that may hold a CT, and have exactly this patient ID."""
+    def studies_of(self, patient_id: str, modalities: Collection[str] = ("CT",)) -> list[Dataset]:
+        """The studies that may hold one of these modalities, and have exactly this patient ID."""
         # A query cannot escape these characters, so each becomes a one-character wildcard.
         found = self._find("STUDY", PatientID=re.sub(r"[*\\,]", "?", patient_id))
         studies = {
             study_uid: each
             for each in found
             if text(each, "PatientID") == patient_id and (study_uid := _uid(each, "Study"))
-            if "CT" in (text(each, "ModalitiesInStudy") or "CT").split("\\")
+            if may_hold(each, modalities)
         }
         return list(studies.values())
 
-    def series_of(self, study_uid: str) -> dict[str, int | None]:
-        """The number of images in each series that may be a CT volume or a rejection note."""
-        listed = self._find("SERIES", StudyInstanceUID=study_uid)
-        if not listed:
+    def patients_with_contours(self) -> list[str]:
+        ids = set()
+        for modality in CONTOURS:
+            studies = self._all_studies(modality, None)
+            ids |= {text(each, "PatientID") for each in studies if may_hold(each, [modality])}
+        return sorted(ids - {""})
+
+    def _all_studies(self, modality: str, days: tuple[date, date] | None) -> Iterator[Dataset]:
+        """A PACS may cut a long answer short in silence, so it is asked again for fewer days."""
+        first, last = days or (FIRST_DAY, date.today() + timedelta(1))
+        period = f"{first:%Y%m%d}-{last:%Y%m%d}" if days else ""
+        try:
+            found = self._find("STUDY", PatientID="", ModalitiesInStudy=modality, StudyDate=period)
+        except (UnreachableError, NoQueriesError):
+            raise
+        except SendError:  # as some answer when there are too many matches
+            if first == last:
+                raise
+        else:
+            yield from found
+            if len(found) < LONG_ANSWER or first == last:
+                return
+            if days and not any(first <= (date_in(e, "StudyDate") or first) <= last for e in found):
+                raise SendError("it ignores the dates in a query")
+        middle = first + (last - first) // 2
+        yield from self._all_studies(modality, (first, middle))
+        yield from self._all_studies(modality, (middle + timedelta(1), last))
+
+    def listed_series(self, study_uid: str) -> dict[str, Dataset]:
+        if not (listed := self._find("SERIES", StudyInstanceUID=study_uid)):
             raise TransferError("it lists no series of a study that it has")
-        volumes, notes = {}, {}
-        for each in listed:
-            series_uid, modality = _uid(each, "Series"), text(each, "Modality")
-            size = int(number(each, "NumberOfSeriesRelatedInstances") or 0) or None
-            if not series_uid or text(each, "StudyInstanceUID") not in ("", study_uid):
-                continue
-            if modality == "KO" and not is_own_result(each):
-                notes[series_uid] = size
-            elif modality in ("CT", ""):
+        return {
+            series_uid: each
+            for each in listed
+            if (series_uid := _uid(each, "Series"))
+            if text(each, "StudyInstanceUID") in ("", study_uid)
+        }
+
+    def volumes_among(
+        self, study_uid: str, listed: Mapping[str, Dataset], only: Collection[str] | None = None
+    ) -> dict[str, int | None]:
+        """The number of images in each series that may be a CT volume or a rejection note."""
+        volumes = {}
+        for series_uid, each in listed.items():
+            if text(each, "Modality") in ("CT", "") and (only is None or series_uid in only):
                 classes = self._classes(study_uid, series_uid)
                 if _may_be_a_volume(classes):
-                    volumes[series_uid] = max(size or 0, len(classes)) or None
-        return volumes | notes if volumes else {}
+                    volumes[series_uid] = max(_size(each) or 0, len(classes)) or None
+        return volumes | _sizes(listed, ["KO"]) if volumes else {}
 
     def fetch(
         self, retrieve: retrieval.Retrieve, study_uid: str, series: dict[str, int | None]
@@ -130,6 +170,30 @@ class CohortPacs:
             setattr(query, keyword, value)
         self.before_request()
         return self.peer.find(query)
+
+
+def may_hold(study: Dataset, modalities: Collection[str]) -> bool:
+    """A PACS need not say which modalities a study has."""
+    stated = text(study, "ModalitiesInStudy")
+    return not stated or any(each in modalities for each in stated.split("\\"))
+
+
+def contours_among(listed: Mapping[str, Dataset]) -> dict[str, int | None]:
+    """The number of files in each series of contours or rejection notes, without Hyoid's own."""
+    contours = _sizes(listed, CONTOURS)
+    return contours | _sizes(listed, ["KO"]) if contours else {}
+
+
+def _sizes(listed: Mapping[str, Dataset], modalities: Collection[str]) -> dict[str, int | None]:
+    return {
+        series_uid: _size(each)
+        for series_uid, each in listed.items()
+        if text(each, "Modality") in modalities and not is_own_result(each)
+    }
+
+
+def _size(series: Dataset) -> int | None:
+    return int(number(series, "NumberOfSeriesRelatedInstances") or 0) or None
 
 
 def _may_be_a_volume(classes: list[str]) -> bool:

@@ -54,6 +54,10 @@ SEQUENCES = tuple(
 _TAGS = {keyword: Tag(keyword) for keyword in (*NUMBERS, *WORDS, *SEQUENCES)}
 _KEYWORDS = {tag: keyword for keyword, tag in _TAGS.items()}
 
+PEOPLE = (
+    *("PatientName", "OtherPatientNames", "OperatorsName", "ReviewerName", "ContentCreatorName"),
+    *("ReferringPhysicianName", "PhysiciansOfRecord"),
+)
 SHORTEST_NUMBER = 4
 """A shorter number is removed from a note only where it is a whole word."""
 SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
@@ -151,6 +155,22 @@ def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
     for found in (found for pattern in patterns for found in re.finditer(pattern, plain)):
         letters[found.start() : found.end()] = " " * len(found[0])
     return " ".join("".join(letters).split())
+
+
+def without_people(roi_name: str, header: Dataset) -> str:
+    """Puts # for long numbers, and for the ID and the names that the file's own header gives."""
+    names = " ".join(text(header, keyword) for keyword in PEOPLE)
+    words = [e for e in re.findall(r"[^\W\d_]+", _composed(names).lower()) if len(e) > 1]
+    words = [_folded(each) for word in words for each in (word, word.translate(SPELT_OUT))]
+    patterns = [re.escape(each) if len(each) > 3 else _word(each) for each in words]
+    if parts := re.findall(r"\w", _folded(text(header, "PatientID"))):
+        patterns.append(_number(parts))
+    roi_name = _composed(roi_name)
+    letters, plain = list(roi_name), _folded(roi_name)
+    for pattern in (*patterns, r"\d{6,}"):
+        for found in re.finditer(pattern, plain):
+            letters[found.start() : found.end()] = "#" * len(found[0])
+    return re.sub("#+", "#", "".join(letters))
 
 
 def _as_list(value: object) -> list[object]:

@@ -37,16 +37,11 @@ def task_named(name: str) -> Task:
     name = name.strip().lower()
     if name in TASKS and TASKS[name].reads_contours:
         raise HyoidError(f"No cohort can be built for {name}, because that model is not trained.")
-    if name == SEGMENTATION:
-        raise HyoidError(
-            f"No cohort can be built for {name}: it needs contours, which a chart lacks. List "
-            "scans and masks in a table, and run `hyoid evaluate BUNDLE --cohort TABLE`."
-        )
     of_ct = [e.name for e in TASKS.values() if e.modality == Modality.CT and e.presets]
     if name in of_ct:
         return TASKS[name]
     if name not in TASKS and name not in ONLY_FROM_A_TABLE:
-        raise HyoidError(f"{name!r} is not one of {', '.join(of_ct)}.")
+        raise HyoidError(f"{name!r} is not one of {', '.join([*of_ct, SEGMENTATION])}.")
     raise HyoidError(
         f"No cohort can be built for {name}: {ONLY_FROM_A_TABLE.get(name, NOT_CT)}, "
         f"and run `hyoid train {name} --cohort TABLE`."
@@ -59,7 +54,33 @@ def fhir_of(config: Config) -> FhirSection:
     return config.fhir
 
 
-class PatientSelection:
+def require_a_period(first_day: date | None, last_day: date | None) -> None:
+    if first_day and last_day and first_day > last_day:
+        raise HyoidError("--from is later than --to.")
+
+
+class ChosenPatients:
+    """The patients that --search or --patients chooses, if either was given."""
+
+    def __init__(self, search: str | None, patients: Path | None) -> None:
+        if search and patients:
+            raise HyoidError("Give --search or --patients, and not both.")
+        self.search = search and search.strip()
+        self.query = patient_search.parse_search(search) if search else None
+        self.patient_ids = read_patients(patients) if patients else None
+
+    def digests(self, key: SiteKey) -> dict[str, str]:
+        """A keyed hash of each option, or "" if it was not given. `Terms` stores these."""
+        return {
+            name: key.digest(repr(value).encode(), "cohort terms") if value else ""
+            for name, value in self._given().items()
+        }
+
+    def _given(self) -> dict[str, object]:
+        return {"search": self.search, "patients": self.patient_ids}
+
+
+class PatientSelection(ChosenPatients):
     """Which patients to consider. With no search or file, they are found by the task's cancers."""
 
     def __init__(
@@ -70,27 +91,18 @@ class PatientSelection:
         patients: Path | None,
         labels: Path | None,
     ) -> None:
-        if search and patients:
-            raise HyoidError("Give --search or --patients, and not both.")
+        super().__init__(search, patients)
         check_target_name(target)
         self.task, self.target = task, target and target.strip()
-        self.search = search and search.strip()
-        self._query = patient_search.parse_search(search) if search else None
-        self.patient_ids = read_patients(patients) if patients else None
         self.labels = read_labels(labels, task, self.target) if labels else None
 
-    def digests(self, key: SiteKey) -> dict[str, str]:
-        """A keyed hash of each option, or "" if it was not given. `Terms` stores these."""
+    def _given(self) -> dict[str, object]:
         labels = self.labels and (self.labels.patient_ids, sorted(self.labels.by_patient.items()))
-        given = {"search": self.search, "patients": self.patient_ids, "labels": labels}
-        return {
-            name: key.digest(repr(value).encode(), "cohort terms") if value else ""
-            for name, value in given.items()
-        }
+        return super()._given() | {"labels": labels}
 
     def candidates(self, server: FhirServer, fhir: FhirSection) -> list[PatientCandidate]:
-        if self._query:
-            return patient_search.by_search(server, self._query)
+        if self.query:
+            return patient_search.by_search(server, self.query)
         if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
             return [PatientCandidate(each) for each in listed]
         return patient_search.by_cancer(server, fhir, self.task.sites)
@@ -107,8 +119,7 @@ class CohortRequest:
     classes: str
 
     def rules(self, fhir: FhirSection, pacs: str, key: SiteKey) -> Rules:
-        if self.first_day and self.last_day and self.first_day > self.last_day:
-            raise HyoidError("--from is later than --to.")
+        require_a_period(self.first_day, self.last_day)
         task, target, digests = self.selection.task, self._target(fhir), self.selection.digests(key)
         classes = {each: target.class_of(each) for each in self.classes.split(",") if each.strip()}
         if unknown := [written for written, name in classes.items() if name is None]:

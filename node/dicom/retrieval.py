@@ -21,6 +21,7 @@ from node.dicom.peer import (
 from node.dicom.sender import PENDING, DimsePeer, OutgoingAssociation
 from node.dicom.web import WebPeer
 from node.imaging import reading
+from node.imaging.contours.opening import MODALITIES as CONTOUR_CLASSES
 from node.imaging.frames import MULTI_FRAME_CLASSES
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile
@@ -29,7 +30,10 @@ STUDY_ROOT_MOVE = uid.UID("1.2.840.10008.5.1.4.1.2.2.2")
 STUDY_ROOT_GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
 CT_CLASSES = (uid.CTImageStorage, *MULTI_FRAME_CLASSES)
 # A picture that is filed within a CT series must not make its transfer fail.
-CLASSES = (*CT_CLASSES, uid.KeyObjectSelectionDocumentStorage, uid.SecondaryCaptureImageStorage)
+CLASSES = (
+    *(*CT_CLASSES, uid.KeyObjectSelectionDocumentStorage, uid.SecondaryCaptureImageStorage),
+    *CONTOUR_CLASSES,
+)
 SYNTAXES = (
     *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.JPEGLossless),
     *(uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless),

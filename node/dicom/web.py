@@ -93,7 +93,8 @@ class WebPeer:
         params = {"includefield": ",".join(wanted)}
         path = f"studies/{query.StudyInstanceUID}/series"
         if query.QueryRetrieveLevel == "STUDY":
-            path, keys = "studies", ("StudyInstanceUID", "PatientID")
+            path = "studies"
+            keys = ("StudyInstanceUID", "PatientID", "ModalitiesInStudy", "StudyDate")
             params |= {key: found for key in keys if (found := reading.text(query, key))}
         elif query.QueryRetrieveLevel == "IMAGE":
             path += f"/{query.SeriesInstanceUID}/instances"

@@ -17,12 +17,6 @@ LEAST_COVERED = 0.5
 """A scan may cut a structure short, but a mask that is mostly outside it is another scan's."""
 
 
-def read_drawn(path: Path) -> Mask | None:
-    """Every voxel over 0 in a NIfTI file, on the file's own grid."""
-    labels, values = _read(path)
-    return Mask.of(labels, values > 0)
-
-
 def _read(path: Path) -> tuple[Volume, Array]:
     labels = read_nifti(path)
     return labels, np.stack([labels.decode(k) for k in range(len(labels.origins))])
@@ -30,6 +24,11 @@ def _read(path: Path) -> tuple[Volume, Array]:
 
 def nifti_mask(path: Path, volume: Volume, label: Label, is_label_map: bool) -> Mask | None:
     """A file with several values is refused where it is not clear which of them are meant."""
+    if is_label_map and not label.numbers:
+        raise HyoidError(
+            "the file is in several cells, so Hyoid must know each structure's number in it. Give "
+            "them under [numbers] in a --manifest, or save each structure alone as 0 and 1"
+        )
     labels, values = _read(path)
     used = values[values != 0]
     if (used < 0).any() or (np.abs(used - np.rint(used)) > 1e-3).any():

@@ -6,18 +6,15 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from handlers.contract.contours import Contoured
-from handlers.errors import NotAssessedError
-from handlers.geometry.agreement import union
 from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
-from handlers.kinds.contours.duplicates import distinct_lesions
 from models.errors import HyoidError
 from models.segmenter.settings import Label, Role
 from node.base.limits import MAX_FILE_BYTES
 from node.cohort.table import column_name
 from node.config.contours import ContoursSection
 from node.imaging.contours.contour_file import ContourFile, Roi
+from node.imaging.contours.joining import joined_mask
 from node.imaging.contours.opening import open_contours
 from node.imaging.contours.organs import organ_title
 from node.imaging.contours.roles import meaning_of
@@ -54,18 +51,7 @@ class RoiMatcher:
                 f"the file has no ROI for {label.name}. Write {ABSENT} in the cell if the patient "
                 "has no such structure, or leave the cell empty if nobody contoured it"
             )
-        frame = text(header, "FrameOfReferenceUID")
-        drawn = [
-            Contoured(roi.name, label.role, placed.mask)
-            for roi in rois
-            if (placed := contours.place(roi, volume, frame))
-        ]
-        if label.role != Role.ANATOMY and len(drawn) > 1:
-            try:
-                drawn, *_ = distinct_lesions(drawn)
-            except NotAssessedError as fault:
-                raise HyoidError(str(fault)) from fault
-        return union([each.mask for each in drawn])
+        return joined_mask(contours, rois, label.role, volume, text(header, "FrameOfReferenceUID"))
 
     def _matching(self, label: Label, rois: Sequence[Roi]) -> list[Roi]:
         named = [each for each in rois if column_name(each.name) == column_name(label.name)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time
+from typing import TypeVar
 
 from pydicom import Dataset
 
@@ -21,6 +22,8 @@ from node.imaging.series_choice import series_name
 MOST_MEASURED = 4
 MOST_OPENED = 100
 TIED = "it has different versions with the same date and time, so the latest is not known"
+
+File = TypeVar("File", DicomFile, ContourFile)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,16 +55,21 @@ def contour_files(files: Iterable[DicomFile]) -> list[DicomFile]:
     ]
 
 
+def newest_first(files: Iterable[File]) -> list[File]:
+    return sorted(
+        files, key=lambda e: (_made_at(e.header), text(e.header, "SOPInstanceUID")), reverse=True
+    )
+
+
 def choose_files(files: Sequence[DicomFile], settings: ContoursSection) -> list[ChosenFile]:
     """Those with a lesion come first, and then the newest. One with no role in it is left out."""
-    usable = contour_files(files)
-    usable.sort(key=lambda e: (_made_at(e.header), text(e.header, "SOPInstanceUID")), reverse=True)
+    usable = newest_first(contour_files(files))
     opened = [_opened(each, settings) for each in usable[:MOST_OPENED]]
     chosen: list[ChosenFile] = []
     for each in opened:
-        if any(_replaces(other, each) and not _replaces(each, other) for other in opened):
+        if any(replaces(other, each) and not replaces(each, other) for other in opened):
             continue
-        if replaced := sum(bool(e.meanings) and _replaces(each, e) for e in opened):
+        if replaced := sum(bool(e.meanings) and replaces(each, e) for e in opened):
             note = f"This file replaces {counted(replaced, 'earlier version')}."
             each = replace(each, notes=(note,))
             if not (each.meanings or each.fault):  # so that the earlier result does not stand
@@ -92,7 +100,7 @@ def _opened(file: DicomFile, settings: ContoursSection) -> ChosenFile:
     return ChosenFile(file.header, contours, meanings=meanings, unread_gtvs=unread)
 
 
-def _replaces(new: ChosenFile, old: ChosenFile) -> bool:
+def replaces(new: ChosenFile, old: ChosenFile) -> bool:
     """It says so, or it is a later save of the same contours on the same series."""
     named = uids_in(
         items(new.header, "PredecessorStructureSetSequence"), "ReferencedSOPInstanceUID"

@@ -82,7 +82,7 @@ def test_it_says_why_a_cohort_cannot_be_used(tmp_path, key):
     assert "is damaged" in refusal()
     next(folder.glob("patients/*")).unlink()
     assert "is incomplete" in refusal()
-    (folder / "cohort.json").write_text('{"format": 2}')
+    (folder / "cohort.json").write_text('{"format": 3}')
     assert "a later Hyoid" in refusal()
 
 
@@ -200,9 +200,12 @@ def test_a_table_of_labels_names_all_its_faults(tmp_path):
     [
         (["survival"], "last known to be alive.*hyoid train survival --cohort TABLE"),
         (["endoscopy"], "what each photograph shows"),
-        (["stage"], "not one of staging, cartilage, resectability"),
+        (["outlines"], r"is not one of staging, cartilage, resectability, segmentation\.$"),
+        (["stage"], "not one of staging, cartilage, resectability, segmentation"),
         (["staging", "--search", "http://elsewhere/Condition?a=b"], "FHIR query"),
         (["staging", "--search", "Condition?a=b", "--patients", "x"], "not both"),
+        (["staging", "--roi", "primary=GTVp"], "--roi is not for staging"),
+        (["segmentation", "--classes", "T1"], "--classes is not for segmentation"),
     ],
 )
 def test_what_cannot_be_built_is_refused_with_what_to_do(arguments, told):

@@ -28,7 +28,6 @@ from thresholds import (
 from handlers.geometry.symmetry import mirror_plane
 from models.errors import HyoidError
 from models.locator.anatomy import Anatomy
-from node.cohort.request import task_named
 from node.demo.scanner import scan
 from node.imaging.parsing import encode
 from node.monitoring import pathology
@@ -245,13 +244,6 @@ def test_every_file_is_checked_before_the_model_runs(tmp_path, ten_rows):
         with pytest.raises(HyoidError, match="cannot know which patients"):
             evaluate(tmp_path, rows[:1], "--unseen-only")
     assert not segment.called
-
-
-def test_no_cohort_is_built_for_outlines_or_suggested_for_them():
-    with pytest.raises(HyoidError, match="it needs contours"):
-        task_named("segmentation")
-    with pytest.raises(HyoidError, match=r"is not one of staging, cartilage, resectability\.$"):
-        task_named("outlines")
 
 
 def test_a_mirrored_model_needs_an_override(tmp_path, node, ten_rows):
