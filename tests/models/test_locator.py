@@ -120,19 +120,20 @@ def test_nothing_is_found_where_there_is_no_neck(tmp_path, values):
     assert study["anatomy"] == {"larynx": None, "mandible": None}
 
 
-@pytest.fixture
-def small_table(tmp_path):
-    rows = ["patient_id,path,mask_larynx,mask_mandible"]
-    for name in ("pt_4", "pt_17", "pt_82"):
-        patient = needs.data(f"openkbp/train/{name}")
-        rows.append(f"{name},{patient}/ct.nii.gz,{patient}/larynx.nii.gz,{patient}/mandible.nii.gz")
-    (tmp_path / "small.csv").write_text("\n".join(rows))
-    return tmp_path / "small.csv"
+def test_a_barely_trained_one_finds_nothing_and_knows_its_training_scans(tmp_path):
+    write_table(needs.data("openkbp/train"), tmp_path / "all.csv")
+    header, *rows = (tmp_path / "all.csv").read_text().splitlines()
+    small = [row for row in rows if row.split(",")[0] in ("pt_4", "pt_17", "pt_82")]
+    (table := tmp_path / "small.csv").write_text("\n".join([header, *small]))
+    hyoid("train", "locator", "--cohort", table, "--out", tmp_path / "mine", "--steps", 2)
+    manifest = Bundle.read(tmp_path / "mine").manifest
+    assert manifest.evaluation["tuning"]["larynx"]["found"]["n"] == 1
+    assert "parotid_left" in manifest.settings["recipe"]["further_structures"]
 
-
-def test_training_writes_a_bundle_and_a_barely_trained_one_finds_nothing(small_table, tmp_path):
-    hyoid("train", "locator", "--cohort", small_table, "--out", tmp_path / "mine", "--steps", 2)
-    assert Bundle.read(tmp_path / "mine").manifest.evaluation["tuning"]["larynx"]["found"]["n"] == 1
     scan = save_nifti(phantom().ct, tmp_path / "neck.nii")
     (study,) = analyze(scan, tmp_path / "out", "--model", tmp_path / "mine")
     assert (study["locator"]["model"], study["anatomy"]["larynx"]) == ("mine", None)
+    with pytest.raises(HyoidError, match="3 of these scans were in the locator's training table"):
+        hyoid("evaluate", tmp_path / "mine", "--cohort", table)
+    with pytest.raises(HyoidError, match="3 patients are in both tables"):
+        hyoid("train", "locator", "--cohort", table, "--test", table, "--out", tmp_path / "again")

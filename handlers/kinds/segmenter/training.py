@@ -9,6 +9,7 @@ from datetime import date
 from torch import nn
 
 from handlers.contract.finding import counted
+from handlers.contract.identifiers import Key
 from handlers.kinds.common.cards import describe_left_out, render
 from handlers.kinds.common.contoured import PreparedCohort, StatedPurpose
 from handlers.kinds.common.protocol import Evaluation, LeftOut, TrainingContext, TrainingRun
@@ -57,6 +58,7 @@ def train(
     structures = [each.name for each in stated.labels if scans.number_with(each.name)]
     plan = plan_for(scans.summaries, structures, scans.mirrored(structures))
     model = _Model(run, _settings(run, stated, purpose, plan))
+    seen = _seen(scans, context.key)
 
     recipe = TrainingRecipe(**options.model_dump(include={"steps", "minutes", "seed"}))
     checkpoint = scans.checkpoint(run.checkpoints / "segmenter.safetensors", plan, recipe)
@@ -90,8 +92,6 @@ def train(
         results=results,
         not_tested=NOT_TESTED,
     )
-    seen = Seen.of_ids([cohort.patient_id(row) for row in scans.rows], context.key)
-    seen.images = sorted(each.fingerprint for each in scans.facts)
     files = {WEIGHTS: weights_of(network), SEEN: seen.model_dump_json().encode()}
     bundle = Bundle.assemble(manifest, {**files, CARD: card.encode()})
     if not results.scores:
@@ -119,6 +119,17 @@ def _require_enough(
             "Fill in or remove its mask column, or list only the other structures under [labels] "
             f"in a --manifest.{reasons}"
         )
+
+
+def _seen(scans: TrainingScans, key: Key | None) -> Seen:
+    """With the other scans and IDs of these patients, from rows that were left out as repeats."""
+    cohort = scans.prepared.cohort
+    every = {(cohort.patient_id(row), cohort.fingerprint(row)) for row in scans.prepared.facts}
+    ids, marks = set(map(cohort.patient_id, scans.rows)), set(map(cohort.fingerprint, scans.rows))
+    linked = [(patient, mark) for patient, mark in every if patient in ids or mark in marks]
+    seen = Seen.of_ids(list({patient for patient, _ in linked}), key)
+    seen.images = sorted({mark for _, mark in linked})
+    return seen
 
 
 def _settings(
