@@ -37,6 +37,7 @@ nav:
       - index.md
       - start/first-node.md
       - start/tutorial.md
+      - start/outlining-tutorial.md
   - For radiologists:
       - radiologists/results.md
       - radiologists/outlines.md
@@ -77,6 +78,8 @@ nav:
   - For model builders:
       - models/models.md
       - models/pacs-cohorts.md
+      - models/contour-cohorts.md
+      - models/nnunet-export.md
       - models/cohort-tables.md
       - models/image-inputs.md
       - models/training.md
