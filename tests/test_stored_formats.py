@@ -9,6 +9,7 @@ from pathlib import Path
 import ehr
 import numpy as np
 import pytest
+from releases import FIRST_LOCATOR, bolder_locator, release_with
 
 from handlers.clinical.chart import Chart, ChartStatus, Note
 from handlers.clinical.sites import Site
@@ -22,10 +23,11 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Grid
 from models.locator.anatomy import Anatomy, Structure
+from models.locator.locator import Locator
 from node.admin import logins
 from node.admin.restoring import restore
 from node.admin.verifying import faults_in
-from node.analysis.loading import load_model
+from node.analysis.loading import load_model, warm_models
 from node.config.settings import ModelsSection, NodeSection, RetentionSection
 from node.delivery import withdrawal
 from node.imaging.parsing import parse
@@ -212,6 +214,18 @@ def sound_store_of(release, folder):
     store = Store.open(node)
     assert list(faults_in(store)) == []
     return store
+
+
+@pytest.mark.parametrize("release", ["0.4.0/backup", "0.5.0", "0.6.0", "0.8.0", "0.9.0", "0.10.0"])
+def test_an_approval_is_served_with_its_locator_whichever_is_shipped(release, tmp_path):
+    with release_with(bolder_locator(), tmp_path / "shipped"):
+        store = sound_store_of(release, tmp_path)
+        models = warm_models(Registry(store), store.key)()
+    (model,) = (info for info, _ in models.handlers if info.name == "throat")
+    locator = models.locator_of(model)
+    assert (model.state, locator.state) == ("approved", "approved")
+    assert locator.sha256 == FIRST_LOCATOR.sha256 != models.locator_info.sha256
+    assert isinstance(models.locators[locator], Locator)
 
 
 def test_a_revision_5_ledger_keeps_its_evidence_pairs_logins_and_opinions(tmp_path):

@@ -11,10 +11,29 @@ SHIPPED_SHA256 = {
     "survival-pretreatment": "b1448d0c9c13e805872b2fb6a7e19715ed95601196bb1bd088eefdc0edce54d3",
     "contours": "c2f7131d07458decaceea81cbd33a4f112216479641f231f0ff9b0909f31409a",
 }
+EARLIER_LOCATORS = ("b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",)
+"""Those of earlier releases. Each stays for good, as models were approved with it."""
+
+FOLDER = Path(__file__).parent
 
 
 def shipped_bundle(name: str) -> Bundle:
-    bundle = Bundle.read(Path(__file__).with_name(name))
-    if bundle.sha256 != SHIPPED_SHA256[name]:
+    return _checked(FOLDER / name, SHIPPED_SHA256[name])
+
+
+def shipped_with_hash(sha256: str) -> Bundle | None:
+    """A model of this release or an earlier locator. None for any other hash."""
+    for name, shipped in SHIPPED_SHA256.items():
+        if shipped == sha256:
+            return shipped_bundle(name)
+    if sha256 in EARLIER_LOCATORS:
+        return _checked(FOLDER / "earlier-locators" / sha256[:12], sha256)
+    return None
+
+
+def _checked(folder: Path, sha256: str) -> Bundle:
+    bundle = Bundle.read(folder)
+    if bundle.sha256 != sha256:
+        name = bundle.manifest.name
         raise HyoidError(f"The shipped model {name} has been changed. Install Hyoid again.")
     return bundle

@@ -1,11 +1,10 @@
 """Makes a `StudyResult` from a study's images. `serve` and `analyze` both come through here."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartStatus
@@ -19,10 +18,12 @@ from handlers.contract.prognosis import TooFewInputsError
 from handlers.contract.task import Handler
 from handlers.errors import NotAssessedError, OutOfScopeError
 from handlers.geometry.images import Endoscopy, Modality, Scan
-from node.analysis.exams import NoSeriesError, StudyImages
+from handlers.geometry.volume import Volume
+from node.analysis.exams import Locate, NoSeriesError, StudyImages, exam_in_volume
 from node.analysis.isolation import ModelFailedError, isolated
 from node.analysis.loading import ModelSet
-from node.analysis.result import NO_MODEL, Answer, Exam, StudyResult, SurvivalResult
+from node.analysis.locating import Exams, Isolate, exams_by, locate_with, needed_locators
+from node.analysis.result import NO_MODEL, Answer, Exam, Located, StudyResult, SurvivalResult
 from node.analysis.study_contours import read_contours
 from node.base.stopwatch import stage
 from node.config.contours import ContoursSection
@@ -34,6 +35,8 @@ from node.imaging.reading import DicomFile
 from node.imaging.rejections import sift
 from node.registry.model_info import ModelInfo, ModelState
 from node.storage.reasons import Code, Reason
+
+LOCATOR_FAILED = "its locator failed"
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Assessor:
     stated_nasal: bool = False
     chart_only_if_needed: bool = False
     """A node is sent many studies that it skips, and must not read those patients' charts."""
-    isolate: Callable[[ModelInfo], AbstractContextManager[None]] = isolated
+    isolate: Isolate = isolated
     follow: Callable[[ModelInfo], Callable[[float], None]] = lambda model: lambda share: None
     """Gives the function that a model reports its progress to."""
     roi_names: ContoursSection = field(default_factory=ContoursSection)
@@ -68,42 +71,51 @@ class Assessor:
             doubt = Reason(Code.IMAGES_DISAGREE, field=differing, detail=detail)
         if doubt:
             return self._stopped(draft, held=doubt)
-        images = StudyImages(files, self.models.locator, self.stated_nasal)
+
+        @cache
+        def images_by(locator: ModelInfo) -> StudyImages:
+            return StudyImages(files, self._locate(locator), self.stated_nasal)
+
+        measuring = self._reading_contours() if contour_files(files) else []
         try:
-            exam = images.exam_for(None)
+            exams = self._exams(lambda locator: images_by(locator).exam_for(None), measuring)
         except NoSeriesError as fault:
             return self._stopped(draft, skipped=Reason(Code.NO_USABLE_SERIES, detail=fault))
 
-        draft = replace(draft, exam=exam)
-        identity = _completed(Identity.of(draft.header), identities)
+        draft = self._with_exams(draft, exams)
+        exam, identity = draft.examined, _completed(Identity.of(draft.header), identities)
         is_needed = not (self.chart_only_if_needed and self._why_skipped(exam))
         with stage("record"):
             chart = self.read_chart(identity) if is_needed else NOT_READ
         # The chart may be all that names the site, so the series is settled only now.
         if exam.scan and (site := _only_site(Case(exam.images, self._indications(chart)))):
-            exam = images.exam_for(site)
-        draft = replace(draft, exam=exam)
-        header = draft.header
-        draft = replace(draft, chart=chart, scanned_at=scanned_at(header))
+            exams = exams_by(lambda locator: images_by(locator).exam_for(site), exams)
+        draft = self._with_exams(draft, exams)
+        draft = replace(draft, chart=chart, scanned_at=scanned_at(draft.header))
         if chart.status == ChartStatus.MISMATCH:
             return self._stopped(draft, held=Reason(Code.CHART_CONTRADICTS, detail=chart.detail))
-        case = Case(
-            images=exam.images,
-            indications=self._indications(chart),
-            chart=chart,
-            scanned_at=draft.scanned_at,
-            age_years=age_years(header, chart.birth_date),
-            sex=identity.sex or chart.sex,
-            assessed_at=draft.assessed_at,
-        )
-        is_measured = exam.scan and (self.measures_any_ct or not self._why_skipped(exam))
-        measured = self._contour_answers(case, files, images) if is_measured else ()
-        return self._answered(draft, case, tuple(measured))
+        cases = {locator: self._case(draft, each, identity) for locator, each in exams.items()}
+        measured: list[Answer] = []
+        for info, handler in measuring if exam.scan else ():
+            if (locator := self.models.locator_of(info)) not in exams:
+                measured.append(_without_locator(info, handler))
+            elif self.measures_any_ct or not self._why_skipped(exams[locator]):
+                images = images_by(locator)
+                measured += self._contour_answers(info, handler, cases[locator], files, images)
+        return self._answered(draft, exams, cases, tuple(measured))
+
+    def volume(self, volume: Volume) -> StudyResult:
+        """For a CT from a NIfTI file."""
+        return self._unidentified(self._exams(lambda e: exam_in_volume(volume, self._locate(e))))
 
     def unidentified(self, exam: Exam) -> StudyResult:
-        """For images that did not come from DICOM."""
-        draft = replace(self._draft(None), exam=exam, chart=NO_PATIENT_ID)
-        return self._answered(draft, Case(exam.images, self.stated, NO_PATIENT_ID))
+        """For other images that did not come from DICOM."""
+        return self._unidentified({self.models.locator_info: exam})
+
+    def _unidentified(self, exams: Exams) -> StudyResult:
+        draft = self._with_exams(replace(self._draft(None), chart=NO_PATIENT_ID), exams)
+        cases = {each: Case(exams[each].images, self.stated, NO_PATIENT_ID) for each in exams}
+        return self._answered(draft, exams, cases)
 
     def collage(self, exam: Exam) -> StudyResult:
         """Only the questions that can read a collage are asked."""
@@ -119,6 +131,36 @@ class Assessor:
     def _draft(self, study_uid: str | None) -> StudyResult:
         now = datetime.now().astimezone()
         return StudyResult(study_uid, now, self.models.locator_info, NOT_READ, answers=())
+
+    def _locate(self, locator: ModelInfo) -> Locate:
+        return locate_with(self.models, locator, self.isolate)
+
+    def _exams(
+        self,
+        exam_by: Callable[[ModelInfo], Exam],
+        measuring: Sequence[tuple[ModelInfo, Handler]] = (),
+    ) -> Exams:
+        users = (info for info, _ in (*self._reading_images(Modality.CT), *measuring))
+        exams = exams_by(exam_by, needed_locators(self.models, users), spare=self.models.locators)
+        first = next(iter(exams.values()))
+        return exams if first.scan else {self.models.locator_info: first}
+
+    def _with_exams(self, draft: StudyResult, exams: Exams) -> StudyResult:
+        """A study is skipped only if no locator finds any anatomy in it."""
+        locator = min(exams, key=lambda each: bool(self._why_skipped(exams[each])))
+        return replace(draft, locator=locator, exam=exams[locator])
+
+    def _case(self, draft: StudyResult, exam: Exam, identity: Identity) -> Case:
+        header, chart = replace(draft, exam=exam).header, draft.chart
+        return Case(
+            images=exam.images,
+            indications=self._indications(chart),
+            chart=chart,
+            scanned_at=scanned_at(header),
+            age_years=age_years(header, chart.birth_date),
+            sex=identity.sex or chart.sex,
+            assessed_at=draft.assessed_at,
+        )
 
     def _indications(self, chart: Chart) -> tuple[Indication, ...]:
         recorded = (Indication(each.site, f"the chart ({each.code})") for each in chart.cancers)
@@ -136,46 +178,71 @@ class Assessor:
         return None if has_model else Reason(Code.NO_MODEL, detail=NO_MODEL)
 
     def _answered(
-        self, draft: StudyResult, case: Case, measured: tuple[Answer, ...] = ()
+        self,
+        draft: StudyResult,
+        exams: Exams,
+        cases: Mapping[ModelInfo, Case],
+        measured: tuple[Answer, ...] = (),
     ) -> StudyResult:
-        """`measured` has the answers about contours."""
-        draft, exam = replace(draft, indications=case.indications), draft.examined
-        if reason := self._why_skipped(exam):
-            stopped = self._stopped(draft, skipped=reason)
-            skipped = None if any(each.finding for each in measured) else reason
-            return replace(stopped, answers=measured + stopped.answers, skipped=skipped)
+        """`cases` has one for each of the `exams`. `measured` has the answers about contours."""
+        case, exam = cases[draft.locator], draft.examined
+        draft = replace(draft, indications=case.indications, located=self._located(exams, cases))
         answers: list[Answer] = []
         for info, handler in self._reading_images(exam.modality):
-            earlier = tuple(_findings_for(info, answers))
-            answers += self._answers(info, handler, replace(case, earlier_findings=earlier))
+            locator = self.models.locator_of(info) if exam.scan else draft.locator
+            if locator not in exams:
+                answers.append(_without_locator(info, handler))
+            elif reason := self._why_skipped(exams[locator]):
+                answers.append(_not_assessed(info, handler, reason.detail))
+            else:
+                own = replace(cases[locator], earlier_findings=tuple(_findings_for(info, answers)))
+                answers += self._answers(info, handler, own)
+        if reason := self._why_skipped(exam):
+            answers += self._without_model(exam.modality, reason.detail)
+            skipped = None if any(each.finding for each in measured) else reason
+            return replace(draft, skipped=skipped).with_answers((*measured, *answers))
         # Contours are drawn after the scan, so they are not among any model's earlier findings.
         answers = sorted((*measured, *answers), key=lambda answer: answer.finding is None)
         answers += self._without_model(exam.modality, NO_MODEL)
         survival_results = tuple(self._survival_results(case)) if exam.scan else ()
-        return replace(draft, answers=tuple(answers), survival_results=survival_results)
+        return replace(draft, survival_results=survival_results).with_answers(answers)
+
+    def _located(self, exams: Exams, cases: Mapping[ModelInfo, Case]) -> dict[ModelInfo, Located]:
+        if len(exams) == 1:
+            return {}
+        locators = {info: self.models.locator_of(info) for info, _ in self.models.handlers}
+        return {
+            info: Located(locator, exams[locator], cases[locator].scanned_at)
+            for info, locator in locators.items()
+            if locator in exams
+        }
 
     def _reading_images(self, modality: Modality) -> list[tuple[ModelInfo, Handler]]:
         return [e for e in self.models.reading(modality) if not TASKS[e[0].task].reads_contours]
 
+    def _reading_contours(self) -> list[tuple[ModelInfo, Handler]]:
+        return [each for each in self.models.handlers if TASKS[each[0].task].reads_contours]
+
     def _contour_answers(
-        self, case: Case, files: Sequence[DicomFile], images: StudyImages
+        self,
+        info: ModelInfo,
+        handler: Handler,
+        case: Case,
+        files: Sequence[DicomFile],
+        images: StudyImages,
     ) -> Iterator[Answer]:
         """At most one for each RTSTRUCT or SEG, so that a damaged one costs no other."""
-        for info, handler in self.models.handlers:
-            if not (TASKS[info.task].reads_contours and contour_files(files)):
-                continue
-            try:
-                with stage(info.task), self.isolate(info):
-                    chosen = choose_files(files, self.roi_names)
-            except ModelFailedError as fault:
-                question = handler.target.question
-                yield Answer(info.task, question, info, not_assessed=str(fault), has_failed=True)
-                continue
-            for each in chosen:
-                read = partial(read_contours, each, images.series)
-                for answer in self._answers(info, handler, replace(case, read_contours=read)):
-                    why = f"{file_name(each.header)}: {answer.not_assessed}"
-                    yield answer if answer.finding else replace(answer, not_assessed=why)
+        try:
+            with stage(info.task), self.isolate(info):
+                chosen = choose_files(files, self.roi_names)
+        except ModelFailedError as fault:
+            yield replace(_not_assessed(info, handler, str(fault)), has_failed=True)
+            return
+        for each in chosen:
+            read = partial(read_contours, each, images.series)
+            for answer in self._answers(info, handler, replace(case, read_contours=read)):
+                why = f"{file_name(each.header)}: {answer.not_assessed}"
+                yield answer if answer.finding else replace(answer, not_assessed=why)
 
     def _answers(self, info: ModelInfo, handler: Handler, case: Case) -> list[Answer]:
         """One for each of the model's findings, or one that says why it gave none."""
@@ -222,10 +289,7 @@ class Assessor:
     ) -> StudyResult:
         draft = replace(draft, held=held, skipped=skipped)
         reason, modality = draft.why_stopped, draft.exam.modality if draft.exam else Modality.CT
-        answers = [
-            Answer(info.task, handler.target.question, info, not_assessed=reason)
-            for info, handler in self._reading_images(modality)
-        ]
+        answers = [_not_assessed(*each, reason) for each in self._reading_images(modality)]
         answers += self._without_model(modality, reason)
         return replace(draft, answers=tuple(answers))
 
@@ -235,6 +299,14 @@ class Assessor:
             is_lacking = task.is_reported_without_model and task.name not in installed
             if task.modality == modality and is_lacking:
                 yield Answer(task.name, task.question, None, not_assessed=reason)
+
+
+def _not_assessed(info: ModelInfo, handler: Handler, reason: str) -> Answer:
+    return Answer(info.task, handler.target.question, info, not_assessed=reason)
+
+
+def _without_locator(info: ModelInfo, handler: Handler) -> Answer:
+    return replace(_not_assessed(info, handler, LOCATOR_FAILED), has_failed=True)
 
 
 def _completed(identity: Identity, others: Iterable[Identity]) -> Identity:

@@ -28,15 +28,21 @@ from node.imaging.photos import read_photo
 from node.imaging.reading import DicomFile
 from node.imaging.series_choice import Candidate, rank_series, series_name
 
+Locate = Callable[[Volume], Anatomy]
+
+
+def locating_with(locator: Locator) -> Locate:
+    return lambda volume: locate(volume, locator)
+
 
 class StudyImages:
     """A study's CT or, where it has none, its endoscopy."""
 
     def __init__(
-        self, files: Sequence[DicomFile], locator: Locator, stated_nasal: bool = False
+        self, files: Sequence[DicomFile], locate: Locate, stated_nasal: bool = False
     ) -> None:
         self._files, self._stated_nasal = files, stated_nasal
-        self.series = SeriesSearch(files, lambda volume: locate(volume, locator))
+        self.series = SeriesSearch(files, locate)
 
     def exam_for(self, site: Site | None) -> Exam:
         """It may be asked again once the chart has named the site: no series is located twice."""
@@ -49,13 +55,16 @@ class StudyImages:
 
 
 def exam_in_study(files: Sequence[DicomFile], locator: Locator, site: Site | None = None) -> Exam:
-    return StudyImages(files, locator).exam_for(site)
+    return StudyImages(files, locating_with(locator)).exam_for(site)
 
 
 def exam_in_nifti(path: Path, locator: Locator) -> Exam:
-    volume = read_nifti(path)
+    return exam_in_volume(read_nifti(path), locating_with(locator))
+
+
+def exam_in_volume(volume: Volume, locate: Locate) -> Exam:
     description = f"a NIfTI volume of {len(volume.origins)} slices"
-    return Exam(Scan(volume, locate(volume, locator)), description)
+    return Exam(Scan(volume, locate(volume)), description)
 
 
 def exam_in_photos(paths: Sequence[Path]) -> Exam:
@@ -111,7 +120,7 @@ class NoSeriesError(HyoidError):
 class SeriesSearch:
     """Finds a study's best CT series. Each series is located only when needed, and only once."""
 
-    def __init__(self, files: Sequence[DicomFile], locate: Callable[[Volume], Anatomy]) -> None:
+    def __init__(self, files: Sequence[DicomFile], locate: Locate) -> None:
         with stage("headers"):
             self._waiting, self._unusable = rank_series(files)
         self.candidates = tuple(self._waiting)

@@ -30,7 +30,7 @@ RELOAD_SECONDS = 300
 
 
 class NoLocatorError(HyoidError):
-    """The locator did not load, so no study can be analysed."""
+    """No locator loaded, so no study can be analysed."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class NotLoaded:
     """Stands in for a model that could not be loaded."""
 
     target: Target | None
+    fault: str = ""
 
     def assess(self, *_: object) -> NoReturn:
         raise NotLoadedError("the model could not be loaded")
@@ -48,11 +49,14 @@ class ModelSet:
     """The loaded models that a study is assessed with."""
 
     locator_info: ModelInfo
+    """The current locator."""
     locator: Locator
     handlers: Sequence[tuple[ModelInfo, Handler]]
     survival: Sequence[tuple[ModelInfo, SurvivalHandler]]
     bundles: Sequence[tuple[ModelInfo, Bundle]] = ()
     """Kept for models that are not installed, so that another process can load the same."""
+    earlier_locators: Sequence[tuple[ModelInfo, Locator]] = ()
+    """Those that some of the handlers were approved with."""
 
     @classmethod
     def unregistered(cls, bundles: Sequence[tuple[ModelInfo, Bundle]], key: SiteKey) -> Self:
@@ -61,10 +65,28 @@ class ModelSet:
 
     @classmethod
     def of(cls, loaded: Sequence[tuple[ModelInfo, Any]]) -> Self:
-        """If there are several locators, the last is used."""
-        info, locator = [each for each in loaded if each[0].task == LOCATOR][-1]
-        handlers = [each for each in loaded if each[0].task in TASKS]
-        return cls(info, locator, handlers, [each for each in loaded if each[0].task == SURVIVAL])
+        """Of the locators that no model names as its earlier one, the last is the current one."""
+        locators = [each for each in loaded if each[0].task == LOCATOR]
+        if all(isinstance(locator, NotLoaded) for _, locator in locators):
+            raise NoLocatorError(f"the locator {locators[0][1].fault}")
+        named = {info.earlier_locator for info, _ in loaded}
+        info, locator = [each for each in locators if each[0].sha256 not in named][-1]
+        return cls(
+            info,
+            locator,
+            handlers=[each for each in loaded if each[0].task in TASKS],
+            survival=[each for each in loaded if each[0].task == SURVIVAL],
+            earlier_locators=[each for each in locators if each[0].sha256 in named],
+        )
+
+    @property
+    def locators(self) -> dict[ModelInfo, Locator | NotLoaded]:
+        """The current one comes first."""
+        return {self.locator_info: self.locator, **dict(self.earlier_locators)}
+
+    def locator_of(self, model: ModelInfo) -> ModelInfo:
+        earlier = {info.sha256: info for info, _ in self.earlier_locators}
+        return earlier[model.earlier_locator] if model.earlier_locator else self.locator_info
 
     def reading(self, modality: Modality) -> list[tuple[ModelInfo, Handler]]:
         """The handlers for these images, in the order of their questions."""
@@ -73,7 +95,7 @@ class ModelSet:
 
     @property
     def infos(self) -> list[ModelInfo]:
-        return [self.locator_info, *(info for info, _ in (*self.handlers, *self.survival))]
+        return [*self.locators, *(info for info, _ in (*self.handlers, *self.survival))]
 
 
 def load_model(bundle: Bundle, key: SiteKey | None) -> Any:
@@ -108,15 +130,13 @@ def load_installed(registry: Registry, info: ModelInfo, key: SiteKey) -> Any:
     """As `load_given`, but a model that does not load raises an alert and gives "not assessed"."""
     try:
         return _with_fallback(info.task, lambda: load_model(registry.bundle(info), key))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - one model must not stop the others
         is_named = isinstance(error, HyoidError)
         cause = str(error).rstrip(".") if is_named else f"unexpected {type(error).__name__}"
         log.error("model %s: %s", info.name, cause if is_named else without_message(error))
         fault = f"could not be loaded ({cause}); install it again, or retire it"
         registry.note_failure(info, f"it {fault}")
-        if info.task == LOCATOR:
-            raise NoLocatorError(f"the locator {fault}") from error
-    return NotLoaded(TASKS[info.task].target(None, ()) if info.task in TASKS else None)
+    return NotLoaded(TASKS[info.task].target(None, ()) if info.task in TASKS else None, fault)
 
 
 def _with_fallback(task: str, load: Callable[[], Any]) -> Any:
@@ -133,7 +153,8 @@ def warm_models(registry: Registry, key: SiteKey) -> Callable[[], ModelSet]:
         model, loaded_at = warm.get(info.sha256, (None, 0))
         # Installing it again clears its failure.
         is_due = not info.failure or time.monotonic() - loaded_at > RELOAD_SECONDS
-        if model is None or (isinstance(model, NotLoaded) and is_due):
+        # Studies may be waiting for a locator.
+        if model is None or (isinstance(model, NotLoaded) and (is_due or info.task == LOCATOR)):
             return load_installed(registry, info, key), time.monotonic()
         return model, loaded_at
 

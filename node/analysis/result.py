@@ -1,6 +1,7 @@
 """All that was concluded about one study. Reports, results.json and monitoring start here."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
@@ -55,7 +56,7 @@ class SurvivalResult:
 
 @dataclass(frozen=True)
 class Exam:
-    """The images that serve every handler: one CT series, a collage, or endoscopic photographs."""
+    """The images that a handler is given: one CT series, a collage, or endoscopic photographs."""
 
     images: Images
     description: str
@@ -85,8 +86,21 @@ class Exam:
 
 
 @dataclass(frozen=True)
+class Located:
+    """A study as one locator found it. Another may choose another series."""
+
+    locator: ModelInfo
+    exam: Exam
+    scanned_at: datetime | None = None
+
+
+@dataclass(frozen=True)
 class StudyResult:
-    """The images that were used, the chart, and every model's answer."""
+    """The images that were used, the chart, and every model's answer.
+
+    If its models use different locators, then `locator`, `exam` and `scanned_at` are those of the
+    leading answer, and `seen_by` gives each model's own.
+    """
 
     study_uid: str | None
     assessed_at: datetime
@@ -103,6 +117,21 @@ class StudyResult:
     """Why there is nothing to report."""
     is_upload: bool = False
     """Nobody vouches for an upload, so it is research even where its models are approved."""
+    located: Mapping[ModelInfo, Located] = field(default_factory=dict)
+    """By model. It is empty unless several locators ran."""
+
+    def seen_by(self, model: ModelInfo | None) -> Self:
+        """The result with the locator and the images that this model was given."""
+        if model is None or (own := self.located.get(model)) is None:
+            return self
+        return replace(self, locator=own.locator, exam=own.exam, scanned_at=own.scanned_at)
+
+    def with_answers(self, answers: Iterable[Answer]) -> Self:
+        """Nothing is left of a locator that none of these answers used."""
+        kept = tuple(answers)
+        located = (each for each in kept if each.model in self.located)
+        leading = max(located, key=lambda e: (bool(e.finding), _is_approved(e)), default=None)
+        return replace(self, answers=kept).seen_by(leading.model if leading else None)
 
     @property
     def why_stopped(self) -> str:
@@ -129,7 +158,10 @@ class StudyResult:
     @property
     def models(self) -> list[ModelInfo]:
         answering = list(dict.fromkeys(each.model for each in self.answers if each.model))
-        return answering if self.exam and not self.exam.scan else [*answering, self.locator]
+        if self.exam and not self.exam.scan:
+            return answering
+        locators = (self.seen_by(each).locator for each in answering)
+        return [*answering, *dict.fromkeys((self.locator, *locators))]
 
     @property
     def prognoses(self) -> list[tuple[ModelInfo, Prognosis]]:
@@ -145,8 +177,12 @@ class StudyResult:
         return ModelState.SHADOW if self.is_upload and state == ModelState.APPROVED else state
 
     def approved_only(self) -> Self:
-        answers = [a for a in self.answers if a.model and a.model.state == ModelState.APPROVED]
         survival_results = [
             each for each in self.survival_results if each.model.state == ModelState.APPROVED
         ]
-        return replace(self, answers=tuple(answers), survival_results=tuple(survival_results))
+        approved = self.with_answers(filter(_is_approved, self.answers))
+        return replace(approved, survival_results=tuple(survival_results))
+
+
+def _is_approved(answer: Answer) -> bool:
+    return answer.model is not None and answer.model.state == ModelState.APPROVED

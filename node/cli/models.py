@@ -33,6 +33,7 @@ def list_models(
     as_json: JsonOption = False,
 ) -> None:
     """Show a node's models or, with no node, those that come with Hyoid."""
+    from node.registry.eligibility import how_to_move
     from node.registry.installed import SHIPPED
 
     config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
@@ -43,6 +44,8 @@ def list_models(
         rows = [[each.name, each.task, each.version, each.state, each.note] for each in models]
         print_table(["name", "task", "version", "state", "note"], rows)
         for each in models:
+            if each.earlier_locator:
+                print(how_to_move(each))
             if each.failure:
                 print(f"ALERT {each.name} {each.version}: {each.failure}.")
 
@@ -73,7 +76,8 @@ def install(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Add a model, as shadow: its results go to research destinations alone."""
-    from node.registry.installed import Registry, open_bundle
+    from node.registry.eligibility import how_to_move
+    from node.registry.installed import LOCATOR, Registry, open_bundle
 
     _, store = open_node(config)
     opened = open_bundle(bundle)
@@ -81,8 +85,12 @@ def install(
     from node.analysis.loading import load_given
 
     load_given(opened, store.key)
-    model = Registry(store).install(opened)
+    registry = Registry(store)
+    model = registry.install(opened)
     print(f"Installed {model.name} {model.version}. Its state is {model.state}.")
+    for each in registry.models() if model.task == LOCATOR else ():
+        if each.earlier_locator:
+            print(how_to_move(each))
 
 
 @app.command()
@@ -173,7 +181,7 @@ def rollback(
 @app.command()
 def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Print a model's card, its evaluations at this hospital and its approvals."""
-    from node.registry.eligibility import eligibility_of
+    from node.registry.eligibility import eligibility_of, how_to_move
     from node.registry.evidence import evidence_for
     from node.registry.installed import LOCATOR, Registry
 
@@ -182,6 +190,8 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     model = registry.find(name)
     print(registry.card(model))
     print(f"{model.name} {model.version} is {model.state}.")
+    if model.earlier_locator:
+        print(how_to_move(model))
     for evidence in reversed(evidence_for(store, model.sha256)):
         print(f"Evaluated: {evidence.describe()}")
     for approval in reversed(registry.approvals(model)):
@@ -196,11 +206,20 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
 @app.command()
 def retire(name: Name, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Stop using a model."""
-    model = _registry(config).retire(name)
+    registry = _registry(config)
+    resting = registry.approved_with(registry.find(name))
+    model = registry.retire(name)
     print(f"Retired {model.name} {model.version}.")
+    for each in resting:
+        if not registry.find(each.sha256).approved_since:
+            print(
+                f"{each.name} {each.version} was approved with that locator. "
+                "It is now a shadow model, until you approve it again."
+            )
 
 
 def _approved(store: "Store", decide: Callable[[], "ModelInfo"]) -> None:
+    from node.registry.eligibility import how_to_move
     from node.registry.installed import Registry
 
     registry = Registry(store)
@@ -209,6 +228,10 @@ def _approved(store: "Store", decide: Callable[[], "ModelInfo"]) -> None:
     print(f"{model.name} {model.version} is approved {model.note}.")
     print(registry.approvals(model)[0].grounds)
     namesakes = [each for each in before if each.name == model.name]
+    if model.earlier_locator:
+        print(how_to_move(model))
+    elif any(each.earlier_locator for each in namesakes):
+        print(f"From now on it is served with the current locator, {registry.locator().version}.")
     if not namesakes:
         print("It reports on studies that come from now on. `hyoid reassess` sends an earlier one.")
     for old in (each.version for each in namesakes if each.sha256 != model.sha256):

@@ -64,7 +64,7 @@ def without_backlog(view: StudyResult, came_at: float, has: Collection[str]) -> 
     survival_results = tuple(each for each in view.survival_results if is_due(each.model))
     if not answers and not survival_results:
         raise WithheldError(Code.BEFORE_APPROVAL)
-    return replace(view, answers=answers, survival_results=survival_results)
+    return replace(view.with_answers(answers), survival_results=survival_results)
 
 
 def is_too_old(destination: Destination, result: StudyResult, came_on: date) -> bool:

@@ -55,8 +55,7 @@ class RoutingPlan:
         if (wanted := self.handlers_for[destination]) is None:
             return result
         return replace(
-            result,
-            answers=tuple(each for each in result.answers if each.handler in wanted),
+            result.with_answers(each for each in result.answers if each.handler in wanted),
             survival_results=result.survival_results if SURVIVAL in wanted else (),
         )
 

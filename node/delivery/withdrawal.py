@@ -16,8 +16,6 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from handlers.catalogue import TASKS
-from handlers.geometry.images import Modality
 from models.errors import HyoidError
 from node.config.dicom import Destination
 from node.config.settings import Config
@@ -27,7 +25,8 @@ from node.dicom.peer import RefusedError
 from node.imaging import reading
 from node.imaging.parsing import parse
 from node.imaging.rejections import evidence_in
-from node.registry.installed import SHIPPED_LOCATOR, Registry
+from node.registry.installed import Registry
+from node.registry.locators import is_shipped_locator, shipped_locators
 from node.registry.model_info import ModelInfo
 from node.report.header import filing_attributes
 from node.report.result_set import result_file
@@ -49,9 +48,6 @@ from node.storage.store import Store
 from node.storage.study_commands import named_study
 
 log = logging.getLogger(__name__)
-
-LOCATED_TASKS = [name for name, task in TASKS.items() if task.modality == Modality.CT]
-"""The tasks whose findings depend on a locator."""
 
 
 @dataclass(frozen=True)
@@ -181,11 +177,11 @@ def of_model(store: Store, given: str, reason: str, is_dry: bool) -> list[Withdr
     request = WithdrawalRequest(Code.WITHDRAWN_WITH_MODEL, audit.account(), reason)
     version, model = _find_version(registry, given)
     # The shipped locator cannot be retired, so its studies must be stopped instead.
-    is_shipped = model is not None and model.sha256 == SHIPPED_LOCATOR.sha256
-    keeps_running = is_shipped and model in registry.running()
+    is_shipped = model is not None and is_shipped_locator(model.sha256)
+    keeps_running = is_shipped and version == registry.locator().version
     if not is_dry:
         if model:
-            registry.end_approvals_with(model, LOCATED_TASKS)
+            registry.withdraw_approvals_with(model)
             if not is_shipped:
                 registry.retire(model.sha256, is_withdrawn=True)
         with store.database.writing() as session:
@@ -193,7 +189,7 @@ def of_model(store: Store, given: str, reason: str, is_dry: bool) -> list[Withdr
     sets = select(ResultSet).where(IS_RESULT, IS_SENT_OR_PENDING).order_by(ResultSet.id)
     with store.database.reading() as session:
         found = [s.id for s in session.scalars(sets).all() if _uses(session, store, s, version)]
-    if not found and version != SHIPPED_LOCATOR.version:
+    if not found and not is_shipped:
         registry.find(version)  # a mistyped version must not pass for one that made no results
     listed = []
     for set_id in found:
@@ -210,15 +206,15 @@ def approvals_resting_on(store: Store, given: str) -> list[ModelInfo]:
     """The models that become shadow models if that version, their locator, is withdrawn."""
     registry = Registry(store)
     _, model = _find_version(registry, given)
-    return registry.approved_with(model, LOCATED_TASKS) if model else []
+    return registry.approved_with(model) if model else []
 
 
 def _find_version(registry: Registry, version: str) -> tuple[str, ModelInfo | None]:
-    """The version's 12 characters, and its model. A locator that was once shipped has none."""
+    """The version's 12 characters, and its model if the node knows it."""
     # A name is refused, because it may by now belong to the model that replaced the bad one.
     if not re.fullmatch(r"[0-9a-f]{12,64}", version := version.strip().lower()):
         raise HyoidError("Give the model's version: 12 characters, as `hyoid models list` shows.")
-    known = (*registry.models(), SHIPPED_LOCATOR)
+    known = (*registry.models(), *shipped_locators())
     return version[:12], next((each for each in known if each.sha256.startswith(version)), None)
 
 

@@ -14,7 +14,7 @@ from models.errors import HyoidError
 from models.shipped import shipped_bundle
 from node.analysis.assessor import Assessor
 from node.analysis.chart_reader import ChartReader, audited
-from node.analysis.exams import exam_in_collage, exam_in_nifti, exam_in_photos
+from node.analysis.exams import exam_in_collage, exam_in_photos
 from node.analysis.loading import ModelSet, load_given, load_installed
 from node.analysis.result import StudyResult
 from node.base.private_files import make_folder, write_file
@@ -23,11 +23,12 @@ from node.config.contours import ContoursSection
 from node.config.settings import Config
 from node.imaging.folders import NoStudyError, open_studies
 from node.imaging.identity import Identity
-from node.imaging.nifti import is_nifti
+from node.imaging.nifti import is_nifti, read_nifti
 from node.imaging.parsing import encode
 from node.imaging.photos import photos_at, read_photo
 from node.registry.installed import SHIPPED, Registry, describe, open_bundle
-from node.registry.model_info import ModelInfo, ModelState
+from node.registry.locators import WITHOUT_LOCATOR
+from node.registry.model_info import LOCATOR, ModelInfo, ModelState
 from node.report.label_maps import label_map_file
 from node.report.renderers import Wanted
 from node.report.result_set import BY_DEFAULT, pages_of, to_dicom
@@ -57,6 +58,12 @@ def make_assessor(
         models = {e.sha256: (e, load_installed(registry, e, store.key)) for e in registry.running()}
     else:
         models = {e.sha256: (e, load_given(shipped_bundle(e.name), None)) for e in SHIPPED}
+    if any(each.manifest.task == LOCATOR for each in given):
+        models = {
+            sha256: (_for_another_locator(info), model)
+            for sha256, (info, model) in models.items()
+            if info.task != LOCATOR
+        }
     for bundle in given:
         loaded = load_given(bundle, store.key if store else None)
         models[bundle.sha256] = describe(bundle, ModelState.SHADOW), loaded
@@ -69,6 +76,13 @@ def make_assessor(
         roi_names=config.contours if config else ContoursSection(),
         measures_any_ct=True,
     )
+
+
+def _for_another_locator(model: ModelInfo) -> ModelInfo:
+    """A locator that is named serves every model, so no CT model runs as it was approved."""
+    if model.task in WITHOUT_LOCATOR:
+        return model
+    return ModelInfo(model.name, model.task, model.sha256, ModelState.SHADOW)
 
 
 def _printed_progress(model: ModelInfo) -> Callable[[float], None]:
@@ -143,7 +157,7 @@ def _assessments(
         )
         return
     if is_nifti(source):
-        yield "", assessor.unidentified(exam_in_nifti(source, assessor.models.locator)), {}
+        yield "", assessor.volume(read_nifti(source)), {}
         return
     try:
         with open_studies(source) as studies:

@@ -168,7 +168,7 @@ def previews_of(
     if not answers:
         return []
     try:
-        pages = pages_of(replace(result, answers=answers, survival_results=()))
+        pages = pages_of(replace(result.with_answers(answers), survival_results=()))
         return [PreviewPicture(page.series, as_png(page.image)) for page in pages]
     except Exception as error:  # noqa: BLE001 - a shadow model must not stop an approved one
         study = result.study_uid

@@ -19,7 +19,7 @@ from node.analysis.chart_reader import ChartReader, audited
 from node.analysis.isolation import PostponedError, supervised
 from node.analysis.loading import ModelSet, NoLocatorError
 from node.analysis.pacing import ModelProgress, Pacer
-from node.analysis.result import StudyResult
+from node.analysis.result import Exam, StudyResult
 from node.base.logs import without_message
 from node.base.stopwatch import in_words, stage, stopwatch
 from node.config.sections import WITHOUT_PATHS
@@ -189,7 +189,10 @@ class Worker:
         infos = [each for each in models.infos if has_contours or each.task != CONTOURS]
         parts = (
             job.digests,
-            [(info.sha256, _state_for(came_at, info)) for info in infos],
+            [
+                (info.sha256, _state_for(came_at, info), *filter(None, [info.earlier_locator]))
+                for info in infos
+            ],
             list(filter(None, (route.site, route.nasal_endoscopy))) if route else [],
             [
                 (
@@ -223,9 +226,16 @@ def _state_for(came_at: float, model: ModelInfo) -> ModelState:
 
 def _with_counts(result: StudyResult, short: Mapping[str, tuple[int, int]]) -> StudyResult:
     """Adds to the series' description that some of its images never arrived."""
-    exam = result.exam
-    if not (exam and exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
-        return result
+    located = {
+        model: replace(each, exam=_counted(each.exam, short))
+        for model, each in result.located.items()
+    }
+    return replace(result, exam=result.exam and _counted(result.exam, short), located=located)
+
+
+def _counted(exam: Exam, short: Mapping[str, tuple[int, int]]) -> Exam:
+    if not (exam.header and (counts := short.get(text(exam.header, "SeriesInstanceUID")))):
+        return exam
     arrived, expected = counts
     description = f"{exam.description}; only {arrived} of the {expected} images in the PACS arrived"
-    return replace(result, exam=replace(exam, description=description))
+    return replace(exam, description=description)

@@ -34,10 +34,15 @@ class ApprovalEligibility:
         return date.today() + timedelta(REVIEW_DAYS_IF_OVERRIDDEN if self.lack else REVIEW_DAYS)
 
 
-def eligibility_of(store: Store, settings: ModelsSection, model: ModelInfo) -> ApprovalEligibility:
-    """The latest evaluation that is large enough decides, so a later bad one always counts."""
+def eligibility_of(
+    store: Store, settings: ModelsSection, model: ModelInfo, with_locator: ModelInfo | None = None
+) -> ApprovalEligibility:
+    """The latest evaluation that is large enough decides, so a later bad one always counts.
+
+    It is for an approval with the current locator, unless another is given.
+    """
     registry = Registry(store)
-    least, locator = settings.cases_per_class, registry.models()[0].sha256
+    least, locator = settings.cases_per_class, (with_locator or registry.locator()).sha256
     if withdrawn_on := registry.withdrawn_on(model):
         return ApprovalEligibility(lack=f"its results were withdrawn on {withdrawn_on}")
     if model.task == CONTOURS:
@@ -68,6 +73,22 @@ def eligibility_of(store: Store, settings: ModelsSection, model: ModelInfo) -> A
     return ApprovalEligibility(test)
 
 
+def how_to_move(model: ModelInfo) -> str:
+    """For a model that is served with an earlier locator. Empty for any other."""
+    if not model.earlier_locator:
+        return ""
+    check = (
+        "check its results with `hyoid analyze --model contours --config FILE`"
+        if model.task == CONTOURS
+        else f"run `hyoid evaluate {model.version} --cohort COHORT --config FILE`"
+    )
+    return (
+        f"{model.name} {model.version} is served with the earlier locator "
+        f"{model.earlier_locator[:12]}, which it was approved with. To move it to the current "
+        f"locator, {check}, and then approve it again."
+    )
+
+
 def approve(
     store: Store,
     settings: ModelsSection,
@@ -75,9 +96,12 @@ def approve(
     person: str,
     override: str = "",
     review_on: date | None = None,
-    is_rollback: bool = False,
+    back_to_locator: ModelInfo | None = None,
 ) -> ModelInfo:
-    """Approves a model. Without enough evidence, `override` must give a reason."""
+    """Approves a model. Without enough evidence, `override` must give a reason.
+
+    Only a rollback gives `back_to_locator`. Any other approval is with the current locator.
+    """
     registry = Registry(store)
     model = registry.find(name)
     person, override = (" ".join(each.split()) for each in (person, override))
@@ -89,7 +113,8 @@ def approve(
         raise HyoidError(f"The reason for an override may have {LONGEST_REASON} characters.")
     if review_on and not 0 < (review_on - date.today()).days <= MOST_REVIEW_DAYS:
         raise HyoidError("The review date must be after today, and within three years.")
-    eligibility = eligibility_of(store, settings, model)
+    locator = back_to_locator or registry.locator()
+    eligibility = eligibility_of(store, settings, model, locator)
     if eligibility.lack and not override and model.task == CONTOURS:
         raise HyoidError(
             f'{model.name} {model.version} needs --override "REASON": {eligibility.lack}. '
@@ -104,7 +129,7 @@ def approve(
     present = next(
         (e for e in registry.models() if e.name == model.name and e.approved_since), None
     )
-    if is_rollback or present == model:
+    if back_to_locator or present == model:
         fallback = registry.approvals(model)[0].fallback
     else:
         fallback = present.sha256 if present else None
@@ -121,7 +146,7 @@ def approve(
         headline=eligibility.evidence.headline if eligibility.evidence else "",
         fallback=fallback,
     )
-    return registry.approve(model, approval)
+    return registry.approve(model, approval, locator)
 
 
 def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> ModelInfo:
@@ -136,9 +161,10 @@ def roll_back(store: Store, settings: ModelsSection, name: str, person: str) -> 
         )
     model = registry.find(last.fallback)
     earlier = registry.approvals(model)[0]
+    locator = registry.last_locator_of(model) or registry.locator()
     # An override carries over, but covers nothing that has come to light since.
-    lack = eligibility_of(store, settings, model).lack
+    lack = eligibility_of(store, settings, model, locator).lack
     is_as_before = lack in (NOT_EVALUATED, earlier.evidence)
     grounds = f"rolled back to the approval of {earlier.made_at.date()}" if is_as_before else ""
     review_on = max(earlier.review_on, date.today() + timedelta(1))
-    return approve(store, settings, model.sha256, person, grounds, review_on, is_rollback=True)
+    return approve(store, settings, model.sha256, person, grounds, review_on, locator)

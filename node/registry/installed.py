@@ -4,7 +4,7 @@ import hmac
 import json
 import shutil
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -14,21 +14,24 @@ from sqlalchemy.orm import Session
 
 from models.bundle import CARD, MANIFEST, Bundle, Manifest, read_file
 from models.errors import HyoidError
-from models.shipped import SHIPPED_SHA256, shipped_bundle
+from models.shipped import SHIPPED_SHA256, shipped_bundle, shipped_with_hash
 from node.config.settings import Config
 from node.registry import approvals
 from node.registry.approvals import OVERRIDDEN, Approval
 from node.registry.evidence import latest_calibration
-from node.registry.model_info import CONTOURS, SURVIVAL, ModelInfo, ModelState
+from node.registry.locators import (
+    RETIRED,
+    WITHDRAWN,
+    Locators,
+    is_shipped_locator,
+    shipped_locators,
+)
+from node.registry.model_info import CONTOURS, IS_SHIPPED, LOCATOR, SURVIVAL, ModelInfo, ModelState
 from node.storage import audit, faults
 from node.storage.database.schema import InstalledModel
 from node.storage.store import MODELS_FOLDER, Store
 
-LOCATOR = "locator"
-IS_SHIPPED = "shipped"
-SHIPPED_LOCATOR = ModelInfo(
-    LOCATOR, LOCATOR, SHIPPED_SHA256[LOCATOR], ModelState.SHADOW, IS_SHIPPED
-)
+SHIPPED_LOCATOR = shipped_locators()[0]
 SHIPPED_SURVIVAL = tuple(
     ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, IS_SHIPPED)
     for name, sha256 in SHIPPED_SHA256.items()
@@ -38,8 +41,6 @@ SHIPPED_CONTOURS = ModelInfo(
     CONTOURS, CONTOURS, SHIPPED_SHA256[CONTOURS], ModelState.SHADOW, IS_SHIPPED
 )
 SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL, SHIPPED_CONTOURS)
-WITHDRAWN_LOCATOR = "withdrawn"
-"""In an approval, it replaces the hash of a locator whose results were withdrawn."""
 AUDITED = {"evidence", "override", "review_on"}
 
 
@@ -76,30 +77,34 @@ class Registry:
         self._store = store
 
     def models(self) -> list[ModelInfo]:
-        """The locator in use comes first."""
+        """The current locator comes first. Earlier ones that still serve a model come last."""
         with self._store.database.reading() as session:
             rows = self._rows(session)
-            locator = _locator_among(rows)
-            others = [
-                self._info(session, row, locator) for row in rows if row.sha256 != locator.sha256
-            ]
+            locators = Locators(rows)
+            others = [self._info(session, row, locators) for row in rows if row.task != LOCATOR]
             others += [each for each in SHIPPED[1:] if all(r.name != each.name for r in rows)]
             failures = faults.standing(session)
-        others = [
-            replace(self._with_calibration(each), failure=failures.get(each.sha256, ""))
-            for each in others
-        ]
-        if any(each.state == ModelState.APPROVED for each in others):
-            note = "signed off with each approved model"
-            locator = ModelInfo(locator.name, LOCATOR, locator.sha256, ModelState.APPROVED, note)
-        return [replace(locator, failure=failures.get(locator.sha256, "")), *others]
+        others = list(map(self._with_calibration, others))
+        current, *earlier = _listed_locators(rows, locators, others)
+        listed = (current, *others, *earlier)
+        return [replace(each, failure=failures.get(each.sha256, "")) for each in listed]
+
+    def locator(self) -> ModelInfo:
+        """The current one: that of shadow models, new evaluations and new approvals."""
+        return self._locators().current
+
+    def last_locator_of(self, model: ModelInfo) -> ModelInfo | None:
+        """The one that it was last approved with, if that can still be used."""
+        with self._store.database.reading() as session:
+            row = session.get(InstalledModel, model.sha256)
+            return Locators(self._rows(session)).of(row) if row else None
 
     def running(self) -> list[ModelInfo]:
         return [each for each in self.models() if each.state != ModelState.RETIRED]
 
     def bundle(self, model: ModelInfo) -> Bundle:
-        if SHIPPED_SHA256.get(model.name) == model.sha256:
-            return shipped_bundle(model.name)
+        if shipped := shipped_with_hash(model.sha256):
+            return shipped
         bundle = open_bundle(self._folder(model.sha256))
         if bundle.sha256 != model.sha256:
             raise HyoidError(f"The model {model.name} was changed after it was installed.")
@@ -112,45 +117,55 @@ class Registry:
         return self._file(model, CARD, self.manifest(model).files[CARD]).decode()
 
     def _file(self, model: ModelInfo, name: str, sha256: str) -> bytes:
-        if SHIPPED_SHA256.get(model.name) == model.sha256:
-            return shipped_bundle(model.name).contents[name]
+        if shipped := shipped_with_hash(model.sha256):
+            return shipped.contents[name]
         return read_file(self._folder(model.sha256), name, sha256)
 
     def install(self, bundle: Bundle) -> ModelInfo:
-        """Installs it as shadow. It retires any shadow version of its name, or other locator."""
-        manifest = bundle.manifest
-        folder = self._folder(bundle.sha256)
-        shutil.rmtree(folder, ignore_errors=True)  # installing again repairs a damaged copy
-        bundle.write(folder)
+        """Installs it as shadow. It replaces a shadow version of its name, or the locator."""
+        manifest, is_locator = bundle.manifest, bundle.manifest.task == LOCATOR
+        self._write(bundle)
         with self._store.database.writing() as session:
+            if is_locator:
+                self._keep_serving_locators(session, but=bundle.sha256)
             for row in self._rows(session):
-                replaced = row.name == manifest.name or row.task == manifest.task == LOCATOR
+                replaced = is_locator if row.task == LOCATOR else row.name == manifest.name
                 if replaced and row.state == ModelState.SHADOW and row.sha256 != bundle.sha256:
                     self._retire(session, row)
-            row = session.get(InstalledModel, bundle.sha256) or InstalledModel(
-                sha256=bundle.sha256,
-                name=manifest.name,
-                task=manifest.task,
-                installed_at=time.time(),
-            )
-            if row.state != ModelState.APPROVED:
+            row = _row_for(session, describe(bundle, ModelState.SHADOW))
+            if is_locator or row.state != ModelState.APPROVED:
                 self._set_state(row, ModelState.SHADOW)
             session.add(row)
             faults.clear(session, row.sha256)
             self._audit(session, "model installed", row)
         return next(each for each in self.models() if each.sha256 == bundle.sha256)
 
-    def approve(self, chosen: ModelInfo, approval: Approval) -> ModelInfo:
-        """Approves it, and retires any approved version of the same name."""
+    def _keep_serving_locators(self, session: Session, but: str) -> None:
+        for locator in Locators(self._rows(session)).serving():
+            if locator.sha256 != but:
+                if locator.note == IS_SHIPPED:  # every row that is in use has its bundle
+                    self._write(self.bundle(locator))
+                self._set_state(row := _row_for(session, locator), ModelState.APPROVED)
+                session.add(row)
+
+    def _write(self, bundle: Bundle) -> None:
+        folder = self._folder(bundle.sha256)
+        shutil.rmtree(folder, ignore_errors=True)  # installing again repairs a damaged copy
+        bundle.write(folder)
+
+    def approve(self, chosen: ModelInfo, approval: Approval, locator: ModelInfo) -> ModelInfo:
+        """Approves it with that locator, and retires any approved version of the same name."""
         self._keep_if_shipped(chosen)
         self.bundle(chosen)
         with self._store.database.writing() as session:
             rows = self._rows(session)
-            for row in rows:
+            if locator.sha256 not in Locators(rows).available:
+                raise HyoidError("The locator has just been changed. Try the approval again.")
+            for row in (row for row in rows if row.task != LOCATOR):
                 if row.sha256 == chosen.sha256:
                     approvals.keep(session, self._store.key, row, approval)
                     row.approved_by, row.approved_at = approval.person, time.time()
-                    row.approved_with_locator = _locator_among(rows).sha256
+                    row.approved_with_locator = locator.sha256
                     row.withdrawn_at = None
                     self._set_state(row, ModelState.APPROVED)
                     told = approval.model_dump(mode="json", include=AUDITED)
@@ -167,30 +182,44 @@ class Registry:
             return approvals.approvals_of(session, self._store.key, row) if row else []
 
     def retire(self, name: str, is_withdrawn: bool = False) -> ModelInfo:
+        """Retiring a locator ends the approvals that rest on it."""
         chosen = self.find(name)
         self._keep_if_shipped(chosen)
         with self._store.database.writing() as session:
             row = session.get(InstalledModel, chosen.sha256)
-            if row is None:
-                raise HyoidError("The shipped locator cannot be retired: every study needs one.")
-            if is_withdrawn:
+            if chosen.task == LOCATOR:
+                self._stop_using(session, chosen)
+            if row and is_withdrawn:
                 row.withdrawn_at = time.time()
-            if row.state != ModelState.RETIRED:
+            if row and row.state != ModelState.RETIRED:
                 self._retire(session, row)
         return chosen
 
-    def approved_with(self, locator: ModelInfo, tasks: Collection[str]) -> list[ModelInfo]:
-        """The models that were approved with this locator, whether or not it is in use now."""
-        with self._store.database.reading() as session:
-            rows = _approved_with(self._rows(session), locator, tasks)
-            return [ModelInfo(e.name, e.task, e.sha256, ModelState.APPROVED) for e in rows]
+    def _stop_using(self, session: Session, locator: ModelInfo) -> None:
+        current, shipped = Locators(self._rows(session)).current, shipped_locators()[0]
+        if not locator.sha256 == current.sha256 == shipped.sha256:
+            self._end_approvals(session, locator, RETIRED)
+        elif (
+            current.note == IS_SHIPPED
+        ):  # otherwise it was installed by name, and goes on as shipped
+            raise HyoidError("The shipped locator cannot be retired: every study needs one.")
 
-    def end_approvals_with(self, locator: ModelInfo, tasks: Collection[str]) -> None:
+    def approved_with(self, locator: ModelInfo) -> list[ModelInfo]:
+        """The models that were approved with this locator, whether or not it is in use now."""
+        rows = self._locators().approved_with(locator.sha256)
+        return [ModelInfo(e.name, e.task, e.sha256, ModelState.APPROVED) for e in rows]
+
+    def withdraw_approvals_with(self, locator: ModelInfo) -> None:
         """Makes the models that were approved with this locator shadow again."""
         with self._store.database.writing() as session:
-            for row in _approved_with(self._rows(session), locator, tasks):
-                row.approved_with_locator = WITHDRAWN_LOCATOR
-                row.signature = self._signature(row)
+            self._end_approvals(session, locator, WITHDRAWN)
+
+    def _end_approvals(self, session: Session, locator: ModelInfo, why: str) -> None:
+        """Retired versions lose the locator too, so that no rollback brings it back."""
+        for row in Locators(self._rows(session)).naming(locator.sha256):
+            row.approved_with_locator = why
+            row.signature = self._signature(row)
+            if row.state == ModelState.APPROVED:
                 self._audit(session, "approval lapsed", row, locator=locator.sha256)
 
     def note_failure(self, model: ModelInfo, cause: str) -> None:
@@ -209,7 +238,10 @@ class Registry:
 
     def named(self, name: str) -> list[ModelInfo]:
         """By the name of a running model, or by the version of any."""
-        return [each for each in self.running() if each.name == name] or [
+        found = [each for each in self.running() if each.name == name]
+        if found and found[0].sha256 == self.locator().sha256:  # an earlier one may share its name
+            found = [found[0], *(each for each in found if each.task != LOCATOR)]
+        return found or [
             each for each in self.models() if len(name) >= 8 and each.sha256.startswith(name)
         ]
 
@@ -237,18 +269,24 @@ class Registry:
                 )
         return rows
 
-    def _info(self, session: Session, row: InstalledModel, locator: ModelInfo) -> ModelInfo:
+    def _locators(self) -> Locators:
+        with self._store.database.reading() as session:
+            return Locators(self._rows(session))
+
+    def _info(self, session: Session, row: InstalledModel, locators: Locators) -> ModelInfo:
         info = ModelInfo(row.name, row.task, row.sha256, ModelState(row.state))
         if info.state != ModelState.APPROVED:
             return info
-        if row.approved_with_locator != locator.sha256:
-            is_withdrawn = row.approved_with_locator == WITHDRAWN_LOCATOR
-            why = "its locator was withdrawn" if is_withdrawn else "approved with another locator"
+        if (locator := locators.of(row)) is None:
+            is_stopped = row.approved_with_locator in (WITHDRAWN, RETIRED)
+            stopped = f"its locator was {row.approved_with_locator}"
+            why = stopped if is_stopped else "approved with another locator"
             return replace(info, state=ModelState.SHADOW, note=f"{why}: approve it again")
         last = approvals.approvals_of(session, self._store.key, row)[0]
         return replace(
             info,
             note=last.note,
+            earlier_locator="" if locator == locators.current else locator.sha256,
             approved_since=last.since,
             review_on=last.review_on,
             local_test=last.for_a_report,
@@ -291,18 +329,32 @@ class Registry:
         return self._store.folder / MODELS_FOLDER / sha256
 
 
-def _approved_with(
-    rows: Sequence[InstalledModel], locator: ModelInfo, tasks: Collection[str]
-) -> list[InstalledModel]:
-    approved = (row for row in rows if row.state == ModelState.APPROVED and row.task in tasks)
-    return [row for row in approved if row.approved_with_locator == locator.sha256]
+def _row_for(session: Session, model: ModelInfo) -> InstalledModel:
+    return session.get(InstalledModel, model.sha256) or InstalledModel(
+        sha256=model.sha256, name=model.name, task=model.task, installed_at=time.time()
+    )
 
 
-def _locator_among(rows: Sequence[InstalledModel]) -> ModelInfo:
-    own = [row for row in rows if row.task == LOCATOR and row.state != ModelState.RETIRED]
-    if not own:
-        return SHIPPED_LOCATOR
-    return ModelInfo(own[-1].name, LOCATOR, own[-1].sha256, ModelState.SHADOW)
+def _listed_locators(
+    rows: Sequence[InstalledModel], locators: Locators, models: Sequence[ModelInfo]
+) -> list[ModelInfo]:
+    """The current one, the earlier ones that serve these models, and the hospital's unused ones."""
+    approved = [each for each in models if each.state == ModelState.APPROVED]
+    listed = {locators.current.sha256: locators.current}
+    if any(not each.earlier_locator for each in approved):
+        note = "signed off with the approved models that use it"
+        current = replace(locators.current, state=ModelState.APPROVED, note=note)
+        listed[current.sha256] = current
+    for sha256, locator in locators.available.items():
+        if names := ", ".join(each.name for each in approved if each.earlier_locator == sha256):
+            note = f"an earlier locator, kept for {names}"
+            listed[sha256] = replace(locator, state=ModelState.APPROVED, note=note)
+    for row in rows:
+        if row.task == LOCATOR and not is_shipped_locator(row.sha256):
+            listed.setdefault(
+                row.sha256, ModelInfo(row.name, LOCATOR, row.sha256, ModelState.RETIRED)
+            )
+    return list(listed.values())
 
 
 def held_notice(config: Config, store: Store) -> str | None:

@@ -7,6 +7,8 @@ from enum import StrEnum
 
 SURVIVAL = "survival"
 CONTOURS = "contours"
+LOCATOR = "locator"
+IS_SHIPPED = "shipped"
 
 
 class ModelState(StrEnum):
@@ -34,6 +36,8 @@ class ModelInfo:
     """What a report says of its test at this hospital, or of the grounds for its approval."""
     is_calibrated: bool = False
     """A survival model's latest test at this hospital showed acceptable calibration."""
+    earlier_locator: str = ""
+    """The hash of the locator that it was approved with, if that is no longer the current one."""
     failure: str = field(default="", compare=False)
     """Why it recently failed to load or to run."""
 

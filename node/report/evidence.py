@@ -11,11 +11,10 @@ from node.report.renderers import renderer_for
 def further_evidence(assessment: StudyResult) -> list[InstanceUids]:
     """What the findings used besides the exam's images, such as contours on another series."""
     own = set(instances_in(assessment.examined.sources))
-    used = (
-        instance
-        for _, finding in assessment.findings
-        for instance in renderer_for(finding.value.kind).evidence(finding.value)
-    )
+    used: list[InstanceUids] = []
+    for model, finding in assessment.findings:
+        used += instances_in(assessment.seen_by(model).examined.sources)
+        used += renderer_for(finding.value.kind).evidence(finding.value)
     return [each for each in dict.fromkeys(used) if each not in own]
 
 

@@ -24,9 +24,11 @@ BY_DEFAULT = Wanted()
 
 def pages_of(assessment: StudyResult, replaces: Predecessor | None = None) -> list[Page]:
     pages = [summary_page(assessment, replaces)]
-    for number, (_, finding) in enumerate(assessment.findings, 1):
+    for number, (model, finding) in enumerate(assessment.findings, 1):
         renderer = renderer_for(finding.value.kind)
-        pages += renderer.pages(finding, assessment.examined, assessment.state, number)
+        pages += renderer.pages(
+            finding, assessment.seen_by(model).examined, assessment.state, number
+        )
     return pages
 
 
@@ -39,7 +41,7 @@ def to_dicom(
     results.update(zip(names, secondary_captures(assessment, pages), strict=True))
     for number, (model, finding) in enumerate(assessment.findings, 1):
         renderer = renderer_for(finding.value.kind)
-        results |= renderer.dicom_objects(finding, model, assessment, number, wanted)
+        results |= renderer.dicom_objects(finding, model, assessment.seen_by(model), number, wanted)
     if wanted.rough_anatomy and (segmentation := anatomy_segmentation(assessment)):
         results["anatomy"] = segmentation
     return results
@@ -64,6 +66,8 @@ def content_of(assessment: StudyResult) -> bytes:
     for finding in entry["findings"]:
         del finding["inputs"]
         finding["probabilities"] = [round(p, 2) for p in finding.get("probabilities", {}).values()]
+    if not assessment.examined.scan:  # no locator ran, so a new one changes nothing
+        del entry["locator"]
     images = [source.sop_instance_uid for source in assessment.examined.sources]
     images += (each.sop_instance_uid for each in further_evidence(assessment))
     return json.dumps([entry, images, filing_attributes(assessment.header).to_json_dict()]).encode()

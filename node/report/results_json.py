@@ -21,12 +21,11 @@ from node.report.study_entry import StudyEntry
 
 def study_entry(assessment: StudyResult) -> StudyEntry:
     exam = assessment.exam
-    header, scan = exam and exam.header, exam and exam.scan
+    scan = exam and exam.scan
     whole, stopped = scan.anatomy.whole if scan else {}, assessment.held or assessment.skipped
     entry = {
         "study_uid": assessment.study_uid,
-        "series_uid": text(header, "SeriesInstanceUID") if header else None,
-        "series": exam and exam.description,
+        **_series(exam),
         "modality": exam and exam.modality,
         "pictures_left_out": wording.pictures_left_out(exam) if exam else "",
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
@@ -40,7 +39,7 @@ def study_entry(assessment: StudyResult) -> StudyEntry:
         "locator": _model(assessment.locator),
         "indications": [{"site": i.site, "stated_by": i.stated_by} for i in assessment.indications],
         "record": _record(assessment),
-        "findings": [_finding(assessment.examined, *each) for each in assessment.findings],
+        "findings": [_finding(assessment, *each) for each in assessment.findings],
         "prognoses": [_prognosis(*each) for each in assessment.prognoses],
         "not_assessed": [
             *(
@@ -84,6 +83,11 @@ def as_text(entry: StudyEntry) -> Iterator[str]:
         yield f"{each.handler} ({each.model}): not assessed: {each.reason}{cause}"
     if line := wording.without_model(entry.without_model):
         yield line
+
+
+def _series(exam: Exam | None) -> dict[str, str | None]:
+    uid = text(exam.header, "SeriesInstanceUID") if exam and exam.header else None
+    return {"series_uid": uid, "series": exam.description if exam else None}
 
 
 def _not_assessed(handler: str, reason: str, model: ModelInfo | None) -> dict[str, str]:
@@ -151,7 +155,9 @@ def _prognosis(model: ModelInfo, prognosis: Prognosis) -> dict[str, Any]:
     }
 
 
-def _finding(exam: Exam, model: ModelInfo, finding: Finding) -> dict[str, Any]:
+def _finding(assessment: StudyResult, model: ModelInfo, finding: Finding) -> dict[str, Any]:
+    own = assessment.seen_by(model)
+    exam, has_other_locator = own.examined, own.locator != assessment.locator
     value, renderer = finding.value, renderer_for(finding.value.kind)
     return {
         "kind": value.kind,
@@ -165,4 +171,5 @@ def _finding(exam: Exam, model: ModelInfo, finding: Finding) -> dict[str, Any]:
         "assumptions": finding.assumptions,
         "performance": finding.performance,
         **renderer.json(value, exam),
+        **({"locator": _model(own.locator), **_series(exam)} if has_other_locator else {}),
     }

@@ -48,6 +48,7 @@ def _without_models(answers: Sequence[Answer]) -> dict[str, str]:
 
 
 def _groups(answer: Answer, assessment: StudyResult) -> list[Group]:
+    assessment = assessment.seen_by(answer.model)
     question, finding, exam = answer.question, answer.finding, assessment.examined
     name = private(question.wording, question.code)
     site = SITE_CODES[finding.site] if finding and finding.site else None

@@ -132,7 +132,7 @@ def _prominent(
     image: Image.Image, page: Column, assessment: StudyResult, answer: Answer, is_first: bool
 ) -> tuple[SourceImage, ...]:
     """Its small print is one paragraph, so that the value itself has the page."""
-    finding, exam = answer.finding, assessment.examined
+    finding, exam = answer.finding, assessment.seen_by(answer.model).examined
     assert finding is not None
     renderer = renderer_for(finding.value.kind)
     _question(page, assessment, answer)
@@ -158,7 +158,7 @@ def _question(column: Column, assessment: StudyResult, answer: Answer) -> None:
 
 def _answer(column: Column, assessment: StudyResult, answer: Answer) -> None:
     _question(column, assessment, answer)
-    finding, exam = answer.finding, assessment.examined
+    finding, exam = answer.finding, assessment.seen_by(answer.model).examined
     if finding is None:
         column.write(f"not assessed: {answer.not_assessed}", 24, bold=True)
         return

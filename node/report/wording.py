@@ -100,7 +100,21 @@ def provenance(assessment: StudyResult, names_entries: bool = True) -> dict[str,
         "Chart": chart_line(assessment),
         **from_the_chart(assessment, names_entries),
         "Models": "; ".join(map(model_line, assessment.models)),
+        **({"Locators": others} if (others := _other_locators(assessment)) else {}),
     }
+
+
+def _other_locators(assessment: StudyResult) -> str:
+    """Which models used another locator than the one whose anatomy is reported."""
+    lines = []
+    for model in dict.fromkeys(each.model for each in assessment.answers if each.model):
+        if (own := assessment.seen_by(model)).locator != assessment.locator:
+            is_same = own.examined.sources == assessment.examined.sources
+            images = "" if is_same else f", which chose {own.examined.description}"
+            locator = f"{own.locator.name} {own.locator.version}"
+            lines.append(f"{model.name} {model.version} used {locator}{images}.")
+    shown = f"All else is from {assessment.locator.name} {assessment.locator.version}."
+    return " ".join([*lines, shown]) if lines else ""
 
 
 def model_line(model: ModelInfo) -> str:

@@ -33,6 +33,7 @@ def locate_once(volume, locator):
     )
     key = (
         slices.digest(),
+        locator.settings.model_dump_json(),
         *(e.tobytes() for e in (volume.origins, volume.row_step, volume.column_step)),
     )
     if key not in _LOCATED:

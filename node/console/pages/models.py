@@ -48,6 +48,7 @@ def model(visit: Visit, version: str) -> Response:
         model=info,
         card=_html(_card(visit, info)),
         eligible=eligible,
+        how_to_move=eligibility.how_to_move(info),
         replaces=next((each for each in namesakes if each.state == ModelState.APPROVED), None),
         approvals=registry.approvals(info),
         evaluations=[(e, _html(e.results)) for e in evidence_for(store, info.sha256)],

@@ -8,6 +8,7 @@ import pytest
 from browser import WIDTHS, look, served
 from driving import audit_log
 from playwright.sync_api import expect
+from releases import bolder_locator
 from stepped_node import SteppedNode
 
 from models.bundle import CARD, MANIFEST, Bundle
@@ -118,3 +119,21 @@ def test_a_damaged_model_is_named_and_can_be_retired(site, staging_bundle):
         page.get_by_role("button", name="Retire damaged").click()
         expect(page.get_by_text(f"damaged {model.version} is retired")).to_be_visible()
         expect(row).not_to_contain_text("Failure")
+
+
+def test_a_model_with_an_earlier_locator_says_how_to_move_it(tmp_path, staging_bundle):
+    with SteppedNode(tmp_path) as node, served(node.config, node.store) as console:
+        earlier = node.registry.locator()
+        model = node.registry.install(open_bundle(staging_bundle))
+        planted.evaluation(node.store, model, locator=earlier.sha256)
+        node.approve(model.name)
+        node.registry.install(bolder_locator("mine"))
+        with console.tab("viewer") as page:
+            page.goto("/models")
+            row = page.get_by_role("row").filter(has_text=earlier.version)
+            expect(row).to_contain_text("an earlier locator, kept for throat")
+            look(page, "models-earlier-locator")
+            page.get_by_role("link", name="Earlier locator").click()
+            told = f"served with the earlier locator {earlier.version}"
+            expect(page.locator("#approval")).to_contain_text(told)
+            look(page, "model-earlier-locator")

@@ -132,14 +132,8 @@ def test_a_waiting_research_result_is_withheld_once_its_destination_is_clinical(
     assert node.status()["state"] == "held"
 
 
-def test_an_approval_lapses_with_its_locator_and_cannot_be_forged(approved, monkeypatch):
-    locator, model, *_ = approved.registry.models()
-    assert model.state == "approved"
-    monkeypatch.setattr(
-        "node.registry.installed.SHIPPED_LOCATOR",
-        type(locator)("locator", "locator", "0" * 64, "shadow"),
-    )
-    assert approved.registry.models()[1].state == "shadow"
+def test_an_approval_s_locator_cannot_be_forged(approved):
+    model = approved.registry.find("throat")
     with approved.store.database.writing() as session:
         session.get_one(InstalledModel, model.sha256).approved_with_locator = "0" * 64
     with pytest.raises(HyoidError, match="not signed"):
