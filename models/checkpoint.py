@@ -23,8 +23,7 @@ class Checkpoint:
     ) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
         for parameter, state in optimiser.state_dict()["state"].items():
-            moments = {name: value for name, value in state.items() if torch.is_tensor(value)}
-            tensors |= {f"optimiser/{parameter}/{name}": value for name, value in moments.items()}
+            tensors |= {f"optimiser/{parameter}/{name}": value for name, value in state.items()}
         self._path.parent.mkdir(parents=True, exist_ok=True)
         partial = self._path.with_suffix(".partial")
         save_file(

@@ -24,6 +24,7 @@ from models.segmenter.unet.crops import (
     random_pose,
     random_warp,
 )
+from models.segmenter.unet.muon import Muon
 from models.segmenter.unet.network import OutlineNetwork
 from models.segmenter.unet.plan import UNetPlan
 from models.segmenter.unet.pool import ScanPool
@@ -94,7 +95,8 @@ def fit_network(
     network = OutlineNetwork(plan.channels, plan.features, len(plan.structures))
     network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
     autocast, scaler = mixed_precision(device, on_a_cpu_too=True)
-    optimiser = _optimiser(network, device.type == "cuda" or has_cpu_bfloat16())
+    is_fast = device.type == "cpu" and has_cpu_bfloat16()
+    optimiser = Muon(network.parameters(), WEIGHT_DECAY, torch.bfloat16 if is_fast else torch.float)
     progress = _Progress(**checkpoint.restore(network, optimiser))
     pool = ScanPool(scans, summaries, recipe.seed)
     most_steps = recipe.steps or (None if recipe.minutes else DEFAULT_STEPS)
@@ -147,12 +149,3 @@ def partial_label_loss(logits: torch.Tensor, crops: Sequence[Crop]) -> torch.Ten
     overlap = dice(logits.sigmoid() * known, (truth > 0.5) * known.float())
     entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(2, True)
     return overlap + ENTROPY_WEIGHT * (entropy * known).sum() / known.sum().clamp(min=1)
-
-
-def _optimiser(network: nn.Module, has_bfloat16: bool) -> torch.optim.Optimizer:
-    """Muon needs far fewer steps than AdamW, but works in bfloat16, which others emulate slowly."""
-    if not has_bfloat16:
-        return torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
-    from timm.optim import Muon  # takes seconds, and serving does without it
-
-    return Muon(network.parameters(), weight_decay=WEIGHT_DECAY)

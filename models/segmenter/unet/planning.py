@@ -12,7 +12,7 @@ from models.segmenter.unet.plan import MAX_STRUCTURES, UNetPlan
 from models.segmenter.unet.scans import ScanSummary
 
 FIELD_MM = 160.0
-"""A patch of this side spans a neck, so the network can tell where it is and which side is which."""
+"""A patch of this side spans a neck, so the network can tell which side it is looking at."""
 PATCH_VOXELS = {"cpu": 80**3, "cuda": 160**3}
 """Past this, the voxels are made larger. A CPU would otherwise take too few steps to learn."""
 CHANNELS = (32, 64, 96, 128, 192)

@@ -83,7 +83,7 @@ class Recipe:
         image = body.as_tensor()[None]
         with torch.no_grad():
             mirrored = self._locator(image.flip(-1)).sigmoid().flip(-1)
-            probabilities = (self._locator(image).sigmoid() + mirrored)[0] / 2
+            probabilities = (self._locator(image).sigmoid() + mirrored)[0, :2] / 2
         found = []
         for probability in probabilities.cpu().numpy():
             parts, _ = ndimage.label(probability > 0.1, np.ones((3, 3, 3)))
