@@ -24,7 +24,7 @@ def test_a_changed_byte_is_detected(folder):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [('"weights.safetensors"', '"../weights"'), ('"format": 1', '"format": 5')]
+    ("old", "new"), [('"weights.safetensors"', '"../weights"'), ('"format": 1', '"format": 99')]
 )
 def test_a_manifest_that_leaves_its_folder_or_is_newer_is_refused(folder, old, new):
     (folder / MANIFEST).write_text((folder / MANIFEST).read_text().replace(old, new))
