@@ -21,6 +21,8 @@ class TrainingPatient:
     """A fingerprint of each image, to recognise it in another cohort."""
     row: int = 0
     """The row in the cohort table. Reports identify a patient only by this number."""
+    age: float | None = None
+    """From the table, or else from the images' header."""
     site_id: str | None = None
     study_date: date | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
@@ -28,7 +30,7 @@ class TrainingPatient:
     """How the first scan was made."""
     readers: Mapping[str, str] = field(default_factory=dict)
     lesion: Array | None = None
-    """A mask on the first scan's pixels. It is used only to evaluate heatmaps."""
+    """A mask on the first scan's pixels. Heatmaps are scored by it, and some models learn it."""
     rescanned: Callable[[], Iterator[tuple[str, Array]]] = lambda: iter(())
     """The first scan as other protocols would have made it, each with its description."""
     has_burned_in_text: bool = False

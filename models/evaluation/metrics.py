@@ -81,8 +81,13 @@ def score(
 
 def mean_auc(truth: Array, probabilities: Array) -> Estimate | None:
     """Of each class against the rest."""
-    each = [_OneClass(truth == k, truth == k, column) for k, column in enumerate(probabilities.T)]
-    return bootstrap(partial(_mean_over, [one.auc for one in each]), len(truth))
+    return bootstrap(_mean_auc(truth, probabilities), len(truth))
+
+
+def auc_gain(truth: Array, probabilities: Array, others: Array) -> Estimate | None:
+    """In the mean AUC, on the same patients."""
+    ours, theirs = _mean_auc(truth, probabilities), _mean_auc(truth, others)
+    return bootstrap(lambda samples: ours(samples) - theirs(samples), len(truth))
 
 
 def paired_gain(is_right: Array, other_is_right: Array) -> Estimate:
@@ -140,6 +145,11 @@ def _mean_rates(each: list[_OneClass], n: int) -> Rates:
         "auc": [one.auc for one in each],
     }
     return Rates(**{name: bootstrap(partial(_mean_over, s), n) for name, s in statistics.items()})
+
+
+def _mean_auc(truth: Array, probabilities: Array) -> Statistic:
+    each = [_OneClass(truth == k, truth == k, column) for k, column in enumerate(probabilities.T)]
+    return partial(_mean_over, [one.auc for one in each])
 
 
 def _mean_over(statistics: Sequence[Statistic], samples: Array) -> Array:

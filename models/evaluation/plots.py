@@ -15,9 +15,11 @@ from sklearn.metrics import roc_curve
 
 from models.estimates import Estimate, proportion
 from models.evaluation.bland_altman import BlandAltman
+from models.evaluation.chance import CHANCE_AUC
 from models.grid import Array
 
 if TYPE_CHECKING:  # it imports torch, which the console does without
+    from models.evaluation.learning_curve import LearningCurve
     from models.evaluation.summary import Summary
 
 STYLE: dict[Any, Any] = {
@@ -87,6 +89,22 @@ def calibration_plot(
         axes.set(
             xlabel=f"Stated probability of {name}", ylabel="How often it was so", aspect="equal"
         )
+    return png.getvalue()
+
+
+def learning_curve(curve: "LearningCurve", baseline: float | None) -> bytes:
+    """`baseline` is the AUC from age, sex and site alone."""
+    sizes, aucs = [each.patients for each in curve.points], [each.auc for each in curve.points]
+    with drawing(size=4.6) as (axes, png):
+        axes.vlines(sizes, [each.low for each in aucs], [each.high for each in aucs], alpha=0.4)
+        axes.plot(sizes, [each.value for each in aucs], "o-", label="the model")
+        if baseline is not None:
+            axes.axhline(baseline, color="C1", linestyle="--", label="the baseline")
+        axes.axhline(CHANCE_AUC, color="grey", linestyle=":", label="chance")
+        axes.set_xticks(sizes)
+        axes.set(xlabel="Patients learnt from", ylabel="AUC on the test patients")
+        axes.set(xlim=(0, 1.1 * sizes[-1]), ylim=(min(0.3, axes.get_ylim()[0]), 1.02))
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, frameon=False)
     return png.getvalue()
 
 

@@ -66,3 +66,8 @@ def each_with_progress(description: str, items: Sequence[T]) -> Iterator[T]:
         for done, item in enumerate(items, 1):
             yield item
             advance(done)
+
+
+def say(text: str) -> None:
+    """A finding that should not wait for the end of the work."""
+    Console(stderr=True).out(text, highlight=False)

@@ -51,6 +51,8 @@ def train(
         keep_evidence(bundle, evaluation, context)
         for note in evaluation.notes:
             print(note, file=sys.stderr)
+        if evaluation.verdict:
+            print(f"\n{evaluation.verdict}")
 
 
 def evaluate(run: EvaluationRun, report: Path | None, as_json: bool, context: NodeContext) -> None:

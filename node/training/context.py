@@ -94,6 +94,12 @@ class OpenedCohort:
     def rows_of(self, patient_ids: Collection[str]) -> list[int]:
         return [entry.row.number for entry in self._entries if entry.patient_id in patient_ids]
 
+    def as_listed(self) -> list[TrainingPatient]:
+        visits = defaultdict(list)
+        for entry in self._entries:
+            visits[entry.patient_id].append(_Visit(entry, PreparedImages(ImageFacts())))
+        return [_patient(each, self._task) for each in visits.values()]
+
     def prepare(
         self, plan: ViewPlan | None, sites: Collection[str] = (), without: Collection[str] = ()
     ) -> tuple[list[TrainingPatient], LeftOut]:
@@ -182,10 +188,11 @@ def _patient(visits: list[_Visit], task: Task) -> TrainingPatient:
     return TrainingPatient(
         id=entry.patient_id,
         label=entry.label,
-        scans=(np.concatenate(scans),) if task.modality == Modality.ENDOSCOPY else scans,
+        scans=(np.concatenate(scans),) if scans and task.modality == Modality.ENDOSCOPY else scans,
         record=entry.record,
         marks=tuple(mark for visit in visits for mark in visit.images.marks),
         row=entry.row.number,
+        age=first.age,
         site_id=entry.groups.get("site"),
         study_date=first.day,
         groups={kind: value for kind, value in found.items() if value} | dict(entry.groups),

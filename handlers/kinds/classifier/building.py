@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
+import numpy as np
+
 from handlers.clinical.sites import Site
 from handlers.contract.identifiers import Key
 from handlers.contract.task import Target, Task
@@ -18,7 +20,8 @@ from handlers.kinds.classifier.evaluation import (
 )
 from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.classifier.split_plan import SplitPlan
-from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, FORMAT, Settings, Trained
+from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, Settings, Trained
+from handlers.kinds.classifier.verdict import verdict_on
 from handlers.kinds.common.cards import render
 from handlers.kinds.common.protocol import (
     LeftOut,
@@ -34,8 +37,14 @@ from models.classifier.patient import TrainingPatient
 from models.classifier.recipe import Recipe
 from models.classifier.records import Learner
 from models.classifier.training import TrainingSpec, train_classifier
+from models.errors import HyoidError
+from models.evaluation.baseline import Baseline
+from models.evaluation.chance import TOO_FEW_FROM, expected_auc_by_luck
+from models.evaluation.learning_curve import Answers, LearningCurve, forced_answer, smaller_splits
+from models.evaluation.metrics import mean_auc
 from models.evaluation.outcomes import PatientOutcome, outcome_of
 from models.evaluation.summary import Evaluator
+from models.grid import Array
 from models.splits import Split
 
 
@@ -55,6 +64,8 @@ class Build:
     subjects: str = "patients"
     left_out: LeftOut = field(default_factory=dict)
     checkpoints: Path | None = None
+    curve_seed: int | None = None
+    """Chooses the patients for the learning curve. With None, there is no curve."""
     demo: bool = False
 
 
@@ -81,21 +92,33 @@ def build_bundle(
     build: Build, patients: Sequence[TrainingPatient], split_plan: SplitPlan
 ) -> tuple[Bundle, ClassifierEvaluation]:
     task, classes = build.task, list(build.spec.classes)
+    truth = np.array([classes.index(each.label) for each in split_plan.test_patients(patients)])
+    smaller = _answers_from_fewer(build, patients, split_plan, truth)
     outcomes: list[PatientOutcome] = []
-    for fold, split in enumerate(split_plan.tested, 1):
-        title = (
-            f"fold {fold} of {len(split_plan.tested)}"
-            if split_plan.is_cross_validated
-            else task.name
-        )
+    answers: list[Array] = []
+    for title, split in _titled(split_plan.tested, task.name):
         model = _trained(build, patients, split, title)
         test = [each for each in patients if each.id in split.test]
-        outcomes += [
+        tested = [
             outcome_of(model, classes, each, disturb=not build.demo)
             for each in (
                 test if build.demo else build.display.each_with_progress(f"Testing {title}", test)
             )
         ]
+        outcomes += tested
+        answers += [
+            each.verdict.probabilities
+            if each.source
+            else forced_answer(model, len(classes), each.patient)
+            for each in tested
+        ]
+        if split_plan.is_cross_validated:
+            so_far = mean_auc(truth[: len(answers)], np.array(answers))
+            build.display.say(
+                f"After {title}, the AUC is {so_far.describe() if so_far else 'not defined'}."
+            )
+    whole = Answers(split_plan.tested, truth, np.array(answers))
+    curve = LearningCurve.of([*smaller, whole]) if smaller else None
     if split_plan.is_cross_validated:
         model = _trained(build, patients, split_plan.final, "the final model")
 
@@ -114,7 +137,7 @@ def build_bundle(
     kind = "cross-validated" if split_plan.is_cross_validated else "held-out"
     trained = Trained(settings, evaluator.performance(outcomes, f"{kind} {build.subjects}"), model)
     manifest = Manifest(
-        format=FORMAT,
+        format=settings.format,
         name=build.name,
         task=task.name,
         trained_on=date.today(),
@@ -123,14 +146,19 @@ def build_bundle(
         evaluation=trained.performance.model_dump(mode="json"),
     )
     flaw = NOT_KNOWN_APART if build.subjects == WITHOUT_IDS else ""
+    summary = evaluator.summary(outcomes)
+    baseline = Baseline.of(patients, classes, split_plan.tested, outcomes)
     evaluation = ClassifierEvaluation(
         task,
         build.subjects,
         split_plan.description,
-        evaluator.summary(outcomes),
+        summary,
         outcomes,
+        verdict_on(outcomes, baseline, curve, split_plan.is_cross_validated, is_of_training=True),
         build.left_out,
         CROSS_VALIDATED if split_plan.is_cross_validated else flaw,
+        baseline=baseline,
+        curve=curve,
     )
 
     def encrypt(plain: bytes) -> bytes:
@@ -152,6 +180,42 @@ def build_bundle(
     card = f"{about}\n{evaluation.as_text()}"
     files = {SEEN: seen.model_dump_json().encode(), CARD: card.encode(), **trained.files(encrypt)}
     return Bundle.assemble(manifest, files), evaluation
+
+
+def _answers_from_fewer(
+    build: Build, patients: Sequence[TrainingPatient], split_plan: SplitPlan, truth: Array
+) -> list[Answers]:
+    """The learning curve's points before the last. Each is told as soon as it is known."""
+    if build.curve_seed is None:
+        return []
+    strata = {each.id: each.label for each in patients}
+    sizes = smaller_splits(split_plan.tested, strata, build.curve_seed)
+    if not sizes or expected_auc_by_luck(truth, split_plan.is_cross_validated) > TOO_FEW_FROM:
+        build.display.say("There are too few patients for a learning curve.")
+        return []
+    found = []
+    for splits in sizes:
+        answers = []
+        try:
+            for title, split in _titled(splits, build.task.name):
+                model = _trained(build, patients, split, f"{title} on {len(split.training)}")
+                test = [each for each in patients if each.id in split.test]
+                answers += [forced_answer(model, len(build.spec.classes), each) for each in test]
+        except HyoidError as error:  # the whole cohort may still be enough
+            build.display.say(f"A point of the learning curve is left out. {error}")
+            continue
+        found.append(Answers(splits, truth, np.array(answers)))
+        point = found[-1].point()
+        build.display.say(
+            f"Learning from {point.patients} patients, the AUC is {point.auc.describe()}."
+        )
+    return found
+
+
+def _titled(splits: Sequence[Split], name: str) -> list[tuple[str, Split]]:
+    if len(splits) == 1:
+        return [(name, splits[0])]
+    return [(f"fold {fold} of {len(splits)}", split) for fold, split in enumerate(splits, 1)]
 
 
 def _trained(

@@ -13,6 +13,7 @@ from handlers.contract.evidence import CHANCE, Evidence, PredictionOutcome
 from handlers.contract.finding import percent
 from handlers.contract.task import Task
 from handlers.geometry.shading import greyscale, to_image, with_heat
+from handlers.kinds.classifier.verdict import TRENDS, ModelVerdict, named
 from handlers.kinds.common.cards import describe_left_out, inline, render
 from handlers.kinds.common.protocol import (
     Evaluation,
@@ -20,6 +21,8 @@ from handlers.kinds.common.protocol import (
 )
 from models.bundle import Bundle
 from models.evaluation import plots
+from models.evaluation.baseline import Baseline
+from models.evaluation.learning_curve import LearningCurve
 from models.evaluation.outcomes import PatientOutcome
 from models.evaluation.summary import Summary
 
@@ -49,10 +52,14 @@ class ClassifierEvaluation:
     design: str
     summary: Summary
     outcomes: Sequence[PatientOutcome]
+    verdict: ModelVerdict
     left_out: LeftOut
     flaw: str = ""
     """Why it does not count as a held-out test of the bundle itself."""
     is_imported: bool = False
+    baseline: Baseline | None = None
+    curve: LearningCurve | None = None
+    """These two need the training patients, so only the test that follows training has them."""
 
     def as_text(self) -> str:
         return self._render("results.md")
@@ -71,7 +78,12 @@ class ClassifierEvaluation:
         )
         reads_images = bundle.manifest.settings["plan"] is not None
         return Evaluation(
-            self._as_json(bundle), text, evidence, reads_images, partial(self._page, bundle)
+            self._as_json(bundle),
+            text,
+            evidence,
+            reads_images,
+            partial(self._page, bundle),
+            verdict=f"{self.verdict.text}\n{self.verdict.next_step}",
         )
 
     def _page(self, bundle: Bundle) -> str:
@@ -81,18 +93,21 @@ class ClassifierEvaluation:
         calibration = plots.calibration_plot(
             summary.classes, summary.positive, truth, probabilities
         )
+        baseline = self.baseline.auc.value if self.baseline else None
         return self._render(
             "evaluation.html",
             bundle=bundle,
             confusion=inline(plots.confusion_matrix(summary.classes, summary.confusion)),
             roc=inline(plots.roc_curves(summary, truth, probabilities)),
             calibration=inline(calibration),
+            curve=self.curve and inline(plots.learning_curve(self.curve, baseline)),
             examples=list(_examples(self)),
             with_text=[each.patient.row for each in answered if each.patient.has_burned_in_text],
         )
 
     def _render(self, template: str, **values: object) -> str:
         values |= {"answers_from": ANSWERS_FROM, "left_out": describe_left_out(self.left_out)}
+        values |= {"named": named, "trends": TRENDS}
         return render(template, evaluation=self, summary=self.summary, **values)
 
     def _as_json(self, bundle: Bundle) -> dict[str, Any]:
@@ -102,7 +117,10 @@ class ClassifierEvaluation:
             "task": self.task.name,
             "subjects": self.subjects,
             "design": self.design,
+            "verdict": self.verdict.model_dump(mode="json"),
             **self.summary.model_dump(mode="json"),
+            "baseline": self.baseline and self.baseline.model_dump(mode="json"),
+            "learning_curve": self.curve and self.curve.model_dump(mode="json"),
             "left_out": self.left_out,
             "patients": [
                 self._patient(o) for o in sorted(self.outcomes, key=lambda o: o.patient.row)

@@ -1,18 +1,21 @@
 """What the user asked of a training run, and the views and recipe that follow from it."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from handlers.contract.task import DEFAULT, Preset, Target, Task
+from handlers.contract.task import DEFAULT, WITH_A_BACKBONE, Preset, Target, Task
 from handlers.geometry.images import Modality
 from handlers.kinds.common.protocol import (
     TrainOptions,
 )
 from models.classifier.recipe import SIDES, SMALL, Head
 from models.errors import HyoidError
+
+log = logging.getLogger(__name__)
 
 FAMILIES = {
     "vgg16": "vgg16.tv_in1k",
@@ -30,6 +33,7 @@ FAMILIES = {
 }
 """The architectures that the papers name, and the timm model that stands for each."""
 PRETRAINED_VIEWS, PRETRAINED_PIXELS, PRETRAINED_RATE = 16, 224, 3e-4
+FOR_EPOCHS = ("epochs", "patience", "batch", "learning_rate")
 SIDES_PIXELS = 48
 """A side shows in the bulk of the neck, not in its detail."""
 
@@ -78,6 +82,9 @@ class ClassifierOptions(TrainOptions):
     record_model: Literal["knn", "logistic"] | None = Field(
         default=None, description="The model of the notes. By default, the better on validation."
     )
+    no_learning_curve: bool = Field(
+        default=False, description="Save time: do not also train on a quarter and on a half."
+    )
     without_patient_ids: bool = Field(
         default=False, description="Count each row as a patient, and say so in every report."
     )
@@ -85,6 +92,10 @@ class ClassifierOptions(TrainOptions):
     def resolved(self, task: Task, target: Target, classes: Sequence[str]) -> Preset:
         """The question's preset, with these options applied."""
         preset = task.presets[self.preset]
+        if preset.recipe.head == Head.ANATOMY:
+            if not self.backbone:
+                return self._without_epochs(preset)
+            preset = task.presets[WITH_A_BACKBONE]
         plan: dict[str, Any] = {}
         recipe: dict[str, Any] = {}
         head = preset.recipe.head
@@ -110,6 +121,12 @@ class ClassifierOptions(TrainOptions):
             if head == Head.ATTENTION and tuple(name.lower() for name in classes) == SIDES:
                 recipe["head"] = Head.SIDES
                 plan.setdefault("pixels", SIDES_PIXELS)
-        given = ("epochs", "patience", "batch", "learning_rate", "seed")
+        given = (*FOR_EPOCHS, "seed")
         recipe |= {name: getattr(self, name) for name in given if getattr(self, name) is not None}
         return Preset(preset.plan.model_copy(update=plan), preset.recipe.model_copy(update=recipe))
+
+    def _without_epochs(self, preset: Preset) -> Preset:
+        if given := [name for name in FOR_EPOCHS if getattr(self, name) is not None]:
+            flags = ", ".join("--" + name.replace("_", "-") for name in given)
+            log.warning("the default model is fitted in one step, so it has no use for %s", flags)
+        return Preset(preset.plan, preset.recipe.model_copy(update={"seed": self.seed}))

@@ -28,6 +28,10 @@ class SplitPlan:
     def is_cross_validated(self) -> bool:
         return len(self.tested) > 1
 
+    def test_patients(self, patients: Sequence[TrainingPatient]) -> list[TrainingPatient]:
+        """Fold by fold."""
+        return [each for split in self.tested for each in patients if each.id in split.test]
+
 
 def require_enough(labels: Sequence[str]) -> None:
     counts = Counter(labels)

@@ -11,9 +11,11 @@ from handlers.kinds.classifier.evaluation import (
     ClassifierEvaluation,
     describe_left_out,
 )
+from handlers.kinds.classifier.first_look import first_look
 from handlers.kinds.classifier.handler import ClassifyingHandler
 from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.classifier.split_plan import COLUMNS, require_enough, split_plan_for
+from handlers.kinds.classifier.verdict import verdict_on
 from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext, TrainingRun
 from handlers.kinds.common.seen import Seen
 from models.bundle import IMPORTED_FORMAT, Bundle
@@ -52,6 +54,9 @@ def train(
         for name in preset.recipe.pretrained:
             spec.start.require(name, preset.plan.pixels)
 
+    for line in first_look(cohort.as_listed(), classes, options):
+        context.display.say(line)
+
     plan = preset.plan if preset else None
     patients, left_out = cohort.prepare(plan, () if task.learns_sites else task.sites)
     try:
@@ -76,6 +81,7 @@ def train(
         subjects="patients" if has_ids else WITHOUT_IDS,
         left_out=left_out,
         checkpoints=run.checkpoints,
+        curve_seed=None if options.no_learning_curve else options.seed,
     )
     bundle, evaluation = build_bundle(build, patients, splits)
     return bundle, evaluation.for_the_node(bundle, run.cohort)
@@ -133,6 +139,6 @@ def evaluate(
         flaw = NOT_KNOWN_APART
     subjects, design = "patients" if has_ids else WITHOUT_IDS, f"the cohort {table.name}"
     evaluation = ClassifierEvaluation(
-        task, subjects, design, summary, outcomes, left_out, flaw, is_imported
+        task, subjects, design, summary, outcomes, verdict_on(outcomes), left_out, flaw, is_imported
     )
     return evaluation.for_the_node(bundle, table)

@@ -61,6 +61,8 @@ class Evaluation:
     """The rows of each CSV file to write, by its name."""
     notes: Sequence[str] = ()
     """Warnings and next steps, for whoever ran the command."""
+    verdict: str = ""
+    """What the test shows, and what to do next. It is the last thing that training prints."""
 
 
 class Progress(Protocol):
@@ -71,6 +73,8 @@ class Progress(Protocol):
     ) -> AbstractContextManager[Callable[[float], None]]: ...
 
     def each_with_progress(self, description: str, items: Sequence[T]) -> Iterator[T]: ...
+
+    def say(self, text: str) -> None: ...
 
 
 class LabelledCohort(Protocol):
@@ -85,6 +89,9 @@ class LabelledCohort(Protocol):
     is_from_the_pacs: bool
 
     def rows_of(self, patient_ids: Collection[str]) -> list[int]: ...
+
+    def as_listed(self) -> "list[TrainingPatient]":
+        """The patients as the table gives them. No image is read, and nobody is left out."""
 
     def prepare(
         self, plan: ViewPlan | None, sites: Collection[str] = (), without: Collection[str] = ()

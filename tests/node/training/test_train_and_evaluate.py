@@ -276,8 +276,11 @@ def test_real_histories_beat_the_majority_and_knn_stands_beside_logistic(tmp_pat
     hancock_table.write_table(needs.data("clinical/hancock"), tmp_path / "hancock.csv")
     hyoid("init", tmp_path / "node")
     config = "--config", tmp_path / "node/hyoid.toml"
-    found = train("staging", tmp_path / "hancock.csv", tmp_path / "model", "--folds", 5, *config)
+    options = "--folds", 5, "--no-learning-curve", *config
+    found = train("staging", tmp_path / "hancock.csv", tmp_path / "model", *options)
     assert found["n"] == 525 and found["gain_over_majority"]["low"] > 0
+    assert found["baseline"]["facts"] == ["age", "sex", "tumour site"]
+    assert found["auc"]["value"] > found["verdict"]["auc_by_luck"]
     assert found["sets"]["coverage"]["low"] < 0.9 < found["sets"]["coverage"]["high"]
     page = (tmp_path / "model-evaluation/evaluation.html").read_text()
     assert "(KNN)" in page and "logistic regression" in page
@@ -309,7 +312,14 @@ def test_real_endoscopy_is_learnt_from_pretrained_weights(tmp_path, monkeypatch)
     with pytest.raises(HyoidError, match="patient_id"):
         train("endoscopy", table, tmp_path / "model", *small)
     found = train(
-        "endoscopy", table, tmp_path / "model", *small, "--without-patient-ids", "--folds", 2
+        "endoscopy",
+        table,
+        tmp_path / "model",
+        *small,
+        "--without-patient-ids",
+        "--folds",
+        2,
+        "--no-learning-curve",
     )
     assert found["accuracy"]["low"] > 1 / 7 and found["auc"]["low"] > 0.6
     assert "79 images without patient ids" in (tmp_path / "model/model-card.md").read_text()
