@@ -1,6 +1,7 @@
-"""Imported models of bundle format 4 still open. They are synthetic, and never regenerated."""
+"""Models of bundle formats 4 and 5 still open. They are synthetic, and never regenerated."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,14 +11,17 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
 from handlers.geometry.images import Scan
 from handlers.geometry.volume import Volume
+from handlers.kinds.common.seen import Seen
 from handlers.kinds.segmenter.segmenting import Segmenting
 from models.bundle import Bundle
 from models.grid import Grid
 from models.locator.anatomy import Anatomy, Structure
 from models.segmenter.segmenter import Segmenter
 from node.analysis.loading import load_model
+from node.cohort.images import fingerprint_of
 
 STORED = ROOT / "tests/stored/0.10.0"
+TRAINED = ROOT / "tests/stored/0.11.0/segmenter"
 
 
 def waves():
@@ -34,8 +38,8 @@ def waves():
     return Scan(Volume(origins, *steps, hu.shape[1:], 3, hu.__getitem__), anatomy)
 
 
-def labels_of(name):
-    return Segmenting(Segmenter.load(Bundle.read(STORED / name)), waves()).run().label_map
+def labels_of(folder):
+    return Segmenting(Segmenter.load(Bundle.read(folder)), waves()).run().label_map
 
 
 def probabilities():
@@ -43,11 +47,18 @@ def probabilities():
     return handler.assess(Case(waves(), (Indication(Site.LARYNX, "the test"),))).value.probabilities
 
 
-@pytest.mark.parametrize("name", ["nnunet", "monai", "onnx"])
-def test_a_segmenter_gives_the_labels_that_it_gave(name):
-    then = np.load(STORED / "labels.npz")[name]
+@pytest.mark.parametrize("folder", [STORED / "nnunet", STORED / "monai", STORED / "onnx", TRAINED])
+def test_a_segmenter_gives_the_labels_that_it_gave(folder):
+    then = np.load(folder.with_name("labels.npz"))[folder.name]
     assert len(np.unique(then)) > 2
-    assert (labels_of(name) == then).mean() > 0.999  # rounding differs between processors
+    assert (labels_of(folder) == then).mean() > 0.999  # rounding differs between processors
+
+
+def test_a_trained_segmenter_knows_its_patients_by_their_ids_and_scans():
+    seen, volume = Seen.read(Bundle.read(TRAINED), None), waves().volume
+    assert len(seen.has_id(["p0", "p1", "p2", "p3", "p4"], None)) == 3
+    copies = (replace(volume, decode=lambda k, n=n: volume.decode(k).round() + n) for n in range(5))
+    assert sum(fingerprint_of(each) in seen.images for each in copies) == 3
 
 
 def test_a_classifier_gives_the_probabilities_that_it_gave():

@@ -21,6 +21,7 @@ from handlers.kinds.segmenter.training_set import held_out_rows
 from models.bundle import CARD, WEIGHTS, Bundle
 from models.errors import HyoidError
 from models.grid import Grid
+from models.locator.anatomy import Anatomy
 from models.segmenter.settings import Label, Role
 from models.segmenter.unet.pool import ScanPool
 from node.training.context import NodeContext
@@ -216,6 +217,14 @@ def test_a_budget_that_is_too_short_still_gives_a_model_and_says_so(rows, tmp_pa
     assert "These look like tumours or target volumes: GTVp" in caplog.text
     settings = bundle.manifest.settings
     assert (settings["labels"][0]["role"], settings["sites"]) == ("anatomy", list(Site))
+
+
+def test_a_model_that_could_not_be_tested_is_kept_and_says_so(rows, tmp_path):
+    nothing = Anatomy({}, {"larynx": "not found"})
+    with mock.patch("node.analysis.exams.locate", lambda *_: nothing):
+        bundle = train(tmp_path, only(rows[:3], "Gland_L"), "--steps", 1)
+    assert bundle.manifest.evaluation["headline"].startswith("It was not tested")
+    assert "no anatomy: larynx not found: row" in bundle.contents[CARD].decode()
 
 
 def test_learning_gets_what_reading_and_the_test_leave(caplog):
