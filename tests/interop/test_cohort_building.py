@@ -21,8 +21,7 @@ from stepped_node import locate_once
 
 from handlers.contract.case import Case
 from handlers.contract.identifiers import pseudonym_of
-from handlers.kinds.classifier.evaluation import BY_REAL_IDS
-from handlers.kinds.common.seen import SEEN, Seen
+from handlers.kinds.common.seen import BY_REAL_IDS, SEEN, Seen
 from handlers.questions.staging import TASK
 from models.bundle import Bundle
 from models.errors import HyoidError

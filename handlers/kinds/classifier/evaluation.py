@@ -29,7 +29,6 @@ from models.evaluation.summary import Summary
 WITHOUT_IDS = "images without patient ids"
 NOT_KNOWN_APART = "without patient IDs, nobody is known to have been held out"
 CROSS_VALIDATED = "cross-validation tests the recipe, and the bundle learnt from all its patients"
-BY_REAL_IDS = "the model knows its training patients by real IDs, which a built cohort lacks"
 EXAMPLES_OF_A_KIND, EXAMPLE_PIXELS = 4, 288
 ANSWERS_FROM = {
     "image": "images",

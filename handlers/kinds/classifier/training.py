@@ -5,7 +5,6 @@ from statistics import mode
 
 from handlers.kinds.classifier.building import Build, build_bundle, training_spec
 from handlers.kinds.classifier.evaluation import (
-    BY_REAL_IDS,
     NOT_KNOWN_APART,
     WITHOUT_IDS,
     ClassifierEvaluation,
@@ -17,14 +16,13 @@ from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.classifier.split_plan import COLUMNS, require_enough, split_plan_for
 from handlers.kinds.classifier.verdict import verdict_on
 from handlers.kinds.common.protocol import Evaluation, EvaluationRun, TrainingContext, TrainingRun
-from handlers.kinds.common.seen import Seen
+from handlers.kinds.common.seen import BY_REAL_IDS, TRAINED_ON, Seen, require_unseen
 from models.bundle import IMPORTED_FORMAT, Bundle
 from models.errors import HyoidError, listed
 from models.evaluation.outcomes import outcome_of
 from models.evaluation.summary import Evaluator
 
 FROM_THE_PACS = "From the hospital's own PACS and EHR, by `hyoid cohort build`."
-TRAINED_ON = "the model was trained on this patient"
 
 
 def train(
@@ -110,12 +108,7 @@ def evaluate(
 
     def rows_of(ids: set[str], sign: str) -> list[int]:
         rows = cohort.rows_of(ids)
-        if rows and not run.unseen_only:
-            raise HyoidError(
-                f"{bundle.manifest.name} was trained on {len(ids)} of these patients, going by "
-                f"{sign}, so a score on them would be too high. Use another cohort, or leave "
-                f"them out with --unseen-only.{listed([f'row {row}' for row in rows])}"
-            )
+        require_unseen(run, rows, len(ids), sign)
         return rows
 
     by_id = seen.has_id(list(cohort.labels), context.key)
