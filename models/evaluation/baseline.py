@@ -61,7 +61,7 @@ def baseline_answers(
 ) -> dict[str, Array]:
     """Each test patient's probabilities, from a logistic regression on the training patients."""
     patients = sorted(patients, key=lambda each: each.id)
-    answers = {}
+    answers: dict[str, Array] = {}
     for split in splits:
         training = [each for each in patients if each.id in split.training]
         test = [each for each in patients if each.id in split.test]

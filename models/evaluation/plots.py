@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,6 @@ from models.evaluation.chance import CHANCE_AUC
 from models.grid import Array
 
 if TYPE_CHECKING:  # it imports torch, which the console does without
-    from models.evaluation.learning_curve import LearningCurve
     from models.evaluation.summary import Summary
 
 STYLE: dict[Any, Any] = {
@@ -92,9 +91,9 @@ def calibration_plot(
     return png.getvalue()
 
 
-def learning_curve(curve: "LearningCurve", baseline: float | None) -> bytes:
-    """`baseline` is the AUC from age, sex and site alone."""
-    sizes, aucs = [each.patients for each in curve.points], [each.auc for each in curve.points]
+def learning_curve(by_patients: Mapping[int, Estimate], baseline: float | None) -> bytes:
+    """The AUC at each size. `baseline` is the AUC from age, sex and site alone."""
+    sizes, aucs = list(by_patients), list(by_patients.values())
     with drawing(size=4.6) as (axes, png):
         axes.vlines(sizes, [each.low for each in aucs], [each.high for each in aucs], alpha=0.4)
         axes.plot(sizes, [each.value for each in aucs], "o-", label="the model")

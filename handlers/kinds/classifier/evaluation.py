@@ -92,6 +92,7 @@ class ClassifierEvaluation:
         calibration = plots.calibration_plot(
             summary.classes, summary.positive, truth, probabilities
         )
+        aucs = {each.patients: each.auc for each in self.curve.points} if self.curve else {}
         baseline = self.baseline.auc.value if self.baseline else None
         return self._render(
             "evaluation.html",
@@ -99,7 +100,7 @@ class ClassifierEvaluation:
             confusion=inline(plots.confusion_matrix(summary.classes, summary.confusion)),
             roc=inline(plots.roc_curves(summary, truth, probabilities)),
             calibration=inline(calibration),
-            curve=self.curve and inline(plots.learning_curve(self.curve, baseline)),
+            curve=aucs and inline(plots.learning_curve(aucs, baseline)),
             examples=list(_examples(self)),
             with_text=[each.patient.row for each in answered if each.patient.has_burned_in_text],
         )
