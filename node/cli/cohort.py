@@ -184,6 +184,9 @@ def export(
     ],
     config: ConfigOption = DEFAULT_CONFIG,
     structures: Annotated[str, typer.Option(metavar="A,B", help="Export only these.")] = "",
+    manifest: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="As for `hyoid train segmentation`.")
+    ] = None,
     unencrypted: Annotated[
         bool, typer.Option("--unencrypted", help="Confirm that the scans are written in clear.")
     ] = False,
@@ -194,7 +197,10 @@ def export(
             "An export holds patients' CTs with no encryption, and a CT of the head shows a face. "
             "If you may keep such files in that folder, give --unencrypted."
         )
+    from node.training.context import NodeContext
     from node.training.nnunet_export import export_for_nnunet
 
     chosen = [each.strip() for each in structures.split(",") if each.strip()]
-    print(export_for_nnunet(cohort, out, chosen, *open_node(config)))
+    settings, store = open_node(config)
+    context = NodeContext(store, roi_names=settings.contours)
+    print(export_for_nnunet(cohort, out, chosen, manifest, context))

@@ -103,14 +103,16 @@ class Build:
         options, registry = self._options, Registry(self._store)
         move_to = options.move_to if options.retrieve == "move" else None
         with retrieving(self._config, self._destination, move_to) as retrieve:
-            locator = Locator.load(registry.bundle(registry.models()[0]))
+            locator = Locator.load(registry.bundle(registry.locator()))
             yield Fetching(retrieve, locator, RateLimit(options.studies_a_minute, 60))
 
     def run(self, find: Callable[[], Sequence[PatientCandidate]], enrol: Enrol) -> str:
         """Returns the flow table."""
         store, terms, out, folder = self._store, self._terms, self._out, self._folder
         details = {"by": audit.account(), "folder": str(out.resolve()) if out else None}
-        audit.record_alone(store, "cohort begun", **details, **terms.model_dump(mode="json"))
+        # A pattern may be an ROI's exact name, and so hold whatever was typed into it.
+        stated = terms.model_dump(mode="json") | {"roi": list(terms.roi)}
+        audit.record_alone(store, "cohort begun", **details, **stated)
         named = {each.name(store.key): each for each in find()}
         if out:
             folder = folder or Folder.create(out, store.key, terms)

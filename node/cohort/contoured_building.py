@@ -99,7 +99,7 @@ def patient_ids(chosen: ChosenPatients, config: Config, pacs: CohortPacs, rate: 
     if not found:
         raise HyoidError(
             f"The PACS {pacs.name} lists no study with an RTSTRUCT or a SEG. If radiotherapy has "
-            "an archive of its own, add it to [[destinations]] and give --archive. "
+            "an archive of its own, build from that one, with --config and --archive. "
             f"Or: {USE_A_LIST}"
         )
     return found

@@ -26,7 +26,7 @@ from node.cohort.planning_images import NotTheNeckError, contoured_ct
 from node.cohort.roi_census import RoiCensus
 from node.cohort.roi_patterns import RoiPatterns, role_of
 from node.cohort.stored_masks import packed
-from node.cohort.structure_sets import ContourChoice
+from node.cohort.structure_sets import AmbiguousRoiError, ContourChoice
 from node.config.contours import ContoursSection
 from node.dicom.peer import OversizedStudyError
 from node.imaging.contours.choice import contour_files
@@ -146,6 +146,8 @@ class _Enrolment:
         for ct, own in on_ct.items():
             try:
                 yield ct, ContourChoice.among(own, patterns, self._terms.approved_only)
+            except AmbiguousRoiError:
+                raise
             except LeftOutError as fault:
                 self._faults.append(fault)
 

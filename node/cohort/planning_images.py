@@ -7,13 +7,12 @@ from handlers.contract.criteria import ADULT, ADULT_YEARS
 from handlers.errors import NotAssessedError
 from handlers.geometry.images import Scan
 from handlers.geometry.masks import Mask
-from handlers.kinds.locator.locating import locate
 from handlers.kinds.segmenter.handler import require_whole_neck
 from handlers.kinds.segmenter.plausibility import NEAR_SITE, is_far_from, is_in_head_or_neck
 from models.errors import HyoidError
 from models.locator.locator import Locator
 from models.segmenter.settings import Role
-from node.analysis.exams import SeriesSearch
+from node.analysis.exams import SeriesSearch, locating_with
 from node.cohort import images
 from node.cohort.outcomes import Exclusion, LeftOutError
 from node.cohort.pseudonyms import pseudonymised
@@ -57,7 +56,7 @@ def contoured_ct(
     key: SiteKey,
 ) -> ContouredCt:
     """Raises LeftOutError if the node would not outline this CT, or the contours do not fit it."""
-    search = SeriesSearch(files, lambda volume: locate(volume, locator))
+    search = SeriesSearch(files, locating_with(locator))
     try:
         series = _series_under(drawn, search.candidates)
         if not (scan := search.scan_of(series)).anatomy.whole:

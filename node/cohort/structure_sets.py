@@ -20,6 +20,13 @@ NONE_APPROVED = "no structure set with a matching ROI is approved"
 WITHDRAWN = "the contours were rejected, or replaced by a version that has no matching ROI"
 
 
+class AmbiguousRoiError(LeftOutError):
+    """It is a fault of --roi, so it must not lead to a later plan in place of the first."""
+
+    def __init__(self, structures: Sequence[str]) -> None:
+        super().__init__(Exclusion.LABEL, f"an ROI matches {' and '.join(structures)}")
+
+
 @dataclass(frozen=True)
 class Drawn:
     """The ROIs of one file that together are one structure."""
@@ -54,7 +61,7 @@ class ContourChoice:
             own = defaultdict(list)
             for roi in (each for each in file.rois if each.may_have_area):
                 if len(names := patterns.structures_of(roi)) > 1:
-                    raise LeftOutError(Exclusion.LABEL, f"an ROI matches {' and '.join(names)}")
+                    raise AmbiguousRoiError(names)
                 (own[names[0]] if names else others).append(roi)
             drawn = {name: Drawn(file, rois) for name, rois in own.items()} | drawn
         if not drawn:

@@ -17,19 +17,16 @@ from handlers.geometry.lattice import Lattice
 from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from handlers.kinds.common.cards import describe_left_out
+from handlers.kinds.common.contoured import StatedPurpose
 from models.errors import HyoidError, listed
 from models.grid import Array
-from models.locator.locator import Locator
 from models.segmenter.settings import Label, Role
 from node.base.private_files import make_folder, write_file
 from node.base.progress import each_with_progress
-from node.cohort.roi_patterns import role_of
 from node.cohort.table import column_name
-from node.config.settings import Config
-from node.registry.installed import Registry
 from node.storage import audit
-from node.storage.store import Store
-from node.training.mask_table import MaskTable, mask_names
+from node.training.context import NodeContext
+from node.training.mask_table import MaskTable
 
 IMAGES, LABELS, MANIFEST = "imagesTr", "labelsTr", "hyoid-manifest.toml"
 READER = "NibabelIOWithReorient"
@@ -40,44 +37,43 @@ INT16 = np.iinfo(np.int16)
 
 
 def export_for_nnunet(
-    source: Path, out: Path, structures: Sequence[str], config: Config, store: Store
+    source: Path, out: Path, structures: Sequence[str], manifest: Path | None, context: NodeContext
 ) -> str:
     """Returns an account of what was written. After a failure, nothing is left in `out`."""
     if not re.fullmatch(r"Dataset\d{3}_\w+", out.name):
         raise HyoidError("nnU-Net needs a folder with a name like Dataset501_Neck. Change --out.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise HyoidError(f"{out} is in use. Give --out a new folder.")
-    labels, registry = (
-        _labels(source, list(mask_names(source, store.key)), structures),
-        Registry(store),
-    )
-    locator = Locator.load(registry.bundle(registry.models()[0]))
-    cohort = MaskTable.read(source, labels, locator, config.contours, store.key)
+    purpose = context.purpose_of(source, manifest)
+    labels = _chosen(purpose.labels, structures)
+    # Only a table that is read with all its labels shows which of its files are label maps.
+    cohort = context.with_masks(source, purpose.labels)
+    assert context.store is not None
     details = {"cohort": str(source.resolve()), "folder": str(out.resolve())}
-    audit.record_alone(store, "cohort exported", by=audit.account(), **details)
+    audit.record_alone(context.store, "cohort exported", by=audit.account(), **details)
     try:
-        return _Dataset(out, labels).write(cohort)
+        return _Dataset(out, labels, purpose).write(cohort)
     except BaseException:
         shutil.rmtree(out, ignore_errors=True)
         raise
 
 
-def _labels(source: Path, names: Sequence[str], chosen: Sequence[str]) -> list[Label]:
-    if not names:
-        raise HyoidError(f"{source} has no mask_NAME column. Give one for each structure.")
-    wanted = set(map(column_name, chosen or names))
+def _chosen(labels: Sequence[Label], structures: Sequence[str]) -> list[Label]:
+    names = [each.name for each in labels]
+    wanted = set(map(column_name, structures or names))
     if unknown := wanted - set(map(column_name, names)):
         raise HyoidError(f"--structures: {min(unknown)!r} is not one of {', '.join(names)}.")
     if reserved := wanted.intersection(RESERVED):
         raise HyoidError(f"nnU-Net keeps the name {min(reserved)} for itself. Give another name.")
     if len(wanted) > MOST_LABELS:
         raise HyoidError(f"Choose at most {MOST_LABELS} structures with --structures.")
-    return [Label(name=e, role=role_of(e), numbers=()) for e in names if column_name(e) in wanted]
+    return [each for each in labels if column_name(each.name) in wanted]
 
 
 class _Dataset:
-    def __init__(self, folder: Path, labels: Sequence[Label]) -> None:
-        self._folder, self._labels = folder, labels
+    def __init__(self, folder: Path, labels: Sequence[Label], purpose: StatedPurpose) -> None:
+        self._folder, self._purpose = folder, purpose
+        self._roles = {each.name: each.role for each in labels}
         self._numbers = {each.name: number for number, each in enumerate(labels, 1)}
         self._overlaps = Counter[str]()
 
@@ -105,7 +101,9 @@ class _Dataset:
             return f"not contoured: {', '.join(lacking)}"
         with cohort.open_unlocated(row) as patient:
             volume = patient.scan.volume
-            masks = {name: mask for name, mask in patient.masks.items() if mask}
+            masks = {
+                name: mask for name, mask in patient.masks.items() if mask and name in self._roles
+            }
             labels = self._label_map(volume, masks)
             shares = {
                 name: (labels[mask.box][mask.values] == self._numbers[name]).mean()
@@ -124,9 +122,8 @@ class _Dataset:
     def _label_map(self, volume: Volume, masks: Mapping[str, Mask]) -> Array:
         """A voxel has one label: a lesion's before an organ's, and then the smaller structure's."""
         labels = np.zeros((len(volume.origins), *volume.slice_shape), np.uint8)
-        for name in sorted(
-            masks, key=lambda e: (role_of(e) != Role.ANATOMY, -masks[e].values.sum())
-        ):
+        lesions = {name for name, role in self._roles.items() if role != Role.ANATOMY}
+        for name in sorted(masks, key=lambda e: (e in lesions, -masks[e].values.sum())):
             labels[masks[name].box][masks[name].values] = self._numbers[name]
         return labels
 
@@ -142,13 +139,16 @@ class _Dataset:
 
     def _manifest(self) -> str:
         """For `hyoid models import`, which refuses a model of lesions until it has its sites."""
+        purpose = self._purpose
         lines = [
-            f"title = {_quoted(self._folder.name.partition('_')[2])}",
+            f"title = {_toml(purpose.title or self._folder.name.partition('_')[2])}",
             f"# For a primary or node, list the cancers that it is for: {', '.join(Site)}",
-            "sites = []",
+            f"sites = {_toml(purpose.sites or [])}",
+            f"region = {_toml(purpose.region)}",
+            f"contrast = {_toml(purpose.contrast)}",
             "",
             "[labels]",
-            *(f'{_quoted(each.name)} = "{each.role}"' for each in self._labels),
+            *(f"{_toml(name)} = {_toml(role)}" for name, role in self._roles.items()),
         ]
         return "\n".join(lines) + "\n"
 
@@ -166,8 +166,9 @@ class _Dataset:
         return "\n".join(lines)
 
 
-def _quoted(name: str) -> str:
-    return json.dumps(name, ensure_ascii=False)
+def _toml(value: object) -> str:
+    """TOML writes text, truth values and lists as JSON does."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _write_nifti(path: Path, values: Array, affine: Array) -> None:

@@ -27,6 +27,7 @@ from models.segmenter.settings import Label
 from node.cohort.stored_masks import packed
 from node.config.contours import ContoursSection
 from node.demo.peers import free_port
+from node.importing.manifest import SegmenterManifest
 from node.storage.keys import SiteKey
 from node.training.mask_table import MaskTable, mask_names
 
@@ -97,7 +98,7 @@ def site(tmp_path_factory):
     }
     with (
         hospital(folder, node_port, Plugins=[str(DICOMWEB)], DicomModalities=modalities) as site,
-        mock.patch("node.cohort.planning_images.locate", locate_once),
+        mock.patch("node.analysis.exams.locate", locate_once),
     ):
         site.tumours, site.move_port = fill(site), move_port
         site.config = write_config(folder / "node", node_port, [("rt", site.dicom_port, False)])
@@ -224,6 +225,8 @@ def test_a_list_or_a_search_chooses_the_patients(site, tmp_path):
     listed = only(tmp_path, "APART", "DIAGNOSTIC", AWKWARD)
     lines = build(site, *ROIS, *listed, "--approved-only", "--dry-run")
     assert "3 patients listed" in lines and "approved yes: 1, no or not stated: 0" in lines
+    wide = build(site, *ROIS, "--roi", "primary=GTV*", *listed, "--dry-run")
+    assert "-1 an ROI matches primary and node" in wide
     search = ("--search", "Condition?code=C10.9", "--dry-run")
     with pytest.raises(HyoidError, match=r"--search needs \[fhir\]"):
         build(site, *ROIS, *search)
@@ -238,13 +241,14 @@ def test_an_export_is_a_dataset_that_nnunet_accepts(site, built, tmp_path):
     export = ("cohort", "export", built[0], "--config", site.config, "--out", out)
     with pytest.raises(HyoidError, match="give --unencrypted"):
         hyoid(*export)
-    printed = hyoid(*export, "--unencrypted").stdout
+    (tmp_path / "m.toml").write_text('sites = ["oropharynx"]')
+    printed = hyoid(*export, "--unencrypted", "--manifest", tmp_path / "m.toml").stdout
     for told in ("Wrote 2 patients", "not contoured: jaw: row", "jaw, in 2 patients", "NOT encr"):
         assert told in printed
     assert "cohort exported" in {each["event"] for each in audit_log(site.config)}
     assert not any(each.stat().st_mode & 0o077 for each in (out, *out.rglob("*")))
-    roles = tomllib.loads((out / "hyoid-manifest.toml").read_text())["labels"]
-    assert roles == {"primary": "primary", "node": "node", "jaw": "anatomy"}
+    manifest = SegmenterManifest(**tomllib.loads((out / "hyoid-manifest.toml").read_text()))
+    assert manifest.labels == {"primary": "primary", "node": "node", "jaw": "anatomy"}
 
     from nnunetv2.experiment_planning.verify_dataset_integrity import verify_dataset_integrity
 

@@ -2,40 +2,20 @@
 
 import json
 import re
-import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
-from driving import fix_the_key, hyoid, serving, studies, wait_for, write_config
+from driving import fix_the_key, hyoid, serving, studies, write_config
 from hospital import days_in, hospital
 from prometheus_client.parser import text_string_to_metric_families
 from samples import report_text
 from stepped_node import locate_once
+from tutorials import CONFIG, Reader, results_in, routed
 
 from node.config.settings import load_config
 from node.demo.peers import free_port
-from node.imaging.parsing import parse
-
-TUTORIAL = Path(__file__).parents[2] / "docs" / "start" / "tutorial.md"
-CONFIG = Path("hyoid.toml")
-
-
-class Reader:
-    def __init__(self):
-        blocks = re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
-        self.commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
-
-    def takes(self, start):
-        program, *arguments = self.commands.pop(0)
-        assert program == "hyoid" and " ".join(arguments).startswith(start)
-        return arguments
-
-    def runs(self, start, *more):
-        done = hyoid(*self.takes(start), *more)
-        assert done.exit_code == 0, done.output
-        return done.stdout
 
 
 @pytest.fixture
@@ -54,20 +34,8 @@ def site(tmp_path, monkeypatch):
 def assessed(site, label, **protocol):
     """A new patient, once the node has done with their study."""
     patient = site.add_untreated(label, **protocol)
-    site.route(patient)
-
-    def state():
-        found = [e["state"] for e in studies(CONFIG) if e["study_uid"] == patient.study_uid]
-        return found and found[0] not in ("receiving", "analysing", "sending") and found[0]
-
-    patient.state = wait_for(state)
+    patient.state = routed(site, patient)
     return patient
-
-
-def reports(site):
-    query = {"Level": "Instance", "Query": {"Modality": "SR"}}
-    found = site.pacs.post("/tools/find", json=query).json()
-    return [parse(site.pacs.get(f"/instances/{each}/file").content) for each in found]
 
 
 def gauges(name, label):
@@ -84,7 +52,7 @@ def alerts():
 
 
 def test_from_the_archive_to_an_approved_and_watched_model(site):
-    reader = Reader()
+    reader = Reader("tutorial.md")
     fix_the_key(Path())
     assert "password" in reader.runs("init")
     archive = ("archive", site.dicom_port, False)
@@ -115,7 +83,7 @@ def test_from_the_archive_to_an_approved_and_watched_model(site):
         assert "enough to approve" in reader.runs("models show")
         assert "override" not in reader.runs("models approve").lower()
         patient = assessed(site, "T4")
-        (report,) = reports(site)
+        (report,) = results_in(site, "SR")
         assert (report.PatientID, report.StudyInstanceUID) == (patient.id, patient.study_uid)
         assert "T4" in report_text(report) and "Research use" not in report_text(report)
         for told in (r"Tested at this hospital: accuracy [^)]*n=24", "rule out T2 or T3"):
