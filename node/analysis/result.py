@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from handlers.clinical.chart import Chart, ChartEntry
 from handlers.contract.case import Indication
+from handlers.contract.classification import Classification
 from handlers.contract.finding import Finding, Question
 from handlers.contract.outlines import Outlines
 from handlers.contract.prognosis import Prognosis
@@ -130,7 +131,7 @@ class StudyResult:
         """Nothing is left of a locator that none of these answers used."""
         kept = tuple(answers)
         located = (each for each in kept if each.model in self.located)
-        leading = max(located, key=lambda e: (bool(e.finding), _is_approved(e)), default=None)
+        leading = max(located, key=_precedence, default=None)
         return replace(self, answers=kept).seen_by(leading.model if leading else None)
 
     @property
@@ -182,6 +183,12 @@ class StudyResult:
         ]
         approved = self.with_answers(filter(_is_approved, self.answers))
         return replace(approved, survival_results=tuple(survival_results))
+
+
+def _precedence(answer: Answer) -> tuple[bool, bool, bool]:
+    """A classifier leads, as the summary shows the located anatomy beside its answer."""
+    value = answer.finding.value if answer.finding else None
+    return value is not None, _is_approved(answer), isinstance(value, Classification)
 
 
 def _is_approved(answer: Answer) -> bool:
