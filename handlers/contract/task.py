@@ -17,6 +17,8 @@ from handlers.geometry.images import Modality, ViewPlan, Views
 from models.classifier.recipe import Recipe
 
 DEFAULT, PAPER = "default", "paper"
+WITH_A_BACKBONE = "backbone"
+"""The preset that stands in for a default that has no backbone, when the user names one."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,15 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, CONTRAST, SHOWS_IODINE, UNTREATED
 from handlers.contract.finding import Question
-from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
+from handlers.contract.task import (
+    DEFAULT,
+    PAPER,
+    WITH_A_BACKBONE,
+    LabelSource,
+    Preset,
+    Target,
+    Task,
+)
 from handlers.errors import NotAssessedError
 from handlers.geometry import cutting
 from handlers.geometry.images import ViewPlan, Views
@@ -62,6 +70,10 @@ TASK = Task(
     most_days_to_surgery=42,
     presets={
         DEFAULT: Preset(
+            ViewPlan(count=16, pixels=96, field_mm=FIELD_MM),
+            Recipe(head=Head.ANATOMY, backbones=(), encoder_pixels=32, epochs=1),
+        ),
+        WITH_A_BACKBONE: Preset(
             ViewPlan(count=16, pixels=96, field_mm=FIELD_MM),
             Recipe(augmentation=Augmentation(mirror=True)),
         ),

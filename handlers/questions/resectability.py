@@ -9,7 +9,15 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, CONTRAST, SHOWS_IODINE, UNTREATED, Criterion
 from handlers.contract.finding import Question
-from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
+from handlers.contract.task import (
+    DEFAULT,
+    PAPER,
+    WITH_A_BACKBONE,
+    LabelSource,
+    Preset,
+    Target,
+    Task,
+)
 from handlers.errors import NotAssessedError
 from handlers.geometry import collage, cutting
 from handlers.geometry.cutting import ABOVE_CONDYLES_MM
@@ -120,6 +128,16 @@ TASK = Task(
     sensitivity=0.9,
     presets={
         DEFAULT: Preset(
+            PLAN,
+            Recipe(
+                head=Head.ANATOMY,
+                backbones=(),
+                channels=Channels.SOFT_TISSUE,
+                sagittal_pair=(2, 3),
+                epochs=1,
+            ),
+        ),
+        WITH_A_BACKBONE: Preset(
             PLAN,
             Recipe(
                 channels=Channels.SOFT_TISSUE_AND_ENHANCEMENT,

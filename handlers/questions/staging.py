@@ -8,7 +8,15 @@ from handlers.clinical.sites import THROAT
 from handlers.contract.case import Case
 from handlers.contract.criteria import ADULT, UNTREATED
 from handlers.contract.finding import Question
-from handlers.contract.task import DEFAULT, PAPER, LabelSource, Preset, Target, Task
+from handlers.contract.task import (
+    DEFAULT,
+    PAPER,
+    WITH_A_BACKBONE,
+    LabelSource,
+    Preset,
+    Target,
+    Task,
+)
 from handlers.errors import NotAssessedError
 from handlers.geometry import cutting
 from handlers.geometry.cutting import BELOW_LARYNX_MM, LEAST_BELOW_LARYNX_MM
@@ -74,6 +82,10 @@ TASK = Task(
     reads_notes=True,
     presets={
         DEFAULT: Preset(
+            ViewPlan(count=48, pixels=96, field_mm=168),
+            Recipe(head=Head.ANATOMY, backbones=(), encoder_pixels=48, epochs=1),
+        ),
+        WITH_A_BACKBONE: Preset(
             ViewPlan(count=24, pixels=96, field_mm=144),
             Recipe(augmentation=Augmentation(mirror=True)),
         ),

@@ -8,6 +8,8 @@ from torch.nn import functional as F
 from models.classifier.recipe import SOFT_TISSUE_WINDOW, Augmentation, Channels
 from models.grid import AIR_HU, Array
 
+WIDE_HU = 2600
+
 
 def stacks_in(pixels: Array, channels: Channels) -> Array:
     """Adds a stack axis. A CT's views are one stack, and each colour frame is one stack."""
@@ -32,9 +34,17 @@ def as_input(
     else:
         # A band, not a ramp: beside a saturated skeleton, enhancing tissue would hardly show.
         band = 1 - (hu - 115).abs() / 65
-        wide = (hu + 1000) / 2600 if channels == Channels.ENHANCEMENT else soft_tissue
+        wide = (hu - AIR_HU) / WIDE_HU if channels == Channels.ENHANCEMENT else soft_tissue
         layers = [soft_tissue, band, wide]
     return torch.stack(layers, 1).clamp(0, 1)
+
+
+def hounsfield_units(images: torch.Tensor, channels: Channels) -> torch.Tensor:
+    """The HU that a CT's channels still hold, as (stacks, 1, views, rows, columns)."""
+    if channels == Channels.ENHANCEMENT:
+        return images[:, 2:] * WIDE_HU + AIR_HU
+    level, width = SOFT_TISSUE_WINDOW
+    return (images[:, :1] - 0.5) * width + level
 
 
 def _randomly_moved(stacks: torch.Tensor, how: Augmentation, background: float) -> torch.Tensor:

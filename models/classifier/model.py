@@ -40,6 +40,8 @@ class Tuning(BaseModel):
     commonest_class: int = 0
     epochs_run: int = 0
     epoch_kept: int = 0
+    contoured: int = 0
+    """How many training patients' lesion contours the image model learnt from."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from models.classifier.anatomy import AnatomyNetwork
 from models.classifier.attention import AttentionNetwork, SidesNetwork
 from models.classifier.backbones import Pretrained
 from models.classifier.channels import as_input, stacks_in
@@ -19,9 +20,11 @@ STACKS_A_PASS = 16
 
 
 def build_network(
-    recipe: Recipe, classes: int, pixels: int, start: Pretrained | None = None
+    recipe: Recipe, classes: int, pixels: int, start: Pretrained | None = None, views: int = 1
 ) -> Network:
     match recipe.head:
+        case Head.ANATOMY:
+            return AnatomyNetwork(recipe, classes, views)
         case Head.ATTENTION:
             return AttentionNetwork(recipe, classes, pixels, start)
         case Head.SIDES:

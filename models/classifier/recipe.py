@@ -16,6 +16,7 @@ SOFT_TISSUE_WINDOW = (40, 400)
 class Head(StrEnum):
     """How a network turns its views into one answer."""
 
+    ANATOMY = "anatomy"
     ATTENTION = "attention"
     SIDES = "sides"
     PER_IMAGE = "per image"
@@ -63,6 +64,10 @@ class Recipe(BaseModel):
     """Each channel's mean and deviation, where they are not the backbone's own."""
     level_features: bool = True
     """Brings a pretrained backbone's features to one scale before attention."""
+    encoder_pixels: int = 0
+    """For `Head.ANATOMY`: a view's side at the locator's resolution. With 0, it uses no encoder."""
+    sagittal_pair: tuple[int, int] | None = None
+    """For `Head.ANATOMY`, if its views are not an axial stack: the views of the two sides."""
     dense_units: int = 0
     dropout: float = 0
     augmentation: Augmentation = Augmentation()

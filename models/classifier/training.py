@@ -1,20 +1,22 @@
 """Trains a whole classifier on one split of a cohort. It never uses the test patients."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from models.classifier.anatomy_fitting import KnownCells, fit_anatomy_network
 from models.classifier.backbones import Pretrained
 from models.classifier.calibration import Aims, Calibration
 from models.classifier.fitting import Labelled, fit_network, log_shares
 from models.classifier.fusion import Fusion, FusionRule
 from models.classifier.model import OF_LEARNER, Classifier, PredictionSource, Tuning
+from models.classifier.network import Network
 from models.classifier.out_of_distribution import OutOfDistributionCheck
 from models.classifier.patient import TrainingPatient
 from models.classifier.reading import read_images
-from models.classifier.recipe import Recipe
+from models.classifier.recipe import Head, Recipe
 from models.classifier.records import KnownPatients, Learner, RecordModels
 from models.errors import HyoidError
 from models.estimates import log_loss
@@ -34,6 +36,7 @@ class TrainingSpec:
     """If None, the learner that does best on the validation patients is used."""
     rule: FusionRule = FusionRule.MEAN
     start: Pretrained = Pretrained()  # noqa: RUF009 - it is never changed
+    known_cells: KnownCells = field(default_factory=KnownCells, init=False, compare=False)
 
 
 def train_classifier(
@@ -81,25 +84,39 @@ class _Trainer:
         self, recipe: Recipe, checkpoint: Path | None, on_progress: Callable[[float], None]
     ) -> None:
         model, count = self._model, len(self._spec.classes)
-        training, validation = self._labelled(self._training), self._labelled(self._validation)
-        network, progress = fit_network(
-            recipe, count, training, validation, self._spec.start, checkpoint, on_progress
-        )
+        network, learnt = self._fit_network(recipe, checkpoint, on_progress)
         model.network = network
-        model.tuning.epochs_run, model.tuning.epoch_kept = progress.epoch, progress.best_epoch
         unseen = []
         for patient in self._held_out:
             reading = read_images(network, recipe, patient.scans[0])
             self._logits[patient.id][PredictionSource.IMAGE] = reading.logits
             unseen.append(reading.features)
-        learnt = [
-            np.concatenate([read_images(network, recipe, scan).features for scan in each.scans])
-            for each in self._training
-        ]
         model.out_of_distribution = OutOfDistributionCheck.fit(
             learnt, unseen[: len(self._validation)]
         )
-        self._calibrate(PredictionSource.IMAGE, log_shares(training, recipe, count))
+        shares = log_shares(self._labelled(self._training), recipe, count)
+        self._calibrate(PredictionSource.IMAGE, shares)
+
+    def _fit_network(
+        self, recipe: Recipe, checkpoint: Path | None, on_progress: Callable[[float], None]
+    ) -> tuple[Network, list[Array]]:
+        """The network, and each training patient's features for the out-of-distribution check."""
+        spec, tuning = self._spec, self._model.tuning
+        if recipe.head == Head.ANATOMY:
+            on_progress(0)
+            fitted = fit_anatomy_network(recipe, spec.classes, self._training, spec.known_cells)
+            tuning.contoured = fitted.contoured
+            on_progress(recipe.epochs)
+            return fitted.network, fitted.summaries
+        training, validation = self._labelled(self._training), self._labelled(self._validation)
+        network, progress = fit_network(
+            recipe, len(spec.classes), training, validation, spec.start, checkpoint, on_progress
+        )
+        tuning.epochs_run, tuning.epoch_kept = progress.epoch, progress.best_epoch
+        return network, [
+            np.concatenate([read_images(network, recipe, scan).features for scan in each.scans])
+            for each in self._training
+        ]
 
     def _fit_records(self) -> bool:
         """Uses only patients with notes, as serving does. Returns False if there are too few."""

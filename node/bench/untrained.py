@@ -16,7 +16,7 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.task import PAPER
 from handlers.geometry.images import Scan, Views
-from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, FORMAT, Settings, Trained
+from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, Settings, Trained
 from handlers.kinds.locator.locating import locate
 from models.bundle import CARD, Bundle, Manifest
 from models.classifier.channels import as_input
@@ -79,7 +79,7 @@ def _untrained(name: str, case: Case, key: SiteKey, backbone: str | None) -> Unt
     classifier = Classifier(settings.tuning, recipe, network, records=RecordModels(lock))
     trained = Trained(settings, Performance(data="patients", by_source={}), classifier)
     manifest = Manifest(
-        format=FORMAT,
+        format=settings.format,
         name=f"untrained-{name}",
         task=name,
         trained_on=date.today(),

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Final, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from handlers.clinical.sites import Site
 from handlers.geometry.images import ViewPlan
-from models.bundle import WEIGHTS, Bundle
+from models.bundle import UNET_FORMAT, WEIGHTS, Bundle
 from models.classifier.model import Classifier, PredictionSource, Tuning
 from models.classifier.out_of_distribution import OutOfDistributionCheck
 from models.classifier.reading import build_network
-from models.classifier.recipe import Recipe
+from models.classifier.recipe import Head, Recipe
 from models.classifier.records import KnownPatients, RecordModels
 from models.evaluation.performance import Performance
 from models.weights import load_for_inference, weights_of
 
-FORMAT: Final = 2
 BUNDLE_CONTEXT = "the bundle's record model"
 KNOWN_PATIENTS = "patients.sealed"
 OUT_OF_DISTRIBUTION = "familiarity.safetensors"
@@ -38,6 +37,11 @@ class Settings(BaseModel):
     sensitivity: float | None = None
     tuning: Tuning
 
+    @property
+    def format(self) -> Literal[2, 5]:
+        """The oldest that can hold it, so that an earlier Hyoid opens whatever it can."""
+        return UNET_FORMAT if self.recipe and self.recipe.head == Head.ANATOMY else 2
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -55,7 +59,8 @@ class Trained:
         settings = Settings.model_validate(written)
         classifier = Classifier(settings.tuning, settings.recipe)
         if settings.recipe and settings.plan:
-            network = build_network(settings.recipe, len(settings.classes), settings.plan.pixels)
+            plan, classes = settings.plan, len(settings.classes)
+            network = build_network(settings.recipe, classes, plan.pixels, views=plan.count)
             load_for_inference(network, files[WEIGHTS])
             classifier.network = network
         if OUT_OF_DISTRIBUTION in files:

@@ -2,6 +2,7 @@
 
 import torch
 from monai.transforms import RandGaussianNoise
+from monai.utils import convert_to_tensor
 
 from models.grid import AIR_HU
 from models.segmenter.unet.crops import Crop, Rng, offsets, smooth_noise
@@ -28,10 +29,9 @@ def _as_another_scanner(hu: torch.Tensor, rng: Rng) -> torch.Tensor:
         for axis, most in enumerate((0.33, 0.15, 0.15)):
             share = rng.uniform(0, most)
             hu = (1 - 2 * share) * hu + share * (hu.roll(1, axis) + hu.roll(-1, axis))
-    noise = RandGaussianNoise(prob=0.4, std=MOST_NOISE_HU)
-    return torch.as_tensor(noise.set_random_state(int(rng.integers(2**31)))(hu)).as_subclass(
-        torch.Tensor
-    )
+    add_noise = RandGaussianNoise(prob=0.4, std=MOST_NOISE_HU)
+    add_noise.set_random_state(int(rng.integers(2**31)))
+    return convert_to_tensor(add_noise(hu), track_meta=False)
 
 
 def _field_of_view(hu: torch.Tensor, rng: Rng) -> torch.Tensor:

@@ -80,6 +80,6 @@ def box_of(mask: Array) -> tuple[slice, ...] | None:
     """The smallest block that holds the mask, or None if the mask is empty."""
     if not (planes := np.flatnonzero(mask.any((1, 2)))).size:
         return None
-    flat = mask[planes[0] : planes[-1] + 1].any(0)
+    flat = np.asarray(mask[planes[0] : planes[-1] + 1].any(0))
     found = planes, np.flatnonzero(flat.any(1)), np.flatnonzero(flat.any(0))
     return tuple(slice(int(each[0]), int(each[-1]) + 1) for each in found)

@@ -1,0 +1,111 @@
+"""Fits the `AnatomyNetwork`. It takes seconds, so it has no epochs and no checkpoints."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from models.classifier.anatomy import AnatomyNetwork, summary_of
+from models.classifier.channels import as_input
+from models.classifier.patient import TrainingPatient
+from models.classifier.recipe import Recipe
+from models.classifier.ridge import fit_linear
+from models.device import best_device
+from models.grid import Array
+
+FEWEST_CONTOURED = 10
+SCANS_A_STEP, STEPS_A_SCAN, MOST_STEPS = 3, 3, 3000
+SCANS_AT_ONCE = 16
+
+
+@dataclass
+class KnownCells:
+    """Each scan's features. They depend on no label, so every fold of a run shares them."""
+
+    _by_digest: dict[bytes, torch.Tensor] = field(default_factory=dict)
+
+    def of(self, pixels: Array, network: AnatomyNetwork, recipe: Recipe) -> torch.Tensor:
+        digest = hashlib.sha256(np.ascontiguousarray(pixels).data).digest()
+        if digest not in self._by_digest:
+            images = as_input(pixels[None], recipe.channels, network.usual.device)
+            self._by_digest[digest] = network.encoder(images)[0].to("cpu", torch.half)
+        return self._by_digest[digest]
+
+
+@dataclass(frozen=True)
+class FittedAnatomy:
+    """The network, with what the rest of training needs to know of its patients."""
+
+    network: AnatomyNetwork
+    summaries: list[Array]
+    """For each patient, the features that the out-of-distribution check reads."""
+    contoured: int
+    """How many patients' contours it learnt from."""
+
+
+def fit_anatomy_network(
+    recipe: Recipe, classes: Sequence[str], patients: Sequence[TrainingPatient], known: KnownCells
+) -> FittedAnatomy:
+    torch.manual_seed(recipe.seed)
+    network = AnatomyNetwork(recipe, len(classes), len(patients[0].scans[0]))
+    network.encoder.start_from_the_locator()
+    network.to(best_device()).eval().requires_grad_(False)
+    by_patient = [[known.of(scan, network, recipe) for scan in each.scans] for each in patients]
+    network.cpu()  # the rest is small, and a CPU gives the same weights on every run
+    # A patient's further scans would pass for new patients with the same anatomy and label.
+    cells = [scans[0] for scans in by_patient]
+    _standardise(network, cells)
+    contoured = [(cells[k], p.lesion) for k, p in enumerate(patients) if p.lesion is not None]
+    if len(contoured) < FEWEST_CONTOURED:
+        contoured = []
+    else:
+        _fit_detector(network, contoured)
+
+    parts = defaultdict(list)
+    for first in range(0, len(cells), SCANS_AT_ONCE):
+        some = torch.stack(cells[first : first + SCANS_AT_ONCE]).float()
+        for family, values in network.families(some).items():
+            parts[family].append(values)
+    families = {family: torch.cat(parts.pop(family)) for family in list(parts)}
+    truth = torch.tensor([classes.index(each.label) for each in patients])
+    weight, bias = fit_linear(families, truth, len(classes))
+    network.classifier.load_state_dict({"weight": weight, "bias": bias})
+    summaries = [summary_of(torch.stack(scans)).double().numpy() for scans in by_patient]
+    return FittedAnatomy(network.to(best_device()), summaries, len(contoured))
+
+
+def _standardise(network: AnatomyNetwork, cells: Sequence[torch.Tensor]) -> None:
+    squares = torch.zeros_like(network.mean)
+    for each in cells:
+        network.usual.add_(each.float().mean(0) / len(cells))
+        squares += each.float().square().mean((0, 2, 3, 4)).view_as(squares) / len(cells)
+    network.mean.copy_(network.usual.mean((1, 2, 3), keepdim=True))
+    deviation = (squares - network.mean.square()).clamp_min(0).sqrt()
+    # A feature that hardly varied in the cohort must not decide alone when it does.
+    network.deviation.copy_(deviation.clamp_min(0.01))
+
+
+def _fit_detector(network: AnatomyNetwork, contoured: Sequence[tuple[torch.Tensor, Array]]) -> None:
+    """Teaches it where lesions lie. Its map is then one more source of features."""
+    shares = torch.stack(
+        [
+            F.adaptive_avg_pool3d(torch.tensor(lesion).float()[None], network.usual.shape[1:])
+            for _, lesion in contoured
+        ]
+    )
+    both_ways = torch.stack([shares, network.encoder.mirrored(shares)], 1)
+    steps = min(MOST_STEPS, STEPS_A_SCAN * len(contoured) + 30)
+    optimiser = torch.optim.AdamW(network.detector.requires_grad_().parameters(), weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
+    for chosen in torch.randint(len(contoured), (steps, SCANS_A_STEP)):
+        cells = torch.stack([contoured[k][0] for k in chosen]).float()
+        optimiser.zero_grad()
+        logits = network.lesion_logits(cells)
+        F.binary_cross_entropy_with_logits(logits, both_ways[chosen]).backward()
+        optimiser.step()
+        schedule.step()
+    network.detector.requires_grad_(False)
