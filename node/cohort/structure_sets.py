@@ -58,7 +58,7 @@ class ContourChoice:
         drawn: dict[str, Drawn] = {}
         others: list[Roi] = []
         for file in _current([e for e in files if not is_approved or _status(e) == "APPROVED"]):
-            own = defaultdict(list)
+            own: dict[str, list[Roi]] = defaultdict(list)
             for roi in (each for each in file.rois if each.may_have_area):
                 if len(names := patterns.structures_of(roi)) > 1:
                     raise AmbiguousRoiError(names)
