@@ -93,12 +93,12 @@ def test_a_gpu_with_no_free_memory_costs_no_answer(demo_bundles, key, case, monk
 
 AFTER_A_CUDA_ERROR = """
 import contextlib, torch
-from handlers.locating import locate
+from handlers.kinds.locator.locating import locate
 from models import device
 from models.shipped import shipped_bundle
 from node.demo.phantom import Neck
-from node.pipeline.fallback import FallbackLocator
-from node.pipeline.loading import load_model
+from node.analysis.cpu_fallback import FallbackLocator
+from node.analysis.loading import load_model
 
 load = lambda: load_model(shipped_bundle("locator"), None)
 before = FallbackLocator(load)

@@ -1,8 +1,8 @@
 """Fits an `OutlineNetwork` within a budget of steps or of minutes."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from time import monotonic
 from typing import Protocol
 
 import numpy as np
@@ -100,7 +100,7 @@ def fit_network(
     progress = _Progress(**checkpoint.restore(network, optimiser))
     pool = ScanPool(scans, summaries, recipe.seed)
     most_steps = recipe.steps or (None if recipe.minutes else DEFAULT_STEPS)
-    resumed_at, began = progress.share, time.monotonic()
+    resumed_at, began = progress.share, monotonic()
     saved = began
     on_progress(progress.share)
 
@@ -128,7 +128,7 @@ def fit_network(
         scaler.step(optimiser)
         scaler.update()
 
-        now = time.monotonic()
+        now = monotonic()
         progress.steps += 1
         by_steps = progress.steps / most_steps if most_steps else 0
         by_time = resumed_at + (now - began) / (60 * recipe.minutes) if recipe.minutes else 0
