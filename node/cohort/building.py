@@ -73,7 +73,7 @@ def paced_pacs(config: Config, destination: Destination, requests_a_second: int)
     return CohortPacs(destination.name, peer, RateLimit(requests_a_second, 1))
 
 
-class Build:
+class CohortBuild:
     """What all builds share: the PACS, the folder, resuming and the audit log."""
 
     def __init__(
@@ -136,7 +136,7 @@ def build_cohort(
     """Builds or resumes a classifier's cohort, and returns its flow table. None is a dry run."""
     fhir, destination = fhir_of(config), chosen_pacs(config, options.pacs, options.retrieve)
     rules = request.rules(fhir, destination.name, store.key)
-    build = Build(config, store, destination, rules.terms, options, out)
+    build = CohortBuild(config, store, destination, rules.terms, options, out)
     if told := build.finished_before():
         return told
     with (

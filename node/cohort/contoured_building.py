@@ -10,7 +10,7 @@ from pathlib import Path
 from models.errors import HyoidError
 from models.segmenter.settings import SEGMENTATION
 from node.cohort import patient_search
-from node.cohort.building import Build, BuildOptions, RateLimit
+from node.cohort.building import BuildOptions, CohortBuild, RateLimit
 from node.cohort.outcomes import Terms
 from node.cohort.pacs import CohortPacs, chosen_pacs
 from node.cohort.patient_search import USE_A_LIST, PatientCandidate, identity_of
@@ -68,7 +68,7 @@ def build_contoured(
         raise HyoidError(
             f"Say which ROIs to take, as in {EXAMPLE}. With --dry-run, Hyoid lists their names."
         )
-    build = Build(config, store, destination, terms, options, out)
+    build = CohortBuild(config, store, destination, terms, options, out)
     if told := build.finished_before():
         return told
     census = None if out else RoiCensus(RoiPatterns(terms.roi))

@@ -17,7 +17,7 @@ from node.cohort import images
 from node.cohort.outcomes import Exclusion, LeftOutError
 from node.cohort.pseudonyms import pseudonymised
 from node.cohort.roi_patterns import role_of
-from node.cohort.structure_sets import Drawn
+from node.cohort.structure_sets import StructureRois
 from node.imaging.contours.joining import joined_mask
 from node.imaging.contours.opening import series_drawn_on
 from node.imaging.identity import Identity, age_years, disagreement
@@ -50,7 +50,7 @@ class ContouredCt:
 
 def contoured_ct(
     files: Sequence[DicomFile],
-    drawn: Mapping[str, Drawn],
+    drawn: Mapping[str, StructureRois],
     locator: Locator,
     pseudonym: str,
     key: SiteKey,
@@ -79,7 +79,7 @@ def contoured_ct(
     return ContouredCt(kept, masks, age, fingerprint)
 
 
-def _series_under(drawn: Mapping[str, Drawn], candidates: Sequence[Candidate]) -> Candidate:
+def _series_under(drawn: Mapping[str, StructureRois], candidates: Sequence[Candidate]) -> Candidate:
     series = [(e.volume, text(e.stack.header, "FrameOfReferenceUID")) for e in candidates]
     try:
         found = {series_drawn_on(each.contours, each.rois, series) for each in drawn.values()}
@@ -96,7 +96,7 @@ def _series_under(drawn: Mapping[str, Drawn], candidates: Sequence[Candidate]) -
     return chosen
 
 
-def _masks_on(series: Candidate, drawn: Mapping[str, Drawn]) -> dict[str, Mask]:
+def _masks_on(series: Candidate, drawn: Mapping[str, StructureRois]) -> dict[str, Mask]:
     """A structure whose ROIs cover no voxel is left as not contoured."""
     frame = text(series.stack.header, "FrameOfReferenceUID")
     try:

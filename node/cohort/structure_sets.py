@@ -28,7 +28,7 @@ class AmbiguousRoiError(LeftOutError):
 
 
 @dataclass(frozen=True)
-class Drawn:
+class StructureRois:
     """The ROIs of one file that together are one structure."""
 
     contours: ContourFile
@@ -39,7 +39,7 @@ class Drawn:
 class ContourChoice:
     """What a CT's files say of each structure."""
 
-    drawn: dict[str, Drawn]
+    drawn: dict[str, StructureRois]
     others: list[Roi]
     """The ROIs with contours that are no structure's."""
     is_approved: bool
@@ -55,7 +55,7 @@ class ContourChoice:
         is_approved = any(_status(each) == "APPROVED" for each in matching)
         if approved_only and not is_approved:
             raise LeftOutError(Exclusion.LABEL, NONE_APPROVED)
-        drawn: dict[str, Drawn] = {}
+        drawn: dict[str, StructureRois] = {}
         others: list[Roi] = []
         for file in _current([e for e in files if not is_approved or _status(e) == "APPROVED"]):
             own: dict[str, list[Roi]] = defaultdict(list)
@@ -63,7 +63,7 @@ class ContourChoice:
                 if len(names := patterns.structures_of(roi)) > 1:
                     raise AmbiguousRoiError(names)
                 (own[names[0]] if names else others).append(roi)
-            drawn = {name: Drawn(file, rois) for name, rois in own.items()} | drawn
+            drawn = {name: StructureRois(file, rois) for name, rois in own.items()} | drawn
         if not drawn:
             raise LeftOutError(Exclusion.LABEL, WITHDRAWN)
         ordered = {name: drawn[name] for name in patterns.patterns if name in drawn}
