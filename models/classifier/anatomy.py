@@ -4,12 +4,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from models.classifier.cells import CELLS, CellEncoder
+from models.classifier.cells import CELLS, SOFT_TISSUES, CellEncoder
 from models.classifier.network import Network, Pass
 from models.classifier.recipe import Recipe
 
 REGIONS = (6, 2, 1)
 """The cells are averaged over this many regions a side."""
+FULLER_BY = 0.025
+"""A side with this much more soft tissue, as a share of a cell, gets most of a heatmap."""
 
 Family = tuple[int, int, str]
 """A source of features, a number of regions a side, and a way to compare with the mirror image."""
@@ -78,13 +80,21 @@ class AnatomyNetwork(Network):
             given = cells.clone().requires_grad_()
             (gradient,) = torch.autograd.grad(self(given)[:, class_index].sum(), given)
             own, mirror = (gradient * (cells - self.usual)).sum(2, keepdim=True).unbind(1)
-            reach = (3 if self._is_stack else 1, 3, 3)
-            padding = tuple(side // 2 for side in reach)
-            smooth = F.avg_pool3d(own + self.encoder.mirrored(mirror), reach, 1, padding)
-            in_views = F.interpolate(smooth, (images.shape[2], CELLS, CELLS), mode="trilinear")
+            heat = self._on_the_fuller_side(own + self.encoder.mirrored(mirror), cells[:, 0])
+            in_views = F.interpolate(heat, (images.shape[2], CELLS, CELLS), mode="trilinear")
             return in_views[:, 0].relu()
 
         return Pass(self(cells), summary_of(cells), grad_cam)
+
+    def _on_the_fuller_side(self, evidence: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+        """A difference belongs to both sides. It is shown where there is more soft tissue."""
+        reach = (3 if self._is_stack else 1, 3, 3)
+        both = torch.cat([evidence, cells[:, SOFT_TISSUES].sum(1, keepdim=True)], 1)
+        smooth = F.avg_pool3d(both, reach, 1, tuple(side // 2 for side in reach))
+        (here, soft), (there, opposite) = (
+            e.chunk(2, 1) for e in (smooth, self.encoder.mirrored(smooth))
+        )
+        return (here + there) * ((soft - opposite) / FULLER_BY).sigmoid()
 
     def _pooled(self, maps: torch.Tensor, regions: int) -> torch.Tensor:
         depth = min(regions, maps.shape[2]) if self._is_stack else maps.shape[2]

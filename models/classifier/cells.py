@@ -18,6 +18,8 @@ CELLS = 12
 """Along each side. In a neck, a cell is about 14 mm across."""
 TISSUES = ((-90, 80), (45, 60), (130, 65))
 """The middle and the reach in HU of fat, of muscle and tumour, and of enhancing tissue."""
+SOFT_TISSUES = slice(2, 4)
+"""Where the last two of those are among the features, which begin with air."""
 ENCODER_CHANNELS = (32, 48, 64)
 IN_THE_LOCATOR = ("0", "1.submodule.0", "1.submodule.1.submodule.0")
 

@@ -19,7 +19,8 @@ MOST_FOR_PENALTIES = 600
 PRIOR_SPREAD = 2.0
 """Of each log weight, so that a small cohort stays close to weighing all families alike."""
 LEAST_VARIANCE = 1e-9
-FREEDOM = 10.0
+FREEDOM = 2.0
+"""The inverse penalty of the step from scores to logits. More made real data overconfident."""
 
 
 def fit_linear(
