@@ -83,6 +83,7 @@ nav:
       - models/cohort-tables.md
       - models/image-inputs.md
       - models/training.md
+      - models/default-ct-model.md
       - models/training-outlines.md
       - models/importing.md
       - models/importing-nnunet.md

@@ -65,7 +65,7 @@ def test_from_the_archive_to_an_approved_and_watched_model(site):
         assert "-2  the PACS has no CT" in flow and "-2  no CT is from before treatment" in flow
     assert "T1: 12, T4: 12" in reader.runs("cohort build", *quickly)
     assert studies(CONFIG) == []
-    reader.runs("train", "--epochs", 8)
+    reader.runs("train")
     reader.runs("evaluate")
     figures = json.loads(Path("throat-on-late/evaluation.json").read_text())
     assert figures["beats_guessing"] and figures["ablation"]["image"]["beats_guessing"]
