@@ -29,7 +29,8 @@ class Manifest(BaseModel):
 
     format: Literal[1, 2, 3, 4, 5] = 1
     """Of its settings and files. Only a recalibrated survival model has the third, and only an
-    imported model the fourth. A trained segmenter has the fifth, and a locator that or the first.
+    imported model the fourth. Whatever holds layers of Hyoid's own U-Net has the fifth, except
+    for the first locators.
     """
     name: PlainName
     task: str

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from paths import ROOT
+from toys import toy_patients
 
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
@@ -64,3 +65,15 @@ def test_a_trained_segmenter_knows_its_patients_by_their_ids_and_scans():
 def test_a_classifier_gives_the_probabilities_that_it_gave():
     then = json.loads((STORED / "answers.json").read_text())["classifier"]
     assert probabilities() == pytest.approx(then, abs=1e-4)
+
+
+def default_model_answers():
+    model = load_model(Bundle.read(TRAINED.with_name("classifier")), None).trained.classifier
+    verdicts = (model.predict(each.pixels, None).verdict for each in toy_patients(4, seed=9))
+    return [float(each.probabilities[1]) for each in verdicts]
+
+
+def test_a_default_ct_model_gives_the_probabilities_that_it_gave():
+    then = json.loads(TRAINED.with_name("answers.json").read_text())["classifier"]
+    assert max(then) - min(then) > 0.3
+    assert default_model_answers() == pytest.approx(then, abs=1e-3)

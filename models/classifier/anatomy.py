@@ -88,7 +88,7 @@ class AnatomyNetwork(Network):
 
     def _on_the_fuller_side(self, evidence: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
         """A difference belongs to both sides. It is shown where there is more soft tissue."""
-        reach = (3 if self._is_stack else 1, 3, 3)
+        reach = (3 if self._is_stack and cells.shape[2] >= 3 else 1, 3, 3)
         both = torch.cat([evidence, cells[:, SOFT_TISSUES].sum(1, keepdim=True)], 1)
         smooth = F.avg_pool3d(both, reach, 1, tuple(side // 2 for side in reach))
         (here, soft), (there, opposite) = (

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 import torch
 from samples import phantom
-from toys import RECIPE, RandomStart, toy_scan
+from toys import CLASSES, RECIPE, RandomStart, toy_patients, toy_scan
 
 from handlers.clinical.sites import Site
 from handlers.contract.case import Case, Indication
 from handlers.kinds.locator.locating import locate
 from models import device
+from models.classifier.anatomy_fitting import KnownCells, fit_anatomy_network
 from models.classifier.fitting import fit_network
 from models.classifier.reading import build_network, read_images
-from models.classifier.recipe import Head
+from models.classifier.recipe import Head, Recipe
 from models.shipped import shipped_bundle
 from models.weights import load_for_inference, weights_of
 from node.analysis.cpu_fallback import FallbackHandler
@@ -69,6 +70,19 @@ def test_each_network_is_trained_resumed_and_served(head, backbone, tmp_path):
         load_for_inference(on_cpu, weights_of(resumed))
     logits = (torch.from_numpy(read_images(e, recipe, pixels).logits) for e in (on_gpu, on_cpu))
     torch.testing.assert_close(*(each.softmax(1) for each in logits), atol=0.01, rtol=0)
+
+
+def test_the_default_ct_model_answers_as_on_the_cpu():
+    recipe, patients = Recipe(head=Head.ANATOMY, backbones=(), encoder_pixels=24), toy_patients(24)
+    on_gpu = fit_anatomy_network(recipe, CLASSES, patients[:20], KnownCells()).network
+    on_cpu = build_network(recipe, 2, 24, views=2)
+    with device.on_the_cpu():
+        load_for_inference(on_cpu, weights_of(on_gpu))
+    assert next(on_gpu.parameters()).is_cuda
+    for patient in patients[20:]:
+        gpu, cpu = (read_images(each, recipe, patient.pixels) for each in (on_gpu, on_cpu))
+        np.testing.assert_allclose(gpu.logits, cpu.logits, atol=0.02)
+        np.testing.assert_allclose(*(e.grad_cam(1, np.ones(1)) for e in (gpu, cpu)), atol=0.02)
 
 
 def test_a_gpu_with_no_free_memory_costs_no_answer(demo_bundles, key, case, monkeypatch):

@@ -36,7 +36,7 @@ def train(run: TrainingRun, options: LocatorOptions, context: TrainingContext) -
     columns = [each.name for each in context.purpose_of(run.cohort, None).labels]
     further = [name for name in columns if name.lower() not in STRUCTURES]
     prepared = _prepared(run.cohort, context, further)
-    test = _prepared(options.test, context) if options.test else None
+    test = _prepared(options.test, context, further) if options.test else None
     rows, left_out = usable_rows(prepared)
     tuning = [] if test else _tuning_rows(prepared, rows, options.seed)
     scans = TrainingScans(prepared, [row for row in rows if row not in tuning])

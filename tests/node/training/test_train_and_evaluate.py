@@ -159,14 +159,23 @@ def test_weights_that_cannot_be_had_stop_training_before_it_starts(nose_cohort, 
 def test_a_label_that_has_a_side_is_never_mirrored():
     task = TASKS["staging"]
     for labels, head in ((["Left", "Right"], Head.SIDES), (["left", "midline"], Head.ATTENTION)):
-        for preset in task.presets:
+        for preset, backbone in (("default", ["small"]), ("paper", [])):
             recipe = (
-                ClassifierOptions(preset=preset)
+                ClassifierOptions(preset=preset, backbone=backbone)
                 .resolved(task, task.target(None, labels), labels)
                 .recipe
             )
             assert not recipe.augmentation.mirror
             assert preset == "paper" or recipe.head == head
+
+
+def test_the_default_ct_model_is_the_same_whatever_its_labels_are_called(caplog):
+    task, options = TASKS["staging"], ClassifierOptions(epochs=3)
+    sided, plain = (
+        options.resolved(task, task.target(None, e), e) for e in (["left", "right"], "ab")
+    )
+    assert sided == plain and plain.recipe.head == Head.ANATOMY
+    assert "no use for --epochs" in caplog.text
 
 
 def test_a_split_by_site_tests_on_whole_sites_and_by_date_on_the_latest(nose_cohort, tmp_path):
