@@ -6,7 +6,7 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 
 SHIPPED_SHA256 = {
-    "locator": "b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",
+    "locator": "96c03459c9504944928580206072eaa4f2118560f99f1378735e9bba4e4d536d",
     "survival-oral": "2090d9ba30d2e4792830032627d5ea4b31ebf21aaed197035b341bf35d46d8a9",
     "survival-pretreatment": "b1448d0c9c13e805872b2fb6a7e19715ed95601196bb1bd088eefdc0edce54d3",
     "contours": "c2f7131d07458decaceea81cbd33a4f112216479641f231f0ff9b0909f31409a",
