@@ -111,6 +111,11 @@ class Volume:
         row, column = np.rint((position - self.origins[nearest]) @ self._to_pixels)
         return self.sources[nearest], int(row), int(column)
 
+    def has_its_own_number(self, source: SourceImage) -> bool:
+        """Some scanners give every image the same number, which sends a reader to the wrong one."""
+        alike = (each for each in self.sources if each.instance_number == source.instance_number)
+        return len({each.sop_instance_uid for each in alike}) == 1
+
     def sample(self, positions: Array, outside: float = AIR_HU) -> Array:
         """The linearly interpolated HU at patient positions of any shape (..., 3)."""
         index = np.round(self.index(positions), 4).reshape(-1, 3)

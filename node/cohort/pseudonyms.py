@@ -158,7 +158,7 @@ def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
 
 
 def without_people(roi_name: str, header: Dataset) -> str:
-    """Puts # for long numbers, and for the ID and the names that the file's own header gives."""
+    """Puts # for dates and long numbers, and for the ID and the names in the file's header."""
     names = " ".join(text(header, keyword) for keyword in PEOPLE)
     words = [e for e in re.findall(r"[^\W\d_]+", _composed(names).lower()) if len(e) > 1]
     words = [_folded(each) for word in words for each in (word, word.translate(SPELT_OUT))]
@@ -167,7 +167,7 @@ def without_people(roi_name: str, header: Dataset) -> str:
         patterns.append(_number(parts))
     roi_name = _composed(roi_name)
     letters, plain = list(roi_name), _folded(roi_name)
-    for pattern in (*patterns, r"\d{6,}"):
+    for pattern in (*patterns, r"\d{6,}", r"\d{1,4}([./-])\d{1,2}\1\d{2,4}"):
         for found in re.finditer(pattern, plain):
             letters[found.start() : found.end()] = "#" * len(found[0])
     return re.sub("#+", "#", "".join(letters))

@@ -11,10 +11,19 @@ from node.cohort.table import column_name
 from node.config.contours import ContoursSection
 from node.imaging.contours.contour_file import LONGEST_NAME, Roi
 from node.imaging.contours.organs import organ_title
-from node.imaging.contours.roles import DEFAULTS, MARGIN, PLANNING, PLANNING_TYPES, meaning_of
+from node.imaging.contours.roles import (
+    DEFAULTS,
+    MARGIN,
+    NOT_THE_LESION,
+    PLANNING,
+    PLANNING_TYPES,
+    meaning_of,
+)
 
 STRUCTURE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,39}")
 WORD_EDGE = r"(?:(?<![a-z])|(?![a-z]))"
+SEPARATORS = re.compile(r"[\s_.-]")
+ANOTHER_VERSION = re.compile(r"(?<![a-z])(copy|alt|backup|bak|orig|prev|obsolete|draft)")
 EXAMPLE = "--roi 'primary=GTVp*'"
 
 
@@ -86,14 +95,23 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 def _is_derived(roi: Roi, structure: str, pattern: str) -> bool:
     """Whether it is a margin, a sum or an old version of what the pattern names."""
     name, role = roi.name.casefold(), role_of(structure)
-    if _planning_words(name) - _planning_words(pattern.casefold()):
+    pattern = pattern.casefold()
+
+    def adds(words: re.Pattern[str]) -> bool:
+        return bool({e[0] for e in words.finditer(name)} - {e[0] for e in words.finditer(pattern)})
+
+    if adds(PLANNING) or adds(ANOTHER_VERSION):
         return True
+    stem = re.sub(r"[*?]", "", pattern)
     if role == Role.ANATOMY:
-        return bool(MARGIN.search(name) and organ_title(MARGIN.sub("", name)))
-    if roi.interpreted_type in PLANNING_TYPES and not _planning_words(pattern.casefold()):
+        if organ_title(name) or SEPARATORS.sub("", name) == SEPARATORS.sub("", stem):
+            return False
+        is_margin = MARGIN.search(name) and organ_title(MARGIN.sub("", name))
+        return bool(is_margin) or adds(NOT_THE_LESION)
+    if roi.interpreted_type in PLANNING_TYPES and not PLANNING.search(pattern):
         return True
-    return bool(DEFAULTS[role].fullmatch(name)) and meaning_of(roi, ContoursSection()) is None
-
-
-def _planning_words(name: str) -> set[str]:
-    return {found[0] for found in PLANNING.finditer(name)}
+    # GTVp* fits GTVpreop, and GTVn* fits GTVnx, which is a primary tumour.
+    if DEFAULTS[role].fullmatch(name) or DEFAULTS[role].fullmatch(stem):
+        meaning = meaning_of(roi, ContoursSection())
+        return meaning is None or meaning.role != role
+    return False

@@ -125,7 +125,7 @@ def place_of(exam: Exam, place: Plane | Photo | Tile) -> str:
     image = f"z = {z:.0f} mm"
     if source.frame is not None:
         image = f"frame {source.frame}"
-    elif source.instance_number is not None:
+    elif source.instance_number is not None and volume.has_its_own_number(source):
         image = f"image {source.instance_number}"
     return f"{series}, near {image}" if volume.tilt_degrees > 1 else f"{series}, {image}"
 

@@ -117,17 +117,11 @@ def key_image(volume: Volume, k: int, z_mm: float) -> KeyImage:
     if not volume.sources:
         return KeyImage(z_mm=rounded_mm(z_mm))
     source = volume.sources[k]
-    # Some scanners give every image the same number, which would send a reader to the wrong one.
-    numbered_alike = {
-        each.sop_instance_uid
-        for each in volume.sources
-        if each.instance_number == source.instance_number
-    }
     return KeyImage(
         z_mm=rounded_mm(z_mm),
         series_uid=source.series_uid,
         sop_instance_uid=source.sop_instance_uid,
-        instance_number=source.instance_number if len(numbered_alike) == 1 else None,
+        instance_number=source.instance_number if volume.has_its_own_number(source) else None,
         frame=source.frame,
     )
 

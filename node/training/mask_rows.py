@@ -123,6 +123,11 @@ def _mask_columns(
                 "one in the model's files, and import it again."
             )
     filled = {name for row in rows for name in row.cells if row.optional(name)}
+    for name in sorted(filled - set(columns)):  # an organ may be spelt in another way
+        title = name.startswith("mask_") and organ_title(name.removeprefix("mask_"))
+        for own, label in list(columns.items()):
+            if title and own not in filled and organ_title(label.name) == title:
+                columns[name] = columns.pop(own)
     if not filled & set(columns):
         wanted = ", ".join(f"mask_{each.name}" for each in labels)
         raise HyoidError(f"{table} names no mask of this model's. Give the columns {wanted}.")

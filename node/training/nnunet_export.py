@@ -18,6 +18,7 @@ from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from handlers.kinds.common.cards import describe_left_out
 from handlers.kinds.common.contoured import StatedPurpose
+from handlers.kinds.segmenter.training_set import swapped_sides
 from models.errors import HyoidError, listed
 from models.grid import Array
 from models.segmenter.settings import Label, Role
@@ -104,6 +105,9 @@ class _Dataset:
             masks = {
                 name: mask for name, mask in patient.masks.items() if mask and name in self._roles
             }
+            centres = {n: e.positions(np.argwhere(e.values)).mean(0) for n, e in masks.items()}
+            if fault := swapped_sides({name: centre[0] for name, centre in centres.items()}):
+                return fault
             labels = self._label_map(volume, masks)
             shares = {
                 name: (labels[mask.box][mask.values] == self._numbers[name]).mean()

@@ -22,7 +22,7 @@ from models.locator.locator import Locator
 from node.analysis.result import Exam
 from node.cohort.folder import EncryptedScan
 from node.imaging.identity import Identity, age_years, scanned_at
-from node.imaging.nifti import read_mask
+from node.imaging.nifti import read_mask, read_nifti
 from node.monitoring.drift import scanner_of, traits_of
 from node.training.cache import CacheEntry, require_writable
 from node.training.scans import open_exam
@@ -101,8 +101,9 @@ class Preparer:
             facts.not_assessed = str(reason)
         else:
             arrays = {"pixels": views.pixels, "marks": _marks_of(views), **self._rescanned(exam)}
-            if lesion_path and exam.scan:
-                arrays["lesion"] = _lesion_on(views, lesion_path)
+            # An empty mask shows no place, so it can neither teach one nor score a heatmap.
+            if lesion_path and exam.scan and (lesion := _lesion_on(views, lesion_path)).any():
+                arrays["lesion"] = lesion
         return arrays | {"facts": np.frombuffer(facts.model_dump_json().encode(), np.uint8)}
 
     def _rescanned(self, exam: Exam) -> dict[str, Array]:
@@ -139,7 +140,9 @@ def _marks_of(views: Views) -> Array:
 
 
 def _lesion_on(views: Views, path: Path) -> Array:
-    mask = read_mask(path)
+    drawn, mask = read_nifti(path), read_mask(path)
+    if any(drawn.decode(k).min() < 0 for k in range(len(drawn.origins))):
+        raise HyoidError("mask_lesion has negative values. Check that it is not the CT")
     planes = [each for each in views.places if isinstance(each, Plane)]
     positions = np.stack([plane.positions(views.pixels.shape[1]) for plane in planes])
     if not mask.covers(positions).any():

@@ -17,7 +17,7 @@ from node.imaging.contours.contour_file import ContourFile, Roi
 from node.imaging.contours.joining import joined_mask
 from node.imaging.contours.opening import open_contours
 from node.imaging.contours.organs import organ_title
-from node.imaging.contours.roles import meaning_of
+from node.imaging.contours.roles import DEFAULTS, meaning_of
 from node.imaging.reading import DicomFile, is_own_result, text
 
 ABSENT = "absent"
@@ -43,26 +43,37 @@ class RoiMatcher:
     def mask(
         self, label: Label, contours: ContourFile, volume: Volume, header: Dataset | None
     ) -> Mask | None:
-        """`header` is the scan's. Gives None if the matching ROIs are all empty."""
+        """`header` is the scan's. Gives None for nodes whose ROIs are all empty."""
         if header is None:
             raise HyoidError("an RTSTRUCT or a SEG needs the DICOM images that it was drawn on")
-        if not (rois := self._matching(label, contours.rois)):
+        role, frame = _role_of(label), text(header, "FrameOfReferenceUID")
+        rois = self._matching(label, contours.rois)
+        mask = joined_mask(contours, rois, role, volume, frame)
+        # Templates leave ROIs undrawn. Only for nodes is it usual that there was nothing to draw.
+        if mask is None and not (rois and role == Role.NODE):
             raise HyoidError(
-                f"the file has no ROI for {label.name}. Write {ABSENT} in the cell if the patient "
-                "has no such structure, or leave the cell empty if nobody contoured it"
+                f"the file has {'only an empty' if rois else 'no'} ROI for {label.name}. Write "
+                f"{ABSENT} in the cell if the patient has no such structure, or leave the cell "
+                "empty if nobody contoured it"
             )
-        return joined_mask(contours, rois, label.role, volume, text(header, "FrameOfReferenceUID"))
+        return mask
 
     def _matching(self, label: Label, rois: Sequence[Roi]) -> list[Roi]:
         named = [each for each in rois if column_name(each.name) == column_name(label.name)]
-        if named and label.role != Role.NODE:  # nodes are often GTVn, GTVn2 and so on
+        if named and _role_of(label) != Role.NODE:  # nodes are often GTVn, GTVn2 and so on
             return named
         return [each for each in rois if each in named or self._means(each, label)]
 
     def _means(self, roi: Roi, label: Label) -> bool:
-        meaning = meaning_of(roi, self.settings)
-        if meaning is None or meaning.role != label.role or meaning.may_include_nodes:
+        meaning, role = meaning_of(roi, self.settings), _role_of(label)
+        if meaning is None or meaning.role != role or meaning.may_include_nodes:
             return False
-        if label.role == Role.ANATOMY:
+        if role == Role.ANATOMY:
             return meaning.title == organ_title(label.name)
-        return sum(each.role == label.role for each in self.labels) == 1
+        return sum(_role_of(each) == role for each in self.labels) == 1
+
+
+def _role_of(label: Label) -> Role:
+    """A column such as mask_GTVn holds all the nodes, even if it is reported as anatomy."""
+    named = (role for role, spelt in DEFAULTS.items() if spelt.fullmatch(label.name.casefold()))
+    return next(named, label.role) if label.role == Role.ANATOMY else label.role

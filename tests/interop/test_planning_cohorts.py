@@ -275,3 +275,14 @@ def test_an_export_is_a_dataset_that_nnunet_accepts(site, built, tmp_path):
         hyoid(*export)
     assert not export[-2].exists()
     assert "Wrote 1 patient to" in hyoid(*export, "--structures", "a").stdout
+
+    image = nibabel.load(next(out.glob("imagesTr/*")))  # its first axis points to the right
+    for name, first in (("left", image.shape[0] - 9), ("right", 5)):
+        mask = np.zeros(image.shape, np.uint8)
+        mask[first : first + 4, 5:9, 5:9] = 1
+        nibabel.save(nibabel.Nifti1Image(mask, image.affine), tmp_path / f"{name}.nii")
+    table.write_text(
+        f"patient_id,path,mask_eye_L,mask_eye_R\np,{image.get_filename()},left.nii,right.nii"
+    )
+    with pytest.raises(HyoidError, match="eye_L lies to the right of eye_R"):
+        hyoid(*export[:-2], tmp_path / "Dataset503_Eyes", "--unencrypted")

@@ -37,7 +37,7 @@ def first_look(
 
 def _baseline(patients: Sequence[TrainingPatient], classes: Sequence[str], seed: int) -> str:
     if not (facts := facts_of(patients)):
-        return "The table gives no age, sex or site in which they differ."
+        return "The table has no age, sex or site that tells its patients apart."
     strata, nobody = {each.id: each.label for each in patients}, frozenset[str]()
     folds = [
         splits.Split(frozenset(strata.keys() - test), nobody, nobody, frozenset(test))

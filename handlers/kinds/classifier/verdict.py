@@ -71,8 +71,8 @@ def verdict_on(
 
     if auc is None or expected_auc_by_luck(truth, is_cross_validated) > TOO_FEW_FROM:
         text = (
-            "This test cannot tell whether the model is better than chance, as it has too few "
-            f"patients in a class ({len(answered)} in all)."
+            "This test cannot tell whether the model is better than chance, as its "
+            f"{len(answered)} patients include too few of a class."
         )
         return verdict(Result.TOO_FEW, text, more)
 

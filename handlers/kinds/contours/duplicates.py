@@ -56,17 +56,21 @@ def _parts(contours: Sequence[Contoured]) -> list[Contoured]:
 
 def _without_repeats(contours: Sequence[Contoured]) -> list[Contoured]:
     kept: list[Contoured] = []
-    names = {each.name.casefold() for each in contours}
+    names = set(map(_plain_name, contours))
     stems = tuple(name + separator for name in names for separator in "_- .")
 
     def preference(each: Contoured) -> tuple[bool, bool, int, str]:
-        has_suffix = each.name.casefold().startswith(stems)
+        has_suffix = _plain_name(each).startswith(stems)
         return _is_second_hand(each), has_suffix, -_size(each), each.name
 
     for each in sorted(contours, key=preference):
         if not any(_are_same(each, other) for other in kept):
             kept.append(each)
     return kept
+
+
+def _plain_name(contour: Contoured) -> str:
+    return re.sub(r"^gtv[\s_.-]+", "gtv", contour.name.casefold())
 
 
 def _is_a_sum(whole: Contoured, others: Sequence[Contoured]) -> bool:

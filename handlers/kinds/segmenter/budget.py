@@ -20,9 +20,9 @@ def minutes_to_learn(budget: float, began_at: float, test_seconds: float, struct
     left, least = budget - spent - kept, LEAST_SHARE * budget
     if left < least:
         log.warning(
-            "--minutes %g is too short: reading the cohort took %.1f minutes, and the test needs "
-            "about %.1f. The network will learn for %.1f, so the command will take about %.1f. "
-            "The scans are now in the cache, so another run will read them faster.",
+            "--minutes %g is too short: starting and reading the cohort took %.2g minutes, and the "
+            "test needs about %.2g. The network will learn for %.2g, so the command will take "
+            "about %.2g. Give more minutes.",
             *(budget, spent, kept, least, spent + least + kept),
         )
     return max(left, least)

@@ -10,8 +10,9 @@ from handlers.kinds.common.contoured import StatedPurpose
 from models.segmenter.settings import Role
 
 DISEASE = re.compile(
-    r"[gcpi]tv|tumou?r|lesion|cancer|carcinom|neoplas|metasta|malignan|primar|target"
-    r"|(?<![a-z])mass(?![a-z])|(?<![a-z])(lymph)?nod(es?|al)(?![a-z]|.*level)",
+    r"[gcpi]tv|tum(ou?|eu|[oö])r|l[eéä]sion|cancer|carcinom|neoplas|metasta|malignan|primar|target"
+    r"|(?<![a-z])(mass|lns?|lk)(?![a-z]|.*(level|neck))|"
+    r"(?<![a-z])(lymph)?nod(es?|al)(?![a-z]|.*level)",
     re.IGNORECASE,
 )
 """Names of a tumour, or of a volume that is drawn only around one."""

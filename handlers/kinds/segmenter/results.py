@@ -93,8 +93,8 @@ class SegmenterResults:
         told = [each.verdict(name) for name, each in self.structures.items()]
         if self.shortfalls():
             told.append(
-                f"An approval needs a median Dice of {LEAST_DICE}. Check the contours of what was "
-                "not learnt, and train for longer or on more patients."
+                f"An approval needs a median Dice of {LEAST_DICE}. Train for longer or on more "
+                "patients, and check the contours of what was not learnt."
             )
         elif any(each.present < LEAST_OF_A_CLASS for each in self.structures.values()):
             told.append(

@@ -38,6 +38,10 @@ from models.weights import weights_of
 log = logging.getLogger(__name__)
 
 FEWEST_PATIENTS = 3
+AS_ANATOMY = (
+    "These are taken to be normal anatomy, so the model will run on any neck: {}. If one is a "
+    "tumour or a node, stop now, and say so in a --manifest."
+)
 NOT_TESTED = "It was not tested, as it assessed none of its test patients."
 
 
@@ -52,6 +56,10 @@ def train(
     _require_enough(run, prepared, rows, purpose.roles, left_out)
     if purpose.note:
         log.warning("%s", purpose.note)
+    elif not purpose.sites and stated.sites is None:
+        context.display.say(AS_ANATOMY.format(", ".join(purpose.roles)))
+    for line in describe_left_out(left_out):
+        context.display.say(f"Left out, as {line}")
 
     tested = held_out_rows(prepared, rows, purpose.roles, options.seed)
     scans = TrainingScans(prepared, [row for row in rows if row not in tested])

@@ -1,7 +1,7 @@
 """Chooses which rows of a contoured cohort a network learns from, and which test it."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,13 @@ def _why_left_out(
         return CONTRAST.if_contradicted
     if facts.lacks_slices:
         return "slices are missing through a contour"
-    for left, right in sided_pairs(facts.leftward_mm):
-        if facts.leftward_mm[right] - facts.leftward_mm[left] > BOTH_SIDES_MM:
+    return swapped_sides(facts.leftward_mm)
+
+
+def swapped_sides(leftward_mm: Mapping[str, float]) -> str:
+    """Names a pair of structures that lie the wrong way round. Otherwise it is ""."""
+    for left, right in sided_pairs(leftward_mm):
+        if leftward_mm[right] - leftward_mm[left] > BOTH_SIDES_MM:
             return f"{left} lies to the right of {right}"
     return ""
 

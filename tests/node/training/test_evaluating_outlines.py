@@ -12,7 +12,7 @@ import pytest
 from browser import served
 from contour_files import Egg, rtstruct, seg
 from driving import hyoid
-from samples import changed, report_text, save_dicom, save_nifti
+from samples import as_files, changed, report_text, save_dicom, save_nifti
 from thresholds import (
     ROLES,
     Thresholds,
@@ -28,10 +28,15 @@ from thresholds import (
 from handlers.geometry.symmetry import mirror_plane
 from models.errors import HyoidError
 from models.locator.anatomy import Anatomy
+from models.segmenter.settings import Label, Role
+from node.config.contours import ContoursSection
 from node.demo.scanner import scan
+from node.imaging.contours.opening import open_contours
 from node.imaging.parsing import encode
+from node.imaging.series_choice import rank_series
 from node.monitoring import pathology
 from node.storage import feedback
+from node.training.roi_masks import RoiMatcher
 
 pytestmark = pytest.mark.slow
 NOTHING = ball((0, 0, 0), 0)
@@ -161,6 +166,17 @@ def test_a_contour_may_be_an_roi_of_that_name_or_role(tmp_path):
     for write in (rtstruct, seg):
         structures = evaluate(tmp_path, [row(write(images, eggs))])["structures"]
         assert min(each["median_dice"] for each in structures.values()) > 0.98
+
+    with pytest.raises(HyoidError, match="only an empty ROI for gland_left"):
+        evaluate(tmp_path, [row(rtstruct(images, eggs | {"Gland Left": ()}))])
+    # Without a manifest, training takes every column for anatomy.
+    nodes, volume = (
+        Label(name="GTVn", role=Role.ANATOMY, numbers=()),
+        rank_series(as_files(images))[0][0].volume,
+    )
+    file = open_contours(*as_files([rtstruct(images, eggs)]))
+    joined = RoiMatcher([nodes], ContoursSection()).mask(nodes, file, volume, images[0])
+    assert joined.values.sum() == pytest.approx((node | other).sum(), rel=0.05)
 
     vague = rtstruct(images, {"GTV": eggs["GTV_T"], "gland_left": eggs["Gland Left"]})
     with pytest.raises(HyoidError, match="row 2: mask_GTVp: the file has no ROI for GTVp"):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from datetime import date, timedelta
+from functools import partial
 
 import needs
 import numpy as np
@@ -260,6 +261,14 @@ def test_a_cts_evaluation_tries_noise_and_thicker_slices_and_judges_heatmaps(
     assert {"noise of 30 HU", "slices of 5 mm"} <= set(found["robustness"])
     assert list(found["subgroups"]["scanner"]) == ["Acme"]
     assert 0.003 < found["heatmap_peaks"]["by_chance"]["value"] < 0.015
+
+    prepared = partial(preparer("cartilage", tmp_path / "cache").prepared, tmp_path / "ct")
+    empty = save_nifti(
+        unseen.ct.with_values(np.zeros_like(is_lesion, np.uint8)), tmp_path / "0.nii"
+    )
+    assert prepared(empty).lesion is None
+    with pytest.raises(HyoidError, match="Check that it is not the CT"):
+        prepared(save_nifti(unseen.ct, tmp_path / "ct.nii"))
 
 
 def test_a_record_under_a_second_id_is_neither_learnt_twice_nor_scored(tmp_path):
