@@ -24,6 +24,7 @@ from models.errors import HyoidError
 MOST_DAYS = 90
 """From a scan to its label, where the task sets no limit of its own."""
 AFTER_TREATMENT = "the label is from after radiotherapy or chemotherapy, or of a recurrence"
+NOR_IN_A_REPORT = ", and none in a final synoptic report"
 
 
 class NoLabelError(HyoidError):
@@ -98,6 +99,9 @@ def _candidates(
     if chart.has_damaged_entry:
         raise NoLabelError("an entry in the chart could not be read")
     target = TASKS[task_name].target(target_name, ())
+    assert target.label_source is not None
+    if any(each.name == target.label_source.entry for each in chart.disputed):
+        raise NoLabelError(f"the chart's entries disagree about the {target.name}")
     is_pathologic = bool(target.part) and not allow_clinical
     stated = [each for each in _stated(chart, target) if each.pathologic or not is_pathologic]
     if settled := [each for each in stated if each.item.firmness >= 0]:
@@ -109,7 +113,8 @@ def _candidates(
     if chart.has_stage_set_aside and target.part:
         raise NoLabelError("the chart's stage is, or may be, another cancer's")
     wanted = f"pathologic {target.name}" if is_pathologic else target.name
-    raise NoLabelError(f"the chart has no coded {wanted}")
+    is_in_reports = target.label_source.pathologic
+    raise NoLabelError(f"the chart has no coded {wanted}{NOR_IN_A_REPORT if is_in_reports else ''}")
 
 
 def _stated(chart: Chart, target: Target) -> Iterator[_Stated]:

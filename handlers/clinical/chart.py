@@ -6,6 +6,7 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Literal, Self, get_args
 
+from handlers.clinical.facts import FactName
 from handlers.clinical.measures import SPELLINGS, ChartField, Measure
 from handlers.clinical.sites import Site
 
@@ -102,6 +103,8 @@ class Cancer(ChartEntry):
     recurrent: bool = False
     is_buccal: bool | None = None
     """None where the code does not say which part of the mouth."""
+    subsite: str = ""
+    side: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +113,8 @@ class Order(ChartEntry):
 
     cancers: tuple[Cancer, ...] = ()
     is_follow_up: bool = False
+    reasons: tuple[str, ...] = ()
+    """Its coded reasons, in words that identify nobody."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +127,9 @@ class DocumentedStage(ChartEntry):
     ajcc_edition: int | None = None
     after_treatment: bool = False
     from_note: bool = False
+    """It was read from prose, so no estimate or label rests on it."""
+    is_synoptic: bool = False
+    """It was read from a synoptic line of a final pathology report, and counts as coded."""
     quotation: str = ""
     """The note's sentence. It is for people who may read the note, and never for a report."""
 
@@ -138,6 +146,7 @@ class Measurement(ChartEntry):
     value: str | float
     is_p16: bool = False
     """Staging uses p16, so a p16 result outranks a test for the virus."""
+    is_synoptic: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +156,32 @@ class RecordedAnswer(ChartEntry):
     answer: ChartField
     spellings: tuple[str, ...]
     """Each way in which the answer is written, the most reliable first."""
+    is_synoptic: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownFact(ChartEntry):
+    """What a text or a coded entry says about one fact. `TextFact` explains the shared fields."""
+
+    name: FactName
+    value: str | float | None
+    from_text: bool = False
+    from_pathology: bool = False
+    """The text is a pathology report, and not a note that may only repeat one."""
+    is_resection: bool = False
+    is_synoptic: bool = False
+    quotation: str = ""
+    pathologic: bool = False
+    after_treatment: bool = False
+    ajcc_edition: int | None = None
+    is_p16: bool = False
+    detail: str = ""
+    disagreeing: tuple["KnownFact", ...] = ()
+    """The entries that contradict one another. The fact then has no value."""
+
+    @property
+    def is_preliminary(self) -> bool:
+        return self.firmness < 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,9 +223,11 @@ class Doubt(ChartEntry):
 
 @dataclass(frozen=True, kw_only=True)
 class Note(ChartEntry):
-    """The text of a clinical note or a report."""
+    """The text of a clinical note or a report. `happened_at` is a report's specimen or exam."""
 
     text: str
+    may_be_a_report: bool = True
+    """False if it is filed as another kind of note, which may have a report pasted into it."""
 
 
 @dataclass(frozen=True)
@@ -218,6 +255,10 @@ class Chart:
     answers: tuple[RecordedAnswer, ...] = ()
     treatments: tuple[Treatment, ...] = ()
     notes: tuple[Note, ...] = ()
+    noted: tuple[KnownFact, ...] = ()
+    """What each text says. `known_facts` weighs these against one another."""
+    disputed: tuple[KnownFact, ...] = ()
+    """Synoptic lines that another entry contradicts. No estimate or label may need their facts."""
     sections: Mapping[ChartSection, SectionReading] = field(default_factory=dict)
     faults: Mapping[ChartSection, str] = field(default_factory=dict)
     """Why a section's search failed, in words that identify nobody."""
@@ -249,6 +290,8 @@ class Chart:
             answers=(),
             treatments=tuple(filter(known, self.treatments)),
             notes=tuple(filter(known, self.notes)),
+            noted=tuple(filter(known, self.noted)),
+            disputed=tuple(filter(known, self.disputed)),
         )
 
     def documented(self, part: StagePart) -> DocumentedStage | None:
@@ -263,7 +306,7 @@ class Chart:
         return [stage for part in get_args(StagePart) if (stage := self.documented(part))]
 
     def coded_stages(self, pathologic: bool) -> dict[StagePart, DocumentedStage]:
-        """The latest coded value of each part, in the clinical or pathologic classification."""
+        """The latest coded or synoptic value of each part, either clinical or pathologic."""
         coded = (s for s in self.stages if s.pathologic == pathologic and not s.from_note)
         return {stage.part: stage for stage in sorted(coded, key=stage_precedence)}
 

@@ -47,7 +47,7 @@ class TextFact:
     is_p16: bool = False
     """For HPV: the test was p16."""
     detail: str = ""
-    """Fixed words of Hyoid's own that a report may add, such as a subsite or the fixed cord's side."""
+    """Fixed words that a report may add, such as a subsite or the side of a fixed cord."""
 
 
 @dataclass(frozen=True)

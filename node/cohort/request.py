@@ -154,7 +154,7 @@ class CohortRequest:
                 "or give the labels in a table with --labels."
             )
         is_mapped = any(code.means == source.entry for code in fhir.codes)
-        if isinstance(source.entry, ChartField) and not is_mapped:
+        if isinstance(source.entry, ChartField) and not (is_mapped or source.pathologic):
             raise HyoidError(
                 f"No standard code states {target.name}. Add yours to [[fhir.codes]] with "
                 f'means = "{source.entry}", or give the labels in a table with --labels.'

@@ -4,11 +4,13 @@ import re
 from dataclasses import replace
 
 from handlers.clinical.chart import Chart, ChartSection, ChartStatus, DocumentedStage, Doubt, Fact
+from handlers.clinical.synoptic import with_synoptic_values
 from node.config.fhir import FhirSection
 from node.fhir.entries import cancers
 from node.fhir.entries.chart_resources import ChartResources
 from node.fhir.entries.conditions import spread_in_reasons, statements_in_conditions
-from node.fhir.entries.notes import notes_in, read_notes
+from node.fhir.entries.note_contents import read_notes
+from node.fhir.entries.notes import notes_in
 from node.fhir.entries.observations import doubt_contained_stages, read_observations
 from node.fhir.entries.orders import order_in
 from node.fhir.entries.stages import Staging
@@ -67,7 +69,7 @@ def _chart_from(resources: ChartResources, identity: Identity, diagnosis_only: b
     if not diagnosis_only:
         diagnoses.diagnosed_at = chart.diagnosed_at
         chart = _with_other_sections(chart, resources, diagnoses)
-    return replace(
+    chart = replace(
         chart,
         sections=resources.readings,
         faults=resources.faults,
@@ -76,6 +78,10 @@ def _chart_from(resources: ChartResources, identity: Identity, diagnosis_only: b
         damaged_entry=resources.damaged_entry,
         is_in_outage=resources.is_in_outage,
     )
+    chart = with_synoptic_values(chart)
+    coded = [each for each in chart.stages if not each.from_note]
+    in_prose = (each for each in chart.stages if each.from_note and _adds_to(each, coded))
+    return replace(chart, stages=(*coded, *in_prose))
 
 
 def _with_other_sections(
@@ -88,18 +94,18 @@ def _with_other_sections(
     treatments = tuple(Treatments(resources, diagnoses))
     notes, sites = notes_in(resources, diagnoses), {cancer.site for cancer in chart.cancers}
     doubt_contained_stages(resources)
-    in_notes, noted_stages = read_notes(notes, diagnoses, sites)
-    statements += [*staging.statements, *spread_in_reasons(resources, diagnoses), *in_notes]
-    coded = staging.stages
+    in_notes = read_notes(notes, diagnoses, sites)
+    statements += [*staging.statements, *spread_in_reasons(resources, diagnoses)]
     return replace(
         chart,
-        statements=tuple(statements),
-        has_stage_set_aside=staging.has_set_aside and not coded and bool(sites),
-        stages=(*coded, *(each for each in noted_stages if _adds_to(each, coded))),
+        statements=(*statements, *in_notes.statements),
+        has_stage_set_aside=staging.has_set_aside and not staging.stages and bool(sites),
+        stages=(*staging.stages, *in_notes.stages),
         results=(*diagnoses.histologies(), *results),
         answers=tuple(answers),
         treatments=treatments,
         notes=tuple(notes),
+        noted=tuple(in_notes.facts),
     )
 
 

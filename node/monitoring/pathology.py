@@ -98,7 +98,7 @@ def _note_the_truth(said: PredictionRecord, kept: Predicted, chart: Chart) -> No
         label = label_in(chart, said.handler, said.target_name, kept.scanned_at)
     except NoLabelError:
         has_gap = ChartSection.OBSERVATIONS in chart.gaps or chart.has_unread_treatments
-        if not (has_gap or chart.has_damaged_entry):
+        if not (has_gap or chart.has_damaged_entry or ChartSection.NOTES in chart.faults):
             said.truth = said.ajcc_edition = None
         return
     came_at = label.available_at.timestamp() if label.available_at else 0

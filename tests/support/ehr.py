@@ -90,6 +90,18 @@ def document(written, content_type="text/plain", name="note", **more):
     return resource("DocumentReference", name, **basics) | more
 
 
+def report(written, name="report", taken=7, issued=5, **more):
+    """A pathology report. Its specimen was `taken`, and it was `issued`, that many days ago."""
+    form = document(written)["content"][0]["attachment"]
+    basics = {"status": "final", "code": {"text": "Surgical pathology"}, "presentedForm": [form]}
+    days = {"effectiveDateTime": days_ago(taken), "issued": days_ago(issued)}
+    return resource("DiagnosticReport", name, **basics, **days) | more
+
+
+def synoptic(*lines, operation="Total laryngectomy"):
+    return "\n".join(("SURGICAL PATHOLOGY CANCER CASE SUMMARY", f"Procedure: {operation}", *lines))
+
+
 def order(reason, accession="ACC-1"):
     basics = {"status": "active", "intent": "order", "identifier": [{"value": accession}]}
     return resource(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from handlers.clinical.chart import RECURRENCE, Chart, ChartStatus, Fact, Therapy
+from handlers.clinical.facts import FactName
 from handlers.clinical.measures import NOT_CARCINOMA, SQUAMOUS, Measure
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import Extent, spread_of
@@ -20,7 +21,7 @@ from handlers.contract.criteria import ADULT_YEARS
 from handlers.contract.prognosis import TooFewInputsError
 from handlers.errors import NotAssessedError
 from handlers.kinds.survival.editions import is_informative
-from handlers.kinds.survival.facts import Moment, SurvivalFacts
+from handlers.kinds.survival.facts import INPUTS, Moment, SurvivalFacts
 from handlers.kinds.survival.trained import SurvivalSettings
 
 RECENT = timedelta(183)
@@ -84,6 +85,9 @@ def require_first_cancer(chart: Chart, moment: Moment) -> None:
         raise NotAssessedError("the only stage in the chart is or may be another cancer's")
     if histology and histology.value == NOT_CARCINOMA:
         raise NotAssessedError("the cancer is not a carcinoma", histology)
+    inputs = {Measure.HISTOLOGY, *(each.name for each in INPUTS[moment])} - {FactName.SITE}
+    if line := next((each for each in chart.disputed if each.name in inputs), None):
+        raise NotAssessedError("another entry contradicts the pathology report", line)
     pathologic = moment == Moment.AFTER_SURGERY
     group = chart.coded_stages(pathologic).get("stage")
     if group and coded_tnm(chart, pathologic).falls_short_of(group.value):
@@ -142,6 +146,8 @@ def assumed(
         yield "Assumes that the cancer has had no treatment: the chart shows none."
     elif start is None:
         yield "Assumes surgery within the last 6 months: the chart does not date it."
+    if any(each.is_synoptic for each in case.chart.stages + case.chart.results):
+        yield "Some of the chart's values were read from the text of a synoptic pathology report."
     if facts.m != "M0":
         yield "Assumes no distant metastasis: the chart has no M category."
     if Measure.HISTOLOGY not in facts.results:

@@ -24,7 +24,7 @@ from node.fhir.resources import (
     wording,
     words,
 )
-from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_buccal
+from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_buccal, side, subsite
 from node.fhir.terminology.vocabulary import Vocabulary
 
 FIELDS = {
@@ -206,6 +206,8 @@ class Diagnoses:
             treated=is_recurrent or _has_ended(condition),
             recurrent=is_recurrent,
             is_buccal=is_buccal(condition.code, *parts),
+            subsite=subsite(condition.code, *parts),
+            side=side(parts),
             **vars(origin),
         )
 

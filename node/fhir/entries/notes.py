@@ -1,42 +1,38 @@
-"""Fetches a patient's notes and reports, and reads statements and a stage from their text."""
+"""Fetches a patient's notes and reports, and gets their text."""
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from handlers.clinical import terms
-from handlers.clinical.chart import (
-    ChartEntry,
-    ChartSection,
-    DocumentedStage,
-    Note,
-    SectionReading,
-    Statement,
-)
-from handlers.clinical.sites import Site
-from handlers.clinical.text.reader import read_text
+from handlers.clinical.chart import ChartSection, Note, SectionReading
 from handlers.clinical.text.sentences import is_english
-from handlers.clinical.text.tnm import current_stage
 from node.fhir.entries.attachments import MEDIA_TYPES, media_type, text_of
 from node.fhir.entries.cancers import Diagnoses
-from node.fhir.entries.chart_resources import AN_ENTRY_OF, ChartResources
-from node.fhir.resources import NO_RESULT, latest_moment, wording
+from node.fhir.entries.chart_resources import ChartResources
+from node.fhir.resources import NO_RESULT, began, latest_moment, wording
 from node.fhir.source import NotAuthorisedError, suppress_unless_outage
 
 DOCUMENT_FIELDS = {"status", "docStatus", "subject", "date", "content", "type", "description"}
 REPORT_FIELDS = {
-    *("status", "code", "subject", "issued"),
+    *("status", "code", "subject", "issued", "effectiveDateTime", "effectivePeriod"),
     *("conclusion", "conclusionCode", "presentedForm"),
 }
 MOST_NOTES, MOST_CHARACTERS = 2000, 200_000
+FIRMNESS = {"final": 0, "amended": 1, "corrected": 1, "appended": 1}
+"""Any other status is not final. A document need not have one."""
 
 _NOT_CLINICAL = terms.pattern(
     r"insurance|\bID\b|identification|licen[cs]e|passport|privacy|HIPAA|billing|invoice|financial",
     r"registration|authori[sz]ation|advance directive|power of attorney|living will|consent",
     r"\bphoto(?:graph)?s?\b",
     r"\bE[CK]G\b|electrocardio|audiogra|spirometr|blood count|metabolic panel|lipid|urinalysis",
+)
+_NOT_A_REPORT = terms.pattern(
+    r"progress|consult|\bclinic\b|office|visit|discharge|tumou?r board|\bMDT\b|letter|referral",
+    r"operative|operation|H&P|history and physical|nurs|follow[- ]?up|oncology",
 )
 
 
@@ -46,18 +42,21 @@ class _Listed:
     available_at: datetime | None
     attachments: list[Any]
     title: str
+    firmness: int
     conclusion: str = ""
+    happened_at: datetime | None = None
 
 
 def notes_in(resources: ChartResources, diagnoses: Diagnoses) -> list[Note]:
     """The notes, newest first. A report that is also filed as a document counts once."""
-    section, notes = ChartSection.NOTES, {}
+    section, notes = ChartSection.NOTES, dict[object, Note]()
     for number, each in enumerate(sorted(_listed(resources), key=_newest_first)):
         written = each.available_at
         text, is_whole = _text(resources, each) if number < MOST_NOTES else ("", False)
         if text:
-            note = Note(text=text[:MOST_CHARACTERS], available_at=written, source=each.name)
-            notes[note.text, written and written.date()] = note
+            note = _note(each, text[:MOST_CHARACTERS])
+            same = note.text, written and written.date()
+            notes[same] = _merged(note, notes.get(same, note))
         if _is_paperwork(each.title) or diagnoses.is_before(written):
             continue
         if not is_whole or len(text) > MOST_CHARACTERS:
@@ -68,35 +67,23 @@ def notes_in(resources: ChartResources, diagnoses: Diagnoses) -> list[Note]:
     return list(notes.values())
 
 
-def read_notes(
-    notes: list[Note], diagnoses: Diagnoses, sites: set[Site]
-) -> tuple[list[Statement], list[DocumentedStage]]:
-    """The statements in all the notes, and the stage in the newest dated note that states one."""
-    statements: list[Statement] = []
-    stages: list[DocumentedStage] = []
-    for note in notes:
-        written = note.available_at
-        reading = read_text(note.text, written.date() if written else None)
-        origin = ChartEntry(source=note.source, available_at=written)
-        for mention in dict.fromkeys(reading.mentions):
-            if found := diagnoses.statement_of(mention, AN_ENTRY_OF[ChartSection.NOTES], origin):
-                statements.append(found)
-        if stages or not (written and diagnoses.has_one_site):
-            continue
-        if run := current_stage(reading.runs, sites, not diagnoses.is_the_only_cancer_at(written)):
-            stages = [
-                DocumentedStage(
-                    part=part,
-                    value=value,
-                    pathologic=run.is_pathologic,
-                    after_treatment=run.is_after_treatment,
-                    from_note=True,
-                    quotation=run.span.quotation,
-                    **vars(origin),
-                )
-                for part, value in run.categories.items()
-            ]
-    return statements, stages
+def _note(listed: _Listed, text: str) -> Note:
+    is_pathology = "patholog" in listed.title.lower()
+    return Note(
+        text=text,
+        may_be_a_report=is_pathology or not _NOT_A_REPORT.search(listed.title),
+        available_at=listed.available_at,
+        happened_at=listed.happened_at,
+        source=listed.name,
+        firmness=listed.firmness,
+    )
+
+
+def _merged(note: Note, copy: Note) -> Note:
+    """The document of a report often lacks the report's status and its specimen's date."""
+    least, most = sorted((note.firmness, copy.firmness))
+    happened_at = note.happened_at or copy.happened_at
+    return replace(note, happened_at=happened_at, firmness=least if least < 0 else most)
 
 
 def _newest_first(note: _Listed) -> float:
@@ -118,7 +105,8 @@ def _listed(resources: ChartResources) -> Iterator[_Listed]:
         written = document.date or next((a.creation for a in attachments if a.creation), None)
         titles = (wording(document.type), document.description, *(a.title for a in attachments))
         title = " ".join(filter(None, titles))
-        yield _Listed(entry.name, latest_moment(written), attachments, title)
+        firmness = FIRMNESS.get(document.docStatus or "final", -1)
+        yield _Listed(entry.name, latest_moment(written), attachments, title, firmness)
     for entry in resources.available(ChartSection.NOTES, "DiagnosticReport", REPORT_FIELDS):
         report = entry.resource
         if report.status in NO_RESULT:
@@ -128,7 +116,8 @@ def _listed(resources: ChartResources) -> Iterator[_Listed]:
         conclusion = "\n".join(filter(None, (report.conclusion, wording(*coded))))
         if report.presentedForm or conclusion:
             forms, title = report.presentedForm or [], wording(report.code)
-            yield _Listed(entry.name, issued, forms, title, conclusion)
+            firmness, taken = FIRMNESS.get(report.status, -1), began(report, "effective")
+            yield _Listed(entry.name, issued, forms, title, firmness, conclusion, taken)
 
 
 def _text(resources: ChartResources, listed: _Listed) -> tuple[str, bool]:

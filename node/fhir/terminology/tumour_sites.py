@@ -39,8 +39,19 @@ SNOMED_PARTS = {
     **dict.fromkeys(("74262004", "123851003", "21974007", "36360002"), Site.ORAL_CAVITY),
     **dict.fromkeys(("16811007", "85816001", "48477009"), Site.ORAL_CAVITY),
 }
+SUBSITES = {
+    **{"C320": "glottis", "C321": "supraglottis", "C322": "subglottis"},
+    **{"C12": "piriform sinus", "C130": "postcricoid region", "C132": "posterior wall"},
+    **{"C01": "base of tongue", "C051": "soft palate", "C09": "tonsil", "C100": "vallecula"},
+    **dict.fromkeys(("C020", "C021", "C022", "C023"), "oral tongue"),
+    **{"C03": "gum", "C04": "floor of mouth", "C050": "hard palate", "C060": "buccal mucosa"},
+    **{"C062": "retromolar trigone", "C07": "parotid gland", "C080": "submandibular gland"},
+    **{"C300": "nasal cavity", "C310": "maxillary sinus", "C311": "ethmoid sinus"},
+}
+SNOMED_SIDES = {"7771000": "left", "24028007": "right", "51440002": "bilateral"}
 
 _ICD_10 = pattern(r"icd-?10|icd-o|2\.16\.840\.1\.113883\.6\.(3|90|43\.1)$")
+_NODES = pattern(r"\bnod(e|al)|lymph|(?<!and )\bneck\b")
 _CARCINOMA = pattern(r"cancer|carcinoma|malignant (tumou?r|neoplas)")
 _CARCINOMA_CODE = re.compile(r"8[0-5]\d\d/3")
 _SOMETHING_ELSE = pattern(
@@ -111,6 +122,23 @@ def is_buccal(*concepts: Any) -> bool | None:
         if part := re.search(r"(buccal|retromolar)|tongue|floor of|\blip\b", name):
             return bool(part[1])
     return None
+
+
+def subsite(*concepts: Any) -> str:
+    """The one subsite that these concepts' ICD-10 codes name, if there is one."""
+    coded = [code.replace(".", "") for each in concepts for code in icd_10_codes(each)]
+    named = {name for start, name in SUBSITES.items() for code in coded if code.startswith(start)}
+    return named.pop() if len(named) == 1 else ""
+
+
+def side(body_sites: list[Any]) -> str:
+    """The one side that a condition's body sites name, by code, by qualifier or in words."""
+    of_the_primary = [each for each in body_sites if not _NODES.search(wording(each))]
+    qualifiers = (e.valueCodeableConcept for each in of_the_primary for e in each.extension or [])
+    concepts = [*of_the_primary, *qualifiers]
+    named = {SNOMED_SIDES[c] for each in concepts for c in snomed(each) if c in SNOMED_SIDES}
+    named |= set(re.findall(r"\b(?:left|right|bilateral|midline)\b", wording(*concepts).lower()))
+    return named.pop() if len(named) == 1 else ""
 
 
 def is_icd_10(system: str) -> bool:

@@ -1,0 +1,177 @@
+"""Weighs what the coded entries and the texts say about each fact. A conflict gives no value."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+
+from handlers.clinical import tnm
+from handlers.clinical.chart import Chart, ChartEntry, KnownFact, precedence
+from handlers.clinical.facts import FactName
+from handlers.clinical.measures import POSITIVE, Measure
+from handlers.clinical.sites import Site
+
+OF_THE_STAGE = (FactName.T, FactName.N, FactName.M, FactName.STAGE)
+OF_A_RESECTION = (
+    *(FactName.SIZE_MM, FactName.DEPTH_MM, FactName.MARGIN, FactName.CARTILAGE_INVASION),
+    *(FactName.POSITIVE_NODES, FactName.EXAMINED_NODES, FactName.EXTRANODAL_EXTENSION),
+    *(FactName.PERINEURAL_INVASION, FactName.LYMPHOVASCULAR_INVASION),
+)
+"""A biopsy samples too little to settle these."""
+MAY_CHANGE = (FactName.CORD_MOBILITY, FactName.MARGIN, FactName.GRADE)
+"""A later examination or specimen may rightly differ. So may a clinical stage or size."""
+
+
+def known_facts(chart: Chart) -> dict[FactName, KnownFact]:
+    """Each fact that the chart states. A pathologic stage outranks a clinical one."""
+    known = {entries[0].name: agreed(entries) for entries in standing_entries(chart)}
+    group, t = known.get(FactName.STAGE), known.get(FactName.T)
+    if group and t and t.pathologic and not group.pathologic and _is_later(t, than=group):
+        del known[FactName.STAGE]  # beside the pathologic T, it would pass for that T's group
+    return known
+
+
+def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
+    """For each fact, the entries that no other has replaced or outranks. They ought to agree.
+
+    Stages from before and after treatment come as two lists, and the later staging comes last.
+    """
+    by_name: dict[FactName, list[KnownFact]] = {name: [] for name in FactName}
+    for each in (*_coded(chart), *chart.noted):
+        by_name[each.name].append(each)
+    for name, given in by_name.items():
+        left = _standing(name, given)
+        stagings = ([e for e in left if e.after_treatment == kind] for kind in (False, True))
+        yield from sorted(filter(None, stagings), key=_recency)
+
+
+def _recency(entries: list[KnownFact]) -> tuple[object, ...]:
+    """Notes often drop the y or r of a stage, so a report or a code counts first."""
+    return max((not _is_from_a_note(each), precedence(each)) for each in entries)
+
+
+def agreed(entries: Sequence[KnownFact]) -> KnownFact:
+    """The most reliable of these entries, or a fact with no value if they conflict."""
+    best = max(entries, key=_reliability)
+    if not all(_agree(each, best) for each in entries):
+        one_of_each = {each.value: each for each in sorted(entries, key=_reliability)}
+        return replace(best, value=None, detail="", disagreeing=tuple(one_of_each.values()))
+    details = {each.detail for each in entries} - {""}
+    return replace(best, detail=best.detail or (details.pop() if len(details) == 1 else ""))
+
+
+def _coded(chart: Chart) -> Iterator[KnownFact]:
+    for cancer in chart.cancers:
+        origin = vars(origin_of(cancer))
+        yield KnownFact(name=FactName.SITE, value=cancer.site, detail=cancer.subsite, **origin)
+        if cancer.side:
+            yield KnownFact(name=FactName.SIDE, value=cancer.side, **origin)
+    coded = replace(
+        chart,
+        stages=tuple(each for each in chart.stages if not each.is_synoptic),
+        results=tuple(each for each in chart.results if not each.is_synoptic),
+    )
+    for stage in (e for kind in (False, True) for e in coded.coded_stages(kind).values()):
+        yield KnownFact(
+            name=FactName(stage.part),
+            value=stage.value,
+            pathologic=stage.pathologic,
+            after_treatment=stage.after_treatment,
+            ajcc_edition=stage.ajcc_edition,
+            **vars(origin_of(stage)),
+        )
+    for result in filter(None, (coded.latest(e) for e in Measure if e in tuple(FactName))):
+        name, origin = FactName(result.measure), vars(origin_of(result))
+        yield KnownFact(name=name, value=result.value, is_p16=result.is_p16, **origin)
+
+
+def origin_of(entry: ChartEntry) -> ChartEntry:
+    return ChartEntry(
+        available_at=entry.available_at,
+        happened_at=entry.happened_at,
+        source=entry.source,
+        firmness=entry.firmness,
+    )
+
+
+def _standing(name: FactName, entries: list[KnownFact]) -> list[KnownFact]:
+    amendments = [each for each in entries if each.from_pathology and each.firmness > 0]
+    entries = [e for e in entries if not any(_amends(each, e) for each in amendments)]
+    if any(each.value is None and each in amendments for each in entries):
+        return []
+    entries = [each for each in entries if each.value is not None]
+    if name in OF_THE_STAGE:
+        entries = _of_one_classification(name, entries)
+    elif name == FactName.SITE:
+        entries = [each for each in entries if each.value != Site.OTHER] or entries
+    elif name == FactName.HPV:
+        entries = [each for each in entries if each.is_p16] or entries
+    entries = [each for each in entries if not each.is_preliminary] or entries
+    if name in (*OF_A_RESECTION, FactName.GRADE):
+        entries = [each for each in entries if not _is_from_a_note(each)] or entries
+    if name in OF_A_RESECTION and any(each.is_resection for each in entries):
+        entries = [e for e in entries if not _is_from_a_biopsy(e) or _shows_invasion(e)]
+    changing = [each for each in entries if _may_change(each)]
+    latest = max(changing, key=lambda each: _day(each.dated), default=None)
+    return [each for each in entries if not (latest and _is_outdated(each, by=latest))]
+
+
+def _of_one_classification(name: FactName, entries: list[KnownFact]) -> list[KnownFact]:
+    entries = [each for each in entries if not str(each.value).endswith("X")] or entries
+    if name == FactName.M:  # an M0 never hides an M1, whichever is later or pathologic
+        return [each for each in entries if str(each.value).startswith("M1")] or entries
+    return [each for each in entries if each.pathologic] or entries
+
+
+def _amends(amendment: KnownFact, other: KnownFact) -> bool:
+    """An amended report replaces what was said before it, except about another specimen."""
+    taken, own = other.happened_at, amendment.happened_at
+    is_another_specimen = other.from_pathology and taken and own and _day(taken) != _day(own)
+    entered, amended = other.available_at, amendment.available_at
+    is_earlier = entered and amended and entered < amended
+    return bool(is_earlier and other.from_text and not is_another_specimen)
+
+
+def _may_change(entry: KnownFact) -> bool:
+    is_clinical = entry.name in OF_THE_STAGE and not entry.pathologic
+    is_estimate = entry.name == FactName.SIZE_MM and _is_from_a_note(entry)
+    return entry.name in MAY_CHANGE or is_clinical or is_estimate
+
+
+def _is_outdated(entry: KnownFact, by: KnownFact) -> bool:
+    """A note never overrules a coded entry: the two then disagree."""
+    can_overrule = entry.from_text or not _is_from_a_note(by)
+    return _may_change(entry) and can_overrule and _is_later(by, than=entry)
+
+
+def _is_later(entry: KnownFact, than: KnownFact) -> bool:
+    """Whether its event came after the other was written down."""
+    written = than.available_at or than.happened_at
+    return bool(entry.dated and written) and _day(entry.dated) > _day(written)
+
+
+def _is_from_a_note(entry: KnownFact) -> bool:
+    return entry.from_text and not entry.from_pathology
+
+
+def _is_from_a_biopsy(entry: KnownFact) -> bool:
+    return entry.from_pathology and not entry.is_resection
+
+
+def _shows_invasion(entry: KnownFact) -> bool:
+    return entry.value == POSITIVE and entry.name != FactName.MARGIN
+
+
+def _agree(entry: KnownFact, best: KnownFact) -> bool:
+    """T4 agrees with T4a, since notes often leave out the letter."""
+    is_shortened = entry.name in OF_THE_STAGE and entry.value == tnm.main_division(str(best.value))
+    return entry.value == best.value or is_shortened
+
+
+def _reliability(entry: KnownFact) -> tuple[object, ...]:
+    has_letter = entry.name in OF_THE_STAGE and entry.value != tnm.main_division(str(entry.value))
+    rank = not entry.from_text, entry.is_synoptic, entry.from_pathology
+    return has_letter, rank, precedence(entry), entry.source
+
+
+def _day(moment: datetime | None) -> date:
+    return moment.astimezone().date() if moment else date.min
