@@ -23,7 +23,7 @@ def _declared_in(package: str) -> list[Task]:
 _FOUND = _declared_in("handlers.questions") + _declared_in("handlers.kinds")
 ALL_TASKS = {task.name: task for task in sorted(_FOUND, key=lambda task: (task.rank, task.name))}
 TASKS = {name: task for name, task in ALL_TASKS.items() if task.output == Output.FINDING}
-"""The questions that reports answer: all but the locator and survival."""
+"""The questions that reports answer: all but the locator, the brief and survival."""
 
 
 def kind_of(task: Task) -> "ModelKind[Any]":

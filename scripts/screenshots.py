@@ -46,6 +46,7 @@ def make_pictures(out: Path) -> None:
         _save(summary.crop((0, 60, summary.width, MEASUREMENTS_END)), out / "demo.png")
         _save(Image.open(Path(results, outlined.pictures[0])), out / "outline.png")
         _save(_heatmaps(demo, Path(results)), out / "heatmaps.png")
+        _save(Image.open(Path(results, "brief-summary.png")), out / "brief.png")
         page = browser.new_page(base_url=demo.config.console.url)
         page.set_viewport_size({"width": PAGE_WIDTH, "height": 400})
         page.set_default_timeout(PATIENCE_MS)
@@ -60,7 +61,7 @@ def make_pictures(out: Path) -> None:
 
 def _heatmaps(demo: Demo, results: Path) -> Image.Image:
     """One heatmap from each classifier, in a row."""
-    heatmaps = [Image.open(results / each.pictures[0]) for each in demo.shown[1:]]
+    heatmaps = [Image.open(results / each.pictures[0]) for each in demo.shown[1:] if each.pictures]
     sheet = Image.new("RGB", (len(heatmaps) * (HEATMAP_SIDE + GAP) - GAP, HEATMAP_SIDE))
     for number, heatmap in enumerate(heatmaps):
         heatmap.thumbnail((HEATMAP_SIDE, HEATMAP_SIDE), Image.Resampling.LANCZOS)

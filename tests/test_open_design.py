@@ -66,7 +66,7 @@ def test_the_catalogue_and_every_kinds_options_load_without_torch():
 import sys
 from handlers.catalogue import ALL_TASKS, kind_of
 untrained = {name for name, task in ALL_TASKS.items() if not kind_of(task).options}
-assert untrained == {"contours"}
+assert untrained == {"brief", "contours"}
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

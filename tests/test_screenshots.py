@@ -20,7 +20,7 @@ def test_it_makes_each_picture_that_the_manual_shows(demo_bundles, tmp_path):
     ):
         screenshots.make_pictures(tmp_path)
     manual = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
-    shown = set(re.findall(r"images/((?:console-\w+|demo|outline|heatmaps)\.png)", manual))
+    shown = set(re.findall(r"images/((?:console-\w+|brief|demo|outline|heatmaps)\.png)", manual))
     assert {path.name for path in tmp_path.iterdir()} == shown
     for path in tmp_path.iterdir():
         with Image.open(path) as picture:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from handlers.clinical.chart import Chart, ChartStatus
 from handlers.clinical.sites import Site
+from handlers.contract.brief import EarlierImaging
 from handlers.contract.contours import StudyContours
 from handlers.contract.finding import Finding
 from handlers.errors import NotAssessedError
@@ -40,6 +41,8 @@ class Case:
     """A slow model tells this what share of its work is done."""
     read_contours: Callable[[], StudyContours | None] = lambda: None
     """For a question that reads contours: those of one RTSTRUCT or SEG."""
+    find_earlier_imaging: Callable[[], EarlierImaging] = EarlierImaging
+    """For the brief. It asks the PACS, where there is one."""
 
     @property
     def chart_at_scan(self) -> Chart:

@@ -79,6 +79,7 @@ class Output(StrEnum):
     """What a question's models give. It decides who may see their results."""
 
     FINDING = "finding"
+    BRIEF = "brief"
     PROGNOSIS = "prognosis"
     ANATOMY = "anatomy"
 

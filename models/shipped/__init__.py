@@ -10,6 +10,7 @@ SHIPPED_SHA256 = {
     "survival-oral": "2090d9ba30d2e4792830032627d5ea4b31ebf21aaed197035b341bf35d46d8a9",
     "survival-pretreatment": "b1448d0c9c13e805872b2fb6a7e19715ed95601196bb1bd088eefdc0edce54d3",
     "contours": "c2f7131d07458decaceea81cbd33a4f112216479641f231f0ff9b0909f31409a",
+    "brief": "e045e487281b8c4a1647b88fe2c054d30116c199a1a1f80ebb3bd73fc9c5f336",
 }
 EARLIER_LOCATORS = ("b36f5096c11c0e092440e16b919c0d71a448db940c566297bc37720c577f4544",)
 """Those of earlier releases. Each stays for good, as models were approved with it."""

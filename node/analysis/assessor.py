@@ -6,9 +6,12 @@ from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from functools import cache, partial
 
+from pydicom import Dataset
+
 from handlers.catalogue import TASKS
 from handlers.clinical.chart import Chart, ChartStatus
 from handlers.clinical.sites import Site
+from handlers.contract.brief import EarlierImaging
 from handlers.contract.case import NOT_READ, Case, Indication
 from handlers.contract.classification import Classification
 from handlers.contract.criteria import NOT_NASAL, indicated_site
@@ -56,6 +59,8 @@ class Assessor:
     roi_names: ContoursSection = field(default_factory=ContoursSection)
     measures_any_ct: bool = False
     """Contours are measured even on a CT with no neck, which a node skips."""
+    find_earlier_imaging: Callable[[Dataset], EarlierImaging] = lambda header: EarlierImaging()
+    """Asks the PACS what else it has of the patient in this header."""
 
     def study(
         self, study_uid: str, files: Sequence[DicomFile], doubt: Reason | None = None
@@ -140,7 +145,9 @@ class Assessor:
         exam_by: Callable[[ModelInfo], Exam],
         measuring: Sequence[tuple[ModelInfo, Handler]] = (),
     ) -> Exams:
-        users = (info for info, _ in (*self._reading_images(Modality.CT), *measuring))
+        users = [info for info, _ in (*self._reading_images(Modality.CT), *measuring)]
+        # A shadow brief makes do with any locator, so that it slows no approved model.
+        users += [info for info, _ in self.models.briefs if info.state == ModelState.APPROVED]
         exams = exams_by(exam_by, needed_locators(self.models, users), spare=self.models.locators)
         first = next(iter(exams.values()))
         return exams if first.scan else {self.models.locator_info: first}
@@ -202,15 +209,39 @@ class Assessor:
             skipped = None if any(each.finding for each in measured) else reason
             return replace(draft, skipped=skipped).with_answers((*measured, *answers))
         # Contours are drawn after the scan, so they are not among any model's earlier findings.
-        answers = sorted((*measured, *answers), key=lambda answer: answer.finding is None)
+        # Nor is the brief, which has what was learnt after the scan.
+        answers = [*measured, *answers, *self._briefs(draft, exams, cases)]
+        answers.sort(key=lambda answer: answer.finding is None)
         answers += self._without_model(exam.modality, NO_MODEL)
         survival_results = tuple(self._survival_results(case)) if exam.scan else ()
         return replace(draft, survival_results=survival_results).with_answers(answers)
 
+    def _briefs(
+        self, draft: StudyResult, exams: Exams, cases: Mapping[ModelInfo, Case]
+    ) -> Iterator[Answer]:
+        """Every node has a shadow brief, so that is silent unless it has something to say."""
+        for info, handler in self.models.briefs if draft.examined.scan else ():
+            locator, is_approved = self.models.locator_of(info), info.state == ModelState.APPROVED
+            if locator not in exams and not is_approved:
+                locator = draft.locator
+            if locator not in exams:
+                answer = _without_locator(info, handler)
+            elif reason := self._why_skipped(exams[locator]):
+                answer = _not_assessed(info, handler, reason.detail)
+            else:
+                case = cases[locator]
+                if (header := exams[locator].header) is not None:
+                    find = partial(self.find_earlier_imaging, header)
+                    case = replace(case, find_earlier_imaging=find)
+                (answer,) = self._answers(info, handler, case)
+            if is_approved or answer.finding or answer.has_failed:
+                yield answer
+
     def _located(self, exams: Exams, cases: Mapping[ModelInfo, Case]) -> dict[ModelInfo, Located]:
         if len(exams) == 1:
             return {}
-        locators = {info: self.models.locator_of(info) for info, _ in self.models.handlers}
+        users = (*self.models.handlers, *self.models.briefs)
+        locators = {info: self.models.locator_of(info) for info, _ in users}
         return {
             info: Located(locator, exams[locator], cases[locator].scanned_at)
             for info, locator in locators.items()

@@ -109,6 +109,8 @@ REGIONS = {
 }
 ABSENT, IN_PART, WHOLE = range(3)
 COMPLETE = len(STRUCTURES), True, True
+LOWER_NECK_MM = 50.0
+"""Below the mandible."""
 
 
 class NoSeriesError(HyoidError):
@@ -143,6 +145,8 @@ class SeriesSearch:
             # More anatomy away from the cancer does not make up for a poor picture of it.
             if tried[0][0].is_diagnostic:
                 tried = [(candidate, scan) for candidate, scan in tried if candidate.is_diagnostic]
+        elif region and region.structure == "larynx":  # as after a laryngectomy
+            tried = [(c, scan) for c, scan in tried if _reaches_the_lower_neck(scan)] or tried
         candidate, scan = max(tried, key=lambda each: _completeness(each[1]))
         return Exam(scan, candidate.describe(), candidate.stack.header)
 
@@ -176,6 +180,13 @@ def _cover(scan: Scan, region: Region) -> int:
     ends = np.array([[x, y, low], [x, y, high]])
     is_whole = scan.volume.covers(ends).all() and not scan.volume.lacks_slices_between(*ends)
     return WHOLE if is_whole else IN_PART
+
+
+def _reaches_the_lower_neck(scan: Scan) -> bool:
+    if (mandible := scan.anatomy.whole.get("mandible")) is None:
+        return False
+    below = np.array([*mandible.centre[:2], mandible.low[2] - LOWER_NECK_MM])
+    return bool(scan.volume.covers(below))
 
 
 def _completeness(scan: Scan) -> tuple[int, bool, bool]:

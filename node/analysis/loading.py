@@ -20,7 +20,7 @@ from node.analysis.cpu_fallback import FallbackHandler, FallbackLocator
 from node.analysis.isolation import NotLoadedError
 from node.base.logs import without_message
 from node.registry.installed import LOCATOR, Registry
-from node.registry.model_info import SURVIVAL, ModelInfo
+from node.registry.model_info import BRIEF, SURVIVAL, ModelInfo
 from node.storage.keys import DecryptionError, SiteKey
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,7 @@ class ModelSet:
     """Kept for models that are not installed, so that another process can load the same."""
     earlier_locators: Sequence[tuple[ModelInfo, Locator]] = ()
     """Those that some of the handlers were approved with."""
+    briefs: Sequence[tuple[ModelInfo, Handler]] = ()
 
     @classmethod
     def unregistered(cls, bundles: Sequence[tuple[ModelInfo, Bundle]], key: SiteKey) -> Self:
@@ -77,6 +78,7 @@ class ModelSet:
             handlers=[each for each in loaded if each[0].task in TASKS],
             survival=[each for each in loaded if each[0].task == SURVIVAL],
             earlier_locators=[each for each in locators if each[0].sha256 in named],
+            briefs=[each for each in loaded if each[0].task == BRIEF],
         )
 
     @property
@@ -95,7 +97,8 @@ class ModelSet:
 
     @property
     def infos(self) -> list[ModelInfo]:
-        return [*self.locators, *(info for info, _ in (*self.handlers, *self.survival))]
+        others = (*self.handlers, *self.survival, *self.briefs)
+        return [*self.locators, *(info for info, _ in others)]
 
 
 def load_model(bundle: Bundle, key: SiteKey | None) -> Any:
@@ -136,7 +139,8 @@ def load_installed(registry: Registry, info: ModelInfo, key: SiteKey) -> Any:
         log.error("model %s: %s", info.name, cause if is_named else without_message(error))
         fault = f"could not be loaded ({cause}); install it again, or retire it"
         registry.note_failure(info, f"it {fault}")
-    return NotLoaded(TASKS[info.task].target(None, ()) if info.task in TASKS else None, fault)
+    has_target = info.task in (*TASKS, BRIEF)
+    return NotLoaded(ALL_TASKS[info.task].target(None, ()) if has_target else None, fault)
 
 
 def _with_fallback(task: str, load: Callable[[], Any]) -> Any:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 from handlers.clinical.chart import Chart, ChartEntry
+from handlers.contract.brief import Brief
 from handlers.contract.case import Indication
 from handlers.contract.classification import Classification
 from handlers.contract.finding import Finding, Question
@@ -13,7 +14,7 @@ from handlers.contract.outlines import Outlines
 from handlers.contract.prognosis import Prognosis
 from handlers.geometry.images import Collage, Endoscopy, Images, Modality, Scan
 from handlers.geometry.volume import SourceImage
-from node.registry.model_info import ModelInfo, ModelState, least_trusted
+from node.registry.model_info import BRIEF, ModelInfo, ModelState, least_trusted
 from node.storage.reasons import Reason
 
 if TYPE_CHECKING:
@@ -154,7 +155,27 @@ class StudyResult:
 
     @property
     def findings(self) -> list[tuple[ModelInfo, Finding]]:
-        return [(each.model, each.finding) for each in self.answers if each.model and each.finding]
+        """Those about the images. The brief is not among them."""
+        given = (each for each in self.answers if each.handler != BRIEF)
+        return [(each.model, each.finding) for each in given if each.model and each.finding]
+
+    @property
+    def brief(self) -> tuple[ModelInfo, Finding[Brief]] | None:
+        """The approved version's, if two versions gave one."""
+        for each in sorted(self.answers, key=_is_approved, reverse=True):
+            if each.handler == BRIEF and each.model and each.finding:
+                return each.model, each.finding
+        return None
+
+    @property
+    def leading_brief(self) -> Finding[Brief] | None:
+        """The brief, if there is no finding to lead the report."""
+        return self.brief[1] if self.brief and not self.findings else None
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether there is a finding or a brief."""
+        return any(each.finding for each in self.answers)
 
     @property
     def models(self) -> list[ModelInfo]:
@@ -185,10 +206,12 @@ class StudyResult:
         return replace(approved, survival_results=tuple(survival_results))
 
 
-def _precedence(answer: Answer) -> tuple[bool, bool, bool]:
+def _precedence(answer: Answer) -> tuple[bool, ...]:
     """A classifier leads, as the summary shows the located anatomy beside its answer."""
     value = answer.finding.value if answer.finding else None
-    return value is not None, _is_approved(answer), isinstance(value, Classification)
+    is_of_the_images = value is not None and not isinstance(value, Brief)
+    is_classified = isinstance(value, Classification)
+    return is_of_the_images, value is not None, _is_approved(answer), is_classified
 
 
 def _is_approved(answer: Answer) -> bool:

@@ -1,6 +1,5 @@
 """Asks a PACS for CTs and contours, and fetches them. Each answer is checked against the query."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from node.config.settings import Config
 from node.dicom import retrieval
 from node.dicom.move_receiver import MoveReceiver
 from node.dicom.peer import NoQueriesError, Peer, SendError, TransferError, UnreachableError
+from node.dicom.queries import matching_id
 from node.dicom.sender import DimsePeer
 from node.dicom.web import WebPeer
 from node.imaging.identity import date_in
@@ -82,8 +82,7 @@ class CohortPacs:
 
     def studies_of(self, patient_id: str, modalities: Collection[str] = ("CT",)) -> list[Dataset]:
         """The studies that may hold one of these modalities, and have exactly this patient ID."""
-        # A query cannot escape these characters, so each becomes a one-character wildcard.
-        found = self._find("STUDY", PatientID=re.sub(r"[*\\,]", "?", patient_id))
+        found = self._find("STUDY", PatientID=matching_id(patient_id))
         studies = {
             study_uid: each
             for each in found

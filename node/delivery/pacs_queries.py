@@ -1,4 +1,4 @@
-"""Asks a PACS about a study: how large it is, and whose it is now.
+"""Asks a PACS about a study: how large it is, whose it is now, and what came before it.
 
 A query that fails is never taken to mean that the PACS offers no queries.
 """
@@ -18,10 +18,12 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from handlers.contract.brief import EarlierImaging, LookUp
 from models.errors import HyoidError
 from node.config.dicom import Destination
 from node.config.settings import Config
 from node.dicom import queries
+from node.dicom.earlier_studies import earlier_imaging
 from node.dicom.peer import (
     CONNECT_SECONDS,
     REPLY_SECONDS,
@@ -45,6 +47,8 @@ PAUSE_SECONDS = 30
 """How long a PACS that has timed out is left alone."""
 PATIENCE_SECONDS = 2
 """How long a caller waits for such a PACS, until it has answered again."""
+EARLIER_STUDIES_SECONDS = 5
+"""How long an analysis waits for the list of a patient's studies."""
 TURN_SECONDS = CONNECT_SECONDS + REPLY_SECONDS
 PAUSED = "it did not answer in time, and will be tried again shortly: see its log"
 NO_PACS = "no destination is named as its PACS"
@@ -138,6 +142,29 @@ class PacsQueries:
             )
         except HyoidError as error:
             raise RecheckError(pacs, error) from error
+
+    def earlier_imaging(self, pacs: Destination | None, header: Dataset) -> EarlierImaging:
+        """It has a pause of its own, so that a slow search by patient delays no recheck."""
+        if pacs is None or not pacs.query:
+            return EarlierImaging()
+        store, own = self._store, _address(pacs, "listing studies at ")
+        is_paused = pacs_state.known(store, own).ask_again_at
+        is_stalled = pacs_state.known(store, _address(pacs)).ask_again_at
+        if is_stalled or (is_paused and not pacs_state.take_turn(store, own, TURN_SECONDS)):
+            return EarlierImaging(look_up=LookUp.TIMED_OUT)
+        answer = _in_the_background(lambda: earlier_imaging(peer_for(self._config, pacs), header))
+        if not wait([answer], EARLIER_STUDIES_SECONDS).done:
+            pacs_state.pause(store, own, TURN_SECONDS)
+            return EarlierImaging(look_up=LookUp.TIMED_OUT)
+        pacs_state.resume(store, own)
+        try:
+            return answer.result()
+        except NoQueriesError:
+            return EarlierImaging()
+        except HyoidError as error:
+            study_uid = text(header, "StudyInstanceUID")
+            log.warning("study %s: %s listed no earlier studies: %s", study_uid, pacs.name, error)
+            return EarlierImaging(look_up=LookUp.FAILED)
 
     def why_never_asked(self, pacs: Destination) -> str | None:
         """None if the PACS answers queries. It is asked even during a pause, and may raise."""

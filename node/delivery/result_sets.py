@@ -65,7 +65,7 @@ def result_sets_for(
                 view = without_backlog(view, came_at, has)
                 if len(view.answers + view.survival_results) < allowed:
                     withheld.append(Reason(Code.BEFORE_APPROVAL, destination=name))
-            if view.answers and not (view.findings or destination.research):
+            if view.answers and not (view.has_answer or destination.research):
                 view = replace(view, answers=())
                 withheld.append(Reason(Code.NO_ANSWER, destination=name))
             is_old = not job.is_requested and is_too_old(destination, view, came_on)
@@ -110,7 +110,7 @@ def _sets_due(
             due.append(_prognosis(store, job, destination, view))
     except Exception as error:
         # A shadow finding that cannot be drawn must not stop the delivery of an approved one.
-        has_approved = destination.research and bool(view.approved_only().findings)
+        has_approved = destination.research and view.approved_only().has_answer
         if isinstance(error, SQLAlchemyError) or not has_approved:
             raise
         log.error("study %s: %s", job.study_uid, without_message(error))

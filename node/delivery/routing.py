@@ -7,7 +7,7 @@ from node.analysis.loading import ModelSet
 from node.analysis.result import StudyResult
 from node.config.dicom import IndicationRoute
 from node.config.settings import Config
-from node.registry.model_info import SURVIVAL
+from node.registry.model_info import BRIEF, SURVIVAL
 from node.storage.queues.jobs import Call
 from node.storage.reasons import Code, Reason
 
@@ -48,6 +48,7 @@ class RoutingPlan:
             models,
             handlers=[(info, each) for info, each in models.handlers if info.task in wanted],
             survival=models.survival if SURVIVAL in wanted else [],
+            briefs=models.briefs if BRIEF in wanted else [],
         )
 
     def view_for(self, destination: str, result: StudyResult) -> StudyResult:

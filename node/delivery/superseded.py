@@ -19,6 +19,7 @@ from handlers.clinical.chart import RECURRENCE, Chart, ChartEntry, ChartStatus
 from handlers.clinical.measures import NOT_CARCINOMA, Measure
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import Extent, spread_of
+from handlers.contract.brief import Brief
 from handlers.kinds.survival.facts import Moment
 from models.errors import HyoidError
 from node.analysis.result import Answer, StudyResult, SurvivalResult
@@ -57,7 +58,7 @@ def lapsed_sets(
             continue
         there = [each for each in standing if each.destination == destination.name]
         findings = [each for each in there if not each.cancer_digest]
-        if findings and not view.findings and _is_refused(findings[-1], view.answers):
+        if findings and _has_lapsed(findings[-1], view):
             lapsed |= {each.id for each in findings}
         # Once treatment begins no estimate can be made, but the earlier one is not wrong.
         can_lapse = not is_old or spread_of(view.chart).extent == Extent.PRESENT
@@ -65,6 +66,12 @@ def lapsed_sets(
         if estimates and not view.prognoses and _is_refused(estimates[-1], view.survival_results):
             lapsed |= {each.id for each in estimates}
     return lapsed
+
+
+def _has_lapsed(sent: ResultSet, view: StudyResult) -> bool:
+    """A brief that the set lacks does not keep it, as the PACS may never get that brief."""
+    has_its_brief = view.brief is not None and view.brief[0].sha256 in sent.model_hashes
+    return not (view.findings or has_its_brief) and _is_refused(sent, view.answers)
 
 
 def _can_overrule(job: Job, result: StudyResult) -> bool:
@@ -113,12 +120,16 @@ def with_overruled(
 
 def _claims_of_findings(store: Store, view: StudyResult) -> list[Claim]:
     """A finding is contradicted by any model's other answer, or by its own model's refusal."""
-    claims = []
+    claims: list[Claim] = []
     for each in view.answers:
         if finding := each.finding:
             question = (view.study_uid, each.question.code, each.target)
-            answer = _digest(store, *question, finding.site, finding.value.claim)
-            claims.append((answer, [_digest(store, *question), _model(store, view, each)]))
+            subjects = [_digest(store, *question), _model(store, view, each)]
+            if isinstance(finding.value, Brief):  # one that only gains a fact was not wrong
+                answers = [_digest(store, *question, claim) for claim in finding.value.claim]
+            else:
+                answers = [_digest(store, *question, finding.site, finding.value.claim)]
+            claims += ((answer, subjects) for answer in answers)
     return claims
 
 

@@ -37,8 +37,17 @@ def is_only_reworded(session: Session, key: SiteKey, sent: ResultSet, view: Stud
         if not is_report_of(report, view) or models != {each.version for each in view.models}:
             return False
         then, now = StudyEntry.stored_for(study, key), study_entry(view)
+        if view.brief and not _has_same_brief(then, now):
+            return False
         return _has_same_facts(then, now) and _are_same(then.findings, now.findings, models)
     return False
+
+
+def _has_same_brief(then: StudyEntry, now: StudyEntry) -> bool:
+    old, new = then.brief_details, now.brief_details
+    if old is None or new is None or old.model_state != new.model_state:
+        return False
+    return old.content.gist == new.content.gist
 
 
 def _has_same_facts(then: StudyEntry, now: StudyEntry) -> bool:

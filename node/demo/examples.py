@@ -17,10 +17,12 @@ from handlers.questions.endoscopy import CARCINOMA
 from models.segmenter.settings import SEGMENTATION
 from node.demo.nose import make_frame
 from node.demo.phantom import Lesion, Neck
-from node.demo.records import fhir_resources
-from node.demo.scanner import photograph, scan
+from node.demo.records import fhir_resources, follow_up_resources
+from node.demo.scanner import earlier_listing, listing, photograph, scan
 from node.fhir.source import Json
 from node.imaging.parsing import encode, parse
+from node.registry.model_info import BRIEF
+from node.report.brief_wording import in_a_line
 from node.report.header import FIRST_SERIES_NUMBER
 from node.report.structured_report import REPORT_SERIES_NUMBER
 from node.report.study_entry import FindingEntry, StudyEntry
@@ -33,6 +35,12 @@ NECKS = {
     "cartilage": ("invasion", "right"),
     "resectability": ("borderline", "left"),
 }
+EARLIER_STUDIES = (
+    ("MR", "MR neck", 445),
+    ("PT", "PET whole body", 250),
+    ("CT", "CT neck", 180),
+    ("CT", "CT chest", 180),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,13 @@ class Example:
     chart: list[Json]
     truth: str
     lesion: Lesion | None = None
+    earlier: tuple[tuple[str, str, int], ...] = ()
+    """The modality, description and age in days of the patient's other studies."""
+
+    @property
+    def listings(self) -> list[Dataset]:
+        image = self.images[0]
+        return [listing(image), *(earlier_listing(image, *each) for each in self.earlier)]
 
 
 def example_studies() -> Iterator[Example]:
@@ -62,6 +77,11 @@ def example_studies() -> Iterator[Example]:
     frames = [make_frame(SEED + k, c) for k, c in enumerate(("normal", CARCINOMA, "normal"))]
     images, chart = photograph(frames, "PHANTOM-4"), fhir_resources(CARCINOMA, SEED, "PHANTOM-4")
     yield Example("endoscopy", images, chart, f"{CARCINOMA} in image 2 of 3")
+    # No image model assesses a treated neck, so the brief leads its summary.
+    images = scan(Neck(SEED + 5, 0.75).without_lesion(), patient_id="PHANTOM-5")
+    chart = follow_up_resources("PHANTOM-5", images[0].AccessionNumber)
+    truth = "a follow-up scan, 14 months after surgery for a pT2 pN1 cancer of the left tonsil"
+    yield Example(BRIEF, images, chart, truth, earlier=EARLIER_STUDIES)
 
 
 @dataclass(frozen=True)
@@ -124,7 +144,7 @@ def write_page(out: Path, shown: list[ExampleResult]) -> Path:
     loader = PackageLoader("node.demo")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     template = templates.get_template("index.html")
-    html = template.render(shown=shown, percent=percent, outline=_outline)
+    html = template.render(shown=shown, percent=percent, in_a_line=in_a_line, outline=_outline)
     (out / "index.html").write_text(html, "utf-8")
     return out / "index.html"
 

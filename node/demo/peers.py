@@ -4,23 +4,24 @@ import json
 import random
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 from pydicom import Dataset
 from pynetdicom import AE, evt
-from pynetdicom.events import Event
+from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from models.errors import HyoidError
-from node.dicom.sender import RESULT_CLASSES
+from node.dicom.sender import RESULT_CLASSES, STUDY_ROOT_FIND
 from node.dicom.transport.entity import prepare_socket
 from node.fhir.source import Json
 
 LOOPBACK = "127.0.0.1"
 PACS_AE_TITLE = "PACS"
+PENDING = 0xFF00
 
 
 def free_port() -> int:
@@ -32,19 +33,29 @@ def free_port() -> int:
 
 
 @contextmanager
-def stand_in_pacs(port: int) -> Iterator[list[bytes]]:
-    """Runs a PACS until the block ends. Gives a list that grows with each file it receives."""
+def stand_in_pacs(port: int, studies: Sequence[Dataset] = ()) -> Iterator[list[bytes]]:
+    """Runs a PACS until the block ends. Gives a list that grows with each file it receives.
+
+    It answers queries only if it is given `studies` to list.
+    """
     received: list[bytes] = []
 
     def store(event: Event) -> int:
         received.append(event.encoded_dataset())
         return 0
 
+    def find(event: Event) -> Iterator[tuple[int, Dataset]]:
+        query, keys = event.identifier, ("PatientID", "StudyInstanceUID")
+        for study in studies if query.QueryRetrieveLevel == "STUDY" else ():
+            if all(query.get(key) in (None, "", study.get(key)) for key in keys):
+                yield PENDING, study
+
     entity = AE(PACS_AE_TITLE)
     entity.maximum_pdu_size = 2**20
-    for sop_class in (Verification, *RESULT_CLASSES):
+    for sop_class in (Verification, *RESULT_CLASSES, *([STUDY_ROOT_FIND] if studies else [])):
         entity.add_supported_context(sop_class)
-    entity.start_server((LOOPBACK, port), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    handlers: list[EventHandlerType] = [(evt.EVT_C_STORE, store), (evt.EVT_C_FIND, find)]
+    entity.start_server((LOOPBACK, port), block=False, evt_handlers=handlers)
     try:
         yield received
     finally:

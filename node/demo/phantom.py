@@ -141,6 +141,9 @@ class Neck:
         # As in a scanner, finer pixels are noisier.
         self._noise = rng.standard_normal(shape, np.float32) * rng.uniform(7.5, 15) / pixel_mm
 
+    def without_lesion(self) -> Grid:
+        return self._scanned(self._grid)
+
     def with_lesion(self, label: str, side: str) -> Phantom:
         rng = self._rng
         if label in DIAMETERS_MM:
@@ -155,8 +158,7 @@ class Neck:
         grows_in = (-200, CARTILAGE + 1 if label == "invasion" else VESSEL + 1)
         hu = LESION + rng.uniform(-8, 8)
         Canvas(grid, 1.0, grows_in).ellipsoid(tuple(centre), (diameter / 2,) * 3, hu)
-        values = np.rint(grid.values + self._noise).clip(-1024).astype(np.int16)
-        return Phantom(grid.with_values(values), Lesion(label, side, centre, diameter))
+        return Phantom(self._scanned(grid), Lesion(label, side, centre, diameter))
 
     def with_nodes(self, label: str, side: str) -> tuple[Phantom, Array]:
         """An oropharyngeal lesion and three nodes, with the true `Part` of each voxel."""
@@ -182,6 +184,9 @@ class Neck:
         parts[cover > 0.5] = Part.NODE
         hu = np.rint(hu + cover * (NODE - spared)).astype(np.int16)
         return Phantom(phantom.ct.with_values(hu), lesion), parts
+
+    def _scanned(self, grid: Grid) -> Grid:
+        return grid.with_values(np.rint(grid.values + self._noise).clip(-1024).astype(np.int16))
 
     def _blank(self) -> Grid:
         return self._grid.with_values(np.zeros(self._grid.values.shape, np.float32))

@@ -10,6 +10,7 @@ from node.fhir.resources import SNOMED
 from node.fhir.source import Json
 
 IDENTIFIER_SYSTEM = "urn:hyoid:demo"
+ICD_10_SYSTEM = "http://hl7.org/fhir/sid/icd-10"
 
 # Neighbouring categories share symptoms, so the notes help and do not give the answer away.
 SYMPTOMS = (
@@ -25,6 +26,25 @@ ICD_10 = {
 }
 
 
+PATHOLOGY_REPORT = """SURGICAL PATHOLOGY CANCER CASE SUMMARY
+Procedure: Transoral resection of the tonsil, with neck dissection
+Tumor Site: Oropharynx, palatine tonsil
+Tumor Laterality: Left
+Tumor Size: 2.8 cm
+Histologic Type: Squamous cell carcinoma
+Lymphovascular Invasion: Not identified
+Perineural Invasion: Present
+Margin Status: All margins negative for invasive tumor
+Number of Lymph Nodes with Tumor: 2
+Number of Lymph Nodes Examined: 31
+Extranodal Extension: Not identified
+p16 by immunohistochemistry: Positive
+Pathologic Stage Classification (pTNM, AJCC 8th Edition)
+pT Category: pT2
+pN Category: pN1
+"""
+
+
 def clinic_note(t_category: str, seed: int) -> str:
     first = FIRST_SYMPTOM[t_category]
     symptoms = np.random.default_rng(seed).choice(SYMPTOMS[first : first + 4], 3, replace=False)
@@ -33,7 +53,7 @@ def clinic_note(t_category: str, seed: int) -> str:
 
 def fhir_resources(label: str, seed: int, patient_id: str = PATIENT_ID) -> list[Json]:
     """A Patient. A cancer's label adds a Condition, and a T category adds a stage and a note."""
-    last_week = (datetime.now().astimezone() - timedelta(7)).isoformat(timespec="seconds")
+    last_week = _days_ago(7)
     subject = {"reference": f"Patient/{patient_id}"}
     resources: list[Json] = [
         {
@@ -50,12 +70,11 @@ def fhir_resources(label: str, seed: int, patient_id: str = PATIENT_ID) -> list[
                 "resourceType": "Condition",
                 "id": f"cancer-{patient_id}",
                 "subject": subject,
-                "code": _concept("http://hl7.org/fhir/sid/icd-10", ICD_10[label]),
+                "code": _concept(ICD_10_SYSTEM, ICD_10[label]),
                 "recordedDate": last_week,
             }
         )
     if label in FIRST_SYMPTOM:
-        note = base64.b64encode(clinic_note(label, seed).encode()).decode()
         resources += [
             {
                 "resourceType": "Observation",
@@ -74,10 +93,53 @@ def fhir_resources(label: str, seed: int, patient_id: str = PATIENT_ID) -> list[
                 "status": "current",
                 "subject": subject,
                 "date": last_week,
-                "content": [{"attachment": {"contentType": "text/plain", "data": note}}],
+                "content": [{"attachment": _attachment(clinic_note(label, seed))}],
             },
         ]
     return resources
+
+
+def follow_up_resources(patient_id: str, accession: str) -> list[Json]:
+    """A treated patient's chart, whose pathology is only in the text of a report."""
+    done = {"resourceType": "Procedure", "status": "completed"}
+    entries: dict[str, Json] = {
+        "cancer": {
+            "resourceType": "Condition",
+            "code": _concept(ICD_10_SYSTEM, "C09.9"),
+            "recordedDate": _days_ago(450),
+        },
+        "surgery": done
+        | {"code": {"text": "Partial pharyngectomy"}, "performedDateTime": _days_ago(430)},
+        "radiotherapy": done
+        | {"code": {"text": "Radiotherapy to the neck"}, "performedDateTime": _days_ago(385)},
+        "pathology": {
+            "resourceType": "DiagnosticReport",
+            "status": "final",
+            "code": {"text": "Surgical pathology"},
+            "effectiveDateTime": _days_ago(430),
+            "issued": _days_ago(424),
+            "presentedForm": [_attachment(PATHOLOGY_REPORT)],
+        },
+        "order": {
+            "resourceType": "ServiceRequest",
+            "status": "active",
+            "intent": "order",
+            "identifier": [{"value": accession}],
+            "reasonCode": [_concept(ICD_10_SYSTEM, "Z08")],
+            "authoredOn": _days_ago(7),
+        },
+    }
+    subject = {"reference": f"Patient/{patient_id}"}
+    filed = (e | {"id": f"{name}-{patient_id}", "subject": subject} for name, e in entries.items())
+    return [*fhir_resources("", 0, patient_id), *filed]
+
+
+def _days_ago(days: int) -> str:
+    return (datetime.now().astimezone() - timedelta(days)).isoformat(timespec="seconds")
+
+
+def _attachment(text: str) -> Json:
+    return {"contentType": "text/plain", "data": base64.b64encode(text.encode()).decode()}
 
 
 def _concept(system: str, code: str) -> Json:

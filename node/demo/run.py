@@ -33,7 +33,7 @@ from node.demo.phantom import Neck
 from node.demo.records import IDENTIFIER_SYSTEM
 from node.demo.training import train_demo_models
 from node.jobs.analyze_files import clear_earlier_results, write_results
-from node.registry.installed import LOCATOR, SHIPPED_LOCATOR, describe
+from node.registry.installed import LOCATOR, SHIPPED_BRIEF, SHIPPED_LOCATOR, describe
 from node.registry.model_info import ModelState
 from node.service.node import RunningNode, running_node
 from node.storage.keys import SiteKey
@@ -68,7 +68,8 @@ def running_demo(out: Path, console: ConsoleSection) -> Iterator[Demo]:
         models, studies = _trained_models(store.key), list(example_studies())
         charts = [resource for study in studies for resource in study.chart]
         fhir_url = stack.enter_context(peers.stand_in_fhir_server(charts))
-        received = stack.enter_context(peers.stand_in_pacs(pacs_port := free_port()))
+        listings = [each for study in studies for each in study.listings]
+        received = stack.enter_context(peers.stand_in_pacs(pacs_port := free_port(), listings))
         node.port = free_port()
         config = _config(node, console, pacs_port, fhir_url)
         with progress("Sending phantoms through the node", len(studies)) as advance:
@@ -85,7 +86,8 @@ def _trained_models(key: SiteKey) -> ModelSet:
     locator = shipped_bundle(LOCATOR)
     trained = train_demo_models(Locator.load(locator), key).values()
     bundles = [(describe(each, ModelState.DEMO), each) for each in trained]
-    return ModelSet.unregistered([(SHIPPED_LOCATOR, locator), *bundles], key)
+    brief = SHIPPED_BRIEF, shipped_bundle(SHIPPED_BRIEF.name)
+    return ModelSet.unregistered([(SHIPPED_LOCATOR, locator), *bundles, brief], key)
 
 
 def _config(node: NodeSection, console: ConsoleSection, pacs_port: int, fhir_url: str) -> Config:

@@ -1,13 +1,14 @@
 """Turns a phantom into DICOM, as a CT scanner or an endoscope would."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, VLEndoscopicImageStorage
 
 from models.grid import Array, Grid
+from node.dicom.queries import PATIENT
 from node.report.header import new_uid
 
 PATIENT_ID = "PHANTOM-1"
@@ -46,6 +47,24 @@ def photograph(frames: Sequence[Array], patient_id: str = PATIENT_ID) -> list[Da
         image.BodyPartExamined = "NASOPHARYNX"
         image.set_pixel_data(rgb, "RGB", 8, generate_instance_uid=False)
     return images
+
+
+def listing(image: Dataset) -> Dataset:
+    """What a PACS answers about the image's study."""
+    study = Dataset()
+    for keyword in (*PATIENT, "StudyInstanceUID", "StudyDate", "StudyTime", "StudyDescription"):
+        setattr(study, keyword, image.get(keyword))
+    study.ModalitiesInStudy = image.Modality
+    return study
+
+
+def earlier_listing(image: Dataset, modality: str, description: str, days_ago: int) -> Dataset:
+    """What a PACS answers about another study of the image's patient."""
+    study = listing(image)
+    study.StudyInstanceUID, study.StudyDescription = new_uid(), description
+    study.StudyDate = f"{datetime.now() - timedelta(days_ago):%Y%m%d}"
+    study.ModalitiesInStudy = modality
+    return study
 
 
 def _series(count: int, sop_class: str, description: str, patient_id: str) -> list[Dataset]:

@@ -1,5 +1,6 @@
 """The queries that the node sends to a PACS about a study, and how it reads the answers."""
 
+import re
 from collections.abc import Sequence
 
 from pydicom import Dataset
@@ -58,6 +59,20 @@ def difference(filing: Dataset, listed: Sequence[Dataset]) -> str | None:
     if not all(found):
         raise SendError("its answer to a query has no patient ID: set it up to return one")
     return found[0] if found else None
+
+
+def matching_id(patient_id: str) -> str:
+    """A query cannot escape these characters, so each becomes a one-character wildcard."""
+    return re.sub(r"[*\\,]", "?", patient_id)
+
+
+def patient_query(patient_id: str, wanted: Sequence[str]) -> Dataset:
+    """For all of a patient's studies. Check each answer's ID, as others may match too."""
+    query = _query("STUDY", "", wanted)
+    if not patient_id.isascii():
+        query.SpecificCharacterSet = "ISO_IR 192"
+    query.PatientID = matching_id(patient_id)
+    return query
 
 
 def _query(level: str, study_uid: str, wanted: Sequence[str]) -> Dataset:

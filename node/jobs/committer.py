@@ -127,7 +127,7 @@ class ResultCommitter:
 
     def _save(self, session: Session, study: Study, result: StudyResult) -> None:
         entry, key = study_entry(result), self._store.key
-        content = json.dumps(entry.as_json()).encode()
+        content = json.dumps(entry.as_stored()).encode()
         study.sealed_results = key.encrypt(content, results_context(study.uid))
         try:
             predicted_in(study, result, entry).add_to(session, key, study.uid)

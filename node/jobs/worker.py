@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from pydicom import Dataset
 from sqlalchemy.exc import SQLAlchemyError
 
+from handlers.contract.brief import EarlierImaging
 from handlers.contract.case import Indication
 from models import device
 from models.errors import HyoidError
@@ -31,7 +33,7 @@ from node.imaging.reading import DicomFile, text
 from node.imaging.rejections import sift
 from node.jobs.committer import ResultCommitter
 from node.jobs.prior_results import PriorResults
-from node.registry.model_info import CONTOURS, ModelInfo, ModelState
+from node.registry.model_info import BRIEF, CONTOURS, ModelInfo, ModelState
 from node.storage import clock, faults, lifecycle
 from node.storage.database.schema import Outcome
 from node.storage.queues import jobs
@@ -176,17 +178,32 @@ class Worker:
             chart_only_if_needed=True,
             isolate=partial(supervised, self._store, job),
             roi_names=self._config.contours,
+            find_earlier_imaging=partial(self._earlier_imaging, job, plan),
         )
+
+    def _earlier_imaging(self, job: jobs.Job, plan: RoutingPlan, header: Dataset) -> EarlierImaging:
+        """From the sender's PACS or, for a scanner's study, from its first clinical destination."""
+        queries = PacsQueries(self._config, self._store)
+        asked = queries.of_senders(call.sender for call in job.calls) or [
+            each
+            for each in self._config.destinations
+            if each.name in plan.handlers_for and not each.research
+        ]
+        return queries.earlier_imaging(asked[0] if asked else None, header)
 
     def _input_digest(self, job: jobs.Job, models: ModelSet, has_contours: bool) -> str:
         """A digest of all that decides the results, by which an unchanged resend is known.
 
         The model that measures contours, and its settings, count only for a study that has some.
+        The brief counts only once it is approved, as it came to every node with an upgrade.
         """
         config, plan = self._config, plan_for(self._config, job.calls)
         route, came_at = plan.indication, min(job.sent_at.values())
         context = WITHOUT_PATHS if self._store.shared else None
         infos = [each for each in models.infos if has_contours or each.task != CONTOURS]
+        infos = [
+            e for e in infos if e.task != BRIEF or _state_for(came_at, e) == ModelState.APPROVED
+        ]
         parts = (
             job.digests,
             [

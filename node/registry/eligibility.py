@@ -9,7 +9,7 @@ from node.config.settings import ModelsSection
 from node.registry.approvals import REVIEW_DAYS, Approval
 from node.registry.evidence import evidence_for
 from node.registry.installed import LOCATOR, Registry
-from node.registry.model_info import CONTOURS, SURVIVAL, ModelInfo
+from node.registry.model_info import BRIEF, BUILT_IN, CONTOURS, SURVIVAL, ModelInfo
 from node.storage import audit, clock
 from node.storage.store import Store
 
@@ -17,10 +17,11 @@ REVIEW_DAYS_IF_OVERRIDDEN, MOST_REVIEW_DAYS = 90, 3 * 366
 LONGEST_NAME, LONGEST_REASON = 100, 1000
 NOT_EVALUATED = "it has not been evaluated on this hospital's patients"
 NOTHING_TO_SCORE = "it predicts nothing, so a review at this hospital takes the place of a test"
-HOW_TO_REVIEW = (
-    "Run `hyoid analyze` on some of your own contoured studies, and compare the sizes with your "
-    "planning system's. Then approve it with an override that says what you checked."
-)
+HOW_TO_REVIEW = {
+    CONTOURS: "Run `hyoid analyze` on some of your own contoured studies, and compare the sizes "
+    "with your planning system's.",
+    BRIEF: "Compare some of its briefs in the console with your patients' charts.",
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def eligibility_of(
     least, locator = settings.cases_per_class, (with_locator or registry.locator()).sha256
     if withdrawn_on := registry.withdrawn_on(model):
         return ApprovalEligibility(lack=f"its results were withdrawn on {withdrawn_on}")
-    if model.task == CONTOURS:
+    if model.task in BUILT_IN:
         return ApprovalEligibility(lack=NOTHING_TO_SCORE)
     if not (recorded := evidence_for(store, model.sha256)):
         return ApprovalEligibility(lack=NOT_EVALUATED)
@@ -78,8 +79,8 @@ def how_to_move(model: ModelInfo) -> str:
     if not model.earlier_locator:
         return ""
     check = (
-        "check its results with `hyoid analyze --model contours --config FILE`"
-        if model.task == CONTOURS
+        f"check its results with `hyoid analyze --model {model.task} --config FILE`"
+        if model.task in BUILT_IN
         else f"run `hyoid evaluate {model.version} --cohort COHORT --config FILE`"
     )
     return (
@@ -115,10 +116,11 @@ def approve(
         raise HyoidError("The review date must be after today, and within three years.")
     locator = back_to_locator or registry.locator()
     eligibility = eligibility_of(store, settings, model, locator)
-    if eligibility.lack and not override and model.task == CONTOURS:
+    if eligibility.lack and not override and model.task in BUILT_IN:
         raise HyoidError(
             f'{model.name} {model.version} needs --override "REASON": {eligibility.lack}. '
-            f"{HOW_TO_REVIEW}"
+            f"{HOW_TO_REVIEW[model.task]} Then approve it with an override that says what you "
+            "checked."
         )
     if eligibility.lack and not override:
         raise HyoidError(

@@ -26,7 +26,7 @@ from node.registry.locators import (
     is_shipped_locator,
     shipped_locators,
 )
-from node.registry.model_info import CONTOURS, IS_SHIPPED, LOCATOR, SURVIVAL, ModelInfo, ModelState
+from node.registry.model_info import BUILT_IN, IS_SHIPPED, LOCATOR, SURVIVAL, ModelInfo, ModelState
 from node.storage import audit, faults
 from node.storage.database.schema import InstalledModel
 from node.storage.store import MODELS_FOLDER, Store
@@ -35,12 +35,12 @@ SHIPPED_LOCATOR = shipped_locators()[0]
 SHIPPED_SURVIVAL = tuple(
     ModelInfo(name, SURVIVAL, sha256, ModelState.SHADOW, IS_SHIPPED)
     for name, sha256 in SHIPPED_SHA256.items()
-    if name not in (LOCATOR, CONTOURS)
+    if name not in (LOCATOR, *BUILT_IN)
 )
-SHIPPED_CONTOURS = ModelInfo(
-    CONTOURS, CONTOURS, SHIPPED_SHA256[CONTOURS], ModelState.SHADOW, IS_SHIPPED
+SHIPPED_CONTOURS, SHIPPED_BRIEF = (
+    ModelInfo(name, name, SHIPPED_SHA256[name], ModelState.SHADOW, IS_SHIPPED) for name in BUILT_IN
 )
-SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL, SHIPPED_CONTOURS)
+SHIPPED = (SHIPPED_LOCATOR, *SHIPPED_SURVIVAL, SHIPPED_CONTOURS, SHIPPED_BRIEF)
 AUDITED = {"evidence", "override", "review_on"}
 
 

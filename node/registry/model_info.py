@@ -7,7 +7,10 @@ from enum import StrEnum
 
 SURVIVAL = "survival"
 CONTOURS = "contours"
+BRIEF = "brief"
 LOCATOR = "locator"
+BUILT_IN = (CONTOURS, BRIEF)
+"""These have no weights and predict nothing. Each is the name of a model, and of its task."""
 IS_SHIPPED = "shipped"
 
 

@@ -63,7 +63,7 @@ def _describe(capture: Dataset, assessment: StudyResult, page: Page) -> None:
     capture.BodyPartExamined = "NECK" if assessment.examined.scan else "NOSE"
     if page.has_burned_in_text is False:  # the attribute means identifying text
         capture.BurnedInAnnotation = "NO"
-    capture.ImageComments = wording.stamp_text(assessment.state, page.is_ai)
+    capture.ImageComments = page.stamp or wording.stamp_text(assessment.state, page.is_ai)
     capture.SourceImageSequence = [reference_to(source) for source in page.sources]
     capture.PatientOrientation = ROWS_AND_COLUMNS.get(page.orientation, "")
     if page.derivation:

@@ -9,10 +9,12 @@ from handlers.clinical.stage_groups import Grouping, groupings
 
 def documented(chart: Chart) -> Iterator[str]:
     stages = chart.documented_stages()
-    if coded := [each for each in stages if not each.from_note]:
+    if coded := [each for each in stages if not (each.from_note or each.is_synoptic)]:
         yield "documented " + " ".join(map(_short, coded))
+    if synoptic := [each for each in stages if each.is_synoptic]:
+        yield f"{' '.join(map(_short, synoptic))} {_in_a_text(synoptic[0])}"
     if written := [each for each in stages if each.from_note]:
-        yield f"{' '.join(map(_short, written))} {_in_a_note(written[0])}"
+        yield f"{' '.join(map(_short, written))} {_in_a_text(written[0])}"
     if chart.has_stage_set_aside:
         yield "a stage was set aside, as it is or may be another cancer's"
 
@@ -22,7 +24,7 @@ def stage_line(stage: DocumentedStage) -> str:
     details = [
         stage.after_treatment and "after treatment",
         stage.ajcc_edition and f"AJCC {stage.ajcc_edition}",
-        _in_a_note(stage) if stage.from_note else when,
+        _in_a_text(stage) if stage.from_note or stage.is_synoptic else when,
     ]
     known = ", ".join(each for each in details if isinstance(each, str))
     return _short(stage) + (f" ({known})" if known else "")
@@ -72,8 +74,9 @@ def _grouping_line(grouping: Grouping, has_spread: bool) -> str:
     return line
 
 
-def _in_a_note(stage: DocumentedStage) -> str:
-    return f"stated in a note of {stage.available_at:%Y-%m-%d}"
+def _in_a_text(stage: DocumentedStage) -> str:
+    where = "read from a pathology report" if stage.is_synoptic else "stated in a note"
+    return f"{where} of {stage.available_at:%Y-%m-%d}" if stage.available_at else where
 
 
 def _short(stage: DocumentedStage) -> str:

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from handlers.geometry.images import Orientation
 from handlers.geometry.volume import SourceImage
 from node.registry.model_info import ModelState
-from node.report.wording import stamp_text
+from node.report.wording import STAMPS
 
 BLACK = "#000000"
 PANEL = "#161b22"
@@ -45,7 +45,9 @@ class Page:
     has_burned_in_text: bool | None = False
     """Text that may identify the patient. None where a source photograph does not say."""
     is_ai: bool = True
-    """False if it shows only contours that came with the study."""
+    """False if it shows only contours that came with the study, or only an approved brief."""
+    stamp: str = ""
+    """Its own words, if they are not those that follow from `is_ai`."""
 
 
 @dataclass
@@ -109,11 +111,12 @@ def stamp(
     top: int,
     width: int,
     height: int,
-    is_ai: bool = True,
+    text: str = "",
 ) -> None:
+    """With no `text`, it is stamped as a result of AI."""
     draw.rectangle((0, top, width, top + height), STAMP_COLOURS[state])
     face = font(round(height * 0.56), True)
-    draw.text((width / 2, top + height / 2), stamp_text(state, is_ai), BLACK, face, "mm")
+    draw.text((width / 2, top + height / 2), text or STAMPS[state], BLACK, face, "mm")
 
 
 def as_png(image: Image.Image) -> bytes:

@@ -20,6 +20,7 @@ from node.report.outline_colours import colour_of
 from node.report.outline_entry import key_image as slice_entry
 from node.report.outline_entry import outlines_entry, structure_entry
 from node.report.outline_views import LEVEL, WIDTH, Overlay, View
+from node.report.wording import stamp_text
 
 PAGE_WIDTH, PAGE_HEIGHT = 1200, 1080
 LEFT, TOP, LARGE, SMALL, GAP = 18, 132, 772, 382, 8
@@ -128,7 +129,7 @@ class OutlinePages:
         footer: Sequence[str],
     ) -> None:
         draw, below = ImageDraw.Draw(image), TOP + LARGE
-        stamp(draw, self.state, 0, PAGE_WIDTH, 44, self._is_ai)
+        stamp(draw, self.state, 0, PAGE_WIDTH, 44, stamp_text(self.state, self._is_ai))
         caution = self._credit or "Automatic outlines. Check them on the images."
         for parts, y, face, fill in (
             ([self.finding.question.wording], 64, font(20), QUIET),

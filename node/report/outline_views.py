@@ -18,7 +18,7 @@ from models.grid import Array
 from node.report.drawing import RULE, TEXT, font
 from node.report.heatmap import TOP_BOTTOM_LEFT_RIGHT
 
-LEVEL, WIDTH = 50, 400
+SOFT_TISSUE = LEVEL, WIDTH = 50, 400
 SHADOW = "#00000090"
 """Beside each line, so that it shows on muscle as well as on bone."""
 STEP = 2
@@ -41,6 +41,8 @@ class View:
     down: Array
     field_mm: float
     pixels: int
+    window: tuple[float, float] = SOFT_TISSUE
+    """Its level and width."""
 
     @classmethod
     def of_slice(cls, volume: Volume, k: int, near: Array, field_mm: float, pixels: int) -> Self:
@@ -69,7 +71,7 @@ class View:
         return np.asarray(offsets * self.pixels_per_mm + self.pixels / 2)
 
     def ct(self) -> Image.Image:
-        coarse = greyscale(self.volume.sample(self._positions), LEVEL, WIDTH)
+        coarse = greyscale(self.volume.sample(self._positions), *self.window)
         return coarse.resize((self.pixels, self.pixels), Image.Resampling.BICUBIC)
 
     def deepest_in(self, mask: Mask) -> tuple[Array, float]:

@@ -63,6 +63,11 @@ def content_of(assessment: StudyResult) -> bytes:
     entry = study_entry(assessment).as_json()
     # How an outage is worded, and the last digits of a probability, vary from run to run.
     entry["record"] = [entry["record"][key] for key in ("status", "documented", "remarks")]
+    del entry["brief"], entry["brief_details"]
+    if assessment.brief:
+        entry["brief"] = [assessment.brief[0].state, assessment.brief[1].value.gist]
+    if assessment.leading_brief:  # the remarks name the latest note, which may say nothing new
+        del entry["record"]
     for finding in entry["findings"]:
         del finding["inputs"]
         finding["probabilities"] = [round(p, 2) for p in finding.get("probabilities", {}).values()]

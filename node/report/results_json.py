@@ -14,9 +14,11 @@ from models.locator.anatomy import STRUCTURES, Structure
 from node.analysis.result import Exam, StudyResult
 from node.imaging.reading import text
 from node.registry.model_info import SURVIVAL, ModelInfo
-from node.report import chart_wording, wording
+from node.report import brief_wording, chart_wording, wording
 from node.report.renderers import renderer_for
 from node.report.study_entry import StudyEntry
+
+BRIEF_KEYS = ("name", "value", "source", "date", "from_text")
 
 
 def study_entry(assessment: StudyResult) -> StudyEntry:
@@ -31,7 +33,7 @@ def study_entry(assessment: StudyResult) -> StudyEntry:
         "state": "held" if assessment.held else "skipped" if assessment.skipped else "assessed",
         "reason": assessment.why_stopped,
         "reason_code": stopped.code.key if stopped else None,
-        "stamp": wording.stamp_text(assessment.state, wording.is_ai(assessment)),
+        "stamp": wording.stamp_of(assessment),
         "anatomy": {
             name: _structure(whole[name]) if name in whole else None for name in STRUCTURES
         },
@@ -54,6 +56,7 @@ def study_entry(assessment: StudyResult) -> StudyEntry:
                 if each.prognosis is None
             ),
         ],
+        **_brief(assessment),
     }
     return StudyEntry.model_validate(entry)
 
@@ -75,6 +78,13 @@ def as_text(entry: StudyEntry) -> Iterator[str]:
         renderer = renderer_for(finding.kind)
         yield f"{finding.question} ({finding.model}): {renderer.line(finding)}"
         yield from (f"  {line}" for line in (*renderer.details(finding), *finding.remarks))
+    if told := entry.brief_details:
+        brief = told.content
+        yield f"Clinical brief ({told.model}): {brief_wording.in_a_line(brief)}"
+        yield from (f"  {each.heading}: {each.in_full()}" for each in brief_wording.lines(brief))
+        if brief.t_criteria:
+            yield f"  {brief_wording.criteria_in_full(brief)}"
+        yield f"  {' '.join(told.remarks)}"
     for prognosis in entry.prognoses:
         yield f"{prognosis.question} ({prognosis.model}): {prognosis.answer}"
         yield f"  {prognosis.assumptions[0]}"
@@ -83,6 +93,22 @@ def as_text(entry: StudyEntry) -> Iterator[str]:
         yield f"{each.handler} ({each.model}): not assessed: {each.reason}{cause}"
     if line := wording.without_model(entry.without_model):
         yield line
+
+
+def _brief(assessment: StudyResult) -> dict[str, Any]:
+    if assessment.brief is None:
+        return {"brief": [], "brief_details": None}
+    model, finding = assessment.brief
+    brief = finding.value
+    facts = (each.model_dump(mode="json") for each in brief.facts)
+    details = {
+        **_model(model),
+        "stamp": wording.BRIEF_STAMPS[model.state],
+        "remarks": [finding.inputs, *finding.remarks],
+        # Its dump has every key, even one at its default, but no quotation.
+        "content": brief.model_dump() | {"quotations": brief.quotations},
+    }
+    return {"brief": [{key: e[key] for key in BRIEF_KEYS} for e in facts], "brief_details": details}
 
 
 def _series(exam: Exam | None) -> dict[str, str | None]:

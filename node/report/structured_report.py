@@ -21,11 +21,14 @@ REPORT_SERIES_NUMBER = FIRST_SERIES_NUMBER + 99
 
 def structured_report(assessment: StudyResult, replaces: wording.Predecessor | None) -> Dataset:
     scan, answers = assessment.examined.scan, assessment.answers
+    # After a laryngectomy the locator may still find a larynx, and no picture would show that.
+    has_anatomy = not wording.is_approved_brief_alone(assessment)
     groups = [
         *(each for answer in answers if answer.model for each in _groups(answer, assessment)),
-        *(_anatomy_groups(assessment.locator, scan.anatomy) if scan else ()),
+        *(_anatomy_groups(assessment.locator, scan.anatomy) if scan and has_anatomy else ()),
     ]
     about = {**_without_models(answers), **wording.provenance(assessment)}
+    about["Status"] = wording.stamp_of(assessment)
     return document(
         assessment,
         assessment.models,

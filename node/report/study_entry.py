@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from handlers.contract.brief import Brief
 from node.registry.model_info import SURVIVAL
 from node.storage.database.schema import Study
 from node.storage.keys import SiteKey
@@ -51,6 +52,17 @@ class PrognosisEntry(OpenEntry):
     risk_group: str | None = None
 
 
+class BriefEntry(OpenEntry):
+    """The whole clinical brief, and the model that gave it."""
+
+    model: str
+    version: str
+    model_state: str
+    stamp: str
+    remarks: list[str]
+    content: Brief
+
+
 class NotAssessedEntry(OpenEntry):
     """A question with no answer, and the model that gave none, if one is installed."""
 
@@ -89,6 +101,9 @@ class StudyEntry(OpenEntry):
     prognoses: list[PrognosisEntry]
     """Kept apart so that none is shown by mistake. The JSON lists them among the findings."""
     not_assessed: list[NotAssessedEntry]
+    brief: list[dict[str, Any]] = []
+    """The name, value, source, date and from_text of each fact in the brief."""
+    brief_details: BriefEntry | None = None
     files: list[str] = []
     """Those that a command wrote for it."""
 
@@ -109,6 +124,14 @@ class StudyEntry(OpenEntry):
     def without_model(self) -> list[str]:
         """The tasks that no model is installed for."""
         return [each.handler for each in self.not_assessed if not each.model]
+
+    def as_stored(self) -> dict[str, Any]:
+        """With the brief's quotations, which only the database may hold, and only encrypted."""
+        entry = self.as_json()
+        if self.brief_details:
+            quotations = [e.model_dump(mode="json") for e in self.brief_details.content.quotations]
+            entry["brief_details"]["content"]["quotations"] = quotations
+        return entry
 
     def as_json(self) -> dict[str, Any]:
         entry = self.model_dump(mode="json", exclude_unset=True)

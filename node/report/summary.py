@@ -2,9 +2,12 @@
 
 from PIL import Image, ImageDraw, ImageOps
 
+from handlers.contract.brief import Brief
+from handlers.contract.finding import Finding
 from handlers.geometry.images import Collage, Modality, Photo, Scan
 from handlers.geometry.volume import SourceImage
 from node.analysis.result import Answer, StudyResult
+from node.registry.model_info import BRIEF
 from node.report import wording
 from node.report.drawing import (
     BLACK,
@@ -23,24 +26,79 @@ from node.report.sagittal import COLOURS, sagittal_view
 WIDTH, MARGIN = 1280, 36
 VIEW_WIDTH, VIEW_HEIGHT = 420, 480
 TALLEST = 8000
+IN_A_BRIEF = ("Indication", "Chart", "Timing", "Metastasis")
 TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"}
 
 
 def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) -> Page:
-    exam, is_ai = assessment.examined, wording.is_ai(assessment)
+    exam = assessment.examined
     image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
     draw = ImageDraw.Draw(image)
     page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, VIEWER_OVERLAY)
     assessed = f"Assessed {wording.moment(assessment.assessed_at)}"
     draw.text((WIDTH - MARGIN, page.y + 10), assessed, QUIET, font(22), "ra")
-    page.write(f"Hyoid: {TITLES[exam.modality]}", 32, bold=True)
-    stamp(draw, assessment.state, page.y + 14, WIDTH, 48, is_ai)
+    brief = assessment.leading_brief
+    page.write(f"Hyoid: {'clinical brief' if brief else TITLES[exam.modality]}", 32, bold=True)
+    stamped = wording.stamp_of(assessment)
+    stamp(draw, assessment.state, page.y + 14, WIDTH, 48, stamped)
     page.y += 86
     if replaces:
         page.write(replaces.notice, 24, WARNING, True)
         page.rule()
 
-    asked = [each for each in assessment.answers if each.model]
+    shown: list[SourceImage] = []
+    has_burned_in_text: bool | None = False
+    if brief:
+        _leading_brief(image, page, assessment, brief)
+    else:
+        shown, has_burned_in_text = _answers(image, page, assessment)
+    page.rule()
+    for heading, line in _last_lines(assessment).items():
+        draw.text((MARGIN, page.y), heading, QUIET, font(22))
+        value = Column(draw, MARGIN + 140, page.width - 140, page.y)
+        value.write(line, 22)
+        page.y = value.y + 4
+    whole = image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY))
+    sources = tuple(dict.fromkeys((*exam.sources, *shown)))
+    return Page(
+        "summary",
+        "summary",
+        whole,
+        sources,
+        has_burned_in_text=has_burned_in_text,
+        is_ai=wording.is_ai(assessment),
+        stamp=stamped,
+    )
+
+
+def _last_lines(assessment: StudyResult) -> dict[str, str]:
+    lines = wording.provenance(assessment, names_entries=False)
+    told = IN_A_BRIEF if assessment.leading_brief else ()
+    return {heading: line for heading, line in lines.items() if heading not in told}
+
+
+def _leading_brief(
+    image: Image.Image, page: Column, assessment: StudyResult, brief: Finding[Brief]
+) -> None:
+    """The questions that have no answer take only a line each, so that it stays one page."""
+    renderer_for(brief.value.kind).draw_first(brief.value, assessment.examined, image, page)
+    page.write(" ".join((brief.inputs, *brief.remarks)), 20, QUIET)
+    questions: dict[str, list[str]] = {}
+    for each in assessment.answers:
+        if each.model and each.finding is None:
+            questions.setdefault(each.not_assessed, []).append(each.model.name)
+    for why, names in questions.items():
+        page.write(f"Not assessed ({', '.join(names)}): {why}.", 20, QUIET)
+    if line := wording.without_model(each.handler for each in assessment.answers if not each.model):
+        page.write(line, 20, QUIET)
+
+
+def _answers(
+    image: Image.Image, page: Column, assessment: StudyResult
+) -> tuple[list[SourceImage], bool | None]:
+    """Gives the source images of what it drew, and whether that may have burned-in text."""
+    draw, is_ai = page.draw, wording.is_ai(assessment)
+    asked = [e for e in assessment.answers if e.model and not (e.finding and e.handler == BRIEF)]
     prominent = sorted(filter(_prominence, asked), key=_prominence, reverse=True)
     if prominent:  # then whatever needs no view beside it is written across the page too
         prominent += [
@@ -69,17 +127,17 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
     beside = Column(draw, WIDTH - MARGIN - VIEW_WIDTH, VIEW_WIDTH, page.y)
     has_burned_in_text = _view(image, beside, assessment) if has_view else False
     page.y = max(answers.y, beside.y)
+    if assessment.brief:
+        _following_brief(page, assessment.brief[1])
+    return shown, has_burned_in_text
+
+
+def _following_brief(page: Column, brief: Finding[Brief]) -> None:
     page.rule()
-    for heading, line in wording.provenance(assessment, names_entries=False).items():
-        draw.text((MARGIN, page.y), heading, QUIET, font(22))
-        value = Column(draw, MARGIN + 140, page.width - 140, page.y)
-        value.write(line, 22)
-        page.y = value.y + 4
-    whole = image.crop((0, 0, WIDTH, page.y + VIEWER_OVERLAY))
-    sources = tuple(dict.fromkeys((*exam.sources, *shown)))
-    return Page(
-        "summary", "summary", whole, sources, has_burned_in_text=has_burned_in_text, is_ai=is_ai
-    )
+    page.write(f"{brief.question.wording}, from the chart", 26, QUIET)
+    renderer_for(brief.value.kind).draw(brief.value, page)
+    if brief.remarks:
+        page.write(" ".join(brief.remarks), 20, QUIET)
 
 
 def _view(image: Image.Image, column: Column, assessment: StudyResult) -> bool | None:

@@ -32,6 +32,9 @@ SERIES_PREFIXES = {
 MEASURED_STAMPS = STAMPS | {
     ModelState.APPROVED: "Automatic measurements, not verified by a radiologist"
 }
+BRIEF_STAMPS = STAMPS | {
+    ModelState.APPROVED: "Automatic summary of the chart, not verified by a clinician"
+}
 MEASURED_PREFIXES = {state: text.replace("AI", "Hyoid") for state, text in SERIES_PREFIXES.items()}
 """For contours that came with the study: Hyoid measured them, and no AI of its own drew them."""
 
@@ -71,8 +74,21 @@ def contour_sources(assessment: StudyResult) -> list[ContourSource]:
 
 
 def is_ai(assessment: StudyResult) -> bool:
-    """False if all its findings are measurements of contours that came with the study."""
+    """False for an approved brief alone, or if all findings measure the study's own contours."""
+    if is_approved_brief_alone(assessment):
+        return False
     return not 0 < len(contour_sources(assessment)) == len(assessment.findings)
+
+
+def is_approved_brief_alone(assessment: StudyResult) -> bool:
+    return assessment.leading_brief is not None and assessment.state == ModelState.APPROVED
+
+
+def stamp_of(assessment: StudyResult) -> str:
+    """How far a whole report may be trusted."""
+    if is_approved_brief_alone(assessment):
+        return BRIEF_STAMPS[assessment.state]
+    return stamp_text(assessment.state, is_ai(assessment))
 
 
 def without_model(tasks: Iterable[str]) -> str:

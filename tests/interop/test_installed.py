@@ -74,7 +74,7 @@ def stay_in_the_demo(hyoid, folder):
         (login,) = re.findall(r"Log in as (\w+), with the password (\S+)", told)
         with closing(Served(url).client(*login)) as client:
             listed = re.findall(r'href="/studies/([\d.]+)"', client.get("/studies").text)
-            assert len(set(listed)) == 5
+            assert len(set(listed)) == 6
             for name, kind, site, answer in (
                 ("phantom.zip", "study", "oropharynx", "T2"),
                 ("collage.png", "collage", "oral cavity", "Borderline"),
@@ -111,6 +111,16 @@ def test_demo_and_analyze_run_from_a_fresh_install(tmp_path):
         ("endoscopy", "nasopharyngeal carcinoma", "demo"),
     ]
     assert "1 note" in findings[0]["inputs"]
+    treated = studies[-1]
+    told = {each["name"]: each["value"] for each in treated["brief"]}
+    assert (told["side"], told["t"], told["hpv"], treated["findings"]) == (
+        "left",
+        "T2",
+        "positive",
+        [],
+    )
+    assert len(treated["brief_details"]["content"]["earlier_imaging"]["studies"]) == 3
+    assert "pT Category" not in (demo / "results.json").read_text()
     page = (demo / "index.html").read_text()
     pictures = re.findall(r'<img src="([^"]+)"', page)
     assert len(pictures) >= 8 and all((demo / name).exists() for name in pictures)

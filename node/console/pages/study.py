@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from handlers.catalogue import TASKS
+from handlers.catalogue import ALL_TASKS
 from models.errors import HyoidError
 from node.console import pictures, timeline
 from node.console.access import for_viewers
@@ -16,6 +16,7 @@ from node.console.results import StudyFindings, results_of
 from node.console.visit import Visit, Visitor
 from node.registry.installed import Registry
 from node.registry.model_info import ModelState
+from node.report import brief_wording
 from node.report.survival_report import OF_GROUPS
 from node.report.wording import STAMPS
 from node.storage import audit, feedback
@@ -48,7 +49,8 @@ def study_page(visit: Visit, row: Named) -> Response:
         galleries=galleries,
         steps=timeline.steps_of(entries),
         viewers=timeline.viewers_of(entries),
-        questions={name: task.question.wording for name, task in TASKS.items()},
+        questions={name: task.question.wording for name, task in ALL_TASKS.items()},
+        brief_words=brief_wording,
         longest_note=feedback.LONGEST_NOTE,
     )
 

@@ -17,6 +17,7 @@ from node.fhir.source import (
     UnavailableError,
     escaped,
 )
+from node.fhir.terminology.order_reasons import reason_in_words
 from node.fhir.terminology.tumour_sites import cancer_site, icd_10_codes, is_buccal
 from node.imaging.identity import Identity
 
@@ -87,6 +88,15 @@ def _order(resources: ChartResources, entry: FhirEntry) -> Order:
     coded = (code for reason in reasons for code in icd_10_codes(reason))
     is_follow_up = any(re.match(r"Z08|Z85\.?(21|81)", code) for code in coded)
     is_follow_up |= bool(_FOLLOW_UP.search(wording(*reasons, entry.resource.code)))
+    in_words = (
+        f"{words}, not confirmed" if _IN_DOUBT.search(wording(reason)) else words
+        for reason in reasons
+        for words in reason_in_words(reason, resources.vocabulary, year)
+    )
     return Order(
-        cancers=cancers, is_follow_up=is_follow_up, available_at=placed_at, source=entry.name
+        cancers=cancers,
+        is_follow_up=is_follow_up,
+        reasons=tuple(dict.fromkeys(in_words)),
+        available_at=placed_at,
+        source=entry.name,
     )

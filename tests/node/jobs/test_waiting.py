@@ -286,9 +286,15 @@ def test_a_shipped_model_can_be_retired_and_brought_back(node):
         return [each.name for each in node.registry.running()]
 
     hyoid("models", "retire", "survival-oral", "--config", node.config_path)
-    assert running() == ["locator", "survival-pretreatment", "contours"]
+    assert running() == ["locator", "survival-pretreatment", "contours", "brief"]
     hyoid("models", "install", "survival-oral", "--config", node.config_path)
-    assert sorted(running()) == ["contours", "locator", "survival-oral", "survival-pretreatment"]
+    assert sorted(running()) == [
+        "brief",
+        "contours",
+        "locator",
+        "survival-oral",
+        "survival-pretreatment",
+    ]
 
 
 def test_an_outage_does_not_replace_a_result_that_had_the_record(lone_node, images):

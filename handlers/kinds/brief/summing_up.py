@@ -1,0 +1,148 @@
+"""Makes a brief from a chart. It needs no images."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
+from typing import Any
+
+from handlers.clinical.chart import (
+    RECURRENCE,
+    Chart,
+    ChartEntry,
+    Fact,
+    KnownFact,
+    Statement,
+    Therapy,
+    precedence,
+)
+from handlers.clinical.facts import FactName
+from handlers.clinical.known_facts import known_facts
+from handlers.clinical.measures import NOT_CARCINOMA, POSITIVE
+from handlers.clinical.sites import Site
+from handlers.clinical.spread import spread_of
+from handlers.clinical.t_criteria import t_criteria
+from handlers.clinical.timing import Phase, timing_of
+from handlers.contract.brief import (
+    Brief,
+    BriefFact,
+    BriefTreatment,
+    Disagreement,
+    EarlierImaging,
+    Grounds,
+    Origin,
+    Quotation,
+)
+
+QUALIFIERS = ("pathologic", "after_treatment", "ajcc_edition", "is_p16", "detail")
+
+
+def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ()) -> Brief:
+    """`moment` is the scan's, or any other that treatment is to be judged at."""
+    known, timing, spread = known_facts(chart), timing_of(chart, moment), spread_of(chart)
+    statements = _told_of_treatment(chart)
+    brief = Brief(
+        as_of=moment.date() if moment else None,
+        sites=_sites(chart, known, stated),
+        facts=tuple(_fact(each) for each in known.values() if each.value is not None),
+        disagreements=tuple(
+            Disagreement(name=name, entries=tuple(Origin(**_origin(e)) for e in each.disagreeing))
+            for name, each in known.items()
+            if each.disagreeing
+        ),
+        treatments=tuple(sorted(_treatments(chart, statements), key=lambda e: e.date or date.min)),
+        phase=timing.phase,
+        rests_on_silence=timing.rests_on_silence,
+        timing=Grounds(basis=timing.basis, **_origin(timing.entry)),
+        extent=spread.extent,
+        spread=Grounds(basis=spread.basis, **_origin(spread.entry)),
+        order_reasons=chart.order.reasons if chart.order else (),
+        cautions=tuple(_cautions(chart)),
+        earlier_imaging=EarlierImaging(),
+        t_criteria={},
+        quotations=tuple(_quotations(known, (*statements, timing.entry, spread.entry))),
+    )
+    return brief.model_copy(update={"t_criteria": _t_criteria(brief)})
+
+
+def _sites(
+    chart: Chart, known: Mapping[FactName, KnownFact], stated: Iterable[Site]
+) -> tuple[Site, ...]:
+    site = known.get(FactName.SITE)
+    agreed = [Site(str(site.value))] if site and site.value else []
+    sites = dict.fromkeys((*agreed, *(each.site for each in chart.cancers), *stated))
+    # A vague code often stands beside the exact one.
+    return tuple(each for each in sites if each != Site.OTHER) or tuple(sites)
+
+
+def _origin(entry: ChartEntry | None) -> dict[str, Any]:
+    if entry is None:
+        return {}
+    return {
+        "source": entry.source,
+        "date": entry.dated.date() if entry.dated else None,
+        "from_text": bool(getattr(entry, "from_text", False) or getattr(entry, "quotation", "")),
+        "is_preliminary": entry.firmness < 0,
+    }
+
+
+def _fact(known: KnownFact) -> BriefFact:
+    qualifiers = {name: getattr(known, name) for name in QUALIFIERS}
+    return BriefFact(name=known.name, value=_plain(known.value), **qualifiers, **_origin(known))
+
+
+def _plain(value: str | float | None) -> str | int | float:
+    """As a cohort table has it: a count of 2, and not 2.0."""
+    if isinstance(value, int | float):
+        return int(value) if value == int(value) else value
+    return str(value)
+
+
+def _told_of_treatment(chart: Chart) -> list[Statement]:
+    """The first entry to tell of each kind of treatment that has no entry of its own."""
+    told = (each for each in chart.statements if each.fact == Fact.TREATMENT and each.is_certain)
+    first = {each.value: each for each in sorted(told, key=precedence, reverse=True)}
+    given = {each.therapy for each in chart.treatments}
+    if given or first.keys() - {Therapy.UNSPECIFIED, RECURRENCE}:
+        first.pop(Therapy.UNSPECIFIED, None)
+    return [first[therapy] for therapy in sorted(first) if therapy not in given]
+
+
+def _treatments(chart: Chart, statements: Iterable[Statement]) -> Iterator[BriefTreatment]:
+    on_one_day = {(e.therapy, e.happened_at and e.happened_at.date()): e for e in chart.treatments}
+    for (therapy, day), each in on_one_day.items():
+        yield BriefTreatment(therapy=therapy, is_dated=day is not None, **_origin(each))
+    for told in statements:
+        yield BriefTreatment(therapy=told.value, is_dated=False, **_origin(told))
+
+
+def _cautions(chart: Chart) -> Iterator[str]:
+    if unread := [*chart.gaps, *chart.withheld]:
+        yield f"Not all of the chart could be read: {', '.join(unread)}"
+    if chart.has_damaged_entry:
+        yield "An entry in the chart is damaged, and was not read"
+    if chart.has_stage_set_aside:
+        yield "A stage was set aside, as it is or may be another cancer's"
+    if chart.has_another_cancer:
+        yield "The chart also has another cancer, which this brief leaves out"
+
+
+def _quotations(
+    known: Mapping[FactName, KnownFact], others: Iterable[ChartEntry | None]
+) -> Iterator[Quotation]:
+    for fact in known.values():
+        for each in fact.disagreeing or ([fact] if fact.quotation else []):
+            value = str(_plain(each.value))
+            yield Quotation(name=each.name, value=value, words=each.quotation, **_origin(each))
+    for told in dict.fromkeys(others):
+        if isinstance(told, Statement) and told.quotation:
+            value = told.value if told.is_certain else f"possibly {told.value}"
+            yield Quotation(name=told.fact, value=value, words=told.quotation, **_origin(told))
+
+
+def _t_criteria(brief: Brief) -> dict[str, str]:
+    """They are for a carcinoma that may be untreated."""
+    histology, hpv = brief.fact(FactName.HISTOLOGY), brief.fact(FactName.HPV)
+    if brief.site is None or brief.phase == Phase.POST_TREATMENT:
+        return {}
+    if histology and histology.value == NOT_CARCINOMA:
+        return {}
+    return t_criteria(brief.site, brief.subsite, bool(hpv and hpv.value == POSITIVE))

@@ -1,0 +1,127 @@
+"""The brief, from a chart alone."""
+
+from datetime import datetime
+
+import ehr
+import pytest
+
+from handlers.clinical.sites import Site
+from handlers.kinds.brief.summing_up import brief_of
+from node.report import brief_wording
+
+
+def made_from(*resources, stated=()):
+    return brief_of(ehr.read(*resources), datetime.now().astimezone(), stated)
+
+
+def rows(brief, heading):
+    return [each.in_full() for each in brief_wording.lines(brief) if each.heading == heading]
+
+
+def day(days):
+    return ehr.days_ago(days)[:10]
+
+
+def test_a_treated_patient_has_dated_treatments_and_pathology_but_no_t_criteria():
+    lines = ("Tumor Laterality: Left", "Perineural Invasion: Present", "pT Category: pT3")
+    brief = made_from(
+        ehr.condition("C32.0", recordedDate=ehr.days_ago(460)),
+        ehr.procedure("Total laryngectomy", 440),
+        ehr.report(ehr.synoptic(*lines), taken=440, issued=435),
+        *(ehr.procedure("Radiotherapy to the neck", days) for days in range(380, 400)),
+        ehr.order(ehr.coded("Z08")),
+    )
+    assert (
+        brief_wording.in_a_line(brief)
+        == "Larynx (glottis), left; pT3; After surgery and radiotherapy"
+    )
+    told = f"[from text, {day(440)}, DiagnosticReport/report]"
+    assert rows(brief, "Stage") == [f"pT3 (edition not stated) {told}"]
+    assert rows(brief, "Pathology") == [f"Perineural invasion {told}"]
+    surgery, radiotherapy = rows(brief, "Treatment")
+    assert surgery.startswith(f"Surgery on {day(440)}, 14 months before the scan")
+    assert radiotherapy.startswith(f"Radiotherapy, 20 entries from {day(399)} to {day(380)}, 12 mo")
+    assert rows(brief, "Order") == ["Follow-up after cancer treatment (ICD-10 Z08) [coded]"]
+    assert rows(brief, "Earlier imaging") == ["Not looked up"] and not brief.t_criteria
+
+
+@pytest.mark.parametrize(
+    ("code", "more", "categories", "in_t3"),
+    [
+        ("C32.0", [], "T2 T3 T4a T4b", "Fixed cord; paraglottic space; inner cortex"),
+        ("C32.1", [], "T2 T3 T4a T4b", "pre-epiglottic"),
+        ("C09.9", [], "T2 T3 T4a T4b", "Over 4 cm"),
+        ("C09.9", [ehr.observation("p16 by immunohistochemistry", "positive")], "T2 T3 T4", "4 cm"),
+        ("C11.9", [], "T2 T3 T4", "skull base"),
+        ("C02.1", [], "T2 T3 T4a T4b", "depth over 10 mm"),
+        ("C07", [], "", ""),
+        ("C32.0", [ehr.condition("C09.9", "second")], "", ""),
+    ],
+)
+def test_the_t_criteria_follow_the_site_the_subsite_and_p16(code, more, categories, in_t3):
+    criteria = made_from(ehr.condition(code), *more).t_criteria
+    assert " ".join(criteria) == categories and in_t3 in criteria.get("T3", "")
+
+
+def test_a_site_that_the_sender_contradicts_is_flagged_and_has_no_t_criteria():
+    brief = made_from(ehr.condition("C32.0"), stated=[Site.OROPHARYNX])
+    assert rows(brief, "Diagnosis")[-1] == "MORE THAN ONE SITE is stated: larynx, oropharynx"
+    assert brief.site is None and not brief.t_criteria
+
+
+def test_an_unread_note_never_lets_it_reassure():
+    unread = ehr.document(b"\x00\x01", "application/octet-stream")
+    brief = made_from(ehr.condition("C32.0"), *ehr.staged("T2", "N0", "M0", 8), unread)
+    assert brief_wording.standing(brief) == "Not known whether treated"
+    for heading in ("Treatment", "Metastasis"):
+        (row,) = rows(brief, heading)
+        assert row.startswith("NOT KNOWN") and "DocumentReference/note" in row
+    assert brief_wording.criteria_heading(brief).startswith("If untreated")
+
+
+def test_a_section_that_the_ehr_refuses_is_named():
+    resources = [ehr.patient(), ehr.condition("C32.0")]
+    with ehr.scripted({"Procedure": 403}, otherwise=ehr.searching(resources)) as (url, _):
+        brief = brief_of(ehr.read_from(url), datetime.now().astimezone())
+    assert rows(brief, "Caution") == ["Not all of the chart could be read: procedures"]
+    assert rows(brief, "Treatment")[0].startswith("NOT KNOWN")
+
+
+def test_sources_that_disagree_give_no_value_and_only_the_quotations_have_both():
+    brief = made_from(
+        ehr.condition("C32.0", bodySite=[{"text": "right vocal cord"}]),
+        ehr.report(ehr.synoptic("Tumor Laterality: Left")),
+    )
+    (row,) = rows(brief, "Side")
+    assert row.startswith("SOURCES DISAGREE") and not brief.fact("side")
+    assert sorted(each.value for each in brief.quotations if each.name == "side") == [
+        "left",
+        "right",
+    ]
+    for shown in (brief.model_dump_json(), repr(brief), brief_wording.in_a_line(brief)):
+        assert "left" not in shown.lower()
+
+
+def test_a_treatment_that_only_a_note_tells_of_takes_no_date_from_the_note():
+    note = ehr.document("He completed radiotherapy for his laryngeal carcinoma.")
+    (row,) = rows(made_from(ehr.condition("C32.0"), note), "Treatment")
+    assert row == f"Radiotherapy, date not known [from text, {day(5)}, DocumentReference/note]"
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        (ehr.coded("C32.0", display="Mr Quill"), ["cancer of the larynx (ICD-10 C32.0)"]),
+        (ehr.coded("R49.0") | {"text": "Ring Dr Quill"}, ["hoarseness (ICD-10 R49.0)"]),
+        (
+            ehr.coded("C32.0") | {"text": "rule out"},
+            ["cancer of the larynx (ICD-10 C32.0), not confirmed"],
+        ),
+        (ehr.coded("K21.9"), ["ICD-10 K21.9"]),
+        (ehr.coded("Quill", ehr.SNOMED), []),
+        (ehr.coded("Quill", "urn:local"), []),
+        ({"text": "Mr Quill is hoarse"}, []),
+    ],
+)
+def test_an_orders_reason_is_a_code_and_hyoids_own_words(reason, words):
+    assert list(made_from(ehr.condition("C32.0"), ehr.order(reason)).order_reasons) == words
