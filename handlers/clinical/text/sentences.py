@@ -29,7 +29,9 @@ class Heading(Enum):
     OTHER = auto()
 
 
-_END = re.compile(r"(?<!\bvs)(?<!\bDr)(?<!\bMr)(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)[.!?;](?=\s)|\n")
+SENTENCE_END = re.compile(
+    r"(?<!\bvs)(?<!\bDr)(?<!\bMr)(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)[.!?;](?=\s)|\n"
+)
 # A line that was wrapped goes on in lower case, or ends in a word that no sentence ends in.
 _WRAPPED_TO = re.compile(r"[ \t]*(?![yr]{0,2}[cp][TNM]|s/p|h/o)[a-z]{2}(?![^\n]{0,30}:)")
 _WRAPPED_FROM = re.compile(
@@ -103,7 +105,10 @@ class Sentences:
 
     def __init__(self, text: str) -> None:
         self.text, self._unwrapped = text, text.replace("\n", " ")
-        self._starts = [0, *(end.end() for end in _END.finditer(text) if not self._is_wrap(end))]
+        self._starts = [
+            0,
+            *(end.end() for end in SENTENCE_END.finditer(text) if not self._is_wrap(end)),
+        ]
         self._starts.append(len(text))
         self._headings: list[Heading] = []
         self._mentions = 0

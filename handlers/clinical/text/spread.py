@@ -35,7 +35,7 @@ _FAR_ORGAN = pattern(
     r"\blungs?\b|pulmonary|pleura|\bliver\b|hepatic|adrenal|vertebr|\bribs?\b|osseous"
     r"|\bspine\b|\bbones\b|\bbrain\b|mediastin|\bEBUS\b|\blytic|femur|iliac|sacrum"
 )
-_STAGED_OTHERWISE = pattern(
+STAGED_OTHERWISE = pattern(
     r"kidney|\bCKD\b|renal (?:d|f|i)|ulcer|pressure|sore|COPD|\bGOLD\b|heart|fibrosis|cirrho|sleep",
     r"endometriosis|parkinson|sarcoid|prolapse|arthritis",
 )
@@ -78,7 +78,7 @@ def spread_in(sentences: Sentences, runs: Sequence[TnmRun]) -> Iterator[Mention]
 
 
 def _is_a_cancers_stage(span: Span) -> bool:
-    if _STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30]):
+    if STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30]):
         return False
     other_words = re.sub(r"(?i)disease|clinical|overall|ajcc", "", span.before + span.after)
     is_alone = not re.search(r"[a-z]{4}", other_words)

@@ -39,9 +39,9 @@ _LABELS = {
 _LABELLED = {
     part: pattern(rf"(?:{names})(?:, \w+)?\W{{0,6}}o?$") for part, names in _LABELS.items()
 }
-_ONE_OF_TWO = pattern(r"\s*(?:[/-]\s?[cp]?T?[0-4]|(?:or|and|to|vs\.?|versus) [cp]?T ?[0-4])")
+ONE_OF_TWO = pattern(r"\s*(?:[/-]\s?[cp]?T?[0-4]|(?:or|and|to|vs\.?|versus) [cp]?T ?[0-4])")
 # The second of two, or of a pair in a heading: "(pT1 and pT2 tumours)".
-_NOT_CHOSEN = pattern(r"(?:T ?[0-4l][ab]? (?:and|or|to)|thickness \(|(?:down|up)staged from)\s*$")
+NOT_CHOSEN = pattern(r"(?:T ?[0-4l][ab]? (?:and|or|to)|thickness \(|(?:down|up)staged from)\s*$")
 # M1 is also a segment of the middle cerebral artery, and a cassette.
 _ANOTHER_M1 = pattern(r"segment|\bMCA\b|cerebral|cassette|block|section|macrophage|\bM[2-9]")
 _EXPLAINED_M1 = pattern(r" ?(?:disease|\((?:pul|hep|oss|bra|lym|lung|liver|bone))")
@@ -142,7 +142,7 @@ def current_stage(
 def _is_stated(run: TnmRun) -> bool:
     """Whether the run is stated as this patient's present stage."""
     context, span = run.context, run.span
-    is_open = _ONE_OF_TWO.match(span.after) or _NOT_CHOSEN.search(span.before)
+    is_open = ONE_OF_TWO.match(span.after) or NOT_CHOSEN.search(span.before)
     is_set_aside = context.says_nothing or context.is_hedged or context.is_history
     return not (is_open or is_set_aside or run.is_of_another_organ)
 

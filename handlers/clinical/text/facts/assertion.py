@@ -1,0 +1,184 @@
+"""Tells whether a passage says that a finding is present, absent, doubtful or still awaited."""
+
+import re
+from enum import Enum, auto
+
+from handlers.clinical.measures import NEGATIVE, POSITIVE
+from handlers.clinical.terms import pattern
+from handlers.clinical.text.context import clause_of, context_of
+from handlers.clinical.text.facts.claims import Claim, Weight
+from handlers.clinical.text.facts.passages import Passage
+from handlers.clinical.text.sentences import Span
+
+
+class Assertion(Enum):
+    """What is said of a finding."""
+
+    PRESENT = auto()
+    ABSENT = auto()
+    DOUBTFUL = auto()
+    AWAITED = auto()
+    NOTHING = auto()
+
+    def claims(self, passage: Passage, detail: str = "") -> list[Claim]:
+        if self == Assertion.NOTHING:
+            return []
+        value = {Assertion.PRESENT: POSITIVE, Assertion.ABSENT: NEGATIVE}.get(self)
+        weight = Weight.PENDING if self == Assertion.AWAITED else Weight.STATED
+        return [Claim(value, passage, weight, detail)]
+
+
+AWAITED = pattern(
+    r"\b(?:pending|await\w*|to follow|will (?:follow|be)|to be (?:reported|determined|confirmed)"
+    r"|ordered|requested|in progress|outstanding|deferred|sent\b)"
+)
+DOUBT = pattern(
+    r"\b(?:suspici\w+|suspect\w*|indetermin\w+|equivocal|inconclusive|uncertain|unclear|possibl\w+"
+    r"|probabl\w+|(?:un)?likely|questionable|concern\w*|worrisome|suggest\w*|favou?r\w*|borderline"
+    r"|cannot|can't|can not|could not|difficult to|unable to|may(?! \d)|might|versus|vs"
+    r"|not (?:\w+ ){0,2}(?:excluded|ruled out))\b|\?"
+)
+_NO_ANSWER = pattern(
+    r"\W*(?:n/?a\b|unknown|see\b|not (?:appl|assess|eval|perf|done|test|spec|stated|report|avail))"
+)
+_SUPPOSED = pattern(
+    r"\b(?:if|unless|whether|in (?:the )?(?:case|event) of|should (?:there|the|he|she|final|path)"
+    r"|depend\w+ (?:up)?on|would|(?:risk|chance|likelihood|possibility|rate)s? (?:of|for)"
+    r"|such as|e\.g|(?:indications?|criteria) (?:for|are|include)|aim\w*|goal|in order to"
+    r"|to (?:achieve|obtain|ensure|get|assess|determine|evaluate|confirm|exclude|rule out|look)"
+    r"|r/o|please|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
+)
+_GENERAL_AFTER = pattern(
+    r"[^,;]{0,60}?\b(?:would|(?:is|are) (?:defined|considered|associated with an?|known to|staged"
+    r"|an? (?:\w+ ){0,2}(?:risk|prognos|predict|indicat|surrogate|marker))|requires?|warrants?"
+    r"|(?:has|have|carr\w+) an? (?:better|worse|\w+ prognosis)|refers to|means)"
+)
+_HEDGED_BEFORE = pattern(rf"(?:{DOUBT.pattern}|\bquery|\bpresum\w+)(?:(?! with )[^,;:]){{0,45}}$")
+_HEDGED_AFTER = pattern(
+    r" ?\(?\?|(?: (?:is|are|was|were|remains?))?(?: \w+ly)? \(?(?:suspected|possible|(?:un)?likely"
+    r"|favou?red|versus|vs|cannot be|can't be|not (?:be )?(?:\w+ly )?(?:excluded|ruled out))\b"
+)
+
+
+def is_unreal(span: Span) -> bool:
+    """It is a condition, a question, an aim or a general truth, or is about somebody else."""
+    if _SUPPOSED.search(span.before) or _GENERAL_AFTER.match(span.after):
+        return True
+    return span.after.rstrip().endswith("?") or context_of(span).is_of_others
+
+
+def is_hedged(span: Span) -> bool:
+    before, after = clause_of(span)
+    return bool(_HEDGED_BEFORE.search(before) or _HEDGED_AFTER.match(after))
+
+
+def is_affirmed(span: Span) -> bool:
+    """For a thing that is there unless the sentence says otherwise, such as a named tumour."""
+    if is_unreal(span) or is_hedged(span):
+        return False
+    context = context_of(span)
+    return not (context.is_denied or context.is_hypothetical or _DENIED.search(span.before))
+
+
+_DENIED = pattern(r"\b(?:no|not|negative for|free of|without|uninvolved by)(?: [\w/-]+){0,3} $")
+_YES = r"present|identified|seen|noted|observed|found|detected|evident|demonstrated|confirmed"
+_NO = (
+    rf"not (?:\w+ly )?(?:{_YES}|appreciated)|absent|negative|neg\b|none\b|nil\b|-ve\b|\( ?- ?\)"
+    r"|-(?= ?(?:[,;./)]|$|and\b|\u00a7))(?<! -)"
+)
+_ANSWER_NO = pattern(
+    rf"\W{{0,2}}?(?:{_NO}|no\b|n\W*$|-$|(?:pn|[lv])0|ene ?\(?-|uninvolved|not involved)"
+)
+_ANSWER_YES = pattern(
+    rf"\W{{0,2}}?(?:(?:\w+ly|focal|extensive),? )?(?:{_YES}|positive|pos\b|yes\b|y\W*$|\+|(?:pn|[lv])1"
+    r"|ene ?(?:m[ai]|\(?\+)|extensive|(?:multi)?focal\W*$|m[ai]croscopic|major|minor|involved)"
+)
+
+
+def of_answer(answer: str) -> Assertion:
+    """For the answer to a yes-or-no question. One that holds both answers is a form left blank."""
+    first = re.split(r"[(;]", answer[1:])[0]
+    first = answer[: len(first) + 1]
+    if AWAITED.search(first):
+        return Assertion.AWAITED
+    if _NO_ANSWER.match(answer):
+        return Assertion.NOTHING
+    if no := _ANSWER_NO.match(answer):
+        rest = answer[no.end() :]
+        is_open = DOUBT.search(rest) or re.search(
+            r"(?i)\b(?:but|however)\b|^\W*(?:present|yes|pos)", rest
+        )
+        return Assertion.DOUBTFUL if is_open else Assertion.ABSENT
+    if (yes := _ANSWER_YES.match(answer)) and not DOUBT.search(first):
+        return (
+            Assertion.DOUBTFUL
+            if _ANSWER_NO.match(answer[yes.end() :].lstrip(" ,/"))
+            else Assertion.PRESENT
+        )
+    return Assertion.DOUBTFUL
+
+
+# In these patterns, the section sign stands for another finding in the same list.
+_FILLER = (
+    r"(?:any|definit\w+|unequivocal|convincing|obvious|clear|overt|evident|identifiable|associated"
+    r"|evidence (?:of|for)|signs? of|histologic\w*|microscopic|gross|frank|true|significant|tumou?r"
+    r"|radio\w+|an?|the|of|either|demonstrable|apparent)"
+)
+_LIST = (
+    r"(?:(?:\u00a7|[\w-]+(?: invasion| involvement)?)(?:, or|, and|,| or| nor| and| and/or| ?/) ?)"
+)
+_NO_BEFORE = pattern(
+    r"(?:\b(?:no|without|w/o|neither|nor|nil|negative for|neg for|free of|absence of|absent|lacks?"
+    r"|(?:not|n't) (?:show|see|reveal|demonstrate|identify|have|exhibit)|not|negative(?= \u00a7|\s*$))"
+    rf" (?:{_FILLER} )*(?P<list>(?:{_LIST}(?:{_FILLER} )*){{0,4}})|(?<=[,;/(] )-|(?<=[,;/(])-|\(-\) ?)$"
+)
+_YES_BEFORE = pattern(
+    r"(?:\b(?:with|w/|has|had|show\w*|reveal\w*|demonstrat\w+|exhibit\w*|positive(?: for)?|given"
+    r"|there (?:is|was|are)|presence of|evidence of|due to|because of|in view of|(?:notable|significant) for"
+    r"|extensive|(?:multi)?focal|foc(?:us|i) of|m[ai]croscopic|gross|widespread|prominent|and|plus"
+    r"|(?:features|factors)(?: includ\w+| were| are| of|:| ?\()|confirm\w+|major|minor|early|but)"
+    rf" ?(?:{_FILLER} )*(?:\u00a7(?:,| and|, and| ?/) ?){{0,3}}|\+ ?|\(\+\) ?)$"
+)
+_RESULT_AFTER = pattern(
+    r"(?: ?\([\w ]{2,12}\))?(?P<list>(?:(?:,| and|, and|,? or| nor| ?/) ?\u00a7){0,3})"
+    r"(?: (?:by|of) (?:the )?(?:tumou?r|carcinoma))?(?: (?:is|are|was|were|has been|also|both|all))*"
+    rf"(?:(?: ?[:=]| -(?= \w))? ?(?:(?P<no>{_NO}|no\W*$|no(?=[,;]))|(?P<yes>(?:\w+ly )?(?:{_YES})"
+    r"|positive(?! (?:margin|node|lymph))|pos\b|yes\b|\+(?!\u00a7)|\(\+\))))"
+)
+_NEGATION = pattern(r"\b(?:no|not|without|neither|nor|negative for|free of|absence)\b|n't")
+
+
+def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
+    """For a finding in prose. `findings` matches those that may share a list with it."""
+    if is_unreal(span):
+        return Assertion.NOTHING
+    before, after = (findings.sub("\u00a7", side) for side in (span.before, span.after))
+    phrase = re.split(r"[,;]|\b(?:and|but|with)\b", after)[0]
+    result, denial = _RESULT_AFTER.match(after), _NO_BEFORE.search(before[-120:])
+    if result and "," in result["list"] and not re.search(r"and|or", result["list"]):
+        result = None  # in "PNI, LVI absent", the result may be the second finding's alone
+    if not result and AWAITED.search(phrase):
+        return Assertion.AWAITED
+    if (is_hedged(span) and not denial) or DOUBT.search(phrase):
+        return Assertion.DOUBTFUL
+    if denial:
+        listed = denial["list"] or ""
+        if (
+            not listed
+            or re.search(r"(?:or|/) ?(?:\w+ )*$", listed)
+            or re.match(r"(?:, \u00a7)*,? n?or ", after)
+        ):
+            return Assertion.ABSENT
+        if not result:
+            return Assertion.DOUBTFUL
+        if listed.rstrip().endswith("and") and result["yes"]:
+            return Assertion.DOUBTFUL
+    if result and result["no"]:
+        return Assertion.ABSENT
+    lead = re.split(r"[,;:(]|\b(?:but|with|however|although)\b", before)[-1]
+    if _NEGATION.search(lead) or (not result and _NEGATION.search(phrase)):
+        return Assertion.DOUBTFUL
+    if result or _YES_BEFORE.search(before[-120:]):
+        return Assertion.NOTHING if _NO_ANSWER.match(phrase) else Assertion.PRESENT
+    is_an_item = re.fullmatch(r"- |\w[.)] ?", before) and re.fullmatch(r"\.?", after)
+    return Assertion.PRESENT if is_an_item else Assertion.DOUBTFUL

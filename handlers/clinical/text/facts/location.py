@@ -1,0 +1,199 @@
+"""Reads the site and the side of the primary tumour."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from handlers.clinical import terms
+from handlers.clinical.facts import FactName, TextFact
+from handlers.clinical.sites import Site
+from handlers.clinical.terms import pattern
+from handlers.clinical.text.facts import assertion
+from handlers.clinical.text.facts.anatomy import SIDE_WORD, Place, parts_in, places_in, side_in
+from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.claims import Claim, Weight, settle, unanimous
+from handlers.clinical.text.facts.passages import Passage
+
+_CANCER = (
+    r"\w*carcinoma|cancer|malignancy|lymphoma|melanoma|\w*sarcoma|(?:hn|op|oc?)?scca?|ca|npc|primary"
+    r"|(?-i:[yr]?[cp]?T[1-4][ab]?(?= ?,? ?[cp]?N[0-3X]))\w*"
+)
+TUMOUR_WORD = pattern(rf"\b(?:(?P<cancer>{_CANCER})|tumou?r|mass|lesion|ulcer|neoplasm|growth)\b")
+# What follows one of these is where the tumour has gone, or what was done about it.
+_BEYOND = pattern(
+    r"\b(?:exten(?:d\w*|sion)|inva(?:d\w+|sion)|infiltrat(?:es|ion|ing(?! \w+ cell| squam))|cross\w+|abut\w*"
+    r"|spread\w*|reach\w+|approach\w+|encroach\w+|spar\w+|efface\w*|metasta\w+|with|without|s/p|status post"
+    r"|underwent|treated|who|but|no|not|near|adjacent|close to|towards?|free|normal|margins?(?! carc)"
+    r"|nodes?|neck|level|referred|presents?|and (?:an?|the|has|had|is|was)|causing|after|for|to)\b|;"
+)
+_INVOLVING = pattern(r"\binvolv\w+")
+_BIOPSY_SHOWS = pattern(
+    r"(?:biops|bx|ectomy|excision|resection).*\b(?:show\w*|reveal\w*|confirm\w*|positive for|with"
+    r"|demonstrat\w+|consistent with|c/w|returned|came back)\b|(?:biops\w+|bx)[^:]*:"
+)
+_NOT_THE_PRIMARY = pattern(r"margin|\bnodes?\b|\blevels?\b|\bneck\b|nerve")
+_LEAST_LINKED = 60
+"""How many characters may lie between a tumour and its place."""
+
+
+def primaries_in(passage: Passage) -> list[Place]:
+    """The places where a passage says that the tumour is."""
+    if passage.label == Label.SITE:
+        return places_in(_BEYOND.split(passage.text)[0])
+    return _stated(passage)[0] if passage.label in (None, Label.STAGE, Label.HISTOLOGY) else []
+
+
+def _stated(passage: Passage) -> tuple[list[Place], Weight]:
+    text = passage.text
+    words = list(TUMOUR_WORD.finditer(text))
+    if not words or not (places := places_in(text)):
+        return [], Weight.INDIRECT
+    for word in sorted(words, key=lambda each: not each["cancer"])[:4]:
+        span = passage.span(word)
+        is_secondary = re.search(r"(?i)metasta\w+(?: [\w-]+){0,4} $|unknown $", span.before)
+        if is_secondary or not assertion.is_affirmed(span):
+            continue
+        weight = Weight.STATED if word["cancer"] else Weight.INDIRECT
+        before = [
+            e for e in places if e.start <= word.start() and _is_linked(text[e.end : word.start()])
+        ]
+        after = [
+            e for e in places if e.start > word.start() and _is_linked(text[word.end() : e.start])
+        ]
+        own = [e for e in after if not _INVOLVING.search(text, word.end(), e.start)]
+        if not before and not own:
+            weight = Weight.INDIRECT
+            shown = _BIOPSY_SHOWS.search(span.before) and word["cancer"]
+            own = after or [e for e in places if shown and e.end <= word.start()]
+        if found := [*before, *own]:
+            return _with_a_side(found, text, word), weight
+    return [], Weight.INDIRECT
+
+
+def _is_linked(gap: str) -> bool:
+    words = re.sub(r"\([^()]*\)|(?i:moderately to poorly|well to moderately)", "", gap)
+    return len(words) <= _LEAST_LINKED and not _BEYOND.search(words)
+
+
+def _with_a_side(places: list[Place], text: str, word: re.Match[str]) -> list[Place]:
+    """For "left-sided SCC of the tonsil" and "left T2 glottic carcinoma"."""
+    if any(each.side for each in places):
+        return places
+    start = min(word.start(), places[0].start)
+    lead = re.search(
+        r"(?i)\b(left|right)(?:[ -]sided)? (?:(?:[cp]?T\d\w*|[cp]?[NM]\d\w*|p16\S*|hpv\S*|invasive"
+        r"|squamous|cell) )*$",
+        text[max(0, start - 60) : start],
+    )
+    trail = re.match(r"(?i),? \(?(?:on the )?(left|right)(?: side)?(?:[.,)]|$)", text[word.end() :])
+    found = lead or trail
+    return [replace(each, side=found[1].lower()) for each in places] if found else places
+
+
+def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
+    sites: list[Claim] = []
+    sides: list[Claim] = []
+    is_among_nodes = False
+    for passage, previous in zip(passages, [None, *passages], strict=False):
+        if passage.label in (Label.SITE, Label.HISTOLOGY):
+            is_among_nodes = is_among_nodes and passage.question.lower() == "site"
+        elif passage.label in (Label.NODE_STATUS, Label.POSITIVE_NODES, Label.EXAMINED_NODES):
+            is_among_nodes = True
+        is_of_nodes = is_among_nodes or _is_not_the_primary(passage.specimen)
+        if passage.label == Label.SIDE:
+            if not is_of_nodes or passage.question.lower().startswith("tumo"):
+                sides += _side_answer(passage, Weight.STATED)
+        elif passage.label == Label.SPECIMEN_SIDE:
+            sides += [e for e in _side_answer(passage, Weight.INDIRECT) if e.value != "bilateral"]
+        elif passage.label == Label.SITE or _is_a_further_site(passage, previous):
+            if not is_of_nodes or passage.question.lower().startswith(("tumo", "primary")):
+                places = places_in(_BEYOND.split(passage.text)[0])
+                named = places or parts_in(passage.text)
+                side = side_in(_BEYOND.split(passage.text)[0])
+                sites += _site_claims(places, passage, Weight.STATED)
+                sides += [Claim(side, passage)] if side and named else []
+        elif passage.label in (None, Label.STAGE, Label.HISTOLOGY):
+            places, weight = (
+                ([], Weight.INDIRECT) if is_of_nodes and passage.specimen else _stated(passage)
+            )
+            prose = replace(passage, label=None)
+            sites += _site_claims(places, prose, weight)
+            sides += _side_claims(places, prose, weight)
+    for heading, places in _specimens_with_cancer(passages):
+        named = [each for each in places if each.subsite or each.end - each.start < 11] or places
+        sites += _site_claims(named, heading, Weight.INDIRECT)
+        sides += [
+            e for e in _side_claims(places, heading, Weight.INDIRECT) if e.value != "bilateral"
+        ]
+    yield settle(FactName.SITE, sites, _one_site)
+    yield settle(FactName.SIDE, sides, _one_side)
+
+
+def _is_a_further_site(passage: Passage, previous: Passage | None) -> bool:
+    """A checklist has a line for each site that was ticked."""
+    is_next = previous is not None and previous.label == Label.SITE and passage.label is None
+    is_short = len(passage.text.split()) <= 6 and not TUMOUR_WORD.search(passage.text)
+    return is_next and is_short and passage.is_in_a_report
+
+
+def _is_not_the_primary(specimen: str) -> bool:
+    is_resection = re.search(r"(?i)(?<!lymphaden)ectomy|composite", specimen)
+    return bool(_NOT_THE_PRIMARY.search(specimen)) and not is_resection
+
+
+def _specimens_with_cancer(passages: Sequence[Passage]) -> Iterator[tuple[Passage, list[Place]]]:
+    seen = set()
+    for passage in passages:
+        if not passage.specimen or passage.part in seen or _is_not_the_primary(passage.specimen):
+            continue
+        cancer = terms.CANCER.search(passage.text)
+        is_primary = cancer and "metasta" not in passage.text[: cancer.start()].lower()
+        if cancer and is_primary and assertion.is_affirmed(passage.span(cancer)):
+            seen.add(passage.part)
+            name = re.sub(
+                r"(?i)\b(?:and|with) (?:left|right|bilateral)\b[^,]*", "", passage.specimen
+            )
+            heading = replace(passage, label=None, question=passage.specimen)
+            yield heading, [*places_in(name), *parts_in(name)]
+
+
+def _side_answer(passage: Passage, weight: Weight) -> list[Claim]:
+    words = re.split(r"(?i)[(;]|\b(?:with|cross|exten)", passage.text)[0]
+    if not SIDE_WORD.match(words.lstrip("- ")):
+        return []
+    is_open = assertion.DOUBT.search(words) or "/" in words
+    return [Claim(None if is_open else side_in(words), passage, weight)]
+
+
+def _site_claims(places: Sequence[Place], passage: Passage, weight: Weight) -> list[Claim]:
+    if not (sites := {each.site for each in places if each.site}):
+        return []
+    subsites = {each.subsite for each in places} - {""}
+    if subsites == {"base of tongue", "oral tongue"} and re.search(
+        r"(?i)tongue\W+base", passage.whole
+    ):
+        sites, subsites = {Site.OROPHARYNX}, {"base of tongue"}
+    if len(sites) > 1:
+        return [Claim(None, passage, weight)]
+    return [Claim(sites.pop(), passage, weight, subsites.pop() if len(subsites) == 1 else "")]
+
+
+def _side_claims(places: Sequence[Place], passage: Passage, weight: Weight) -> list[Claim]:
+    sides = {each.side for each in places} - {None}
+    return [Claim(sides.pop() if len(sides) == 1 else None, passage, weight)] if sides else []
+
+
+def _one_site(claims: Sequence[Claim]) -> Claim | None:
+    chosen = unanimous(claims)
+    details = {each.detail for each in claims} - {""}
+    if chosen and len(details) > 1 and not chosen.passage.label:
+        return replace(chosen, detail="")
+    return chosen
+
+
+def _one_side(claims: Sequence[Claim]) -> Claim | None:
+    """A checklist's "bilateral" or "midline" is not contradicted by prose that names one side."""
+    first = claims[0]
+    if first.passage.label == Label.SIDE and first.value in ("bilateral", "midline"):
+        return unanimous([each for each in claims if each.passage.label == Label.SIDE])
+    return unanimous(claims) if all(each.value for each in claims) else None
