@@ -15,7 +15,7 @@ from handlers.clinical.facts import FactName
 from handlers.clinical.known_facts import origin_of
 from handlers.clinical.sites import Site
 from handlers.clinical.text.facts.reader import facts_in
-from handlers.clinical.text.reader import TextReading, read_text
+from handlers.clinical.text.reader import read_text
 from handlers.clinical.text.tnm import TnmRun, current_stage
 from node.fhir.entries.cancers import BEFORE_DIAGNOSIS, Diagnoses
 from node.fhir.entries.chart_resources import AN_ENTRY_OF
@@ -41,7 +41,7 @@ def read_notes(notes: list[Note], diagnoses: Diagnoses, sites: set[Site]) -> Not
             if found := diagnoses.statement_of(mention, AN_ENTRY_OF[ChartSection.NOTES], origin):
                 contents.statements.append(found)
         if diagnoses.has_one_site and not diagnoses.is_before(note.dated):
-            contents.facts += _facts(note, reading, diagnoses, sites)
+            contents.facts += _facts(note, diagnoses, sites)
         if contents.stages or not (written and diagnoses.has_one_site):
             continue
         if run := current_stage(reading.runs, sites, not diagnoses.is_the_only_cancer_at(written)):
@@ -62,13 +62,11 @@ def _stages(run: TnmRun, origin: ChartEntry) -> Iterator[DocumentedStage]:
         )
 
 
-def _facts(
-    note: Note, reading: TextReading, diagnoses: Diagnoses, sites: set[Site]
-) -> Iterator[KnownFact]:
+def _facts(note: Note, diagnoses: Diagnoses, sites: set[Site]) -> Iterator[KnownFact]:
     written = note.available_at.date() if note.available_at else None
     is_before_the_work_up = diagnoses.is_before(note.dated, BEFORE_DIAGNOSIS)
     may_be_anothers = is_before_the_work_up or not diagnoses.is_of_the_tumour(set(), note.dated)
-    found = facts_in(note.text, written, sites, may_be_anothers, reading=reading)
+    found = facts_in(note.text, written, sites, may_be_anothers)
     named = {each.value for each in found.facts if each.name == FactName.SITE} - {None, Site.OTHER}
     if named and (exact := sites - {Site.OTHER}) and not named & exact:
         return  # it is about a second primary, or else the code is wrong
