@@ -13,6 +13,8 @@ REACH = 240
 """How many characters are read on each side of a mention, however long its sentence is."""
 MOST_MENTIONS = 3000
 """The limit for one text. More would take many seconds to read."""
+LONG_SENTENCE = 200
+"""A mention counts once more for each such length of its sentence, which takes longer to read."""
 LEAST_LETTERS, LEAST_FOREIGN_WORDS = 12, 2
 
 
@@ -114,10 +116,11 @@ class Sentences:
         self._mentions = 0
 
     def span(self, start: int, end: int) -> Span:
-        self._mentions += 1
+        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, end - 1) - 1
+        length = min(self._starts[last + 1] - self._starts[first], 2 * REACH)
+        self._mentions += 1 + length // LONG_SENTENCE
         if self._mentions > MOST_MENTIONS:
             raise TooManyMentionsError
-        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, end - 1) - 1
         return Span(
             before=self._unwrapped[max(self._starts[first], start - REACH) : start],
             text=self._unwrapped[start:end],

@@ -40,6 +40,9 @@ STAGED_OTHERWISE = pattern(
     r"endometriosis|parkinson|sarcoid|prolapse|arthritis",
 )
 _SPECIMEN = pattern(r"carcinoma|focus|deposit|largest|size|\bcm\b|\bmm\b")
+_NO_DISTANT_SITE = pattern(
+    r"\W*(?:distant site\S* involved(?:, if applicable)?|pM category)\W+not applicable\b"
+)
 _M_LABEL = re.compile(r"[\w ]{0,12} ?\([cp]?M\)|.{0,12}[cp]?M ?[0OXx]\b")
 
 
@@ -67,6 +70,8 @@ def spread_in(sentences: Sentences, runs: Sequence[TnmRun]) -> Iterator[Mention]
                 yield _mention(span, METASTASIS, False)
         elif _M_LABEL.match(span.after) or re.search(r"M ?[0OXx]\W+(?:\w+ )?$", span.before):
             continue  # a label or a definition; its M category is read separately
+        elif _heads_an_empty_section(span):
+            continue
         elif kind == "distant" or terms.DISTANT.search(_place(span)):
             yield _mention(span, METASTASIS, not context.is_hedged and not _is_a_bare_label(span))
         elif kind == "reach" and "deposit" in span.text and terms.TUMOUR.search(span.sentence):
@@ -134,6 +139,12 @@ def _may_be_a_distant_tumour(span: Span, is_biopsy: bool) -> bool:
     phrase = " ".join(phrases[-2:] if is_dangling else phrases[-1:]) + after.split(",")[0]
     is_a_lesion = re.search(r"(?i)nodul|lesion|mass|uptake|foc(?:us|i)|opacit", phrase)
     return bool(_FAR_ORGAN.search(phrase) and is_a_lesion) and not terms.REGIONAL.search(phrase)
+
+
+def _heads_an_empty_section(span: Span) -> bool:
+    """For a checklist's heading, when the question under it has "Not applicable" as its answer."""
+    is_a_heading = re.fullmatch(r"(?i)\W*distant\s", span.before)
+    return bool(is_a_heading and _NO_DISTANT_SITE.match(f"{span.after} {span.following}"))
 
 
 def _is_a_bare_label(span: Span) -> bool:

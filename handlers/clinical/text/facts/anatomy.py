@@ -15,7 +15,8 @@ _SUBSITES: tuple[tuple[Site, str, str], ...] = (
     (
         Site.OROPHARYNX,
         "base of tongue",
-        r"base[ -]of[ -](?:the )?(?:left |right )?tongue|tongue,? base|(?-i:BOT|BoT)|lingual tonsil",
+        r"base[ -]of[ -](?:the )?(?:left |right )?tongue|tongue,? (?:left |right )?base|(?-i:BOT"
+        r"|BoT)|lingual tonsil",
     ),
     (Site.OROPHARYNX, "tonsil", r"(?:palatine )?tonsil(?:l?ar|s)?(?: fossa| pillar)?"),
     (Site.OROPHARYNX, "soft palate", r"soft palate|uvular?"),
@@ -57,12 +58,13 @@ _OPERATIONS = {
     "cordectomy": Site.LARYNX,
     "glossectomy": None,
     "tonsillectomy": Site.OROPHARYNX,
+    "pharyngectomy": None,
     "mandib": None,
     "maxill": None,
     "parotidectomy": Site.OTHER,
 }
 _SUBSITE = at_word_starts(*(rf"(?P<s{n}>{words})\b" for n, (_, _, words) in enumerate(_SUBSITES)))
-_PART = pattern(rf"\b(?:hemi-?)?(?:{'|'.join(_OPERATIONS)})\w*|\bcords?\b|\bpharyn\w+")
+_PART = pattern(rf"\b(?:hemi-?)?(?:{'|'.join(_OPERATIONS)})\w*|\bcords?\b|\b(?:laryngo)?pharyn\w+")
 _SIDE = r"(?:left|right|bilateral|both|midline|(?-i:[LR]t?\b\.?|\([LR]\)))"
 _MODIFIER = (
     r"(?:sided?|of|the|true|anterior|posterior|(?:antero|postero|ventro)?-?lateral|ventral|dorsal"
@@ -74,8 +76,10 @@ _SIDE_BEFORE = pattern(
 )
 _SIDE_AFTER = pattern(
     r"(?: (?:carcinoma|cancer|scc|ca|tumou?r|mass|lesion|area|region|margin|border))*"
-    rf"(?:(?:, ?| ?\(| - | )(?:{_MODIFIER},? ){{0,2}}({_SIDE})(?: side| lateral| anterior| posterior)?"
-    r"(?= ?(?:[,.;:)(]|$))| (?:on|of) the (left|right)\b(?! (?:side of the )?(?:neck|cervical|level)))"
+    rf"(?:(?:, ?| ?\(| - | )(?:{_MODIFIER},? ){{0,2}}({_SIDE})(?: side| lateral| anterior"
+    r"| posterior)?"
+    r"(?= ?(?:[,.;:)(]|$))| (?:on|of) the (left|right)\b(?! (?:side of the )?(?:neck|cervical"
+    r"|level)))"
 )
 SIDE_WORD = pattern(rf"(?<![\w/]){_SIDE}(?![\w/])")
 

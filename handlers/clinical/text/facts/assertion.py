@@ -90,7 +90,8 @@ _ANSWER_NO = pattern(
     rf"\W{{0,2}}?(?:{_NO}|no\b|n\W*$|-$|(?:pn|[lv])0|ene ?\(?-|uninvolved|not involved)"
 )
 _ANSWER_YES = pattern(
-    rf"\W{{0,2}}?(?:(?:\w+ly|focal|extensive),? )?(?:{_YES}|positive|pos\b|yes\b|y\W*$|\+|(?:pn|[lv])1"
+    rf"\W{{0,2}}?(?:(?:\w+ly|focal|extensive),? )?(?:{_YES}|positive|pos\b|yes\b|y\W*$|\+|(?:pn"
+    r"|[lv])1"
     r"|ene ?(?:m[ai]|\(?\+)|extensive|(?:multi)?focal\W*$|m[ai]croscopic|major|minor|involved)"
 )
 
@@ -129,20 +130,25 @@ _LIST = (
 )
 _NO_BEFORE = pattern(
     r"(?:\b(?:no|without|w/o|neither|nor|nil|negative for|neg for|free of|absence of|absent|lacks?"
-    r"|(?:not|n't) (?:show|see|reveal|demonstrate|identify|have|exhibit)|not|negative(?= \u00a7|\s*$))"
-    rf" (?:{_FILLER} )*(?P<list>(?:{_LIST}(?:{_FILLER} )*){{0,4}})|(?<=[,;/(] )-|(?<=[,;/(])-|\(-\) ?)$"
+    r"|(?:not|n't) (?:show|see|reveal|demonstrate|identify|have|exhibit)|not|negative(?= \u00a7"
+    r"|\s*$))"
+    rf" (?:{_FILLER} )*(?P<list>(?:{_LIST}(?:{_FILLER} )*){{0,4}})|(?<=[,;/(] )-|(?<=[,;/(])-"
+    r"|\(-\) ?)$"
 )
 _YES_BEFORE = pattern(
     r"(?:\b(?:with|w/|has|had|show\w*|reveal\w*|demonstrat\w+|exhibit\w*|positive(?: for)?|given"
-    r"|there (?:is|was|are)|presence of|evidence of|due to|because of|in view of|(?:notable|significant) for"
+    r"|there (?:is|was|are)|presence of|evidence of|due to|because of|in view of|(?:notable"
+    r"|significant) for"
     r"|extensive|(?:multi)?focal|foc(?:us|i) of|m[ai]croscopic|gross|widespread|prominent|and|plus"
     r"|(?:features|factors)(?: includ\w+| were| are| of|:| ?\()|confirm\w+|major|minor|early|but)"
     rf" ?(?:{_FILLER} )*(?:\u00a7(?:,| and|, and| ?/) ?){{0,3}}|\+ ?|\(\+\) ?)$"
 )
 _RESULT_AFTER = pattern(
-    r"(?: ?\([\w ]{2,12}\))?(?P<list>(?:(?:,| and|, and|,? or| nor| ?/) ?\u00a7){0,3})"
-    r"(?: (?:by|of) (?:the )?(?:tumou?r|carcinoma))?(?: (?:is|are|was|were|has been|also|both|all))*"
-    rf"(?:(?: ?[:=]| -(?= \w))? ?(?:(?P<no>{_NO}|no\W*$|no(?=[,;]))|(?P<yes>(?:\w+ly )?(?:{_YES})"
+    r"(?: ?\([^()+-]{2,14}\))?(?P<list>(?:(?:,| and|, and|,? or| nor| ?/) ?\u00a7){0,3})"
+    r"(?: (?:by|of) (?:\w+ ){0,2}(?:tumou?r|carcinoma|nerves?))?(?: (?:is|are|was|were|has been"
+    r"|also|both|all))*"
+    rf"(?:(?: ?[:=]| -(?= \w)|,(?= \w+(?: \w+)?\W*$))? ?(?:(?P<no>{_NO}|not?\W*$|no(?=[,;]))"
+    rf"|(?P<yes>(?:\w+ly )?(?:{_YES})"
     r"|positive(?! (?:margin|node|lymph))|pos\b|yes\b|\+(?!\u00a7)|\(\+\))))"
 )
 _NEGATION = pattern(r"\b(?:no|not|without|neither|nor|negative for|free of|absence)\b|n't")
@@ -152,7 +158,7 @@ def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
     """For a finding in prose. `findings` matches those that may share a list with it."""
     if is_unreal(span):
         return Assertion.NOTHING
-    before, after = (findings.sub("\u00a7", side) for side in (span.before, span.after))
+    before, after = (findings.sub("\u00a7", side).lower() for side in (span.before, span.after))
     phrase = re.split(r"[,;]|\b(?:and|but|with)\b", after)[0]
     result, denial = _RESULT_AFTER.match(after), _NO_BEFORE.search(before[-120:])
     if result and "," in result["list"] and not re.search(r"and|or", result["list"]):
@@ -170,7 +176,11 @@ def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
         ):
             return Assertion.ABSENT
         if not result:
-            return Assertion.DOUBTFUL
+            is_closed = listed.rstrip().endswith("and") or re.match(
+                r"(?:, \u00a7)*,? and \u00a7", after
+            )
+            is_one_denial = is_closed and ("," in listed or not denial[0].startswith("no "))
+            return Assertion.ABSENT if is_one_denial else Assertion.DOUBTFUL
         if listed.rstrip().endswith("and") and result["yes"]:
             return Assertion.DOUBTFUL
     if result and result["no"]:

@@ -44,23 +44,28 @@ class Label(Enum):
     BARE_SIZE = r"size|(?:maximum|greatest) (?:diameter|dimension)"
     DEPTH = rf"(?:{_TUMOUR} |maximum )?depth of invasion|doi|invasion depth"
     EXTENT = (
-        rf"(?:microscopic )?{_TUMOUR} (?:extent|extension|invasion)|extent of (?:invasion|{_TUMOUR})"
+        rf"(?:microscopic )?{_TUMOUR} (?:extent|extension|invasion)|extent of (?:invasion"
+        rf"|{_TUMOUR})"
         rf"|structures involved(?: by {_TUMOUR})?"
     )
     CARTILAGE = r"(?:thyroid |cricoid |laryngeal )?cartilage (?:invasion|involvement)"
     PERINEURAL = (
         r"(?:intra ?-?)?peri-?neural (?:invasion|infiltration)|pni|(?:nerve|neural) invasion"
+        r"|perineural(?=:)"
     )
     LYMPHOVASCULAR = (
-        r"(?:lymph(?:o|atic)?[ -]?(?:and ?/ ?or |/ ?)?vascular|angio-?lymphatic|venous ?/ ?lymphatic"
+        r"(?:lymph(?:o|atic)?[ -]?(?:and ?/ ?or |/ ?)?vascular|angio-?lymphatic"
+        r"|venous ?/ ?lymphatic"
         r"|vascular(?: ?/ ?lymphatic)?|lymphatic)(?: \([^()]{0,25}\))?(?: space)? invasion|lvs?i"
+        r"|vascular(?=:)"
     )
     EXTRANODAL = (
         r"(?:lymph nodes, ?)?extra-?(?:nodal|capsular) (?:extension|spread)"
         rf"(?: of (?:nodal {_TUMOUR}|lymph node metastases)| status)?|ene|ec[es]"
     )
     IN_SITU_MARGIN = (
-        rf"(?:specimen |{_TUMOUR} bed )?margins?(?: status)? for (?:non-?invasive|in.situ|high.grade"
+        rf"(?:specimen |{_TUMOUR} bed )?margins?(?: status)? for (?:non-?invasive|in.situ"
+        r"|high.grade"
         r"|dysplasia|carcinoma in)[\w /-]{0,40}?|(?:carcinoma )?in.situ(?:[ /][\w /-]{0,25}?)?"
     )
     BED_MARGIN = (
@@ -72,14 +77,18 @@ class Label(Enum):
         r"(?: status| involvement)?(?:(?: for|,| -) invasive(?: \w+)?)?"
     )
     POSITIVE_NODES = (
-        rf"{_NUMBER}(?: {_NODES})? {_WITH_TUMOUR}(?: {_NODES})?|(?:total )?(?:{_NODES} {_WITH_TUMOUR}"
+        rf"{_NUMBER}(?: {_NODES})? {_WITH_TUMOUR}(?: {_NODES})?"
+        rf"|(?:total )?(?:{_NODES} {_WITH_TUMOUR}"
         rf"|(?:positive|involved) {_NODES})"
     )
     EXAMINED_NODES = (
         rf"(?:{_NUMBER}(?: {_NODES})?|(?:total )?{_NODES}) (?:examined|identified|retrieved|found)"
         rf"|total (?:number of )?{_NODES}"
     )
-    T = rf"primary {_TUMOUR}(?= ?\(p?T\))|(?:pathologic(?:al)? |[yr]{{0,2}}[cp])?T[ -]{_CATEGORY}|y?pT"
+    T = (
+        rf"primary {_TUMOUR}(?= ?\(p?T\))|(?:pathologic(?:al)? "
+        rf"|[yr]{{0,2}}[cp])?T[ -]{_CATEGORY}|y?pT"
+    )
     N = rf"{_NODES}(?= ?\(p?N\))|(?:pathologic(?:al)? |[yr]{{0,2}}[cp])?N[ -]{_CATEGORY}|y?pN"
     M = (
         r"distant metastas[ie]s(?= ?\(p?M\))"

@@ -40,8 +40,8 @@ Rule = Callable[[Sequence[Claim]], Claim | None]
 
 
 def unanimous(claims: Sequence[Claim]) -> Claim | None:
-    """A hedge in prose does not undo a plain statement elsewhere. One on a checklist does."""
-    heard = [each for each in claims if each.value is not None or each.passage.label]
+    """A hedge undoes a plain statement only if it is on a checklist or in an addendum."""
+    heard = [e for e in claims if e.value is not None or e.passage.label or e.passage.is_added]
     return heard[0] if len({each.value for each in heard}) == 1 else None
 
 
@@ -54,7 +54,7 @@ def settle(name: FactName, claims: Iterable[Claim], rule: Rule = unanimous) -> T
     heard = corrected or everything
     weight = max(_weight(each) for each in heard)
     heard = [each for each in heard if _weight(each) == weight]
-    chosen = rule(heard) or replace(heard[0], value=None)
+    chosen = rule(heard) or replace(min(heard, key=lambda e: e.value is not None), value=None)
     if chosen.value is None:
         return TextFact(name=name, value=None, quotation=_quotation(chosen))
     agreeing = [each for each in everything if each.value == chosen.value]

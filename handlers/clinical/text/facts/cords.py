@@ -15,14 +15,20 @@ NORMAL, IMPAIRED, FIXED = "normal", "impaired", "fixed"
 
 _CORD = pattern(r"(?<!spinal )(?<!false )\bcords?\b|vocal folds?|hemi-?larynx|(?-i:\bT?V[CF]s?\b)")
 _MOTION = r"(?:mobility|movements?|motion|abduction)"
-_BETWEEN = r"(?: (?:left|right|[LR]|true|vocal|cords?|folds?|T?V[CF]s?|bilateral|of|the|both|is|was|are|remains|appears|\w+ly)\b|:)*"
+_BETWEEN = (
+    r"(?: (?:left|right|[LR]|true|vocal|cords?|folds?|T?V[CF]s?|bilateral|of|the|both|is|was|are"
+    r"|remains|appears|\w+ly)\b|:)*"
+)
 _LESS = r"(?:impaired|reduced|decreased|limited|restricted|diminished|sluggish|poor)"
 _WHOLE = r"(?:normal|full|intact|preserved|good|symmetric(?:al)?|unimpaired)"
 _STATE = pattern(
-    rf"\b(?:(?P<{FIXED}>fixed|fixation|immobil(?:e|ity)|(?:not|non)[ -]?(?:mobile|moving)|does not move"
+    rf"\b(?:(?P<{FIXED}>fixed|fixation|immobil(?:e|ity)|(?:not|non)[ -]?(?:mobile|moving)"
+    r"|does not move"
     rf"|(?:no|absent){_BETWEEN} {_MOTION}(?! (?:impair|abnorm|restr|defic)))"
-    rf"|(?P<{IMPAIRED}>{_LESS}{_BETWEEN} {_MOTION}|{_MOTION}{_BETWEEN} (?:{_LESS}|impairment)|hypomobil\w+"
-    r"|sluggish|pare(?:sis|tic)|(?:poorly|less|partially|minimally|barely) mobile|moves? (?:poorly|sluggishly))"
+    rf"|(?P<{IMPAIRED}>{_LESS}{_BETWEEN} {_MOTION}|{_MOTION}{_BETWEEN} (?:{_LESS}|impairment)"
+    r"|hypomobil\w+"
+    r"|sluggish|pare(?:sis|tic)|(?:poorly|less|partially|minimally|barely) mobile|moves? (?:poorly"
+    r"|sluggishly))"
     rf"|(?P<{NORMAL}>{_WHOLE}{_BETWEEN} {_MOTION}|{_MOTION}{_BETWEEN} {_WHOLE}|mobile(?! tongue)"
     r"|mov(?:es?|ing) (?:normally|well|freely|symmetrically|fully|equally))"
     r"|(?P<unclear>paraly[sz]\w+|palsy))\b"
@@ -31,7 +37,8 @@ _OF_SOMETHING_ELSE = pattern(
     r"\bnodes?\b|\bneck\b|tongue|formalin|adenopath|\blevel\b|shoulder|palate|tooth"
 )
 _PHRASE_END = pattern(
-    r"[,;]|\b(?:but|while|whereas|with(?! (?:\w+ )?(?:mobil|move|motion|fix))|and(?! (?:left|right) (?:\w+ ){0,2}(?:cords|folds)))\b"
+    r"[,;]|\b(?:but|while|whereas|with(?! (?:\w+ )?(?:mobil|move|motion|fix))|and(?! (?:left"
+    r"|right) (?:\w+ ){0,2}(?:cords|folds)))\b"
 )
 
 

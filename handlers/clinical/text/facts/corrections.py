@@ -10,6 +10,7 @@ _ANNOUNCED = pattern(
     r"(?= ?(?:from|to|as|:|p?TNM|(?:pathologic\w* )?stag))|\bshould (?:read|have read)\b",
     r"\bcorrection\b(?! of)|\bto correct\b|\bin error\b|\b(?:incorrectly|erroneously)\b",
     r"\b(?:originally|previously) (?:reported|stated|recorded|issued)",
+    r"\bthe (?:corrected|amended|revised|correct) (?:\w+ ){1,3}(?:is|are)\b",
 )
 _VERB = r"(?: (?:is|was|are|were|has|have|been|now|hereby|therefore))*"
 _OLD = r"(?:[^;.]|\.(?=\d)){1,70}?"
@@ -32,7 +33,8 @@ _REWRITES = (
     ),
     (
         pattern(
-            rf"(?:, not|,? and not|,? rather than|,? instead of) (?!identified){_OLD}(?=[;,]|\.?$|\. )"
+            rf"(?:, not|,? and not|,? rather than|,? instead of) (?!identified){_OLD}(?=[;,]"
+            r"|\.?$|\. )"
         ),
         "",
     ),

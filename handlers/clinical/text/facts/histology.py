@@ -26,10 +26,12 @@ _TYPE = pattern(
     rf"|{'|'.join(_OTHER_TYPES)})\b"
 )
 _IN_SITU = pattern(r"[ ,(-]{1,2}in[ -]?situ(?! (?:and|with) (?:\w+ )?invasi| hybrid)")
-_DEGREE = r"(?:well|mod(?:erate(?:ly)?|\.)?|poor(?:ly)?)"
+_DEGREE = r"(?:moderately well|well|mod(?:erate(?:ly)?|\.)?|poor(?:ly)?)"
 _GRADE = pattern(
-    rf"\b(?P<words>{_DEGREE}(?:(?:-? to |[ -]?[/-] ?|-to-| and ){_DEGREE})?)[ -]{{1,2}}diff(?:erentiated|\.|\b)",
-    r"\b(?:(?-i:G)|grade:? )(?P<number>[1-4]|I{1,3})\b(?P<range> ?(?:-|to|/(?= ?G)) ?G?(?:[2-4]|II))?",
+    rf"\b(?P<words>{_DEGREE}(?:(?:-? to |[ -]?[/-] ?|-to-| and ){_DEGREE})?)[ -]{{1,2}}diff"
+    r"(?:erentiated|\.|\b)",
+    r"\b(?:(?-i:G)|grade:? )(?P<number>[1-4]|I{1,3})\b(?P<range> ?(?:-|to|/(?= ?G)) ?G?(?:[2-4]"
+    r"|II))?",
 )
 _GRADED_OTHERWISE = pattern(
     r"mucositis|dermatitis|dysphagia|xerostomia|toxicit|dysplasia|neuropath|view|cormack|tonsils",
@@ -78,7 +80,7 @@ def _grades(passage: Passage) -> Iterator[Claim]:
                 continue
         if assertion.is_unreal(span):
             continue
-        degrees = re.findall(r"(?i)well|mod|poor", found["words"] or "")
+        degrees = re.findall(r"(?i)moderately well|well|mod|poor", found["words"] or "")
         is_second = re.search(rf"(?i){_DEGREE}(?: differentiated)? (?:to|and|or) $", span.before)
         if len(degrees) > 1 or found["range"] or is_second:
             yield Claim(None, replace(passage, label=passage.label or Label.GRADE))

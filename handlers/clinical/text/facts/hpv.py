@@ -17,29 +17,39 @@ LEAST_PERCENT = 70
 """p16 counts as positive when at least this share of the tumour's cells is stained."""
 
 _TEST = pattern(
-    r"\b(?:(?P<p16>p ?-?16(?:ink4a)?)|hpv(?:[ -]?(?:16|18)(?:/18)?)?|human papilloma ?virus)(?![a-z\d])"
+    r"\b(?:(?P<p16>p ?-?16(?:ink4a)?)|hpv(?:[ -]?(?:16|18)(?:/18)?)?"
+    r"|human papilloma ?virus)(?![a-z\d])"
 )
 _NOT_A_RESULT = pattern(
     r"vaccin|gardasil|immuni[sz]|\bpap\b|smear|cervix|cervical (?:screen|cancer|cytol)|warts?\b",
-    r"low.risk|controls?\b|is (?:defined|considered|interpreted|scored|reported) (?:as )?\w+ (?:if|when)",
+    r"low.risk|controls?\b|is (?:defined|considered|interpreted|scored|reported) (?:as )?\w+ (?:if"
+    r"|when)",
     r"defined as|cut-?off|threshold|criteri|counsel|educat|papilloma(?! ?virus)|\bwhen\b|validated",
     r"\bnon-?neoplastic|in general|typically|usually|prognosis",
 )
 _METHOD = (
-    r"(?:[ -](?:ihc|immuno\w+|stain\w*|status|expression|test\w*|results?|by|dna|m?rna|e6/e7|ish|pcr|protein"
-    r"|in.situ hybridi[sz]ation|is|was|are|were|shows?|showed|came back|returned|as|also|both|high.risk"
-    r"|(?:and|&) (?:high.risk |hr.)?(?:hpv|p16|p40|p63)|strong\w*|diffuse\w*|and|block(?:-type|-like)?|nuclear"
-    r"|cytoplasmic|performed|on (?:block |the )?\w+|in (?:the )?tumou?r(?: cells)?)\b|/(?:hpv|p16)|,(?= (?:diff|strong|block))| ?\([^()+-]{1,40}\))*+"
+    r"(?:[ -](?:ihc|immuno\w+|stain\w*|status|expression|test\w*|results?|by|dna|m?rna|e6/e7|ish"
+    r"|pcr|protein"
+    r"|in.situ hybridi[sz]ation|is|was|are|were|shows?|showed|came back|returned|as|also|both"
+    r"|high.risk"
+    r"|(?:and|&) (?:high.risk |hr.)?(?:hpv|p16|p40|p63)|strong\w*|diffuse\w*|and|block(?:-type"
+    r"|-like)?|nuclear"
+    r"|cytoplasmic|performed|on (?:block |the )?\w+|in (?:the )?tumou?r(?: cells)?)\b|/(?:hpv|p16)"
+    r"|,(?= (?:diff|strong|block))| ?\([^()+-]{1,40}\))*+"
 )
 _RESULT_AFTER = pattern(
-    rf"{_METHOD}(?: ?[:=]| -(?= \w))? ?(?:(?P<no>-?neg(?:ative|ativity)?\b|-ve\b|\(-\)|-?(?:independent|unrelated"
-    r"|unassociated)|not (?:detected|identified|(?:over)?expressed)|non-?reactive|absent|no (?:stain|express)"
-    r"|(?<! )-(?=[,;.)/]|$| (?!pos|neg|rel|ass|med)))|(?P<yes>-? ?pos(?:itive|itivity)?\b|\+(?!/)|\(\+\)|detected"
+    rf"{_METHOD}(?: ?[:=]| -(?= \w))? ?(?:(?P<no>-?neg(?:ative|ativity)?\b|-ve\b|\(-\)"
+    r"|-?(?:independent|unrelated"
+    r"|unassociated)|not (?:detected|identified|(?:over)?expressed)|non-?reactive|absent"
+    r"|no (?:stain|express)"
+    r"|(?<! )-(?=[,;.)/]|$| (?!pos|neg|rel|ass|med)))|(?P<yes>-? ?pos(?:itive|itivity)?\b|\+(?!/)"
+    r"|\(\+\)|detected"
     r"|-?(?:associated|related|mediated|driven)|over-?express\w+))"
 )
 _RESULT_BEFORE = pattern(
     r"(?:(?P<no>\b(?:negative|non-?reactive) (?:\w+ )?(?:for|with)|\bnon|\bno|\bnot|\bnegative)"
-    r"|(?P<yes>\b(?:positive|positivity|(?:immuno)?reactive) (?:\w+ )?(?:for|with)|over-?expression of|\bpositive))"
+    r"|(?P<yes>\b(?:positive|positivity|(?:immuno)?reactive) (?:\w+ )?(?:for|with)"
+    r"|over-?expression of|\bpositive))"
     r"[ -](?:(?:high.risk|hr|both|(?:p\d\d|ck[\d/]+|ebv|eber|hpv)(?:,| and|, and| or))[ -])*$"
 )
 _PARTIAL = pattern(r"\b(?:patchy|focal\w*|weak\w*|scattered|rare|partial\w*|mosaic)\b")

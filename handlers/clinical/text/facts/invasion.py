@@ -15,21 +15,30 @@ from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.sections import Section
 from handlers.clinical.text.sentences import Span
 
-_NERVES = r"(?:peri-? ?neur[ai]a?l|intra-?neural|neural)"
+_NERVES = r"(?:peri-? ?neur[ai]a?l|intra-?neural|neural)(?: space)?"
 _VESSELS = (
-    r"(?:lymph(?:o|atic)?[ /-]{0,2}vascular|angio-? ?lymphatic|lymphatic|(?<!peri)vascular|venous"
+    r"(?:lymph(?:o|atic)?[ /-]{0,2}vascular|angio-? ?lymphatic|vascular[ /]lymphatic|lymphatic"
+    r"|(?<!peri)vascular|venous"
     r"|(?:blood |lymphatic )?vessel)(?: space| channel)?"
 )
 _INVASION = r"(?:tumou?r )?(?:invasion|infiltration|permeation|involvement|emboli)"
 # The noun may be shared: "perineural and lymphovascular invasion".
-_SHARED = rf"(?: ?{_INVASION}|(?=(?:(?:,|,? and|,? n?or| and/or| ?/) ?(?:{_NERVES}|{_VESSELS}|bone|cartilage)){{1,3}} {_INVASION}))"
-_CARTILAGE = r"(?:(?:thyroid|cricoid|arytenoid|epiglottic|laryngeal|tracheal)(?: (?:and|or) (?:the )?\w+)? )?cartilages?"
+_SHARED = (
+    rf"(?: ?{_INVASION}|(?=(?:(?:,|,? and|,? n?or| and/or| ?/) ?(?:{_NERVES}|{_VESSELS}|bone"
+    rf"|cartilage)){{1,3}} {_INVASION}))"
+)
+_CARTILAGE = (
+    r"(?:(?:thyroid|cricoid|arytenoid|epiglottic|laryngeal|tracheal)(?: (?:and"
+    r"|or) (?:the )?\w+)? )?cartilages?"
+)
 _FINDING = pattern(
     rf"\b(?:(?P<perineural_invasion>{_NERVES}{_SHARED}|perineural (?:spread|growth)|pni\b)"
     rf"|(?P<lymphovascular_invasion>{_VESSELS}{_SHARED}|angio-?invasion|a?lvs?i\b)"
-    r"|(?P<extranodal_extension>extra-? ?(?:nodal|capsular) ?(?:tumou?r |nodal )?(?:extension|spread|invasion"
+    r"|(?P<extranodal_extension>extra-? ?(?:nodal|capsular) ?(?:tumou?r |nodal "
+    r"|soft tissue )?(?:extension|spread|invasion"
     r"|growth|involvement|disease)|(?:ene|ece|ecs)\b)"
-    rf"|(?P<cartilage_invasion>{_CARTILAGE} (?:invasion|involvement|erosion|destruction|infiltration|penetration)))"
+    rf"|(?P<cartilage_invasion>{_CARTILAGE} (?:invasion|involvement|erosion|destruction"
+    r"|infiltration|penetration)))"
 )
 _LABELS = {
     Label.PERINEURAL: FactName.PERINEURAL_INVASION,
@@ -44,11 +53,14 @@ _INVADES = pattern(
     r"|exten\w+ into|transgress\w+)\b"
 )
 _STOPS_SHORT = pattern(
-    r"\b(?:abut\w*|up to|close|near|adjacent|spar\w+|perichondri\w+|to the|level of|around|behind|but|\w+ior to|overlying|between|margin)\b"
+    r"\b(?:abut\w*|up to|close|near|adjacent|spar\w+|perichondri\w+|to the|level of|around|behind"
+    r"|but|\w+ior to|overlying|between|margin)\b"
 )
 _CARTILAGE_AFTER = pattern(
-    r"(?: (?:is|are|was|were|appears?|remains?)|:|,)* (?:(?P<no>not (?:\w+ly )?(?:involved|invaded|infiltrated|eroded|breached)|uninvolved|intact"
-    r"|free\b|spared|negative for)|(?P<yes>(?:\w+ly )?(?:involved|invaded|infiltrated|eroded|destroyed)))"
+    r"(?: (?:is|are|was|were|appears?|remains?)|:|,)* (?:(?P<no>not (?:\w+ly )?(?:involved|invaded"
+    r"|infiltrated|eroded|breached)|uninvolved|intact"
+    r"|free\b|spared|negative for)|(?P<yes>(?:\w+ly )?(?:involved|invaded|infiltrated|eroded"
+    r"|destroyed)))"
 )
 
 
@@ -85,11 +97,9 @@ def _claims(passage: Passage) -> Iterator[tuple[FactName, Claim]]:
         said = assertion.of_finding(prose.span(found), _FINDING)
         detail = _cartilages(found[0]) if name == FactName.CARTILAGE_INVASION else ""
         yield from ((name, claim) for claim in said.claims(prose, detail))
-    codes = _UICC.findall(text)
-    if len(codes) > 1 and re.search(r"Pn ?[01]|T[0-4]|R[012]", text):
-        yield from _uicc(dict(codes), prose)
-    elif codes and codes[0][0] == "Pn":
-        yield from _uicc(dict(codes), prose)
+    codes = dict(_UICC.findall(text))
+    if "Pn" in codes or (codes and re.search(r"\bpT[0-4]|\bR[012]\b", text)):
+        yield from _uicc(codes, prose)
     if passage.label != Label.CARTILAGE:
         source = passage if passage.label == Label.EXTENT else prose
         for found in _CARTILAGE_NAMED.finditer(text):
@@ -183,7 +193,7 @@ def _is_answered(claims: Sequence[Claim]) -> bool:
     """A checklist's answer stands beside a sentence that only could not be understood."""
     doubts = [each.passage for each in claims if each.value is None]
     return claims[0].is_synoptic and not any(
-        e.label or assertion.DOUBT.search(e.text) for e in doubts
+        e.label or e.is_added or assertion.DOUBT.search(e.text) for e in doubts
     )
 
 

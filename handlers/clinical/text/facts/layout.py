@@ -1,6 +1,7 @@
 """Undoes what forms, tables, page widths and scanning do to a text."""
 
 import re
+from functools import cache
 
 from handlers.clinical.terms import pattern
 
@@ -28,8 +29,17 @@ _SPLIT_WORDS = pattern(
 _GLUED = re.compile(
     r"(?<=[a-zA-Z)]{2}\.)(?=[A-Z][A-Za-z ]|- ?[A-Z])|(?<=[a-z]{3})(?=[A-Z][a-z]{3})"
 )
+_MISREAD = re.compile(r"\b(?:lnvasi|Presenl\b|identifled|carcinorna|lumor\b)")
+_MEANT = {
+    "lnvasi": "Invasi",
+    "Presenl": "Present",
+    "identifled": "identified",
+    "carcinorna": "carcinoma",
+    "lumor": "tumor",
+}
 _NEXT_ITEM = re.compile(
-    r"(?:(?<=[a-zA-Z)]{2}[.:])|(?<=\d\)\.)) ?(?=(?:PART \d\d?:|\(?(?:[A-Z]|\d\d?)[.)]) ?[A-Z]{2}"
+    r"(?:(?<=[a-zA-Z)]{2}[.:])|(?<=\d\)\.)) {0,2}(?=(?:PART \d\d?:|\(?(?:[A-Z]"
+    r"|\d\d?)[.)]) ?[A-Z]{2}"
     r"|(?:[A-Z]|\d\d?)[.)] [A-Z][a-z]+(?: [a-z]+)?,)"
 )
 _UNFINISHED = pattern(
@@ -45,14 +55,15 @@ def lines_of(text: str) -> list[str]:
     plain = _FILLED_BLANK.sub(r"\1", text.replace("\r\n", "\n").translate(_PLAIN))
     lines: list[list[str]] = []
     last, is_unticked = "", False
-    for written in plain.split("\n"):
+    tidied = cache(_tidied)
+    for written in re.sub(r"\n(?: *+\n)++", "\n\n", re.sub(" {3,}", "  ", plain)).split("\n"):
         line, was_unticked = _without_unticked(written)
         if is_unticked and line == written and line.lstrip()[:1].islower():
             continue  # the rest of an option that was not chosen
         is_unticked = was_unticked and not line.strip()
         if is_unticked:
             continue
-        is_an_option, line = line != written, _tidied(line)
+        is_an_option, line = line != written, tidied(line)
         if not is_an_option and _is_wrapped(last, line):
             lines[-1].append(line)
         else:
@@ -79,9 +90,10 @@ def _without_unticked(line: str) -> tuple[str, bool]:
 
 
 def _tidied(line: str) -> str:
-    line = _LEADER.sub("\t", re.sub(r" {2,}", "  ", line)).strip()
+    line = _LEADER.sub("\t", line).strip()
     line = _SEPARATORS.sub(": ", line.replace("  \t", "\t").replace("\t  ", "\t")).lstrip(": ")
     line = _SPLIT_WORDS.sub(lambda word: word[0].replace(" ", ""), line)
+    line = _MISREAD.sub(lambda word: _MEANT[word[0]], line)
     return _GLUED.sub(" ", line).replace(" ,", ", ").replace(":  ", ": ").strip()
 
 

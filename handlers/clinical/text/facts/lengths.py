@@ -23,29 +23,37 @@ _LENGTH = pattern(
     rf"(?<![\w.,/])(?:{_NUMBER} ?(?:{_UNIT} ?)?(?:x|by) ?){{0,2}}{_NUMBER}[ -]?{_UNIT}"
 )
 _INEXACT_BEFORE = pattern(
-    r"(?:[<>\u2265]=?|at least|(?:more|less|greater|larger|smaller) than(?: or equal to)?|over|under"
+    r"(?:[<>\u2265]=?|at least|(?:more|less|greater|larger|smaller) than(?: or equal to)?|over"
+    r"|under"
     r"|exceed\w+|minimum(?: of)?|\d ?(?:[cm]m ?)?(?:-|to|and|or)|\d ?[.,]|\b[\dlI]\.?) ?$"
 )
 _INEXACT_AFTER = pattern(r" ?(?:or (?:more|less|greater)|at least|\(at least|\+|(?:-|to) ?\d)")
 _DEPTH_BEFORE = pattern(
-    r"(?:\bdoi\b|depth(?: of (?:tumou?r )?(?:invasion|infiltration))?|invasi\w+ depth)(?: ?\(\w+\))?"
+    r"(?:\bdoi\b|depth(?: of (?:tumou?r )?(?:invasion|infiltration))?"
+    r"|invasi\w+ depth)(?: ?\(\w+\))?"
     r"(?:[ :=~,<>-]|\b(?:is|was|of|measur\w+|approx\w*\.?|about|up to|maximum|at least|estimated|at"
     r"|(?:more|less|greater) than|\d+(?: to)?)\b)*$"
 )
 _DEPTH_AFTER = pattern(
-    r" \(?(?:in depth|deep\b(?! (?:marg|to|resec))|depth(?! of invasion:? ?(?:is |of |was )?\d)|doi\b(?!:? ?\d))"
+    r" \(?(?:in depth|deep\b(?! (?:marg|to|resec))|depth(?! of invasion:? ?(?:is |of |was )?\d)"
+    r"|doi\b(?!:? ?\d))"
 )
 _NOT_THE_TUMOURS = pattern(
-    r"\bnod(?:e|es|al)\b|\bLNs?\b|metasta|deposit|margin(?! carc)|thick|depth|\bneck\b|\blevel\b|adenopath",
-    r"specimen|\bfrom\b|within|clear|extra-?(?:nodal|caps)|\bENE\b|nerve|in.situ|fragment|piece|portion",
-    r"defect|flap|nodule|lung|liver|thyroid (?:lobe|gland)|\bexten(?:d|sion)|below|above|beyond|\bfoc(?:us|i)\b|invades?\b",
+    r"\bnod(?:e|es|al)\b|\bLNs?\b|metasta|deposit|margin(?! carc)|thick|depth|\bneck\b|\blevel\b"
+    r"|adenopath",
+    r"specimen|\bfrom\b|within|clear|extra-?(?:nodal|caps)|\bENE\b|nerve|in.situ|fragment|piece"
+    r"|portion",
+    r"defect|flap|nodule|lung|liver|thyroid (?:lobe|gland)|\bexten(?:d|sion)|below|above|beyond"
+    r"|\bfoc(?:us|i)\b|invades?\b",
 )
 _FILLER = (
-    r"(?:[ :=~,(-]|\b(?:is|was|of|which|that|measur\w+|approx\w*\.?|about|up to|size[ds]?|maxim\w+|greatest"
-    r"|largest|dimension|diameter|in|overall|the|at least|spanning|now|invasive|with a)\b)*"
+    r"(?:[ :=~,(-]|\b(?:is|was|of|which|that|measur\w+|approx\w*\.?|about|up to|size[ds]?|maxim\w+"
+    r"|greatest"
+    r"|largest|dimension|diameter|in|overall|the|at least|spanning|now|invasive|with a)\b)+"
 )
 _SIZE_ALONE = pattern(
-    r"\W*(?:the )?(?:tumou?r )?(?:size|(?:maximum|greatest) (?:tumou?r )?(?:dimension|diameter))"
+    r"\W*(?:the )?(?:tumou?r )?(?:it measure[sd]|size|(?:maximum"
+    r"|greatest) (?:tumou?r )?(?:dimension|diameter))"
 )
 
 
@@ -105,9 +113,10 @@ def _weight_as_a_size(span: Span, passage: Passage, is_of_the_tumour: bool) -> W
     rest = re.split(
         r"(?i)[,;)]|\b(?:and|with|invad\w+|involv\w+|exten\w+|that|which|arising)\b", span.after
     )[0]
-    if _NOT_THE_TUMOURS.search(lead) or _NOT_THE_TUMOURS.search(rest) or assertion.is_unreal(span):
-        return None
     named = TUMOUR_WORD.search(" ".join(rest.split()[:9]))
+    near = re.sub(r"(?i)specimen (?:show|reveal|contain)", "", lead) + rest
+    if _NOT_THE_TUMOURS.search(near) or assertion.is_unreal(span):
+        return None
     if not named and (earlier := list(TUMOUR_WORD.finditer(lead))):
         gap = lead[earlier[-1].end() :]
         is_linked = len(re.sub(_FILLER, " ", gap, flags=re.IGNORECASE).split()) <= 6

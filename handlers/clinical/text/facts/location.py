@@ -15,16 +15,21 @@ from handlers.clinical.text.facts.claims import Claim, Weight, settle, unanimous
 from handlers.clinical.text.facts.passages import Passage
 
 _CANCER = (
-    r"\w*carcinoma|cancer|malignancy|lymphoma|melanoma|\w*sarcoma|(?:hn|op|oc?)?scca?|ca|npc|primary"
+    r"\w*carcinoma|cancer|malignancy|lymphoma|melanoma|\w*sarcoma|(?:hn|op|oc?)?scca?|ca|npc"
+    r"|primary"
     r"|(?-i:[yr]?[cp]?T[1-4][ab]?(?= ?,? ?[cp]?N[0-3X]))\w*"
 )
 TUMOUR_WORD = pattern(rf"\b(?:(?P<cancer>{_CANCER})|tumou?r|mass|lesion|ulcer|neoplasm|growth)\b")
 # What follows one of these is where the tumour has gone, or what was done about it.
 _BEYOND = pattern(
-    r"\b(?:exten(?:d\w*|sion)|inva(?:d\w+|sion)|infiltrat(?:es|ion|ing(?! \w+ cell| squam))|cross\w+|abut\w*"
-    r"|spread\w*|reach\w+|approach\w+|encroach\w+|spar\w+|efface\w*|metasta\w+|with|without|s/p|status post"
-    r"|underwent|treated|who|but|no|not|near|adjacent|close to|towards?|free|normal|margins?(?! carc)"
-    r"|nodes?|neck|level|referred|presents?|and (?:an?|the|has|had|is|was)|causing|after|for|to)\b|;"
+    r"\b(?:exten(?:d\w*|sion)|inva(?:d\w+|sion)|infiltrat(?:es|ion|ing(?! \w+ cell| squam))"
+    r"|cross\w+|abut\w*"
+    r"|spread\w*|reach\w+|approach\w+|encroach\w+|spar\w+|efface\w*|metasta\w+|with|without|s/p"
+    r"|status post"
+    r"|underwent|treated|who|but|no|not|near|adjacent|close to|towards?|free|normal"
+    r"|margins?(?! carc)"
+    r"|nodes?|neck|level|referred|presents?|and (?:an?|the|has|had|is|was)|causing|after|for"
+    r"|to)\b|;"
 )
 _INVOLVING = pattern(r"\binvolv\w+")
 _BIOPSY_SHOWS = pattern(
@@ -32,7 +37,8 @@ _BIOPSY_SHOWS = pattern(
     r"|demonstrat\w+|consistent with|c/w|returned|came back)\b|(?:biops\w+|bx)[^:]*:"
 )
 _NOT_THE_PRIMARY = pattern(r"margin|\bnodes?\b|\blevels?\b|\bneck\b|nerve")
-_LEAST_LINKED = 60
+_ALSO_REMOVED = pattern(r"\b(?:and|with) (?:left|right|bilateral)\b[^,]*")
+_LONGEST_LINK = 60
 """How many characters may lie between a tumour and its place."""
 
 
@@ -62,17 +68,19 @@ def _stated(passage: Passage) -> tuple[list[Place], Weight]:
         ]
         own = [e for e in after if not _INVOLVING.search(text, word.end(), e.start)]
         if not before and not own:
+            if not word["cancer"] and passage.is_in_a_report:
+                continue  # "tumour involves" tells how far it has grown
             weight = Weight.INDIRECT
             shown = _BIOPSY_SHOWS.search(span.before) and word["cancer"]
             own = after or [e for e in places if shown and e.end <= word.start()]
-        if found := [*before, *own]:
+        if found := [e for e in (*before, *own) if word["cancer"] or e.site != Site.OTHER]:
             return _with_a_side(found, text, word), weight
     return [], Weight.INDIRECT
 
 
 def _is_linked(gap: str) -> bool:
     words = re.sub(r"\([^()]*\)|(?i:moderately to poorly|well to moderately)", "", gap)
-    return len(words) <= _LEAST_LINKED and not _BEYOND.search(words)
+    return len(words) <= _LONGEST_LINK and not _BEYOND.search(words)
 
 
 def _with_a_side(places: list[Place], text: str, word: re.Match[str]) -> list[Place]:
@@ -120,13 +128,20 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
             sites += _site_claims(places, prose, weight)
             sides += _side_claims(places, prose, weight)
     for heading, places in _specimens_with_cancer(passages):
-        named = [each for each in places if each.subsite or each.end - each.start < 11] or places
-        sites += _site_claims(named, heading, Weight.INDIRECT)
+        sites += _site_claims(_where_it_arose(places, heading.specimen), heading, Weight.INDIRECT)
         sides += [
             e for e in _side_claims(places, heading, Weight.INDIRECT) if e.value != "bilateral"
         ]
     yield settle(FactName.SITE, sites, _one_site)
     yield settle(FactName.SIDE, sides, _one_side)
+
+
+def _where_it_arose(places: Sequence[Place], specimen: str) -> Sequence[Place]:
+    """A larynx that is removed with the pharynx or the tongue need not be where the tumour arose."""
+    if re.search(r"(?i)laryn", specimen) and re.search(r"(?i)pharyn|gloss|mandib|maxill", specimen):
+        return []
+    organs = [each for each in places if "ectomy" not in specimen[each.start : each.end].lower()]
+    return organs if any(each.site for each in organs) else places
 
 
 def _is_a_further_site(passage: Passage, previous: Passage | None) -> bool:
@@ -150,10 +165,8 @@ def _specimens_with_cancer(passages: Sequence[Passage]) -> Iterator[tuple[Passag
         is_primary = cancer and "metasta" not in passage.text[: cancer.start()].lower()
         if cancer and is_primary and assertion.is_affirmed(passage.span(cancer)):
             seen.add(passage.part)
-            name = re.sub(
-                r"(?i)\b(?:and|with) (?:left|right|bilateral)\b[^,]*", "", passage.specimen
-            )
-            heading = replace(passage, label=None, question=passage.specimen)
+            name = _ALSO_REMOVED.sub("", passage.specimen)
+            heading = replace(passage, label=None, question=passage.specimen, specimen=name)
             yield heading, [*places_in(name), *parts_in(name)]
 
 

@@ -17,7 +17,9 @@ from handlers.clinical.text.facts.sections import Section
 CLOSE = "close"
 _ONE_CLEAR, _SEPARATE = "one margin is clear", "a separate margin is involved"
 
-_MARGIN = pattern(r"(?<!tongue )\bmargin(?:s|\(s\))?(?!\w)")
+_MARGIN = pattern(
+    r"(?<!wound )(?<!flap )(?<!incision )(?<!stoma )(?<!ulcer )\bmargin(?:s|\(s\))?(?!\w)"
+)
 _CLAUSE_END = pattern(r";|\b(?:but|however|although|except(?: for)?|apart from|whereas)\b")
 _IN_SITU = pattern(
     r"(?:(?:squamous(?: cell)? )?carcinoma[ -])?in[ -]?situ(?: (?:squamous(?: cell)? )?carcinoma)?",
@@ -27,49 +29,54 @@ _WHICH = (
     r"(?:deep|mucosal|soft|tissue|bon[ey]|osseous|\w+erior|lateral|medial|proximal|distal|tracheal"
     r"|peripheral|radial|left|right|skin|nerve|closest|nearest|one|this|cartilage|base|tongue)"
 )
-_KIND = rf"(?:{_WHICH}|the|all|an?|of|and|or|inked|surgical|resection|excision|final|specimen|other|remaining|multiple|cauterized|\w+al)"
-_VERB = r"(?: (?:of (?:the )?(?:resection|excision|specimen)|status|is|are|was|were|all|appears?|remains?|came back|\w+ly|also|examined)\b| ?[:,-]| ?\([^()]{0,60}\))*"
+_KIND = (
+    rf"(?:{_WHICH}|the|all|an?|of|and|or|inked|surgical|resection|excision|final|specimen|other"
+    r"|remaining|multiple|cauterized|en face|\w+al)"
+)
+_VERB = (
+    r"(?: (?:of (?:the )?(?:resection|excision|specimen)|status|is|are|was|were|all|appears?"
+    r"|remains?|came back|\w+ly|also|examined)\b| ?[:,-]| ?\([^()]{0,60}\))*"
+)
 _CLEAR = r"(?:negative|neg|clear|free|uninvolved|not involved|clean|tumou?r-free|-ve|benign)"
-_CLEAR_AFTER = pattern(rf"{_VERB} ?(?:{_CLEAR}\b|no (?:tumou?r|carcinoma))")
+_CLEAR_AFTER = pattern(r" ?\(-\)", rf"{_VERB} ?(?:{_CLEAR}\b|no (?:tumou?r|carcinoma))")
 _CLEAR_BEFORE = pattern(
-    rf"\b(?:{_CLEAR}(?: of)?|(?:not|no \w+(?: \w+)?) (?:\w+ )?(?:at|involve|reach|extend to))(?: {_KIND})* $"
+    rf"\b(?:{_CLEAR}(?: of)?|(?:not|no \w+(?: \w+)?) (?:\w+ )?(?:at|involve|reach"
+    rf"|extend to))(?: {_KIND})* $"
 )
 _INVOLVED_AFTER = pattern(
-    rf"{_VERB} ?(?:positive|pos\b|involved|\+|transected|infiltrated|compromised|involvement by)"
+    r" ?\(\+\)",
+    rf"{_VERB} ?(?:positive|pos\b|involved|\+|transected|infiltrated|compromised|involvement by)",
 )
 _INVOLVED_BEFORE = pattern(
-    r"(?:\b(?:positive|involved)|\+|\b(?:(?:present|seen|identified|tumou?r|carcinoma|is) (?:\w+ly )?(?:at|on)"
-    rf"|involv(?:es|ing)|involvement of|extend(?:s|ing)? (?:\w+ly )?to|reach(?:es|ing)|transected at))(?:,? {_KIND}| following)* ?$"
+    r"(?:\b(?:positive|involved)|\+|\b(?:(?:present|seen|identified|tumou?r|carcinoma"
+    r"|is) (?:\w+ly )?(?:at|on)"
+    r"|involv(?:es|ing)|involvement of|extend(?:s|ing)? (?:\w+ly )?to|involved at|reach(?:es|ing)"
+    rf"|transected at))(?:,? {_KIND}| following)* ?$"
 )
 _CLOSE = pattern(r"\bclose\b(?! (?:follow|surveil|obs|monit))|\bnarrowly\b")
-_ONE_MARGIN = pattern(rf"\b{_WHICH}\b(?: (?:resection|surgical|inked))? $")
+_ONE_MARGIN = pattern(rf"\b{_WHICH}\b(?: (?:resection|surgical|inked|en face))? $")
+_EXCISED = pattern(r"(?<!be )\b(?P<not>in)?completely excised")
 _RESIDUAL = re.compile(r"(?<![\w/-])R([012])(?![\w/-])")
+_OF_THE_REST = pattern(r"other|remain|\brest\b")
+_CUT_AGAIN = pattern(
+    r"supersed|separately submitted|(?:frozen section|final|additional) margins\b.{0,30}(?:neg"
+    r"|clear)",
+    r"re-?(?:excis|resect)\w+\b.{0,40}(?:neg|clear|no (?:residual|tumou?r))",
+)
+_VERY_NEAR = pattern(
+    r"(?:<|less than) ?(?:1(?:\.0)? ?mm|0?\.1 ?cm)|(?<![\d.])0?\.(?:\d ?mm|0\d ?cm)"
+)
 _REVISED = pattern(
     r"additional|re-?(?:excis|resect)|revis|\bnew\b|final|supersed|second|#2|further|\btrue\b"
 )
 
 
 def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
-    read = [each for each in passages if each.section != Section.GROSS and not each.is_imaging]
-    claims = [claim for each in read for claim in _claims(each)]
-    is_revised = any(
-        (_is_a_margin(each.specimen) and _REVISED.search(each.specimen))
-        or (each.label == Label.BED_MARGIN and re.search(rf"(?i){_CLEAR}", each.text))
-        or (
-            _MARGIN.search(each.text)
-            and re.search(
-                r"(?i)supersed|separately|re-(?:excis|resect)\w+ (?:\w+ ){0,4}(?:neg|clear)",
-                each.text,
-            )
-        )
-        for each in read
-    )
+    tissue = [each for each in passages if each.section != Section.GROSS and not each.is_imaging]
+    claims = [claim for each in tissue for claim in _claims(each) if claim.value != _ONE_CLEAR]
     if any(each.passage.section == Section.ADDENDUM and each.value for each in claims):
-        claims = [
-            each for each in claims if not assertion.AWAITED.search(each.passage.text) or each.value
-        ]
-    claims = [each for each in claims if each.value != _ONE_CLEAR]
-    yield settle(FactName.MARGIN, claims, lambda heard: _overall(heard, is_revised))
+        claims = [e for e in claims if e.value or not assertion.AWAITED.search(e.passage.text)]
+    yield settle(FactName.MARGIN, claims, lambda heard: _overall(heard, tissue))
 
 
 def _is_a_margin(specimen: str) -> bool:
@@ -81,13 +88,14 @@ def _claims(passage: Passage) -> Iterator[Claim]:
     if passage.label in (Label.IN_SITU_MARGIN, Label.OTHER) and not _MARGIN.search(text):
         return
     if _is_a_margin(passage.specimen) and not passage.label and not _MARGIN.search(text):
-        cancer = terms.CANCER.search(_IN_SITU.sub("", text))
+        cancer = terms.CANCER.search(_IN_SITU.sub("", text)) and not re.search(r"(?i)node", text)
         if cancer and not re.search(
             r"(?i)\b(?:no|negative|free|benign|uninvolved|without)\b", text
         ):
             yield Claim(_SEPARATE, prose)
         return
     is_answer = passage.label in (Label.MARGIN, Label.BED_MARGIN)
+    text = re.sub(r"(?i)^\W*invasive(?: carcinoma| tumou?r)?: ", "", text) if is_answer else text
     if is_answer and not _MARGIN.search(re.split(r"[,;(:]", text)[0]):
         text = (
             f"Margins {text}"
@@ -120,6 +128,11 @@ def _claims(passage: Passage) -> Iterator[Claim]:
             yield from [Claim(_SEPARATE, prose)] if value == POSITIVE else []
         else:
             yield Claim(value, passage if is_answer else prose)
+    if not values and passage.is_added and _MARGIN.search(text) and not _IN_SITU.search(text):
+        yield Claim(None, prose)
+    excised = _EXCISED.search(text)
+    if excised and assertion.is_affirmed(passage.span(excised)) and not _IN_SITU.search(text):
+        yield Claim(POSITIVE if excised["not"] else NEGATIVE, prose)
     if is_answer and not values and assertion.DOUBT.search(text):
         yield Claim(None, passage, Weight.PENDING)
 
@@ -165,16 +178,31 @@ def _values(clause: Passage) -> Iterator[str | None]:
             yield None
 
 
-def _overall(claims: Sequence[Claim], is_revised: bool) -> Claim | None:
+def _overall(claims: Sequence[Claim], passages: Sequence[Passage]) -> Claim | None:
     """An involved margin may have been cut again, and a clear specimen may have an involved bed."""
-    values = {each.value for each in claims}
-    first = {value: next(each for each in claims if each.value == value) for value in values}
-    if POSITIVE in values:
+    first = {each.value: each for each in reversed(claims)}
+    if involved := first.get(POSITIVE):
         is_contradicted = any(
-            each.value == NEGATIVE and not re.search(r"(?i)other|remain|rest\b", each.passage.text)
-            for each in claims
+            each.value == NEGATIVE and not _OF_THE_REST.search(each.passage.text) for each in claims
         )
-        return None if is_revised or is_contradicted else first[POSITIVE]
-    if None in values or _SEPARATE in values:
+        is_open = any(_may_replace(each, involved) for each in passages) and _SEPARATE not in first
+        return None if is_open or is_contradicted else involved
+    if None in first or _SEPARATE in first:
         return None
-    return claims[0] if claims[0].is_synoptic else first.get(CLOSE, claims[0])
+    if CLOSE not in first and any(map(_is_within_a_millimetre, passages)):
+        return None  # clear to some pathologists, close or involved to others
+    return first.get(CLOSE, claims[0])
+
+
+def _may_replace(passage: Passage, involved: Claim) -> bool:
+    """A checklist's answer is taken to allow for the margins that were sent separately."""
+    if _is_a_margin(passage.specimen):
+        return not involved.is_synoptic or bool(_REVISED.search(passage.specimen))
+    if passage.label == Label.BED_MARGIN:
+        return bool(re.search(rf"(?i){_CLEAR}", passage.text))
+    return bool(_CUT_AGAIN.search(passage.text)) and not involved.passage.is_correction
+
+
+def _is_within_a_millimetre(passage: Passage) -> bool:
+    words = passage.whole
+    return bool(_VERY_NEAR.search(words) and _MARGIN.search(words) and not _IN_SITU.search(words))

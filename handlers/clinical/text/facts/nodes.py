@@ -17,33 +17,53 @@ from handlers.clinical.text.facts.sections import Section
 
 MOST_NODES = LARGEST[Measure.POSITIVE_NODES]
 
-_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
+    " sixteen seventeen eighteen nineteen"
+)
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _VALUES = {word: n for n, word in enumerate(_UNITS.split())} | {
     word: 20 + 10 * n for n, word in enumerate(_TENS.split())
 }
 _IN_WORDS = pattern(
-    rf"\b(?:({_TENS.replace(' ', '|')})(?:[ -]{{1,2}}({'|'.join(_UNITS.split()[1:10])}))?|({_UNITS.replace(' ', '|')}))\b(?: \(\d+\))?"
+    rf"\b(?:({_TENS.replace(' ', '|')})(?:[ -]{{1,2}}({'|'.join(_UNITS.split()[1:10])}))?"
+    rf"|({_UNITS.replace(' ', '|')}))\b(?: \(\d+\))?"
 )
 _NODE = pattern(r"\b(?:lymph ?)?nod(?:es?|al)\b|(?-i:\bLNs?\b)")
 _NODAL_SPECIMEN = pattern(
     r"\bnodes?\b|neck\b.*(?:dissection|level|contents)|dissection|\b(?:level|zone)s? [IV\d]"
 )
-_KIND = r"(?:(?:left|right|ipsilateral|contralateral|cervical|regional|neck|lymph|benign|reactive|positive|negative|involved|examined|total|sampled|resected|dissected|level \w+) )*"
+_KIND = (
+    r"(?:(?:left|right|ipsilateral|contralateral|cervical|regional|neck|lymph|benign|reactive"
+    r"|positive|negative|involved|examined|total|sampled|resected|dissected|level \w+) )*"
+)
 _NODES = rf"{_KIND}(?:lymph)?(?:nodes?|LNs?)\b"
 _FRACTION = pattern(
     r"(?<![\w./-])(\d{1,3}) ?/ ?(\d{1,3})(?![\w/]|\.\d| ?(?:[cm]m|weeks|months))",
-    rf"(?<![\w./-])(?<!level )(\d{{1,3}}|none)(?: {_NODES})?(?: positive| involved)? (?:out )?of (?:the |a total of )?(\d{{1,3}})\b(?! ?[cm]m|\.\d)",
+    rf"(?<![\w./-])(?<!level )(\d{{1,3}}|none)(?: {_NODES})?(?: positive"
+    rf"| involved)? (?:out )?of (?:the |a total of )?(\d{{1,3}})\b(?! ?[cm]m|\.\d)",
 )
+_COUNT_IN_BRACKETS = pattern(r"nodes?\b.*\(\d+/\d+\)")
+_ANOTHER_NODE = pattern(
+    r"\b(?:second|third|another|additional|further|more|count|number)\b.{0,30}\bnod(?:es?|al)\b",
+    r"\bnod(?:es?|al)\b.{0,40}(?:count|positive|metasta|carcinoma)|metasta.{0,50}\bnodes?\b",
+)
+_LEVEL = pattern(r"levels? \w+")
 _ALL = pattern(rf"(?<![\w./-])(?<!level )(?<!levels )(?<!zone )(\d{{1,3}}) {_NODES}")
 _CLEAR = pattern(
-    r"negative|benign|reactive|uninvolved|free of|\bno (?:\w+ ){0,2}(?:tumou?r|malignan|carcinoma|metasta)|without (?:\w+ ){0,2}(?:tumou?r|metasta)|none (?:\w+ )?(?:involved|positive|contain)"
+    r"negative|benign|reactive|uninvolved|free of|\bno (?:\w+ ){0,2}(?:tumou?r|malignan|carcinoma"
+    r"|metasta)|without (?:\w+ ){0,2}(?:tumou?r|metasta)|none (?:\w+ )?(?:involved|positive"
+    r"|contain)"
 )
 _INVOLVED = pattern(r"positive|involved|metasta|carcinoma|\bSCC\b|contain|\+")
 _NO_NODES = pattern(
     r"\bno (?:\w+ )?(?:lymph ?)?(?:nodes?|nodal tissue|lymphoid tissue)\b(?! (?:meta|invol))"
 )
-_DESCRIBES_ONE = pattern(r"largest|extra-?(?:nodal|caps)|\bsize\b|deposit|\bENE\b|see\b|\bpN")
+_MARKER = pattern(r"\W*(?:part |specimen )?([A-Z]|\d\d?) ?[.):]")
+_DESCRIBES_ONE = pattern(
+    r"largest|extra-?(?:nodal|caps)|\bsize\b|deposit|\bENE\b|see\b|\bpN|(?:positive"
+    r"|involved) (?:lymph )?nodes? (?:is|are|meas)"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +84,13 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     }
     total = _total_of_specimens(tissue) if any(each.specimen for each in tissue) else None
     stated = _stated_total([each for each in tissue if not _is_of_one_specimen(each, tissue)])
+    added = [e for e in passages if e.is_added]
+    unread = [e for e in added if _ANOTHER_NODE.search(e.text) and not e.label and not _counts(e)]
+    corrected += [_Count(None, None, each) for each in unread]
+    if any(
+        each.section == Section.GROSS and _COUNT_IN_BRACKETS.search(each.text) for each in passages
+    ):
+        total = stated = None  # a page was out of order, and its nodes would be missed
     is_clear = [
         e
         for e in tissue
@@ -75,8 +102,9 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     ):
         claims = _answered(answers[label], getattr(total, part, None))
         claims += [Claim(0.0, each) for each in is_clear if part == "positive"]
-        for count in (*corrected, total, stated):
-            if count and ((number := getattr(count, part)) is not None or not claims):
+        for count in filter(None, (*corrected, total, stated)):
+            number = getattr(count, part)
+            if number is not None or not claims or count.passage in unread:
                 claims.append(Claim(None if number is None else float(number), count.passage))
         yield settle(name, claims)
 
@@ -92,7 +120,8 @@ def _answered(answers: Sequence[Passage], total: int | None) -> list[Claim]:
     numbers = []
     for answer in answers:
         found = re.match(
-            r"(?i)(?:exact number\W*(?:specify\W*)?)?(\d{1,3}|none)(?![\w.]\d|\+| ?(?:-|or|to) ?\d|\w)",
+            r"(?i)(?:exact number\W*(?:specify\W*)?)?(\d{1,3}|none)(?![\w.]\d|\+| ?(?:-|or"
+            r"|to) ?\d|\w)",
             _in_digits(answer.text),
         )
         number = float(found[1].lower().replace("none", "0")) if found else None
@@ -140,7 +169,8 @@ def _counts(passage: Passage) -> list[_Count]:
         is_beside = re.match(
             rf"(?i)\)? ?\+? ?(?:{_NODES}|positive|involved)", span.after
         ) or re.search(
-            r"(?i)(?:\(|(?:nodes?|LNs?|positive|involved|left|right|neck|dissection|\b[IV]+[ab]?|level \w+)\W{1,3}(?:with |showed )?)$",
+            r"(?i)(?:\(|(?:nodes?|LNs?|positive|involved|left|right|neck|dissection|\b[IV]+[ab]?"
+            r"|level \w+)\W{1,3}(?:with |showed )?)$",
             span.before,
         )
         if not (
@@ -184,7 +214,7 @@ def _counts(passage: Passage) -> list[_Count]:
         len(plain) > 1
         or assertion.is_unreal(digits.span(plain[0]))
         or assertion.DOUBT.search(digits.text)
-        or re.search(r"(?i)\d,? (?:level|and)", digits.text[: plain[0].start()])
+        or re.search(r"(?<!\w\w)\d(?![.)])", _LEVEL.sub("", digits.text[: plain[0].start()]))
     ):
         return [_Count(None, None, source)]
     number, side = int(plain[0][1]), side_in(digits.text)
@@ -202,7 +232,8 @@ def _counts(passage: Passage) -> list[_Count]:
         )
     if (
         re.search(
-            rf"(?i)\d (?:positive|involved) |(?:nodes?|LNs?)(?: (?:is|are|was|were))? (?:positive|involved|with meta)|carcinoma (?:in|involving) \d",
+            r"(?i)\d (?:positive|involved) |(?:nodes?|LNs?)(?: (?:is|are|was|were))? (?:positive"
+            r"|involved|with meta)|carcinoma (?:in|involving) \d",
             digits.text,
         )
         and is_tissue
@@ -213,31 +244,29 @@ def _counts(passage: Passage) -> list[_Count]:
 
 def _total_of_specimens(passages: Sequence[Passage]) -> _Count | None:
     """The sum over the specimens, if every one that has nodes was understood."""
-    listed = [
-        e for e in passages if e.specimen and e.section not in (Section.COMMENT, Section.CHECKLIST)
-    ]
+    listed = [each for each in passages if each.specimen and each.section != Section.COMMENT]
     counts: list[_Count] = []
-    for _, group in groupby(listed, lambda each: each.specimen):
+    for specimen, group in groupby(listed, lambda each: each.specimen):
         part = list(group)
         own = [count for each in part for count in _counts(each)]
-        unread = [
-            e
-            for e in part
-            if not e.label
-            and _NODE.search(e.text)
-            and not _counts(e)
-            and not _DESCRIBES_ONE.search(e.text)
-            and not _NO_NODES.search(e.text)
-        ]
-        if own:
-            counts.append(_of_a_specimen(own))
-        elif unread or (_NODAL_SPECIMEN.search(part[0].specimen) and not _has_no_nodes(part)):
+        is_missing = not own and _NODAL_SPECIMEN.search(specimen) and not _has_no_nodes(part)
+        if is_missing or any(map(_is_uncounted, part)):
             counts.append(_Count(None, None, part[0]))
+        elif own:
+            counts.append(_of_a_specimen(own))
     if not counts:
         return None
-    if not _is_complete([each.specimen for each in listed]):
-        return _Count(None, None, counts[0].passage)
+    if not _is_complete(listed):
+        return _Count(None, None, replace(counts[0].passage, label=None))
     return _sum(counts)
+
+
+def _is_uncounted(passage: Passage) -> bool:
+    """It speaks of nodes that may be in no count."""
+    text = passage.text
+    if passage.label or not _NODE.search(text) or _counts(passage):
+        return False
+    return not (_DESCRIBES_ONE.search(text) or _NO_NODES.search(text))
 
 
 def _has_no_nodes(part: Sequence[Passage]) -> bool:
@@ -248,14 +277,22 @@ def _has_no_nodes(part: Sequence[Passage]) -> bool:
     return bool(_NO_NODES.search(words) or is_other_tissue)
 
 
-def _is_complete(specimens: Sequence[str]) -> bool:
-    """Whether no specimen is there twice, as it is when an addendum describes it again."""
-    markers = [
-        re.match(r"(?i)\W*(?:part |specimen )?(\w{1,2}) ?[.):]", name)
-        for name, _ in groupby(specimens)
-    ]
-    named = [each[1].upper() for each in markers if each]
-    return len(named) == len(set(named))
+def _is_complete(passages: Sequence[Passage]) -> bool:
+    """Whether the specimens' letters or numbers have no gap, and none is there twice."""
+    headings = [name for name, _ in groupby(each.specimen for each in passages)]
+    markers = [found[1].upper() for name in headings if (found := _MARKER.match(name))]
+    if not markers:
+        return len(set(headings)) == len(headings) and not any(
+            _MARKER.match(e.text) for e in passages
+        )
+    # A specimen that has nothing to do with the cancer may not have been taken for a heading.
+    others = {found[1].upper() for each in passages if (found := _MARKER.match(each.text))}
+    if all(each.isdigit() for each in markers):
+        expected = {str(number) for number in range(1, max(map(int, markers)))}
+    else:
+        expected = {chr(letter) for letter in range(ord("A"), ord(max(markers)[0]))}
+    is_distinct = len(set(markers)) == len(markers) == len(headings)
+    return is_distinct and expected <= {*markers, *others}
 
 
 def _of_a_specimen(counts: Sequence[_Count]) -> _Count:
@@ -291,6 +328,10 @@ def _stated_total(passages: Sequence[Passage]) -> _Count | None:
         counts := [e for e in counts if e in whole or e.positive not in {w.positive for w in whole}]
     ):
         return None
+    prose = [each for each in passages if each.is_in_a_report and each.section != Section.CHECKLIST]
+    is_partial = any(re.search(r"(?i)this (?:specimen|part)", each.passage.text) for each in counts)
+    if is_partial or any(_is_uncounted(each) for each in prose if not each.text.isupper()):
+        return _Count(None, None, replace(counts[0].passage, label=None))
     distinct = list({(each.positive, each.examined, each.side): each for each in counts}.values())
     if sorted(str(each.side) for each in distinct) == ["left", "right"]:
         return _sum(distinct)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import corrections
@@ -35,6 +36,11 @@ class Passage:
         return self.label is not None and self.is_in_a_report and is_final
 
     @property
+    def is_added(self) -> bool:
+        """It was written after the report itself."""
+        return self.section == Section.ADDENDUM or self.is_correction
+
+    @property
     def whole(self) -> str:
         return f"{self.question}: {self.text}" if self.question else self.text
 
@@ -60,11 +66,33 @@ _BARE_ANSWER = pattern(
     r"\W*(?:present|absent|not identified|yes|no|left|right|\d+|G[1-4X]\b.*)\W*$"
 )
 _DEFINITION = pattern(r"\W{0,3}[yr]?[cp]?[TNM][0-4Xil]s?[a-d]? ?[:(-] ?[a-z]{2}")
-_HEADERS = (Label.OTHER, Label.MARGIN, Label.NODE_STATUS, Label.STAGE, Label.PROCEDURE)
+_HEADERS = (
+    Label.OTHER,
+    Label.MARGIN,
+    Label.NODE_STATUS,
+    Label.STAGE,
+    Label.PROCEDURE,
+    Label.EXTENT,
+)
+_SELF_EXPLAINING = (Label.MARGIN, Label.T, Label.N, Label.M, Label.HISTOLOGY, Label.GRADE)
 _ONCE_A_TUMOUR = (Label.PROCEDURE, Label.SITE, Label.HISTOLOGY)
 _CHECKLIST_TITLE = re.compile(
     r"[A-Z ,]{0,20}(?:THYROID|SKIN|LUNG|LARYNX|PHARYNX|CAVITY)[A-Z ]*(?::|$)"
 )
+
+
+_RELEVANT = re.compile(
+    r"carcinom|cancer|tumou?r|scc|oma\b|margin|node|invasi|cord|vocal|p16|hpv|stag|mass\b|lesion"
+    r"|cartilag|\b(?:ca|pni|lvs?i|ene|ec[es]|doi|t?v[cf]s?|lns?|npc|r[01]|g[1-3]|pn[01])\b"
+    r"|[tn][0-4]|\d ?[cm]m"
+    r"|diff|extra|\d/\d|ulcer|laryn|neural|primary|malignan|grade|mohs|smear|ectomy|excis|biops"
+    r"|polyp|size|dimension|depth"
+)
+
+
+def is_relevant(text: str) -> bool:
+    """Whether it has any word that a fact could be read from."""
+    return bool(_RELEVANT.search(text.lower()))
 
 
 def passages_in(lines: list[tuple[Section, str]], is_report: bool) -> Iterator[Passage]:
@@ -80,6 +108,7 @@ class _Splitter:
         self._waiting: Passage | None = None
         """A label whose answer may be on the next line."""
         self._is_in_columns = False
+        self._labels_in = cache(labels_in)
 
     def split(self, lines: list[tuple[Section, str]]) -> Iterator[Passage]:
         for number, (section, line) in enumerate(lines):
@@ -110,7 +139,7 @@ class _Splitter:
         elif place.is_correction:
             line = corrections.without_old_values(line)
         is_a_form = place.is_in_a_report and (place.section == Section.CHECKLIST or self._asked)
-        labels = labels_in(line, bool(is_a_form))
+        labels = self._labels_in(line, bool(is_a_form))
         is_labelled = bool(labels) and labels[0][1] <= 2
         if place.is_in_a_report and not is_labelled and (end := self._heading_end(line)):
             self._new_part(line[:end].strip(" :-"), place.section)
@@ -127,7 +156,8 @@ class _Splitter:
                 and _BARE_ANSWER.match(following)
             ):
                 lead = "indeterminate"  # the form's options, without the marks that chose one
-            yield from self._sentences(lead, None if self._is_in_columns else waiting)
+            is_unsure = self._is_in_columns and waiting and waiting.label not in _SELF_EXPLAINING
+            yield from self._sentences(lead, None if is_unsure else waiting)
         ends = [start for _, start, _ in labels[1:]] + [len(line)]
         for (label, start, answer), end in zip(labels, ends, strict=False):
             yield from self._entry(label, line[start:answer].strip(" :=-+?"), line[answer:end])
@@ -157,9 +187,10 @@ class _Splitter:
             [] if _DEFINITION.match(text) else [each.end() for each in SENTENCE_END.finditer(text)]
         )
         if entry:
-            ends = [end for end in ends if text[end - 1] != ";" or entry.label in _HEADERS[2:]]
+            ends = [end for end in ends if text[end - 1] != ";" or entry.label == Label.STAGE]
         for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
-            if sentence := " ".join(text[start:end].split()):
+            sentence = " ".join(text[start:end].split())
+            if sentence and (entry or self._place.is_in_a_report or is_relevant(sentence)):
                 yield replace(entry or self._place, text=sentence)
                 entry = None
 

@@ -20,30 +20,27 @@ from handlers.clinical.text.facts import (
     stage,
 )
 from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.consistency import consistent
 from handlers.clinical.text.facts.layout import lines_of
-from handlers.clinical.text.facts.passages import Passage, passages_in
+from handlers.clinical.text.facts.passages import Passage, is_relevant, passages_in
 from handlers.clinical.text.facts.sections import Section, in_sections, is_pathology_report
 from handlers.clinical.text.facts.subject import about_our_cancer
 from handlers.clinical.text.reader import TextReading
 
-LONGEST_PASSAGE = 1000
-MOST_CHARACTERS = 40_000
+SHORT_ANSWER, LONGEST_PASSAGE = 40, 1000
+MOST_CHARACTERS = 30_000
 """The limit for the different passages about a cancer in one text. A longer one gives no facts."""
 
-_RELEVANT = re.compile(
-    r"carcinom|cancer|tumou?r|scc|oma\b|margin|node|invasi|cord|vocal|p16|hpv|stag|mass\b|lesion"
-    r"|cartilag|\b(?:ca|pni|lvs?i|ene|ec[es]|doi|t?v[cf]s?|lns?|npc|r[01]|g[1-3]|pn[01])\b|[tn][0-4]|\d ?[cm]m"
-    r"|diff|extra|\d/\d|ulcer|laryn|neural|primary|malignan|grade|mohs|smear"
-)
 _FROZEN = pattern(r"frozen|\bFS\b|intra-?operative(?:ly)? (?:consult|diagnos|margin|assess)")
 _FINAL = pattern(r"permanent|final|confirm|paraffin")
 _PRELIMINARY = pattern(
-    r"^\W*(?:(?:report )?status: ?)?(?:preliminary|provisional|interim|draft)\b",
+    r"^\W*(?:(?:report )?status: ?)?(?:preliminary|provisional|interim|draft)\b(?! impression)",
     r"\b(?:this is a|is) preliminary\b|\bfinal (?:report|diagnosis) (?:is )?(?:pending|to follow)",
     r"\breport\W+(?:preliminary|provisional)\W*$",
 )
 _RESECTION = pattern(
-    r"(?<!tonsill)(?<!lymphaden)ectomy|resection|neck dissection|(?:wide|local|laser) excision|radical tonsil|\bTORS\b"
+    r"(?<!tonsill)(?<!lymphaden)ectomy|resection|neck dissection|(?:wide|local|laser) excision"
+    r"|radical tonsil|\bTORS\b"
 )
 _READERS = (location, histology, hpv, cords, lengths, invasion, margins, nodes)
 
@@ -57,7 +54,7 @@ def facts_in(
     reading: TextReading | None = None,
 ) -> TextFacts:
     """`sites` are those of the patient's coded head-and-neck cancers."""
-    if not _RELEVANT.search(text.lower()):
+    if not is_relevant(text):
         return TextFacts()
     lines = lines_of(text)
     is_report = is_pathology_report(lines)
@@ -72,7 +69,7 @@ def facts_in(
     editions = stage.editions_in("\n".join(line for line in lines if re.search("[6-9]|th ", line)))
     plain = [_without_definition(each) for each in passages]
     facts = [*stage.read(passages, editions), *(f for each in _READERS for f in each.read(plain))]
-    stated = _consistent({each.name: each for each in facts if each})
+    stated = consistent({each.name: each for each in facts if each}, passages)
     return TextFacts(
         facts=tuple(stated[name] for name in FactName if name in stated),
         is_pathology_report=is_report,
@@ -84,10 +81,8 @@ def facts_in(
 def _is_worth_reading(passage: Passage) -> bool:
     if passage.section in (Section.REQUEST, Section.UNREAD) or len(passage.text) > LONGEST_PASSAGE:
         return False
-    is_short = len(passage.text) < 40 and passage.is_in_a_report
-    return bool(
-        passage.label or passage.specimen or is_short or _RELEVANT.search(passage.text.lower())
-    )
+    is_an_answer = passage.label or len(passage.text) < SHORT_ANSWER
+    return bool(is_an_answer or passage.specimen or is_relevant(passage.text))
 
 
 def _is_frozen(passage: Passage) -> bool:
@@ -129,27 +124,6 @@ def _without_definition(passage: Passage) -> Passage:
     """A category's definition lists what a tumour may have, and not what this one has."""
     is_a_category = passage.label in (Label.T, Label.M) or stage.DEFINITION.match(passage.text)
     return replace(passage, text="") if is_a_category else passage
-
-
-def _consistent(facts: dict[FactName, TextFact]) -> dict[FactName, TextFact]:
-    """Takes the value from each of two facts that cannot both be true."""
-    value = {name: each.value for name, each in facts.items()}
-    positive, examined = value.get(FactName.POSITIVE_NODES), value.get(FactName.EXAMINED_NODES)
-    n = facts.get(FactName.N)
-    doubted = []
-    if isinstance(positive, float) and isinstance(examined, float) and positive > examined:
-        doubted += [FactName.POSITIVE_NODES, FactName.EXAMINED_NODES]
-    if (
-        n
-        and n.pathologic
-        and n.value not in (None, "NX")
-        and positive is not None
-        and (n.value == "N0") != (positive == 0)
-    ):
-        doubted += [FactName.N, FactName.POSITIVE_NODES]
-    return facts | {
-        name: TextFact(name=name, value=None, quotation=facts[name].quotation) for name in doubted
-    }
 
 
 def _is_a_resection(passages: Sequence[Passage], facts: dict[FactName, TextFact]) -> bool:

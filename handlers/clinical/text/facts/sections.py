@@ -75,10 +75,11 @@ _INLINE = re.compile(
     r"|CLINICAL (?:HISTORY|DATA)|Clinical History|SYNOPTIC (?:REPORT|DATA)|Synoptic Report)\b)"
 )
 _REPORT_TITLE = re.compile(
-    r"surg(?:ical)? path|(?:patholog|histolog|cytolog)\w* (?:\w+ )?report|gross description"
+    r"surg(?:ical)? path\w*(?! (?:review|show|reveal|was|is|from|demon))\b|(?:patholog|histolog"
+    r"|cytolog)\w* (?:\w+ )?report|gross description"
     r"|(?:patholog\w+|microscopic) (?:diagnosis|description)|final diagnosis|synoptic|case summary"
     r"|^\W{0,4}(?:macroscop|microscop|histopatholog|specimens?\b|frozen section)|reporting guide"
-    r"|(?:biopsy|excision|ectomy|resection|dissection)\)?:",
+    r"|[,(] ?(?:[a-z-]+ ){0,3}[a-z]*(?:biopsy|excision|ectomy|resection|dissection)\)?:",
     re.MULTILINE,
 )
 _FORMAL_LABEL = re.compile(
@@ -95,21 +96,26 @@ _NOTE_TITLE = re.compile(
     re.MULTILINE,
 )
 _NARRATIVE = re.compile(r"\b(?:he|she|his|her|we|mrs?|year-old|y/?o|presents|seen today|s/p)\b")
+_HAS_A_REQUEST = re.compile(r"gross description|macroscop|clinical (?:history|details|information)")
+_OF_A_VISIT = re.compile(
+    r"\b(?:he|she) (?:is|was|has|had|will|\w+s)\b|seen today|(?:reviewed"
+    r"|discussed) with (?:the )?patient\b"
+)
 _RESUMES = pattern(r"\W{0,3}(?:procedure|specimen|histologic(?:al)? type|(?:[A1][.):] ))")
+_MICROSCOPIC = pattern(r"histologic|(?:perineural|[\w -]{0,8}vascular) invasion:")
 _RESULTS = (Section.DIAGNOSIS, Section.CHECKLIST)
 
 
 def is_pathology_report(lines: list[str]) -> bool:
     """A clinic note that quotes a report is not one."""
-    text = "\n".join(lines).lower()
+    text = "\n".join(dict.fromkeys(lines)).lower()
     if _NOTE_TITLE.search(text):
         return False
-    title = _REPORT_TITLE.search(text)
-    if title and not _NARRATIVE.search(text, 0, title.start()):
+    if not (title := _REPORT_TITLE.search(text)):
+        return len(set(_FORMAL_LABEL.findall(text))) > 1 and not _NARRATIVE.search(text)
+    if _HAS_A_REQUEST.search(text):
         return True
-    if title and ("gross description" in text or "clinical history" in text):
-        return True
-    return len(set(_FORMAL_LABEL.findall(text))) > 1 and not _NARRATIVE.search(text)
+    return not (_NARRATIVE.search(text, 0, title.start()) or _OF_A_VISIT.search(text))
 
 
 def in_sections(lines: list[str], is_report: bool) -> Iterator[tuple[Section, str]]:
@@ -135,7 +141,7 @@ def in_sections(lines: list[str], is_report: bool) -> Iterator[tuple[Section, st
                 continue
         elif is_brief and has_text and (not line or _ends_an_aside(line, is_report)):
             section, is_brief = outer, False
-        elif section == Section.GROSS and line.lower().startswith("histologic"):
+        elif section == Section.GROSS and _MICROSCOPIC.match(line):
             section = Section.CHECKLIST
         has_text = has_text or bool(line)
         yield section, line

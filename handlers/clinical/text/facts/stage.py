@@ -20,7 +20,8 @@ from handlers.clinical.text.tnm import NOT_CHOSEN, ONE_OF_TWO, categories_in, ru
 _PARTS = {Label.T: "T", Label.N: "N", Label.M: "M"}
 _MAY_HAVE_A_CATEGORY = re.compile(r"[TNM] ?[0-4XxlIO]|Tis|[cp][tn][0-4]|t[0-4][ab]? ?n[0-3]")
 DEFINITION = pattern(
-    r"\W{0,3}[yr]?[cp]?[TNM][0-4Xil]s?[a-d]? ?[:(=-]? ?(?:tumou?r|metastas|no (?:regional|distant)"
+    r"\W{0,3}(?:note: )?[yr]?[cpo]?[TNM][0-4Xil]s?[a-d]? ?[:(=-] ?(?:oral cavity|tumou?r|metastas"
+    r"|no (?:regional|distant)"
     r"|(?:moderately|very) advanced|(?:supra|sub)?glottis:|single|multiple)"
 )
 _LONE_T = re.compile(r"(?<![\w/-])T([1-4][ab]?|is)(?![\w/-])")
@@ -31,7 +32,8 @@ _GROUP = pattern(
     r"(?P<range> ?(?:[-/]|or|to|vs\.?) ?(?:stage )?(?:I|[1-4]\b|[ABC]\b))?"
 )
 _EDITION = pattern(
-    r"(?:ajcc|uicc|tnm)\W{0,3}(?:(?:cancer )?staging manual\W{1,2}|v|version |ed\w*\.? )?([6-9])(?:th|e)?\b(?![./]\d)",
+    r"(?:ajcc|uicc|tnm)\W{0,3}(?:(?:cancer )?staging manual\W{1,2}|v|version "
+    r"|ed\w*\.? )?([6-9])(?:th|e)?\b(?![./]\d)",
     r"\b([6-9])(?:th)? ed(?:ition|n?\b)|\b(seven|eigh)th edition",
 )
 
@@ -89,7 +91,9 @@ def _most_exact(claims: Sequence[Claim]) -> Claim | None:
 def _categories(passage: Passage) -> Iterator[_Category]:
     if passage.section == Section.GROSS:
         return
-    text, question = passage.text, passage.question.lower()
+    # Pn0 is about nerves, and a report in capitals writes PT3 for pT3.
+    text, question = re.sub(r"\bPn ?[01X]\b", "", passage.text), passage.question.lower()
+    text = re.sub(r"\bY?P(?=[TNM][0-4X])", lambda prefix: prefix[0].lower(), text)
     is_pathologic = bool(re.search(r"\bpatholog|\by?p[tnm]", question)) or (
         passage.is_in_a_report
         and bool(re.search(r"(?i)pathologic\w* (?:\w+ )?stag", passage.whole))
@@ -127,8 +131,8 @@ def _runs(
     text: str, is_answer: bool, passage: Passage
 ) -> Iterator[tuple[Span, list[tuple[FactName, str, str]]]]:
     """Each run's categories, with the prefix that is written on each."""
-    lead = f"{passage.label.name} stage: " if is_answer and passage.label else ""
-    runs = runs_in(Sentences(lead + text))
+    lead = f"{passage.label.name} stage:" if is_answer and passage.label else ""
+    runs = runs_in(Sentences(f"{lead} {text}"))
     for run in runs:
         prefixes = {part: prefix for part, _, prefix in categories_in(run.span.text)}
         prefixes[next(iter(run.categories))] = run.prefix

@@ -10,6 +10,8 @@ from itertools import groupby
 from handlers.clinical import terms
 from handlers.clinical.sites import Site
 from handlers.clinical.terms import pattern
+from handlers.clinical.text.context import context_of
+from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import parts_in, places_in
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.location import TUMOUR_WORD, primaries_in
@@ -33,14 +35,18 @@ _OTHER_ORGAN = pattern(
     r"\b(?:skin|cutaneous|scalp|ear|pinna|forehead|temple|eyelid|nose|lungs?|bronch\w+|breast|liver"
     r"|cervix|colon|rectum|anus|anal|prostate|bladder|kidney|stomach|o?esophag\w+|vulva|uterus"
     r"|(?:para)?thyroid(?! cartilage| lamina| ala)(?:ectomy)?|lobectomy|mastectomy|colectomy"
-    r"|hysterectomy|prostatectomy|nephrectomy|(?:upper|middle|lower) lobe|forearm|leg|arm|back)\b"
+    r"|hysterectomy|prostatectomy|nephrectomy|(?:upper|middle|lower) lobe|forearm|leg|arm"
+    r"|(?<!came )back)\b"
 )
 _OTHER_CANCER = pattern(
     terms.OTHER_PRIMARY.pattern,
     r"papillary (?:thyroid )?(?:micro)?carcinoma|\bmohs\b|\bpap (?:smear|test)|\bCIN ?[1-3I]",
     r"cervical (?:screen|smear|dysplasia|cytology)|\bcSCC\b|\bPTC\b",
-    rf"(?:{terms.CANCER.pattern})\w*,? (?:(?:of|on|from|the|left|right|[LR]|excised|removed) ){{0,5}}"
-    r"(?:scalp|ear|pinna|forehead|temple|cheek|nose|forearm|arm|hand|leg|back|shoulder|anus|vulva)\b",
+    r"\b(?:scalp|skin|cutaneous|lung|breast|renal|thyroid) (?:primary|origin)",
+    rf"(?:{terms.CANCER.pattern})\w*,? (?:(?:of|on|from|the|left|right|[LR]|excised"
+    rf"|removed) ){{0,5}}"
+    r"(?:scalp|ear|pinna|forehead|temple|cheek|nose|forearm|arm|hand|leg|back|shoulder|anus"
+    r"|vulva)\b",
 )
 _NOT_A_CARCINOMA = pattern(r"lymphoma|melanoma|sarcoma")
 _MAY_NAME_A_CANCER = re.compile(
@@ -52,9 +58,16 @@ _EARLIER = pattern(
 )
 _YEARS_AGO = pattern(r"\b(?:19|20)\d\d\b|years ago")
 _PRESENT = pattern(r",? (?:(?:who|and|but) )?(?:now|currently|presents?|presenting)\b")
+_AND_ALSO = pattern(
+    r",? (?:and|with|who)(?: (?:also|has|had|was|an?))* (?:history|hx|h/o|prior|previous|new|recent"
+    r"|diagnosed|remote)"
+)
+_OF_A_SPECIMEN = pattern(r"margin|biops|excis|patholog|polyp|ectomy|lesion")
+_OF_THE_RESECTION = pattern(r"(?:skin|esophageal) margin|into the skin")
 _NEW = pattern(r"\bnew(?:ly)?\b|second primary|metachronous|\bnow (?:with|has|presents)")
 _IMAGING = pattern(
-    r"\b(?:(?-i:CT|MRI?|PET|US)|imaging|scan|radiolog\w+|radiograph\w+|\w*sonograph\w+|ultrasound)\b"
+    r"\b(?:(?-i:CT|MRI?|PET|US)|imaging|scan|radiolog\w+|radiograph\w+|\w*sonograph\w+"
+    r"|ultrasound)\b"
 )
 _TISSUE = pattern(r"patholog|\bpath\b|histolog|biops|specimen|resect|ectomy|exam|scop[ey]|\bpT")
 
@@ -75,9 +88,8 @@ def about_our_cancer(
     if earlier and not _is_a_second_cancer(present, earlier, passages):
         kept.add(_Subject.EARLIER)
     names_another = any(subject == _Subject.ANOTHER for _, subject in told)
-    if (present or kept != {_Subject.OURS}) if names_another else not has_another_cancer:
-        kept.add(_Subject.UNKNOWN)
-    if has_another_cancer and present and not names_another:
+    names_ours = present or _Subject.EARLIER in kept
+    if names_ours or not (names_another or has_another_cancer):
         kept.add(_Subject.UNKNOWN)
     return [each for each, subject in told if subject in kept]
 
@@ -93,26 +105,27 @@ def _of_our_specimens(passages: Sequence[Passage], has_another_cancer: bool) -> 
     ]
     if not any(is_ours):
         is_named = any(primaries_in(each) for each in passages)
-        if any(is_foreign) or (has_another_cancer and not is_named):
+        words = " ".join({each.whole for each in passages})
+        is_elsewhere = _OTHER_ORGAN.search(words) and not terms.HEAD_AND_NECK.search(words)
+        if any(is_foreign) or is_elsewhere or (has_another_cancer and not is_named):
             return
-    is_after_another = False
     for part, ours, foreign in zip(parts, is_ours, is_foreign, strict=True):
-        has_a_checklist = any(each.label == Label.HISTOLOGY for each in part)
-        is_after_another = foreign and has_a_checklist
-        if foreign:
-            continue
-        is_after_another = False
-        for passage in part:
-            if _MAY_NAME_A_CANCER.search(passage.text.lower()) and TUMOUR_WORD.search(passage.text):
-                is_of_the_site = ours and _NOT_A_CARCINOMA.search(passage.text)
-                if _names_another(passage.text) and not is_of_the_site:
-                    is_after_another = True
-                elif terms.CANCER.search(passage.text):
-                    is_after_another = False
-            if not is_after_another and not (
-                _EARLIER.search(passage.text) and not passage.label and not passage.is_correction
-            ):
-                yield passage
+        if not foreign:
+            yield from _of_our_tumour(part, ours)
+
+
+def _of_our_tumour(part: list[Passage], is_of_our_site: bool) -> Iterator[Passage]:
+    """What follows the diagnosis of another cancer describes that one, until ours is named again."""
+    is_of_another = False
+    for passage in part:
+        text = passage.text
+        if _MAY_NAME_A_CANCER.search(text.lower()) and terms.CANCER.search(text):
+            is_of_another = _names_another(text)
+            if is_of_our_site and _NOT_A_CARCINOMA.search(text):
+                is_of_another = False
+        is_earlier = not (passage.label or passage.is_correction) and _EARLIER.search(text)
+        if not (is_of_another or is_earlier):
+            yield passage
 
 
 def _names_of(part: list[Passage]) -> str:
@@ -136,10 +149,11 @@ def _names_another(text: str) -> bool:
 def _subjects(
     passages: Sequence[Passage], written: date | None, sites: Collection[Site]
 ) -> Iterator[tuple[Passage, _Subject]]:
-    """A sentence that names no cancer has the subject of the one before it, in its paragraph."""
+    """A sentence that names no cancer has the subject of the one before it."""
     known: dict[tuple[str, Section], _Subject | None] = {}
+    opening = _Subject.UNKNOWN
     for _, paragraph in groupby(passages, lambda each: (each.paragraph, each.part)):
-        subject, is_imaging = _Subject.UNKNOWN, False
+        subject, is_imaging = opening, False
         for whole in paragraph:
             if _IMAGING.search(whole.text) or _TISSUE.search(whole.whole):
                 is_imaging = not _TISSUE.search(whole.whole)
@@ -148,29 +162,60 @@ def _subjects(
                 if (key := (passage.whole, passage.section)) not in known:
                     known[key] = _subject_of(passage, written, sites)
                 subject = known[key] or subject
+                if known[key] == _Subject.OURS:
+                    opening = _Subject.UNKNOWN
+                elif known[key] == _Subject.ANOTHER and _is_a_present_illness(passage):
+                    opening = _Subject.ANOTHER
                 yield passage, subject
 
 
 def _clauses(passage: Passage) -> list[Passage]:
     """Parts "history of breast cancer, now with a tonsil cancer"."""
-    turn = _PRESENT.search(passage.text)
-    if not turn or passage.label or not terms.CANCER.search(passage.text, 0, turn.start()):
+    text = passage.text
+    if passage.label or not _MAY_NAME_A_CANCER.search(text.lower()):
         return [passage]
-    texts = passage.text[: turn.start()], passage.text[turn.start() :].lstrip(", ")
-    return [replace(passage, text=text) for text in texts]
+    cancers = list(terms.CANCER.finditer(text))
+    turn = cancers and _PRESENT.search(text, cancers[0].end())
+    if not turn and len(cancers) > 1 and _names_another(text):
+        turn = _AND_ALSO.search(text, cancers[0].end(), cancers[-1].start())
+    if not turn:
+        return [passage]
+    texts = text[: turn.start()], text[turn.start() :].lstrip(", ")
+    return [replace(passage, text=each) for each in texts]
+
+
+def _is_a_present_illness(passage: Passage) -> bool:
+    """The paragraphs after it may go on about it, which they do not after a past illness."""
+    text = passage.text
+    is_past = passage.section == Section.PAST or _EARLIER.search(text) or _YEARS_AGO.search(text)
+    return not is_past and bool(terms.CANCER.search(text)) and not _is_a_relatives(passage)
+
+
+def _is_a_relatives(passage: Passage) -> bool:
+    cancer = terms.CANCER.search(passage.text)
+    return bool(cancer and context_of(passage.span(cancer)).is_of_others)
 
 
 def _subject_of(passage: Passage, written: date | None, sites: Collection[Site]) -> _Subject | None:
     text = passage.text
     if passage.label in (Label.SITE, Label.PROCEDURE) and not terms.HEAD_AND_NECK.search(text):
         return _Subject.ANOTHER if _OTHER_ORGAN.search(text) else None
+    is_elsewhere = _OTHER_ORGAN.search(text) and not terms.HEAD_AND_NECK.search(text)
+    if (
+        is_elsewhere
+        and not passage.is_imaging
+        and _OF_A_SPECIMEN.search(text)
+        and not _OF_THE_RESECTION.search(text)
+    ):
+        return _Subject.ANOTHER
     if _MAY_NAME_A_CANCER.search(text.lower()):
-        is_elsewhere = _OTHER_ORGAN.search(text) and not terms.HEAD_AND_NECK.search(text)
-        if _names_another(text) or (is_elsewhere and terms.CANCER.search(text)):
+        is_another = _names_another(text) or (is_elsewhere and terms.CANCER.search(text))
+        if is_another or _is_a_relatives(passage):
             return _Subject.ANOTHER
     if not (places := primaries_in(passage)):
-        is_earlier = terms.CANCER.search(text) and _EARLIER.search(text)
-        if is_earlier or (passage.section == Section.PAST and terms.CANCER.search(text)):
+        cancer = terms.CANCER.search(text)
+        is_past = passage.section == Section.PAST or _EARLIER.search(text)
+        if cancer and is_past and assertion.is_affirmed(passage.span(cancer)):
             return _Subject.ANOTHER
         return _Subject.OURS if _is_of_the_neck(text) else None
     named = {each.site for each in places}

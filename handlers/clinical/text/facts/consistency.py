@@ -1,0 +1,44 @@
+"""Takes the values from facts that cannot all be true of one tumour."""
+
+from collections.abc import Mapping, Sequence
+
+from handlers.clinical.facts import FactName, TextFact
+from handlers.clinical.terms import pattern
+from handlers.clinical.text.facts.passages import Passage
+
+_SECOND_TUMOUR = pattern(
+    r"synchronous|second primary|(?:two|both) (?:separate )?(?:primar|tumou?rs)"
+)
+
+
+def consistent(
+    facts: Mapping[FactName, TextFact], passages: Sequence[Passage]
+) -> dict[FactName, TextFact]:
+    doubted = _miscounted(facts)
+    if _has_two_tumours(facts, passages):
+        doubted = set(facts) - {FactName.SITE, FactName.HISTOLOGY, FactName.CORD_MOBILITY}
+    return {
+        name: TextFact(name=name, value=None, quotation=fact.quotation) if name in doubted else fact
+        for name, fact in facts.items()
+    }
+
+
+def _miscounted(facts: Mapping[FactName, TextFact]) -> set[FactName]:
+    value = {name: each.value for name, each in facts.items()}
+    positive, examined = value.get(FactName.POSITIVE_NODES), value.get(FactName.EXAMINED_NODES)
+    if not isinstance(positive, float):
+        return set()
+    if isinstance(examined, float) and positive > examined:
+        return {FactName.POSITIVE_NODES, FactName.EXAMINED_NODES}
+    n = facts.get(FactName.N)
+    if n and n.pathologic and n.value not in (None, "NX") and (n.value == "N0") != (positive == 0):
+        return {FactName.N, FactName.POSITIVE_NODES}
+    return set()
+
+
+def _has_two_tumours(facts: Mapping[FactName, TextFact], passages: Sequence[Passage]) -> bool:
+    """A fact that is stated only once may then be either tumour's."""
+    unsettled = {name for name, each in facts.items() if each.value is None}
+    if not unsettled & {FactName.SITE, FactName.SIDE}:
+        return False
+    return FactName.T in unsettled or any(_SECOND_TUMOUR.search(each.text) for each in passages)
