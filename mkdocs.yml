@@ -40,6 +40,7 @@ nav:
       - start/outlining-tutorial.md
   - For radiologists:
       - radiologists/results.md
+      - radiologists/brief.md
       - radiologists/outlines.md
       - radiologists/questions.md
       - radiologists/certainty.md
@@ -110,6 +111,8 @@ nav:
       - reference/reading-contours.md
       - reference/chart.md
       - reference/notes.md
+      - reference/facts-from-text.md
+      - reference/weighing-facts.md
       - reference/measurements.md
       - reference/stage-groups.md
       - reference/treatment-and-spread.md

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 from dateutil.relativedelta import relativedelta
 
@@ -115,10 +116,10 @@ def lines(brief: Brief) -> list[Line]:
     return [
         *_diagnosis(brief),
         *_rows(brief, "Side", [FactName.SIDE], _listed),
-        *_rows(brief, "Histology", [FactName.HISTOLOGY, FactName.GRADE], _listed),
+        *_rows(brief, "Histology", [FactName.HISTOLOGY, FactName.GRADE], _histology),
         *_rows(brief, _hpv_test(brief), [FactName.HPV], _listed),
         *_rows(brief, "Stage", STAGE, _stage),
-        *_rows(brief, "Cord mobility", [FactName.CORD_MOBILITY], _listed),
+        *_rows(brief, "Cord mobility", [FactName.CORD_MOBILITY], partial(_cords, brief)),
         *_rows(brief, "Pathology", PATHOLOGY, _pathology),
         *_treatment(brief),
         _metastasis(brief),
@@ -220,6 +221,18 @@ def _stage(facts: list[BriefFact]) -> str:
     return f"{words} ({'; '.join(details)})" if details else words
 
 
+def _histology(facts: list[BriefFact]) -> str:
+    """The detail names the type, where the value is only "other carcinoma" or the like."""
+    return _capitalised(", ".join(each.detail or str(each.value) for each in facts))
+
+
+def _cords(brief: Brief, facts: list[BriefFact]) -> str:
+    """The last examination may be of a cord that has since been treated or removed."""
+    seen_on, starts = facts[0].date, (each.date for each in brief.treatments if each.is_dated)
+    is_outdated = any(seen_on and start and seen_on < start for start in starts)
+    return _listed(facts) + (", before treatment" if is_outdated else "")
+
+
 def _pathology(facts: list[BriefFact]) -> str:
     by_name = {each.name: each for each in facts}
     positive, examined = (
@@ -241,8 +254,9 @@ def _pathology(facts: list[BriefFact]) -> str:
     for each in sorted(
         (e for e in facts if e.name in INVASIONS), key=lambda e: e.value != POSITIVE
     ):
-        found = f"{'' if each.value == POSITIVE else 'no '}{title_of(each.name)}"
-        parts.append(_with_detail(found, each))
+        found = _with_detail(title_of(each.name), each)
+        found = f"{each.detail} invasion" if each.detail.endswith("cartilage") else found
+        parts.append(found if each.value == POSITIVE else f"no {found}")
     return _capitalised("; ".join(parts))
 
 

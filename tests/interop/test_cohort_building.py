@@ -379,3 +379,23 @@ def test_over_tls_a_pacs_that_refuses_c_get_is_told_apart(site, tmp_path):
             build(site, tmp_path / "out", config=config)
         move = ("--retrieve", "move", "--move-port", move_port)
         assert "1  in the cohort" in build(site, tmp_path / "out", *move, config=config)
+
+
+def test_twelve_laryngectomies_with_only_synoptic_reports_are_a_cohort_of_twelve(tmp_path):
+    with (
+        hospital(tmp_path, node_port := free_port()) as site,
+        mock.patch("node.analysis.exams.locate", locate_once),
+    ):
+        for k, day in enumerate(days_in(2024, 12)):
+            patient = site.register(("T2", "T4")[k % 2], at(day - timedelta(9), 9), icd_10="C32.9")
+            site.add_scan(patient, at(day, 10))
+            ago = (date.today() - day).days
+            lines = ehr.synoptic(f"pT Category: p{('T3', 'T4a')[k % 2]}", "pN Category: pN0")
+            site.file(patient, ehr.report(lines, taken=ago - 14, issued=ago - 21))
+        archives = [("archive", site.dicom_port, False)]
+        site.config = write_config(tmp_path / "node", node_port, archives, site.fhir_section)
+        hyoid("init", site.config.parent)
+        build(site, tmp_path / "cohort")
+    folder = Folder.open(tmp_path / "cohort", SiteKey.read(site.config.with_name("keys")))
+    labels = sorted(each.member.label for each in folder.outcomes().values())
+    assert labels == ["T3"] * 6 + ["T4"] * 6

@@ -2,7 +2,6 @@
 
 from datetime import date
 
-import needs
 import pytest
 
 from handlers.clinical.chart import Fact
@@ -10,7 +9,6 @@ from handlers.clinical.sites import Site
 from handlers.clinical.text.reader import read_text
 from handlers.clinical.text.sentences import is_english
 from handlers.clinical.text.tnm import current_stage
-from scripts import tcga_report_stages
 
 WRITTEN = date(2026, 9, 1)
 
@@ -312,10 +310,3 @@ def test_another_language_is_not_taken_for_english():
     assert not is_english("Der Patient wurde mit einer Operation behandelt.")
     assert not is_english("喉頭癌に対して放射線治療を行った。")
     assert is_english("Hoarse.") and is_english("Seen by Dr van der Berg, of the ENT service.")
-
-
-def test_t_in_tcgas_reports():
-    tables = needs.data("clinical/tcga-hnsc-reports.csv"), needs.data("clinical/tcga-hnsc.csv")
-    rows = tcga_report_stages.checkable(tcga_report_stages.readings(*tables))
-    answered, right = tcga_report_stages.scores(rows)
-    assert answered.value >= 0.558 and right.value >= 0.983

@@ -106,7 +106,7 @@ def places_in(text: str) -> list[Place]:
 
 
 def parts_in(text: str) -> list[Place]:
-    """The operations and jaws that a specimen's name has, which give a side more often than a site."""
+    """The operations and jaws in a specimen's name. They give a side more often than a site."""
     return [
         Place(
             next((site for name, site in _OPERATIONS.items() if name in found[0].lower()), None),

@@ -46,16 +46,19 @@ _SUPPOSED = pattern(
     r"|depend\w+ (?:up)?on|would|(?:risk|chance|likelihood|possibility|rate)s? (?:of|for)"
     r"|such as|e\.g|(?:indications?|criteria) (?:for|are|include)|aim\w*|goal|in order to"
     r"|to (?:achieve|obtain|ensure|get|assess|determine|evaluate|confirm|exclude|rule out|look)"
+    r"|(?:told|explained|counsel+ed|taught|advised|discussed) that (?!(?:his|her|the|this|s?he) )"
     r"|r/o|please|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
 )
 _GENERAL_AFTER = pattern(
     r"[^,;]{0,60}?\b(?:would|(?:is|are) (?:defined|considered|associated with an?|known to|staged"
-    r"|an? (?:\w+ ){0,2}(?:risk|prognos|predict|indicat|surrogate|marker))|requires?|warrants?"
+    r"|an? (?:\w+ ){0,2}(?:risk|prognos|predict|indicat|surrogate|marker))|requires?|makes"
+    r"|warrants?"
     r"|(?:has|have|carr\w+) an? (?:better|worse|\w+ prognosis)|refers to|means)"
 )
 _HEDGED_BEFORE = pattern(rf"(?:{DOUBT.pattern}|\bquery|\bpresum\w+)(?:(?! with )[^,;:]){{0,45}}$")
 _HEDGED_AFTER = pattern(
-    r" ?\(?\?|(?: (?:is|are|was|were|remains?))?(?: \w+ly)? \(?(?:suspected|possible|(?:un)?likely"
+    r" ?\(?\?|-suspicious|(?: (?:is|are|was|were|remains?))?(?: \w+ly)? \(?(?:suspected|possible"
+    r"|(?:un)?likely"
     r"|favou?red|versus|vs|cannot be|can't be|not (?:be )?(?:\w+ly )?(?:excluded|ruled out))\b"
 )
 
@@ -107,7 +110,7 @@ def of_answer(answer: str) -> Assertion:
     if no := _ANSWER_NO.match(answer):
         rest = answer[no.end() :]
         is_open = DOUBT.search(rest) or re.search(
-            r"(?i)\b(?:but|however)\b|^\W*(?:present|yes|pos)", rest
+            r"(?i)\b(?:but|however)\b|(?:^\W*|[,;] ?)(?:present|yes|pos)", rest
         )
         return Assertion.DOUBTFUL if is_open else Assertion.ABSENT
     if (yes := _ANSWER_YES.match(answer)) and not DOUBT.search(first):

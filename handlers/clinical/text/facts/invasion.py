@@ -47,6 +47,7 @@ _LABELS = {
     Label.CARTILAGE: FactName.CARTILAGE_INVASION,
 }
 _UICC = re.compile(r"(?<![A-Za-z])(Pn|L|V) ?([012])(?![\da-z./-]\w)")
+_BONE_OR = pattern(r"\bbon[ey] ?(?:/|or) ?$")
 _CARTILAGE_NAMED = pattern(rf"\b{_CARTILAGE}\b")
 _INVADES = pattern(
     r"\b(?:inva(?:d\w+|sion)|infiltrat\w+|ero(?:d\w+|sion)|destr\w+|penetrat\w+|involv\w+|through"
@@ -96,6 +97,8 @@ def _claims(passage: Passage) -> Iterator[tuple[FactName, Claim]]:
         name = FactName(str(found.lastgroup))
         said = assertion.of_finding(prose.span(found), _FINDING)
         detail = _cartilages(found[0]) if name == FactName.CARTILAGE_INVASION else ""
+        if said == Assertion.PRESENT and _BONE_OR.search(prose.span(found).before):
+            said = Assertion.DOUBTFUL
         yield from ((name, claim) for claim in said.claims(prose, detail))
     codes = dict(_UICC.findall(text))
     if "Pn" in codes or (codes and re.search(r"\bpT[0-4]|\bR[012]\b", text)):

@@ -75,6 +75,11 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
                     depths += [Claim(_millimetres(span), prose)] if is_tissue else []
                 elif weight := _weight_as_a_size(span, passage, is_of_the_tumour):
                     sizes.append(Claim(_millimetres(span), prose, weight))
+                elif passage.is_added and not re.search(r"(?i)node|margin", passage.text):
+                    # It may be a new measurement of either.
+                    (depths if re.search(r"(?i)depth|\bdoi\b", passage.text) else sizes).append(
+                        Claim(None, prose)
+                    )
         if passage.text and passage.label != Label.BARE_SIZE:
             names_it = passage.label in (Label.SITE, Label.SIDE, Label.HISTOLOGY, Label.GRADE)
             is_other = re.search(
@@ -124,7 +129,7 @@ def _weight_as_a_size(span: Span, passage: Passage, is_of_the_tumour: bool) -> W
             earlier[-1]
             if is_linked
             and re.search(
-                r"(?i)(?:[,(:]|measur\w+|is|of|to|approx\w*|about|least|size) ?$|^ $", gap
+                r"(?i)(?:[,(:]|measur\w+|is|was|of|to|approx\w*|about|least|size) ?$|^ $", gap
             )
             else None
         )

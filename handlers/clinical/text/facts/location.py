@@ -27,7 +27,7 @@ _BEYOND = pattern(
     r"|spread\w*|reach\w+|approach\w+|encroach\w+|spar\w+|efface\w*|metasta\w+|with|without|s/p"
     r"|status post"
     r"|underwent|treated|who|but|no|not|near|adjacent|close to|towards?|free|normal"
-    r"|margins?(?! carc)"
+    r"|(?<!tongue )margins?"
     r"|nodes?|neck|level|referred|presents?|and (?:an?|the|has|had|is|was)|causing|after|for"
     r"|to)\b|;"
 )
@@ -132,12 +132,20 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
         sides += [
             e for e in _side_claims(places, heading, Weight.INDIRECT) if e.value != "bilateral"
         ]
+    spoken = {each.passage.text for each in sides}
+    sides += [Claim(None, e) for e in passages if _may_change_the_side(e) and e.text not in spoken]
     yield settle(FactName.SITE, sites, _one_site)
     yield settle(FactName.SIDE, sides, _one_side)
 
 
+def _may_change_the_side(passage: Passage) -> bool:
+    is_of_a_side = re.search(r"(?i)\bsi[dt]e\b|laterality|label+ed", passage.text)
+    is_prose = passage.is_added and not (passage.label or passage.specimen)
+    return bool(is_prose and is_of_a_side and SIDE_WORD.search(passage.text))
+
+
 def _where_it_arose(places: Sequence[Place], specimen: str) -> Sequence[Place]:
-    """A larynx that is removed with the pharynx or the tongue need not be where the tumour arose."""
+    """If the larynx was removed with the pharynx or tongue, the tumour may be from either."""
     if re.search(r"(?i)laryn", specimen) and re.search(r"(?i)pharyn|gloss|mandib|maxill", specimen):
         return []
     organs = [each for each in places if "ectomy" not in specimen[each.start : each.end].lower()]

@@ -18,7 +18,8 @@ CLOSE = "close"
 _ONE_CLEAR, _SEPARATE = "one margin is clear", "a separate margin is involved"
 
 _MARGIN = pattern(
-    r"(?<!wound )(?<!flap )(?<!incision )(?<!stoma )(?<!ulcer )\bmargin(?:s|\(s\))?(?!\w)"
+    r"(?<!tongue )(?<!wound )(?<!flap )(?<!incision )(?<!stoma )(?<!ulcer )\bmargin(?:s"
+    r"|\(s\))?(?!\w)"
 )
 _CLAUSE_END = pattern(r";|\b(?:but|however|although|except(?: for)?|apart from|whereas)\b")
 _IN_SITU = pattern(
@@ -56,6 +57,7 @@ _INVOLVED_BEFORE = pattern(
 _CLOSE = pattern(r"\bclose\b(?! (?:follow|surveil|obs|monit))|\bnarrowly\b")
 _ONE_MARGIN = pattern(rf"\b{_WHICH}\b(?: (?:resection|surgical|inked|en face))? $")
 _EXCISED = pattern(r"(?<!be )\b(?P<not>in)?completely excised")
+_ALSO_INVOLVED = pattern(r"(?<!not )\b(?:positive|involved)\b")
 _RESIDUAL = re.compile(r"(?<![\w/-])R([012])(?![\w/-])")
 _OF_THE_REST = pattern(r"other|remain|\brest\b")
 _CUT_AGAIN = pattern(
@@ -114,6 +116,13 @@ def _claims(passage: Passage) -> Iterator[Claim]:
         and not re.search(r"(?i)\b(?:no|not) close", text)
     ):
         values.append(CLOSE)
+    if (
+        is_answer
+        and values == [NEGATIVE]
+        and _ALSO_INVOLVED.search(text)
+        and not _IN_SITU.search(text)
+    ):
+        values = [None]
     if NEGATIVE in values and re.search(r"(?i)\b(?:except|apart from)\b", text):
         values = [each for each in values if each != NEGATIVE] or [None]
     if (code := _RESIDUAL.search(text)) and re.search(

@@ -118,12 +118,16 @@ def _is_of_one_specimen(passage: Passage, passages: Sequence[Passage]) -> bool:
 def _answered(answers: Sequence[Passage], total: int | None) -> list[Claim]:
     """Several answers may be a total and its parts, or one for each side. They are not added."""
     numbers = []
-    for answer in answers:
+    for answer in [each for each in answers if each.is_correction] or answers:
         found = re.match(
             r"(?i)(?:exact number\W*(?:specify\W*)?)?(\d{1,3}|none)(?![\w.]\d|\+| ?(?:-|or"
             r"|to) ?\d|\w)",
             _in_digits(answer.text),
         )
+        is_one_of_several = re.search(
+            r"(?i)\d.*(?:[,;]| and)\D*\d|\b(?:left|right)\b", answer.text.split("(")[0]
+        )
+        found = None if is_one_of_several else found
         number = float(found[1].lower().replace("none", "0")) if found else None
         numbers.append(
             Claim(number if number is not None and number <= MOST_NODES else None, answer)

@@ -112,7 +112,7 @@ def _categories(passage: Passage) -> Iterator[_Category]:
         for span, categories in _runs(words, is_answer, source):
             is_open = ONE_OF_TWO.match(span.after) or NOT_CHOSEN.search(span.before)
             is_open = is_open or re.match(
-                r" ?(?:[/-]|or |vs\.? ) ?(?:[cp]?[NM])?[0-3a-c]\b", span.after
+                r" ?(?:[/-]|or |to |vs\.? ) ?(?:[cp]?[NM][0-3]|[0-4][a-c]?\b|[bc]\b)", span.after
             )
             is_hedged = assertion.is_hedged(span) or re.search(r"(?i)at least $", span.before)
             if not is_hedged and not assertion.is_affirmed(span):
@@ -141,7 +141,7 @@ def _runs(
         yield run.span, [(FactName(p), run.categories[p], prefixes.get(p, "")) for p in own]
     if not runs and (lone := _LONE_T.search(text)) and not _NOT_A_STAGE.search(text):
         span = passage.span(lone)
-        near = " ".join(span.before.split()[-4:] + span.after.split()[:5])
+        near = " ".join(span.before.split()[-6:] + span.after.split()[:5])
         if terms.CANCER.search(near) or (places_in(near) and terms.TUMOUR.search(near)):
             yield span, [(FactName.T, lone[0], "")]
 

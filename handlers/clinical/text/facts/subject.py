@@ -19,8 +19,8 @@ from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.sections import Section
 from handlers.clinical.text.tense import happened_by
 
-LONG_AGO = timedelta(5 * 365)
-"""A cancer from before this is taken for an earlier one."""
+LONG_AGO = timedelta(2 * 365)
+"""A cancer from before this is told as history, and may not be the present one."""
 
 
 class _Subject(Enum):
@@ -57,7 +57,7 @@ _EARLIER = pattern(
     r"\b(?:previous(?!ly)|prior(?! to)|remote|earlier|past)\b(?! (?:biops|smok|tobacco|imag|scan))",
 )
 _YEARS_AGO = pattern(r"\b(?:19|20)\d\d\b|years ago")
-_PRESENT = pattern(r",? (?:(?:who|and|but) )?(?:now|currently|presents?|presenting)\b")
+_PRESENT = pattern(r",? (?:(?:who|and|but) )?(?:now|currently|present(?:s|ed|ing))\b")
 _AND_ALSO = pattern(
     r",? (?:and|with|who)(?: (?:also|has|had|was|an?))* (?:history|hx|h/o|prior|previous|new|recent"
     r"|diagnosed|remote)"
@@ -115,7 +115,7 @@ def _of_our_specimens(passages: Sequence[Passage], has_another_cancer: bool) -> 
 
 
 def _of_our_tumour(part: list[Passage], is_of_our_site: bool) -> Iterator[Passage]:
-    """What follows the diagnosis of another cancer describes that one, until ours is named again."""
+    """What follows another cancer's diagnosis describes that one, until ours is named again."""
     is_of_another = False
     for passage in part:
         text = passage.text
@@ -217,16 +217,20 @@ def _subject_of(passage: Passage, written: date | None, sites: Collection[Site])
         is_past = passage.section == Section.PAST or _EARLIER.search(text)
         if cancer and is_past and assertion.is_affirmed(passage.span(cancer)):
             return _Subject.ANOTHER
+        if _OF_A_SPECIMEN.search(text) and _is_long_ago(text, written):
+            return _Subject.EARLIER
         return _Subject.OURS if _is_of_the_neck(text) else None
     named = {each.site for each in places}
     is_history = _EARLIER.search(text[: places[0].start]) or passage.section == Section.PAST
+    if not (is_history or _is_long_ago(text, written)):
+        return _Subject.OURS
+    is_another_site = sites and Site.OTHER not in sites and not named & set(sites)
+    return _Subject.ANOTHER if is_another_site else _Subject.EARLIER
+
+
+def _is_long_ago(text: str, written: date | None) -> bool:
     day = happened_by(text, written) if _YEARS_AGO.search(text) else None
-    is_elsewhere_in_the_neck = sites and Site.OTHER not in sites and not named & {*sites, None}
-    if day and written and written - day > LONG_AGO:
-        return _Subject.ANOTHER if is_elsewhere_in_the_neck else _Subject.EARLIER
-    if is_history:
-        return _Subject.ANOTHER if is_elsewhere_in_the_neck else _Subject.EARLIER
-    return _Subject.OURS
+    return bool(day and written and written - day > LONG_AGO)
 
 
 def _is_of_the_neck(text: str) -> bool:
@@ -237,13 +241,18 @@ def _is_a_second_cancer(
     present: Sequence[Passage], earlier: Sequence[Passage], passages: Sequence[Passage]
 ) -> bool:
     """Whether the cancer that is told as history is not the one that the note is about."""
-    if any(_NEW.search(each.text) and TUMOUR_WORD.search(each.text) for each in passages):
+    if any(_NEW.search(text) and TUMOUR_WORD.search(text) for text in {e.text for e in passages}):
         return True
-    now, then = (
-        [place for each in set(group) for place in primaries_in(each)]
-        for group in (present, earlier)
-    )
-    return any(
-        len({value for place in (*now, *then) if (value := getattr(place, part))}) > 1
-        for part in ("site", "subsite", "side")
-    ) and bool(now)
+    now, then = _description(present), _description(earlier)
+    return any(now[part] and then[part] and now[part] != then[part] for part in now)
+
+
+def _description(passages: Sequence[Passage]) -> dict[str, set[object]]:
+    distinct = {each.whole: each for each in passages}
+    places = [place for each in distinct.values() for place in primaries_in(each)]
+    return {
+        "site": {each.site for each in places},
+        "subsite": {each.subsite for each in places if each.subsite},
+        "side": {each.side for each in places if each.side},
+        "t": set(re.findall(r"T[0-4]", " ".join(distinct))),
+    }
