@@ -26,6 +26,8 @@ from node.training.roi_masks import ABSENT, RoiMatcher, open_reference
 
 log = logging.getLogger(__name__)
 
+UNCLEAR_CELLS = ("none", "no", "0", "missing", "false")
+
 
 @dataclass(frozen=True)
 class ListedRow:
@@ -102,14 +104,23 @@ def listed_rows(table: Path, rois: RoiMatcher) -> list[MaskRow]:
 
     def parse(row: TableRow) -> MaskRow:
         masks = {
-            label: None if cell.lower() == ABSENT else row.path(name)
-            for name, label in columns.items()
-            if (cell := row.optional(name))
+            label: _mask_in(row, name) for name, label in columns.items() if row.optional(name)
         }
         patient_id, path = cells.patient_id(row), row.path("path")
         return ListedRow(row, patient_id, path, cells.site(row), cells.age(row), masks, rois)
 
     return parse_rows(rows, parse)
+
+
+def _mask_in(row: TableRow, column: str) -> Path | None:
+    """None if the structure is absent."""
+    cell = row.required(column)
+    if cell.lower() in UNCLEAR_CELLS:
+        raise HyoidError(
+            f"{column}: {cell!r} is unclear. Write {ABSENT} if the patient has no such structure, "
+            "or leave the cell empty if nobody contoured it"
+        )
+    return None if cell.lower() == ABSENT else row.path(column)
 
 
 def _mask_columns(

@@ -22,13 +22,14 @@ PLANNING_TYPES = {
 
 _START, _GAP = r"gtv[\s_.-]*(\d+[\s_.-]*)?", r"[\s_.-]"
 _IMAGES = "ct|pt|pet|mri?"
-_QUALIFIER = rf"l|r|lt|rt|left|right|{_IMAGES}|(i{{1,3}}|iv|vi{{0,2}})[ab]?"
+_LEVEL = "(i{1,3}|iv|vi{0,2})[ab]?"
+_QUALIFIER = rf"l|r|lt|rt|left|right|{_IMAGES}|{_LEVEL}"
 _PRIMARY = "p|t|nx|prim|primary|tumou?r"
 _NODE = "n|nd|ln|lns|nodes?|nodal"
 """In nasopharyngeal cancer, GTVnx is the primary tumour and GTVnd is the nodes."""
 DEFAULTS = {
     Role.PRIMARY: re.compile(rf"{_START}({_PRIMARY})(l|r|{_IMAGES})?(?![a-z])(?P<rest>.*)"),
-    Role.NODE: re.compile(rf"{_START}({_NODE})(l|r|{_IMAGES})?(?![a-z])(?P<rest>.*)"),
+    Role.NODE: re.compile(rf"{_START}({_NODE})(l|r|{_IMAGES})?({_LEVEL})?(?![a-z])(?P<rest>.*)"),
 }
 BARE_GTV = re.compile(rf"gtv(\d|{_GAP}|(l|r|lt|rt|left|right|total|all|{_IMAGES})(?![a-z]))*")
 NOT_THE_LESION = re.compile(

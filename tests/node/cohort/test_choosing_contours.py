@@ -47,7 +47,7 @@ def saved(names, empty=(), day=2, **attributes):
         ("gland=Parotid_L", ["PAROTID L", "ParotidL"], ["Parotid_R", "Parotid_L-PTV"]),
         ("cord=*cord*", ["SpinalCord", "Spinal cord"], ["Cord_PRV", "SpinalCord_05", "zCord"]),
         ("primary=GTVp*", ["GTVp_L"], ["GTVpreop", "GTVpn", "GTVp copy", "GTVp alt"]),
-        ("node=GTVn*", ["GTVn2", "GTVnd", "GTVnL"], ["GTVnx"]),
+        ("node=GTVn*", ["GTVn2", "GTVnd", "GTVnL", "GTVnIIa", "GTVnRIII"], ["GTVnx"]),
         ("gland=Parotid_L*", ["Parotid-L", "Parotid_L1"], ["Parotid_L_old", "Parotid_L-GTV"]),
         ("left=*_L", ["Lens_L", "Lens L"], ["SpinalCanal"]),
         ("ptv70=PTV70*", ["PTV70", "PTV_70 final"], ["PTV70+3mm", "PTV70_opt"]),
@@ -87,12 +87,12 @@ def chosen(*files, approved_only=False):
 
 
 def test_the_approved_or_else_the_latest_version_is_taken():
-    draft, later = saved(["GTVp draft", "GTVn"], day=1), saved(["GTVp draft", "GTVp2"], day=9)
+    draft, later = saved(["GTVp1", "GTVn"], day=1), saved(["GTVp1", "GTVp2"], day=9)
     approved = saved(["GTVp"], ["GTVn"], ApprovalStatus="APPROVED")
     assert chosen(draft, later, approved) == {"primary": ["GTVp"]}
-    assert chosen(draft, later) == chosen(later, draft) == {"primary": ["GTVp draft", "GTVp2"]}
+    assert chosen(draft, later) == chosen(later, draft) == {"primary": ["GTVp1", "GTVp2"]}
     organs = saved(["SpinalCord", "GTVp auto"], day=1, StructureSetLabel="Organs")
-    assert chosen(organs, later) == {"primary": ["GTVp draft", "GTVp2"], "cord": ["SpinalCord"]}
+    assert chosen(organs, later) == {"primary": ["GTVp1", "GTVp2"], "cord": ["SpinalCord"]}
     for files, approved_only, told in (
         ([draft], True, "is approved"),
         ([draft, saved(["GTVn"], day=3, ApprovalStatus="REJECTED")], False, "rejected"),
@@ -114,13 +114,14 @@ def test_the_census_counts_patients_and_hides_the_people_that_a_file_names():
     census = RoiCensus(USUAL)
     people = {"PatientName": "Müller^Al", "PatientID": "RT-4471", "ReviewerName": "Okafor^N"}
     named = ["GTVpMUELLER", "al Mandible 4471", "okafor RT4471", "Ring 19580317", "GTVp+5mm"]
-    census.add([saved(["GTVp", *named], ["GTVn"], **people), saved(["GTVp"])])
+    census.add([saved(["GTVp", "GTVp Al", *named], ["GTVn"], **people), saved(["GTVp"])])
     census.add([saved(["GTVp", "GTVn"])])
     lines = [" ".join(line.split()) for line in census.describe().splitlines()]
     assert lines[0].startswith("ROI names in 3 files of 2 patients")
-    assert lines[2:5] == ["primary = GTVp*", "2 GTVp", "1 GTVp#"]
+    assert lines[2:5] == ["primary = GTVp*", "2 GTVp", "1 GTVp #"]
     assert {"1 GTVn (empty in 1)", "(none)", "1 # #", "1 Ring #", "1 # Mandible 4471"} < set(lines)
-    assert lines[lines.index("1 GTVp+5mm") - 1].startswith("Not taken for primary")
+    heading = next(k for k, line in enumerate(lines) if line.startswith("Not taken for primary"))
+    assert set(lines[heading + 1 : heading + 3]) == {"1 GTVp#", "1 GTVp+5mm"}
     for _ in range(50):
         census.add([saved(["Body"])])
     assert census.describe().endswith("50  Body\n         and 3 names that only one patient has")

@@ -256,6 +256,7 @@ def test_a_label_map_needs_its_numbers(rows, tmp_path):
         ({"mask_eye": "", "mask_lens": "absent"}, "", "has a contour of eye, lens"),
         ({}, '[labels]\nGTVp = "primary"', "list the sites that it is for"),
         ({}, '[labels]\nGTV = "anatomy"', "not the cohort's. Did you mean 'GTVp'"),
+        ({"mask_GTVp": "None"}, "", "'None' is unclear. Write absent"),
     ],
 )
 def test_a_cohort_or_manifest_that_cannot_work_is_refused(rows, tmp_path, change, manifest, told):
