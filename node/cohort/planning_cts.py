@@ -190,9 +190,8 @@ class _Enrolment:
         if context.census:
             return Enrolled(EnrolmentOutcome(member=member))
         files = images.usable_files(self._retrieve(ct.study_uid, series), self._patient_id)
-        kept = contoured_ct(
-            files, choice.drawn, context.fetching.locator, self._pseudonym, context.store.key
-        )
+        locator, key = context.fetching.locator, context.store.key
+        kept = contoured_ct(files, choice.drawn, locator, self._pseudonym, key, context.roi_names)
         member.contoured, member.age = list(kept.masks), kept.age
         member.fingerprint = kept.fingerprint
         return Enrolled(EnrolmentOutcome(member=member), kept.images, packed(kept.masks))

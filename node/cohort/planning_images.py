@@ -18,7 +18,9 @@ from node.cohort.outcomes import Exclusion, LeftOutError
 from node.cohort.pseudonyms import pseudonymised
 from node.cohort.roi_patterns import role_of
 from node.cohort.structure_sets import StructureRois
+from node.config.contours import ContoursSection
 from node.imaging.contours.joining import joined_mask
+from node.imaging.contours.left_out import roi_left_out
 from node.imaging.contours.opening import series_drawn_on
 from node.imaging.identity import Identity, age_years, disagreement
 from node.imaging.parsing import UnreadableError
@@ -28,6 +30,7 @@ from node.storage.keys import SiteKey
 
 NO_NECK = "the CT shows neither the whole larynx nor the whole mandible"
 LESION_ELSEWHERE = "the tumour is not in the head or neck"
+LESION_LEFT_OUT = "a further lesion is contoured under a name that --roi does not take"
 NO_VOXEL = "the matching ROIs cover no voxel of the CT"
 
 
@@ -54,6 +57,7 @@ def contoured_ct(
     locator: Locator,
     pseudonym: str,
     key: SiteKey,
+    roi_names: ContoursSection,
 ) -> ContouredCt:
     """Raises LeftOutError if the node would not outline this CT, or the contours do not fit it."""
     search = SeriesSearch(files, locating_with(locator))
@@ -65,6 +69,10 @@ def contoured_ct(
         if not all(_is_in_the_neck(mask, role_of(name), scan) for name, mask in masks.items()):
             raise NotTheNeckError(LESION_ELSEWHERE)
         require_whole_neck(scan)
+        if not (
+            masks := {n: e for n, e in masks.items() if _is_whole(n, series, drawn, roi_names)}
+        ):
+            raise LeftOutError(Exclusion.LABEL, LESION_LEFT_OUT)
         if (age := age_years(series.stack.header)) is not None and age < ADULT_YEARS:
             raise NotAssessedError(ADULT.if_contradicted)
         kept = [pseudonymised(file, pseudonym, key) for file in images.files_of(scan.volume, files)]
@@ -110,6 +118,16 @@ def _masks_on(series: Candidate, drawn: Mapping[str, StructureRois]) -> dict[str
     if not masks:
         raise LeftOutError(Exclusion.IMAGES, NO_VOXEL)
     return masks
+
+
+def _is_whole(
+    name: str, series: Candidate, drawn: Mapping[str, StructureRois], roi_names: ContoursSection
+) -> bool:
+    """Whether no lesion of this structure was drawn under a name that --roi does not take."""
+    file, frame = drawn[name].contours, text(series.stack.header, "FrameOfReferenceUID")
+    lesions = (e for n, e in drawn.items() if e.contours is file and role_of(n) != Role.ANATOMY)
+    taken = [roi for each in lesions for roi in each.rois]
+    return roi_left_out(file, role_of(name), taken, series.volume, frame, roi_names) is None
 
 
 def _unusable(fault: HyoidError) -> LeftOutError:

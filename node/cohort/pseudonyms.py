@@ -157,6 +157,16 @@ def scrubbed(note: str, patient: MatchedPatient, header: Dataset) -> str:
     return " ".join("".join(letters).split())
 
 
+_DAY, _YEAR, _GAP = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d", r"[\s./_-]{1,2}"
+_MONTH = r"(?:jan|feb|mar(?!g)|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}"
+DATE_IN_A_NAME = (
+    rf"(?<!\d)(?:{_YEAR}\D{{1,2}}{_DAY}\D{{1,2}}{_DAY}|(?:{_DAY}{_GAP}){{1,2}}{_YEAR}"
+    rf"|{_DAY}[./-]{_DAY}[./-]\d\d|(?:{_DAY}[\s./_-]*)?(?<![a-z]){_MONTH}[\s./_-]*"
+    rf"(?:{_DAY}\W+)?{_YEAR}|{_DAY}[\s./_-]*{_MONTH}[\s./_-]*\d\d)(?!\d)"
+)
+"""Dose levels, as in 70/63/56, are no day and month."""
+
+
 def without_people(roi_name: str, header: Dataset) -> str:
     """Puts # for dates and long numbers, and for the ID and the names in the file's header."""
     names = " ".join(text(header, keyword) for keyword in PEOPLE)
@@ -167,7 +177,7 @@ def without_people(roi_name: str, header: Dataset) -> str:
         patterns.append(_number(parts))
     roi_name = _composed(roi_name)
     letters, plain = list(roi_name), _folded(roi_name)
-    for pattern in (*patterns, r"\d{6,}", r"\d{1,4}([./-])\d{1,2}\1\d{2,4}"):
+    for pattern in (*patterns, r"\d{6,}", DATE_IN_A_NAME):
         for found in re.finditer(pattern, plain):
             letters[found.start() : found.end()] = "#" * len(found[0])
     return re.sub("#+", "#", "".join(letters))

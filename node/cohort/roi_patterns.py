@@ -12,6 +12,7 @@ from node.config.contours import ContoursSection
 from node.imaging.contours.contour_file import LONGEST_NAME, Roi
 from node.imaging.contours.organs import organ_title
 from node.imaging.contours.roles import (
+    ANOTHER_VERSION,
     DEFAULTS,
     MARGIN,
     NOT_THE_LESION,
@@ -23,7 +24,6 @@ from node.imaging.contours.roles import (
 STRUCTURE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,39}")
 WORD_EDGE = r"(?:(?<![a-z])|(?![a-z]))"
 SEPARATORS = re.compile(r"[\s_.-]")
-ANOTHER_VERSION = re.compile(r"(?<![a-z])(copy|alt|backup|bak|orig|prev|obsolete|draft)")
 EXAMPLE = "--roi 'primary=GTVp*'"
 
 

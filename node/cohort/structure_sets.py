@@ -1,5 +1,6 @@
 """Chooses, among the RTSTRUCTs and SEGs of one CT, the ROIs that stand for each structure."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +12,15 @@ from node.cohort.roi_patterns import RoiPatterns, role_of
 from node.config.contours import ContoursSection
 from node.imaging.contours.choice import ChosenFile, newest_first, replaces
 from node.imaging.contours.contour_file import ContourFile, Roi
+from node.imaging.contours.left_out import may_be
 from node.imaging.contours.organs import organ_title
-from node.imaging.contours.roles import is_an_unread_gtv, meaning_of
 from node.imaging.reading import text
 
 NO_MATCH = "no ROI with contours matches --roi"
 NONE_APPROVED = "no structure set with a matching ROI is approved"
 WITHDRAWN = "the contours were rejected, or replaced by a version that has no matching ROI"
+A_NODE = re.compile(r"(ln|(lymph[ _]?)?node)s?(?![a-z])(?!.*(neck|level))", re.IGNORECASE)
+"""TG-263 calls the elective levels LN_Neck. Another such name may be one involved node."""
 
 
 class AmbiguousRoiError(LeftOutError):
@@ -98,6 +101,4 @@ def _current(files: Sequence[ContourFile]) -> list[ContourFile]:
 def _may_be(roi: Roi, structure: str, roi_names: ContoursSection) -> bool:
     if (role := role_of(structure)) == Role.ANATOMY:
         return (title := organ_title(structure)) is not None and title == organ_title(roi.name)
-    if (meaning := meaning_of(roi, roi_names)) is None:
-        return is_an_unread_gtv(roi, roi_names)
-    return meaning.role == role or meaning.may_include_nodes
+    return may_be(roi, role, roi_names) or (role == Role.NODE and bool(A_NODE.match(roi.name)))

@@ -26,7 +26,7 @@ from node.training.roi_masks import ABSENT, RoiMatcher, open_reference
 
 log = logging.getLogger(__name__)
 
-UNCLEAR_CELLS = ("none", "no", "0", "missing", "false")
+UNCLEAR_CELLS = ("none", "nil", "no", "0", "0.0", "n0", "negative", "missing", "false")
 
 
 @dataclass(frozen=True)

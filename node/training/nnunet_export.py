@@ -18,7 +18,7 @@ from handlers.geometry.masks import Mask
 from handlers.geometry.volume import Volume
 from handlers.kinds.common.cards import describe_left_out
 from handlers.kinds.common.contoured import StatedPurpose
-from handlers.kinds.segmenter.training_set import swapped_sides
+from handlers.kinds.segmenter.training_set import swapped_sides, why_not_for
 from models.errors import HyoidError, listed
 from models.grid import Array
 from models.segmenter.settings import Label, Role
@@ -90,7 +90,7 @@ class _Dataset:
         if not count:
             raise HyoidError(
                 f"No patient can be exported:{listed(describe_left_out(left_out))}\n"
-                "Choose fewer structures with --structures."
+                "If contours are missing, choose fewer structures with --structures."
             )
         write_file(self._folder / MANIFEST, self._manifest())
         write_file(self._folder / "dataset.json", self._description(count))
@@ -101,13 +101,14 @@ class _Dataset:
         if lacking := [name for name in self._numbers if name not in cohort.contoured(row)]:
             return f"not contoured: {', '.join(lacking)}"
         with cohort.open_unlocated(row) as patient:
-            volume = patient.scan.volume
-            masks = {
-                name: mask for name, mask in patient.masks.items() if mask and name in self._roles
+            volume, drawn = patient.scan.volume, {n: e for n, e in patient.masks.items() if e}
+            leftward = {
+                n: e.positions(np.argwhere(e.values))[:, 0].mean() for n, e in drawn.items()
             }
-            centres = {n: e.positions(np.argwhere(e.values)).mean(0) for n, e in masks.items()}
-            if fault := swapped_sides({name: centre[0] for name, centre in centres.items()}):
+            sites = self._purpose.sites or ()
+            if fault := why_not_for(patient.site, patient.age, sites) or swapped_sides(leftward):
                 return fault
+            masks = {name: mask for name, mask in drawn.items() if name in self._roles}
             labels = self._label_map(volume, masks)
             shares = {
                 name: (labels[mask.box][mask.values] == self._numbers[name]).mean()

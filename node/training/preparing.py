@@ -19,16 +19,19 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Array
 from models.locator.locator import Locator
+from models.segmenter.unet.pool import TISSUE_HU
 from node.analysis.result import Exam
 from node.cohort.folder import EncryptedScan
 from node.imaging.identity import Identity, age_years, scanned_at
-from node.imaging.nifti import read_mask, read_nifti
+from node.imaging.nifti import read_nifti
 from node.monitoring.drift import scanner_of, traits_of
 from node.training.cache import CacheEntry, require_writable
 from node.training.scans import open_exam
 
 THICKER_MM = (3.0, 5.0)
 RESCANNED = "slices of "
+LARGEST_LESION = 0.9
+"""As a share of the tissue in the views."""
 
 
 class ImageFacts(BaseModel):
@@ -140,11 +143,17 @@ def _marks_of(views: Views) -> Array:
 
 
 def _lesion_on(views: Views, path: Path) -> Array:
-    drawn, mask = read_nifti(path), read_mask(path)
+    drawn = read_nifti(path)
     if any(drawn.decode(k).min() < 0 for k in range(len(drawn.origins))):
         raise HyoidError("mask_lesion has negative values. Check that it is not the CT")
+    # This threshold suits a label map and a map of probabilities alike.
+    mask = replace(drawn, decode=lambda k: (drawn.decode(k) > 0.5).astype(np.float32))
     planes = [each for each in views.places if isinstance(each, Plane)]
     positions = np.stack([plane.positions(views.pixels.shape[1]) for plane in planes])
     if not mask.covers(positions).any():
         raise HyoidError("mask_lesion lies outside the scan")
-    return np.asarray(mask.sample(positions, outside=0) > 0.5)
+    lesion = np.asarray(mask.sample(positions, outside=0) > 0.5)
+    tissue = views.pixels > TISSUE_HU
+    if lesion[tissue].sum() > LARGEST_LESION * tissue.sum():
+        raise HyoidError("mask_lesion covers nearly all of the neck. Check that it is not the CT")
+    return lesion

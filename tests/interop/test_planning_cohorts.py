@@ -284,5 +284,19 @@ def test_an_export_is_a_dataset_that_nnunet_accepts(site, built, tmp_path):
     table.write_text(
         f"patient_id,path,mask_eye_L,mask_eye_R\np,{image.get_filename()},left.nii,right.nii"
     )
+    one_side = ("--structures", "eye_L")
     with pytest.raises(HyoidError, match="eye_L lies to the right of eye_R"):
-        hyoid(*export[:-2], tmp_path / "Dataset503_Eyes", "--unencrypted")
+        hyoid(*export[:-2], tmp_path / "Dataset503_Eyes", "--unencrypted", *one_side)
+    table.write_text(f"patient_id,path,age,mask_eye\np,{image.get_filename()},9,left.nii")
+    with pytest.raises(HyoidError, match="the patient is under 18"):
+        hyoid(*export[:-2], tmp_path / "Dataset504_Child", "--unencrypted")
+
+
+def test_nodes_with_one_under_another_name_are_not_contoured(site, tmp_path):
+    """It adds a patient to the PACS, so it comes last."""
+    ct = planning_ct(1, "TWO-NODES", DAY)
+    rois = {"GTVp": ct.tumour, "GTVp_old": ct.tumour, "GTVn_L": NODES[0], "GTVn_R_II/III": NODES[1]}
+    site.upload(Patient("", "", 0), [*ct.files, ct.structure_set(rois)])
+    options = ("--absent-if-missing", "node", "--out", tmp_path / "out")
+    lines = build(site, *ROIS, *only(tmp_path, "TWO-NODES"), *options)
+    assert lines[-4:-2] == ["primary contoured: 1", "node contoured: 0, not contoured: 1"]

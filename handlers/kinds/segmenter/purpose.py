@@ -11,7 +11,7 @@ from models.segmenter.settings import Role
 
 DISEASE = re.compile(
     r"[gcpi]tv|tum(ou?|eu|[oö])r|l[eéä]sion|cancer|carcinom|neoplas|metasta|malignan|primar|target"
-    r"|(?<![a-z])(mass|lns?|lk)(?![a-z]|.*(level|neck))|"
+    r"|recur|lymphkn|((?<![a-z])(mass|lk|mets?)|lns?)(?![a-z]|.*(level|neck))|"
     r"(?<![a-z])(lymph)?nod(es?|al)(?![a-z]|.*level)",
     re.IGNORECASE,
 )

@@ -43,15 +43,20 @@ def usable_rows(
 def _why_left_out(
     facts: ScanFacts, site: Site | None, sites: Collection[Site], needs_contrast: bool
 ) -> str:
-    if sites and site and site not in sites:
-        return f"the site is {site}, and the model is only for {', '.join(sites)}"
-    if facts.age is not None and facts.age < ADULT_YEARS:
-        return ADULT.if_contradicted
+    if reason := why_not_for(site, facts.age, sites):
+        return reason
     if needs_contrast and facts.has_contrast is False:
         return CONTRAST.if_contradicted
     if facts.lacks_slices:
         return "slices are missing through a contour"
     return swapped_sides(facts.leftward_mm)
+
+
+def why_not_for(site: Site | None, age: float | None, sites: Collection[Site]) -> str:
+    """Why a model of these sites is not for this patient. Otherwise it is ""."""
+    if sites and site and site not in sites:
+        return f"the site is {site}, and the model is only for {', '.join(sites)}"
+    return ADULT.if_contradicted if age is not None and age < ADULT_YEARS else ""
 
 
 def swapped_sides(leftward_mm: Mapping[str, float]) -> str:

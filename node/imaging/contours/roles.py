@@ -38,6 +38,11 @@ NOT_THE_LESION = re.compile(
     r"(old|dnu|not|bed|minus|sub|plus|and|test|virtual)(?![a-z])"
 )
 """After GTVp or GTVn, these mark a sum, a difference, a part, or a tumour of another time."""
+ANOTHER_VERSION = re.compile(
+    r"(?<![a-z])([ck]op(y|ie|ia)|alt|backup|bak|orig|prev(?!ert)|obsolete|draft|wrong|delete)"
+    r"|(?<![a-z])(te?mp|dnu)(?![a-z])|old(?![a-z])(?<!fold)|pre.?op|post.?(op|chemo)|\(\d\)"
+)
+"""A training set does not take these, as they would be joined with the final version."""
 MARGIN = re.compile(r"_(0[3-9]|1\d|20)$")
 """TG-263's millimetres of expansion. Nodes are often numbered in this way, and tumours are not."""
 

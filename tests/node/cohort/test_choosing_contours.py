@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from contour_files import item, rtstruct
 from paths import ROOT
+from pydicom import Dataset
 from samples import as_files, tiny_scan
 
 from models.errors import HyoidError
 from models.segmenter.settings import Label, Role
 from node.cohort.outcomes import LeftOutError
 from node.cohort.pacs import CohortPacs
+from node.cohort.pseudonyms import without_people
 from node.cohort.roi_census import RoiCensus
 from node.cohort.roi_patterns import RoiPatterns, parse_patterns
 from node.cohort.structure_sets import ContourChoice
@@ -47,6 +49,7 @@ def saved(names, empty=(), day=2, **attributes):
         ("gland=Parotid_L", ["PAROTID L", "ParotidL"], ["Parotid_R", "Parotid_L-PTV"]),
         ("cord=*cord*", ["SpinalCord", "Spinal cord"], ["Cord_PRV", "SpinalCord_05", "zCord"]),
         ("primary=GTVp*", ["GTVp_L"], ["GTVpreop", "GTVpn", "GTVp copy", "GTVp alt"]),
+        ("primary=GTVp*", ["GTVp temporal"], ["GTVp (2)", "GTVp^old", "GTVp_Kopie", "GTVp_temp"]),
         ("node=GTVn*", ["GTVn2", "GTVnd", "GTVnL", "GTVnIIa", "GTVnRIII"], ["GTVnx"]),
         ("gland=Parotid_L*", ["Parotid-L", "Parotid_L1"], ["Parotid_L_old", "Parotid_L-GTV"]),
         ("left=*_L", ["Lens_L", "Lens L"], ["SpinalCanal"]),
@@ -103,7 +106,11 @@ def test_the_approved_or_else_the_latest_version_is_taken():
 
 
 @pytest.mark.parametrize(
-    ("other", "lacks"), [("Body", True), ("GTV_LN", False), ("GTV", False), ("GTV neck", False)]
+    ("other", "lacks"),
+    [
+        *((name, True) for name in ("Body", "LN_Neck_II_L", "GTVp_old", "GTVp+5mm")),
+        *((name, False) for name in ("GTV_LN", "GTV", "GTV neck", "GTVn_L 2cm", "LN_L_II")),
+    ],
 )
 def test_a_node_that_may_have_another_name_is_never_absent(other, lacks):
     choice = ContourChoice.among([saved(["GTVp", other], ["GTVn"])], USUAL, False)
@@ -125,6 +132,14 @@ def test_the_census_counts_patients_and_hides_the_people_that_a_file_names():
     for _ in range(50):
         census.add([saved(["Body"])])
     assert census.describe().endswith("50  Body\n         and 3 names that only one patient has")
+
+
+def test_a_date_in_a_name_is_hidden_and_dose_levels_are_not():
+    days = ["3 Feb 1961", "03_02_1961", "2024-05-06", "6/5/24", "6May2024", "06-May-24", "05/2024"]
+    for day in (*days, "May 6 2024", "6. 5. 2024"):
+        assert without_people(f"GTVp {day}", Dataset()) == "GTVp #"
+    for name in ("PTV 70/63/56", "PTV_54-60-66", "PTV_7000", "GTVn 2 margin 10"):
+        assert without_people(name, Dataset()) == name
 
 
 @pytest.mark.parametrize("habit", ["cuts answers short", "refuses long answers", "ignores dates"])

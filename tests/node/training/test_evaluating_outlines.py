@@ -25,6 +25,7 @@ from thresholds import (
     usual_shapes,
 )
 
+from handlers.geometry.lesions import split_lesions
 from handlers.geometry.symmetry import mirror_plane
 from models.errors import HyoidError
 from models.locator.anatomy import Anatomy
@@ -185,6 +186,47 @@ def test_a_contour_may_be_an_roi_of_that_name_or_role(tmp_path):
     assert figures["structures"]["GTV n"]["lesions"]["false"] == 2
     with pytest.raises(HyoidError, match="another frame of reference"):
         evaluate(tmp_path, [row(rtstruct(scan(painted({})), eggs))])
+
+
+@pytest.fixture(scope="module")
+def blank():
+    images = scan(painted({}))
+    return images, rank_series(as_files(images))[0][0].volume
+
+
+HERE, THERE = Egg((42, 16, 20), (7,) * 3), Egg((-44, 30, -12), (7,) * 3)
+TUMOUR = Egg((25, 0, 60), (12,) * 3)
+
+
+@pytest.mark.parametrize(
+    ("column", "eggs", "expected"),
+    [
+        ("GTVn", {"GTVn": HERE, "GTVn copy": HERE, "GTVp_old": TUMOUR}, 1),
+        ("GTVn", {"GTVn": HERE, "GTVp": TUMOUR, "GTV": TUMOUR}, 1),
+        ("GTVn", {"GTVn": (), "GTVp": TUMOUR, "GTV": TUMOUR}, 0),
+        ("GTVn", {"GTVn": HERE, "GTVn_R_II/III": THERE}, "'GTVn_R_II/III' may be a further lesion"),
+        ("GTVn", {"GTVn": (), "GTVnLeft": HERE}, "'GTVnLeft' may be a further lesion"),
+        ("GTVn", {"GTVn": (), "GTV": TUMOUR}, "'GTV' may be a further lesion"),
+        ("GTVn_L", {"GTVn_L": HERE, "GTVn_R": THERE}, 1),
+        ("GTVn_L", {"GTVn_R": THERE}, "no ROI for GTVn_L"),
+        ("GTVp_PET", {"GTVp_CT": HERE}, "no ROI for GTVp_PET"),
+        ("GTVp", {"GTVp": HERE, "GTVp2": THERE}, 2),
+        ("GTVp", {"GTVp": (), "GTVp1": THERE}, 1),
+    ],
+)
+def test_a_column_has_all_of_its_lesions_and_no_others(blank, column, eggs, expected):
+    images, volume = blank
+    label = Label(name=column, role=Role.ANATOMY, numbers=())
+    file, matcher = (
+        open_contours(*as_files([rtstruct(images, eggs)])),
+        RoiMatcher([label], ContoursSection()),
+    )
+    if isinstance(expected, str):
+        with pytest.raises(HyoidError, match=expected):
+            matcher.mask(label, file, volume, images[0])
+    else:
+        mask = matcher.mask(label, file, volume, images[0])
+        assert (len(split_lesions(mask).lesions) if mask else 0) == expected
 
 
 def test_contours_that_come_with_studies_are_monitored_by_role(node):

@@ -269,6 +269,9 @@ def test_a_cts_evaluation_tries_noise_and_thicker_slices_and_judges_heatmaps(
     assert prepared(empty).lesion is None
     with pytest.raises(HyoidError, match="Check that it is not the CT"):
         prepared(save_nifti(unseen.ct, tmp_path / "ct.nii"))
+    unsigned = unseen.ct.with_values((unseen.ct.values + 2000).astype(np.uint16))
+    with pytest.raises(HyoidError, match="covers nearly all of the neck"):
+        prepared(save_nifti(unsigned, tmp_path / "unsigned.nii"))
 
 
 def test_a_record_under_a_second_id_is_neither_learnt_twice_nor_scored(tmp_path):

@@ -270,6 +270,7 @@ def test_a_cohort_or_manifest_that_cannot_work_is_refused(rows, tmp_path, change
         ("ptv70", (), None, (Site.LARYNX,)),
         ("Lymph nodes", (), (), (Site.LARYNX,)),
         ("ptv70", ("ptv70",), (), ()),
+        ("cervicalLN", (), None, (Site.LARYNX,)),
         ("LN", (), None, (Site.LARYNX,)),
         ("LN_Neck_II", (), None, ()),
         ("masseter", (), None, ()),
