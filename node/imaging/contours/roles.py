@@ -22,13 +22,14 @@ PLANNING_TYPES = {
 
 _START, _GAP = r"gtv[\s_.-]*(\d+[\s_.-]*)?", r"[\s_.-]"
 _IMAGES = "ct|pt|pet|mri?"
-_QUALIFIER = rf"l|r|lt|rt|left|right|{_IMAGES}|(i{{1,3}}|iv|vi{{0,2}})[ab]?"
+_LEVEL = "(i{1,3}|iv|vi{0,2})[ab]?"
+_QUALIFIER = rf"l|r|lt|rt|left|right|{_IMAGES}|{_LEVEL}"
 _PRIMARY = "p|t|nx|prim|primary|tumou?r"
 _NODE = "n|nd|ln|lns|nodes?|nodal"
 """In nasopharyngeal cancer, GTVnx is the primary tumour and GTVnd is the nodes."""
 DEFAULTS = {
     Role.PRIMARY: re.compile(rf"{_START}({_PRIMARY})(l|r|{_IMAGES})?(?![a-z])(?P<rest>.*)"),
-    Role.NODE: re.compile(rf"{_START}({_NODE})(l|r|{_IMAGES})?(?![a-z])(?P<rest>.*)"),
+    Role.NODE: re.compile(rf"{_START}({_NODE})(l|r|{_IMAGES})?({_LEVEL})?(?![a-z])(?P<rest>.*)"),
 }
 BARE_GTV = re.compile(rf"gtv(\d|{_GAP}|(l|r|lt|rt|left|right|total|all|{_IMAGES})(?![a-z]))*")
 NOT_THE_LESION = re.compile(
@@ -37,6 +38,11 @@ NOT_THE_LESION = re.compile(
     r"(old|dnu|not|bed|minus|sub|plus|and|test|virtual)(?![a-z])"
 )
 """After GTVp or GTVn, these mark a sum, a difference, a part, or a tumour of another time."""
+ANOTHER_VERSION = re.compile(
+    r"(?<![a-z])([ck]op(y|ie|ia)|alt|backup|bak|orig|prev(?!ert)|obsolete|draft|wrong|delete)"
+    r"|(?<![a-z])(te?mp|dnu)(?![a-z])|old(?![a-z])(?<!fold)|pre.?op|post.?(op|chemo)|\(\d\)"
+)
+"""A training set does not take these, as they would be joined with the final version."""
 MARGIN = re.compile(r"_(0[3-9]|1\d|20)$")
 """TG-263's millimetres of expansion. Nodes are often numbered in this way, and tumours are not."""
 
