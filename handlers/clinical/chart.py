@@ -86,6 +86,8 @@ class ChartEntry:
     """The entry that it came from, such as `Observation/12`."""
     firmness: int = 0
     """Below 0 for a preliminary value, and above for a corrected one."""
+    is_confirmed: bool = False
+    """A person confirmed, corrected or entered it, so it counts as coded."""
 
     @property
     def dated(self) -> datetime | None:
@@ -258,7 +260,7 @@ class Chart:
     noted: tuple[KnownFact, ...] = ()
     """What each text says. `known_facts` weighs these against one another."""
     disputed: tuple[KnownFact, ...] = ()
-    """Synoptic lines that another entry contradicts. No estimate or label may need their facts."""
+    """Contradicted synoptic or confirmed values. No estimate or label may need their facts."""
     sections: Mapping[ChartSection, SectionReading] = field(default_factory=dict)
     faults: Mapping[ChartSection, str] = field(default_factory=dict)
     """Why a section's search failed, in words that identify nobody."""
@@ -313,6 +315,10 @@ class Chart:
     def latest(self, measure: Measure) -> Measurement | None:
         theirs = (result for result in self.results if result.measure == measure)
         return max(theirs, key=_result_precedence, default=None)
+
+    @property
+    def has_several_sites(self) -> bool:
+        return len({each.site for each in self.cancers} - {Site.OTHER}) > 1
 
     @property
     def has_damaged_entry(self) -> bool:

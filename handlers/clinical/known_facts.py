@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
+from typing import NamedTuple
 
 from handlers.clinical import tnm
 from handlers.clinical.chart import Chart, ChartEntry, KnownFact, precedence
@@ -19,6 +20,20 @@ OF_A_RESECTION = (
 """A biopsy samples too little to settle these."""
 MAY_CHANGE = (FactName.CORD_MOBILITY, FactName.MARGIN, FactName.GRADE)
 """A later examination or specimen may rightly differ. So may a clinical stage or size."""
+
+
+class Slot(NamedTuple):
+    """A fact of which a chart has one value. cT, pT and ypT are three slots."""
+
+    name: FactName
+    pathologic: bool = False
+    after_treatment: bool = False
+
+    @classmethod
+    def of(cls, entry: KnownFact) -> "Slot":
+        if entry.name in OF_THE_STAGE:
+            return cls(entry.name, entry.pathologic, entry.after_treatment)
+        return cls(entry.name)
 
 
 def known_facts(chart: Chart) -> dict[FactName, KnownFact]:
@@ -44,6 +59,24 @@ def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
         yield from sorted(filter(None, stagings), key=_recency)
 
 
+def standing_in_slots(chart: Chart) -> dict[Slot, list[KnownFact]]:
+    """Like `standing_entries`, but a pathologic stage does not hide the clinical one."""
+    given: dict[Slot, list[KnownFact]] = {}
+    for each in (*_coded(chart), *chart.noted):
+        given.setdefault(Slot.of(each), []).append(each)
+    return {slot: left for slot, each in given.items() if (left := _standing(slot.name, each))}
+
+
+def only_coded(chart: Chart) -> Chart:
+    """Without the values from text that were made to count as coded."""
+    return replace(
+        chart,
+        stages=tuple(e for e in chart.stages if not (e.is_synoptic or e.is_confirmed)),
+        results=tuple(e for e in chart.results if not (e.is_synoptic or e.is_confirmed)),
+        answers=tuple(e for e in chart.answers if not (e.is_synoptic or e.is_confirmed)),
+    )
+
+
 def _recency(entries: list[KnownFact]) -> tuple[object, ...]:
     """Notes often drop the y or r of a stage, so a report or a code counts first."""
     return max((not _is_from_a_note(each), precedence(each)) for each in entries)
@@ -65,11 +98,7 @@ def _coded(chart: Chart) -> Iterator[KnownFact]:
         yield KnownFact(name=FactName.SITE, value=cancer.site, detail=cancer.subsite, **origin)
         if cancer.side:
             yield KnownFact(name=FactName.SIDE, value=cancer.side, **origin)
-    coded = replace(
-        chart,
-        stages=tuple(each for each in chart.stages if not each.is_synoptic),
-        results=tuple(each for each in chart.results if not each.is_synoptic),
-    )
+    coded = only_coded(chart)
     for stage in (e for kind in (False, True) for e in coded.coded_stages(kind).values()):
         yield KnownFact(
             name=FactName(stage.part),
@@ -90,6 +119,7 @@ def origin_of(entry: ChartEntry) -> ChartEntry:
         happened_at=entry.happened_at,
         source=entry.source,
         firmness=entry.firmness,
+        is_confirmed=entry.is_confirmed,
     )
 
 
@@ -109,7 +139,7 @@ def _standing(name: FactName, entries: list[KnownFact]) -> list[KnownFact]:
     if name in (*OF_A_RESECTION, FactName.GRADE):
         entries = [each for each in entries if not _is_from_a_note(each)] or entries
     if name in OF_A_RESECTION and any(each.is_resection for each in entries):
-        entries = [e for e in entries if not _is_from_a_biopsy(e) or _shows_invasion(e)]
+        entries = [e for e in entries if not is_from_a_biopsy(e) or _shows_invasion(e)]
     changing = [each for each in entries if _may_change(each)]
     latest = max(changing, key=lambda each: _day(each.dated), default=None)
     return [each for each in entries if not (latest and _is_outdated(each, by=latest))]
@@ -139,7 +169,9 @@ def _may_change(entry: KnownFact) -> bool:
 
 def _is_outdated(entry: KnownFact, by: KnownFact) -> bool:
     """A note never overrules a coded entry: the two then disagree."""
-    can_overrule = entry.from_text or not _is_from_a_note(by)
+    if entry.is_confirmed and _agree(by, entry):
+        return False  # a later note that only repeats the value must not undo its confirmation
+    can_overrule = entry.from_text or not (_is_from_a_note(by) or by.is_confirmed)
     return _may_change(entry) and can_overrule and _is_later(by, than=entry)
 
 
@@ -150,10 +182,10 @@ def _is_later(entry: KnownFact, than: KnownFact) -> bool:
 
 
 def _is_from_a_note(entry: KnownFact) -> bool:
-    return entry.from_text and not entry.from_pathology
+    return entry.from_text and not (entry.from_pathology or entry.is_confirmed)
 
 
-def _is_from_a_biopsy(entry: KnownFact) -> bool:
+def is_from_a_biopsy(entry: KnownFact) -> bool:
     return entry.from_pathology and not entry.is_resection
 
 
@@ -169,7 +201,7 @@ def _agree(entry: KnownFact, best: KnownFact) -> bool:
 
 def _reliability(entry: KnownFact) -> tuple[object, ...]:
     has_letter = entry.name in OF_THE_STAGE and entry.value != tnm.main_division(str(entry.value))
-    rank = not entry.from_text, entry.is_synoptic, entry.from_pathology
+    rank = not entry.from_text, entry.is_confirmed, entry.is_synoptic, entry.from_pathology
     return has_letter, rank, precedence(entry), entry.source
 
 

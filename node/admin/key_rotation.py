@@ -8,7 +8,7 @@ from sqlalchemy import Select, inspect, select, update
 from sqlalchemy.orm import InstrumentedAttribute
 
 from node.config.settings import NodeSection
-from node.storage import audit, feedback, identities, overview, previews
+from node.storage import audit, confirmations, feedback, identities, overview, previews
 from node.storage.database import schema
 from node.storage.keys import DecryptionError, SiteKey
 from node.storage.queues import outbox
@@ -48,6 +48,9 @@ ENCRYPTED_COLUMNS = (
     EncryptedColumn(schema.StudyIdentity.sealed_identity, "study_uid", identities.context_of),
     EncryptedColumn(schema.Preview.sealed_png, "name", previews.context_of),
     EncryptedColumn(schema.StoredFeedback.sealed_note, "study_uid", feedback.context_of),
+    EncryptedColumn(
+        schema.StoredConfirmation.sealed_value, "patient_digest", confirmations.context_of
+    ),
     EncryptedColumn(schema.AuditEntry.sealed_event, "number", audit.context_of),
 )
 

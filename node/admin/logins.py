@@ -41,6 +41,10 @@ class User:
     def is_administrator(self) -> bool:
         return self.role == UserRole.ADMINISTRATOR
 
+    @property
+    def may_confirm(self) -> bool:
+        return self.role in (UserRole.CLINICIAN, UserRole.ADMINISTRATOR)
+
 
 def new_password() -> str:
     """About 99 bits, in groups that can be typed on a phone."""

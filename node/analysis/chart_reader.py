@@ -13,7 +13,7 @@ from node.fhir.chart import NO_PATIENT_ID, NO_SOURCE, read_chart
 from node.fhir.client import FhirServer
 from node.fhir.source import BundleFile, FhirSource
 from node.imaging.identity import Identity
-from node.storage import audit
+from node.storage import audit, confirmations
 from node.storage.store import Store
 
 PAUSES_SECONDS = (1, 2, 4)
@@ -91,6 +91,18 @@ def in_time(
 
 
 def audited(
+    read: Callable[[Identity], Chart], store: Store, study_uid: str | None, **told: str
+) -> Callable[[Identity], Chart]:
+    """A node's reading of a chart: it is audited, and has the values that users confirmed."""
+
+    def reading(identity: Identity) -> Chart:
+        return confirmations.applied_to(as_written(identity), store)
+
+    as_written = audited_as_written(read, store, study_uid, **told)
+    return reading
+
+
+def audited_as_written(
     read: Callable[[Identity], Chart], store: Store, study_uid: str | None, **told: str
 ) -> Callable[[Identity], Chart]:
     def reading(identity: Identity) -> Chart:

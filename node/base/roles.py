@@ -4,7 +4,12 @@ from enum import StrEnum
 
 
 class UserRole(StrEnum):
-    """A viewer can look and give feedback. An administrator can also act on studies and models."""
+    """Each role may do all that the one before it may.
+
+    A viewer can look and give feedback. A clinician can confirm facts. An administrator can act on
+    studies and models.
+    """
 
     VIEWER = "viewer"
+    CLINICIAN = "clinician"
     ADMINISTRATOR = "administrator"

@@ -60,7 +60,7 @@ def password(name: Name, generate: Generate = False, config: ConfigOption = DEFA
 @app.command()
 def role(
     name: Name,
-    new_role: Annotated[UserRole, typer.Argument(metavar="viewer|administrator")],
+    new_role: Annotated[UserRole, typer.Argument(metavar="viewer|clinician|administrator")],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Change a login's role, and end its sessions."""

@@ -82,6 +82,13 @@ def administrator(visit: Visit) -> None:
         raise HTTPException(403, "Only an administrator may do that.")
 
 
+def clinician(visit: Visit) -> None:
+    """Refuses a viewer. A POST that depends on this must also be marked `for_viewers`."""
+    if not visit.user.may_confirm:
+        visit.audit("refused to a viewer", path=visit.request.scope["path"])
+        raise HTTPException(403, "Only a clinician or an administrator may do that.")
+
+
 def authorised(visit: Visit) -> None:
     """Runs before every route, and refuses a user who may not call it."""
     endpoint = visit.request.scope["endpoint"]

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from handlers.clinical.chart import Chart, ChartSection, ChartStatus, DocumentedStage, Doubt, Fact
-from handlers.clinical.synoptic import with_synoptic_values
+from handlers.clinical.chart import Chart, ChartSection, ChartStatus, Doubt, Fact
+from handlers.clinical.text_values import with_text_values
 from node.config.fhir import FhirSection
 from node.fhir.entries import cancers
 from node.fhir.entries.chart_resources import ChartResources
@@ -78,10 +78,7 @@ def _chart_from(resources: ChartResources, identity: Identity, diagnosis_only: b
         damaged_entry=resources.damaged_entry,
         is_in_outage=resources.is_in_outage,
     )
-    chart = with_synoptic_values(chart)
-    coded = [each for each in chart.stages if not each.from_note]
-    in_prose = (each for each in chart.stages if each.from_note and _adds_to(each, coded))
-    return replace(chart, stages=(*coded, *in_prose))
+    return with_text_values(chart)
 
 
 def _with_other_sections(
@@ -116,15 +113,4 @@ def _unread_chart(reference: str) -> Doubt:
         section=ChartSection.PROCEDURES,
         source=reference if re.fullmatch(r"Patient/[\w.-]+", reference) else "Patient",
         available_at=None,
-    )
-
-
-def _adds_to(stated: DocumentedStage, coded: list[DocumentedStage]) -> bool:
-    """Where T, N or M is coded, a note's stage counts only if it adds spread or treatment."""
-    categories = [each for each in coded if each.part != "stage"]
-    return (
-        not categories
-        or (stated.is_m1 and not any(each.is_m1 for each in coded))
-        or (stated.after_treatment and not any(each.after_treatment for each in categories))
-        or (stated.pathologic and not any(each.pathologic for each in categories))
     )

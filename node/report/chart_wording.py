@@ -9,10 +9,12 @@ from handlers.clinical.stage_groups import Grouping, groupings
 
 def documented(chart: Chart) -> Iterator[str]:
     stages = chart.documented_stages()
-    if coded := [each for each in stages if not (each.from_note or each.is_synoptic)]:
+    if coded := [each for each in stages if not _is_from_text(each)]:
         yield "documented " + " ".join(map(_short, coded))
     if synoptic := [each for each in stages if each.is_synoptic]:
         yield f"{' '.join(map(_short, synoptic))} {_in_a_text(synoptic[0])}"
+    if confirmed := [each for each in stages if each.is_confirmed]:
+        yield f"{' '.join(map(_short, confirmed))} {_in_a_text(confirmed[0])}"
     if written := [each for each in stages if each.from_note]:
         yield f"{' '.join(map(_short, written))} {_in_a_text(written[0])}"
     if chart.has_stage_set_aside:
@@ -24,7 +26,7 @@ def stage_line(stage: DocumentedStage) -> str:
     details = [
         stage.after_treatment and "after treatment",
         stage.ajcc_edition and f"AJCC {stage.ajcc_edition}",
-        _in_a_text(stage) if stage.from_note or stage.is_synoptic else when,
+        _in_a_text(stage) if _is_from_text(stage) else when,
     ]
     known = ", ".join(each for each in details if isinstance(each, str))
     return _short(stage) + (f" ({known})" if known else "")
@@ -74,7 +76,13 @@ def _grouping_line(grouping: Grouping, has_spread: bool) -> str:
     return line
 
 
+def _is_from_text(stage: DocumentedStage) -> bool:
+    return stage.from_note or stage.is_synoptic or stage.is_confirmed
+
+
 def _in_a_text(stage: DocumentedStage) -> str:
+    if stage.is_confirmed:
+        return "confirmed by a person"
     where = "read from a pathology report" if stage.is_synoptic else "stated in a note"
     return f"{where} of {stage.available_at:%Y-%m-%d}" if stage.available_at else where
 

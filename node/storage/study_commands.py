@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.storage import audit, feedback, identities, lifecycle, previews
+from node.storage import audit, confirmations, feedback, identities, lifecycle, previews
 from node.storage.database.schema import (
     Instance,
     Outcome,
@@ -61,13 +61,14 @@ def retry(store: Store, study_uids: Sequence[str]) -> Retried:
 
 
 def forget(store: Store, study_uid: str) -> None:
-    """Deletes a study's images, routes and predictions. The list of what was sent is kept."""
+    """Deletes a study's images, routes, predictions and confirmed values, but not what was sent."""
     with store.alone(Lock.SPOOL), store.database.writing() as session:
         study = named_study(session, study_uid)
         segments = _segments_to_forget(session, store, study)
         for table in (Instance, Segment, RejectedInstance, StoredPrediction):
             session.execute(delete(table).filter_by(study_uid=study_uid))
         clear_from_console(session, study_uid)
+        confirmations.drop(session, study_uid)
         lifecycle.forget(session, study)
         audit.record(session, store.key, "forgotten", study=study_uid, by=audit.account())
         # Before the commit: a file that outlived its rows would be taken for a new arrival.

@@ -140,11 +140,11 @@ def as_resources(row, patient_id="PHANTOM-1", pathologic=False):
     ]
 
 
-def estimate(handler, *resources, **more):
+def estimate(handler, *resources, change=lambda chart: chart, **more):
     """A survival handler's answer for a chart, on a scan of today."""
     born = next((e["birthDate"] for e in resources if "birthDate" in e), IDENTITY.birth_date)
     identity = replace(IDENTITY, birth_date=date.fromisoformat(str(born)), sex=None)
-    chart = read(*resources, identity=identity)
+    chart = change(read(*resources, identity=identity))
     stated = tuple(Indication(each.site, "the record") for each in chart.cancers)
     now = datetime.now().astimezone()
     return handler.assess(Case(Endoscopy(()), stated, chart, now, sex=chart.sex), **more)

@@ -87,7 +87,8 @@ def require_first_cancer(chart: Chart, moment: Moment) -> None:
         raise NotAssessedError("the cancer is not a carcinoma", histology)
     inputs = {Measure.HISTOLOGY, *(each.name for each in INPUTS[moment])} - {FactName.SITE}
     if line := next((each for each in chart.disputed if each.name in inputs), None):
-        raise NotAssessedError("another entry contradicts the pathology report", line)
+        what = "a confirmed value" if line.is_confirmed else "the pathology report"
+        raise NotAssessedError(f"another entry contradicts {what}", line)
     pathologic = moment == Moment.AFTER_SURGERY
     group = chart.coded_stages(pathologic).get("stage")
     if group and coded_tnm(chart, pathologic).falls_short_of(group.value):
@@ -148,6 +149,8 @@ def assumed(
         yield "Assumes surgery within the last 6 months: the chart does not date it."
     if any(each.is_synoptic for each in case.chart.stages + case.chart.results):
         yield "Some of the chart's values were read from the text of a synoptic pathology report."
+    if any(each.is_confirmed for each in case.chart.stages + case.chart.results):
+        yield "Some values are not coded in the chart. A person confirmed or entered them."
     if facts.m != "M0":
         yield "Assumes no distant metastasis: the chart has no M category."
     if Measure.HISTOLOGY not in facts.results:

@@ -420,3 +420,16 @@ class StoredFeedback(Base):
     agrees: Mapped[bool]
     given_at: Mapped[float]
     sealed_note: Mapped[bytes | None]
+
+
+class StoredConfirmation(Base):
+    """A fact about a patient's cancer that a user confirmed, corrected or entered."""
+
+    __tablename__ = "confirmations"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    patient_digest: Mapped[str] = mapped_column(index=True)
+    """Of the patient in the EHR, whatever ID the images have."""
+    study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    user: Mapped[str]
+    sealed_value: Mapped[bytes]
