@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -25,6 +25,12 @@ class Origin(_Frozen):
     date: datetime.date | None = None
     from_text: bool = False
     is_preliminary: bool = False
+    confirmed: bool = False
+    """A person confirmed, corrected or entered it. No report says who."""
+
+    @property
+    def is_unchecked(self) -> bool:
+        return self.from_text and not self.confirmed
 
 
 class BriefFact(Origin):
@@ -37,6 +43,14 @@ class BriefFact(Origin):
     ajcc_edition: int | None = None
     is_p16: bool = False
     detail: str = ""
+    detail_from_text: bool = False
+    """The value is coded, and a text adds the detail."""
+    may_be_biopsy: bool = False
+    """Its pathology report is not known to be of a resection."""
+
+    @property
+    def is_unchecked(self) -> bool:
+        return super().is_unchecked or self.detail_from_text
 
 
 class Disagreement(_Frozen):
@@ -60,6 +74,7 @@ class BriefTreatment(Origin):
     therapy: str
     is_dated: bool
     """`date` is the day on which it began. Otherwise it is that of an entry that tells of it."""
+    dated_to: Literal["day", "month", "year"] = "day"
 
 
 class Grounds(Origin):
@@ -110,6 +125,8 @@ class Brief(_Frozen):
     phase: Phase
     rests_on_silence: bool
     timing: Grounds
+    treatment_doubt: Grounds | None = None
+    """For a treated patient: an entry that may be of a treatment that is not listed."""
     extent: Extent
     spread: Grounds
     order_reasons: tuple[str, ...]
@@ -122,10 +139,13 @@ class Brief(_Frozen):
     def fact(self, name: FactName) -> BriefFact | None:
         return next((each for each in self.facts if each.name == name), None)
 
+    def is_disputed(self, name: FactName) -> bool:
+        return any(each.name == name for each in self.disagreements)
+
     @property
     def site(self) -> Site | None:
         """None unless all that names a site names the same one."""
-        is_disputed = any(each.name == FactName.SITE for each in self.disagreements)
+        is_disputed = self.is_disputed(FactName.SITE)
         return self.sites[0] if len(self.sites) == 1 and not is_disputed else None
 
     @property
@@ -164,7 +184,8 @@ class Brief(_Frozen):
     def gist(self) -> list[object]:
         """What is worth a new report. A note that repeats a fact, or another study, is not."""
         disputed = [each.name for each in self.disagreements]
-        return [self.claim, self.sites, disputed, self.order_reasons, self.cautions]
+        doubts = [*self.cautions, self.treatment_doubt is not None]
+        return [self.claim, self.sites, disputed, self.order_reasons, doubts]
 
     @property
     def numbers(self) -> Iterable[float]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from handlers.clinical.facts import FactName
 from handlers.clinical.sites import Site
 from handlers.contract.brief import Brief
 from handlers.geometry.images import Orientation, Plane, Scan
@@ -16,8 +17,10 @@ from node.report.drawing import ACCENT, PANEL, QUIET, TEXT, WARNING, Column, fon
 from node.report.heatmap import place_of
 from node.report.outline_views import SOFT_TISSUE, Overlay, View
 
-HEADINGS, ORIGINS, GAP = 200, 250, 16
-"""The widths of the first and last columns, and between pictures."""
+HEADINGS, ORIGINS, GAP, INSET = 190, 250, 16, 10
+"""The widths of the first and last columns, between pictures, and at the ends of a row."""
+A4, AFTER_THE_PICTURES, SMALLEST_PICTURE = 297 / 210, 340, 240
+"""On a full page the pictures shrink, so that paper shows the words at their usual size."""
 BONE_WINDOW = (450, 2000)
 SAGITTAL_FIELD_MM, SAGITTAL_SLICE_MM = 170.0, 2.0
 BY_ANATOMY = "Key images: levels chosen by anatomy. They may not show a tumour."
@@ -28,7 +31,9 @@ NOT_DECODED = "No key images, as a slice could not be decoded."
 def draw_leading(brief: Brief, exam: Exam, image: Image.Image, page: Column) -> None:
     headline = words.headline(brief)
     page.write(headline, 44 if font(44, True).getlength(headline) < page.width else 34, bold=True)
-    page.write(words.standing(brief), 30, ACCENT, bold=True)
+    page.write(words.phase_words(brief), 30, ACCENT, bold=True)
+    if alert := words.alert(brief):
+        page.write(alert, 30, WARNING, bold=True)
     page.y += 14
     heading, is_shaded = "", False
     for line in words.lines(brief):
@@ -39,13 +44,20 @@ def draw_leading(brief: Brief, exam: Exam, image: Image.Image, page: Column) -> 
         page.y += 18
         page.write(words.criteria_heading(brief), 24, ACCENT, bold=True)
         for category, findings in brief.t_criteria.items():
-            page.draw.text((page.left + 10, page.y), category, TEXT, font(22, True))
+            colour = QUIET if _is_below_the_stated_t(category, brief) else TEXT
+            page.draw.text((page.left + INSET, page.y), category, colour, font(22, True))
             beside = Column(page.draw, page.left + 80, page.width - 80, page.y)
-            beside.write(findings, 22)
+            beside.write(findings, 22, colour)
             page.y = beside.y + 2
     page.y += 18
     if exam.scan and not exam.has_burned_in_text:  # else the page's last lines say why not
         _key_images(brief, exam, exam.scan, image, page)
+
+
+def _is_below_the_stated_t(category: str, brief: Brief) -> bool:
+    stated = brief.fact(FactName.T)
+    number = str(stated.value)[1] if stated else ""
+    return number.isdigit() and category[1] < number
 
 
 def draw_briefly(brief: Brief, column: Column) -> None:
@@ -68,17 +80,19 @@ def draw_briefly(brief: Brief, column: Column) -> None:
 def _row(page: Column, line: words.Line, is_shaded: bool) -> None:
     draw, top = page.draw, page.y
     text = Column(draw, page.left + HEADINGS + GAP, page.width - HEADINGS - GAP, top + 4)
-    text.width -= ORIGINS + GAP if line.origin else 0
-    origin = Column(draw, page.left + page.width - ORIGINS, ORIGINS, top + 8)
+    origins = wrapped(line.origin, font(20), ORIGINS)
+    text.width -= round(max(map(font(20).getlength, origins))) + GAP + INSET
     height = 8 + max(
         round(24 * 1.32) * len(wrapped(line.text, font(24, line.is_warning), text.width)),
-        round(20 * 1.32) * len(wrapped(line.origin, font(20), ORIGINS)) + 4,
+        round(20 * 1.32) * len(origins) + 4,
     )
     if is_shaded:
         draw.rectangle((page.left, top, page.left + page.width, top + height), PANEL)
-    draw.text((page.left + 10, top + 5), line.heading, QUIET, font(23))
+    draw.text((page.left + INSET, top + 5), line.heading, QUIET, font(23))
     text.write(line.text, 24, WARNING if line.is_warning else TEXT, line.is_warning)
-    origin.write(line.origin, 20, QUIET)
+    for number, origin in enumerate(origins):
+        corner = page.left + page.width - INSET, top + 8 + number * round(20 * 1.32)
+        draw.text(corner, origin, QUIET, font(20), "ra")
     page.y = top + height
 
 
@@ -86,7 +100,9 @@ def _key_images(brief: Brief, exam: Exam, scan: Scan, image: Image.Image, page: 
     if (levels := key_levels(scan, brief.site, brief.subsite)) is None:
         page.write(NOT_REACHED, 22, QUIET)
         return
-    (soft, bone), pixels = levels, (page.width - 2 * GAP) // 3
+    (soft, bone), width = levels, (page.width - 2 * GAP) // 3
+    room = round(image.width * A4) - page.y - AFTER_THE_PICTURES
+    pixels = min(width, max(room, SMALLEST_PICTURE))
     try:
         pictures = [
             (_axial(scan, soft, pixels), f"{soft.title}, soft tissue", _place(exam, soft)),
@@ -104,7 +120,7 @@ def _key_images(brief: Brief, exam: Exam, scan: Scan, image: Image.Image, page: 
     page.write(BY_ANATOMY + (" No whole larynx was located." if is_lost else ""), 22, QUIET)
     top = page.y + 4
     for number, (picture, *caption) in enumerate(pictures):
-        under = Column(page.draw, page.left + number * (pixels + GAP), pixels, top + pixels + 6)
+        under = Column(page.draw, page.left + number * (width + GAP), width, top + pixels + 6)
         image.paste(picture, (under.left, top))
         under.write(caption[0], 20)
         under.write(caption[1], 20, QUIET)

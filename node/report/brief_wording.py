@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
+from itertools import pairwise
 
 from dateutil.relativedelta import relativedelta
 
 from handlers.clinical.chart import RECURRENCE, Therapy
 from handlers.clinical.facts import FactName
+from handlers.clinical.known_facts import OF_THE_STAGE
 from handlers.clinical.measures import POSITIVE
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import Extent
@@ -35,7 +37,6 @@ TITLES: dict[str, str] = {
     FactName.DEPTH_MM: "depth of invasion",
 }
 """Any other fact is called by its name."""
-STAGE = (FactName.T, FactName.N, FactName.M, FactName.STAGE)
 INVASIONS = (
     *(FactName.EXTRANODAL_EXTENSION, FactName.PERINEURAL_INVASION),
     *(FactName.LYMPHOVASCULAR_INVASION, FactName.CARTILAGE_INVASION),
@@ -50,10 +51,12 @@ NOT_KNOWN = {
     LookUp.TIMED_OUT: "Not known: the PACS did not answer in time",
     LookUp.PATIENT_NOT_LISTED: "Not known: the PACS does not list this patient",
 }
-MOST_SESSIONS, MOST_STUDIES, MOST_REASONS = 2, 2, 3
+MOST_COURSES, MOST_STUDIES, MOST_REASONS = 3, 2, 3
 """Of one therapy, of one modality, and of the order. Further ones are counted."""
+WITHIN_A_COURSE = timedelta(45)
+"""Fractions or cycles that are further apart than this belong to two courses."""
 TREATMENT, METASTASIS, ORDER, EARLIER = "Treatment", "Metastasis", "Order", "Earlier imaging"
-NOT_FOUND, FROM_TEXT = "Not found", "from text"
+NOT_FOUND, FROM_TEXT, CONFIRMED = "Not found", "from text", "confirmed"
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Line:
     heading: str
     text: str
     origin: str = ""
-    """Whether it was coded or read from text, and when."""
+    """Whether it was coded, read from text or confirmed, and when."""
     sources: tuple[str, ...] = ()
     """The entries' IDs. They are never drawn."""
     is_warning: bool = False
@@ -80,32 +83,46 @@ def title_of(name: str) -> str:
 def headline(brief: Brief) -> str:
     side = brief.fact(FactName.SIDE)
     place = " or ".join(brief.sites) + (f" ({brief.subsite})" if brief.subsite else "")
-    categories = (brief.fact(name) for name in (FactName.T, FactName.N))
-    parts = (
-        _capitalised(place) + (f", {side.value}" if side else ""),
-        " ".join(_category(each) for each in categories if each),
+    place = brief.subsite if brief.site == Site.OTHER and brief.subsite else place
+    place += " (site in doubt)" if brief.is_disputed(FactName.SITE) else ""
+    categories = list(filter(None, map(brief.fact, (FactName.T, FactName.N))))
+    stage = " ".join(map(_category, categories))
+    stage += " (restaged)" if any(each.after_treatment for each in categories) else ""
+    return " · ".join(
+        filter(None, (_capitalised(place) + (f", {side.value}" if side else ""), stage))
     )
-    return " · ".join(filter(None, parts))
 
 
 def standing(brief: Brief) -> str:
-    """Where the scan stands in the patient's treatment."""
+    """Where the scan stands in the patient's treatment, and then any `alert`."""
+    return " · ".join(filter(None, (phase_words(brief), alert(brief))))
+
+
+def phase_words(brief: Brief) -> str:
     if brief.phase == Phase.UNKNOWN:
-        words = "Not known whether treated"
-    elif brief.phase == Phase.PRE_TREATMENT:
-        words = "No treatment found in the chart" if brief.rests_on_silence else "Before treatment"
-    else:
-        words = f"After {' and '.join(_given_before(brief)) or 'treatment'}"
-    if any(each.therapy == RECURRENCE for each in brief.treatments):
-        words += " · recurrence recorded"
-    return words + (" · distant metastasis recorded" if brief.extent == Extent.PRESENT else "")
+        return "Not known whether treated"
+    if brief.phase == Phase.PRE_TREATMENT:
+        return "No treatment found in the chart" if brief.rests_on_silence else "Before treatment"
+    *first, last = _given_before(brief) or ["treatment"]
+    return f"After {', '.join(first)} and {last}" if first else f"After {last}"
+
+
+def alert(brief: Brief) -> str:
+    """Empty unless the chart records a recurrence or distant spread."""
+    found = ["recurrence"] if any(each.therapy == RECURRENCE for each in brief.treatments) else []
+    found += ["distant metastasis"] if brief.extent == Extent.PRESENT else []
+    return _capitalised(f"{' and '.join(found)} recorded") if found else ""
 
 
 def _given_before(brief: Brief) -> list[str]:
-    """The kinds of treatment that had certainly begun by the scan."""
+    """The kinds of treatment that had begun by the scan. As in the phase, an undated one counts."""
     named = (Therapy.SURGERY, Therapy.RADIOTHERAPY, Therapy.CHEMOTHERAPY)
-    earlier = (e for e in brief.treatments if e.date and brief.as_of and e.date <= brief.as_of)
+    earlier = (each for each in brief.treatments if not _is_after(each, brief.as_of))
     return list(dict.fromkeys(each.therapy for each in earlier if each.therapy in named))
+
+
+def _is_after(entry: Origin, day: date | None) -> bool:
+    return bool(entry.date and day and entry.date > day)
 
 
 def in_a_line(brief: Brief) -> str:
@@ -118,10 +135,11 @@ def lines(brief: Brief) -> list[Line]:
         *_rows(brief, "Side", [FactName.SIDE], _listed),
         *_rows(brief, "Histology", [FactName.HISTOLOGY, FactName.GRADE], _histology),
         *_rows(brief, _hpv_test(brief), [FactName.HPV], _listed),
-        *_rows(brief, "Stage", STAGE, _stage),
+        *_rows(brief, "Stage", OF_THE_STAGE, _stage),
         *_rows(brief, "Cord mobility", [FactName.CORD_MOBILITY], partial(_cords, brief)),
         *_rows(brief, "Pathology", PATHOLOGY, _pathology),
         *_treatment(brief),
+        *_recurrence(brief),
         _metastasis(brief),
         *_order(brief),
         Line(EARLIER, _earlier(brief.earlier_imaging)),
@@ -133,7 +151,9 @@ def lines(brief: Brief) -> list[Line]:
 def criteria_heading(brief: Brief) -> str:
     hpv, conditions = brief.fact(FactName.HPV), ["AJCC 8"]
     if brief.site == Site.OROPHARYNX:
-        conditions.append(f"p16-{hpv.value}" if hpv else "p16-positive has a single T4")
+        conditions += [f"{_hpv_test(brief)}-{hpv.value}"] if hpv else []
+        is_settled = hpv and (hpv.is_p16 or hpv.value == POSITIVE)
+        conditions += [] if is_settled else ["p16-positive has a single T4"]
     if_untreated = "If untreated, what" if brief.phase == Phase.UNKNOWN else "What"
     return f"{if_untreated} would change T ({'; '.join(conditions)})"
 
@@ -144,15 +164,17 @@ def criteria_in_full(brief: Brief) -> str:
 
 
 def origin_of(origin: Origin, as_of: date | None = None) -> str:
-    how = FROM_TEXT if origin.from_text else "coded"
-    is_later = origin.date and as_of and origin.date > as_of
+    how = CONFIRMED if origin.confirmed else FROM_TEXT if origin.from_text else "coded"
+    if isinstance(origin, BriefFact) and origin.detail_from_text:
+        how = f"partly {FROM_TEXT}"
+    is_later = _is_after(origin, as_of)
     details = (origin.is_preliminary and "preliminary", is_later and "after the scan")
     return ", ".join((how, str(origin.date or "no date"), *(each for each in details if each)))
 
 
 def _origin_of_grounds(grounds: Grounds) -> str:
     """The entry may be one that could not be read, so it is not called coded."""
-    return origin_of(grounds) if grounds.from_text else str(grounds.date or "")
+    return origin_of(grounds) if grounds.from_text or grounds.confirmed else str(grounds.date or "")
 
 
 def _capitalised(text: str) -> str:
@@ -187,12 +209,16 @@ def _listed(facts: list[BriefFact]) -> str:
 
 
 def _diagnosis(brief: Brief) -> Iterator[Line]:
-    yield from _rows(brief, "Diagnosis", [FactName.SITE], _listed)
+    yield from _rows(brief, "Diagnosis", [FactName.SITE], _cancer)
     if len(brief.sites) > 1:
         stated = f"MORE THAN ONE SITE is stated: {', '.join(brief.sites)}"
         yield Line("Diagnosis", stated, is_warning=True)
     elif brief.site and not brief.fact(FactName.SITE):
-        yield Line("Diagnosis", _capitalised(brief.site), "stated with the study")
+        yield Line("Diagnosis", f"Cancer of {brief.site.in_a_sentence}", "stated with the study")
+
+
+def _cancer(facts: list[BriefFact]) -> str:
+    return _with_detail(f"Cancer of {Site(str(facts[0].value)).in_a_sentence}", facts[0])
 
 
 def _hpv_test(brief: Brief) -> str:
@@ -202,7 +228,7 @@ def _hpv_test(brief: Brief) -> str:
 
 def _category(fact: BriefFact) -> str:
     """A note that gives no prefix may be quoting either classification."""
-    return ("p" if fact.pathologic else "" if fact.from_text else "c") + str(fact.value)
+    return ("p" if fact.pathologic else "" if fact.is_unchecked else "c") + str(fact.value)
 
 
 def _stage(facts: list[BriefFact]) -> str:
@@ -228,9 +254,11 @@ def _histology(facts: list[BriefFact]) -> str:
 
 def _cords(brief: Brief, facts: list[BriefFact]) -> str:
     """The last examination may be of a cord that has since been treated or removed."""
-    seen_on, starts = facts[0].date, (each.date for each in brief.treatments if each.is_dated)
-    is_outdated = any(seen_on and start and seen_on < start for start in starts)
-    return _listed(facts) + (", before treatment" if is_outdated else "")
+    given = (each for each in brief.treatments if each.therapy != RECURRENCE)
+    later = [each for each in given if _is_after(each, facts[0].date)]
+    if any(each.is_dated for each in later):
+        return f"{_listed(facts)}, before the latest treatment"
+    return _listed(facts) + (", perhaps before the latest treatment" if later else "")
 
 
 def _pathology(facts: list[BriefFact]) -> str:
@@ -257,57 +285,98 @@ def _pathology(facts: list[BriefFact]) -> str:
         found = _with_detail(title_of(each.name), each)
         found = f"{each.detail} invasion" if each.detail.endswith("cartilage") else found
         parts.append(found if each.value == POSITIVE else f"no {found}")
-    return _capitalised("; ".join(parts))
+    # What a biopsy lacks, the rest of the tumour may still have.
+    is_sample = any(each.may_be_biopsy and each.value != POSITIVE for each in facts)
+    return _capitalised("; ".join(parts)) + (" (may be from a biopsy only)" if is_sample else "")
 
 
 def _treatment(brief: Brief) -> Iterator[Line]:
     by_therapy: dict[str, list[BriefTreatment]] = {}
-    for each in brief.treatments:
+    for each in (each for each in brief.treatments if each.therapy != RECURRENCE):
         by_therapy.setdefault(each.therapy, []).append(each)
     for therapy, given in by_therapy.items():
-        name = "Recurrence" if therapy == RECURRENCE else _capitalised(therapy)
-        name = "Unspecified treatment" if therapy == Therapy.UNSPECIFIED else name
-        dated = [each for each in given if each.is_dated]
+        name = "Unspecified treatment" if therapy == Therapy.UNSPECIFIED else _capitalised(therapy)
+        if dated := [each for each in given if each.is_dated]:
+            yield _dated_treatment(name, _courses(dated), brief.as_of)
         for each in (each for each in given if not each.is_dated):
             origin = origin_of(each, brief.as_of)
             yield Line(TREATMENT, f"{name}, date not known", origin, _sources([each]))
-        if len(dated) > MOST_SESSIONS:  # each fraction or cycle may have an entry of its own
-            first, last = dated[0], dated[-1]
-            text = f"{name}, {len(dated)} entries from {first.date} to {_when(last, brief.as_of)}"
-            yield Line(TREATMENT, text, "coded", _sources([first, last]))
-        else:
-            for each in dated:
-                since = "on" if therapy == Therapy.SURGERY else "from"
-                text = f"{name} {since} {_when(each, brief.as_of)}"
-                yield Line(TREATMENT, text, "coded", _sources([each]))
     timing = brief.timing
     origin = _origin_of_grounds(timing)
-    is_explained = any(each.source == timing.source for each in brief.treatments)
+    is_explained = any(e.source == timing.source for given in by_therapy.values() for e in given)
     if brief.phase == Phase.UNKNOWN:
         yield Line(TREATMENT, f"NOT KNOWN: {timing.basis}", origin, _sources([timing]), True)
     elif brief.rests_on_silence:
         yield Line(TREATMENT, "None found. Treatment at another hospital may be missing.")
     elif not is_explained:
         yield Line(TREATMENT, _capitalised(timing.basis), origin, _sources([timing]))
+    if doubt := brief.treatment_doubt:
+        text = f"There may be more: {doubt.basis}"
+        yield Line(TREATMENT, text, _origin_of_grounds(doubt), _sources([doubt]))
+
+
+def _courses(dated: Sequence[BriefTreatment]) -> list[list[BriefTreatment]]:
+    """Each fraction or cycle may have an entry of its own. Each operation is a course."""
+    courses = [[dated[0]]]
+    for earlier, each in pairwise(dated):
+        is_close = each.date and earlier.date and each.date - earlier.date <= WITHIN_A_COURSE
+        if is_close and each.therapy != Therapy.SURGERY:
+            courses[-1].append(each)
+        else:
+            courses.append([each])
+    return courses
+
+
+def _dated_treatment(name: str, courses: list[list[BriefTreatment]], as_of: date | None) -> Line:
+    """The last course to begin before the scan is told in full, and the others by their month."""
+    begun = [each for each in courses if not _is_after(each[0], as_of)]
+    told = begun[-1] if begun else courses[0]
+    first, last = told[0], told[-1]
+    if len(told) > 1:
+        text = f"{name}, {len(told)} entries from {_day(first)} to {_when(last, as_of)}"
+    else:
+        on = "on" if first.dated_to == "day" else "in"
+        text = f"{name} {on if first.therapy == Therapy.SURGERY else 'from'} {_when(first, as_of)}"
+    others = [each[0] for each in courses if each is not told]
+    shown = others[-MOST_COURSES:]
+    months = [_day(e)[:7] + (" (after the scan)" if _is_after(e, as_of) else "") for e in shown]
+    text += f"; also {', '.join(months)}" if months else ""
+    text += f" and {len(others) - len(shown)} more" if len(others) > len(shown) else ""
+    return Line(TREATMENT, text, "coded", _sources([first, last, *shown]))
+
+
+def _day(treatment: BriefTreatment) -> str:
+    return str(treatment.date)[: {"year": 4, "month": 7, "day": 10}[treatment.dated_to]]
 
 
 def _when(treatment: BriefTreatment, as_of: date | None) -> str:
-    if treatment.date is None or as_of is None:
-        return str(treatment.date)
-    if treatment.date == as_of:
-        return f"{treatment.date}, the day of the scan"
+    day = _day(treatment)
+    if treatment.date is None or as_of is None or treatment.dated_to == "year":
+        return day
+    if treatment.date == as_of and treatment.dated_to == "day":
+        return f"{day}, the day of the scan"
     earlier, later = sorted((treatment.date, as_of))
     apart = relativedelta(later, earlier)
     months = 12 * apart.years + apart.months
     span = counted(months, "month") if months > 1 else counted((later - earlier).days, "day")
-    return f"{treatment.date}, {span} {'before' if later == as_of else 'AFTER'} the scan"
+    if treatment.dated_to == "month":
+        if months <= 1:
+            return day
+        span = f"about {span}"
+    return f"{day}, {span} {'before' if later == as_of else 'AFTER'} the scan"
+
+
+def _recurrence(brief: Brief) -> Iterator[Line]:
+    for each in (each for each in brief.treatments if each.therapy == RECURRENCE):
+        origin = origin_of(each, brief.as_of)
+        yield Line("Recurrence", "RECORDED, date not known", origin, _sources([each]), True)
 
 
 def _metastasis(brief: Brief) -> Line:
     spread = brief.spread
     origin, sources = _origin_of_grounds(spread), _sources([spread])
     if brief.extent == Extent.NONE_RECORDED:
-        text = "None recorded (M0)" if spread.source else "None recorded"
+        text = "No distant spread recorded" + (" (M0)" if spread.source else ", but no M0 either")
         return Line(METASTASIS, text, origin, sources)
     lead = "PRESENT" if brief.extent == Extent.PRESENT else "NOT KNOWN"
     return Line(METASTASIS, f"{lead}: {spread.basis}", origin, sources, is_warning=True)
@@ -327,14 +396,15 @@ def _earlier(imaging: EarlierImaging) -> str:
     for each in dict.fromkeys(imaging.studies):
         days.setdefault(each.modality, []).append(str(each.date))
     parts = [
-        f"{modality} {', '.join(own[:MOST_STUDIES])}"
-        + (f" and {len(own) - MOST_STUDIES} older" if len(own) > MOST_STUDIES else "")
+        f"{modality} {', '.join(own)}"
+        if len(own) <= MOST_STUDIES
+        else f"{modality} {own[0]} and {len(own) - 1} older"
         for modality, own in days.items()
     ]
     if count := imaging.unclear:
         studies = f"{count} {'more ' if parts else ''}{'study' if count == 1 else 'studies'}"
         parts.append(f"{studies} to check in the PACS")
-    return "; ".join(parts) or "No CT, MR or PET of the neck in this PACS"
+    return "; ".join(parts) or "No earlier CT, MR or PET of the neck found in this PACS"
 
 
 def _not_found(brief: Brief) -> Iterator[Line]:

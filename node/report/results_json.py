@@ -18,7 +18,7 @@ from node.report import brief_wording, chart_wording, wording
 from node.report.renderers import renderer_for
 from node.report.study_entry import StudyEntry
 
-BRIEF_KEYS = ("name", "value", "source", "date", "from_text")
+BRIEF_KEYS = ("name", "value", "source", "date", "from_text", "confirmed")
 
 
 def study_entry(assessment: StudyResult) -> StudyEntry:

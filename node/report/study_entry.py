@@ -102,7 +102,7 @@ class StudyEntry(OpenEntry):
     """Kept apart so that none is shown by mistake. The JSON lists them among the findings."""
     not_assessed: list[NotAssessedEntry]
     brief: list[dict[str, Any]] = []
-    """The name, value, source, date and from_text of each fact in the brief."""
+    """The name, value, source, date, from_text and confirmed of each fact in the brief."""
     brief_details: BriefEntry | None = None
     files: list[str] = []
     """Those that a command wrote for it."""

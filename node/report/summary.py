@@ -2,6 +2,7 @@
 
 from PIL import Image, ImageDraw, ImageOps
 
+from handlers.clinical.known_facts import OF_THE_STAGE
 from handlers.contract.brief import Brief
 from handlers.contract.finding import Finding
 from handlers.geometry.images import Collage, Modality, Photo, Scan
@@ -73,7 +74,10 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
 
 def _last_lines(assessment: StudyResult) -> dict[str, str]:
     lines = wording.provenance(assessment, names_entries=False)
-    told = IN_A_BRIEF if assessment.leading_brief else ()
+    brief = assessment.leading_brief
+    told = [*IN_A_BRIEF] if brief else []
+    if brief and any(map(brief.value.is_disputed, OF_THE_STAGE)):
+        told.append("TNM")  # the group would rest on one side of the disagreement
     return {heading: line for heading, line in lines.items() if heading not in told}
 
 

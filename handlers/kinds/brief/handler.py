@@ -32,7 +32,7 @@ class BriefHandler:
         brief = brief_of(case.chart, case.scanned_at, [each.site for each in case.indications])
         if brief.is_empty:
             raise OutOfScopeError(NOTHING_TO_SAY)
-        has_text = any(each.from_text for each in (*brief.facts, *brief.treatments))
+        has_text = any(each.is_unchecked for each in (*brief.facts, *brief.treatments))
         return Finding(
             question=self.target.question,
             site=brief.site,

@@ -1,13 +1,14 @@
 """Makes a brief from a chart. It needs no images."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import date, datetime
-from typing import Any
+from datetime import date, datetime, time
+from typing import Any, Literal
 
 from handlers.clinical.chart import (
     RECURRENCE,
     Chart,
     ChartEntry,
+    Doubt,
     Fact,
     KnownFact,
     Statement,
@@ -39,19 +40,22 @@ def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ())
     """`moment` is the scan's, or any other that treatment is to be judged at."""
     known, timing, spread = known_facts(chart), timing_of(chart, moment), spread_of(chart)
     statements = _told_of_treatment(chart)
+    treatments = sorted(_treatments(chart, statements), key=lambda each: each.date or date.min)
+    is_treated = timing.phase == Phase.POST_TREATMENT
     brief = Brief(
         as_of=moment.date() if moment else None,
         sites=_sites(chart, known, stated),
-        facts=tuple(_fact(each) for each in known.values() if each.value is not None),
+        facts=tuple(_fact(each, chart) for each in known.values() if each.value is not None),
         disagreements=tuple(
             Disagreement(name=name, entries=tuple(Origin(**_origin(e)) for e in each.disagreeing))
             for name, each in known.items()
             if each.disagreeing
         ),
-        treatments=tuple(sorted(_treatments(chart, statements), key=lambda e: e.date or date.min)),
+        treatments=tuple(treatments),
         phase=timing.phase,
         rests_on_silence=timing.rests_on_silence,
         timing=Grounds(basis=timing.basis, **_origin(timing.entry)),
+        treatment_doubt=_treatment_doubt(chart, treatments) if is_treated else None,
         extent=spread.extent,
         spread=Grounds(basis=spread.basis, **_origin(spread.entry)),
         order_reasons=chart.order.reasons if chart.order else (),
@@ -76,17 +80,27 @@ def _sites(
 def _origin(entry: ChartEntry | None) -> dict[str, Any]:
     if entry is None:
         return {}
+    # A value that a person entered is weighed like a text's, but it was not read from one.
+    is_read = getattr(entry, "from_text", False) and not entry.is_confirmed
     return {
         "source": entry.source,
         "date": entry.dated.date() if entry.dated else None,
-        "from_text": bool(getattr(entry, "from_text", False) or getattr(entry, "quotation", "")),
+        "from_text": bool(is_read or getattr(entry, "quotation", "")),
+        "confirmed": entry.is_confirmed,
         "is_preliminary": entry.firmness < 0,
     }
 
 
-def _fact(known: KnownFact) -> BriefFact:
-    qualifiers = {name: getattr(known, name) for name in QUALIFIERS}
-    return BriefFact(name=known.name, value=_plain(known.value), **qualifiers, **_origin(known))
+def _fact(known: KnownFact, chart: Chart) -> BriefFact:
+    coded_details = {"", *(each.subsite for each in chart.cancers)}
+    return BriefFact(
+        name=known.name,
+        value=_plain(known.value),
+        detail_from_text=not known.from_text and known.detail not in coded_details,
+        may_be_biopsy=known.from_pathology and not known.is_resection,
+        **{name: getattr(known, name) for name in QUALIFIERS},
+        **_origin(known),
+    )
 
 
 def _plain(value: str | float | None) -> str | int | float:
@@ -109,9 +123,33 @@ def _told_of_treatment(chart: Chart) -> list[Statement]:
 def _treatments(chart: Chart, statements: Iterable[Statement]) -> Iterator[BriefTreatment]:
     on_one_day = {(e.therapy, e.happened_at and e.happened_at.date()): e for e in chart.treatments}
     for (therapy, day), each in on_one_day.items():
-        yield BriefTreatment(therapy=therapy, is_dated=day is not None, **_origin(each))
+        dating = {"is_dated": day is not None, "dated_to": _precision(each.happened_at)}
+        yield BriefTreatment(therapy=therapy, **dating, **_origin(each))
+    recurrent = max((e for e in chart.cancers if e.recurrent), key=precedence, default=None)
+    if recurrent:  # its date may be that of the first diagnosis
+        yield BriefTreatment(therapy=RECURRENCE, is_dated=False, **_origin(recurrent))
     for told in statements:
-        yield BriefTreatment(therapy=told.value, is_dated=False, **_origin(told))
+        if not (recurrent and told.value == RECURRENCE):
+            yield BriefTreatment(therapy=told.value, is_dated=False, **_origin(told))
+
+
+def _precision(start: datetime | None) -> Literal["day", "month", "year"]:
+    """The chart has a bare year or month as its first moment, which must not pass for the day."""
+    if start is None or start.time() != time.min or start.day != 1:
+        return "day"
+    return "year" if start.month == 1 else "month"
+
+
+def _treatment_doubt(chart: Chart, listed: Iterable[BriefTreatment]) -> Grounds | None:
+    """One known treatment settles the phase, but not that the list of treatments is complete."""
+    # "No recurrence" is also read as a hint of some treatment, and most follow-up notes say it.
+    explained = {Therapy.UNSPECIFIED, *(each.therapy for each in listed)}
+    entries: list[Doubt | Statement] = [
+        *(e for e in chart.statements if e.fact == Fact.TREATMENT and e.value not in explained),
+        *(each for each in chart.doubts if Fact.TREATMENT in each.facts),
+    ]
+    latest = max(entries, key=precedence, default=None)
+    return Grounds(basis=latest.wording, **_origin(latest)) if latest else None
 
 
 def _cautions(chart: Chart) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The brief, from a chart alone."""
 
+from dataclasses import replace
 from datetime import datetime
 
 import ehr
@@ -8,6 +9,8 @@ import pytest
 from handlers.clinical.sites import Site
 from handlers.kinds.brief.summing_up import brief_of
 from node.report import brief_wording
+
+CLINICAL_STATUS = "http://terminology.hl7.org/CodeSystem/condition-clinical"
 
 
 def made_from(*resources, stated=()):
@@ -48,7 +51,7 @@ def test_a_treated_patient_has_dated_treatments_and_pathology_but_no_t_criteria(
 @pytest.mark.parametrize(
     ("code", "more", "categories", "in_t3"),
     [
-        ("C32.0", [], "T2 T3 T4a T4b", "Fixed cord; paraglottic space; inner cortex"),
+        ("C32.0", [], "T1b T2 T3 T4a T4b", "Fixed cord; paraglottic space; inner cortex"),
         ("C32.1", [], "T2 T3 T4a T4b", "pre-epiglottic"),
         ("C09.9", [], "T2 T3 T4a T4b", "Over 4 cm"),
         ("C09.9", [ehr.observation("p16 by immunohistochemistry", "positive")], "T2 T3 T4", "4 cm"),
@@ -61,6 +64,72 @@ def test_a_treated_patient_has_dated_treatments_and_pathology_but_no_t_criteria(
 def test_the_t_criteria_follow_the_site_the_subsite_and_p16(code, more, categories, in_t3):
     criteria = made_from(ehr.condition(code), *more).t_criteria
     assert " ".join(criteria) == categories and in_t3 in criteria.get("T3", "")
+
+
+def test_an_hpv_test_is_not_called_p16():
+    brief = made_from(ehr.condition("C09.9"), ehr.document("Tonsil carcinoma. HPV ISH negative."))
+    assert "HPV-negative; p16-positive has a single T4" in brief_wording.criteria_heading(brief)
+
+
+def test_a_coded_recurrence_is_shown_although_a_treatment_explains_the_phase():
+    recurrent = ehr.condition("C32.0", recordedDate=ehr.days_ago(500))
+    recurrent["clinicalStatus"] = ehr.coded("recurrence", CLINICAL_STATUS)
+    brief = made_from(recurrent, ehr.procedure("Total laryngectomy", 440))
+    assert brief_wording.standing(brief) == "After surgery · Recurrence recorded"
+    (row,) = rows(brief, "Recurrence")
+    assert row == f"RECORDED, date not known [coded, {day(500)}, Condition/cancer]"
+
+
+def test_two_courses_are_not_told_as_one_and_a_later_one_does_not_lead():
+    given = [ehr.procedure("Radiotherapy to the neck", e) for e in (900, 899, 200, 199, -100)]
+    (row,) = rows(made_from(ehr.condition("C32.0"), *given), "Treatment")
+    assert row.startswith(
+        f"Radiotherapy, 2 entries from {day(200)} to {day(199)}, 6 months before the scan; "
+        f"also {day(900)[:7]}, {day(-100)[:7]} (after the scan) ["
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [("2019", "in 2019 ["), ("2019-03", "in 2019-03, about "), ("2019-03-02", "on 2019-03-02, ")],
+)
+def test_a_treatments_date_is_no_more_exact_than_the_charts(written, shown):
+    surgery = ehr.procedure("Total laryngectomy", performedDateTime=written)
+    (row,) = rows(made_from(ehr.condition("C32.0"), surgery), "Treatment")
+    assert row.startswith(f"Surgery {shown}")
+
+
+def test_a_treated_patients_list_says_which_entry_may_be_missing_from_it():
+    known = [ehr.condition("C32.0"), ehr.procedure("Total laryngectomy", 5)]
+    follow_up = ehr.document("No evidence of recurrence.", date=ehr.days_ago(1))
+    assert len(rows(made_from(*known, follow_up), "Treatment")) == 1
+    _, more = rows(made_from(*known, ehr.procedure("ZX-81 protocol", 2)), "Treatment")
+    assert more.startswith("There may be more") and "Procedure/done-2" in more
+
+
+def test_old_examinations_biopsies_and_restagings_do_not_pass_for_more_than_they_are():
+    biopsy = "FINAL DIAGNOSIS:\nLarynx, biopsy: Squamous cell carcinoma. No perineural invasion."
+    brief = made_from(
+        ehr.condition("C32.9"),
+        ehr.document("Glottic carcinoma, ycT1 N0. Both vocal cords are mobile."),
+        ehr.report(biopsy),
+        ehr.procedure("Total laryngectomy", 2),
+    )
+    assert brief_wording.headline(brief) == "Larynx (glottis) · T1 N0 (restaged)"
+    assert rows(brief, "Diagnosis")[0].startswith("Cancer of the larynx (glottis) [partly from t")
+    assert rows(brief, "Cord mobility")[0].startswith("Normal, before the latest treatment")
+    assert rows(brief, "Pathology")[0].startswith("No perineural invasion (may be from a biopsy")
+    assert rows(brief, "Metastasis") == ["No distant spread recorded, but no M0 either"]
+
+
+def test_a_confirmed_value_is_marked_as_that_and_has_a_row_of_its_own():
+    chart = ehr.read(ehr.condition("C32.0"), ehr.document("Glottic carcinoma, cT3 N1."))
+    noted = tuple(replace(each, is_confirmed=each.name == "t") for each in chart.noted)
+    brief = brief_of(replace(chart, noted=noted), datetime.now().astimezone())
+    assert rows(brief, "Stage") == [
+        f"cT3 (edition not stated) [confirmed, {day(5)}, DocumentReference/note]",
+        f"N1 (edition not stated) [from text, {day(5)}, DocumentReference/note]",
+    ]
 
 
 def test_a_site_that_the_sender_contradicts_is_flagged_and_has_no_t_criteria():

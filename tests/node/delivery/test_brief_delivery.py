@@ -43,6 +43,7 @@ def test_it_is_only_in_the_console_until_it_is_approved(tmp_path, images):
                 page = client.get(f"/studies/{status['study_uid']}").text
                 assert "predicts nothing" in client.get(f"/models/{brief_version(node)}").text
             assert f"<q>{QUOTED}</q>" in page and "Only in the console" in page
+            assert f'"/studies/{status["study_uid"]}/facts">Confirm or correct' in page
             with pytest.raises(HyoidError, match="Compare some of its briefs"):
                 node.run("models", "approve", "brief", "--by", "A")
             node.run("models", "approve", "brief", "--by", "A", "--override", "compared")
@@ -97,7 +98,9 @@ def test_a_study_that_comes_again_after_the_upgrade_is_left_as_it_is(tmp_path, i
         assert node.run("audit", "export").stdout.count('"analysed"') == 1
 
 
-def test_it_follows_a_finding_and_replaces_one_that_no_longer_holds(tmp_path, images, staging_bundle):
+def test_it_follows_a_finding_and_replaces_one_that_no_longer_holds(
+    tmp_path, images, staging_bundle
+):
     resources = [CANCER]
     with with_chart(tmp_path, resources, staging_bundle) as node:
         node.process(images)

@@ -48,6 +48,7 @@ def test_a_follow_up_scan_gets_one_page_that_quotes_and_names_nothing(analyze, i
         "source": "DiagnosticReport/pathology-PHANTOM-1",
         "date": ehr.days_ago(430)[:10],
         "from_text": True,
+        "confirmed": False,
     }
     assert [facts[name]["value"] for name in ("site", "t", "hpv", "positive_nodes")] == [
         *("oropharynx", "T2", "positive", 2)
