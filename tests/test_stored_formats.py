@@ -36,7 +36,7 @@ from node.jobs.retention import expire_once
 from node.monitoring.watch import watches
 from node.registry import eligibility
 from node.registry.installed import Registry
-from node.storage import audit, clock, feedback, identities, lifecycle, previews
+from node.storage import audit, clock, confirmations, feedback, identities, lifecycle, previews
 from node.storage.database.schema import ResultSet, StoredPrediction, Study
 from node.storage.overview import prediction_context, study_statuses
 from node.storage.queues import deliveries, jobs, outbox, pacs_state, waiting
@@ -273,6 +273,17 @@ def test_a_revision_8_database_keeps_its_reason_codes(tmp_path):
         each.code for each in statuses["1.2.2"].reasons
     }
     assert Reason(Code.SERIES_INCOMPLETE, arrived=3, expected=78) in statuses["1.2.3"].reasons
+
+
+def test_a_revision_10_database_keeps_confirmed_values_and_a_clinicians_login(tmp_path):
+    store = sound_store_of("0.11.0", tmp_path)
+    chart = Chart(ChartStatus.MATCHED, patient_key="a patient 1960-01-01")
+    chart = confirmations.applied_to(chart, store)
+    (stage,) = chart.stages
+    assert (stage.value, stage.pathologic, stage.ajcc_edition) == ("T4a", True, 8)
+    assert stage.happened_at.date() == date(2026, 3, 2)
+    assert [(each.measure, each.value) for each in chart.results] == [("depth_mm", 4.5)]
+    assert logins.authenticated(store, "surgeon", "a password for tests").may_confirm
 
 
 def test_a_revision_9_database_keeps_what_was_left_out_and_what_was_postponed(tmp_path):

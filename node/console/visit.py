@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlencode, urlsplit
@@ -16,10 +17,12 @@ from starlette.exceptions import HTTPException
 
 from models.errors import HyoidError
 from node.admin.logins import User
+from node.analysis.chart_reader import ChartReader
 from node.base.spreadsheets import inert
 from node.config.settings import Config
 from node.console.connection_status import Checker, Refusals
 from node.console.health import Parts
+from node.console.patient_lookups import PatientLookups
 from node.console.sessions import LoginSession, Notice, Sessions, Throttle
 from node.console.templating import TEMPLATES
 from node.console.uploads import Uploads
@@ -50,9 +53,15 @@ class Console:
         self.sessions, self.throttle = Sessions(self.config.console, self.store), Throttle()
         self.uploads = Uploads(self.config, self.models.bundles if self.models else ())
         self.checker, self.refusals = Checker(self.config), Refusals(self.store)
+        self.patients = PatientLookups(self.config.fhir, self.store)
+
+    @cached_property
+    def read_chart(self) -> ChartReader:
+        return ChartReader(self.config.fhir)
 
     def close(self) -> None:
-        """Ends the processes that the pages started."""
+        """Ends the processes and the requests that the pages started."""
+        self.patients.close()
         self.uploads.close()
         self.checker.close()
 
