@@ -24,7 +24,17 @@ from node.config.settings import Config
 from node.console.access import Gate, authorised
 from node.console.health import Parts, not_ready, stopped_parts
 from node.console.metrics import NodeCollector
-from node.console.pages import account, connections, models, studies, study, study_commands, upload
+from node.console.pages import (
+    account,
+    connections,
+    facts,
+    models,
+    patients,
+    studies,
+    study,
+    study_commands,
+    upload,
+)
 from node.console.visit import HANDLED_ERRORS, Console, error_response
 from node.jobs.polling_threads import PollingThreads
 from node.storage import audit, identities
@@ -39,6 +49,7 @@ GRACE_SECONDS = 1
 """How long open requests may go on when the node stops."""
 INDEX_POLL_SECONDS = 20
 """How often new studies are indexed for search. A page indexes those that arrived since."""
+PAGES = (account, studies, study, study_commands, facts, patients, models, connections, upload)
 
 
 @contextmanager
@@ -119,7 +130,7 @@ def pages_app(console: Console) -> FastAPI:
     app.add_middleware(_HideErrorText)
     for kind in HANDLED_ERRORS:
         app.add_exception_handler(kind, error_response)
-    for page in (account, studies, study, study_commands, models, connections, upload):
+    for page in PAGES:
         app.include_router(page.router)
     app.mount("/static", StaticFiles(packages=[("node.console", "static")]))
     return app

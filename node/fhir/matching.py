@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -58,6 +58,19 @@ class MatchedPatient:
     @property
     def references(self) -> frozenset[str]:
         return frozenset().union(*(each.references for each in self.entries))
+
+    def identifiers(self, systems: Collection[str]) -> list[str]:
+        """The patient's IDs in these systems. Those of the current chart come first."""
+        own = (e for entry in self.entries[::-1] for e in objects(entry.resource.get("identifier")))
+        listed = (each for each in own if str(each.get("system")) in systems and each.get("value"))
+        return list(dict.fromkeys(str(each["value"]) for each in listed))
+
+    @property
+    def name(self) -> str:
+        """The official name, else one in use, as "Family, Given". Empty if the EHR gives none."""
+        names = objects(self.entries[-1].resource.get("name"))
+        names.sort(key=lambda e: (e.get("use") != "official", e.get("use") in ("old", "maiden")))
+        return next(filter(None, map(_written, names)), "")
 
     @property
     def sex(self) -> str | None:
@@ -209,7 +222,7 @@ def _same_name(dicom_name: str, names: list[Json]) -> bool | None:
     as with a nickname, a married name or a relative.
     """
     written = [_words(group) for group in dicom_name.split("=")]
-    charted = [_words_of(name) for name in names]
+    charted = [_words(_written(name)) for name in names]
     pairs = [
         (ours, theirs)
         for ours in written
@@ -230,10 +243,10 @@ def _agree(ours: list[str], theirs: list[str]) -> bool:
     return is_explained and sum(len(word) > 1 for word in shared) + is_initial >= 2
 
 
-def _words_of(name: Json) -> list[str]:
+def _written(name: Json) -> str:
     given = name.get("given") if isinstance(name.get("given"), list) else []
-    parts = [str(each) for each in (name.get("family"), *(given or [])) if each]
-    return _words(" ".join(parts) or str(name.get("text") or ""))
+    parts = (name.get("family"), " ".join(str(each) for each in given or [] if each))
+    return ", ".join(str(each) for each in parts if each) or str(name.get("text") or "")
 
 
 def _words(name: str) -> list[str]:

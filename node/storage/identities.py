@@ -87,6 +87,14 @@ def matching(store: Store, wanted: str) -> list[str]:
     return [uid for uid, name in names if all(part in name for part in parts)]
 
 
+def with_patient_ids(store: Store, patient_ids: Collection[str]) -> list[str]:
+    """The studies that carry one of these IDs. That alone does not show whose they are."""
+    digests = [_digest(store.key, each) for each in patient_ids]
+    carrying = select(StudyIdentity.study_uid).where(StudyIdentity.id_digest.in_(digests))
+    with store.database.reading() as session:
+        return list(session.scalars(carrying))
+
+
 def read_some(store: Store) -> bool:
     """Reads the labels of a batch of studies, newest first. Returns whether more may be left."""
     return _read(store, _unread().order_by(*NEWEST_FIRST).limit(BATCH)) == BATCH

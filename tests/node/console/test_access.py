@@ -172,7 +172,7 @@ def test_a_viewer_may_post_only_what_changes_no_result(shared):
         replies = {path: viewer.post_form(path) for path in posts if path[:4] != "/log"}
     taken = {path for path, reply in replies.items() if "Only an administrator" not in reply.text}
     assert {path for path in taken if not path.startswith("/try")} == {
-        *("/account", "/studies/search", "/studies/1/opinion")
+        *("/account", "/studies/search", "/studies/1/opinion", "/patients")
     }
 
 
