@@ -57,7 +57,8 @@ class PatientLookups:
 
     def by_ids(self, patient_ids: Sequence[str]) -> list[PatientLookup]:
         """Nothing confirms a typed ID, so whoever shows the result must show whose it is."""
-        account, outages = audit.account(), []
+        account = audit.account()
+        outages: list[bool] = []
 
         def look_up(patient_id: str) -> PatientLookup:
             if self._is_closed or outages[-READERS:] == [True] * READERS:

@@ -239,23 +239,26 @@ def test_a_refused_list_is_kept_and_a_list_is_its_own_session_s(ward):
         assert another.get(address).headers["Location"] == "/patients"
 
 
-def with_an_estimate(node, uid):
+def with_more_answers(node, uid):
     entry = json.loads(stored_results(node.store, uid))
     told = {"handler": "survival", "model": "m", "version": "v", "question": "Survival"}
     entry["findings"].append(told | {"answer": "43% at five years", "assumptions": []})
+    staged = {"handler": "staging", "model_state": "approved", "question": "T category"}
+    entry["findings"].append(told | staged | {"label": "T3", "probabilities": {"T3": 0.9}})
     encrypted = node.store.key.encrypt(json.dumps(entry).encode(), results_context(uid))
     with node.store.database.writing() as session:
         session.get_one(Study, uid).sealed_results = encrypted
 
 
 def test_in_a_browser_and_on_paper(ward):
-    with_an_estimate(ward, ward.uids[0])
+    with_more_answers(ward, ward.uids[0])
     with ward.console.tab("viewer") as page:
         page.goto(f"/studies/{ward.uids[0]}")
         page.get_by_role("link", name="This patient's page").click()
         expect(page.locator("h1")).to_have_text("Crowded, Alex")
         expect(page.locator(".brief")).to_contain_text("12 months ago")
         assert "scan" not in page.locator(".brief table").inner_text()
+        expect(page.locator(".imaging")).to_contain_text("T3 (probability 90%) AI result")
         assert "43%" not in page.content()
         link = page.get_by_role("link", name="Show the survival estimate")
         expect(link).to_have_attribute("href", f"/studies/{ward.uids[0]}/survival")
@@ -277,3 +280,6 @@ def test_in_a_browser_and_on_paper(ward):
             assert "Node 5" in printed[1] and "survival" not in "".join(printed).lower()
         page.set_viewport_size(PHONE)
         look(page, "tumour-board")
+        page.locator(".made").last.evaluate("end => (end.innerText = 'More\\n'.repeat(120))")
+        run_over = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages[3:]
+        assert len(run_over) > 1 and all("H-300" in each.extract_text() for each in run_over)
