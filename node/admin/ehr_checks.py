@@ -189,5 +189,5 @@ def _cohort_search(server: FhirServer) -> str:
             raise NotOfferedError("a search of Condition by code")
         server.search_everyone("Condition", [("code", f"hyoid-check-{uuid.uuid4().hex}")], pages=1)
     except UnavailableError as error:
-        return f"needs a list, with --patients: there is no search across patients ({error})"
+        return f"needs --bulk or --patients: there is no search across patients ({error})"
     return "supported"

@@ -100,13 +100,25 @@ class HttpClient:
         self._client.close()
 
     def request(
-        self, method: str, url: httpx.URL | str, seconds: float, max_bytes: int, **options: Any
+        self,
+        method: str,
+        url: httpx.URL | str,
+        seconds: float,
+        max_bytes: int,
+        sink: Callable[[bytes], None] | None = None,
+        **options: Any,
     ) -> HttpReply:
-        """Returns the reply, whatever its status, if it ends within `seconds` and `max_bytes`."""
+        """Returns the reply, whatever its status, if it ends within `seconds` and `max_bytes`.
+
+        A `sink` is given the body of a 200 reply piece by piece, and that body may have any size.
+        """
         body = bytearray()
         try:
             with deadline(seconds), self._client.stream(method, url, **options) as reply:
                 for chunk in reply.iter_bytes():
+                    if sink and reply.status_code == 200:
+                        sink(chunk)
+                        continue
                     body += chunk
                     if len(body) > max_bytes:
                         raise self._error_for(HttpFailure.TOO_LARGE)

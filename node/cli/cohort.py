@@ -25,6 +25,10 @@ Labels = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A table of patient_id and label. Overrides the chart."),
 ]
+Bulk = Annotated[
+    str | None,
+    typer.Option(metavar="GROUP", help="Find them by Bulk Data export: Group/ID, or Patient."),
+]
 RequestRate = Annotated[
     int,
     typer.Option(min=1, max=10_000, metavar="N", help="The most requests per second to a server."),
@@ -47,17 +51,20 @@ def _refuse(task: str, **options: object) -> None:
 
 @app.command()
 def build(
-    task: Annotated[str, typer.Argument(help="A question about CT, or segmentation.")],
+    task: Annotated[str, typer.Argument(help="A question about CT, segmentation or survival.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     target: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="What to predict, if the question has several targets."),
     ] = None,
-    first_day: Annotated[datetime | None, _day("--from", "The earliest day of the CT.")] = None,
-    last_day: Annotated[datetime | None, _day("--to", "The latest day of the CT.")] = None,
+    first_day: Annotated[
+        datetime | None, _day("--from", "The earliest day of the CT; for survival, of diagnosis.")
+    ] = None,
+    last_day: Annotated[datetime | None, _day("--to", "The latest such day.")] = None,
     search: Search = None,
     patients: Patients = None,
+    bulk: Bulk = None,
     labels: Labels = None,
     clinical_labels: Annotated[
         bool, typer.Option("--clinical-labels", help="Use a clinical stage if none is pathologic.")
@@ -77,6 +84,16 @@ def build(
     approved_only: Annotated[
         bool, typer.Option("--approved-only", help="Take only approved structure sets.")
     ] = False,
+    deaths_complete: Annotated[
+        bool, typer.Option("--deaths-complete", help="For survival: the EHR learns of all deaths.")
+    ] = False,
+    review_sheet: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --dry-run: list values that are only in prose."),
+    ] = None,
+    reviewed: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use the answers in this review sheet.")
+    ] = None,
     archive: Annotated[
         str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
     ] = None,
@@ -101,20 +118,29 @@ def build(
         bool, typer.Option("--dry-run", help="Only count: fetch no CT, and make no folder.")
     ] = False,
 ) -> None:
-    """Gather a CT of each patient, with its label or its contours. Repeat it to resume."""
+    """Gather CTs with their labels or contours, or patients' survival. Repeat it to resume."""
     from pydantic import TypeAdapter, ValidationError
 
     from node.cohort.request import ChosenPatients, CohortRequest, PatientSelection, task_named
     from node.config.dicom import AeTitle
+    from node.registry.model_info import SURVIVAL
 
-    if task.strip().lower() == SEGMENTATION:
-        named = None
+    name = task.strip().lower()
+    named = None if name in (SEGMENTATION, SURVIVAL) else task_named(task)
+    if named is None:
         _refuse(
             task, target=target, labels=labels, clinical_labels=clinical_labels, classes=classes
         )
-    else:
-        named = task_named(task)
+    if name == SEGMENTATION or labels:
+        _refuse("--labels" if labels else task, review_sheet=review_sheet, reviewed=reviewed)
+    if name != SEGMENTATION:
         _refuse(task, roi=roi, absent_if_missing=absent_if_missing, approved_only=approved_only)
+    if name == SURVIVAL:
+        _refuse(task, archive=archive, retrieve=retrieve)
+    else:
+        _refuse(task, deaths_complete=deaths_complete)
+    if review_sheet and not dry_run:
+        raise HyoidError("Give --review-sheet with --dry-run, and build once it is filled in.")
     if out is None and not dry_run:
         raise HyoidError("Give --out a new folder, or --dry-run.")
     try:
@@ -126,13 +152,20 @@ def build(
     from node.cohort.building import BuildOptions, build_cohort
     from node.cohort.contoured_building import ContourRequest, build_contoured
 
-    options = BuildOptions(archive, retrieve, move_to, rate, request_rate, skip_unreadable)
+    options = BuildOptions(
+        archive, retrieve, move_to, rate, request_rate, skip_unreadable, reviewed, review_sheet
+    )
     if named:
-        selection = PatientSelection(named, target, search, patients, labels)
+        selection = PatientSelection(named, target, search, patients, labels, bulk)
         request = CohortRequest(selection, *days, clinical_labels, classes)
         print(build_cohort(*open_node(config), request, options, folder))
+    elif name == SURVIVAL:
+        from node.cohort.survival_building import SurvivalRequest, build_survival
+
+        followed = SurvivalRequest(ChosenPatients(search, patients, bulk), *days, deaths_complete)
+        print(build_survival(*open_node(config), followed, options, folder))
     else:
-        chosen = ChosenPatients(search, patients)
+        chosen = ChosenPatients(search, patients, bulk)
         contours = ContourRequest(chosen, *days, roi or [], absent_if_missing or [], approved_only)
         protect_standard_output()  # people type all sorts of things into the names of ROIs
         print(build_contoured(*open_node(config), contours, options, folder))
@@ -155,6 +188,7 @@ def who(
     config: ConfigOption = DEFAULT_CONFIG,
     search: Search = None,
     patients: Patients = None,
+    bulk: Bulk = None,
     labels: Labels = None,
     request_rate: RequestRate = REQUESTS_A_SECOND,
 ) -> None:
@@ -162,14 +196,16 @@ def who(
     from node.cohort.folder import Folder
     from node.cohort.naming import print_patients
     from node.cohort.request import ChosenPatients, PatientSelection, task_named
+    from node.registry.model_info import SURVIVAL
 
     settings, store = open_node(config)
     folder = Folder.open(cohort, store.key)
-    if (terms := folder.terms).task == SEGMENTATION:
+    if (terms := folder.terms).task in (SEGMENTATION, SURVIVAL):
         _refuse(terms.task, labels=labels)
-        chosen = ChosenPatients(search, patients)
+        chosen = ChosenPatients(search, patients, bulk)
     else:
-        chosen = PatientSelection(task_named(terms.task), terms.target, search, patients, labels)
+        task = task_named(terms.task)
+        chosen = PatientSelection(task, terms.target, search, patients, labels, bulk)
     protect_standard_output()
     print_patients(folder, chosen, settings, store, request_rate)
 

@@ -98,7 +98,9 @@ def recalibrate(
     name: Annotated[
         str, typer.Argument(help="A survival model: its folder, or a shipped or installed name.")
     ],
-    cohort: Annotated[Path, typer.Option(metavar="TABLE", help="Your patients, CSV or XLSX.")],
+    cohort: Annotated[
+        Path, typer.Option(metavar="TABLE", help="A CSV or XLSX table, or a built cohort's folder.")
+    ],
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder for the new version.")],
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The node that keeps the result.")
@@ -129,7 +131,7 @@ def recalibrate(
     if made.evaluation.absent:
         print(f"No row has a value under {', '.join(made.evaluation.absent)}.")
     print(f"{bundle.manifest.name} {made.bundle.sha256[:12]} is in {out}.")
-    if not made.evaluation.calibration_fault:
+    if not (made.evaluation.calibration_fault or context.cohort_flaw):
         print(f"Next: hyoid models install {shlex.quote(str(out))}")
         print(
             f'Then: hyoid models approve {made.bundle.sha256[:12]} --by "PERSON"'

@@ -25,7 +25,8 @@ from node.cohort.outcomes import (
 )
 from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
 from node.cohort.patient_search import USE_A_LIST, PatientCandidate
-from node.cohort.request import CohortRequest, PatientSelection, fhir_of
+from node.cohort.request import ChosenPatients, CohortRequest, fhir_of
+from node.cohort.review import Review
 from node.config.dicom import Destination
 from node.config.fhir import FhirSection
 from node.config.settings import Config
@@ -41,7 +42,7 @@ DRY_RUN = "would be fetched; their images may leave out more"
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """How a build uses the servers. All but `pacs` may be changed when a build is resumed."""
+    """How a build uses the servers. A resumed build must keep only `pacs` and `reviewed`."""
 
     pacs: str | None
     retrieve: str | None
@@ -49,6 +50,8 @@ class BuildOptions:
     studies_a_minute: int
     requests_a_second: int
     skip_unreadable: bool
+    reviewed: Path | None = None
+    review_sheet: Path | None = None
 
 
 class RateLimit:
@@ -73,23 +76,31 @@ def paced_pacs(config: Config, destination: Destination, requests_a_second: int)
     return CohortPacs(destination.name, peer, RateLimit(requests_a_second, 1))
 
 
+@contextmanager
+def fetching_from(
+    config: Config, store: Store, destination: Destination, options: BuildOptions
+) -> Iterator[Fetching]:
+    registry, move_to = Registry(store), options.move_to if options.retrieve == "move" else None
+    with retrieving(config, destination, move_to) as retrieve:
+        locator = Locator.load(registry.bundle(registry.locator()))
+        yield Fetching(retrieve, locator, RateLimit(options.studies_a_minute, 60))
+
+
 class CohortBuild:
-    """What all builds share: the PACS, the folder, resuming and the audit log."""
+    """What all builds share: the folder, resuming and the audit log."""
 
     def __init__(
         self,
-        config: Config,
         store: Store,
-        destination: Destination,
         terms: Terms,
         options: BuildOptions,
         out: Path | None,
+        review: Review | None = None,
     ) -> None:
         """With no `out`, it is a dry run."""
-        self._config, self._store, self._destination = config, store, destination
+        self._store, self._review = store, review
         self._terms, self._options, self._out = terms, options, out
         self._folder = Folder.resumed(out, store.key, terms) if out else None
-        self.pacs = paced_pacs(config, destination, options.requests_a_second)
 
     def finished_before(self) -> str | None:
         """The flow table, if there is nothing left to do."""
@@ -97,14 +108,6 @@ class CohortBuild:
             return None
         ending = "in the cohort, which was built before"
         return flow_table(self._terms, self._folder.outcomes(), ending)
-
-    @contextmanager
-    def fetching(self) -> Iterator[Fetching]:
-        options, registry = self._options, Registry(self._store)
-        move_to = options.move_to if options.retrieve == "move" else None
-        with retrieving(self._config, self._destination, move_to) as retrieve:
-            locator = Locator.load(registry.bundle(registry.locator()))
-            yield Fetching(retrieve, locator, RateLimit(options.studies_a_minute, 60))
 
     def run(self, find: Callable[[], Sequence[PatientCandidate]], enrol: Enrol) -> str:
         """Returns the flow table."""
@@ -123,11 +126,16 @@ class CohortBuild:
                 resume = "\nThe work so far is saved: repeat the command to go on." if out else ""
                 raise HyoidError(f"{str(error) or 'Interrupted.'}{resume}") from None
             if folder is None:
-                return flow_table(terms, outcomes, DRY_RUN)
+                ending = DRY_RUN if terms.archive else "would be in the cohort"
+                return self._with_review(flow_table(terms, outcomes, ending))
             folder.finish()
         members = sum(bool(each.member) for each in outcomes.values())
         audit.record_alone(store, "cohort built", **details, patients=members)
-        return flow_table(terms, outcomes)
+        return self._with_review(flow_table(terms, outcomes))
+
+    def _with_review(self, flow: str) -> str:
+        lines = list(self._review.finish(self._folder is not None)) if self._review else []
+        return "\n".join([flow, "", *lines]) if lines else flow
 
 
 def build_cohort(
@@ -136,19 +144,23 @@ def build_cohort(
     """Builds or resumes a classifier's cohort, and returns its flow table. None is a dry run."""
     fhir, destination = fhir_of(config), chosen_pacs(config, options.pacs, options.retrieve)
     rules = request.rules(fhir, destination.name, store.key)
-    build = CohortBuild(config, store, destination, rules.terms, options, out)
+    review = Review(store, options.reviewed, options.review_sheet)
+    rules.terms.reviewed = review.digest
+    build = CohortBuild(store, rules.terms, options, out, review)
     if told := build.finished_before():
         return told
     with (
-        build.fetching() if out else nullcontext() as fetching,
+        fetching_from(config, store, destination, options) if out else nullcontext() as fetching,
         closing(FhirServer(fhir, RateLimit(options.requests_a_second, 1))) as server,
     ):
-        context = BuildContext(store, rules, fhir, server, build.pacs, fetching)
-        return build.run(partial(_found, request.selection, server, fhir), partial(enrol, context))
+        pacs = paced_pacs(config, destination, options.requests_a_second)
+        context = BuildContext(store, rules, fhir, server, pacs, fetching, review)
+        find = partial(found_in_the_ehr, request.selection, server, fhir)
+        return build.run(find, partial(enrol, context))
 
 
-def _found(
-    selection: PatientSelection, server: FhirServer, fhir: FhirSection
+def found_in_the_ehr(
+    selection: ChosenPatients, server: FhirServer, fhir: FhirSection
 ) -> list[PatientCandidate]:
     if not (candidates := selection.candidates(server, fhir)):
         raise HyoidError(

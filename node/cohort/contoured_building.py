@@ -9,8 +9,7 @@ from pathlib import Path
 
 from models.errors import HyoidError
 from models.segmenter.settings import SEGMENTATION
-from node.cohort import patient_search
-from node.cohort.building import BuildOptions, CohortBuild, RateLimit
+from node.cohort.building import BuildOptions, CohortBuild, RateLimit, fetching_from, paced_pacs
 from node.cohort.outcomes import Terms
 from node.cohort.pacs import CohortPacs, chosen_pacs
 from node.cohort.patient_search import USE_A_LIST, PatientCandidate, identity_of
@@ -52,6 +51,7 @@ class ContourRequest:
             last_day=self.last_day,
             search=digests["search"],
             patients=digests["patients"],
+            bulk=digests["bulk"],
             roi=patterns,
             absent_if_missing=sorted(each for each in patterns if column_name(each) in absent),
             approved_only=self.approved_only,
@@ -68,13 +68,14 @@ def build_contoured(
         raise HyoidError(
             f"Say which ROIs to take, as in {EXAMPLE}. With --dry-run, Hyoid lists their names."
         )
-    build = CohortBuild(config, store, destination, terms, options, out)
+    build = CohortBuild(store, terms, options, out)
     if told := build.finished_before():
         return told
     census = None if out else RoiCensus(RoiPatterns(terms.roi))
-    with build.fetching() as fetching:
-        context = PlanningContext(store, terms, config.contours, build.pacs, fetching, census)
-        find = partial(patient_ids, request.patients, config, build.pacs, options.requests_a_second)
+    pacs = paced_pacs(config, destination, options.requests_a_second)
+    with fetching_from(config, store, destination, options) as fetching:
+        context = PlanningContext(store, terms, config.contours, pacs, fetching, census)
+        find = partial(patient_ids, request.patients, config, pacs, options.requests_a_second)
         flow = build.run(
             lambda: [PatientCandidate(each) for each in find()], partial(enrol_contoured, context)
         )
@@ -84,11 +85,11 @@ def build_contoured(
 
 
 def patient_ids(chosen: ChosenPatients, config: Config, pacs: CohortPacs, rate: int) -> list[str]:
-    """Those that are listed, or that the FHIR search finds, or else all who have contours."""
+    """Those that are listed, or that the EHR finds, or else all who have contours."""
     if chosen.patient_ids:
         return chosen.patient_ids
-    if chosen.query:
-        return _searched(chosen.query, config, rate)
+    if chosen.query or chosen.bulk:
+        return _searched(chosen, config, rate)
     try:
         found = pacs.patients_with_contours()
     except SendError as error:
@@ -105,15 +106,17 @@ def patient_ids(chosen: ChosenPatients, config: Config, pacs: CohortPacs, rate: 
     return found
 
 
-def _searched(query: patient_search.Search, config: Config, rate: int) -> list[str]:
+def _searched(chosen: ChosenPatients, config: Config, rate: int) -> list[str]:
     if (fhir := config.fhir) is None:
-        raise HyoidError(f"--search needs [fhir] in the settings. Or: {USE_A_LIST}")
+        raise HyoidError(f"--search and --bulk need [fhir] in the settings. Or: {USE_A_LIST}")
     with closing(FhirServer(fhir, RateLimit(rate, 1))) as server:
         try:
-            found = [identity_of(e, server, fhir) for e in patient_search.by_search(server, query)]
+            found = [identity_of(e, server, fhir) for e in chosen.candidates(server, fhir)]
         except UnavailableError as error:
             raise HyoidError(f"A patient could not be read from the EHR: {error}.") from None
     # Another issuer's ID may be somebody else's in the PACS.
     if not (ids := {each.patient_id for each in found if each and not each.issuer}):
-        raise HyoidError(f"The search found no patients. Change --search. Or: {USE_A_LIST}")
+        raise HyoidError(
+            f"The search found no patients. Change --search or --bulk. Or: {USE_A_LIST}"
+        )
     return sorted(ids)

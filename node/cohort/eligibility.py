@@ -8,6 +8,8 @@ from datetime import datetime, time
 from pydicom import Dataset
 
 from handlers.clinical.chart import OF_TREATMENTS, Chart, ChartEntry, ChartSection, Statement
+from handlers.clinical.facts import FactName
+from handlers.clinical.known_facts import OF_THE_STAGE, Slot
 from handlers.clinical.sites import Site
 from handlers.clinical.timing import Phase, timing_of
 from handlers.contract import criteria
@@ -38,6 +40,16 @@ class Rules:
     @property
     def window_days(self) -> int:
         return self.task.most_days_to_surgery or MOST_DAYS
+
+    @property
+    def label_slots(self) -> list[Slot]:
+        """Where a text may give the label."""
+        source = None if self.labels else self.task.target(self.terms.target, ()).label_source
+        if source is None or source.entry not in tuple(FactName):
+            return []
+        if (name := FactName(source.entry)) not in OF_THE_STAGE:
+            return [Slot(name)]
+        return [Slot(name, True), Slot(name)] if self.terms.clinical_labels else [Slot(name, True)]
 
     def case(self, chart: Chart, header: Dataset, scan: Scan | None = None) -> Case:
         """The case as the running node would make it. `header` is from an image or a C-FIND."""

@@ -11,7 +11,7 @@ from handlers.clinical.chart import Chart, ChartStatus
 from handlers.contract.identifiers import pseudonym_of
 from handlers.kinds.classifier.handler import record_row
 from models.locator.locator import Locator
-from node.analysis.chart_reader import audited
+from node.analysis.chart_reader import audited_as_written
 from node.cohort import images
 from node.cohort.eligibility import Rules
 from node.cohort.outcomes import (
@@ -24,8 +24,9 @@ from node.cohort.outcomes import (
     UnsettledError,
 )
 from node.cohort.pacs import CohortPacs
-from node.cohort.patient_search import PatientCandidate, person_of
+from node.cohort.patient_search import PatientCandidate, person_of, qualified
 from node.cohort.pseudonyms import scrubbed
+from node.cohort.review import Review
 from node.config.fhir import FhirSection
 from node.dicom.peer import OversizedStudyError, SendError, TransferError
 from node.dicom.retrieval import Retrieve
@@ -37,6 +38,7 @@ from node.imaging.reading import text
 from node.storage import audit
 from node.storage.store import Store
 
+ALREADY_IN = "the patient is in the cohort under another ID"
 OUTSIDE = "the CT is outside --from and --to"
 
 
@@ -59,20 +61,38 @@ class BuildContext:
     ehr: FhirSource
     pacs: CohortPacs
     fetching: Fetching | None
+    review: Review
 
 
 def enrol(context: BuildContext, candidate: PatientCandidate, members: Collection[str]) -> Enrolled:
     """`members` are the pseudonyms that are already in the cohort."""
-    try:
+
+    def with_a_scan() -> Enrolled:
         with pacs_failures(context.pacs):
             member, files = _Enrolment(context, candidate).choose_scan(members)
+        return Enrolled(EnrolmentOutcome(member=member), files)
+
+    return enrolment_of(with_a_scan)
+
+
+def enrolment_of(decide: Callable[[], Enrolled]) -> Enrolled:
+    """Tells a reason to leave the patient out from a failure of the EHR."""
+    try:
+        return decide()
     except LeftOutError as reason:
         return Enrolled(EnrolmentOutcome(step=reason.step, reason=str(reason)))
     except OutageError as error:
         raise BuildStoppedError(f"The FHIR server cannot be reached: {error}.") from None
     except UnavailableError as error:
         raise UnsettledError(f"the chart could not be read ({error})") from None
-    return Enrolled(EnrolmentOutcome(member=member), files)
+
+
+def require_read(chart: Chart) -> Chart:
+    if chart.is_in_outage:
+        raise OutageError(chart.detail or "the server went down part-way")
+    if chart.status != ChartStatus.MATCHED:
+        raise UnsettledError(chart.detail)
+    return chart
 
 
 @contextmanager
@@ -90,9 +110,7 @@ class _Enrolment:
     def __init__(self, context: BuildContext, candidate: PatientCandidate) -> None:
         self._context, self._rules, self._ehr = context, context.rules, Remembering(context.ehr)
         self._person = person_of(candidate, self._ehr, context.fhir)
-        first = self._person.identities[0]
-        qualified = f"{first.issuer}/{first.patient_id}" if first.issuer else first.patient_id
-        self._pseudonym = pseudonym_of(qualified, context.store.key)
+        self._pseudonym = pseudonym_of(qualified(self._person.identities[0]), context.store.key)
         self._audit_details = {"by": audit.account(), "patient": self._pseudonym}
 
     def choose_scan(self, members: Collection[str]) -> tuple[CohortMember, list[bytes]]:
@@ -101,7 +119,7 @@ class _Enrolment:
         Cohorts of two periods therefore never share a patient.
         """
         if self._pseudonym in members:
-            raise LeftOutError(Exclusion.IDENTITY, "the patient is in the cohort under another ID")
+            raise LeftOutError(Exclusion.IDENTITY, ALREADY_IN)
         if not (studies := list(self._studies())):
             raise LeftOutError(Exclusion.PACS, "the PACS has no CT of the patient")
         if not any(map(self._may_be_within, studies)):  # so the chart need not be read
@@ -161,17 +179,23 @@ class _Enrolment:
         self, identity: Identity, study_uid: str | None, patient: MatchedPatient | None = None
     ) -> Chart:
         read = partial(read_chart, self._ehr, settings=self._context.fhir, patient=patient)
-        chart = audited(read, self._context.store, study_uid, **self._audit_details)(identity)
-        if chart.is_in_outage:
-            raise OutageError(chart.detail or "the server went down part-way")
-        if chart.status != ChartStatus.MATCHED:
-            raise UnsettledError(chart.detail)
-        return chart
+        reading = audited_as_written(read, self._context.store, study_uid, **self._audit_details)
+        return require_read(reading(identity))
 
     def _member(self, chart: Chart, header: Dataset) -> CohortMember:
         # A table of labels has this hospital's IDs. Another issuer's ID may be somebody else here.
         ids = [each.patient_id for each in self._person.identities if not each.issuer]
-        return self._rules.member(chart, header, self._pseudonym, ids)
+        review, shown = self._context.review, self._person.identities[0].patient_id
+        chart, rows = review.applied(chart, shown, self._rules.label_slots)
+        try:
+            member = self._rules.member(chart, header, self._pseudonym, ids)
+        except LeftOutError as fault:
+            if fault.step == Exclusion.LABEL and self._may_be_within(header):
+                review.keep(rows)
+            raise
+        if self._may_be_within(header):
+            review.keep(rows)
+        return member
 
     def _fetch(
         self, study: Dataset, member: CohortMember, chart: Chart

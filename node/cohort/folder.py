@@ -16,18 +16,20 @@ from handlers.contract.task import Task
 from models.errors import HyoidError
 from models.segmenter.settings import SEGMENTATION
 from node.base.private_files import make_folder
+from node.cohort.followed import FollowedMember
 from node.cohort.outcomes import CohortMember, ContouredMember, EnrolmentOutcome, Terms
 from node.imaging.reading import DicomFile
+from node.registry.model_info import SURVIVAL
 from node.storage.durable import written_whole
 from node.storage.keys import ID_BYTES, DecryptionError, SiteKey
 
-FORMAT, CONTOURED_FORMAT = 1, 2
-"""Only a segmenter's cohort has the later format, so earlier releases still read the others."""
+FORMAT, LATER_FORMATS = 1, {SEGMENTATION: 2, SURVIVAL: 3}
+"""Only these tasks' cohorts have a later format, so earlier releases still read the others."""
 MARKER, STATE, PATIENTS, SCANS = "cohort.json", "state.sealed", "patients", "scans"
 LENGTH_BYTES = 8
 COPY_AGAIN = "Copy the cohort again, or rebuild it."
 
-Member = TypeVar("Member", CohortMember, ContouredMember)
+Member = TypeVar("Member", CohortMember, ContouredMember, FollowedMember)
 
 
 def is_built_cohort(path: Path) -> bool:
@@ -67,7 +69,7 @@ class Folder:
             found = json.loads((path / MARKER).read_bytes())["format"]
         except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
             raise HyoidError(f"{path} is not a folder that `hyoid cohort build` made.") from None
-        if found not in (FORMAT, CONTOURED_FORMAT):
+        if found not in (FORMAT, *LATER_FORMATS.values()):
             raise HyoidError(f"{path} was built by a later Hyoid: upgrade to read it.")
         if key is None:
             raise HyoidError(f"{path} is encrypted. Give --config, for the node that built it.")
@@ -99,7 +101,7 @@ class Folder:
         folder = cls(path, key, _State(terms=terms))
         folder._write(path / STATE, folder._state.model_dump_json().encode())
         with written_whole(path / MARKER) as file:
-            number = CONTOURED_FORMAT if terms.task == SEGMENTATION else FORMAT
+            number = LATER_FORMATS.get(terms.task, FORMAT)
             file.write(json.dumps({"format": number}).encode() + b"\n")
         return folder
 
@@ -129,7 +131,7 @@ class Folder:
         self, name: str, outcome: EnrolmentOutcome, images: Sequence[bytes], masks: bytes = b""
     ) -> None:
         """Writes the scan first, because a patient counts as done once the outcome is saved."""
-        if outcome.member:
+        if isinstance(outcome.member, CohortMember | ContouredMember):
             packed = (part for e in images for part in (len(e).to_bytes(LENGTH_BYTES), e))
             self._write(self._scan_path(outcome.member), b"".join(packed))
         if isinstance(outcome.member, ContouredMember):
@@ -157,6 +159,9 @@ class Folder:
 
     def contoured_members(self) -> list[ContouredMember]:
         return self._members(SEGMENTATION, ContouredMember)
+
+    def followed_members(self) -> list[FollowedMember]:
+        return self._members(SURVIVAL, FollowedMember)
 
     def _members(self, task: str, kind: type[Member]) -> list[Member]:
         if not self.is_finished:

@@ -10,6 +10,7 @@ from node.base.spreadsheets import inert
 from node.cohort.building import RateLimit, paced_pacs
 from node.cohort.contoured_building import patient_ids
 from node.cohort.folder import Folder
+from node.cohort.followed import FollowedMember
 from node.cohort.outcomes import EnrolmentOutcome
 from node.cohort.pacs import chosen_pacs
 from node.cohort.patient_search import PatientCandidate, identity_of
@@ -18,6 +19,7 @@ from node.config.fhir import FhirSection
 from node.config.settings import Config
 from node.fhir.client import FhirServer
 from node.fhir.source import OutageError, UnavailableError
+from node.registry.model_info import SURVIVAL
 from node.storage import audit
 from node.storage.keys import SiteKey
 from node.storage.store import Store
@@ -37,7 +39,7 @@ def print_patients(
         raise HyoidError(f"A cohort holds no IDs, so its patients are found again: give {needed}.")
     where, outcomes = str(folder.path.resolve()), folder.outcomes()
     audit.record_alone(store, "cohort patients named", by=audit.account(), folder=where)
-    if isinstance(chosen, PatientSelection):
+    if isinstance(chosen, PatientSelection) or terms.task == SURVIVAL:
         ids = _ids_in_the_ehr(chosen, outcomes, fhir_of(config), store.key, rate)
     else:
         pacs = paced_pacs(config, chosen_pacs(config, terms.archive, None), rate)
@@ -52,7 +54,9 @@ def _print(outcomes: Mapping[str, EnrolmentOutcome], ids: Mapping[str, str]) -> 
         patient_id = ids.get(name, "(no longer found)")
         if outcome.member:
             number += 1
-            rows.append((patient_id, str(number), outcome.member.label, ""))
+            reasons = outcome.member.left_out if isinstance(outcome.member, FollowedMember) else {}
+            why = ", ".join(f"{moment}: {reason}" for moment, reason in reasons.items())
+            rows.append((patient_id, str(number), outcome.member.label, why))
         else:
             rows.append((patient_id, "", "", outcome.reason))
     rows.sort(key=lambda cells: (cells[3], cells[0]))
@@ -62,7 +66,7 @@ def _print(outcomes: Mapping[str, EnrolmentOutcome], ids: Mapping[str, str]) -> 
 
 
 def _ids_in_the_ehr(
-    selection: PatientSelection, names: Collection[str], fhir: FhirSection, key: SiteKey, rate: int
+    selection: ChosenPatients, names: Collection[str], fhir: FhirSection, key: SiteKey, rate: int
 ) -> dict[str, str]:
     with closing(FhirServer(fhir, RateLimit(rate, 1))) as server:
         named = {each.name(key): each for each in selection.candidates(server, fhir)}

@@ -14,6 +14,8 @@ from pydantic import BaseModel
 from handlers.clinical.sites import Site
 from models.errors import HyoidError
 from models.segmenter.settings import SEGMENTATION
+from node.cohort.followed import FollowedMember, summary_of
+from node.registry.model_info import SURVIVAL
 
 
 class Terms(BaseModel):
@@ -27,14 +29,18 @@ class Terms(BaseModel):
     clinical_labels: bool = False
     classes: list[str] = []
     """Empty for all classes."""
-    # These three may name patients, so only their keyed hashes are kept.
+    # These five may name patients, so only their keyed hashes are kept.
     search: str = ""
     patients: str = ""
     labels: str = ""
+    bulk: str = ""
+    reviewed: str = ""
     roi: dict[str, list[str]] = {}
     """For a segmenter: each structure's patterns of ROI names."""
     absent_if_missing: list[str] = []
     approved_only: bool = False
+    deaths_complete: bool = False
+    """For survival: the user has said that the EHR learns of all deaths."""
 
     def covers(self, day: date) -> bool:
         return (self.first_day or date.min) <= day <= (self.last_day or date.max)
@@ -108,7 +114,7 @@ class ContouredMember(BaseModel):
 class EnrolmentOutcome(BaseModel):
     """A member, or the step at which the patient was left out and why."""
 
-    member: CohortMember | ContouredMember | None = None
+    member: CohortMember | ContouredMember | FollowedMember | None = None
     step: Exclusion | None = None
     reason: str = ""
 
@@ -129,6 +135,7 @@ def flow_table(
     reasons = Counter((each.step, each.reason) for each in outcomes.values() if each.step)
     is_contoured = terms.task == SEGMENTATION
     origin = "with an RTSTRUCT or SEG" if is_contoured else "found by their diagnosis"
+    origin = "found by their diagnosis in the export" if terms.bulk else origin
     origin = "listed" if terms.patients or terms.labels else origin
     rows = [
         (len(outcomes), f"patients {'found by the search' if terms.search else origin}"),
@@ -136,6 +143,8 @@ def flow_table(
         (len(members), ending),
     ]
     title = f"{', '.join(filter(None, (terms.task, terms.target)))}; CTs in {terms.archive}"
+    if terms.task == SURVIVAL:
+        title = f"{SURVIVAL}; diagnosed" if terms.first_day or terms.last_day else SURVIVAL
     title += f" from {terms.first_day}" if terms.first_day else ""
     title += f" to {terms.last_day}" if terms.last_day else ""
     lines = [title, "", *(f"{count:>7}  {words}" for count, words in rows)]
@@ -143,6 +152,8 @@ def flow_table(
         lines += ["", *_composition(labelled)]
     if contoured := [each for each in members if isinstance(each, ContouredMember)]:
         lines += ["", *_structures(terms, contoured)]
+    if followed := [each for each in members if isinstance(each, FollowedMember)]:
+        lines += summary_of(followed, terms.deaths_complete)
     return "\n".join(lines)
 
 

@@ -1,5 +1,6 @@
 """Checks the options of `hyoid cohort build`, before any server is contacted."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -19,14 +20,13 @@ from node.cohort.outcomes import Terms
 from node.cohort.patient_search import PatientCandidate
 from node.config.fhir import FhirSection
 from node.config.settings import Config
+from node.fhir.bulk_export import export_path
 from node.fhir.client import FhirServer
 from node.registry.installed import LOCATOR
 from node.registry.model_info import SURVIVAL
 from node.storage.keys import SiteKey
 
 ONLY_FROM_A_TABLE = {
-    SURVIVAL: "a chart does not say when a living patient was last known to be alive, and often "
-    "misses deaths, so survival would look too good. Export a table from your cancer registry",
     LOCATOR: "it learns from contours, which a chart lacks. List scans and masks in a table",
 }
 NOT_CT = "a chart does not say what each photograph shows. List the photographs in a table"
@@ -41,7 +41,7 @@ def task_named(name: str) -> Task:
     if name in of_ct:
         return TASKS[name]
     if name not in TASKS and name not in ONLY_FROM_A_TABLE:
-        raise HyoidError(f"{name!r} is not one of {', '.join([*of_ct, SEGMENTATION])}.")
+        raise HyoidError(f"{name!r} is not one of {', '.join([*of_ct, SEGMENTATION, SURVIVAL])}.")
     raise HyoidError(
         f"No cohort can be built for {name}: {ONLY_FROM_A_TABLE.get(name, NOT_CT)}, "
         f"and run `hyoid train {name} --cohort TABLE`."
@@ -50,7 +50,9 @@ def task_named(name: str) -> Task:
 
 def fhir_of(config: Config) -> FhirSection:
     if config.fhir is None:
-        raise HyoidError("Set up [fhir]: only the EHR can say which CT came before treatment.")
+        raise HyoidError(
+            "Set up [fhir]: this cohort is built from the patients' charts in the EHR."
+        )
     return config.fhir
 
 
@@ -60,11 +62,15 @@ def require_a_period(first_day: date | None, last_day: date | None) -> None:
 
 
 class ChosenPatients:
-    """The patients that --search or --patients chooses, if either was given."""
+    """The patients that --search, --patients or --bulk chooses, if one was given."""
 
-    def __init__(self, search: str | None, patients: Path | None) -> None:
-        if search and patients:
-            raise HyoidError("Give --search or --patients, and not both.")
+    sites: Collection[Site] = tuple(Site)
+
+    def __init__(self, search: str | None, patients: Path | None, bulk: str | None = None) -> None:
+        options = {"--search": search, "--patients": patients, "--bulk": bulk}
+        if len(given := [name for name, value in options.items() if value]) > 1:
+            raise HyoidError(f"Give {given[0]} or {given[1]}, and not both.")
+        self.bulk = export_path(bulk) if bulk else None
         self.search = search and search.strip()
         self.query = patient_search.parse_search(search) if search else None
         self.patient_ids = read_patients(patients) if patients else None
@@ -77,7 +83,19 @@ class ChosenPatients:
         }
 
     def _given(self) -> dict[str, object]:
-        return {"search": self.search, "patients": self.patient_ids}
+        return {"search": self.search, "patients": self.patient_ids, "bulk": self.bulk}
+
+    def candidates(self, server: FhirServer, fhir: FhirSection) -> list[PatientCandidate]:
+        if self.query:
+            return patient_search.by_search(server, self.query)
+        if self.bulk:
+            return patient_search.by_export(fhir, self.bulk, self.sites)
+        if listed := self._listed():
+            return [PatientCandidate(each) for each in listed]
+        return patient_search.by_cancer(server, fhir, self.sites)
+
+    def _listed(self) -> list[str] | None:
+        return self.patient_ids
 
 
 class PatientSelection(ChosenPatients):
@@ -90,22 +108,19 @@ class PatientSelection(ChosenPatients):
         search: str | None,
         patients: Path | None,
         labels: Path | None,
+        bulk: str | None = None,
     ) -> None:
-        super().__init__(search, patients)
+        super().__init__(search, patients, bulk)
         check_target_name(target)
-        self.task, self.target = task, target and target.strip()
+        self.task, self.target, self.sites = task, target and target.strip(), task.sites
         self.labels = read_labels(labels, task, self.target) if labels else None
 
     def _given(self) -> dict[str, object]:
         labels = self.labels and (self.labels.patient_ids, sorted(self.labels.by_patient.items()))
         return super()._given() | {"labels": labels}
 
-    def candidates(self, server: FhirServer, fhir: FhirSection) -> list[PatientCandidate]:
-        if self.query:
-            return patient_search.by_search(server, self.query)
-        if listed := self.patient_ids or (self.labels and self.labels.patient_ids):
-            return [PatientCandidate(each) for each in listed]
-        return patient_search.by_cancer(server, fhir, self.task.sites)
+    def _listed(self) -> list[str] | None:
+        return self.patient_ids or (self.labels.patient_ids if self.labels else None)
 
 
 @dataclass(frozen=True)
@@ -135,8 +150,9 @@ class CohortRequest:
             search=digests["search"],
             patients=digests["patients"],
             labels=digests["labels"],
+            bulk=digests["bulk"],
         )
-        is_any_site = task.learns_sites and any(digests.values())
+        is_any_site = task.learns_sites and any(digests.values()) and not terms.bulk
         return Rules(task, terms, tuple(Site) if is_any_site else task.sites, self.selection.labels)
 
     def _target(self, fhir: FhirSection) -> Target:

@@ -1,4 +1,4 @@
-"""Reads a survival cohort table, which has one row for each patient."""
+"""Reads a survival cohort: a table with one row for each patient, or a built cohort."""
 
 import re
 from collections import Counter
@@ -8,9 +8,11 @@ from handlers.clinical import measures, tnm
 from handlers.clinical.chart import StagePart
 from handlers.clinical.measures import Measure
 from handlers.clinical.sites import Site
-from handlers.kinds.survival.facts import Followed, SurvivalFacts
+from handlers.kinds.survival.facts import Followed, Moment, SurvivalFacts
 from models.errors import HyoidError, listed
 from node.cohort import cells
+from node.cohort.folder import Folder
+from node.cohort.followed import TITLES, missed_deaths
 from node.cohort.table import TableRow, parse_rows, read_table
 
 COLUMNS = ("patient_id", "months", "died")
@@ -55,6 +57,23 @@ def read_followed(table: Path) -> list[Followed]:
     if twice := [f"row {r.number}" for r, e in zip(rows, cohort, strict=True) if times[e.id] > 1]:
         raise HyoidError(f"{table} has a patient_id twice. Keep one row for each:{listed(twice)}")
     return sorted(cohort, key=lambda each: each.id)
+
+
+def followed_in(folder: Folder, moment: str | None) -> tuple[list[Followed], str]:
+    """The patients who suit the moment, and why their survival may look too good, if it may."""
+    members = folder.followed_members()
+    chosen = Moment(moment or max(TITLES, key=lambda e: sum(e in m.baselines for m in members)))
+    cohort = []
+    for number, member in enumerate(members, 1):
+        if at := member.baselines.get(chosen):
+            facts, row = SurvivalFacts(**at.model_dump(exclude={"months"})), f"row {number}"
+            cohort.append(Followed(member.pseudonym, row, facts, at.months, member.died, chosen))
+    if not cohort:
+        raise HyoidError(
+            f"{folder.path} has no patients {TITLES[chosen].lower()}. `hyoid cohort show` says why."
+        )
+    fault = missed_deaths([each for each in members if chosen in each.baselines])
+    return sorted(cohort, key=lambda each: each.id), "" if folder.terms.deaths_complete else fault
 
 
 def _followed(row: TableRow) -> Followed:

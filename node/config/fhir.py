@@ -1,6 +1,7 @@
 """The [fhir] section of the configuration file."""
 
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, model_validator
 
@@ -29,6 +30,20 @@ def _meaning(text: str) -> str:
     if (plain := " ".join(text.lower().replace("_", " ").split())) not in known:
         raise ValueError(f"{text!r} is not one of {', '.join(MEANINGS)}")
     return known[plain]
+
+
+def origin_of(url: object) -> str:
+    """The scheme, host and port of a URL."""
+    parts = urlsplit(str(url).lower())
+    default = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].removesuffix(default)}"
+
+
+def _encrypted_origin(text: str) -> str:
+    url = urlsplit(text)
+    if not url.hostname or not (url.scheme == "https" or is_loopback(url.hostname)):
+        raise ValueError(f"{text!r} is not an https address, such as https://files.example.org")
+    return origin_of(text)
 
 
 Text = Annotated[str, Field(min_length=1)]
@@ -89,6 +104,9 @@ class FhirSection(ConfigSection):
     wait_days: Annotated[float, Field(ge=0, le=365)] = 45
     max_pages: Annotated[int, Field(ge=1, le=10_000)] = 1000
     max_megabytes: Annotated[int, Field(ge=1, le=1024)] = 32
+    export_origins: list[Annotated[str, AfterValidator(_encrypted_origin)]] = Field(
+        default_factory=list
+    )
     codes: list[LocalCode] = Field(default_factory=list)
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """The client of a FHIR R4 server. No request, and so no token, goes outside its base URL."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import httpx
 
@@ -46,11 +46,17 @@ _EXTERNAL_PART = pattern(r"External|Outside Record|Patient-Reported")
 class FhirServer:
     """The EHR as a `FhirSource`. `pace` is called before each request, and may delay it."""
 
-    def __init__(self, settings: FhirSection, pace: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        settings: FhirSection,
+        pace: Callable[[], None] = lambda: None,
+        more_kinds: Iterable[str] = (),
+    ) -> None:
+        """The login asks for `more_kinds` of resource too, which serving does not need."""
         self._settings, self._pace = settings, pace
         self._base = httpx.URL(str(settings.base_url).rstrip("/") + "/")
         self._transport = Transport(settings)
-        self._credentials = Credentials(settings.login, self._base, self._transport)
+        self._credentials = Credentials(settings.login, self._base, self._transport, more_kinds)
         self._capabilities: Capabilities | None = None
         self._capabilities_until = 0.0
         self._refusing_count = {"Patient"}  # kinds searched without _count

@@ -30,8 +30,15 @@ USABLE_SHARE = 0.8
 class Credentials:
     """Logs in to the EHR as [fhir.login] says, and keeps the access token fresh."""
 
-    def __init__(self, login: Login | None, base: httpx.URL, transport: Transport) -> None:
+    def __init__(
+        self,
+        login: Login | None,
+        base: httpx.URL,
+        transport: Transport,
+        more_kinds: Iterable[str] = (),
+    ) -> None:
         self._login, self._base, self._transport = login, base, transport
+        self._kinds = (*KINDS_READ, *more_kinds)
         self._token, self._usable_until = "", 0.0
         self._lock = threading.Lock()
 
@@ -56,7 +63,7 @@ class Credentials:
 
     def _log_in(self, login: Login) -> None:
         url, asked_at = str(login.token_url or self._discover()), time.monotonic()
-        reply = self._ask(login, url, KINDS_READ)
+        reply = self._ask(login, url, self._kinds)
         if b"invalid_scope" in reply.body and not login.scopes and (kinds := self._kinds_offered()):
             reply = self._ask(login, url, kinds)
         if reply.status != 200:
@@ -82,7 +89,7 @@ class Credentials:
         """A server may refuse the whole login if one scope names a kind that it does not have."""
         reply = self._transport.exchange(self._base.join("metadata"), JSON)
         known = Capabilities.of(reply.json()) if reply.status == 200 else None
-        return [kind for kind in KINDS_READ if known and (known.offers(kind) or kind == "Binary")]
+        return [each for each in self._kinds if known and (known.offers(each) or each == "Binary")]
 
     def _discover(self) -> Any:
         reply = self._transport.exchange(self._base.join(".well-known/smart-configuration"), JSON)

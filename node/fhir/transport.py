@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -10,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from node.base.http import HttpClient, HttpFailure, TlsFileError, seconds_left
+from node.base.http import HttpClient, HttpFailure, HttpReply, TlsFileError, seconds_left
 from node.config.fhir import FhirSection
 from node.fhir.source import OutageError, UnavailableError
 
@@ -55,21 +56,33 @@ class Transport:
         self, url: httpx.URL, headers: dict[str, str], form: dict[str, str] | None = None
     ) -> FhirReply:
         """Sends a GET, or a POST of `form`. Raises OutageError if the server is busy or broken."""
-        method, max_bytes = "POST" if form else "GET", self._settings.max_megabytes << 20
-        seconds = TIMEOUTS_A_REPLY * self._settings.timeout_seconds
         for _ in range(TRIES):
             pause = self._not_before - time.monotonic()
             if pause > 0 and pause > min(LONGEST_SLEEP_SECONDS, seconds_left()):
                 break
             time.sleep(max(pause, 0))
-            reply = self._http.request(method, url, seconds, max_bytes, headers=headers, data=form)
+            reply = self.send("POST" if form else "GET", url, headers, form=form)
             if reply.status == 429 or (reply.status == 503 and reply.headers.get("Retry-After")):
-                self._not_before = time.monotonic() + _pause_asked_in(reply.headers)
+                self._not_before = time.monotonic() + pause_asked_in(reply.headers)
             elif reply.status == 408 or (reply.status >= 500 and reply.status != 501):
                 raise OutageError(f"the server answered HTTP {reply.status}")
             else:
                 return FhirReply(reply.status, reply.body)
         raise OutageError("the server is busy, and asks for a pause")
+
+    def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: dict[str, str],
+        seconds: float | None = None,
+        sink: Callable[[bytes], None] | None = None,
+        form: dict[str, str] | None = None,
+    ) -> HttpReply:
+        """Sends one request, and returns the reply whatever its status."""
+        seconds = seconds or TIMEOUTS_A_REPLY * self._settings.timeout_seconds
+        max_bytes = self._settings.max_megabytes << 20
+        return self._http.request(method, url, seconds, max_bytes, sink, headers=headers, data=form)
 
     def _error_for(self, failure: HttpFailure) -> UnavailableError:
         match failure:
@@ -85,9 +98,9 @@ class Transport:
         return OutageError("the server cannot be reached")
 
 
-def _pause_asked_in(headers: httpx.Headers) -> float:
+def pause_asked_in(headers: httpx.Headers, default: float = 1) -> float:
     """Reads Retry-After. A date is compared with the server's own clock, if the reply has that."""
-    retry_after, seconds = headers.get("Retry-After", "").strip(), 1.0
+    retry_after, seconds = headers.get("Retry-After", "").strip(), default
     with suppress(ValueError, OverflowError):
         if retry_after.isdigit():
             seconds = int(retry_after)

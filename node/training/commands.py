@@ -84,7 +84,8 @@ def keep_evidence(bundle: Bundle, evaluation: Evaluation, context: NodeContext) 
         return
     is_located = evaluation.reads_images and ALL_TASKS[bundle.manifest.task].modality == Modality.CT
     made = {"by": audit.account(), "locator": context.locator.sha256 if is_located else None}
-    kept = evaluation.evidence.model_copy(update=made)
+    flaw = evaluation.evidence.flaw or context.cohort_flaw
+    kept = evaluation.evidence.model_copy(update=made | {"flaw": flaw})
     evidence.keep(context.store, bundle.manifest.name, bundle.sha256, kept)
     if kept.flaw:
         log.warning("this evaluation cannot support an approval: %s", kept.flaw)

@@ -1,5 +1,6 @@
 """The node's side of training and evaluation: it reads the cohort for a kind of model."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from handlers.geometry.images import Modality, ViewPlan
 from handlers.kinds.common.contoured import StatedPurpose
 from handlers.kinds.common.protocol import LeftOut, Progress
 from handlers.kinds.common.seen import ImageMarks, record_mark, telling_marks
+from handlers.kinds.survival.facts import Followed
 from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
@@ -27,8 +29,9 @@ from models.shipped import shipped_bundle
 from node.base import progress
 from node.base.progress import each_with_progress
 from node.cohort.classifier_table import Cohort, CohortEntry, Demands, read_cohort
-from node.cohort.folder import is_built_cohort
-from node.cohort.survival_table import read_followed
+from node.cohort.folder import Folder, is_built_cohort
+from node.cohort.followed import IF_COMPLETE
+from node.cohort.survival_table import followed_in, read_followed
 from node.cohort.table import TableRow, parse_rows
 from node.config.contours import ContoursSection
 from node.registry.installed import LOCATOR, Registry
@@ -39,11 +42,11 @@ from node.training.mask_table import MaskTable, mask_names
 from node.training.prepared_masks import Check, PreparedMasks
 from node.training.preparing import ImageFacts, PreparedImages, Preparer
 
+log = logging.getLogger(__name__)
+
 
 class NodeContext:
     """The `TrainingContext`. With a node's store, it uses that node's key and locator."""
-
-    followed = staticmethod(read_followed)
 
     def __init__(
         self,
@@ -56,6 +59,17 @@ class NodeContext:
         self._site_key = store.key if store else None
         self.key: Key | None = self._site_key
         self.display: Progress = progress
+        self.cohort_flaw = ""
+        """Why a result on a cohort that was read cannot support an approval."""
+
+    def followed(self, table: Path, moment: str | None = None) -> list[Followed]:
+        if not table.is_dir():
+            return read_followed(table)
+        cohort, flaw = followed_in(Folder.open(table, self._site_key), moment)
+        if flaw:
+            self.cohort_flaw = flaw
+            log.warning("%s. %s", flaw, IF_COMPLETE)
+        return cohort
 
     @cached_property
     def locator(self) -> Bundle:

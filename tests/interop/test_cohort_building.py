@@ -392,10 +392,18 @@ def test_twelve_laryngectomies_with_only_synoptic_reports_are_a_cohort_of_twelve
             ago = (date.today() - day).days
             lines = ehr.synoptic(f"pT Category: p{('T3', 'T4a')[k % 2]}", "pN Category: pN0")
             site.file(patient, ehr.report(lines, taken=ago - 14, issued=ago - 21))
+        in_prose = site.register("T2", at(day - timedelta(9), 9), icd_10="C32.9")
+        site.add_scan(in_prose, at(day, 10))
+        told = ehr.document("Final pathology: pT3 pN0.", date=ehr.days_ago(ago - 60))
+        site.file(in_prose, told, ehr.procedure("Total laryngectomy", ago - 14))
         archives = [("archive", site.dicom_port, False)]
         site.config = write_config(tmp_path / "node", node_port, archives, site.fhir_section)
         hyoid("init", site.config.parent)
-        build(site, tmp_path / "cohort")
+        assert "Only in prose, and so not used: 1 value" in build(site, tmp_path / "cohort")
+        sheet, alone = tmp_path / "sheet.csv", ("--dry-run", *only(tmp_path, in_prose.id))
+        build(site, "unused", *alone, "--review-sheet", sheet)
+        sheet.write_bytes(sheet.read_bytes().replace(b",T3,,", b",T3,yes,"))
+        assert "classes  T3: 1" in build(site, "unused", *alone, "--reviewed", sheet)
     folder = Folder.open(tmp_path / "cohort", SiteKey.read(site.config.with_name("keys")))
-    labels = sorted(each.member.label for each in folder.outcomes().values())
+    labels = sorted(e.member.label for e in folder.outcomes().values() if e.member)
     assert labels == ["T3"] * 6 + ["T4"] * 6

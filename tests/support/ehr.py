@@ -187,6 +187,7 @@ class Request:
     query: dict
     headers: dict
     form: dict
+    method: str = "GET"
 
 
 @contextmanager
@@ -207,6 +208,7 @@ def scripted(replies, tls=None, otherwise=None):
                 parse_qs(url.query),
                 dict(self.headers),
                 parse_qs(posted.decode(errors="replace")),
+                self.command,
             )
             seen.append(request)
             reply = replies.get(path, otherwise or searchset())
@@ -220,7 +222,7 @@ def scripted(replies, tls=None, otherwise=None):
             self.end_headers()
             self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
-        do_POST = do_GET
+        do_POST = do_DELETE = do_GET
 
         def log_message(self, *_):
             pass

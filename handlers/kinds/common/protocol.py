@@ -108,7 +108,8 @@ class TrainingContext(Protocol):
     def labelled(self, table: Path, task: Task, **demands: Any) -> LabelledCohort:
         """`demands` are the fields of `node.cohort.classifier_table.Demands`."""
 
-    def followed(self, table: Path) -> "list[Followed]": ...
+    def followed(self, table: Path, moment: str | None = None) -> "list[Followed]":
+        """`moment` chooses among a built cohort's facts. By default, that with more patients."""
 
     def with_masks(self, table: Path, labels: Sequence[Label]) -> ContouredCohort:
         """Reads each label's `mask_NAME` column, and checks every file before it returns."""

@@ -41,9 +41,6 @@ def sites_served(settings: SurvivalSettings) -> list[Site]:
 def why_unlike(facts: SurvivalFacts, settings: SurvivalSettings) -> NotAssessedError | None:
     """Why the model may not assess this patient, going by facts that a table's row has too."""
     youngest, oldest = max(settings.ages[0], ADULT_YEARS), settings.ages[1]
-    kind = "pathologic" if settings.moment == Moment.AFTER_SURGERY else "clinical"
-    categories = [each for each in (facts.t, facts.n) if each and not each.endswith("X")]
-    others = facts.results.keys() - {Measure.HISTOLOGY, Measure.PACK_YEARS}
     if facts.site not in sites_served(settings):
         return NotAssessedError("the model is not for this site")
     if facts.is_metastatic:
@@ -52,13 +49,22 @@ def why_unlike(facts: SurvivalFacts, settings: SurvivalSettings) -> NotAssessedE
         return TooFewInputsError("the age is not known")
     if not youngest <= int(facts.age) <= oldest:
         return NotAssessedError(f"the model is for ages {youngest} to {oldest}")
+    if too_few := why_too_few(facts, settings.moment):
+        return too_few
+    row = settings.row(facts)
+    if not any(isinstance(v := row.get(part), tuple) and is_informative(v) for part in "tn"):
+        return NotAssessedError(NO_STAGE_LEFT)
+    return None
+
+
+def why_too_few(facts: SurvivalFacts, moment: Moment) -> TooFewInputsError | None:
+    kind = "pathologic" if moment == Moment.AFTER_SURGERY else "clinical"
+    categories = [each for each in (facts.t, facts.n) if each and not each.endswith("X")]
+    others = facts.results.keys() - {Measure.HISTOLOGY, Measure.PACK_YEARS}
     if not categories:
         return TooFewInputsError(f"no {kind} T or N category is coded")
     if len(categories) + len(others) < 2:
         return TooFewInputsError("it needs both T and N, or one of them and a result")
-    row = settings.row(facts)
-    if not any(isinstance(v := row.get(part), tuple) and is_informative(v) for part in "tn"):
-        return NotAssessedError(NO_STAGE_LEFT)
     return None
 
 

@@ -119,6 +119,8 @@ class Followed:
     facts: SurvivalFacts
     months: float
     died: bool
+    moment: Moment | None = None
+    """When the facts were known. A table does not say."""
 
 
 def outcomes_of(cohort: Sequence[Followed]) -> Outcomes:

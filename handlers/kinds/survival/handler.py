@@ -1,21 +1,17 @@
 """Estimates one patient's survival from the chart as it is on the day of assessment."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 
-from dateutil.relativedelta import relativedelta
-
-from handlers.clinical.chart import Chart
 from handlers.clinical.measures import NEGATIVE, POSITIVE, Measure
 from handlers.clinical.sites import Site
-from handlers.clinical.stage_groups import newest_edition
 from handlers.contract import criteria
 from handlers.contract.case import Case
 from handlers.contract.prognosis import Chance, Prognosis
 from handlers.errors import NotAssessedError
 from handlers.kinds.survival import eligibility
+from handlers.kinds.survival.charted import charted_facts
 from handlers.kinds.survival.editions import in_words, is_determined
-from handlers.kinds.survival.facts import Moment, SurvivalFacts, prepare
+from handlers.kinds.survival.facts import prepare
 from handlers.kinds.survival.trained import TrainedSurvival
 from models.grid import Array
 from models.survival.calibration import CALIBRATED_YEARS, risk_group
@@ -23,7 +19,7 @@ from models.survival.explanation import main_factors
 from models.survival.inputs import Row, with_implied
 from models.survival.outcomes import CLASSES, class_probabilities
 
-ECOG_LASTS = timedelta(183)
+NO_EDITION = "The model's cohort named no AJCC edition, so T and N are used as they are."
 NOT_CHECKED_HERE = "Its calibration has not been checked on this hospital's patients."
 
 
@@ -39,7 +35,9 @@ class SurvivalHandler:
         site = criteria.indicated_site(case, eligibility.sites_served(settings))
         eligibility.require_first_cancer(case.chart, settings.moment)
         start = eligibility.clock_start(case, settings.moment)
-        facts, edition_notes = self._facts(case, site, start or case.assessed_at)
+        facts, edition_notes = charted_facts(case, site, settings.moment, start or case.assessed_at)
+        if settings.ajcc_edition is None:
+            edition_notes = [NO_EDITION]
         if refusal := eligibility.why_unlike(facts, settings):
             raise refusal
 
@@ -96,39 +94,6 @@ class SurvivalHandler:
             f"{error.describe_error()}. So it gives a risk group and no percentage, until a "
             "recalibration or a test at this hospital shows that it is right."
         )
-
-    def _facts(self, case: Case, site: Site, start: datetime) -> tuple[SurvivalFacts, list[str]]:
-        chart, notes = case.chart, []
-        stages = chart.coded_stages(self._settings.moment == Moment.AFTER_SURGERY)
-        t, n, m = stages.get("t"), stages.get("n"), chart.coded_stages(False).get("m")
-        stated = {each.ajcc_edition for each in stages.values() if each.ajcc_edition}
-        if len(stated) > 1:
-            raise NotAssessedError("the stage is recorded under two AJCC editions")
-        staged_at = next((each.dated for each in (t, n) if each and each.dated), start)
-        edition = next(iter(stated), newest_edition(site, staged_at.year))
-        if not stated:
-            notes.append(f"The chart names no AJCC edition; by its date, {edition} is assumed.")
-        if self._settings.ajcc_edition is None:
-            notes = ["The model's cohort named no AJCC edition, so T and N are used as they are."]
-        born = chart.birth_date
-        facts = SurvivalFacts(
-            age=relativedelta(start.date(), born).years if born else case.age_years,
-            sex=case.sex,
-            site=site,
-            t=t.value if t else None,
-            n=n.value if n else None,
-            m=next((each.value for each in (m, stages.get("m")) if each), None),
-            edition=edition,
-            results=dict(_results(chart, start)),
-        )
-        return facts, notes
-
-
-def _results(chart: Chart, start: datetime) -> Iterator[tuple[Measure, str | float]]:
-    for result in filter(None, map(chart.latest, Measure)):
-        is_old = result.dated and start - result.dated > ECOG_LASTS
-        if not (is_old and result.measure == Measure.ECOG):
-            yield result.measure, result.value
 
 
 NAMES: dict[str, str] = {

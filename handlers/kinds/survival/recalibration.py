@@ -45,7 +45,8 @@ def recalibrate(bundle: Bundle, table: Path, context: TrainingContext) -> Recali
     """Starts from the model as it was trained, so an earlier recalibration is replaced."""
     trained, key = TrainedSurvival.read(bundle), context.key
     model, settings = trained.model.with_hazard_ratio(1), trained.settings
-    cohort, left_out = _local_patients(bundle, trained, context.followed(table), key)
+    everyone = context.followed(table, settings.moment)
+    cohort, left_out = _local_patients(bundle, trained, everyone, key)
     outcomes, rows = outcomes_of(cohort), [settings.row(each.facts) for each in cohort]
     _require_enough(table, cohort, left_out)
 

@@ -52,11 +52,11 @@ def train(run: TrainingRun, options: SurvivalOptions, context: TrainingContext) 
     table, test, key = run.cohort, options.test, context.key
     recipe = PAPER if options.preset == "paper" else SurvivalRecipe()
     recipe = recipe.model_copy(update={"seed": options.seed})
-    everyone = context.followed(table)
-    tested = context.followed(test) if test else []  # so that a fault in it is reported at once
+    everyone = context.followed(table, options.moment)
     cohort = [each for each in everyone if not each.facts.is_metastatic]
     _require_enough(cohort)
     settings, outcomes = settings_for(cohort, options), outcomes_of(cohort)
+    tested = context.followed(test, settings.moment) if test else []  # a fault is reported at once
     rows = [settings.row(each.facts) for each in cohort]
     inputs = usable_inputs(settings.moment, rows)
     if absent := absent_inputs(INPUTS[settings.moment], cohort):
@@ -109,14 +109,15 @@ def evaluate(
     key = context.key
     lists = [name for name in (SEEN, RECALIBRATED_ON) if name == SEEN or name in bundle.contents]
     trained, seen = TrainedSurvival.read(bundle), [Seen.read(bundle, key, name) for name in lists]
-    return _score(trained, seen, table, context.followed(table), key, unseen_only)
+    everyone = context.followed(table, trained.settings.moment)
+    return _score(trained, seen, table, everyone, key, unseen_only)
 
 
 def settings_for(cohort: Sequence[Followed], options: SurvivalOptions) -> SurvivalSettings:
     facts = [each.facts for each in cohort]
     operated = sum(any(i.name in each.results for i in FROM_SURGERY) for each in facts)
     inferred = Moment.AFTER_SURGERY if operated > len(facts) / 2 else Moment.BEFORE_TREATMENT
-    moment = Moment(options.moment or inferred)
+    moment = Moment(options.moment or cohort[0].moment or inferred)
     ages = [int(each.age) for each in facts if each.age is not None]
     editions = Counter(max(each.edition, OLDER) for each in facts if each.edition)
     if not ages:

@@ -82,7 +82,7 @@ def test_it_says_why_a_cohort_cannot_be_used(tmp_path, key):
     assert "is damaged" in refusal()
     next(folder.glob("patients/*")).unlink()
     assert "is incomplete" in refusal()
-    (folder / "cohort.json").write_text('{"format": 3}')
+    (folder / "cohort.json").write_text('{"format": 4}')
     assert "a later Hyoid" in refusal()
 
 
@@ -198,9 +198,15 @@ def test_a_table_of_labels_names_all_its_faults(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "told"),
     [
-        (["survival"], "last known to be alive.*hyoid train survival --cohort TABLE"),
+        (["survival", "--archive", "pacs"], "--archive is not for survival"),
+        (["staging", "--deaths-complete"], "--deaths-complete is not for staging"),
+        (["staging", "--bulk", "Group/../Binary"], "Write --bulk as Group/ID"),
+        (["segmentation", "--reviewed", "x"], "--reviewed is not for segmentation"),
         (["endoscopy"], "what each photograph shows"),
-        (["outlines"], r"is not one of staging, cartilage, resectability, segmentation\.$"),
+        (
+            ["outlines"],
+            r"is not one of staging, cartilage, resectability, segmentation, survival\.$",
+        ),
         (["stage"], "not one of staging, cartilage, resectability, segmentation"),
         (["staging", "--search", "http://elsewhere/Condition?a=b"], "FHIR query"),
         (["staging", "--search", "Condition?a=b", "--patients", "x"], "not both"),
