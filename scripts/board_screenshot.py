@@ -42,7 +42,7 @@ def make_picture(file: Path) -> None:
         config = load_config(path)
         create_key_if_new(config.node)
         store = Store.open(config.node)
-        logins.add(store, "reader", UserRole.VIEWER, PASSWORD)
+        logins.add(store, "reader", UserRole.CLINICIAN, PASSWORD)
         with serving_console(config, store, dict):
             _photograph(config.console.url, file)
 

@@ -283,7 +283,7 @@ def test_a_revision_10_database_keeps_confirmed_values_and_a_clinicians_login(tm
     assert (stage.value, stage.pathologic, stage.ajcc_edition) == ("T4a", True, 8)
     assert stage.happened_at.date() == date(2026, 3, 2)
     assert [(each.measure, each.value) for each in chart.results] == [("depth_mm", 4.5)]
-    assert logins.authenticated(store, "surgeon", "a password for tests").may_confirm
+    assert logins.authenticated(store, "surgeon", "a password for tests").is_clinician
 
 
 def test_a_revision_9_database_keeps_what_was_left_out_and_what_was_postponed(tmp_path):

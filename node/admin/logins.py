@@ -42,7 +42,8 @@ class User:
         return self.role == UserRole.ADMINISTRATOR
 
     @property
-    def may_confirm(self) -> bool:
+    def is_clinician(self) -> bool:
+        """True for an administrator too."""
         return self.role in (UserRole.CLINICIAN, UserRole.ADMINISTRATOR)
 
 

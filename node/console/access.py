@@ -84,7 +84,7 @@ def administrator(visit: Visit) -> None:
 
 def clinician(visit: Visit) -> None:
     """Refuses a viewer. A POST that depends on this must also be marked `for_viewers`."""
-    if not visit.user.may_confirm:
+    if not visit.user.is_clinician:
         visit.audit("refused to a viewer", path=visit.request.scope["path"])
         raise HTTPException(403, "Only a clinician or an administrator may do that.")
 

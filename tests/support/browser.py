@@ -26,13 +26,14 @@ DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 WIDTHS = {"desktop": DESKTOP, "phone": PHONE}
 PASSWORD = "a password for tests"
 USERS = {"admin": UserRole.ADMINISTRATOR, "viewer": UserRole.VIEWER}
+CLINICIAN = {"surgeon": UserRole.CLINICIAN}
 
 
 @contextmanager
-def served(config, store, parts=dict, models=None):
+def served(config, store, parts=dict, models=None, more_users=()):
     """With the logins of USERS. Chromium starts with the first tab, and ends with this."""
     with quick_hashing():
-        for name, role in USERS.items():
+        for name, role in (USERS | dict(more_users)).items():
             if logins.user_named(store, name):
                 logins.set_password(store, name, PASSWORD)
             else:

@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, HTTPException, Response
+from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
 from models.errors import HyoidError
 from node.console import pasted_ids
-from node.console.access import for_viewers
+from node.console.access import clinician, for_viewers
 from node.console.pages.studies import STILL_INDEXING
 from node.console.pages.study import Named
 from node.console.pasted_ids import PastedList
@@ -27,14 +27,16 @@ LISTS_KEPT = 20
 LIST_ENDED = "That list has expired. Paste the IDs again."
 
 router = APIRouter(prefix="/patients")
+# A typed ID reaches any chart in the EHR. A viewer sees only the patients whose studies came here.
+FOR_CLINICIANS = [Depends(clinician)]
 
 
-@router.get("")
+@router.get("", dependencies=FOR_CLINICIANS)
 def ask_for_ids(visit: Visit) -> Response:
     return _form(visit)
 
 
-@router.post("")
+@router.post("", dependencies=FOR_CLINICIANS)
 @for_viewers
 def make_list(visit: Visit, text: Annotated[str, Form()] = "") -> Response:
     """The list stays in the login session. Its address holds only a random key."""
@@ -53,7 +55,7 @@ def live() -> Response:
     return Response(status_code=204)
 
 
-@router.get("/lists/{key}")
+@router.get("/lists/{key}", dependencies=FOR_CLINICIANS)
 def patient_list(visit: Visit, key: str) -> Response:
     if (pasted := _lists(visit).get(key)) is None:
         return visit.redirect("/patients", LIST_ENDED, "warning")
@@ -62,7 +64,7 @@ def patient_list(visit: Visit, key: str) -> Response:
     return _sheets(visit, lookups, is_indexing, key=key, unread_lines=pasted.unread_lines)
 
 
-@router.get("/lists/{key}/change")
+@router.get("/lists/{key}/change", dependencies=FOR_CLINICIANS)
 def change_list(visit: Visit, key: str) -> Response:
     if (pasted := _lists(visit).get(key)) is None:
         return visit.redirect("/patients", LIST_ENDED, "warning")

@@ -170,9 +170,9 @@ def test_a_viewer_may_post_only_what_changes_no_result(shared):
     with closing(shared.console.client("viewer")) as viewer:
         posts = sorted(path for method, path in every_route(shared) if method != "GET")
         replies = {path: viewer.post_form(path) for path in posts if path[:4] != "/log"}
-    taken = {path for path, reply in replies.items() if "Only an administrator" not in reply.text}
+    taken = {path for path, reply in replies.items() if "administrator may do" not in reply.text}
     assert {path for path in taken if not path.startswith("/try")} == {
-        *("/account", "/studies/search", "/studies/1/opinion", "/patients")
+        *("/account", "/studies/search", "/studies/1/opinion")
     }
 
 

@@ -3,18 +3,17 @@
 from contextlib import closing
 
 import ehr
-from browser import PASSWORD, PHONE, look, served
+from browser import CLINICIAN, PHONE, look, served
 from clinic import INDICATED, rejected, uids, with_chart
-from driving import audit_log, quick_hashing
+from driving import audit_log
 from playwright.sync_api import expect
 from samples import report_text
 
-from node.admin import key_rotation, logins
-from node.base.roles import UserRole
+from node.admin import key_rotation
 from node.storage import confirmations
 from node.storage.store import Store
 
-WORDS = "Squamous cell carcinoma of the left tonsil <b>, cT2 N1 M0."
+WORDS = "Squamous cell carcinoma of the left tonsil <mark>, cT2 N1 M0."
 
 
 def test_a_correction_is_audited_and_replaces_the_brief_in_the_pacs(tmp_path, images):
@@ -22,11 +21,11 @@ def test_a_correction_is_audited_and_replaces_the_brief_in_the_pacs(tmp_path, im
     with with_chart(tmp_path, resources, "brief") as node:
         uid = node.process(images, INDICATED)["study_uid"]
         first, path = node.received("clinical"), f"/studies/{uid}/facts"
-        with quick_hashing():
-            logins.add(node.store, "surgeon", UserRole.CLINICIAN, PASSWORD)
-        with served(node.config, node.store) as console:
+        with served(node.config, node.store, more_users=CLINICIAN) as console:
             with closing(console.client("viewer")) as viewer:
                 assert viewer.get(path).status_code == viewer.post_form(path).status_code == 403
+                assert viewer.get("/patients").status_code == 403
+                assert viewer.get(f"/patients/of-study/{uid}").status_code == 200
                 assert path not in viewer.get(f"/studies/{uid}").text
             with closing(console.client("surgeon")) as surgeon:
                 assert surgeon.post_form(f"/studies/{uid}/reassess").status_code == 403
@@ -36,7 +35,7 @@ def test_a_correction_is_audited_and_replaces_the_brief_in_the_pacs(tmp_path, im
             with console.tab("surgeon") as page:
                 page.goto(f"/studies/{uid}")
                 page.get_by_text("Confirm or correct").click()
-                expect(page.locator("q").first).to_contain_text("<b>")
+                expect(page.locator("q").first).to_contain_text("<mark>")
                 save = page.get_by_role("button", name="Save and reassess")
 
                 page.get_by_label("Confirm cN").check()

@@ -12,7 +12,7 @@ from unittest import mock
 
 import ehr
 import pytest
-from browser import PHONE, look, served
+from browser import CLINICIAN, PHONE, look, served
 from bs4 import BeautifulSoup
 from driving import audit_log
 from outline_cases import crowded_result
@@ -106,8 +106,8 @@ def ward(tmp_path_factory):
             node.stranger = analysed(node, result, "H-200", "20260401", PatientBirthDate="19990909")
             node.merged = analysed(node, result, "H-099", "20240101")
             node.charts, node.replies, node.url, node.model = charts, replies, url, result.models[0]
-            node.console = node.enter_context(served(node.config, node.store))
-            with closing(node.console.client("viewer", follow_redirects=False)) as node.client:
+            node.console = node.enter_context(served(node.config, node.store, more_users=CLINICIAN))
+            with closing(node.console.client("surgeon", follow_redirects=False)) as node.client:
                 yield node
 
 
@@ -132,7 +132,7 @@ def test_a_patient_needs_no_study_and_the_look_is_audited(ward, caplog):
     read, viewed = audit_log(ward.config_path)[-3:-1]
     assert (read["event"], read["entries"]) == ("record read", ["Condition/cancer-H-500"])
     assert (viewed["event"], viewed["patient"]) == ("patient viewed", "Patient/H-500")
-    assert read["by"] == viewed["by"] == "viewer (console)"
+    assert read["by"] == viewed["by"] == "surgeon (console)"
 
 
 def test_a_list_says_what_became_of_each_id(ward):
@@ -158,7 +158,7 @@ def test_only_studies_matched_to_this_patient_are_joined(ward):
     uids, text = studies("H-200")
     assert uids == ward.uids and "Left out: 1 study" in text and "Primary tumour, left" in text
     assert studies("H-099")[0] == [ward.merged]
-    assert "viewer" in ward.client.get(f"/studies/{ward.uids[0]}").text.split("Who has viewed")[1]
+    assert "surgeon" in ward.client.get(f"/studies/{ward.uids[0]}").text.split("Who has viewed")[1]
     # The EHR now gives that ID to somebody else.
     patient = next(each for each in ward.charts if each["id"] == "H-200")
     with mock.patch.dict(patient, birthDate="1999-09-09"):
@@ -252,7 +252,7 @@ def with_more_answers(node, uid):
 
 def test_in_a_browser_and_on_paper(ward):
     with_more_answers(ward, ward.uids[0])
-    with ward.console.tab("viewer") as page:
+    with ward.console.tab("surgeon") as page:
         page.goto(f"/studies/{ward.uids[0]}")
         page.get_by_role("link", name="This patient's page").click()
         expect(page.locator("h1")).to_have_text("Crowded, Alex")
