@@ -16,7 +16,8 @@ _SUBSITES: tuple[tuple[Site, str, str], ...] = (
         Site.OROPHARYNX,
         "base of tongue",
         r"base[ -]of[ -](?:the )?(?:left |right )?tongue|tongue,? (?:left |right )?base|(?-i:BOT"
-        r"|BoT)|lingual tonsil",
+        r"|BoT)|lingual tonsil|posterior (?:one.)?(?:third|1/3) (?:of )?(?:the )?tongue"
+        r"|tongue(?= \w+,? \(?base)",
     ),
     (Site.OROPHARYNX, "tonsil", r"(?:palatine )?tonsil(?:l?ar|s)?(?: fossa| pillar)?"),
     (Site.OROPHARYNX, "soft palate", r"soft palate|uvular?"),

@@ -33,7 +33,8 @@ AWAITED = pattern(
     r"|ordered|requested|in progress|outstanding|deferred|sent\b)"
 )
 DOUBT = pattern(
-    r"\b(?:suspici\w+|suspect\w*|indetermin\w+|equivocal|inconclusive|uncertain|unclear|possibl\w+"
+    r"\b(?:suspici\w+|suspect\w*|indetermin\w+|equivocal|inconclusive|uncertain|unclear"
+    r"|possib\w+"
     r"|probabl\w+|(?:un)?likely|questionable|concern\w*|worrisome|suggest\w*|favou?r\w*|borderline"
     r"|cannot|can't|can not|could not|difficult to|unable to|may(?! \d)|might|versus|vs"
     r"|not (?:\w+ ){0,2}(?:excluded|ruled out))\b|\?"
@@ -47,13 +48,20 @@ _SUPPOSED = pattern(
     r"|such as|e\.g|(?:indications?|criteria) (?:for|are|include)|aim\w*|goal|in order to"
     r"|to (?:achieve|obtain|ensure|get|assess|determine|evaluate|confirm|exclude|rule out|look)"
     r"|(?:told|explained|counsel+ed|taught|advised|discussed) that (?!(?:his|her|the|this|s?he) )"
+    r"|(?:provided|providing) that|assuming|as long as|once(?! again)"
+    r"|(?:defined|staged) by|standard of"
+    r"|(?:survival|prognosis|outcomes?|control) (?:\w+ )?(?:for|of|in|with)"
+    r"|mimic\w*|simulat(?:es|ing)"
+    r"|resembl\w+|(?:can|could) (?:\w+ ){0,2}(?:to|into|become|cause|be)"
     r"|r/o|please|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
 )
 _GENERAL_AFTER = pattern(
-    r"[^,;]{0,60}?\b(?:would|(?:is|are) (?:defined|considered|associated with an?|known to|staged"
+    r"[^,;(]{0,60}?\b(?:would|(?:is|are) (?:(?:more |un)?common|rare|controversial|usually|often"
+    r"|typically|generally|defined|considered|associated with an?|known to|staged"
     r"|an? (?:\w+ ){0,2}(?:risk|prognos|predict|indicat|surrogate|marker))|requires?|makes"
     r"|warrants?"
-    r"|(?:has|have|carr\w+) an? (?:better|worse|\w+ prognosis)|refers to|means)"
+    r"|(?:has|have|carr\w+) an? (?:better|worse|\w+ prognosis)|refers to|means)",
+    r"[ -]?(?:[\w+-]+ ){0,4}(?:cancers|carcinomas|tumou?rs|patients)\b",
 )
 _HEDGED_BEFORE = pattern(rf"(?:{DOUBT.pattern}|\bquery|\bpresum\w+)(?:(?! with )[^,;:]){{0,45}}$")
 _HEDGED_AFTER = pattern(
@@ -132,29 +140,44 @@ _LIST = (
     r"(?:(?:\u00a7|[\w-]+(?: invasion| involvement)?)(?:, or|, and|,| or| nor| and| and/or| ?/) ?)"
 )
 _NO_BEFORE = pattern(
-    r"(?:\b(?:no|without|w/o|neither|nor|nil|negative for|neg for|free of|absence of|absent|lacks?"
-    r"|(?:not|n't) (?:show|see|reveal|demonstrate|identify|have|exhibit)|not|negative(?= \u00a7"
+    r"(?:\b(?:no|without|w/o|neither|nor|nil|negative for|neg for|free of|absence of|absent"
+    r"|lack(?:s|ed)?"
+    r"|(?:not|n't) (?:show|see|reveal|demonstrate|identify|have|exhibit|confirm)"
+    r"|not|negative(?= \u00a7"
     r"|\s*$))"
-    rf" (?:{_FILLER} )*(?P<list>(?:{_LIST}(?:{_FILLER} )*){{0,4}})|(?<=[,;/(] )-|(?<=[,;/(])-"
+    rf" (?:{_FILLER} )*(?P<list>(?:{_LIST}(?:{_FILLER} )*){{0,4}})"
+    r"|(?<=[,;/(\u00a7] )-|(?<=[,;/(])-"
     r"|\(-\) ?)$"
 )
 _YES_BEFORE = pattern(
     r"(?:\b(?:with|w/|has|had|show\w*|reveal\w*|demonstrat\w+|exhibit\w*|positive(?: for)?|given"
+    r"|found to have|despite|added for"
     r"|there (?:is|was|are)|presence of|evidence of|due to|because of|in view of|(?:notable"
     r"|significant) for"
     r"|extensive|(?:multi)?focal|foc(?:us|i) of|m[ai]croscopic|gross|widespread|prominent|and|plus"
     r"|(?:features|factors)(?: includ\w+| were| are| of|:| ?\()|confirm\w+|major|minor|early|but)"
-    rf" ?(?:{_FILLER} )*(?:\u00a7(?:,| and|, and| ?/) ?){{0,3}}|\+ ?|\(\+\) ?)$"
+    rf" ?(?:{_FILLER} )*(?:\u00a7(?:,| and|, and| ?/) ?){{0,3}}|(?<!\u00a7)(?<!\u00a7 )\+ ?"
+    r"|\(\+\) ?)$"
 )
 _RESULT_AFTER = pattern(
     r"(?: ?\([^()+-]{2,14}\))?(?P<list>(?:(?:,| and|, and|,? or| nor| ?/) ?\u00a7){0,3})"
     r"(?: (?:by|of) (?:\w+ ){0,2}(?:tumou?r|carcinoma|nerves?))?(?: (?:is|are|was|were|has been"
     r"|also|both|all))*"
-    rf"(?:(?: ?[:=]| -(?= \w)|,(?= \w+(?: \w+)?\W*$))? ?(?:(?P<no>{_NO}|not?\W*$|no(?=[,;]))"
+    r"(?:(?: ?[:=]| -(?= \w)|,(?= \w+(?: \w+)?[^\w\u00a7]*$))? ?"
+    rf"(?:(?P<no>{_NO}|not?\W*$|no(?=[,;]))"
     rf"|(?P<yes>(?:\w+ly )?(?:{_YES})"
-    r"|positive(?! (?:margin|node|lymph))|pos\b|yes\b|\+(?!\u00a7)|\(\+\))))"
+    r"|positive(?! (?:margin|node|lymph))|pos\b|yes\b|\+(?!\u00a7|/-)|\(\+\))))"
 )
-_NEGATION = pattern(r"\b(?:no|not|without|neither|nor|negative for|free of|absence)\b|n't")
+_TAKEN_BACK = pattern(
+    r"\b(?:but|however|although),? (?:(?:it )?(?:is|was)|not (?:on|in|by)|present|one focus"
+    r"|a focus)\b(?![^,]*\u00a7)|disagree|not confirmed"
+)
+_UNSAID_AFTER = pattern(
+    r"(?:,? (?:n?or|and) \u00a7)*(?: status)?(?: (?:is|are|was|were|not))* (?:mentioned|stated"
+    r"|specified|assessed|evaluated|commented|unknown)"
+)
+_UNSAID_BEFORE = pattern(r"\b(?:unknown|comment on|mention(?: of)?) (?:\u00a7,? (?:\w+ )?)*$")
+_NEGATION = pattern(r"\b(?:no|not(?! only)|without|neither|nor|negative for|free of|absence)\b|n't")
 
 
 def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
@@ -163,12 +186,14 @@ def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
         return Assertion.NOTHING
     before, after = (findings.sub("\u00a7", side).lower() for side in (span.before, span.after))
     phrase = re.split(r"[,;]|\b(?:and|but|with)\b", after)[0]
+    if _UNSAID_AFTER.match(after) or _UNSAID_BEFORE.search(before):
+        return Assertion.NOTHING
     result, denial = _RESULT_AFTER.match(after), _NO_BEFORE.search(before[-120:])
     if result and "," in result["list"] and not re.search(r"and|or", result["list"]):
         result = None  # in "PNI, LVI absent", the result may be the second finding's alone
     if not result and AWAITED.search(phrase):
         return Assertion.AWAITED
-    if (is_hedged(span) and not denial) or DOUBT.search(phrase):
+    if (is_hedged(span) and not denial) or DOUBT.search(phrase) or _TAKEN_BACK.search(after):
         return Assertion.DOUBTFUL
     if denial:
         listed = denial["list"] or ""
@@ -194,4 +219,5 @@ def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
     if result or _YES_BEFORE.search(before[-120:]):
         return Assertion.NOTHING if _NO_ANSWER.match(phrase) else Assertion.PRESENT
     is_an_item = re.fullmatch(r"- |\w[.)] ?", before) and re.fullmatch(r"\.?", after)
-    return Assertion.PRESENT if is_an_item else Assertion.DOUBTFUL
+    is_explained = re.search(r"(?:invades|surrounds|infiltrates)[\w ]+ \($", before)
+    return Assertion.PRESENT if is_an_item or is_explained else Assertion.DOUBTFUL

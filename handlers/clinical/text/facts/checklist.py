@@ -42,7 +42,7 @@ class Label(Enum):
         rf"|diameter)|size of (?:the )?(?:primary )?{_TUMOUR}"
     )
     BARE_SIZE = r"size|(?:maximum|greatest) (?:diameter|dimension)"
-    DEPTH = rf"(?:{_TUMOUR} |maximum )?depth of invasion|doi|invasion depth"
+    DEPTH = rf"(?:{_TUMOUR} |maximum )?depth of invasion|doi|invasion depth|depth(?=:| \()"
     EXTENT = (
         rf"(?:microscopic )?{_TUMOUR} (?:extent|extension|invasion)|extent of (?:invasion"
         rf"|{_TUMOUR})"
@@ -75,6 +75,7 @@ class Label(Enum):
     MARGIN = (
         r"(?:specimen |surgical |resection |excision |final |overall ){0,2}margin(?:s|\(s\))?"
         r"(?: status| involvement)?(?:(?: for|,| -) invasive(?: \w+)?)?"
+        rf"|(?:positive margins?|margins? (?:involved|positive)|{_TUMOUR} at margins?)(?=[:?])"
     )
     POSITIVE_NODES = (
         rf"{_NUMBER}(?: {_NODES})? {_WITH_TUMOUR}(?: {_NODES})?"
@@ -94,7 +95,7 @@ class Label(Enum):
         r"distant metastas[ie]s(?= ?\(p?M\))"
         rf"|(?:pathologic(?:al)? |[yr]{{0,2}}[cp])?M[ -]{_CATEGORY}|pM"
     )
-    NODE_STATUS = rf"{_NODES}(?: status)?"
+    NODE_STATUS = rf"{_NODES}(?: status|,? {_WITH_TUMOUR} ?/ ?(?:total|examined))?"
     DESCRIPTORS = r"tnm descriptors?|modified classification"
     STAGE = (
         r"(?:ajcc |uicc |final |overall |pathologic(?:al)? |p?tnm ){0,3}"
@@ -123,6 +124,11 @@ _LONGEST_LABEL = 130
 _PLAIN_WORDS = pattern(
     r"margins?\b|site|side|size|grade|stage|(?:lymph )?nodes?|laterality|in.situ"
 )
+
+
+def is_a_label(words: str) -> bool:
+    """Whether a table's cell is a label and nothing else."""
+    return len(words) < _LONGEST_LABEL and ":" not in words and bool(_LABEL.fullmatch(words))
 
 
 def labels_in(line: str, is_in_a_checklist: bool) -> list[tuple[Label, int, int]]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.terms import pattern
+from handlers.clinical.text.facts.location import primaries_in
 from handlers.clinical.text.facts.passages import Passage
 
 _SECOND_TUMOUR = pattern(
@@ -15,6 +16,8 @@ def consistent(
     facts: Mapping[FactName, TextFact], passages: Sequence[Passage]
 ) -> dict[FactName, TextFact]:
     doubted = _miscounted(facts)
+    if _has_no_cancer(facts, passages):
+        doubted.add(FactName.MARGIN)
     if _has_two_tumours(facts, passages):
         doubted = set(facts) - {FactName.SITE, FactName.HISTOLOGY, FactName.CORD_MOBILITY}
     return {
@@ -36,9 +39,23 @@ def _miscounted(facts: Mapping[FactName, TextFact]) -> set[FactName]:
     return set()
 
 
+def _has_no_cancer(facts: Mapping[FactName, TextFact], passages: Sequence[Passage]) -> bool:
+    """A benign lesion has margins too."""
+    if {FactName.HISTOLOGY, FactName.SITE, FactName.T} & set(facts):
+        return False
+    is_prose = not any(each.label or each.is_added for each in passages)
+    return is_prose and any(each.is_in_a_report for each in passages)
+
+
 def _has_two_tumours(facts: Mapping[FactName, TextFact], passages: Sequence[Passage]) -> bool:
     """A fact that is stated only once may then be either tumour's."""
     unsettled = {name for name, each in facts.items() if each.value is None}
     if not unsettled & {FactName.SITE, FactName.SIDE}:
         return False
-    return FactName.T in unsettled or any(_SECOND_TUMOUR.search(each.text) for each in passages)
+    if unsettled & {FactName.T, FactName.SIZE_MM, FactName.DEPTH_MM}:
+        return True
+    if FactName.SITE in unsettled and not any(each.is_in_a_report for each in passages):
+        named = [{place.site for place in primaries_in(each)} for each in passages]
+        if len({sites.pop() for sites in named if len(sites) == 1}) > 1:
+            return True
+    return any(_SECOND_TUMOUR.search(each.text) for each in passages)

@@ -13,8 +13,11 @@ from handlers.clinical.text.facts.passages import Passage
 
 NORMAL, IMPAIRED, FIXED = "normal", "impaired", "fixed"
 
-_CORD = pattern(r"(?<!spinal )(?<!false )\bcords?\b|vocal folds?|hemi-?larynx|(?-i:\bT?V[CF]s?\b)")
-_MOTION = r"(?:mobility|movements?|motion|abduction)"
+_CORD = pattern(
+    r"(?<!spinal )(?<!false )\bcords?\b|vocal folds?|hemi-?larynx|(?-i:\bV[CF]s?\b)",
+    r"\btv[cf]s?\b",
+)
+_MOTION = r"(?:mobility|movements?|motion|a[bd]duction)"
 _BETWEEN = (
     r"(?: (?:left|right|[LR]|true|vocal|cords?|folds?|T?V[CF]s?|bilateral|of|the|both|is|was|are"
     r"|remains|appears|\w+ly)\b|:)*"
@@ -36,6 +39,12 @@ _STATE = pattern(
 _OF_SOMETHING_ELSE = pattern(
     r"\bnodes?\b|\bneck\b|tongue|formalin|adenopath|\blevel\b|shoulder|palate|tooth"
 )
+_ATTACHED = pattern(
+    r"\| (?:to|onto|with|using|by (?:a|sut)|hardware)\b|(?:vertebral|spinal|screw) \|"
+)
+_NEARLY = pattern(r"\b(?:near(?:ly)?|almost|virtually|partial(?:ly)?|relative(?:ly)?|somewhat) $")
+_NOT_FREE = pattern(r"general ana?esth|under ana?esth|\beither\b|and/or")
+_LESS_SO = pattern(r"\b(?:less|slower|weak\w*|lag\w*|asymmetr\w+)\b")
 _PHRASE_END = pattern(
     r"[,;]|\b(?:but|while|whereas|with(?! (?:\w+ )?(?:mobil|move|motion|fix))|and(?! (?:left"
     r"|right) (?:\w+ ){0,2}(?:cords|folds)))\b"
@@ -63,7 +72,13 @@ def _claims(passage: Passage) -> Iterator[Claim]:
                 continue
         elif _OF_SOMETHING_ELSE.search(" ".join(lead.split()[-3:] + rest.split()[:2])):
             continue
-        if assertion.is_hedged(span) or assertion.DOUBT.search(rest) or state["unclear"]:
+        if state[FIXED] and _ATTACHED.search(f"{lead}|{rest}"):
+            continue
+        is_qualified = _NEARLY.search(lead) or _NOT_FREE.search(span.sentence)
+        is_qualified = is_qualified or (state[NORMAL] and _LESS_SO.search(span.after))
+        is_an_option = span.before.rstrip().endswith("/") or span.after.lstrip().startswith("/")
+        is_hedged = assertion.is_hedged(span) or assertion.DOUBT.search(rest)
+        if is_hedged or is_an_option or is_qualified or state["unclear"]:
             if not re.search(r"(?i)\b(?:no|without)\b", lead):
                 yield Claim(None, passage)
         elif assertion.is_affirmed(span) and not re.search(r"(?i)no longer|resolved", phrase):

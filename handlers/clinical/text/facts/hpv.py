@@ -25,6 +25,7 @@ _NOT_A_RESULT = pattern(
     r"low.risk|controls?\b|is (?:defined|considered|interpreted|scored|reported) (?:as )?\w+ (?:if"
     r"|when)",
     r"defined as|cut-?off|threshold|criteri|counsel|educat|papilloma(?! ?virus)|\bwhen\b|validated",
+    r"ct-?(?:hpv)?-?dna|navdx|ttmv|circulating|serum|plasma|blood|rinse|saliva\b",
     r"\bnon-?neoplastic|in general|typically|usually|prognosis",
 )
 _METHOD = (

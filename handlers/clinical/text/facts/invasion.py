@@ -12,6 +12,7 @@ from handlers.clinical.text.facts.assertion import Assertion
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.claims import Claim, settle
 from handlers.clinical.text.facts.passages import Passage
+from handlers.clinical.text.facts.results import is_a_result
 from handlers.clinical.text.facts.sections import Section
 from handlers.clinical.text.sentences import Span
 
@@ -46,6 +47,13 @@ _LABELS = {
     Label.EXTRANODAL: FactName.EXTRANODAL_EXTENSION,
     Label.CARTILAGE: FactName.CARTILAGE_INVASION,
 }
+_TOPICS = {
+    FactName.PERINEURAL_INVASION: pattern(r"\bnerves?\b"),
+    FactName.LYMPHOVASCULAR_INVASION: pattern(r"\b(?:vessels?|lymphatics?|veins?|vascular)\b"),
+    FactName.EXTRANODAL_EXTENSION: pattern(r"capsule|perinodal"),
+    FactName.CARTILAGE_INVASION: pattern(r"cartilage"),
+}
+"""An addendum with one of these words may change the finding without naming it."""
 _UICC = re.compile(r"(?<![A-Za-z])(Pn|L|V) ?([012])(?![\da-z./-]\w)")
 _BONE_OR = pattern(r"\bbon[ey] ?(?:/|or) ?$")
 _CARTILAGE_NAMED = pattern(rf"\b{_CARTILAGE}\b")
@@ -55,34 +63,41 @@ _INVADES = pattern(
 )
 _STOPS_SHORT = pattern(
     r"\b(?:abut\w*|up to|close|near|adjacent|spar\w+|perichondri\w+|to the|level of|around|behind"
-    r"|but|\w+ior to|overlying|between|margin)\b"
+    r"|surround\w*|displac\w+|contact\w*|but|\w+ior to|overlying|between|margin)\b"
+)
+_ANOTHER_OBJECT = pattern(
+    r"\b(?:over|at|from|on|along|above|below|beneath|under|against|towards?)\b"
 )
 _CARTILAGE_AFTER = pattern(
     r"(?: (?:is|are|was|were|appears?|remains?)|:|,)* (?:(?P<no>not (?:\w+ly )?(?:involved|invaded"
-    r"|infiltrated|eroded|breached)|uninvolved|intact"
+    r"|infiltrated|eroded|breached)|uninvolved|intact|normal"
+    r"|unremarkable"
     r"|free\b|spared|negative for)|(?P<yes>(?:\w+ly )?(?:involved|invaded|infiltrated|eroded"
     r"|destroyed)))"
 )
 
 
 def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
-    claims: dict[FactName, list[Claim]] = {name: [] for name in _LABELS.values()}
-    for passage in passages:
-        if passage.section != Section.GROSS:
-            for name, claim in _claims(passage):
-                # A scan cannot show what the microscope means by these words.
-                if name == FactName.CARTILAGE_INVASION or not passage.is_imaging:
-                    claims[name].append(claim)
-    yield settle(
-        FactName.PERINEURAL_INVASION, claims[FactName.PERINEURAL_INVASION], _in_any_specimen
-    )
-    yield settle(
-        FactName.LYMPHOVASCULAR_INVASION, claims[FactName.LYMPHOVASCULAR_INVASION], _in_any_specimen
-    )
-    yield settle(FactName.EXTRANODAL_EXTENSION, claims[FactName.EXTRANODAL_EXTENSION], _in_any_node)
-    yield settle(
-        FactName.CARTILAGE_INVASION, claims[FactName.CARTILAGE_INVASION], _in_any_cartilage
-    )
+    rules = {
+        FactName.PERINEURAL_INVASION: _in_any_specimen,
+        FactName.LYMPHOVASCULAR_INVASION: _in_any_specimen,
+        FactName.EXTRANODAL_EXTENSION: _in_any_node,
+        FactName.CARTILAGE_INVASION: _in_any_cartilage,
+    }
+    claims: dict[FactName, list[Claim]] = {name: [] for name in rules}
+    for passage in (each for each in passages if each.section != Section.GROSS):
+        own = list(_claims(passage))
+        for name, claim in own:
+            # A scan cannot show what the microscope means by these words.
+            if name == FactName.CARTILAGE_INVASION or (
+                not passage.is_imaging and is_a_result(passage)
+            ):
+                claims[name].append(claim)
+        if passage.is_added and not own:
+            for name, topic in _TOPICS.items():
+                claims[name] += [Claim(None, passage)] if topic.search(passage.text) else []
+    for name, rule in rules.items():
+        yield settle(name, claims[name], rule)
 
 
 def _claims(passage: Passage) -> Iterator[tuple[FactName, Claim]]:
@@ -127,17 +142,14 @@ def _uicc(codes: dict[str, str], passage: Passage) -> Iterator[tuple[FactName, C
 
 def _of_a_cartilage(span: Span, is_listed_as_invaded: bool) -> Assertion:
     """For "invades the thyroid cartilage" and "the thyroid cartilage is intact"."""
-    if assertion.is_unreal(span) or "and/or" in span.sentence:
+    if assertion.is_unreal(span) or re.search(
+        r"and/or|(?:chondro|radio)necrosis", span.sentence.lower()
+    ):
         return Assertion.NOTHING
     if after := _CARTILAGE_AFTER.match(span.after):
-        is_open = assertion.is_hedged(span)
-        return (
-            Assertion.DOUBTFUL
-            if is_open
-            else Assertion.ABSENT
-            if after["no"]
-            else Assertion.PRESENT
-        )
+        if assertion.is_hedged(span):
+            return Assertion.DOUBTFUL
+        return Assertion.ABSENT if after["no"] else Assertion.PRESENT
     verbs = list(_INVADES.finditer(span.before))
     if not verbs:
         is_plain = (
@@ -149,7 +161,10 @@ def _of_a_cartilage(span: Span, is_listed_as_invaded: bool) -> Assertion:
     verb = verbs[-2] if len(verbs) > 1 and verbs[-1].start() - verbs[-2].end() < 10 else verbs[-1]
     lead, gap = span.before[: verb.start()], span.before[verb.end() :]
     phrase = re.split(r"[,;]|\b(?:but|with|and)\b", lead)[-1]
-    if len(gap.split()) > 12 or _STOPS_SHORT.search(gap):
+    has_its_own_verb = re.match(r"(?i) (?:is|are|was|were|appears?|shows?)\b", span.after)
+    if has_its_own_verb and re.search(r"(?i),|\band\b", gap):
+        return Assertion.NOTHING
+    if len(gap.split()) > 12 or _STOPS_SHORT.search(gap) or _ANOTHER_OBJECT.search(gap):
         return Assertion.NOTHING
     if re.search(r"(?i)\b(?:no|not|without)\b", gap):
         return Assertion.DOUBTFUL

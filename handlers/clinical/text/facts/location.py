@@ -20,6 +20,7 @@ _CANCER = (
     r"|(?-i:[yr]?[cp]?T[1-4][ab]?(?= ?,? ?[cp]?N[0-3X]))\w*"
 )
 TUMOUR_WORD = pattern(rf"\b(?:(?P<cancer>{_CANCER})|tumou?r|mass|lesion|ulcer|neoplasm|growth)\b")
+CANCER_WORD = pattern(rf"(?:{terms.CANCER.pattern})\w*")
 # What follows one of these is where the tumour has gone, or what was done about it.
 _BEYOND = pattern(
     r"\b(?:exten(?:d\w*|sion)|inva(?:d\w+|sion)|infiltrat(?:es|ion|ing(?! \w+ cell| squam))"
@@ -27,6 +28,7 @@ _BEYOND = pattern(
     r"|spread\w*|reach\w+|approach\w+|encroach\w+|spar\w+|efface\w*|metasta\w+|with|without|s/p"
     r"|status post"
     r"|underwent|treated|who|but|no|not|near|adjacent|close to|towards?|free|normal"
+    r"|benign"
     r"|(?<!tongue )margins?"
     r"|nodes?|neck|level|referred|presents?|and (?:an?|the|has|had|is|was)|causing|after|for"
     r"|to)\b|;"
@@ -38,6 +40,7 @@ _BIOPSY_SHOWS = pattern(
 )
 _NOT_THE_PRIMARY = pattern(r"margin|\bnodes?\b|\blevels?\b|\bneck\b|nerve")
 _ALSO_REMOVED = pattern(r"\b(?:and|with) (?:left|right|bilateral)\b[^,]*")
+_PROSE = (None, Label.STAGE, Label.HISTOLOGY)
 _LONGEST_LINK = 60
 """How many characters may lie between a tumour and its place."""
 
@@ -46,7 +49,7 @@ def primaries_in(passage: Passage) -> list[Place]:
     """The places where a passage says that the tumour is."""
     if passage.label == Label.SITE:
         return places_in(_BEYOND.split(passage.text)[0])
-    return _stated(passage)[0] if passage.label in (None, Label.STAGE, Label.HISTOLOGY) else []
+    return _stated(passage)[0] if passage.label in _PROSE else []
 
 
 def _stated(passage: Passage) -> tuple[list[Place], Weight]:
@@ -72,7 +75,8 @@ def _stated(passage: Passage) -> tuple[list[Place], Weight]:
                 continue  # "tumour involves" tells how far it has grown
             weight = Weight.INDIRECT
             shown = _BIOPSY_SHOWS.search(span.before) and word["cancer"]
-            own = after or [e for e in places if shown and e.end <= word.start()]
+            clause = max(text.rfind(each, 0, word.start()) for each in (", and ", " but ", ";"))
+            own = after or [e for e in places if shown and clause < e.end <= word.start()]
         if found := [e for e in (*before, *own) if word["cancer"] or e.site != Site.OTHER]:
             return _with_a_side(found, text, word), weight
     return [], Weight.INDIRECT
@@ -101,6 +105,7 @@ def _with_a_side(places: list[Place], text: str, word: re.Match[str]) -> list[Pl
 def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     sites: list[Claim] = []
     sides: list[Claim] = []
+    told: list[tuple[Passage, list[Place], Weight]] = []
     is_among_nodes = False
     for passage, previous in zip(passages, [None, *passages], strict=False):
         if passage.label in (Label.SITE, Label.HISTOLOGY):
@@ -108,34 +113,46 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
         elif passage.label in (Label.NODE_STATUS, Label.POSITIVE_NODES, Label.EXAMINED_NODES):
             is_among_nodes = True
         is_of_nodes = is_among_nodes or _is_not_the_primary(passage.specimen)
+        is_ours = not is_of_nodes or passage.question.lower().startswith(("tumo", "primary"))
         if passage.label == Label.SIDE:
-            if not is_of_nodes or passage.question.lower().startswith("tumo"):
-                sides += _side_answer(passage, Weight.STATED)
+            sides += _side_answer(passage, Weight.STATED) if is_ours else []
         elif passage.label == Label.SPECIMEN_SIDE:
             sides += [e for e in _side_answer(passage, Weight.INDIRECT) if e.value != "bilateral"]
         elif passage.label == Label.SITE or _is_a_further_site(passage, previous):
-            if not is_of_nodes or passage.question.lower().startswith(("tumo", "primary")):
-                places = places_in(_BEYOND.split(passage.text)[0])
-                named = places or parts_in(passage.text)
-                side = side_in(_BEYOND.split(passage.text)[0])
-                sites += _site_claims(places, passage, Weight.STATED)
-                sides += [Claim(side, passage)] if side and named else []
-        elif passage.label in (None, Label.STAGE, Label.HISTOLOGY):
-            places, weight = (
-                ([], Weight.INDIRECT) if is_of_nodes and passage.specimen else _stated(passage)
-            )
-            prose = replace(passage, label=None)
-            sites += _site_claims(places, prose, weight)
-            sides += _side_claims(places, prose, weight)
+            words = _BEYOND.split(passage.text)[0] if is_ours else ""
+            sites += _site_claims(places := places_in(words), passage, Weight.STATED)
+            if (side := side_in(words)) and (places or parts_in(passage.text)):
+                sides.append(Claim(side, passage))
+        elif passage.label in _PROSE and not (is_of_nodes and passage.specimen):
+            told.append((replace(passage, label=None), *_stated(passage)))
+    stated = [place for _, places, weight in told if weight == Weight.STATED for place in places]
+    for passage, places, weight in told:
+        if weight == Weight.STATED or not is_elsewhere(places, stated):
+            sites += _site_claims(places, passage, weight)
+            sides += _side_claims(places, passage, weight)
     for heading, places in _specimens_with_cancer(passages):
         sites += _site_claims(_where_it_arose(places, heading.specimen), heading, Weight.INDIRECT)
-        sides += [
-            e for e in _side_claims(places, heading, Weight.INDIRECT) if e.value != "bilateral"
-        ]
+        sides += _side_claims(places, heading, Weight.INDIRECT)
     spoken = {each.passage.text for each in sides}
     sides += [Claim(None, e) for e in passages if _may_change_the_side(e) and e.text not in spoken]
     yield settle(FactName.SITE, sites, _one_site)
     yield settle(FactName.SIDE, sides, _one_side)
+
+
+def places_of_the_cancer(passages: Sequence[Passage]) -> list[Place]:
+    """Without the places where there is only said to be a mass or a lesion."""
+    told = (_stated(each) for each in passages if each.label in _PROSE)
+    return [place for places, weight in told if weight == Weight.STATED for place in places]
+
+
+def is_elsewhere(lesion: Sequence[Place], cancer: Sequence[Place]) -> bool:
+    """A lesion in another subsite than the cancer's may be a second one."""
+    subsites = {(each.site, each.subsite) for each in cancer}
+    return bool(subsites) and not any(
+        each.site == site and (each.subsite == subsite or not (each.subsite and subsite))
+        for each in lesion
+        for site, subsite in subsites
+    )
 
 
 def _may_change_the_side(passage: Passage) -> bool:
@@ -169,7 +186,7 @@ def _specimens_with_cancer(passages: Sequence[Passage]) -> Iterator[tuple[Passag
     for passage in passages:
         if not passage.specimen or passage.part in seen or _is_not_the_primary(passage.specimen):
             continue
-        cancer = terms.CANCER.search(passage.text)
+        cancer = CANCER_WORD.search(passage.text)
         is_primary = cancer and "metasta" not in passage.text[: cancer.start()].lower()
         if cancer and is_primary and assertion.is_affirmed(passage.span(cancer)):
             seen.add(passage.part)
@@ -201,6 +218,8 @@ def _site_claims(places: Sequence[Place], passage: Passage, weight: Weight) -> l
 
 def _side_claims(places: Sequence[Place], passage: Passage, weight: Weight) -> list[Claim]:
     sides = {each.side for each in places} - {None}
+    if sides == {"bilateral"} and weight == Weight.INDIRECT:
+        return []  # a tumour of one side may involve both
     return [Claim(sides.pop() if len(sides) == 1 else None, passage, weight)] if sides else []
 
 

@@ -9,9 +9,11 @@ from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.measures import NEGATIVE, POSITIVE
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
+from handlers.clinical.text.facts.assertion import Assertion
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.claims import Claim, Weight, settle
 from handlers.clinical.text.facts.passages import Passage
+from handlers.clinical.text.facts.results import is_a_result
 from handlers.clinical.text.facts.sections import Section
 
 CLOSE = "close"
@@ -19,7 +21,7 @@ _ONE_CLEAR, _SEPARATE = "one margin is clear", "a separate margin is involved"
 
 _MARGIN = pattern(
     r"(?<!tongue )(?<!wound )(?<!flap )(?<!incision )(?<!stoma )(?<!ulcer )\bmargin(?:s"
-    r"|\(s\))?(?!\w)"
+    r"|\(s\))?(?!\w| of (?:the )?(?:\w+ ){0,2}(?:tongue|lip|ulcer|wound|flap|cord|fold)\b)"
 )
 _CLAUSE_END = pattern(r";|\b(?:but|however|although|except(?: for)?|apart from|whereas)\b")
 _IN_SITU = pattern(
@@ -54,11 +56,20 @@ _INVOLVED_BEFORE = pattern(
     r"|involv(?:es|ing)|involvement of|extend(?:s|ing)? (?:\w+ly )?to|involved at|reach(?:es|ing)"
     rf"|transected at))(?:,? {_KIND}| following)* ?$"
 )
-_CLOSE = pattern(r"\bclose\b(?! (?:follow|surveil|obs|monit))|\bnarrowly\b")
+_CLOSE = pattern(r"\bclose\b(?! (?:follow|surveil|obs|monit|the|his|her))|\bnarrowly\b|exiguous")
 _ONE_MARGIN = pattern(rf"\b{_WHICH}\b(?: (?:resection|surgical|inked|en face))? $")
 _EXCISED = pattern(r"(?<!be )\b(?P<not>in)?completely excised")
 _ALSO_INVOLVED = pattern(r"(?<!not )\b(?:positive|involved)\b")
 _RESIDUAL = re.compile(r"(?<![\w/-])R([012])(?![\w/-])")
+_OF_A_RESECTION = pattern(r"T[0-4]|resect|margin|ectomy|Pn[01]|excis|residual")
+_NOT_CLOSE = pattern(r"\b(?:no|not) close")
+_UNDONE = pattern(r" (?:were|was|could|can) ?(?:not|never)(?: be)? (?:achiev|obtain|confirm|reach)")
+_FAILED = pattern(r"\b(?:unable|fail\w+|not able|impossible)\b")
+_AT_AN_EDGE = pattern(
+    r"^\W*(?:the )?(?:deep|mucosal|\w+erior|lateral|medial|peripheral)(?: \w+)?(?::| -| is) "
+    r"(?:\w+ly )?(?:involved|positive)",
+    r"\b(?:at|to|on) (?:the )?(?:ink|(?:inked|cut|cauteri[sz]ed) (?:edge|surface))\b|\btransected\b",
+)
 _OF_THE_REST = pattern(r"other|remain|\brest\b")
 _CUT_AGAIN = pattern(
     r"supersed|separately submitted|(?:frozen section|final|additional) margins\b.{0,30}(?:neg"
@@ -76,6 +87,7 @@ _REVISED = pattern(
 def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     tissue = [each for each in passages if each.section != Section.GROSS and not each.is_imaging]
     claims = [claim for each in tissue for claim in _claims(each) if claim.value != _ONE_CLEAR]
+    claims = [each for each in claims if is_a_result(each.passage)]
     if any(each.passage.section == Section.ADDENDUM and each.value for each in claims):
         claims = [e for e in claims if e.value or not assertion.AWAITED.search(e.passage.text)]
     yield settle(FactName.MARGIN, claims, lambda heard: _overall(heard, tissue))
@@ -87,63 +99,64 @@ def _is_a_margin(specimen: str) -> bool:
 
 def _claims(passage: Passage) -> Iterator[Claim]:
     text, prose = passage.text, replace(passage, label=None)
-    if passage.label in (Label.IN_SITU_MARGIN, Label.OTHER) and not _MARGIN.search(text):
+    names_a_margin = bool(_MARGIN.search(text))
+    if passage.label in (Label.IN_SITU_MARGIN, Label.OTHER) and not names_a_margin:
         return
-    if _is_a_margin(passage.specimen) and not passage.label and not _MARGIN.search(text):
-        cancer = terms.CANCER.search(_IN_SITU.sub("", text)) and not re.search(r"(?i)node", text)
-        if cancer and not re.search(
-            r"(?i)\b(?:no|negative|free|benign|uninvolved|without)\b", text
-        ):
+    if _is_a_margin(passage.specimen) and not passage.label and not names_a_margin:
+        if _has_cancer(text):
             yield Claim(_SEPARATE, prose)
         return
     is_answer = passage.label in (Label.MARGIN, Label.BED_MARGIN)
-    text = re.sub(r"(?i)^\W*invasive(?: carcinoma| tumou?r)?: ", "", text) if is_answer else text
-    if is_answer and not _MARGIN.search(re.split(r"[,;(:]", text)[0]):
-        text = (
-            f"Margins {text}"
-            if not re.match(rf"(?i){_WHICH}\b", text)
-            else re.sub(r"^(\w+(?: tissue)?)", r"\1 margin", text)
-        )
-    values = [
-        value
-        for clause in _CLAUSE_END.split(text)
-        for value in _values(replace(prose, text=clause))
-    ]
-    if (
-        is_answer
-        and NEGATIVE in values
-        and _CLOSE.search(text)
-        and not re.search(r"(?i)\b(?:no|not) close", text)
-    ):
-        values.append(CLOSE)
-    if (
-        is_answer
-        and values == [NEGATIVE]
-        and _ALSO_INVOLVED.search(text)
-        and not _IN_SITU.search(text)
-    ):
-        values = [None]
-    if NEGATIVE in values and re.search(r"(?i)\b(?:except|apart from)\b", text):
-        values = [each for each in values if each != NEGATIVE] or [None]
-    if (code := _RESIDUAL.search(text)) and re.search(
-        r"(?i)T[0-4]|resect|margin|ectomy|Pn[01]|excis|residual", passage.whole
-    ):
-        span = passage.span(code)
-        values += [NEGATIVE if code[1] == "0" else POSITIVE] if assertion.is_affirmed(span) else []
-    if len(known := set(values) - {_ONE_CLEAR}) > 1 and None not in known:
-        values = [POSITIVE if POSITIVE in known else CLOSE]
-    for value in values:
-        if passage.label == Label.BED_MARGIN:
-            yield from [Claim(_SEPARATE, prose)] if value == POSITIVE else []
-        else:
-            yield Claim(value, passage if is_answer else prose)
-    if not values and passage.is_added and _MARGIN.search(text) and not _IN_SITU.search(text):
-        yield Claim(None, prose)
-    excised = _EXCISED.search(text)
-    if excised and assertion.is_affirmed(passage.span(excised)) and not _IN_SITU.search(text):
-        yield Claim(POSITIVE if excised["not"] else NEGATIVE, prose)
+    values = _stated(replace(prose, text=_as_a_sentence(passage)) if is_answer else prose)
+    if is_answer and values == [NEGATIVE] and _ALSO_INVOLVED.search(text):
+        values = values if _IN_SITU.search(text) else [None]
+    if passage.label != Label.BED_MARGIN:
+        yield from (Claim(value, passage if is_answer else prose) for value in values)
+    elif POSITIVE in values:
+        yield Claim(_SEPARATE, prose)
+    if not _IN_SITU.search(text):
+        if not values and passage.is_added and names_a_margin:
+            yield Claim(None, prose)
+        if (excised := _EXCISED.search(text)) and assertion.is_affirmed(passage.span(excised)):
+            yield Claim(POSITIVE if excised["not"] else NEGATIVE, prose)
     if is_answer and not values and assertion.DOUBT.search(text):
         yield Claim(None, passage, Weight.PENDING)
+
+
+def _has_cancer(diagnosis: str) -> bool:
+    is_clear = re.search(r"(?i)node|\b(?:no|negative|free|benign|uninvolved|without)\b", diagnosis)
+    return bool(terms.CANCER.search(_IN_SITU.sub("", diagnosis))) and not is_clear
+
+
+def _as_a_sentence(answer: Passage) -> str:
+    """The answer "Negative" gives "Margins Negative"."""
+    text = re.sub(r"(?i)^\W*invasive(?: carcinoma| tumou?r)?: ", "", answer.text)
+    if re.search(r"(?i)involve|positive", answer.question):
+        said = assertion.of_answer(text)
+        if said in (Assertion.PRESENT, Assertion.ABSENT):
+            return "Margins involved" if said == Assertion.PRESENT else "Margins clear"
+    if _MARGIN.search(re.split(r"[,;(:]", text)[0]):
+        return text
+    if re.match(rf"(?i){_WHICH}\b", text):
+        return re.sub(r"^(\w+(?: tissue)?)", r"\1 margin", text)
+    return f"Margins {text}"
+
+
+def _stated(passage: Passage) -> list[str | None]:
+    """What a sentence says of the margins. If its clauses differ, the worst counts."""
+    text = passage.text
+    clauses = _CLAUSE_END.split(text) if _MARGIN.search(text) else []
+    values = [value for clause in clauses for value in _values(replace(passage, text=clause))]
+    if NEGATIVE in values and _CLOSE.search(text) and not _NOT_CLOSE.search(text):
+        values.append(CLOSE)
+    if NEGATIVE in values and re.search(r"(?i)\b(?:except\w*|apart from|other than)\b", text):
+        values = [each for each in values if each != NEGATIVE] or [None]
+    code = _RESIDUAL.search(text)
+    if code and _OF_A_RESECTION.search(passage.whole) and assertion.is_affirmed(passage.span(code)):
+        values.append(NEGATIVE if code[1] == "0" else POSITIVE)
+    if len(known := set(values) - {_ONE_CLEAR}) > 1 and None not in known:
+        return [POSITIVE if POSITIVE in known else CLOSE]
+    return values
 
 
 def _values(clause: Passage) -> Iterator[str | None]:
@@ -153,7 +166,7 @@ def _values(clause: Passage) -> Iterator[str | None]:
             r"(?i)[.(]\B|,(?! (?:\w+erior|deep|lateral|medial|and))|\bwith\b", span.before
         )[-1]
         rest = re.split(
-            r"(?i),(?! (?:\w+ly )?(?:neg|pos|free|clear|inv))| and (?=\w+ \w+)", span.after
+            r"(?i),(?! (?:\w+ly )?(?:neg|pos|free|clear|invol))| and (?=\w+ \w+)", span.after
         )[0]
         phrase = lead + span.text + rest
         if assertion.is_unreal(span) or re.search(
@@ -167,7 +180,12 @@ def _values(clause: Passage) -> Iterator[str | None]:
             continue
         is_clear = _CLEAR_AFTER.match(span.after) or _CLEAR_BEFORE.search(lead)
         is_involved = _INVOLVED_AFTER.match(span.after) or _INVOLVED_BEFORE.search(lead)
-        if assertion.AWAITED.search(phrase) or assertion.DOUBT.search(re.split(r"\(", phrase)[0]):
+        if (
+            _UNDONE.match(span.after)
+            or _FAILED.search(lead)
+            or assertion.AWAITED.search(phrase)
+            or assertion.DOUBT.search(re.split(r"\(", phrase)[0])
+        ):
             yield None
         elif _CLOSE.search(phrase) and not is_involved:
             yield CLOSE if not re.search(r"(?i)\b(?:no|not|without)\b", lead) else _ONE_CLEAR
@@ -177,11 +195,15 @@ def _values(clause: Passage) -> Iterator[str | None]:
             )
             is_denied = re.search(rf"(?i)\bnot {_CLEAR}", phrase)
             yield None if is_denied else _ONE_CLEAR if is_one else NEGATIVE
-        elif is_involved and re.search(r"(?i)\b(?:no|not|without|none|nor)\b", lead):
+        elif is_involved and re.search(
+            r"(?i)\b(?:no|not|without|none|neither|nor|absence|lack\w*)\b", lead
+        ):
             yield NEGATIVE if not _ONE_MARGIN.search(lead) else _ONE_CLEAR
         elif is_involved:
             is_in_situ = _IN_SITU.search(phrase) and "invasive" not in phrase.lower()
-            is_answered_no = re.match(r"(?i)(?: \w+){0,4}: ?(?:no|none|not)\b", span.after)
+            is_answered_no = re.match(
+                r"(?i)(?: \w+){0,4}: ?(?:no|none|not|absent|neg\w*)\b", span.after
+            )
             yield None if is_in_situ or is_answered_no else POSITIVE
         elif re.match(r"(?i)(?: \w+){0,2} not (?:clear|free|negative)", span.after):
             yield None
@@ -198,6 +220,8 @@ def _overall(claims: Sequence[Claim], passages: Sequence[Passage]) -> Claim | No
         return None if is_open or is_contradicted else involved
     if None in first or _SEPARATE in first:
         return None
+    if any(map(_has_tumour_at_an_edge, passages)):
+        return None
     if CLOSE not in first and any(map(_is_within_a_millimetre, passages)):
         return None  # clear to some pathologists, close or involved to others
     return first.get(CLOSE, claims[0])
@@ -210,6 +234,13 @@ def _may_replace(passage: Passage, involved: Claim) -> bool:
     if passage.label == Label.BED_MARGIN:
         return bool(re.search(rf"(?i){_CLEAR}", passage.text))
     return bool(_CUT_AGAIN.search(passage.text)) and not involved.passage.is_correction
+
+
+def _has_tumour_at_an_edge(passage: Passage) -> bool:
+    """It may tell of an involved margin without the word "margin"."""
+    found = None if _MARGIN.search(passage.text) else _AT_AN_EDGE.search(passage.text)
+    is_invasive = not _IN_SITU.search(passage.whole) and passage.label != Label.IN_SITU_MARGIN
+    return bool(found and is_invasive and assertion.is_affirmed(passage.span(found)))
 
 
 def _is_within_a_millimetre(passage: Passage) -> bool:

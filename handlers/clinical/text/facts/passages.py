@@ -58,6 +58,7 @@ _SPECIMEN = re.compile(rf"-? ?(?P<marker>{_MARKER})? ?(?P<name>[^:]{{3,160}}?)(?
 _NAMES_A_SPECIMEN = pattern(
     _PROCEDURE, r"margin|\bnodes?\b|neck|tongue|laryn|tonsil|mouth|skin|thyroid|tissue|cord\b"
 )
+_ENDS_IN_A_PROCEDURE = pattern(r", (?:[\w-]+ ){0,2}\w*(?:biopsy|excision|ectomy|section)$")
 _IS_A_RESULT = pattern(
     r"carcinoma|\bSCC\b|identified|negative|positive|free|present|invasion|benign|involv|\bno\b",
     r"\b(?:is|are|was|see|shows?|clear)\b|\d ?[cm]m\b|\d/\d|closest|distance",
@@ -65,6 +66,7 @@ _IS_A_RESULT = pattern(
 _BARE_ANSWER = pattern(
     r"\W*(?:present|absent|not identified|yes|no|left|right|\d+|G[1-4X]\b.*)\W*$"
 )
+_SUBHEADING = pattern(r"\W*invasive (?:carcinoma|tumou?r):?")
 _DEFINITION = pattern(r"\W{0,3}[yr]?[cp]?[TNM][0-4Xil]s?[a-d]? ?[:(-] ?[a-z]{2}")
 _HEADERS = (
     Label.OTHER,
@@ -86,7 +88,7 @@ _RELEVANT = re.compile(
     r"|cartilag|\b(?:ca|pni|lvs?i|ene|ec[es]|doi|t?v[cf]s?|lns?|npc|r[01]|g[1-3]|pn[01])\b"
     r"|[tn][0-4]|\d ?[cm]m"
     r"|diff|extra|\d/\d|ulcer|laryn|neural|primary|malignan|grade|mohs|smear|ectomy|excis|biops"
-    r"|polyp|size|dimension|depth"
+    r"|polyp|size|dimension|depth|nerve|vessel"
 )
 
 
@@ -140,7 +142,10 @@ class _Splitter:
             line = corrections.without_old_values(line)
         is_a_form = place.is_in_a_report and (place.section == Section.CHECKLIST or self._asked)
         labels = self._labels_in(line, bool(is_a_form))
-        is_labelled = bool(labels) and labels[0][1] <= 2
+        is_numbered = len(self._asked) > 2 and line[0].isdigit()
+        is_labelled = bool(labels) and labels[0][1] <= (4 if is_numbered else 2)
+        if self._waiting and self._waiting.label == Label.MARGIN and _SUBHEADING.fullmatch(line):
+            return
         if place.is_in_a_report and not is_labelled and (end := self._heading_end(line)):
             self._new_part(line[:end].strip(" :-"), place.section)
             yield replace(self._place, text="")
@@ -198,7 +203,11 @@ class _Splitter:
         """Where the specimen's heading ends, or 0 if the line does not start with one."""
         if title := _CHECKLIST_TITLE.match(line):
             return 0 if self._waiting else title.end()
-        if not (found := _SPECIMEN.match(line)) or _IS_A_RESULT.search(found["name"]):
+        if not (found := _SPECIMEN.match(line)):
+            return 0
+        if found["marker"] and _ENDS_IN_A_PROCEDURE.search(found["name"]):
+            return found.end()
+        if _IS_A_RESULT.search(found["name"]):
             return 0
         if found["marker"]:
             return found.end() if _NAMES_A_SPECIMEN.search(found["name"]) else 0

@@ -1,7 +1,7 @@
 """Reads what one note or pathology report says about the head-and-neck cancer."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -19,13 +19,18 @@ from handlers.clinical.text.facts import (
     nodes,
     stage,
 )
+from handlers.clinical.text.facts.advice import without_advice
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.consistency import consistent
 from handlers.clinical.text.facts.layout import lines_of
 from handlers.clinical.text.facts.passages import Passage, is_relevant, passages_in
-from handlers.clinical.text.facts.sections import Section, in_sections, is_pathology_report
+from handlers.clinical.text.facts.sections import (
+    Section,
+    in_sections,
+    is_pathology_report,
+    is_radiology_report,
+)
 from handlers.clinical.text.facts.subject import about_our_cancer
-from handlers.clinical.text.reader import TextReading
 
 SHORT_ANSWER, LONGEST_PASSAGE = 40, 1000
 MOST_CHARACTERS = 30_000
@@ -42,7 +47,6 @@ _RESECTION = pattern(
     r"(?<!tonsill)(?<!lymphaden)ectomy|resection|neck dissection|(?:wide|local|laser) excision"
     r"|radical tonsil|\bTORS\b"
 )
-_READERS = (location, histology, hpv, cords, lengths, invasion, margins, nodes)
 
 
 def facts_in(
@@ -50,8 +54,6 @@ def facts_in(
     written: date | None = None,
     sites: Collection[Site] = (),
     has_another_cancer: bool = False,
-    *,
-    reading: TextReading | None = None,
 ) -> TextFacts:
     """`sites` are those of the patient's coded head-and-neck cancers."""
     if not is_relevant(text):
@@ -65,17 +67,27 @@ def facts_in(
     found = found if is_frozen_only else final
     if sum(map(len, {each.whole for each in found})) > MOST_CHARACTERS:
         return TextFacts(is_pathology_report=is_report)
+    if not is_report and is_radiology_report(lines):
+        found = [replace(each, is_imaging=True) for each in found]
     passages = _distinct(about_our_cancer(found, written, sites, has_another_cancer))
-    editions = stage.editions_in("\n".join(line for line in lines if re.search("[6-9]|th ", line)))
-    plain = [_without_definition(each) for each in passages]
-    facts = [*stage.read(passages, editions), *(f for each in _READERS for f in each.read(plain))]
-    stated = consistent({each.name: each for each in facts if each}, passages)
+    editions = stage.editions_in("\n".join(dict.fromkeys(lines)))
+    stated = consistent({each.name: each for each in _facts(passages, editions) if each}, passages)
     return TextFacts(
         facts=tuple(stated[name] for name in FactName if name in stated),
         is_pathology_report=is_report,
         is_resection=is_report and _is_a_resection(passages, stated),
         is_preliminary=is_report and (is_frozen_only or any(map(_PRELIMINARY.search, lines))),
     )
+
+
+def _facts(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact | None]:
+    yield from stage.read(passages, editions)
+    plain = [_without_definition(each) for each in passages]
+    yield from location.read(plain)
+    yield from histology.read(plain)
+    reported = [without_advice(each) for each in plain]
+    for reader in (hpv, cords, lengths, invasion, margins, nodes):
+        yield from reader.read(reported)
 
 
 def _is_worth_reading(passage: Passage) -> bool:

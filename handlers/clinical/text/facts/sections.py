@@ -21,19 +21,22 @@ class Section(Enum):
     REQUEST = auto()
     """What the pathologist was told: the clinical history, and the list of specimens."""
     PAST = auto()
+    PLAN = auto()
     IMAGING = auto()
     UNREAD = auto()
     """Explanatory notes, a family history, or a diagnosis that has since been replaced."""
 
 
 _REPORT_HEADINGS = {
-    Section.UNREAD: r"(?:original|previous|prior|superseded) (?:final )?(?:diagnosis|report)"
+    Section.UNREAD: r"(?:original|previous|prior|superseded|outside|referring) (?:final )?"
+    r"(?:diagnosis|report)"
     r"|previously reported(?: as)?|explanatory notes?|references?|disclaimer|methodology"
     r"|(?:\w+ ){0,2}definitions?|(?:assay|test) (?:notes?|information)|interpretive \w+",
     Section.REQUEST: r"(?:clinical|patient|relevant|brief)(?: clinical)? (?:history|hx|information"
+    r"|dx"
     r"|details|data|diagnosis|notes?|indications?|summary|impression|features)(?: ?[&/a-z]+ \w+)?"
-    r"|history|indications?|(?:pre|post)[\w/-]{0,20} ?(?:op\w* )?diagnosis|operative \w+s"
-    r"|(?:specimens?|tissues?) ?(?:\(s\) ?)?(?:received|submitted)",
+    r"|history|indications?|(?:pre|post)[\w/-]{0,20} ?(?:op\w* )?(?:diagnosis|dx)|operative \w+s"
+    r"|(?:specimens?|tissues?) ?(?:\(s\) ?)?(?:received|submitted)|tissues",
     Section.FROZEN: r"(?:intra-?operative|frozen sections?)(?: frozen section| patholog\w+)?"
     r"(?: (?:consult\w*|diagnos[ie]s|report|results?|interpretation)){0,2}",
     Section.GROSS: r"gross(?: anatomic)?(?: description| examination| findings)?"
@@ -45,7 +48,8 @@ _REPORT_HEADINGS = {
     Section.ADDENDUM: r"(?:addend(?:um|a)|supplement(?:al|ary) report)(?: [\w#/-]+){0,3}"
     r"(?: \([^()]{0,30}\))?",
     Section.DIAGNOSIS: r"(?:final |(?:histo)?patholog\w+ |microscopic |histologic\w* ){0,2}"
-    r"diagnos[ie]s(?:\(es\))?|pathologic interpretation|conclusions?|summary|final report",
+    r"diagnos[ie]s(?: ?\([^()]{0,40}\))?|pathologic interpretation"
+    r"|conclusions?|summary|final report",
     Section.COMMENT: r"comments?|micro(?:scop(?:y|ic))?(?: description| examination| findings)?"
     r"|histology(?=:?$)|immunohistochemistry|(?:special|ancillary) studies",
 }
@@ -55,8 +59,9 @@ _NOTE_HEADINGS = {
     r"|comorbidities",
     Section.IMAGING: r"imaging|radiology|(?:CT|MRI?|PET)(?:[ /-][\w/-]+){0,4}",
     Section.CORRECTION: r"correction|amendment",
+    Section.PLAN: r"(?:treatment |management )?plan|recommendations?|consent",
     Section.BODY: r"hpi|history of present\w* \w+|assessment(?: ?(?:and|&|/) ?plan)?|impression"
-    r"|a/p|plan|(?:physical )?exam(?:ination)?|diagnosis|(?:histo)?pathology|histology|addendum"
+    r"|a/p|(?:physical )?exam(?:ination)?|diagnosis|(?:histo)?pathology|histology|addendum"
     r"|social history|oncolog\w+ history",
 }
 
@@ -101,6 +106,11 @@ _OF_A_VISIT = re.compile(
     r"\b(?:he|she) (?:is|was|has|had|will|\w+s)\b|seen today|(?:reviewed"
     r"|discussed) with (?:the )?patient\b"
 )
+_SCAN_TITLE = re.compile(
+    r"^\W*(?i:(?:exam\w*|study|procedure): ?)?(?:CT|MRI?|PET|US|(?i:ultrasound|radiology report))\b",
+    re.MULTILINE,
+)
+_FINDINGS = re.compile(r"Findings:|FINDINGS|Impression:|IMPRESSION")
 _RESUMES = pattern(r"\W{0,3}(?:procedure|specimen|histologic(?:al)? type|(?:[A1][.):] ))")
 _MICROSCOPIC = pattern(r"histologic|(?:perineural|[\w -]{0,8}vascular) invasion:")
 _RESULTS = (Section.DIAGNOSIS, Section.CHECKLIST)
@@ -116,6 +126,11 @@ def is_pathology_report(lines: list[str]) -> bool:
     if _HAS_A_REQUEST.search(text):
         return True
     return not (_NARRATIVE.search(text, 0, title.start()) or _OF_A_VISIT.search(text))
+
+
+def is_radiology_report(lines: list[str]) -> bool:
+    title = "\n".join([line[:80] for line in lines if line][:8])
+    return bool(_SCAN_TITLE.search(title)) and any(_FINDINGS.search(line) for line in lines)
 
 
 def in_sections(lines: list[str], is_report: bool) -> Iterator[tuple[Section, str]]:

@@ -24,6 +24,12 @@ DEFINITION = pattern(
     r"|no (?:regional|distant)"
     r"|(?:moderately|very) advanced|(?:supra|sub)?glottis:|single|multiple)"
 )
+_FIRST_OF_TWO = re.compile(r" ?(?:[/-]|or |to |vs\.? ) ?(?:[cp]?[NM][0-3]|[0-4][a-c]?\b|[bc]\b)")
+_SECOND_OF_TWO = re.compile(r"T[0-4][ab]? ?[/-] ?$")
+_DISTANT_SPREAD = pattern(
+    r"\b(?:distant|lung|pulmonary|liver|hepatic|bon[ey]|osseous|brain) met(?:s|asta\w+)\b",
+    r"\bmetasta\w+ (?:disease )?(?:to|in) (?:the |both )?(?:lungs?|liver|bones?)\b",
+)
 _LONE_T = re.compile(r"(?<![\w/-])T([1-4][ab]?|is)(?![\w/-])")
 _NOT_A_STAGE = pattern(r"weighted|signal|intens|bright|dark|sequence|\bMRI?\b|vertebr|enhanc|level")
 _GROUP = pattern(
@@ -61,6 +67,8 @@ def read(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact |
             own = [each for each in own if "X" not in str(each.claim.value)]
         if not (fact := settle(name, [each.claim for each in own], _most_exact)):
             continue
+        if fact.value == "M0" and any(map(_tells_of_spread, passages)):
+            fact = TextFact(name=name, value=None, quotation=fact.quotation)
         chosen = [each for each in own if each.claim.value == fact.value]
         prefixes = "".join(each.prefix for each in chosen)
         near = {number for each in chosen for number in editions_in(each.claim.passage.whole)}
@@ -71,6 +79,12 @@ def read(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact |
             after_treatment=is_treated or "y" in prefixes or "r" in prefixes,
             ajcc_edition=min(edition) if len(edition) == 1 else None,
         )
+
+
+def _tells_of_spread(passage: Passage) -> bool:
+    """An M0 beside such words is from before the cancer spread."""
+    found = None if passage.label else _DISTANT_SPREAD.search(passage.text)
+    return bool(found and assertion.is_affirmed(passage.span(found)))
 
 
 def editions_in(text: str) -> set[int]:
@@ -110,10 +124,7 @@ def _categories(passage: Passage) -> Iterator[_Category]:
         # A definition goes on to name other categories.
         words = text[: is_definition.end()] if is_definition else text
         for span, categories in _runs(words, is_answer, source):
-            is_open = ONE_OF_TWO.match(span.after) or NOT_CHOSEN.search(span.before)
-            is_open = is_open or re.match(
-                r" ?(?:[/-]|or |to |vs\.? ) ?(?:[cp]?[NM][0-3]|[0-4][a-c]?\b|[bc]\b)", span.after
-            )
+            is_open = _is_one_of_two(span)
             is_hedged = assertion.is_hedged(span) or re.search(r"(?i)at least $", span.before)
             if not is_hedged and not assertion.is_affirmed(span):
                 continue
@@ -125,6 +136,13 @@ def _categories(passage: Passage) -> Iterator[_Category]:
                 if name == FactName.T:
                     groups = [replace(each, prefix=each.prefix or prefix) for each in groups]
     yield from (replace(each, prefix=each.prefix or implied) for each in groups)
+
+
+def _is_one_of_two(span: Span) -> bool:
+    """For "T2-3", "T1/T2" and "N1 or N2b"."""
+    is_the_first = ONE_OF_TWO.match(span.after) or _FIRST_OF_TWO.match(span.after)
+    is_the_second = NOT_CHOSEN.search(span.before) or _SECOND_OF_TWO.search(span.before)
+    return bool(is_the_first or is_the_second)
 
 
 def _runs(

@@ -14,7 +14,7 @@ from handlers.clinical.text.context import context_of
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import parts_in, places_in
 from handlers.clinical.text.facts.checklist import Label
-from handlers.clinical.text.facts.location import TUMOUR_WORD, primaries_in
+from handlers.clinical.text.facts.location import CANCER_WORD, TUMOUR_WORD, primaries_in
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.sections import Section
 from handlers.clinical.text.tense import happened_by
@@ -36,7 +36,8 @@ _OTHER_ORGAN = pattern(
     r"|cervix|colon|rectum|anus|anal|prostate|bladder|kidney|stomach|o?esophag\w+|vulva|uterus"
     r"|(?:para)?thyroid(?! cartilage| lamina| ala)(?:ectomy)?|lobectomy|mastectomy|colectomy"
     r"|hysterectomy|prostatectomy|nephrectomy|(?:upper|middle|lower) lobe|forearm|leg|arm"
-    r"|(?<!came )back)\b"
+    r"|colonoscopy|gyn\w*|leep|colposcopy|(?:the|his|her|upper|lower|mid|left|right) back(?! of)"
+    r"|back(?=, \w+:))\b"
 )
 _OTHER_CANCER = pattern(
     terms.OTHER_PRIMARY.pattern,
@@ -56,6 +57,7 @@ _EARLIER = pattern(
     r"(?<!-year )(?<!smoking )(?<!month )(?<!week )\b(?:history|hx) of(?! present)|\bh/o\b",
     r"\b(?:previous(?!ly)|prior(?! to)|remote|earlier|past)\b(?! (?:biops|smok|tobacco|imag|scan))",
 )
+_EARLIER_TUMOUR = pattern(r"(?:previous|prior|earlier) (?:tumou?r|primary)")
 _YEARS_AGO = pattern(r"\b(?:19|20)\d\d\b|years ago")
 _PRESENT = pattern(r",? (?:(?:who|and|but) )?(?:now|currently|present(?:s|ed|ing))\b")
 _AND_ALSO = pattern(
@@ -112,6 +114,9 @@ def _of_our_specimens(passages: Sequence[Passage], has_another_cancer: bool) -> 
     for part, ours, foreign in zip(parts, is_ours, is_foreign, strict=True):
         if not foreign:
             yield from _of_our_tumour(part, ours)
+        elif part[0].specimen and not any("node" in each.whole.lower() for each in part):
+            # Its letter shows that no specimen with nodes has been missed.
+            yield replace(part[0], text="", specimen=" ".join(part[0].specimen.split()[:1]))
 
 
 def _of_our_tumour(part: list[Passage], is_of_our_site: bool) -> Iterator[Passage]:
@@ -192,7 +197,7 @@ def _is_a_present_illness(passage: Passage) -> bool:
 
 
 def _is_a_relatives(passage: Passage) -> bool:
-    cancer = terms.CANCER.search(passage.text)
+    cancer = CANCER_WORD.search(passage.text)
     return bool(cancer and context_of(passage.span(cancer)).is_of_others)
 
 
@@ -213,7 +218,7 @@ def _subject_of(passage: Passage, written: date | None, sites: Collection[Site])
         if is_another or _is_a_relatives(passage):
             return _Subject.ANOTHER
     if not (places := primaries_in(passage)):
-        cancer = terms.CANCER.search(text)
+        cancer = CANCER_WORD.search(text) or _EARLIER_TUMOUR.search(text)
         is_past = passage.section == Section.PAST or _EARLIER.search(text)
         if cancer and is_past and assertion.is_affirmed(passage.span(cancer)):
             return _Subject.ANOTHER
