@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import cache
 
 from handlers.clinical import terms
 from handlers.clinical.chart import RECURRENCE, Fact, Therapy
@@ -91,13 +92,16 @@ def treatments_in(
     sentences: Sentences, runs: Sequence[TnmRun], written: date | None
 ) -> list[Mention]:
     is_pathology = bool(_SPECIMEN_REPORT.search(sentences.text))
+    read = cache(_read)  # notes are often copied forward
     found = [
         replace(each, start=term.start())
         for term in _TERM.finditer(sentences.text)
-        if (each := _read(str(term.lastgroup), sentences.span(*term.span()), written, is_pathology))
+        if (each := read(str(term.lastgroup), sentences.span(*term.span()), written, is_pathology))
     ]
     # A note that proposes a treatment often goes on to describe it and its effects, with no cue.
-    planned = [each for each in found if each.tense == Tense.PLANNED]
+    # The first plan of each kind explains all that a later one does.
+    plans = (each for each in reversed(found) if each.tense == Tense.PLANNED)
+    planned = {(each.value, _is_a_second_course(each)): each for each in plans}.values()
     told = [
         _mention(each.span, each.value, each.tense in (Tense.DONE, Tense.IMPLIED), written)
         for each in found
@@ -109,15 +113,18 @@ def treatments_in(
 def _explains(plan: _Found, other: _Found) -> bool:
     """Whether `other` only describes the planned treatment, and cannot be a record of one."""
     sentence = other.span.sentence
-    if _RECORDS.search(sentence) or happened_by(sentence, date.max):
-        return False
     if other.tense == Tense.UNCUED:
         agree_on_surgery = (plan.value == Therapy.SURGERY) == (other.value == Therapy.SURGERY)
         is_alike = agree_on_surgery or other.value == Therapy.UNSPECIFIED
-        return is_alike and (plan.start < other.start or bool(_DESCRIBES.search(sentence)))
-    is_the_same = other.value in (plan.value, Therapy.UNSPECIFIED)
-    is_a_second_course = re.match(r"(?i)re-?irr", plan.span.text)
-    return other.tense == Tense.IMPLIED and is_the_same and not is_a_second_course
+        describes = is_alike and (plan.start < other.start or bool(_DESCRIBES.search(sentence)))
+    else:
+        is_the_same = other.value in (plan.value, Therapy.UNSPECIFIED)
+        describes = other.tense == Tense.IMPLIED and is_the_same and not _is_a_second_course(plan)
+    return describes and not (_RECORDS.search(sentence) or happened_by(sentence, date.max))
+
+
+def _is_a_second_course(plan: _Found) -> bool:
+    return bool(re.match(r"(?i)re-?irr", plan.span.text))
 
 
 def _read(kind: str, span: Span, written: date | None, is_pathology: bool) -> _Found | None:

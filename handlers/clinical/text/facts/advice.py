@@ -45,6 +45,8 @@ def without_advice(passage: Passage) -> Passage:
         return passage
     ends = [each.start() for each in _CLAUSE_END.finditer(text, 0, start)]
     reported = text[: ends[-1]] if ends and _IS_REPORTED.search(text, 0, ends[-1]) else ""
+    if _BACK_TO_THE_PATIENT.match(text) and not ends:
+        reported = text[:start]
     reason = _BACK_TO_THE_PATIENT.search(text, end)
     is_supposed = reason and re.search(r"(?i)\b(?:if|unless|whether)\b", text[: reason.start()])
     kept = [reported, text[reason.start() :] if reason and not is_supposed else ""]

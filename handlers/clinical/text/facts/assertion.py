@@ -44,7 +44,7 @@ _NO_ANSWER = pattern(
 )
 _SUPPOSED = pattern(
     r"\b(?:if|unless|whether|in (?:the )?(?:case|event) of|should (?:there|the|he|she|final|path)"
-    r"|depend\w+ (?:up)?on|would|(?:risk|chance|likelihood|possibility|rate)s? (?:of|for)"
+    r"|depend\w+ (?:up)?on|would|(?:risk|chance|likelihood|possibility|rate)s? (?:of|for|that)"
     r"|such as|e\.g|(?:indications?|criteria) (?:for|are|include)|aim\w*|goal|in order to"
     r"|to (?:achieve|obtain|ensure|get|assess|determine|evaluate|confirm|exclude|rule out|look)"
     r"|(?:told|explained|counsel+ed|taught|advised|discussed) that (?!(?:his|her|the|this|s?he) )"
@@ -53,7 +53,8 @@ _SUPPOSED = pattern(
     r"|(?:survival|prognosis|outcomes?|control) (?:\w+ )?(?:for|of|in|with)"
     r"|mimic\w*|simulat(?:es|ing)"
     r"|resembl\w+|(?:can|could) (?:\w+ ){0,2}(?:to|into|become|cause|be)"
-    r"|r/o|please|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
+    r"|please (?!see)|(?:most|many|majority of)(?! (?:recent|likely|consistent))|resectable with"
+    r"|r/o|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
 )
 _GENERAL_AFTER = pattern(
     r"[^,;(]{0,60}?\b(?:would|(?:is|are) (?:(?:more |un)?common|rare|controversial|usually|often"

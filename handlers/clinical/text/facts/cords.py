@@ -33,7 +33,7 @@ _STATE = pattern(
     r"|sluggish|pare(?:sis|tic)|(?:poorly|less|partially|minimally|barely) mobile|moves? (?:poorly"
     r"|sluggishly))"
     rf"|(?P<{NORMAL}>{_WHOLE}{_BETWEEN} {_MOTION}|{_MOTION}{_BETWEEN} {_WHOLE}|mobile(?! tongue)"
-    r"|mov(?:es?|ing) (?:normally|well|freely|symmetrically|fully|equally))"
+    r"|(?:mov(?:es?|ing)|a[bd]ducts?) (?:normally|well|freely|symmetrically|fully|equally))"
     r"|(?P<unclear>paraly[sz]\w+|palsy))\b"
 )
 _OF_SOMETHING_ELSE = pattern(

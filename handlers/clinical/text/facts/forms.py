@@ -7,6 +7,7 @@ from functools import cache
 from handlers.clinical.text.facts.checklist import is_a_label
 
 UNANSWERED = "Not specified"
+MOST_COLUMNS = 20
 
 _FILLED_BLANK = re.compile(r"(?<!_)_{1,12} ?(\d[\d.]{0,5}) ?_{1,12}")
 _PICK_LIST = re.compile(r"\{[^{}\n]{0,200}[/:][^{}\n]{0,200}\}")
@@ -66,7 +67,7 @@ def tables_as_lists(lines: Sequence[str]) -> list[str]:
     start = 0
     while start < len(lines):
         header, end = cells[start], start + 1
-        if len(header) > 1 and 2 * sum(map(is_label, header)) > len(header):
+        if 1 < len(header) <= MOST_COLUMNS and 2 * sum(map(is_label, header)) > len(header):
             while end < len(lines) and len(cells[end]) > 1 and not is_label(cells[end][0]):
                 end += 1
         rows = cells[start + 1 : end]
@@ -77,8 +78,8 @@ def tables_as_lists(lines: Sequence[str]) -> list[str]:
 
 def _entries(header: list[str], rows: list[list[str]]) -> Iterator[str]:
     totals = [row for row in rows if row[0].lower().rstrip(":s") == "total"]
+    rows = totals if len(totals) == 1 else rows
     for column, label in enumerate(header):
-        is_full = [row for row in totals if len(row) == len(header)]
-        for row in is_full if len(is_full) == 1 else rows:
+        for row in rows:
             # If a cell is empty, the others cannot be matched to their labels.
             yield f"{label}: {row[column] if len(row) == len(header) else 'unclear'}"

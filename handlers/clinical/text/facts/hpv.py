@@ -10,6 +10,7 @@ from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.assertion import Assertion
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.claims import Claim, settle
+from handlers.clinical.text.facts.location import TUMOUR_WORD
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.sentences import Span
 
@@ -28,6 +29,7 @@ _NOT_A_RESULT = pattern(
     r"ct-?(?:hpv)?-?dna|navdx|ttmv|circulating|serum|plasma|blood|rinse|saliva\b",
     r"\bnon-?neoplastic|in general|typically|usually|prognosis",
 )
+_NOT_THE_TUMOUR = pattern(r"dysplasia|benign|normal (?:mucosa|epithelium)|\bcyst\b")
 _METHOD = (
     r"(?:[ -](?:ihc|immuno\w+|stain\w*|status|expression|test\w*|results?|by|dna|m?rna|e6/e7|ish"
     r"|pcr|protein"
@@ -82,6 +84,8 @@ def _claims(passage: Passage) -> Iterator[Claim]:
             return
     if passage.label in (Label.T, Label.N):
         return  # "for HPV-mediated oropharynx" names a staging table
+    if _NOT_THE_TUMOUR.search(passage.text) and not TUMOUR_WORD.search(passage.text):
+        return
     source = (
         passage if passage.label in (Label.HISTOLOGY, Label.HPV) else replace(passage, label=None)
     )

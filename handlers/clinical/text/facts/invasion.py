@@ -34,7 +34,8 @@ _CARTILAGE = (
 )
 _FINDING = pattern(
     rf"\b(?:(?P<perineural_invasion>{_NERVES}{_SHARED}|perineural (?:spread|growth)|pni\b)"
-    rf"|(?P<lymphovascular_invasion>{_VESSELS}{_SHARED}|angio-?invasion|a?lvs?i\b)"
+    rf"|(?P<lymphovascular_invasion>{_VESSELS}{_SHARED}|angio-?invasion|a?lvs?i\b"
+    r"|tumou?r emboli\b)"
     r"|(?P<extranodal_extension>extra-? ?(?:nodal|capsular) ?(?:tumou?r |nodal "
     r"|soft tissue )?(?:extension|spread|invasion"
     r"|growth|involvement|disease)|(?:ene|ece|ecs)\b)"
@@ -105,7 +106,8 @@ def _claims(passage: Passage) -> Iterator[tuple[FactName, Claim]]:
     if passage.label in _LABELS:
         name, said = _LABELS[passage.label], assertion.of_answer(text)
         detail = _cartilages(passage.whole) if passage.label == Label.CARTILAGE else ""
-        if said != Assertion.DOUBTFUL or not _FINDING.search(text):
+        is_of_another = (named := _FINDING.search(text.split(",")[0])) and named.lastgroup != name
+        if not is_of_another and (said != Assertion.DOUBTFUL or not _FINDING.search(text)):
             yield from ((name, claim) for claim in said.claims(passage, detail))
             prose = replace(prose, question="", text=text.partition(",")[2])
     for found in _FINDING.finditer(prose.text):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.measures import LARGEST, Measure
+from handlers.clinical.sites import Site
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import places_in
@@ -183,7 +184,8 @@ def _weight_as_a_size(span: Span, passage: Passage, is_of_the_tumour: bool) -> W
     is_a_tumour = named[0].lower().startswith("tumo")
     if named["cancer"] or (is_a_tumour and passage.is_in_a_report):
         return Weight.STATED
-    is_ours = is_a_tumour or passage.is_in_a_report or places_in(lead + span.text + span.after)
+    sites = {each.site for each in places_in(lead + span.text + span.after)} - {Site.OTHER}
+    is_ours = is_a_tumour or passage.is_in_a_report or sites
     return Weight.INDIRECT if is_ours else None
 
 

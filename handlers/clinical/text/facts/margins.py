@@ -41,7 +41,10 @@ _VERB = (
     r"|remains?|came back|\w+ly|also|examined)\b| ?[:,-]| ?\([^()]{0,60}\))*"
 )
 _CLEAR = r"(?:negative|neg|clear|free|uninvolved|not involved|clean|tumou?r-free|-ve|benign)"
-_CLEAR_AFTER = pattern(r" ?\(-\)", rf"{_VERB} ?(?:{_CLEAR}\b|no (?:tumou?r|carcinoma))")
+_CLEAR_AFTER = pattern(
+    r" ?\(-\)| (?:is|are) [>\d. ]{1,6}[cm]m and (?:free|clear|negative)",
+    rf"{_VERB} ?(?:{_CLEAR}\b|no (?:tumou?r|carcinoma))",
+)
 _CLEAR_BEFORE = pattern(
     rf"\b(?:{_CLEAR}(?: of)?|(?:not|no \w+(?: \w+)?) (?:\w+ )?(?:at|involve|reach"
     rf"|extend to))(?: {_KIND})* $"
@@ -68,7 +71,8 @@ _FAILED = pattern(r"\b(?:unable|fail\w+|not able|impossible)\b")
 _AT_AN_EDGE = pattern(
     r"^\W*(?:the )?(?:deep|mucosal|\w+erior|lateral|medial|peripheral)(?: \w+)?(?::| -| is) "
     r"(?:\w+ly )?(?:involved|positive)",
-    r"\b(?:at|to|on) (?:the )?(?:ink|(?:inked|cut|cauteri[sz]ed) (?:edge|surface))\b|\btransected\b",
+    r"\b(?:at|to|on) (?:the )?(?:ink|(?:inked|cut|cauteri[sz]ed) (?:edge|surface))\b",
+    r"\btransected\b",
 )
 _OF_THE_REST = pattern(r"other|remain|\brest\b")
 _CUT_AGAIN = pattern(

@@ -35,7 +35,7 @@ _KIND = (
 )
 _NODES = rf"{_KIND}(?:lymph)?(?:nodes?|LNs?)\b"
 _FRACTION = pattern(
-    r"(?<![\w./-])(\d{1,3})\+? ?/ ?(\d{1,3})(?![\w/]|\.\d| ?(?:[cm]m|weeks|months))",
+    r"(?<![\w./-])(\d{1,3})\+? ?/ ?(\d{1,3})(?![\w/]|\.\d| ?(?:[cm]m|weeks|months|history|hx|ago))",
     rf"(?<![\w./-])(?<!level )(\d{{1,3}}|none)(?: {_NODES})?(?: positive"
     rf"| involved)? (?:out )?of (?:the |a total of )?(\d{{1,3}})\b(?! ?[cm]m|\.\d)",
 )

@@ -37,7 +37,7 @@ _HEADS_A_SIDE = pattern(
 _NO_NODES = pattern(
     r"\bno (?:\w+ )?(?:lymph ?)?(?:nodes?|nodal tissue|lymphoid tissue)\b(?! (?:meta|invol))"
 )
-_MARKER = pattern(r"\W*(?:part |specimen )?([A-Z]|\d\d?) ?[.):]")
+_MARKER = pattern(r"\W*(?:part |specimen )?([A-Z]|\d\d?) ?[.):](?!\d)")
 _DESCRIBES_ONE = pattern(
     r"largest|extra-?(?:nodal|caps)|\bsize\b|deposit|\bENE\b|see\b|\bpN|(?:positive"
     r"|involved) (?:lymph )?nodes? (?:is|are|meas)"

@@ -101,6 +101,12 @@ def passages_in(lines: list[tuple[Section, str]], is_report: bool) -> Iterator[P
     return _Splitter(is_report).split(lines)
 
 
+def _is_a_list_item(line: str, following: str) -> bool:
+    """In a list of findings, "- Perineural invasion" is not a question for the next to answer."""
+    is_answered = not following.startswith("- ") or _BARE_ANSWER.match(following)
+    return line.startswith("- ") and ":" not in line and not is_answered
+
+
 class _Splitter:
     """Keeps track of the specimen and the checklist that each line is in."""
 
@@ -142,6 +148,8 @@ class _Splitter:
             line = corrections.without_old_values(line)
         is_a_form = place.is_in_a_report and (place.section == Section.CHECKLIST or self._asked)
         labels = self._labels_in(line, bool(is_a_form))
+        if labels and _is_a_list_item(line, following):
+            labels = [each for each in labels if each[2] < len(line)]
         is_numbered = len(self._asked) > 2 and line[0].isdigit()
         is_labelled = bool(labels) and labels[0][1] <= (4 if is_numbered else 2)
         if self._waiting and self._waiting.label == Label.MARGIN and _SUBHEADING.fullmatch(line):

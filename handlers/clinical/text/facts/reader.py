@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from itertools import islice
 
 from handlers.clinical.facts import FactName, TextFact, TextFacts
 from handlers.clinical.sites import Site
@@ -33,6 +34,8 @@ from handlers.clinical.text.facts.sections import (
 from handlers.clinical.text.facts.subject import about_our_cancer
 
 SHORT_ANSWER, LONGEST_PASSAGE = 40, 1000
+MOST_PASSAGES = 10_000
+"""The limit for one text, counting repetitions. A text with more gives no facts."""
 MOST_CHARACTERS = 30_000
 """The limit for the different passages about a cancer in one text. A longer one gives no facts."""
 
@@ -61,7 +64,10 @@ def facts_in(
     lines = lines_of(text)
     is_report = is_pathology_report(lines)
     sectioned = list(in_sections(lines, is_report))
-    found = [each for each in passages_in(sectioned, is_report) if _is_worth_reading(each)]
+    split = list(islice(passages_in(sectioned, is_report), MOST_PASSAGES + 1))
+    if len(split) > MOST_PASSAGES:
+        return TextFacts(is_pathology_report=is_report)
+    found = [each for each in split if _is_worth_reading(each)]
     final = [each for each in found if not _is_frozen(each)]
     is_frozen_only = is_report and len(final) < len(found) and not any(map(_is_a_result, final))
     found = found if is_frozen_only else final
@@ -69,9 +75,11 @@ def facts_in(
         return TextFacts(is_pathology_report=is_report)
     if not is_report and is_radiology_report(lines):
         found = [replace(each, is_imaging=True) for each in found]
+    has_spread = stage.tells_of_spread(found)
     passages = _distinct(about_our_cancer(found, written, sites, has_another_cancer))
     editions = stage.editions_in("\n".join(dict.fromkeys(lines)))
-    stated = consistent({each.name: each for each in _facts(passages, editions) if each}, passages)
+    facts = [*stage.read(passages, editions, has_spread), *_findings(passages)]
+    stated = consistent({each.name: each for each in facts if each}, passages)
     return TextFacts(
         facts=tuple(stated[name] for name in FactName if name in stated),
         is_pathology_report=is_report,
@@ -80,8 +88,7 @@ def facts_in(
     )
 
 
-def _facts(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact | None]:
-    yield from stage.read(passages, editions)
+def _findings(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     plain = [_without_definition(each) for each in passages]
     yield from location.read(plain)
     yield from histology.read(plain)

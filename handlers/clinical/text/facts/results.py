@@ -15,9 +15,14 @@ _REPORTS_A_RESULT = pattern(
     r"\b(?:showed|showing|revealed|revealing|demonstrated|demonstrating|found|came back|returned"
     r"|was|were|had|underwent|s/p|status post|resected|excised|given|due to|because of|s?he has"
     r"|in (?:view|light) of|there is|lacked)\b",
+    r"\b(?:invasion|extension|spread|pni|lvs?i|ene|ec[es])(?: is| are)?(?: not)? (?:present|absent"
+    r"|identified|seen|noted)",
+    r"^\W*(?:\w+ ){0,3}margins? (?:is|are) (?:\w+ly )?"
+    r"(?:negative|positive|clear|free|close|involved)",
     r"(?-i:pT[0-4])|carcinoma|\bscca?\b|\d/\d+ (?:\w+ )?(?:nodes|LN)|^(?:his|her) ",
 )
 _WORDS_OF_A_RESULT = pattern(
+    r"\([^()]*\)",
     r"\b(?:an?|the|and|or|nor|but|of|to|at|in|on|by|for|from|with|w|without|is|are|there|it|both|all"
     r"|no|not|neither|nil|none|yes|also|however|although|despite"
     r"|only|other|otherwise|favou?rable|any|as well as|this|that|which|has|have"
@@ -30,7 +35,7 @@ _WORDS_OF_A_RESULT = pattern(
     r"|vessels?|space|peri|\w*neural|nerves?|small|large|extra\w*|nod(?:es?|al)|lns?|capsular"
     r"|extension|spread|pni|lvs?i|ene|ec[es]|adverse|high|intermediate|risk|features?|factors?"
     r"|includ\w+|patholog\w*|path|grade|differentiated|well|cartilage|thyroid|levels?|[iv]+[ab]?"
-    r"|neck|dysplasia|situ|hpv|wpoi|one|two|three|\w*\d\w*)\b"
+    r"|neck|dysplasia|situ|hpv|wpoi|one|two|three|\w*\d\w*)\b",
 )
 
 

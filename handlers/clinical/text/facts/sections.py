@@ -57,7 +57,8 @@ _NOTE_HEADINGS = {
     Section.UNREAD: r"fam(?:ily)? ?(?:\w+ )?(?:history|hx)|fhx?|differential(?: diagnos[ie]s)?|ddx",
     Section.PAST: r"past (?:\w+ ){0,2}(?:history|hx)|p[ms]hx?|(?:medical|surgical) history"
     r"|comorbidities",
-    Section.IMAGING: r"imaging|radiology|(?:CT|MRI?|PET)(?:[ /-][\w/-]+){0,4}",
+    Section.IMAGING: r"imaging|radiology|(?:CT|MRI?|PET)(?:[ /-][\w/-]+){0,4}(?=:)"
+    r"|(?:CT|MRI?|PET)(?:[ /-](?:CT|scan|of|the|neck|head|and|chest|with|contrast|[\d/-]+))*",
     Section.CORRECTION: r"correction|amendment",
     Section.PLAN: r"(?:treatment |management )?plan|recommendations?|consent",
     Section.BODY: r"hpi|history of present\w* \w+|assessment(?: ?(?:and|&|/) ?plan)?|impression"
@@ -107,7 +108,8 @@ _OF_A_VISIT = re.compile(
     r"|discussed) with (?:the )?patient\b"
 )
 _SCAN_TITLE = re.compile(
-    r"^\W*(?i:(?:exam\w*|study|procedure): ?)?(?:CT|MRI?|PET|US|(?i:ultrasound|radiology report))\b",
+    r"^\W*(?i:(?:exam\w*|study|procedure): ?)?"
+    r"(?:CT|MRI?|PET|US|(?i:ultrasound|radiology report))\b",
     re.MULTILINE,
 )
 _FINDINGS = re.compile(r"Findings:|FINDINGS|Impression:|IMPRESSION")

@@ -51,7 +51,9 @@ class _Category:
     prefix: str
 
 
-def read(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact | None]:
+def read(
+    passages: Sequence[Passage], editions: set[int], has_spread: bool
+) -> Iterator[TextFact | None]:
     """A pathologic category is given in preference to a clinical one."""
     found = [category for each in passages for category in _categories(each)]
     descriptors = [each.text for each in passages if each.label == Label.DESCRIPTORS]
@@ -67,7 +69,7 @@ def read(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact |
             own = [each for each in own if "X" not in str(each.claim.value)]
         if not (fact := settle(name, [each.claim for each in own], _most_exact)):
             continue
-        if fact.value == "M0" and any(map(_tells_of_spread, passages)):
+        if fact.value == "M0" and has_spread:
             fact = TextFact(name=name, value=None, quotation=fact.quotation)
         chosen = [each for each in own if each.claim.value == fact.value]
         prefixes = "".join(each.prefix for each in chosen)
@@ -81,10 +83,14 @@ def read(passages: Sequence[Passage], editions: set[int]) -> Iterator[TextFact |
         )
 
 
-def _tells_of_spread(passage: Passage) -> bool:
+def tells_of_spread(passages: Sequence[Passage]) -> bool:
     """An M0 beside such words is from before the cancer spread."""
-    found = None if passage.label else _DISTANT_SPREAD.search(passage.text)
-    return bool(found and assertion.is_affirmed(passage.span(found)))
+    prose = {each.text: each for each in passages if "met" in each.text.lower() and not each.label}
+    return any(
+        assertion.is_affirmed(passage.span(found))
+        for text, passage in prose.items()
+        for found in _DISTANT_SPREAD.finditer(text)
+    )
 
 
 def editions_in(text: str) -> set[int]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from enum import Enum, auto
+from functools import cache
 from itertools import groupby
 
 from handlers.clinical import terms
@@ -156,12 +157,12 @@ def _subjects(
 ) -> Iterator[tuple[Passage, _Subject]]:
     """A sentence that names no cancer has the subject of the one before it."""
     known: dict[tuple[str, Section], _Subject | None] = {}
-    opening = _Subject.UNKNOWN
+    opening, names_a_scan = _Subject.UNKNOWN, cache(_names_a_scan)
     for _, paragraph in groupby(passages, lambda each: (each.paragraph, each.part)):
         subject, is_imaging = opening, False
         for whole in paragraph:
-            if _IMAGING.search(whole.text) or _TISSUE.search(whole.whole):
-                is_imaging = not _TISSUE.search(whole.whole)
+            if (is_named := names_a_scan(whole.whole)) is not None:
+                is_imaging = is_named
             is_of_a_scan = is_imaging or whole.section == Section.IMAGING
             for passage in _clauses(replace(whole, is_imaging=True) if is_of_a_scan else whole):
                 if (key := (passage.whole, passage.section)) not in known:
@@ -172,6 +173,13 @@ def _subjects(
                 elif known[key] == _Subject.ANOTHER and _is_a_present_illness(passage):
                     opening = _Subject.ANOTHER
                 yield passage, subject
+
+
+def _names_a_scan(sentence: str) -> bool | None:
+    """False if it names a specimen or an examination, and None if it names no source at all."""
+    if _TISSUE.search(sentence):
+        return False
+    return True if _IMAGING.search(sentence) else None
 
 
 def _clauses(passage: Passage) -> list[Passage]:
