@@ -108,7 +108,8 @@ def patient_ids(chosen: ChosenPatients, config: Config, pacs: CohortPacs, rate: 
 
 def _searched(chosen: ChosenPatients, config: Config, rate: int) -> list[str]:
     if (fhir := config.fhir) is None:
-        raise HyoidError(f"--search and --bulk need [fhir] in the settings. Or: {USE_A_LIST}")
+        option = "--bulk" if chosen.bulk else "--search"
+        raise HyoidError(f"{option} needs [fhir] in the settings. Or: {USE_A_LIST}")
     with closing(FhirServer(fhir, RateLimit(rate, 1))) as server:
         try:
             found = [identity_of(e, server, fhir) for e in chosen.candidates(server, fhir)]

@@ -53,7 +53,7 @@ class Review:
             row = self._row(chart, patient_id, reviewed)
             if row.mark in self._answers:
                 answer = self._answers[row.mark][1]
-                if confirmation := self._decided(row, answer, reviewed, chart, until):
+                if confirmation := self._decided(row, answer, reviewed, chart):
                     decided[row.slot], row = confirmation, replace(row, answer=answer)
             rows.append(row)
         return with_confirmed(chart, decided.values()), rows
@@ -111,16 +111,16 @@ class Review:
         )
 
     def _decided(
-        self, row: SheetRow, answer: Answer, slot: Reviewed, chart: Chart, until: datetime | None
+        self, row: SheetRow, answer: Answer, slot: Reviewed, chart: Chart
     ) -> Confirmation | None:
         day = answer.operated_on or _operated_on(chart, slot)
+        if day and slot.read and day > (_written_on(slot.read) or day):
+            self._unused[row.mark] = "operation_date is after the note was written"
+            return None
         try:
             decided = slot.decide(answer.value, day, datetime.now().astimezone())
         except HyoidError as fault:
             self._unused[row.mark] = str(fault)
-            return None
-        if not _is_by(decided, until):
-            self._unused[row.mark] = "operation_date is after the note was written"
             return None
         self._unused.pop(row.mark, None)
         return decided

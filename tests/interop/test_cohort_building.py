@@ -325,8 +325,9 @@ def test_cartilage_by_a_table_or_a_mapped_code(site, tmp_path):
     found = ehr.observation("1-1", "present", issued=at(DAY + timedelta(15), 9).isoformat())
     site.file(patient, found)
     command = ("cohort", "build", "cartilage", "--config")
-    with pytest.raises(HyoidError, match='means = "cartilage_invasion"'):
-        hyoid(*command, site.config, "--dry-run")
+    with pytest.raises(HyoidError, match='means = "resectability"'):
+        hyoid("cohort", "build", "resectability", "--config", site.config, "--dry-run")
+    assert "none in a final synoptic report" in hyoid(*command, site.config, "--dry-run").stdout
     code = '[[fhir.codes]]\nsystem = "http://loinc.org"\ncode = "1-1"\nmeans = "cartilage_invasion"'
     mapped = variant(site, "mapped.toml", more=code)
     assert "classes  invasion: 1" in hyoid(*command, mapped, "--dry-run").stdout

@@ -16,6 +16,9 @@ from paths import ROOT
 from handlers.clinical.facts import FactName
 from handlers.clinical.known_facts import Slot
 from handlers.clinical.review import to_review
+from handlers.contract.evidence import Evidence
+from handlers.kinds.survival import SurvivalOptions
+from handlers.kinds.survival.training import settings_for
 from models.bundle import Bundle
 from models.errors import HyoidError
 from node.analysis.loading import load_model
@@ -27,16 +30,19 @@ from node.cohort.patient_search import PatientCandidate
 from node.cohort.review import Review
 from node.cohort.survival_building import DAYS_A_MONTH, SurvivalContext, enrol_followed
 from node.cohort.survival_table import followed_in
+from node.fhir.client import FhirServer
 from node.fhir.source import Searchset, UnavailableError, entries_of
 from node.registry.evidence import latest_calibration
 from node.storage import confirmations
 from node.storage.keys import SiteKey
+from node.training.commands import keep_evidence
 from node.training.context import NodeContext
 
 BEFORE, AFTER = "before-treatment", "after-surgery"
 IRRADIATED = [cancer(), *stage("cT3", "cN1", "cM0"), treated()]
 OPERATED = [cancer("C02.1"), treated("Partial glossectomy", 20)]
 REPORT = pathology("pT Category: pT2", "pN Category: pN1", "Perineural Invasion: Present")
+STORED = ROOT / "tests/stored/0.12.0/survival-cohort"
 STATUS = "http://terminology.hl7.org/CodeSystem/condition-clinical"
 
 
@@ -200,6 +206,17 @@ def test_without_encounters_no_cohort_is_finished(tmp_path, status, told):
         run("cohort", "build", "survival", "--out", tmp_path / "cohort")
 
 
+def test_only_a_survival_cohort_asks_to_read_encounters(hospital):
+    key = hospital.config.with_name("keys") / "fhir-login.pem"
+    with ehr.scripted({"token": {"access_token": "t"}}) as (url, requests):
+        login = {"method": "smart", "client_id": "c", "private_key": key}
+        fhir = ehr.settings(url, login=login | {"token_url": f"{url}/token"})
+        for kinds in ([], ["Encounter"]):
+            FhirServer(fhir, more_kinds=kinds).search("Patient", {})
+    scopes = [each.form["scope"][0] for each in requests if each.path == "token"]
+    assert ["system/Encounter.read" in each for each in scopes] == [False, True]
+
+
 def test_once_recalibrated_from_the_ehr_a_chart_in_text_gets_the_coded_chart_s_estimate(
     hospital, tmp_path
 ):
@@ -214,6 +231,8 @@ def test_once_recalibrated_from_the_ehr_a_chart_in_text_gets_the_coded_chart_s_e
         hospital("evaluate", "survival-pretreatment", "--cohort", cohort, "--out", tmp_path / "r")
     hospital("models", "recalibrate", "survival-oral", "--cohort", cohort, "--out", out)
     assert latest_calibration(hospital.store, Bundle.read(out).sha256).cases["died"] == 16
+    followed = NodeContext(hospital.store).followed(cohort)
+    assert settings_for(followed, SurvivalOptions()).moment == AFTER
 
     lines = ["Pathologic Stage Classification (pTNM, AJCC 8th Edition)", "pT Category: pT3"]
     lines += ["pN Category: pN1", "Perineural Invasion: Present", "Depth of Invasion: 8 mm"]
@@ -229,14 +248,29 @@ def test_once_recalibrated_from_the_ehr_a_chart_in_text_gets_the_coded_chart_s_e
 
 
 def test_a_survival_cohort_of_release_0_12_opens():
-    stored = ROOT / "tests/stored/0.12.0/survival-cohort"
-    folder = Folder.open(stored / "built", SiteKey.read(stored / "keys"))
+    folder = Folder.open(STORED / "built", SiteKey.read(STORED / "keys"))
     cohort, flaw = followed_in(folder, AFTER)
     found = sorted((e.facts.t, e.facts.n, e.died, round(e.months, 1)) for e in cohort)
     assert found == [("T1", "N0", False, 2.6), ("T2", "N1", True, 4.4), ("T3", "N2b", False, 2.6)]
     assert "may miss deaths" in flaw and "Warning" in flow_table(folder.terms, folder.outcomes())
-    (context := NodeContext())._site_key = SiteKey.read(stored / "keys")
-    assert context.followed(stored / "built") == cohort and context.cohort_flaw == flaw
+
+
+def test_a_cohort_that_may_miss_deaths_cannot_support_an_approval(hospital, tmp_path):
+    terms, store = Terms(task="survival", target="", archive=""), hospital.store
+    stored = Folder.open(STORED / "built", SiteKey.read(STORED / "keys")).outcomes()
+    for is_complete in (False, True):
+        terms.deaths_complete, out = is_complete, tmp_path / f"{is_complete}"
+        folder = Folder.create(out, store.key, terms)
+        for name, outcome in stored.items():
+            folder.add(name, outcome, ())
+        folder.finish()
+        context = NodeContext(store)
+        assert len(context.followed(out)) == 3
+        evidence = Evidence(data="", cases={}, headline="", beats_chance=True, results="")
+        evaluation = mock.Mock(evidence=evidence, reads_images=False)
+        with mock.patch("node.registry.evidence.keep") as keep:
+            keep_evidence(mock.Mock(), evaluation, context)
+        assert ("may miss deaths" in keep.call_args.args[-1].flaw) is not is_complete
 
 
 PROSE = [cancer(), note("Glottic carcinoma, staged as cT3 N1 M0.", 5), treated(), seen(900)]
@@ -324,6 +358,8 @@ def test_pathology_in_a_note_takes_the_operation_s_date_from_the_chart_or_the_sh
     assert member.baselines[AFTER].months == 1000 / DAYS_A_MONTH
     with pytest.raises(HyoidError, match="fill in operation_date"):
         reviewing([OPERATED[0], *told], {"pT": yes})
+    _, printed = reviewing([OPERATED[0], *told], {"pT": yes | {"operation_date": on(61)[:10]}})
+    assert "row 2: operation_date is after the note" in printed
     yes["operation_date"] = f"{day_of(20):%d %b %Y}"
     assert reviewing([OPERATED[0], *told], {"pT": yes, "pN": yes})[0] == member
 
