@@ -68,6 +68,7 @@ docs: $(INSTALLED)
 
 screenshots: $(INSTALLED)
 	$(BIN)/python scripts/screenshots.py
+	$(BIN)/python -m scripts.board_screenshot
 
 # An independent FHIR search engine, for one test that is skipped without it.
 medplum:

@@ -41,6 +41,8 @@ nav:
   - For radiologists:
       - radiologists/results.md
       - radiologists/brief.md
+      - radiologists/confirming.md
+      - radiologists/tumour-board.md
       - radiologists/outlines.md
       - radiologists/questions.md
       - radiologists/certainty.md
@@ -55,6 +57,7 @@ nav:
           - it/installing.md
           - it/pacs.md
           - it/ehr.md
+          - it/bulk-data.md
           - it/network.md
           - it/delivery.md
           - it/contours.md
@@ -79,6 +82,8 @@ nav:
   - For model builders:
       - models/models.md
       - models/pacs-cohorts.md
+      - models/survival-cohorts.md
+      - models/review-sheet.md
       - models/contour-cohorts.md
       - models/nnunet-export.md
       - models/cohort-tables.md

@@ -134,7 +134,8 @@ class Reviewed:
             raise HyoidError(f"{day} is in the future. Check the date.")
         same = [each for each in self.standing if each.value == value]
         basis = agreed(same or self.standing) if self.standing else None
-        happened_at = self._date_of(basis) or (day and datetime.combine(day, time(12), now.tzinfo))
+        given = datetime.combine(day, time(12), now.tzinfo) if day else None
+        happened_at = self._date_of(basis) or given
         if happened_at is None and value is not None:
             event = "operation" if self.is_surgical else "examination or biopsy"
             raise HyoidError(f"The chart does not date {self.title}. Give the date of the {event}.")

@@ -91,9 +91,10 @@ def _standardise(network: AnatomyNetwork, cells: Sequence[torch.Tensor]) -> None
 
 def _fit_detector(network: AnatomyNetwork, contoured: Sequence[tuple[torch.Tensor, Array]]) -> None:
     """Teaches it where lesions lie. Its map is then one more source of features."""
+    _, views, rows, columns = network.usual.shape
     shares = torch.stack(
         [
-            F.adaptive_avg_pool3d(torch.tensor(lesion).float()[None], network.usual.shape[1:])
+            F.adaptive_avg_pool3d(torch.tensor(lesion).float()[None], (views, rows, columns))
             for _, lesion in contoured
         ]
     )

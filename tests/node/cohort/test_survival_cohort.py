@@ -42,7 +42,7 @@ BEFORE, AFTER = "before-treatment", "after-surgery"
 IRRADIATED = [cancer(), *stage("cT3", "cN1", "cM0"), treated()]
 OPERATED = [cancer("C02.1"), treated("Partial glossectomy", 20)]
 REPORT = pathology("pT Category: pT2", "pN Category: pN1", "Perineural Invasion: Present")
-STORED = ROOT / "tests/stored/0.12.0/survival-cohort"
+STORED = ROOT / "tests/stored/0.11.0/survival-cohort"
 STATUS = "http://terminology.hl7.org/CodeSystem/condition-clinical"
 
 
@@ -247,7 +247,7 @@ def test_once_recalibrated_from_the_ehr_a_chart_in_text_gets_the_coded_chart_s_e
     assert replace(first, assumptions=()) == replace(second, assumptions=())
 
 
-def test_a_survival_cohort_of_release_0_12_opens():
+def test_a_survival_cohort_of_release_0_11_opens():
     folder = Folder.open(STORED / "built", SiteKey.read(STORED / "keys"))
     cohort, flaw = followed_in(folder, AFTER)
     found = sorted((e.facts.t, e.facts.n, e.died, round(e.months, 1)) for e in cohort)
