@@ -52,6 +52,9 @@ NOTES = {
     "clinic visits on one line": varied(VISIT.replace("\n", " ")),
     "synoptic reports": varied(REPORT),
     "synoptic reports on one line": varied(REPORT.replace("\n", " ")),
+    "plans and past treatments": varied("We plan radiotherapy in 2 weeks. He had a glossectomy. "),
+    "tables": varied("PNI\tLVI\tDOI\nNo\tYes\t 4 mm\n"),
+    "markup": around("<b "),
     "one label, repeated": repeated("Perineural invasion: "),
     "one finding, repeated": varied("No PNI in 2 of 34 nodes. "),
     "no punctuation": repeated("left tonsil carcinoma with no margin "),
@@ -66,7 +69,7 @@ NOTES = {
 
 def seconds(text: str) -> float:
     start = time.process_time()
-    read_text(text)
+    read_text(text)  # these are the two readers that each note of a chart goes through
     facts_in(text)
     return time.process_time() - start
 

@@ -12,7 +12,7 @@ from handlers.clinical.text.facts.sections import Section
 
 _ADVICE = pattern(
     r"\b(?:recommend\w*|advis\w+|offer\w*|discuss\w*|explain\w*|counsel\w*|educat\w+|indicated"
-    r"|told before|warned"
+    r"|told before|warned|protocol|requiring"
     r"|indications?|consider\w*|guidelines?|nccn|will|shall|should|would|plan(?:s|ned|ning)?"
     r"|risks|needs?|needed|prefer\w*|warrant\w*|benefits?|options?|reserved|understand\w*|consent\w*"
     r"|scheduled|propos\w+|hop(?:e|es|ing)|expect\w*|anticipat\w+|typically|usually|generally|often"
@@ -24,8 +24,10 @@ _IS_REPORTED = pattern(
     r"|reveal\w*|present)\b|\d|\+"
 )
 _BACK_TO_THE_PATIENT = pattern(
-    r"\b(?:given|due to|because of|in (?:view|light) of|(?:his|her) (?!risk|chance)|s/p\b"
-    r"|status post"
+    r"\b(?:given(?! (?:for|to|in|when|after|with|as|only|if)\b)|due to|because of"
+    r"|in (?:view|light) of|s/p\b|status post"
+    r"|(?:his|her) (?:[\w+-]+ ){0,2}"
+    r"(?:tumo|cancer|carcinoma|scc|patholog|margin|pni|perineural|p16)"
     r"|(?:which|that) (?:show|reveal|demonstrat)ed|(?-i:y?[cp]T[1-4])"
     r"|(?:patholog|histolog|path\b|results?)\w*(?: results?| report)?(?::|,? (?:which )?(?:show"
     r"|reveal|demonstrat|confirm|with\b|was\b)))"

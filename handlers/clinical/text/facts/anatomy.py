@@ -68,7 +68,8 @@ _SUBSITE = at_word_starts(*(rf"(?P<s{n}>{words})\b" for n, (_, _, words) in enum
 _PART = pattern(rf"\b(?:hemi-?)?(?:{'|'.join(_OPERATIONS)})\w*|\bcords?\b|\b(?:laryngo)?pharyn\w+")
 _SIDE = r"(?:left|right|bilateral|both|midline|(?-i:[LR]t?\b\.?|\([LR]\)))"
 _MODIFIER = (
-    r"(?:sided?|of|the|true|anterior|posterior|(?:antero|postero|ventro)?-?lateral|ventral|dorsal"
+    r"(?:sided?|of|the|his|her|your|true"
+    r"|anterior|posterior|(?:antero|postero|ventro)?-?lateral|ventral|dorsal"
     r"|upper|lower|border|edge|margin|aspect|surface|mid|middle|third|mandibular|maxillary|partial"
     r"|radical|superficial|total|hemi|wall|half|inferior|superior|medial|segmental|marginal|lat)"
 )

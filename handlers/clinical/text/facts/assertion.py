@@ -54,6 +54,8 @@ _SUPPOSED = pattern(
     r"|mimic\w*|simulat(?:es|ing)"
     r"|resembl\w+|(?:can|could) (?:\w+ ){0,2}(?:to|into|become|cause|be)"
     r"|please (?!see)|(?:most|many|majority of)(?! (?:recent|likely|consistent))|resectable with"
+    r"|fear(?:s|ed)?|never been|in the presence of"
+    r"|whe(?:n|never|re)(?= (?:there (?:is|are)|(?:the )?\w+(?: \w+)? (?:is|are))\b)"
     r"|r/o|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
 )
 _GENERAL_AFTER = pattern(
@@ -62,6 +64,7 @@ _GENERAL_AFTER = pattern(
     r"|an? (?:\w+ ){0,2}(?:risk|prognos|predict|indicat|surrogate|marker))|requires?|makes"
     r"|warrants?"
     r"|(?:has|have|carr\w+) an? (?:better|worse|\w+ prognosis)|refers to|means)",
+    r" (?:pathway|screening|awareness)",
     r"[ -]?(?:[\w+-]+ ){0,4}(?:cancers|carcinomas|tumou?rs|patients)\b",
 )
 _HEDGED_BEFORE = pattern(rf"(?:{DOUBT.pattern}|\bquery|\bpresum\w+)(?:(?! with )[^,;:]){{0,45}}$")
@@ -95,7 +98,8 @@ def is_affirmed(span: Span) -> bool:
 _DENIED = pattern(r"\b(?:no|not|negative for|free of|without|uninvolved by)(?: [\w/-]+){0,3} $")
 _YES = r"present|identified|seen|noted|observed|found|detected|evident|demonstrated|confirmed"
 _NO = (
-    rf"not (?:\w+ly )?(?:{_YES}|appreciated)|absent|negative|neg\b|none\b|nil\b|-ve\b|\( ?- ?\)"
+    rf"not (?:\w+ly )?(?:{_YES}|appreciated)|absent|neg(?:ative)?\b(?! margin)|none\b|nil\b"
+    r"|-ve\b|\( ?- ?\)"
     r"|-(?= ?(?:[,;./)]|$|and\b|\u00a7))(?<! -)"
 )
 _ANSWER_NO = pattern(
@@ -135,13 +139,15 @@ def of_answer(answer: str) -> Assertion:
 _FILLER = (
     r"(?:any|definit\w+|unequivocal|convincing|obvious|clear|overt|evident|identifiable|associated"
     r"|evidence (?:of|for)|signs? of|histologic\w*|microscopic|gross|frank|true|significant|tumou?r"
-    r"|radio\w+|an?|the|of|either|demonstrable|apparent)"
+    r"|radio\w+|an?|the|of|either|demonstrable|apparent|\d[\d.]* ?mm)"
 )
 _LIST = (
     r"(?:(?:\u00a7|[\w-]+(?: invasion| involvement)?)(?:, or|, and|,| or| nor| and| and/or| ?/) ?)"
 )
 _NO_BEFORE = pattern(
-    r"(?:\b(?:no|without|w/o|neither|nor|nil|negative for|neg for|free of|absence of|absent"
+    r"(?:\b(?:none|neither|no node) (?:of (?:which|them|these|the (?:\w+ )?nodes) )?"
+    r"(?:with|show\w*|ha[sd]|have|demonstrat\w+) (?:any )?"
+    r"|\b(?:no|without|w/o|neither|nor|nil|negative for|neg for|free of|absence of|absent"
     r"|lack(?:s|ed)?"
     r"|(?:not|n't) (?:show|see|reveal|demonstrate|identify|have|exhibit|confirm)"
     r"|not|negative(?= \u00a7"
@@ -155,7 +161,8 @@ _YES_BEFORE = pattern(
     r"|found to have|despite|added for"
     r"|there (?:is|was|are)|presence of|evidence of|due to|because of|in view of|(?:notable"
     r"|significant) for"
-    r"|extensive|(?:multi)?focal|foc(?:us|i) of|m[ai]croscopic|gross|widespread|prominent|and|plus"
+    r"|extensive|(?:multi)?focal|foc(?:us|i) of|m[ai]croscopic|gross|widespread|prominent|plus"
+    r"|(?<!\u00a7 )(?<!\u00a7, )and"
     r"|(?:features|factors)(?: includ\w+| were| are| of|:| ?\()|confirm\w+|major|minor|early|but)"
     rf" ?(?:{_FILLER} )*(?:\u00a7(?:,| and|, and| ?/) ?){{0,3}}|(?<!\u00a7)(?<!\u00a7 )\+ ?"
     r"|\(\+\) ?)$"
@@ -164,7 +171,7 @@ _RESULT_AFTER = pattern(
     r"(?: ?\([^()+-]{2,14}\))?(?P<list>(?:(?:,| and|, and|,? or| nor| ?/) ?\u00a7){0,3})"
     r"(?: (?:by|of) (?:\w+ ){0,2}(?:tumou?r|carcinoma|nerves?))?(?: (?:is|are|was|were|has been"
     r"|also|both|all))*"
-    r"(?:(?: ?[:=]| -(?= \w)|,(?= \w+(?: \w+)?[^\w\u00a7]*$))? ?"
+    r"(?:(?: ?[:=]| -(?= \w)|,(?= (?:not )?\w+[^\w\u00a7]*$))? ?"
     rf"(?:(?P<no>{_NO}|not?\W*$|no(?=[,;]))"
     rf"|(?P<yes>(?:\w+ly )?(?:{_YES})"
     r"|positive(?! (?:margin|node|lymph))|pos\b|yes\b|\+(?!\u00a7|/-)|\(\+\))))"
@@ -178,7 +185,9 @@ _UNSAID_AFTER = pattern(
     r"|specified|assessed|evaluated|commented|unknown)"
 )
 _UNSAID_BEFORE = pattern(r"\b(?:unknown|comment on|mention(?: of)?) (?:\u00a7,? (?:\w+ )?)*$")
-_NEGATION = pattern(r"\b(?:no|not(?! only)|without|neither|nor|negative for|free of|absence)\b|n't")
+_NEGATION = pattern(
+    r"\b(?:no|none|not(?! only)|without|neither|nor|negative for|free of|absence)\b|n't"
+)
 
 
 def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
@@ -214,11 +223,22 @@ def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
             return Assertion.DOUBTFUL
     if result and result["no"]:
         return Assertion.ABSENT
-    lead = re.split(r"[,;:(]|\b(?:but|with|however|although)\b", before)[-1]
+    lead = re.split(r"[,;:(]|\b(?:but|however|although)\b", before)[-1]
     if _NEGATION.search(lead) or (not result and _NEGATION.search(phrase)):
         return Assertion.DOUBTFUL
     if result or _YES_BEFORE.search(before[-120:]):
         return Assertion.NOTHING if _NO_ANSWER.match(phrase) else Assertion.PRESENT
-    is_an_item = re.fullmatch(r"- |\w[.)] ?", before) and re.fullmatch(r"\.?", after)
-    is_explained = re.search(r"(?:invades|surrounds|infiltrates)[\w ]+ \($", before)
-    return Assertion.PRESENT if is_an_item or is_explained else Assertion.DOUBTFUL
+    return Assertion.PRESENT if _is_listed(before, after) else Assertion.DOUBTFUL
+
+
+def _is_listed(before: str, after: str) -> bool:
+    """A finding with no word for or against it is present if it is in a list of the tumour's."""
+    if re.fullmatch(r"- |\w[.)] ?", before) and re.fullmatch(r"\.?", after):
+        return True
+    if re.search(r"(?:invades|surrounds|infiltrates)[\w ]+ \($", before):
+        return True
+    is_an_item = before.endswith((", ", ", \u00a7 and ")) and re.match(r"[,.]|$| and ", after)
+    is_of_a_tumour = re.search(r"\d ?[cm]m|carcinoma|scc", before) and not _NEGATION.search(before)
+    # In "PNI, LVI and ENE not seen", the last words are about the whole list.
+    has_a_verdict = re.match(r"(?:,? (?:and )?(?:\u00a7|margins))++ ?[^,. ]", after)
+    return bool(is_an_item and is_of_a_tumour and not has_a_verdict)

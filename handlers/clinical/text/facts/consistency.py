@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
+from handlers.clinical import terms
 from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.terms import pattern
-from handlers.clinical.text.facts.location import primaries_in
+from handlers.clinical.text.facts import assertion
+from handlers.clinical.text.facts.location import names_two_cancers
 from handlers.clinical.text.facts.passages import Passage
 
+_MORE_THAN_A_LESION = pattern(rf"(?:{terms.TUMOUR.pattern})\w*", r"scc|\bmass\b|T[1-4]")
 _SECOND_TUMOUR = pattern(
-    r"synchronous|second primary|(?:two|both) (?:separate )?(?:primar|tumou?rs)"
+    r"synchronous|simultaneous|second primary|(?:two|both) (?:separate )?(?:primar|tumou?rs)"
 )
 
 
@@ -18,6 +21,8 @@ def consistent(
     doubted = _miscounted(facts)
     if _has_no_cancer(facts, passages):
         doubted.add(FactName.MARGIN)
+    if not any(map(_names_a_tumour, passages)):
+        doubted |= {FactName.SITE, FactName.SIDE, FactName.SIZE_MM}
     if _has_two_tumours(facts, passages):
         doubted = set(facts) - {FactName.SITE, FactName.HISTOLOGY, FactName.CORD_MOBILITY}
     return {
@@ -39,6 +44,12 @@ def _miscounted(facts: Mapping[FactName, TextFact]) -> set[FactName]:
     return set()
 
 
+def _names_a_tumour(passage: Passage) -> bool:
+    """An ulcer or a lesion is taken for the cancer only in a text that speaks of one."""
+    found = _MORE_THAN_A_LESION.finditer(passage.text)
+    return bool(passage.label) or any(assertion.is_affirmed(passage.span(each)) for each in found)
+
+
 def _has_no_cancer(facts: Mapping[FactName, TextFact], passages: Sequence[Passage]) -> bool:
     """A benign lesion has margins too."""
     if {FactName.HISTOLOGY, FactName.SITE, FactName.T} & set(facts):
@@ -54,8 +65,7 @@ def _has_two_tumours(facts: Mapping[FactName, TextFact], passages: Sequence[Pass
         return False
     if unsettled & {FactName.T, FactName.SIZE_MM, FactName.DEPTH_MM}:
         return True
-    if FactName.SITE in unsettled and not any(each.is_in_a_report for each in passages):
-        named = [{place.site for place in primaries_in(each)} for each in passages]
-        if len({sites.pop() for sites in named if len(sites) == 1}) > 1:
-            return True
+    is_a_note = not any(each.is_in_a_report for each in passages)
+    if FactName.SITE in unsettled and is_a_note and names_two_cancers(passages):
+        return True
     return any(_SECOND_TUMOUR.search(each.text) for each in passages)

@@ -17,6 +17,10 @@ _CORD = pattern(
     r"(?<!spinal )(?<!false )\bcords?\b|vocal folds?|hemi-?larynx|(?-i:\bV[CF]s?\b)",
     r"\btv[cf]s?\b",
 )
+_OF_THE_LARYNX = pattern(
+    r"vocal|laryn|glott|pharyn|p[yi]riform|scop|\bt?v[cf]s?\b|cords|(?:left|right|[LR]|true) cord",
+    r"cord (?:mobility|movement|fixation)",
+)
 _MOTION = r"(?:mobility|movements?|motion|a[bd]duction)"
 _BETWEEN = (
     r"(?: (?:left|right|[LR]|true|vocal|cords?|folds?|T?V[CF]s?|bilateral|of|the|both|is|was|are"
@@ -40,11 +44,13 @@ _OF_SOMETHING_ELSE = pattern(
     r"\bnodes?\b|\bneck\b|tongue|formalin|adenopath|\blevel\b|shoulder|palate|tooth"
 )
 _ATTACHED = pattern(
-    r"\| (?:to|onto|with|using|by (?:a|sut)|hardware)\b|(?:vertebral|spinal|screw) \|"
+    r"\| (?:to|onto|with|using|by (?:a|sut)|hardware)\b|(?:vertebral|spinal|screw) \||sutur"
 )
 _NEARLY = pattern(r"\b(?:near(?:ly)?|almost|virtually|partial(?:ly)?|relative(?:ly)?|somewhat) $")
-_NOT_FREE = pattern(r"general ana?esth|under ana?esth|\beither\b|and/or")
-_LESS_SO = pattern(r"\b(?:less|slower|weak\w*|lag\w*|asymmetr\w+)\b")
+_NOT_FREE = pattern(r"general ana?esth|under ana?esth|\bn?either\b|and/or")
+_LESS_SO = pattern(
+    r"\b(?:less|slower|weak\w*|lag\w*|asymmetr\w+)\b", rf"(?<!no )(?<!not )\b{_LESS}\b"
+)
 _PHRASE_END = pattern(
     r"[,;]|\b(?:but|while|whereas|with(?! (?:\w+ )?(?:mobil|move|motion|fix))|and(?! (?:left"
     r"|right) (?:\w+ ){0,2}(?:cords|folds)))\b"
@@ -52,6 +58,8 @@ _PHRASE_END = pattern(
 
 
 def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
+    if not any(_OF_THE_LARYNX.search(each.whole) for each in passages):
+        return
     claims = (claim for each in passages if not each.is_in_a_report for claim in _claims(each))
     if fact := settle(FactName.CORD_MOBILITY, claims, _worst):
         yield replace(fact, detail="") if fact.value == NORMAL else fact
@@ -74,8 +82,8 @@ def _claims(passage: Passage) -> Iterator[Claim]:
             continue
         if state[FIXED] and _ATTACHED.search(f"{lead}|{rest}"):
             continue
-        is_qualified = _NEARLY.search(lead) or _NOT_FREE.search(span.sentence)
-        is_qualified = is_qualified or (state[NORMAL] and _LESS_SO.search(span.after))
+        is_less = state[NORMAL] and _LESS_SO.search(span.after)
+        is_qualified = is_less or _NEARLY.search(lead) or _NOT_FREE.search(span.sentence)
         is_an_option = span.before.rstrip().endswith("/") or span.after.lstrip().startswith("/")
         is_hedged = assertion.is_hedged(span) or assertion.DOUBT.search(rest)
         if is_hedged or is_an_option or is_qualified or state["unclear"]:

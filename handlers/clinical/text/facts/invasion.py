@@ -59,7 +59,8 @@ _UICC = re.compile(r"(?<![A-Za-z])(Pn|L|V) ?([012])(?![\da-z./-]\w)")
 _BONE_OR = pattern(r"\bbon[ey] ?(?:/|or) ?$")
 _CARTILAGE_NAMED = pattern(rf"\b{_CARTILAGE}\b")
 _INVADES = pattern(
-    r"\b(?:inva(?:d\w+|sion)|infiltrat\w+|ero(?:d\w+|sion)|destr\w+|penetrat\w+|involv\w+|through"
+    r"\b(?:inva(?:d\w+|sion)|infiltrat\w+|ero(?:d\w+|sion)|destr\w+|penetrat\w+|involv\w+"
+    r"|(?:exten\w+|grow\w+|br[eo]\w+|pass\w+|tumou?r|and) ?through"
     r"|exten\w+ into|transgress\w+)\b"
 )
 _STOPS_SHORT = pattern(
@@ -67,14 +68,14 @@ _STOPS_SHORT = pattern(
     r"|surround\w*|displac\w+|contact\w*|but|\w+ior to|overlying|between|margin)\b"
 )
 _ANOTHER_OBJECT = pattern(
-    r"\b(?:over|at|from|on|along|above|below|beneath|under|against|towards?)\b"
+    r"\b(?:over|at|from|on|along|above|below|beneath|under|against|towards?"
+    r"|direction|reach\w*)\b"
 )
 _CARTILAGE_AFTER = pattern(
     r"(?: (?:is|are|was|were|appears?|remains?)|:|,)* (?:(?P<no>not (?:\w+ly )?(?:involved|invaded"
     r"|infiltrated|eroded|breached)|uninvolved|intact|normal"
-    r"|unremarkable"
-    r"|free\b|spared|negative for)|(?P<yes>(?:\w+ly )?(?:involved|invaded|infiltrated|eroded"
-    r"|destroyed)))"
+    r"|unremarkable|free\b(?! of mucosa)|spared|negative for)"
+    r"|(?P<yes>(?:\w+ly )?(?:involved|invaded|infiltrated|eroded|destroyed)))"
 )
 
 

@@ -13,6 +13,7 @@ WRAPPED_AT = 48
 _PLAIN = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212\u2022\u00b7", "-")
     | dict.fromkeys("\u00a0\u2009\u202f", " ")
+    | {"\u0130": "I", "\u0131": "i", "\u017f": "s"}  # patterns match these, and lower() does not
     | dict.fromkeys("\r\f\v", "\n")
     | {"\u00d7": "x", "\u2019": "'", "\u2026": "...", "|": "\t", "*": " ", "\u2264": "<"}
 )
@@ -43,7 +44,7 @@ _NEXT_ITEM = re.compile(
 )
 _UNFINISHED = pattern(
     r"(?:\b(?:of|for|in|to|and|or|nor|with|without|the|by|any|is|are|not|than|from|into|through"
-    r"|metastatic|squamous|cell|invasive|lymph|perineural|extracapsular|extranodal)|[,(])$",
+    r"|metastatic|squamous|cell|invasive|lymph|\w*vascular|perineural|extracapsular|extranodal)|[,(])$",
     r"\w (?:no|a)$(?<!: no)",
 )
 _NEW_ITEM = re.compile(r"[-+(]|\w{1,2}[.):] ?\D|[yr]{0,2}[cp][TNM]|[^:.,]{0,45}:|s/p|h/o")

@@ -38,8 +38,9 @@ _DEPTH_BEFORE = pattern(
     r"|(?:more|less|greater) than|\d+(?: to)?)\b)*$"
 )
 _DEPTH_AFTER = pattern(
-    r" \(?(?:in depth|deep\b(?! (?:marg|to|resec))|depth(?! of invasion:? ?(?:is |of |was )?\d)"
-    r"|doi\b(?!:? ?\d))"
+    r" \(?(?:in depth|deep\b(?! (?:marg|to|resec))"
+    r"|depth(?! of ext| of invasion:? ?(?:is |of |was )?\d)"
+    r"|doi\b(?!:? ?\d)|of invasion(?! (?:into|of|beyond)))"
 )
 _ANOTHER_DEPTH = pattern(
     r"(?:margins?|clearance|closest|close)\W{1,3}(?:\w+ )?$",
@@ -52,6 +53,7 @@ _NOT_THE_TUMOURS = pattern(
     r"|portion",
     r"defect|flap|nodule|lung|liver|thyroid (?:lobe|gland)|\bexten(?:d|sion)|below|above|beyond"
     r"|\bfoc(?:us|i)\b|invades?\b|\bbed\b|\bscar|benign",
+    r"distance|tumou?r board|traumatic",
 )
 _LEAD_START = pattern(r";|\b(?:and(?! measur)|with(?! a))\b")
 _REST_END = pattern(r"[,;)]|\b(?:and|with|invad\w+|involv\w+|exten\w+|that|which|arising)\b")
@@ -61,7 +63,8 @@ _HARMLESS = pattern(
     r"neck dissection,? (?:which )?(?:show|reveal)|\bfrom \d+/\d+\S*",
 )
 _ANOTHER_NOUN = pattern(
-    r"\b(?:biopsy|punch|cuff|rim|incision|needle|tube|around|beyond|to the|of (?:the|his|her)"
+    r"\b(?:biopsy|punch|cuff|rim|incision|needle|tube|around|beyond|(?<!ly )(?<!well )to\b"
+    r"|of (?:the|his|her)"
     r" (?!tongue|mouth)|for|under|behind|by)"
 )
 _LEADS_TO_A_SIZE = pattern(

@@ -52,34 +52,50 @@ def primaries_in(passage: Passage) -> list[Place]:
     return _stated(passage)[0] if passage.label in _PROSE else []
 
 
+def names_two_cancers(passages: Sequence[Passage]) -> bool:
+    """One cancer that spans two sites is not two."""
+    told = (tumour for each in passages if each.label in _PROSE for tumour in _tumours(each))
+    named = [{each.site for each in places} for places, weight in told if weight == Weight.STATED]
+    return len({sites.pop() for sites in named if len(sites) == 1}) > 1
+
+
 def _stated(passage: Passage) -> tuple[list[Place], Weight]:
-    text = passage.text
-    words = list(TUMOUR_WORD.finditer(text))
-    if not words or not (places := places_in(text)):
-        return [], Weight.INDIRECT
-    for word in sorted(words, key=lambda each: not each["cancer"])[:4]:
+    """The places of the first tumour in a passage, and of any cancer at another site."""
+    tumours = _tumours(passage)
+    places, weight = next(tumours, ([], Weight.INDIRECT))
+    sites = {each.site for each in places}
+    others = [each for more, w in tumours if w == Weight.STATED for each in more]
+    return places + [each for each in others if each.site not in sites], weight
+
+
+def _tumours(passage: Passage) -> Iterator[tuple[list[Place], Weight]]:
+    words = list(TUMOUR_WORD.finditer(passage.text))
+    places = places_in(passage.text) if words else []
+    for word in sorted(words, key=lambda each: not each["cancer"])[:4] if places else ():
         span = passage.span(word)
         is_secondary = re.search(r"(?i)metasta\w+(?: [\w-]+){0,4} $|unknown $", span.before)
-        if is_secondary or not assertion.is_affirmed(span):
-            continue
-        weight = Weight.STATED if word["cancer"] else Weight.INDIRECT
-        before = [
-            e for e in places if e.start <= word.start() and _is_linked(text[e.end : word.start()])
-        ]
-        after = [
-            e for e in places if e.start > word.start() and _is_linked(text[word.end() : e.start])
-        ]
-        own = [e for e in after if not _INVOLVING.search(text, word.end(), e.start)]
-        if not before and not own:
-            if not word["cancer"] and passage.is_in_a_report:
-                continue  # "tumour involves" tells how far it has grown
-            weight = Weight.INDIRECT
-            shown = _BIOPSY_SHOWS.search(span.before) and word["cancer"]
-            clause = max(text.rfind(each, 0, word.start()) for each in (", and ", " but ", ";"))
-            own = after or [e for e in places if shown and clause < e.end <= word.start()]
-        if found := [e for e in (*before, *own) if word["cancer"] or e.site != Site.OTHER]:
-            return _with_a_side(found, text, word), weight
-    return [], Weight.INDIRECT
+        is_a_block = not word["cancer"] and re.search(r"(?i)submitted|cassette", passage.text)
+        if not (is_secondary or is_a_block) and assertion.is_affirmed(span):
+            own, weight = _places_of(word, places, passage)
+            if found := [each for each in own if word["cancer"] or each.site != Site.OTHER]:
+                yield _with_a_side(found, passage.text, word), weight
+
+
+def _places_of(
+    word: re.Match[str], places: list[Place], passage: Passage
+) -> tuple[list[Place], Weight]:
+    """The places that belong to one word for a tumour."""
+    text, start, end = passage.text, word.start(), word.end()
+    before = [e for e in places if e.start <= start and _is_linked(text[e.end : start])]
+    after = [e for e in places if e.start > start and _is_linked(text[end : e.start])]
+    if own := before + [e for e in after if not _INVOLVING.search(text, end, e.start)]:
+        return own, Weight.STATED if word["cancer"] else Weight.INDIRECT
+    if not word["cancer"]:
+        # In a report, "tumour involves" tells how far it has grown.
+        return [] if passage.is_in_a_report else after, Weight.INDIRECT
+    clause = max(text.rfind(each, 0, start) for each in (", and ", " but ", ";"))
+    is_biopsied = _BIOPSY_SHOWS.search(passage.span(word).before)
+    return after or [e for e in places if is_biopsied and clause < e.end <= start], Weight.INDIRECT
 
 
 def _is_linked(gap: str) -> bool:

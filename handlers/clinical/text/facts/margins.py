@@ -59,12 +59,16 @@ _INVOLVED_BEFORE = pattern(
     r"|involv(?:es|ing)|involvement of|extend(?:s|ing)? (?:\w+ly )?to|involved at|reach(?:es|ing)"
     rf"|transected at))(?:,? {_KIND}| following)* ?$"
 )
-_CLOSE = pattern(r"\bclose\b(?! (?:follow|surveil|obs|monit|the|his|her))|\bnarrowly\b|exiguous")
+_CLOSE = pattern(
+    r"\bclose\b(?! (?:follow|surveil|obs|monit|clinic|the|his|her))|\bnarrow(?:ly)?\b|exiguous"
+)
 _ONE_MARGIN = pattern(rf"\b{_WHICH}\b(?: (?:resection|surgical|inked|en face))? $")
 _EXCISED = pattern(r"(?<!be )\b(?P<not>in)?completely excised")
 _ALSO_INVOLVED = pattern(r"(?<!not )\b(?:positive|involved)\b")
 _RESIDUAL = re.compile(r"(?<![\w/-])R([012])(?![\w/-])")
 _OF_A_RESECTION = pattern(r"T[0-4]|resect|margin|ectomy|Pn[01]|excis|residual")
+_READ_TWICE = pattern(r"review|frozen|\bbed\b|outside|initial|at first")
+_SAYS_CLEAR = pattern(rf"\b{_CLEAR}\b")
 _NOT_CLOSE = pattern(r"\b(?:no|not) close")
 _UNDONE = pattern(r" (?:were|was|could|can) ?(?:not|never)(?: be)? (?:achiev|obtain|confirm|reach)")
 _FAILED = pattern(r"\b(?:unable|fail\w+|not able|impossible)\b")
@@ -151,13 +155,15 @@ def _stated(passage: Passage) -> list[str | None]:
     text = passage.text
     clauses = _CLAUSE_END.split(text) if _MARGIN.search(text) else []
     values = [value for clause in clauses for value in _values(replace(passage, text=clause))]
-    if NEGATIVE in values and _CLOSE.search(text) and not _NOT_CLOSE.search(text):
-        values.append(CLOSE)
     if NEGATIVE in values and re.search(r"(?i)\b(?:except\w*|apart from|other than)\b", text):
         values = [each for each in values if each != NEGATIVE] or [None]
     code = _RESIDUAL.search(text)
     if code and _OF_A_RESECTION.search(passage.whole) and assertion.is_affirmed(passage.span(code)):
         values.append(NEGATIVE if code[1] == "0" else POSITIVE)
+    if NEGATIVE in values and _CLOSE.search(text) and not _NOT_CLOSE.search(text):
+        values.append(CLOSE)
+    if _READ_TWICE.search(text) and _SAYS_CLEAR.search(text) and _ALSO_INVOLVED.search(text):
+        return [None] if values else []
     if len(known := set(values) - {_ONE_CLEAR}) > 1 and None not in known:
         return [POSITIVE if POSITIVE in known else CLOSE]
     return values
@@ -197,7 +203,7 @@ def _values(clause: Passage) -> Iterator[str | None]:
             is_one = _ONE_MARGIN.search(lead) and not re.search(
                 r"(?i)\ball\b|deep and|and deep", lead
             )
-            is_denied = re.search(rf"(?i)\bnot {_CLEAR}", phrase)
+            is_denied = re.search(rf"(?i)\b(?:not|no|without|lack of) (?:an? )?{_CLEAR}", phrase)
             yield None if is_denied else _ONE_CLEAR if is_one else NEGATIVE
         elif is_involved and re.search(
             r"(?i)\b(?:no|not|without|none|neither|nor|absence|lack\w*)\b", lead

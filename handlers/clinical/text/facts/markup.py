@@ -6,6 +6,7 @@ import re
 from handlers.clinical.terms import pattern
 
 _ATTRIBUTES = r"(?: [^<>]{0,300})?/?>"
+_ENTITY = re.compile(r"&#?\w{2,8};")
 _CODES = (
     (pattern(r"</t[dh]>\s{0,40}(?=<t[dh])", r"\\(?:tab|cell)\b ?"), "\t"),
     (
@@ -33,4 +34,4 @@ def without_markup(text: str) -> str:
     if "<" in text or "\\" in text or "~~" in text:
         for code, meaning in _CODES:
             text = code.sub(meaning, text)
-    return html.unescape(text)
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)

@@ -60,6 +60,7 @@ _NODES_BEFORE = pattern(
 _ANOTHER_NUMBER = pattern(r"(?:levels?|zones?|\bon|dated|page|grade) $")
 _NOT_REMOVED = pattern(r"\bFNA\w*|aspirat|core biops|palpa")
 _FURTHER_NODES = pattern(r"\b(?:more|additional|another|further) (?:\w+ ){0,2}nodes?")
+_ANOTHER_STATE = pattern(r"enlarged|suspicious|avid|abnormal|granulom|lymphoma|sarcoid")
 _DATE = re.compile(r"(?:0?[1-9]|1[0-2])/\d\d?|\d\d?/(?:0\d|1[0-2])")
 _SURELY_NODES = pattern(r"\bnodes\b|\bLNs?\b|pN[0-3]|\blevel|positive|involved")
 _EXTRANODAL = pattern(r"extra-?(?:nodal|caps)|\bE[NC][ES]\b")
@@ -129,9 +130,8 @@ def _fractions(digits: Passage, source: Passage) -> list[Count]:
             continue  # how many of the involved nodes have extranodal extension
         is_clear = _CLEAR.search(re.split(r"(?i)\b(?:with|and|extra)", phrase)[0])
         is_of_clear_nodes = positive and is_clear and not _EXTRANODAL.search(phrase)
-        if positive <= examined <= MOST_NODES and not (
-            assertion.is_hedged(span) or is_of_clear_nodes
-        ):
+        is_unsure = assertion.is_hedged(span) or _ANOTHER_STATE.search(span.before[-30:] + phrase)
+        if positive <= examined <= MOST_NODES and not (is_unsure or is_of_clear_nodes):
             lead = re.split(r"[,;]| and ", digits.text[end : found.start()])[-1]
             side = side_in(lead) or side_in(phrase.split(" and ")[0])
             counts.append(Count(positive, examined, source, side))

@@ -49,7 +49,9 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     counts = [count for each in tissue if each.is_correction for count in counts_in(each)]
     unread = [each for each in tissue if _may_change_the_count(each)]
     tissue = [each for each in tissue if not each.is_correction or each.specimen or each.label]
-    total = _total_of_specimens(tissue)
+    # The microscopic description goes through the specimens again, and may be alone in counting.
+    total = _total_of_specimens([each for each in tissue if each.section != Section.COMMENT])
+    total = total or _total_of_specimens([e for e in tissue if e.section == Section.COMMENT])
     stated = _stated_total([each for each in tissue if not _is_of_one_specimen(each)])
     if any(e.section == Section.GROSS and _COUNT_IN_BRACKETS.search(e.text) for e in passages):
         total = stated = None  # a page was out of order, and its nodes would be missed
@@ -128,7 +130,7 @@ def _number(answer: str) -> float | None:
 
 def _total_of_specimens(passages: Sequence[Passage]) -> Count | None:
     """The sum over the specimens, if every one that has nodes was understood."""
-    listed = [each for each in passages if each.specimen and each.section != Section.COMMENT]
+    listed = [each for each in passages if each.specimen]
     counts: list[Count] = []
     for specimen, group in groupby(listed, lambda each: each.specimen):
         part = list(group)
@@ -204,6 +206,11 @@ def _sum(counts: Sequence[Count]) -> Count:
     return Count(total([e.positive for e in counts]), total([e.examined for e in counts]), passage)
 
 
+def _names_another_side(text: str, side: str | None) -> bool:
+    other = "left" if side == "right" else "right"
+    return bool(re.search(rf"(?i)bilateral (?:\w+ ){{0,3}}(?:neck|\w?ND)|{other} neck", text))
+
+
 def _stated_total(passages: Sequence[Passage]) -> Count | None:
     """One count that may be repeated, or one count for each side of the neck."""
     counts = [count for each in passages for count in counts_in(each)]
@@ -220,7 +227,7 @@ def _stated_total(passages: Sequence[Passage]) -> Count | None:
     if sorted(str(each.side) for each in distinct) == ["left", "right"]:
         return _sum(distinct)
     is_one_side = all(each.side in ("left", "right") for each in distinct) and any(
-        re.search(r"(?i)bilateral (?:\w+ ){0,3}(?:neck|\w?ND)", each.whole) for each in passages
+        _names_another_side(each.whole, distinct[0].side) for each in passages
     )
     if len({(each.positive, each.examined) for each in distinct}) == 1 and not is_one_side:
         return counts[0]

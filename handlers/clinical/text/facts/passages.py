@@ -79,7 +79,8 @@ _HEADERS = (
 _SELF_EXPLAINING = (Label.MARGIN, Label.T, Label.N, Label.M, Label.HISTOLOGY, Label.GRADE)
 _ONCE_A_TUMOUR = (Label.PROCEDURE, Label.SITE, Label.HISTOLOGY)
 _CHECKLIST_TITLE = re.compile(
-    r"[A-Z ,]{0,20}(?:THYROID|SKIN|LUNG|LARYNX|PHARYNX|CAVITY)[A-Z ]*(?::|$)"
+    r"(?![^:]*(?:INVA|INVOL|EXTEN))[A-Z ,]{0,20}(?:THYROID|SKIN|LUNG|LARYNX|PHARYNX|CAVITY)"
+    r"[A-Z ]*(?::|$)"
 )
 
 

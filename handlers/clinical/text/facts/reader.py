@@ -39,7 +39,7 @@ MOST_PASSAGES = 10_000
 MOST_CHARACTERS = 30_000
 """The limit for the different passages about a cancer in one text. A longer one gives no facts."""
 
-_FROZEN = pattern(r"frozen|\bFS\b|intra-?operative(?:ly)? (?:consult|diagnos|margin|assess)")
+_FROZEN = pattern(r"frozen|\bFS\b|intra-?operative(?:ly)? (?:consult|diagnos|margin|assess|R0)")
 _FINAL = pattern(r"permanent|final|confirm|paraffin")
 _PRELIMINARY = pattern(
     r"^\W*(?:(?:report )?status: ?)?(?:preliminary|provisional|interim|draft)\b(?! impression)",

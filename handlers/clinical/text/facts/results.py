@@ -13,7 +13,8 @@ _REPORTS_A_RESULT = pattern(
     r"\b(?:path\w*|histolog\w+|specimen|biops\w+|report|resection)\b[^.]{0,50}(?:[:,(-]|\bshows?\b"
     r"|\b(?:with|notable|significant|positive|negative|confirms|reveals|demonstrates)\b)",
     r"\b(?:showed|showing|revealed|revealing|demonstrated|demonstrating|found|came back|returned"
-    r"|was|were|had|underwent|s/p|status post|resected|excised|given|due to|because of|s?he has"
+    r"|was|were|had|underwent|s/p|status post|resected|excised|given(?! for)"
+    r"|due to|because of|s?he has"
     r"|in (?:view|light) of|there is|lacked)\b",
     r"\b(?:invasion|extension|spread|pni|lvs?i|ene|ec[es])(?: is| are)?(?: not)? (?:present|absent"
     r"|identified|seen|noted)",
@@ -21,6 +22,7 @@ _REPORTS_A_RESULT = pattern(
     r"(?:negative|positive|clear|free|close|involved)",
     r"(?-i:pT[0-4])|carcinoma|\bscca?\b|\d/\d+ (?:\w+ )?(?:nodes|LN)|^(?:his|her) ",
 )
+_BY_EYE_OR_HAND = pattern(r"symptom|palpat|\bexam\b|at surgery|clinical(?:ly)? (?!stag)")
 _WORDS_OF_A_RESULT = pattern(
     r"\([^()]*\)",
     r"\b(?:an?|the|and|or|nor|but|of|to|at|in|on|by|for|from|with|w|without|is|are|there|it|both|all"
@@ -40,6 +42,10 @@ _WORDS_OF_A_RESULT = pattern(
 
 
 def is_a_result(passage: Passage) -> bool:
-    if passage.is_in_a_report or passage.label or _REPORTS_A_RESULT.search(passage.text):
+    if passage.is_in_a_report or passage.label:
+        return True
+    if _BY_EYE_OR_HAND.search(passage.text) and "path" not in passage.text.lower():
+        return False
+    if _REPORTS_A_RESULT.search(passage.text):
         return True
     return not re.search(r"[^\W\d]", _WORDS_OF_A_RESULT.sub("", passage.text))

@@ -36,7 +36,8 @@ _OTHER_ORGAN = pattern(
     r"\b(?:skin|cutaneous|scalp|ear|pinna|forehead|temple|eyelid|nose|lungs?|bronch\w+|breast|liver"
     r"|cervix|colon|rectum|anus|anal|prostate|bladder|kidney|stomach|o?esophag\w+|vulva|uterus"
     r"|(?:para)?thyroid(?! cartilage| lamina| ala)(?:ectomy)?|lobectomy|mastectomy|colectomy"
-    r"|hysterectomy|prostatectomy|nephrectomy|(?:upper|middle|lower) lobe|forearm|leg|arm"
+    r"|hysterectomy|prostatectomy|nephrectomy|(?:upper|middle|lower) lobe|leg|arm"
+    r"|forearm(?! (?:free )?flap)"
     r"|colonoscopy|gyn\w*|leep|colposcopy|(?:the|his|her|upper|lower|mid|left|right) back(?! of)"
     r"|back(?=, \w+:))\b"
 )
@@ -48,7 +49,7 @@ _OTHER_CANCER = pattern(
     rf"(?:{terms.CANCER.pattern})\w*,? (?:(?:of|on|from|the|left|right|[LR]|excised"
     rf"|removed) ){{0,5}}"
     r"(?:scalp|ear|pinna|forehead|temple|cheek|nose|forearm|arm|hand|leg|back|shoulder|anus"
-    r"|vulva)\b",
+    r"|vulva)\b(?! (?:free )?flap)",
 )
 _NOT_A_CARCINOMA = pattern(r"lymphoma|melanoma|sarcoma")
 _MAY_NAME_A_CANCER = re.compile(
@@ -115,9 +116,18 @@ def _of_our_specimens(passages: Sequence[Passage], has_another_cancer: bool) -> 
     for part, ours, foreign in zip(parts, is_ours, is_foreign, strict=True):
         if not foreign:
             yield from _of_our_tumour(part, ours)
-        elif part[0].specimen and not any("node" in each.whole.lower() for each in part):
-            # Its letter shows that no specimen with nodes has been missed.
-            yield replace(part[0], text="", specimen=" ".join(part[0].specimen.split()[:1]))
+        elif part[0].specimen:
+            yield from _kept_of_another_organ(part)
+
+
+def _kept_of_another_organ(part: list[Passage]) -> Iterator[Passage]:
+    words = " ".join(each.whole for each in part)
+    if "node" not in words.lower():
+        # Its letter shows that no specimen with nodes has been missed.
+        yield replace(part[0], text="", specimen=part[0].specimen.split()[0])
+    if not terms.TUMOUR.search(words):
+        # A report's stage follows its last specimen, whichever that is.
+        yield from (replace(each, specimen="") for each in part if each.label == Label.STAGE)
 
 
 def _of_our_tumour(part: list[Passage], is_of_our_site: bool) -> Iterator[Passage]:
