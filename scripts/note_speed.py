@@ -74,7 +74,12 @@ def seconds(text: str) -> float:
     return time.process_time() - start
 
 
+def fastest(text: str) -> float:
+    """Other work on the machine can only slow a run down."""
+    return min(seconds(text) for _ in range(3))
+
+
 if __name__ == "__main__":
     print(f"{'CPU seconds for this many characters':38}", *(f"{each:8,}" for each in LENGTHS))
     for name, note in NOTES.items():
-        print(f"{name:38}", *(f"{seconds(note(length)):8.2f}" for length in LENGTHS))
+        print(f"{name:38}", *(f"{fastest(note(length)):8.2f}" for length in LENGTHS))

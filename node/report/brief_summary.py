@@ -1,9 +1,10 @@
 """Draws the clinical brief on the summary page: in full where it leads, and else in a few lines."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFont
 
 from handlers.clinical.facts import FactName
 from handlers.clinical.sites import Site
@@ -68,13 +69,29 @@ def draw_briefly(brief: Brief, column: Column) -> None:
     for is_warning, colour in ((True, WARNING), (False, TEXT)):
         parts = [
             f"{each.heading}: {each.text.rstrip('.')}"
-            + (f" [{each.origin}]" if each.origin.startswith(words.FROM_TEXT) else "")
+            + (
+                f" [{each.origin}]"
+                if words.FROM_TEXT in each.origin or words.CONFIRMED in each.origin
+                else ""
+            )
             for each in told
             if each.is_warning == is_warning
         ]
         if parts:
-            column.write(". ".join(parts) + ".", 22, colour)
+            for text in _by_clause(". ".join(parts) + ".", font(22), column.width):
+                column.write(text, 22, colour)
     column.y += 6
+
+
+def _by_clause(text: str, face: ImageFont.FreeTypeFont, width: int) -> list[str]:
+    """Breaks lines between clauses. A "no" left on the line above would make a finding of one."""
+    lines: list[str] = []
+    for clause in re.split(r"(?<=[;.]) ", text):
+        if lines and face.getlength(longer := f"{lines[-1]} {clause}") <= width:
+            lines[-1] = longer
+        else:
+            lines += wrapped(clause, face, width)
+    return lines
 
 
 def _row(page: Column, line: words.Line, is_shaded: bool) -> None:
@@ -82,14 +99,13 @@ def _row(page: Column, line: words.Line, is_shaded: bool) -> None:
     text = Column(draw, page.left + HEADINGS + GAP, page.width - HEADINGS - GAP, top + 4)
     origins = wrapped(line.origin, font(20), ORIGINS)
     text.width -= round(max(map(font(20).getlength, origins))) + GAP + INSET
-    height = 8 + max(
-        round(24 * 1.32) * len(wrapped(line.text, font(24, line.is_warning), text.width)),
-        round(20 * 1.32) * len(origins) + 4,
-    )
+    texts = _by_clause(line.text, font(24, line.is_warning), text.width)
+    height = 8 + max(round(24 * 1.32) * len(texts), round(20 * 1.32) * len(origins) + 4)
     if is_shaded:
         draw.rectangle((page.left, top, page.left + page.width, top + height), PANEL)
     draw.text((page.left + INSET, top + 5), line.heading, QUIET, font(23))
-    text.write(line.text, 24, WARNING if line.is_warning else TEXT, line.is_warning)
+    for each in texts:
+        text.write(each, 24, WARNING if line.is_warning else TEXT, line.is_warning)
     for number, origin in enumerate(origins):
         corner = page.left + page.width - INSET, top + 8 + number * round(20 * 1.32)
         draw.text(corner, origin, QUIET, font(20), "ra")

@@ -27,6 +27,8 @@ from node.report.sagittal import COLOURS, sagittal_view
 WIDTH, MARGIN = 1280, 36
 VIEW_WIDTH, VIEW_HEIGHT = 420, 480
 TALLEST = 8000
+BRIEF_TOP = 112
+"""A tall page is shown small, and OHIF's cine bar would otherwise cover its stamp."""
 IN_A_BRIEF = ("Indication", "Chart", "Timing", "Metastasis")
 TITLES = {Modality.CT: "head and neck CT", Modality.ENDOSCOPY: "nasal endoscopy"}
 
@@ -35,10 +37,10 @@ def summary_page(assessment: StudyResult, replaces: wording.Predecessor | None) 
     exam = assessment.examined
     image = Image.new("RGB", (WIDTH, TALLEST), BLACK)
     draw = ImageDraw.Draw(image)
-    page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, VIEWER_OVERLAY)
+    brief = assessment.leading_brief
+    page = Column(draw, MARGIN, WIDTH - 2 * MARGIN, BRIEF_TOP if brief else VIEWER_OVERLAY)
     assessed = f"Assessed {wording.moment(assessment.assessed_at)}"
     draw.text((WIDTH - MARGIN, page.y + 10), assessed, QUIET, font(22), "ra")
-    brief = assessment.leading_brief
     page.write(f"Hyoid: {'clinical brief' if brief else TITLES[exam.modality]}", 32, bold=True)
     stamped = wording.stamp_of(assessment)
     stamp(draw, assessment.state, page.y + 14, WIDTH, 48, stamped)

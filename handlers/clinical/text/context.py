@@ -42,7 +42,7 @@ def context_of(span: Span) -> Context:
         is_denied=is_denied and not is_unexcluded,
         is_hypothetical=is_sought and not is_unexcluded,
         is_hedged=is_unexcluded or bool(_HEDGE.search(before) or _HEDGE_AFTER.match(span.after)),
-        is_of_others=_is_of_a_relative(span) or bool(_IN_GENERAL.search(before)),
+        is_of_others=is_of_others(span),
         is_history=bool(_HISTORY.search(f"{before} {after}")),
         is_unanswered=bool(_EMPTY_BOX.search(span.before) or _NO_ANSWER.match(_answer(span))),
     )
@@ -206,6 +206,10 @@ _HISTORY = pattern(
     r"(?<!-year )(?<!smoking )(?<!clinical )\bhistory of(?! present)|\bh/o\b|\bprevious"
     r"|\bprior\b(?! to)|\bformer(?! smoker)|years ago|\bin remission"
 )
+
+
+def is_of_others(span: Span) -> bool:
+    return _is_of_a_relative(span) or bool(_IN_GENERAL.search(CLAUSE_END.split(span.before)[-1]))
 
 
 def _is_of_a_relative(span: Span) -> bool:

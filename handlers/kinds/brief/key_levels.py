@@ -10,7 +10,7 @@ from models.grid import Array
 from models.locator.anatomy import Structure
 
 LARYNX_FIELD_MM, FACE_FIELD_MM = 120.0, 160.0
-BELOW_THE_CHIN_MM = 25.0
+BELOW_THE_CHIN_MM = 40.0
 """About where the larynx is, or was."""
 AIRWAY_BEFORE_CONDYLES_MM = 25.0
 """The pharynx lies about this far in front of the back of the mandible."""

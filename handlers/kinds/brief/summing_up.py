@@ -168,7 +168,7 @@ def _quotations(
 ) -> Iterator[Quotation]:
     for fact in known.values():
         for each in fact.disagreeing or ([fact] if fact.quotation else []):
-            value = str(_plain(each.value))
+            value = f"{_plain(each.value)}{' mm' if each.name.endswith('_mm') else ''}"
             yield Quotation(name=each.name, value=value, words=each.quotation, **_origin(each))
     for told in dict.fromkeys(others):
         if isinstance(told, Statement) and told.quotation:

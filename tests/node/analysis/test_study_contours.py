@@ -192,7 +192,8 @@ def test_an_upgrade_that_adds_the_model_does_not_analyse_a_study_again(lone_node
     node = lone_node()
     node.start_archives()
     with monkeypatch.context() as before:
-        before.setattr("node.registry.installed.SHIPPED", SHIPPED[:-1])
+        earlier = tuple(each for each in SHIPPED if each != SHIPPED_CONTOURS)
+        before.setattr("node.registry.installed.SHIPPED", earlier)
         assert SHIPPED_CONTOURS not in node.registry.running()
         node.process(ct)
     digest = jobs.read_job(node.store, ct[0].StudyInstanceUID).analysed_input

@@ -22,7 +22,7 @@ QUOTED = "Tumor Laterality"
 
 @pytest.fixture
 def analyze(tmp_path, monkeypatch):
-    """Gives the study's entry, what was printed, and all the words that were drawn."""
+    """Gives the study's entry, what was printed, and the lines that were drawn, with | between them."""
     monkeypatch.setattr("node.analysis.exams.locate", locate_once)
 
     def run(images, resources, *options):
@@ -34,7 +34,7 @@ def analyze(tmp_path, monkeypatch):
         ) as spy:
             done = hyoid("analyze", source, "--out", out, "--fhir-bundle", chart, *options)
         (entry,) = json.loads((out / "results.json").read_text())["studies"]
-        return entry, done.stdout, " ".join(each.args[2] for each in spy.call_args_list)
+        return entry, done.stdout, " | ".join(each.args[2] for each in spy.call_args_list)
 
     return run
 
@@ -61,6 +61,7 @@ def test_a_follow_up_scan_gets_one_page_that_quotes_and_names_nothing(analyze, i
         assert "14 months before the scan" in shown and "2 of 31 nodes positive" in shown
         assert "from text" in shown and QUOTED not in shown
     assert QUOTED not in json.dumps(entry) and "PHANTOM" not in drawn and "levels chosen" in drawn
+    assert "no extranodal extension" in drawn and "no lymphovascular invasion" in drawn
     width, height = Image.open(page).size
     assert height / width < 297 / 210
 
@@ -77,14 +78,15 @@ def test_a_neck_with_no_larynx_gets_the_series_that_shows_it(analyze, images, mo
     changed(images, ImageType=["DERIVED", "SECONDARY", "AXIAL"])
     entry, _, drawn = analyze([*head, *images], UNTREATED)
     assert entry["series_uid"] == images[0].SeriesInstanceUID
-    assert "No whole larynx was located" in drawn and "25 mm below the mandible, bone" in drawn
+    assert "No whole larynx was located" in drawn and "40 mm below the mandible, bone" in drawn
     assert "cT3 cN1 cM0 (AJCC 8)" in drawn and "paraglottic space" in drawn
 
 
 def test_burned_in_text_leaves_the_key_images_out(analyze, images):
     images[-1].BurnedInAnnotation = "YES"
     entry, _, drawn = analyze(images, UNTREATED)
-    assert entry["brief"] and "so the CT is not shown" in drawn and "Key images" not in drawn
+    assert entry["brief"] and "Key images" not in drawn
+    assert "so the CT is not shown" in drawn.replace(" | ", " ")
 
 
 @pytest.mark.parametrize("case", ["no neck", "no cancer", "nothing in the chart", "no match"])

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from handlers.clinical.measures import NEGATIVE, POSITIVE
 from handlers.clinical.terms import pattern
-from handlers.clinical.text.context import clause_of, context_of
+from handlers.clinical.text.context import clause_of, context_of, is_of_others
 from handlers.clinical.text.facts.claims import Claim, Weight
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.sentences import Span
@@ -77,9 +77,12 @@ _HEDGED_AFTER = pattern(
 
 def is_unreal(span: Span) -> bool:
     """It is a condition, a question, an aim or a general truth, or is about somebody else."""
-    if _SUPPOSED.search(span.before) or _GENERAL_AFTER.match(span.after):
-        return True
-    return span.after.rstrip().endswith("?") or context_of(span).is_of_others
+    return _is_supposed(span) or is_of_others(span)
+
+
+def _is_supposed(span: Span) -> bool:
+    is_a_question = span.after.rstrip().endswith("?")
+    return bool(is_a_question or _SUPPOSED.search(span.before) or _GENERAL_AFTER.match(span.after))
 
 
 def is_hedged(span: Span) -> bool:
@@ -89,10 +92,10 @@ def is_hedged(span: Span) -> bool:
 
 def is_affirmed(span: Span) -> bool:
     """For a thing that is there unless the sentence says otherwise, such as a named tumour."""
-    if is_unreal(span) or is_hedged(span):
+    if _is_supposed(span) or is_hedged(span) or _DENIED.search(span.before):
         return False
     context = context_of(span)
-    return not (context.is_denied or context.is_hypothetical or _DENIED.search(span.before))
+    return not (context.is_denied or context.is_hypothetical or context.is_of_others)
 
 
 _DENIED = pattern(r"\b(?:no|not|negative for|free of|without|uninvolved by)(?: [\w/-]+){0,3} $")

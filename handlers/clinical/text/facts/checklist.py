@@ -124,6 +124,11 @@ _LONGEST_LABEL = 130
 _PLAIN_WORDS = pattern(
     r"margins?\b|site|side|size|grade|stage|(?:lymph )?nodes?|laterality|in.situ"
 )
+_GOES_ON = pattern(r"\b(?:no|or|and|of|for|with|without|to|the|prior|previous|clinical) $")
+_QUALIFIER = pattern(
+    r"\b(?:deep|mucosal|bone|tissue|closest|\w+ior|lateral|medial|peripheral|node|nodal"
+    r"|dissection|neck|biopsy|deposit|donor) $"
+)
 
 
 def is_a_label(words: str) -> bool:
@@ -165,18 +170,10 @@ def _candidates(line: str) -> list[re.Match[str] | None]:
 
 def _starts_a_phrase(label: re.Match[str], line: str) -> bool:
     before, words = line[max(0, label.start() - 24) : label.start()], label[0]
-    if not re.search(r"[:=]|  ", words):
+    if not (":" in words or "=" in words or "  " in words):
         return False
-    if re.search(r"(?:[.;:,]| ) $", before):
+    if before.endswith((". ", "; ", ": ", ", ", "  ")):
         return ":" in words or "=" in words or not words.isupper()
-    if re.search(
-        r"(?i)\b(?:no|or|and|of|for|with|without|to|the|prior|previous|clinical) $", before
-    ):
+    if ":" not in words or _GOES_ON.search(before[-10:]):
         return False
-    is_qualified = re.search(
-        r"(?i)\b(?:deep|mucosal|bone|tissue|closest|\w+ior|lateral|medial|peripheral|node|nodal"
-        r"|dissection|neck|biopsy|deposit|donor) $",
-        before,
-    )
-    is_plain = _PLAIN_WORDS.match(words)
-    return ":" in words and not (is_plain and (is_qualified or words[0].islower()))
+    return not (_PLAIN_WORDS.match(words) and (words[0].islower() or _QUALIFIER.search(before)))

@@ -44,6 +44,12 @@ class Passage:
     def whole(self) -> str:
         return f"{self.question}: {self.text}" if self.question else self.text
 
+    def but(self, **changes: object) -> "Passage":
+        """Like `dataclasses.replace`, but faster, as a long text has thousands of passages."""
+        changed = object.__new__(Passage)
+        vars(changed).update(vars(self), **changes)
+        return changed
+
     def span(self, found: re.Match[str]) -> Span:
         start, end = found.span()
         before = self.text[max(0, start - REACH) : start]
@@ -127,7 +133,7 @@ class _Splitter:
                 following = lines[number + 1][1] if number + 1 < len(lines) else ""
                 yield from self._line(line, following)
             elif not self._waiting:
-                self._place = replace(self._place, paragraph=number)
+                self._place = self._place.but(paragraph=number)
 
     def _new_part(self, specimen: str, section: Section) -> None:
         is_correction = section == Section.CORRECTION
@@ -185,7 +191,7 @@ class _Splitter:
         elif label in _ONCE_A_TUMOUR and label in self._asked and len(self._asked) > 3:
             self._new_part("", self._place.section)
         self._asked.add(label)
-        entry = replace(self._place, label=label, question=question)
+        entry = self._place.but(label=label, question=question)
         if re.search(r"[\w+-]", answer):
             self._waiting, self._is_in_columns = None, False
             yield from self._sentences(answer, entry)
@@ -205,7 +211,7 @@ class _Splitter:
         for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
             sentence = " ".join(text[start:end].split())
             if sentence and (entry or self._place.is_in_a_report or is_relevant(sentence)):
-                yield replace(entry or self._place, text=sentence)
+                yield (entry or self._place).but(text=sentence)
                 entry = None
 
     def _heading_end(self, line: str) -> int:

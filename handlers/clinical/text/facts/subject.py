@@ -11,7 +11,7 @@ from itertools import groupby
 from handlers.clinical import terms
 from handlers.clinical.sites import Site
 from handlers.clinical.terms import pattern
-from handlers.clinical.text.context import context_of
+from handlers.clinical.text.context import is_of_others
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import parts_in, places_in
 from handlers.clinical.text.facts.checklist import Label
@@ -216,7 +216,7 @@ def _is_a_present_illness(passage: Passage) -> bool:
 
 def _is_a_relatives(passage: Passage) -> bool:
     cancer = CANCER_WORD.search(passage.text)
-    return bool(cancer and context_of(passage.span(cancer)).is_of_others)
+    return bool(cancer and is_of_others(passage.span(cancer)))
 
 
 def _subject_of(passage: Passage, written: date | None, sites: Collection[Site]) -> _Subject | None:
