@@ -123,8 +123,12 @@ def _told_of_treatment(chart: Chart) -> list[Statement]:
 def _treatments(chart: Chart, statements: Iterable[Statement]) -> Iterator[BriefTreatment]:
     on_one_day = {(e.therapy, e.happened_at and e.happened_at.date()): e for e in chart.treatments}
     for (therapy, day), each in on_one_day.items():
-        dating = {"is_dated": day is not None, "dated_to": _precision(each.happened_at)}
-        yield BriefTreatment(therapy=therapy, **dating, **_origin(each))
+        yield BriefTreatment(
+            therapy=therapy,
+            is_dated=day is not None,
+            dated_to=_precision(each.happened_at),
+            **_origin(each),
+        )
     recurrent = max((e for e in chart.cancers if e.recurrent), key=precedence, default=None)
     if recurrent:  # its date may be that of the first diagnosis
         yield BriefTreatment(therapy=RECURRENCE, is_dated=False, **_origin(recurrent))

@@ -22,7 +22,7 @@ QUOTED = "Tumor Laterality"
 
 @pytest.fixture
 def analyze(tmp_path, monkeypatch):
-    """Gives the study's entry, what was printed, and the lines that were drawn, with | between them."""
+    """Gives the study's entry, what was printed, and the drawn lines, with | between them."""
     monkeypatch.setattr("node.analysis.exams.locate", locate_once)
 
     def run(images, resources, *options):
