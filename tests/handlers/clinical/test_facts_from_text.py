@@ -150,3 +150,23 @@ def test_each_mention_of_a_treatment_is_not_compared_with_every_plan(monkeypatch
     monkeypatch.setattr(treatment, "_explains", lambda *pair: pairs.append(pair))
     read_text("We plan radiotherapy. He had a laryngectomy in 2020. " * 100, WRITTEN)
     assert 0 < len(pairs) <= 200
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("Stage III.", {"III"}),
+        ("Overall stage IVA.", {"IVA"}),
+        ("This is a stage II p16-positive cancer.", {"II"}),
+        ("Biopsy: grade 2 SCC.", {"G2"}),
+        ("R breast IDC, T1c N1 M0, stage IIA, 2016", set()),
+        ("Lymphedema stage 2.", set()),
+        ("Colitis, grade 2, during cancer treatment.", set()),
+        ("Stage II osteoradionecrosis after cancer treatment.", set()),
+        ("Grade 3 hepatitis on pembrolizumab for SCC.", set()),
+    ],
+)
+def test_a_stage_or_a_grade_is_read_only_if_it_is_the_cancers(sentence, expected):
+    facts = facts_in(NOTE + sentence, WRITTEN).facts
+    named = (FactName.STAGE, FactName.GRADE)
+    assert {each.value for each in facts if each.name in named and each.value} == expected

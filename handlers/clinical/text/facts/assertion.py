@@ -53,8 +53,8 @@ _SUPPOSED = pattern(
     r"|(?:survival|prognosis|outcomes?|control) (?:\w+ )?(?:for|of|in|with)"
     r"|mimic\w*|simulat(?:es|ing)"
     r"|resembl\w+|(?:can|could) (?:\w+ ){0,2}(?:to|into|become|cause|be)"
-    r"|please (?!see)|(?:most|many|majority of)(?! (?:recent|likely|consistent))|resectable with"
-    r"|fear(?:s|ed)?|never been|in the presence of"
+    r"|please (?!see)|(?:most|many|majority of)(?! (?:recent|likely|consistent|thanks))"
+    r"|resectable with|fear(?:s|ed)?|never been|in the presence of"
     r"|whe(?:n|never|re)(?= (?:there (?:is|are)|(?:the )?\w+(?: \w+)? (?:is|are))\b)"
     r"|r/o|await\w*|eligib\w+|trial (?:of|for|in)|patients|tumou?rs with|cases with)\b",
 )
@@ -64,13 +64,13 @@ _GENERAL_AFTER = pattern(
     r"|an? (?:\w+ ){0,2}(?:risk|prognos|predict|indicat|surrogate|marker))|requires?|makes"
     r"|warrants?"
     r"|(?:has|have|carr\w+) an? (?:better|worse|\w+ prognosis)|refers to|means)",
-    r" (?:pathway|screening|awareness)",
+    r" (?:pathway|screening|awareness|exam|leaflet|handout|information)",
     r"[ -]?(?:[\w+-]+ ){0,4}(?:cancers|carcinomas|tumou?rs|patients)\b",
 )
 _HEDGED_BEFORE = pattern(rf"(?:{DOUBT.pattern}|\bquery|\bpresum\w+)(?:(?! with )[^,;:]){{0,45}}$")
 _HEDGED_AFTER = pattern(
-    r" ?\(?\?|-suspicious|(?: (?:is|are|was|were|remains?))?(?: \w+ly)? \(?(?:suspected|possible"
-    r"|(?:un)?likely"
+    r" ?\(?\?|-suspicious|(?:-related)?(?: disease)?(?: (?:is|are|was|were|remains?))?(?: \w+ly)?"
+    r" \(?(?:suspected|possible|(?:un)?likely"
     r"|favou?red|versus|vs|cannot be|can't be|not (?:be )?(?:\w+ly )?(?:excluded|ruled out))\b"
 )
 
@@ -101,8 +101,8 @@ def is_affirmed(span: Span) -> bool:
 _DENIED = pattern(r"\b(?:no|not|negative for|free of|without|uninvolved by)(?: [\w/-]+){0,3} $")
 _YES = r"present|identified|seen|noted|observed|found|detected|evident|demonstrated|confirmed"
 _NO = (
-    rf"not (?:\w+ly )?(?:{_YES}|appreciated)|absent|neg(?:ative)?\b(?! margin)|none\b|nil\b"
-    r"|-ve\b|\( ?- ?\)"
+    rf"not (?:\w+ly )?(?:{_YES}|appreciated|a feature)|absent|neg(?:ative)?\b(?! margin)"
+    r"|none\b|nil\b|-ve\b|\( ?- ?\)"
     r"|-(?= ?(?:[,;./)]|$|and\b|\u00a7))(?<! -)"
 )
 _ANSWER_NO = pattern(
@@ -166,7 +166,8 @@ _YES_BEFORE = pattern(
     r"|significant) for"
     r"|extensive|(?:multi)?focal|foc(?:us|i) of|m[ai]croscopic|gross|widespread|prominent|plus"
     r"|(?<!\u00a7 )(?<!\u00a7, )and"
-    r"|(?:features|factors)(?: includ\w+| were| are| of|:| ?\()|confirm\w+|major|minor|early|but)"
+    r"|(?:features|factors)(?: includ\w+| were| are| of|:| ?\()|confirm\w+|major|minor|early|but"
+    r"|with full.thickness)"
     rf" ?(?:{_FILLER} )*(?:\u00a7(?:,| and|, and| ?/) ?){{0,3}}|(?<!\u00a7)(?<!\u00a7 )\+ ?"
     r"|\(\+\) ?)$"
 )
@@ -191,6 +192,15 @@ _UNSAID_BEFORE = pattern(r"\b(?:unknown|comment on|mention(?: of)?) (?:\u00a7,? 
 _NEGATION = pattern(
     r"\b(?:no|none|not(?! only)|without|neither|nor|negative for|free of|absence)\b|n't"
 )
+_NONE_OF_THESE = pattern(
+    rf"(?:{_NEGATION.pattern})[^,;:(]{{0,40}}\b(?:features?|factors?|findings|signs?)\b"
+    r"(?:[^,;:(]{0,30}[:(]|,)[^)]*$"
+)
+
+
+def is_a_denied_example(span: Span) -> bool:
+    """For "no high-risk features (positive margins, ENE)"."""
+    return bool(_NONE_OF_THESE.search(span.before))
 
 
 def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
@@ -228,6 +238,8 @@ def of_finding(span: Span, findings: re.Pattern[str]) -> Assertion:
         return Assertion.ABSENT
     lead = re.split(r"[,;:(]|\b(?:but|however|although)\b", before)[-1]
     if _NEGATION.search(lead) or (not result and _NEGATION.search(phrase)):
+        return Assertion.DOUBTFUL
+    if not result and is_a_denied_example(span):
         return Assertion.DOUBTFUL
     if result or _YES_BEFORE.search(before[-120:]):
         return Assertion.NOTHING if _NO_ANSWER.match(phrase) else Assertion.PRESENT

@@ -88,7 +88,7 @@ class Label(Enum):
     )
     T = (
         rf"primary {_TUMOUR}(?= ?\(p?T\))|(?:pathologic(?:al)? "
-        rf"|[yr]{{0,2}}[cp])?T[ -]{_CATEGORY}|y?pT"
+        rf"|[yr]{{0,2}}[cp])?T[ -]{_CATEGORY}|y?(?-i:pT|PT)"
     )
     N = rf"{_NODES}(?= ?\(p?N\))|(?:pathologic(?:al)? |[yr]{{0,2}}[cp])?N[ -]{_CATEGORY}|y?pN"
     M = (

@@ -22,7 +22,7 @@ def consistent(
     if _has_no_cancer(facts, passages):
         doubted.add(FactName.MARGIN)
     if not any(map(_names_a_tumour, passages)):
-        doubted |= {FactName.SITE, FactName.SIDE, FactName.SIZE_MM}
+        doubted |= {FactName.SITE, FactName.SIDE, FactName.SIZE_MM, FactName.CARTILAGE_INVASION}
     if _has_two_tumours(facts, passages):
         doubted = set(facts) - {FactName.SITE, FactName.HISTOLOGY, FactName.CORD_MOBILITY}
     return {

@@ -24,7 +24,7 @@ _OF_THE_LARYNX = pattern(
 _MOTION = r"(?:mobility|movements?|motion|a[bd]duction)"
 _BETWEEN = (
     r"(?: (?:left|right|[LR]|true|vocal|cords?|folds?|T?V[CF]s?|bilateral|of|the|both|is|was|are"
-    r"|remains|appears|\w+ly)\b|:)*"
+    r"|remains|appears|\w+ly)\b|:| -)*"
 )
 _LESS = r"(?:impaired|reduced|decreased|limited|restricted|diminished|sluggish|poor)"
 _WHOLE = r"(?:normal|full|intact|preserved|good|symmetric(?:al)?|unimpaired)"
@@ -37,7 +37,8 @@ _STATE = pattern(
     r"|sluggish|pare(?:sis|tic)|(?:poorly|less|partially|minimally|barely) mobile|moves? (?:poorly"
     r"|sluggishly))"
     rf"|(?P<{NORMAL}>{_WHOLE}{_BETWEEN} {_MOTION}|{_MOTION}{_BETWEEN} {_WHOLE}|mobile(?! tongue)"
-    r"|(?:mov(?:es?|ing)|a[bd]ducts?) (?:normally|well|freely|symmetrically|fully|equally))"
+    r"|(?:mov(?:es?|ing)|a[bd]ducts?) (?:normally|well|freely|symmetrically|fully|equally)"
+    r"|(?<=cords )move(?=\.))"
     r"|(?P<unclear>paraly[sz]\w+|palsy))\b"
 )
 _OF_SOMETHING_ELSE = pattern(
@@ -47,7 +48,10 @@ _ATTACHED = pattern(
     r"\| (?:to|onto|with|using|by (?:a|sut)|hardware)\b|(?:vertebral|spinal|screw) \||sutur"
 )
 _NEARLY = pattern(r"\b(?:near(?:ly)?|almost|virtually|partial(?:ly)?|relative(?:ly)?|somewhat) $")
-_NOT_FREE = pattern(r"general ana?esth|under ana?esth|\bn?either\b|and/or")
+_NOT_AS_IT_IS_NOW = pattern(
+    r"general ana?esth|under ana?esth|\bn?either\b|and/or|thyroplasty|mediali[sz]",
+    r"\b(?:pre-?|before )treatment|\bat (?:diagnosis|presentation)|regained",
+)
 _LESS_SO = pattern(
     r"\b(?:less|slower|weak\w*|lag\w*|asymmetr\w+)\b", rf"(?<!no )(?<!not )\b{_LESS}\b"
 )
@@ -72,6 +76,8 @@ def _claims(passage: Passage) -> Iterator[Claim]:
         span = passage.span(state)
         lead, rest = _PHRASE_END.split(span.before)[-1], _PHRASE_END.split(span.after)[0]
         phrase = lead + span.text + rest
+        if not state[NORMAL] and assertion.is_a_denied_example(span):
+            continue
         if assertion.is_unreal(span) or re.search(r"(?i)\b(?:previous|prior|initial|former)", lead):
             continue
         if not _CORD.search(phrase):
@@ -83,7 +89,7 @@ def _claims(passage: Passage) -> Iterator[Claim]:
         if state[FIXED] and _ATTACHED.search(f"{lead}|{rest}"):
             continue
         is_less = state[NORMAL] and _LESS_SO.search(span.after)
-        is_qualified = is_less or _NEARLY.search(lead) or _NOT_FREE.search(span.sentence)
+        is_qualified = is_less or _NEARLY.search(lead) or _NOT_AS_IT_IS_NOW.search(span.sentence)
         is_an_option = span.before.rstrip().endswith("/") or span.after.lstrip().startswith("/")
         is_hedged = assertion.is_hedged(span) or assertion.DOUBT.search(rest)
         if is_hedged or is_an_option or is_qualified or state["unclear"]:

@@ -11,6 +11,7 @@ from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.claims import Claim, Weight, settle
+from handlers.clinical.text.facts.location import qualifies_something_else
 from handlers.clinical.text.facts.passages import Passage
 
 _OTHER_TYPES = (
@@ -76,6 +77,7 @@ def _grades(passage: Passage) -> Iterator[Claim]:
         span = passage.span(found)
         if found["number"] and not is_answer:
             is_other = _GRADED_OTHERWISE.search(span.before[-25:] + span.after[:30])
+            is_other = is_other or qualifies_something_else(span)
             if is_other or not _OF_A_TUMOUR.search(passage.whole):
                 continue
         if assertion.is_unreal(span):

@@ -39,8 +39,8 @@ _FINDING = pattern(
     r"|(?P<extranodal_extension>extra-? ?(?:nodal|capsular) ?(?:tumou?r |nodal "
     r"|soft tissue )?(?:extension|spread|invasion"
     r"|growth|involvement|disease)|(?:ene|ece|ecs)\b)"
-    rf"|(?P<cartilage_invasion>{_CARTILAGE} (?:invasion|involvement|erosion|destruction"
-    r"|infiltration|penetration)))"
+    rf"|(?P<cartilage_invasion>(?:{_CARTILAGE}|cricoid) (?:invasion|involvement|erosion"
+    r"|destruction|infiltration|penetration)))"
 )
 _LABELS = {
     Label.PERINEURAL: FactName.PERINEURAL_INVASION,
@@ -95,6 +95,8 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
                 not passage.is_imaging and is_a_result(passage)
             ):
                 claims[name].append(claim)
+            elif passage.is_correction:
+                claims[name].append(replace(claim, value=None))
         if passage.is_added and not own:
             for name, topic in _TOPICS.items():
                 claims[name] += [Claim(None, passage)] if topic.search(passage.text) else []

@@ -88,7 +88,8 @@ _FILLER = pattern(
 _SIZE_ALONE = pattern(
     r"\W*(?:the )?(?:tumou?r )?(?:it measure[sd]|size|(?:maximum"
     r"|greatest) (?:tumou?r )?(?:dimension|diameter))",
-    r"\W*\d[\d. x]*[cm]m in (?:maxim\w+|greatest) (?:dimension|diameter|extent)",
+    r"\W*(?:it is )?\d[\d. x]*[cm]m in (?:diameter|(?:maxim\w+|greatest) (?:dimension|diameter"
+    r"|extent))",
 )
 
 

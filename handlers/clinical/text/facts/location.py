@@ -13,6 +13,7 @@ from handlers.clinical.text.facts.anatomy import SIDE_WORD, Place, parts_in, pla
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.claims import Claim, Weight, settle, unanimous
 from handlers.clinical.text.facts.passages import Passage
+from handlers.clinical.text.sentences import Span
 
 _CANCER = (
     r"\w*carcinoma|cancer|malignancy|lymphoma|melanoma|\w*sarcoma|(?:hn|op|oc?)?scca?|ca|npc"
@@ -40,6 +41,11 @@ _BIOPSY_SHOWS = pattern(
 )
 _NOT_THE_PRIMARY = pattern(r"margin|\bnodes?\b|\blevels?\b|\bneck\b|nerve")
 _ALSO_REMOVED = pattern(r"\b(?:and|with) (?:left|right|bilateral)\b[^,]*")
+_NOUN_END = pattern(
+    r"[^\w -]| - |\b(?:on|of|in|at|by|per|for|from|after|following|during|due|with|and|was|is)\b"
+)
+_AN_ILLNESS = pattern(r"(?:itis|(?<!gn)osis|edema|pathy)\W{1,3}$")
+_OF_THE_CANCER = pattern(r"^ disease|squam|differentiat|hpv|p16|ajcc|uicc|overall|T[0-4]")
 _PROSE = (None, Label.STAGE, Label.HISTOLOGY)
 _LONGEST_LINK = 60
 """How many characters may lie between a tumour and its place."""
@@ -50,6 +56,15 @@ def primaries_in(passage: Passage) -> list[Place]:
     if passage.label == Label.SITE:
         return places_in(_BEYOND.split(passage.text)[0])
     return _stated(passage)[0] if passage.label in _PROSE else []
+
+
+def qualifies_something_else(span: Span) -> bool:
+    """Whether a stage or a grade is another illness's, as in "grade 3 colitis"."""
+    if _AN_ILLNESS.search(span.before[-20:]):
+        return True
+    noun = _NOUN_END.split(span.after)[0]
+    is_the_cancer = TUMOUR_WORD.search(noun) or _OF_THE_CANCER.search(noun) or places_in(noun)
+    return bool(re.search(r"[A-Za-z]{3}", noun)) and not is_the_cancer
 
 
 def names_two_cancers(passages: Sequence[Passage]) -> bool:

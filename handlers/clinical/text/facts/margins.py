@@ -75,7 +75,8 @@ _FAILED = pattern(r"\b(?:unable|fail\w+|not able|impossible)\b")
 _AT_AN_EDGE = pattern(
     r"^\W*(?:the )?(?:deep|mucosal|\w+erior|lateral|medial|peripheral)(?: \w+)?(?::| -| is) "
     r"(?:\w+ly )?(?:involved|positive)",
-    r"\b(?:at|to|on) (?:the )?(?:ink|(?:inked|cut|cauteri[sz]ed) (?:edge|surface))\b",
+    r"\b(?:at|to|on|touch\w+|reach\w+) (?:the )?"
+    r"(?:ink|(?:inked|cut|cauteri[sz]ed) (?:edge|surface))\b",
     r"\btransected\b",
 )
 _OF_THE_REST = pattern(r"other|remain|\brest\b")
@@ -193,6 +194,7 @@ def _values(clause: Passage) -> Iterator[str | None]:
         if (
             _UNDONE.match(span.after)
             or _FAILED.search(lead)
+            or (not is_clear and assertion.is_a_denied_example(span))
             or assertion.AWAITED.search(phrase)
             or assertion.DOUBT.search(re.split(r"\(", phrase)[0])
         ):

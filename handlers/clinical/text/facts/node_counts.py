@@ -31,6 +31,7 @@ NODAL_SPECIMEN = pattern(
 )
 _KIND = (
     r"(?:(?:left|right|ipsilateral|contralateral|cervical|regional|neck|lymph|benign|reactive"
+    r"|sentinel|(?:intra|peri)-?parotid"
     r"|positive|negative|involved|examined|total|sampled|resected|dissected|level \w+) )*"
 )
 _NODES = rf"{_KIND}(?:lymph)?(?:nodes?|LNs?)\b"
@@ -44,7 +45,7 @@ _ALL = pattern(rf"(?<![\w./-])(?<!level )(?<!levels )(?<!zone )(\d{{1,3}}) {_NOD
 _CLEAR = pattern(
     r"negative|benign|reactive|uninvolved|free of|\bno (?:\w+ ){0,2}(?:tumou?r|malignan|carcinoma"
     r"|metasta)|without (?:\w+ ){0,2}(?:tumou?r|metasta)|none (?:\w+ ){0,3}(?:involved|positive"
-    r"|contain)"
+    r"|contain)|\b(?:are|were|all) clear\b"
 )
 _OF_WHICH = pattern(
     rf"(?<![\w./-])(?<!of )(?P<examined>\d{{1,3}}) {_NODES}(?: (?:were|are))?(?: \w+ed| found)?"
@@ -57,6 +58,7 @@ _NODES_BEFORE = pattern(
     r"(?:\(|(?:nodes?|LNs?|positive|involved|left|right|neck|dissection|\b[IV]+[ab]?"
     r"|level \w+)\W{1,3}(?:with |showed )?)$"
 )
+_AND_A_COUNT = pattern(rf"(?: \w+){{0,3}} and \d+/\d+ {_NODES}")
 _ANOTHER_NUMBER = pattern(r"(?:levels?|zones?|\bon|dated|page|grade) $")
 _NOT_REMOVED = pattern(r"\bFNA\w*|aspirat|core biops|palpa")
 _FURTHER_NODES = pattern(r"\b(?:more|additional|another|further) (?:\w+ ){0,2}nodes?")
@@ -119,10 +121,11 @@ def _fractions(digits: Passage, source: Passage) -> list[Count]:
     end = 0
     for found in _FRACTION.finditer(digits.text):
         span = digits.span(found)
-        if not _is_of_nodes(span, digits):
+        phrase = re.split(r"[,;(]", span.after)[0]
+        is_in_a_list = (counts and span.before.endswith(" and ")) or _AND_A_COUNT.match(span.after)
+        if not (is_in_a_list or _is_of_nodes(span, digits)):
             continue
         positive, examined = (int(e.lower().replace("none", "0")) for e in found.groups() if e)
-        phrase = re.split(r"[,;(]", span.after)[0]
         is_the_same = counts and (counts[-1].positive, counts[-1].examined) == (positive, examined)
         if is_the_same and span.before.endswith("("):
             continue
@@ -161,6 +164,7 @@ def _plain_count(found: list[re.Match[str]], digits: Passage, source: Passage) -
     """For "12 nodes, all negative" and "2 positive nodes"."""
     text, unclear = digits.text, [Count(None, None, source)]
     has_another_number = re.search(r"(?<!\w\w)\d(?![.)])", _LEVEL.sub("", text[: found[0].start()]))
+    has_another_number = has_another_number or re.search(r"\band \d+ (?:in|at) ", text)
     is_unsure = assertion.is_unreal(digits.span(found[0])) or assertion.DOUBT.search(text)
     if len(found) > 1 or has_another_number or is_unsure:
         return unclear

@@ -34,6 +34,7 @@ _HEADS_A_SIDE = pattern(
     r"^\W*(?:(?:left|right)(?: neck| side)(?: dissection| nodes)?|neck(?: dissection)?\W+(?:left"
     r"|right))\W*$"
 )
+_ONE_LEVEL = pattern(r"\W*(?:left |right )?level \w+:")
 _NO_NODES = pattern(
     r"\bno (?:\w+ )?(?:lymph ?)?(?:nodes?|nodal tissue|lymphoid tissue)\b(?! (?:meta|invol))"
 )
@@ -221,6 +222,7 @@ def _stated_total(passages: Sequence[Passage]) -> Count | None:
         return None
     prose = [each for each in passages if each.is_in_a_report and each.section != Section.CHECKLIST]
     is_partial = any(re.search(r"(?i)this (?:specimen|part)", each.passage.text) for each in counts)
+    is_partial = is_partial or (len(counts) == 1 and bool(_ONE_LEVEL.match(counts[0].passage.text)))
     if is_partial or any(_is_uncounted(each) for each in prose if not each.text.isupper()):
         return Count(None, None, replace(counts[0].passage, label=None))
     distinct = list({(each.positive, each.examined, each.side): each for each in counts}.values())

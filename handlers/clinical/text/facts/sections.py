@@ -85,6 +85,7 @@ _REPORT_TITLE = re.compile(
     r"|cytolog)\w* (?:\w+ )?report|gross description"
     r"|(?:patholog\w+|microscopic) (?:diagnosis|description)|final diagnosis|synoptic|case summary"
     r"|^\W{0,4}(?:macroscop|microscop|histopatholog|specimens?\b|frozen section)|reporting guide"
+    r"|^\W{0,4}supplement(?:al|ary) report"
     r"|[,(] ?(?:[a-z-]+ ){0,3}[a-z]*(?:biopsy|excision|ectomy|resection|dissection)\)?:",
     re.MULTILINE,
 )

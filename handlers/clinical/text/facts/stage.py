@@ -11,6 +11,7 @@ from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import places_in
 from handlers.clinical.text.facts.checklist import Label
 from handlers.clinical.text.facts.claims import Claim, Weight, settle, unanimous
+from handlers.clinical.text.facts.location import qualifies_something_else
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.sections import Section
 from handlers.clinical.text.sentences import Sentences, Span
@@ -36,6 +37,9 @@ _GROUP = pattern(
     r"\b(?:(?P<kind>clinical|patholog\w+) )?(?:[cp]|yp)?stage(?: group(?:ing)?)?(?: is|:)? "
     r"(?P<prefix>y?[cp])?(?P<group>(?:IV|I{1,3}|[1-4])(?: ?(?-i:[ABC])|[abc])?)\b(?![.,]\d)"
     r"(?P<range> ?(?:[-/]|or|to|vs\.?) ?(?:stage )?(?:I|[1-4]\b|[ABC]\b))?"
+)
+_LEADS_TO_A_GROUP = pattern(
+    r"\W*(?:(?:overall|final|group|prognostic|tnm|diagnosis|dx|s?he|is)\W+)*"
 )
 _EDITION = pattern(
     r"(?:ajcc|uicc|tnm)\W{0,3}(?:(?:cancer )?staging manual\W{1,2}|v|version "
@@ -180,10 +184,9 @@ def _groups(passage: Passage) -> list[_Category]:
         is_of_a_cancer = (
             passage.label or terms.TUMOUR.search(text) or re.search(r"T[0-4]|AJCC", text)
         )
-        is_alone = len(text.split()) <= 4
-        if STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30]) or assertion.is_unreal(
-            span
-        ):
+        is_alone = len(text.split()) <= 4 and _LEADS_TO_A_GROUP.fullmatch(span.before)
+        is_other = STAGED_OTHERWISE.search(span.before[-30:] + span.after[:30])
+        if is_other or qualifies_something_else(span) or assertion.is_unreal(span):
             continue
         if is_of_a_cancer or is_alone:
             is_open = found["range"] or not assertion.is_affirmed(span)

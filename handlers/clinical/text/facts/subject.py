@@ -35,6 +35,7 @@ class _Subject(Enum):
 _OTHER_ORGAN = pattern(
     r"\b(?:skin|cutaneous|scalp|ear|pinna|forehead|temple|eyelid|nose|lungs?|bronch\w+|breast|liver"
     r"|cervix|colon|rectum|anus|anal|prostate|bladder|kidney|stomach|o?esophag\w+|vulva|uterus"
+    r"|endometri\w+|ovar\w+|pancrea\w+|bowel"
     r"|(?:para)?thyroid(?! cartilage| lamina| ala)(?:ectomy)?|lobectomy|mastectomy|colectomy"
     r"|hysterectomy|prostatectomy|nephrectomy|(?:upper|middle|lower) lobe|leg|arm"
     r"|forearm(?! (?:free )?flap)"
@@ -45,15 +46,19 @@ _OTHER_CANCER = pattern(
     terms.OTHER_PRIMARY.pattern,
     r"papillary (?:thyroid )?(?:micro)?carcinoma|\bmohs\b|\bpap (?:smear|test)|\bCIN ?[1-3I]",
     r"cervical (?:screen|smear|dysplasia|cytology)|\bcSCC\b|\bPTC\b",
+    r"(?-i:\b(?:IDC|DCIS|RCC|TCC|CRC|GIST|NHL|PDAC)\b)|gleason|breslow|merkel",
     r"\b(?:scalp|skin|cutaneous|lung|breast|renal|thyroid) (?:primary|origin)",
     rf"(?:{terms.CANCER.pattern})\w*,? (?:(?:of|on|from|the|left|right|[LR]|excised"
     rf"|removed) ){{0,5}}"
     r"(?:scalp|ear|pinna|forehead|temple|cheek|nose|forearm|arm|hand|leg|back|shoulder|anus"
-    r"|vulva)\b(?! (?:free )?flap)",
+    r"|vulva|(?:neck|facial) skin)\b(?! (?:free )?flap)",
 )
 _NOT_A_CARCINOMA = pattern(r"lymphoma|melanoma|sarcoma")
+_A_STAGE = pattern(r"(?-i:\b[yr]?[cp]?T[1-4][a-d]?(?: ?[cp]?N[0-3X]|\b))|\bstage (?:I|[1-4])")
+_IS_CLEAR = pattern(r"\b(?:no|clear|normal|negative)\b")
 _MAY_NAME_A_CANCER = re.compile(
     r"canc|oma|scc|\bca\b|tumo|cc\b|clc|mohs|pap |cin ?[1-3i]|cervical|ptc|leuk|cll|t[0-4]"
+    r"|idc|dcis|crc|gist|nhl|pdac|gleason|breslow|merkel"
 )
 _EARLIER = pattern(
     r"(?<!-year )(?<!smoking )(?<!month )(?<!week )\b(?:history|hx) of(?! present)|\bh/o\b",
@@ -231,6 +236,8 @@ def _subject_of(passage: Passage, written: date | None, sites: Collection[Site])
         and not _OF_THE_RESECTION.search(text)
     ):
         return _Subject.ANOTHER
+    if _is_anothers_stage(passage):
+        return _Subject.ANOTHER
     if _MAY_NAME_A_CANCER.search(text.lower()):
         is_another = _names_another(text) or (is_elsewhere and terms.CANCER.search(text))
         if is_another or _is_a_relatives(passage):
@@ -249,6 +256,16 @@ def _subject_of(passage: Passage, written: date | None, sites: Collection[Site])
         return _Subject.OURS
     is_another_site = sites and Site.OTHER not in sites and not named & set(sites)
     return _Subject.ANOTHER if is_another_site else _Subject.EARLIER
+
+
+def _is_anothers_stage(passage: Passage) -> bool:
+    """For "breast IDC, T1c N1", and for a stage in the past history that names no site of ours."""
+    text = passage.text
+    if not (stage := _A_STAGE.search(text)) or terms.HEAD_AND_NECK.search(text):
+        return False
+    is_past = passage.section == Section.PAST and not places_in(text)
+    lead = text[: stage.start()]
+    return is_past or bool(_OTHER_ORGAN.search(lead) and not _IS_CLEAR.search(lead))
 
 
 def _is_long_ago(text: str, written: date | None) -> bool:
