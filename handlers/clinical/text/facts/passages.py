@@ -95,7 +95,7 @@ _RELEVANT = re.compile(
     r"|cartilag|\b(?:ca|pni|lvs?i|ene|ec[es]|doi|t?v[cf]s?|lns?|npc|r[01]|g[1-3]|pn[01])\b"
     r"|[tn][0-4]|\d ?[cm]m"
     r"|diff|extra|\d/\d|ulcer|laryn|neural|primary|malignan|grade|mohs|smear|ectomy|excis|biops"
-    r"|polyp|size|dimension|depth|nerve|vessel"
+    r"|polyp|size|dimension|depth|nerve|vessel|metasta|mets\b"
 )
 
 
