@@ -8,7 +8,9 @@ from handlers.clinical.chart import DocumentedStage, StagePart
 ROMAN = ("0", "I", "II", "III", "IV")
 USUAL = {"t": ("T1", "T2", "T3", "T4"), "stage": ROMAN[1:]}
 
-_CATEGORY = re.compile(r"(?:[yr]?[cp]|[yr])?([TNM])\s?([0-4X]|is)\s?([a-d]?)", re.IGNORECASE)
+_CATEGORY = re.compile(
+    r"(?:[yr]?[cp]|[yr])?(?!N\s?4|M\s?[2-4])([TNM])\s?([0-4X]|is)\s?([a-d]?)", re.IGNORECASE
+)
 _GROUP = re.compile(r"(?:sta[gd]e\s*)?(?:[yr]?[cp]\s?)?(IV|I{1,3}|[0-4])\s?([ABC]?)", re.IGNORECASE)
 
 

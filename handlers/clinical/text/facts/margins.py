@@ -21,7 +21,8 @@ _ONE_CLEAR, _SEPARATE = "one margin is clear", "a separate margin is involved"
 
 _MARGIN = pattern(
     r"(?<!tongue )(?<!wound )(?<!flap )(?<!incision )(?<!stoma )(?<!ulcer )\bmargin(?:s"
-    r"|\(s\))?(?!\w| of (?:the )?(?:\w+ ){0,2}(?:tongue|lip|ulcer|wound|flap|cord|fold)\b)"
+    r"|\(s\))?(?!\w| of (?:the )?(?:\w+ ){0,2}(?:tongue|lip|ulcer|wound|flap|cord|fold)\b)",
+    r"(?:(?<=deep )|(?<=resection )|(?<=surgical ))margins?\b",
 )
 _CLAUSE_END = pattern(r";|\b(?:but|however|although|except(?: for)?|apart from|whereas)\b")
 _IN_SITU = pattern(
@@ -34,10 +35,10 @@ _WHICH = (
 )
 _KIND = (
     rf"(?:{_WHICH}|the|all|an?|of|and|or|inked|surgical|resection|excision|final|specimen|other"
-    r"|remaining|multiple|cauterized|en face|\w+al)"
+    r"|remaining|multiple|cauterized|en face|designated|\d\d? o'clock|\w+al)"
 )
 _VERB = (
-    r"(?: (?:of (?:the )?(?:resection|excision|specimen)|status|is|are|was|were|all|appears?"
+    r"(?: (?:of (?:the )?(?:resection|excision|specimen|tongue)|status|is|are|was|were|all|appears?"
     r"|remains?|came back|\w+ly|also|examined)\b| ?[:,-]| ?\([^()]{0,60}\))*"
 )
 _CLEAR = r"(?:negative|neg|clear|free|uninvolved|not involved|clean|tumou?r-free|-ve|benign)"
@@ -79,10 +80,11 @@ _AT_AN_EDGE = pattern(
     r"(?:ink|(?:inked|cut|cauteri[sz]ed) (?:edge|surface))\b",
     r"\btransected\b",
 )
-_OF_THE_REST = pattern(r"other|remain|\brest\b")
+_OF_THE_REST = pattern(r"\bother|remain(?:ing|der)|\brest\b")
+_DISTANCE = pattern(r"\d ?[cm]m\b")
 _CUT_AGAIN = pattern(
-    r"supersed|separately submitted|(?:frozen section|final|additional) margins\b.{0,30}(?:neg"
-    r"|clear)",
+    r"supersed|separately submitted|margins\b.{0,20}submitted separately",
+    r"(?:frozen section|final|additional) margins\b.{0,30}(?:neg|clear)",
     r"re-?(?:excis|resect)\w+\b.{0,40}(?:neg|clear|no (?:residual|tumou?r))",
 )
 _VERY_NEAR = pattern(
@@ -95,11 +97,12 @@ _REVISED = pattern(
 
 def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     tissue = [each for each in passages if each.section != Section.GROSS and not each.is_imaging]
-    claims = [claim for each in tissue for claim in _claims(each) if claim.value != _ONE_CLEAR]
-    claims = [each for each in claims if is_a_result(each.passage)]
+    claims = [claim for each in tissue for claim in _claims(each) if is_a_result(claim.passage)]
+    is_one_clear = any(each.value == _ONE_CLEAR for each in claims)
+    claims = [each for each in claims if each.value != _ONE_CLEAR]
     if any(each.passage.section == Section.ADDENDUM and each.value for each in claims):
         claims = [e for e in claims if e.value or not assertion.AWAITED.search(e.passage.text)]
-    yield settle(FactName.MARGIN, claims, lambda heard: _overall(heard, tissue))
+    yield settle(FactName.MARGIN, claims, lambda heard: _overall(heard, tissue, is_one_clear))
 
 
 def _is_a_margin(specimen: str) -> bool:
@@ -221,7 +224,9 @@ def _values(clause: Passage) -> Iterator[str | None]:
             yield None
 
 
-def _overall(claims: Sequence[Claim], passages: Sequence[Passage]) -> Claim | None:
+def _overall(
+    claims: Sequence[Claim], passages: Sequence[Passage], is_one_clear: bool
+) -> Claim | None:
     """An involved margin may have been cut again, and a clear specimen may have an involved bed."""
     first = {each.value: each for each in reversed(claims)}
     if involved := first.get(POSITIVE):
@@ -236,7 +241,17 @@ def _overall(claims: Sequence[Claim], passages: Sequence[Passage]) -> Claim | No
         return None
     if CLOSE not in first and any(map(_is_within_a_millimetre, passages)):
         return None  # clear to some pathologists, close or involved to others
+    if CLOSE not in first and all(_is_only_of_the_rest(each.passage) for each in claims):
+        # "The other margins are clear" sets one apart, and that one must be known to be clear.
+        is_measured = any(_MARGIN.search(e.whole) and _DISTANCE.search(e.whole) for e in passages)
+        return claims[0] if is_one_clear or is_measured else None
     return first.get(CLOSE, claims[0])
+
+
+def _is_only_of_the_rest(passage: Passage) -> bool:
+    return bool(
+        re.search(r"(?i)\b(?:other|remaining|remainder|rest)(?: \w+){0,3} margin", passage.whole)
+    )
 
 
 def _may_replace(passage: Passage, involved: Claim) -> bool:
