@@ -191,6 +191,8 @@ class Treatment(ChartEntry):
     """A procedure or a medication that treated the head-and-neck cancer."""
 
     therapy: Therapy
+    operations: tuple[str, ...] = ()
+    """Such as "total laryngectomy". These are Hyoid's own words, and not the entry's."""
 
 
 @dataclass(frozen=True, kw_only=True)

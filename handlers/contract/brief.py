@@ -75,6 +75,7 @@ class BriefTreatment(Origin):
     is_dated: bool
     """`date` is the day on which it began. Otherwise it is that of an entry that tells of it."""
     dated_to: Literal["day", "month", "year"] = "day"
+    operations: tuple[str, ...] = ()
 
 
 class Grounds(Origin):
@@ -176,6 +177,7 @@ class Brief(_Frozen):
         for given in self.treatments:
             claims.append(["treatment", given.therapy])
             claims += [["treatment", given.therapy, str(given.date)]] if given.is_dated else []
+            claims += [["operation", each] for each in given.operations]
         claims += [["phase", self.phase]] if self.phase != Phase.UNKNOWN else []
         claims += [["spread", self.extent]] if self.extent != Extent.UNKNOWN else []
         return claims

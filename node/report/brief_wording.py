@@ -300,7 +300,8 @@ def _treatment(brief: Brief) -> Iterator[Line]:
             yield _dated_treatment(name, _courses(dated), brief.as_of)
         for each in (each for each in given if not each.is_dated):
             origin = origin_of(each, brief.as_of)
-            yield Line(TREATMENT, f"{name}, date not known", origin, _sources([each]))
+            text = f"{name}, date not known{_operations(each)}"
+            yield Line(TREATMENT, text, origin, _sources([each]))
     timing = brief.timing
     origin = _origin_of_grounds(timing)
     is_explained = any(e.source == timing.source for given in by_therapy.values() for e in given)
@@ -337,12 +338,20 @@ def _dated_treatment(name: str, courses: list[list[BriefTreatment]], as_of: date
     else:
         on = "on" if first.dated_to == "day" else "in"
         text = f"{name} {on if first.therapy == Therapy.SURGERY else 'from'} {_when(first, as_of)}"
+    text += _operations(first)
     others = [each[0] for each in courses if each is not told]
     shown = others[-MOST_COURSES:]
-    months = [_day(e)[:7] + (" (after the scan)" if _is_after(e, as_of) else "") for e in shown]
+    months = [
+        _day(each)[:7] + _operations(each) + (" (after the scan)" if _is_after(each, as_of) else "")
+        for each in shown
+    ]
     text += f"; also {', '.join(months)}" if months else ""
     text += f" and {len(others) - len(shown)} more" if len(others) > len(shown) else ""
     return Line(TREATMENT, text, "coded", _sources([first, last, *shown]))
+
+
+def _operations(treatment: BriefTreatment) -> str:
+    return f" ({', '.join(treatment.operations)})" if treatment.operations else ""
 
 
 def _day(treatment: BriefTreatment) -> str:

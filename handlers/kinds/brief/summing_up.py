@@ -13,6 +13,7 @@ from handlers.clinical.chart import (
     KnownFact,
     Statement,
     Therapy,
+    Treatment,
     precedence,
 )
 from handlers.clinical.facts import FactName
@@ -121,13 +122,17 @@ def _told_of_treatment(chart: Chart) -> list[Statement]:
 
 
 def _treatments(chart: Chart, statements: Iterable[Statement]) -> Iterator[BriefTreatment]:
-    on_one_day = {(e.therapy, e.happened_at and e.happened_at.date()): e for e in chart.treatments}
-    for (therapy, day), each in on_one_day.items():
+    on_one_day: dict[tuple[Therapy, date | None], list[Treatment]] = {}
+    for each in chart.treatments:
+        day = each.happened_at.date() if each.happened_at else None
+        on_one_day.setdefault((each.therapy, day), []).append(each)
+    for (therapy, day), entries in on_one_day.items():
         yield BriefTreatment(
             therapy=therapy,
             is_dated=day is not None,
-            dated_to=_precision(each.happened_at),
-            **_origin(each),
+            dated_to=_precision(entries[-1].happened_at),
+            operations=tuple(dict.fromkeys(name for e in entries for name in e.operations)),
+            **_origin(entries[-1]),
         )
     recurrent = max((e for e in chart.cancers if e.recurrent), key=precedence, default=None)
     if recurrent:  # its date may be that of the first diagnosis

@@ -34,6 +34,7 @@ from node.fhir.resources import (
 )
 from node.fhir.source import named
 from node.fhir.terminology.drugs import DrugClass, class_of
+from node.fhir.terminology.operations import operations_in
 from node.fhir.terminology.procedures import ProcedureKind, kind_of
 from node.fhir.terminology.tumour_sites import body_site
 
@@ -102,7 +103,13 @@ class Treatments:
         for reason in resource.reasonCode or []:
             self._resources.reasons.append((AN_ENTRY_OF[section], entry, reason, start))
         if isinstance(verdict, Therapy):
-            yield Treatment(therapy=verdict, available_at=start, happened_at=start, source=source)
+            yield Treatment(
+                therapy=verdict,
+                operations=operations_in(resource) if verdict == Therapy.SURGERY else (),
+                available_at=start,
+                happened_at=start,
+                source=source,
+            )
         elif verdict:
             is_drug = section == ChartSection.MEDICATIONS
             concept = resource.medicationCodeableConcept if is_drug else resource.code

@@ -66,6 +66,38 @@ def test_the_t_criteria_follow_the_site_the_subsite_and_p16(code, more, categori
     assert " ".join(criteria) == categories and in_t3 in criteria.get("T3", "")
 
 
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("Total laryngectomy and neck dissection, Mr Roe", "total laryngectomy, neck dissection"),
+        ("Laryngectomy; total, without radical neck dissection", "laryngectomy"),
+        ("Near total laryngectomy", "laryngectomy"),
+        ("Near-total glossectomy", "glossectomy"),
+        ("Partial laryngectomy; Total laryngectomy", "laryngectomy"),
+        ("TOTAL PHARYNGO-LARYNGECTOMY, FREE FLAP", "total pharyngolaryngectomy, free flap"),
+        ("Hemi-glossectomy", "hemiglossectomy"),
+        ("Neck dissection, possible laryngectomy", ""),
+        ("Neck dissection after laryngectomy", ""),
+        ("Transoral laser resection", ""),
+    ],
+)
+def test_an_operation_is_named_in_fixed_words_or_not_at_all(words, named):
+    (row,) = rows(made_from(ehr.condition("C32.0"), ehr.procedure(words)), "Treatment")
+    assert (f"scan ({named}) [" if named else "scan [") in row
+
+
+def test_a_later_operation_does_not_hide_the_laryngectomy():
+    brief = made_from(
+        ehr.condition("C32.0", recordedDate=ehr.days_ago(460)),
+        ehr.procedure("Total laryngectomy", 440),
+        ehr.procedure("Neck dissection", 440, id="same-day"),
+        ehr.procedure("Partial glossectomy", 90, status="stopped"),
+    )
+    row = rows(brief, "Treatment")[0]
+    assert row.startswith(f"Surgery on {day(90)}") and "glossectomy" not in row
+    assert f"also {day(440)[:7]} (total laryngectomy, neck dissection)" in row
+
+
 def test_an_hpv_test_is_not_called_p16():
     brief = made_from(ehr.condition("C09.9"), ehr.document("Tonsil carcinoma. HPV ISH negative."))
     assert "HPV-negative; p16-positive has a single T4" in brief_wording.criteria_heading(brief)
@@ -91,7 +123,7 @@ def test_two_courses_are_not_told_as_one_and_a_later_one_does_not_lead():
 
 @pytest.mark.parametrize(
     ("written", "shown"),
-    [("2019", "in 2019 ["), ("2019-03", "in 2019-03, about "), ("2019-03-02", "on 2019-03-02, ")],
+    [("2019", "in 2019 ("), ("2019-03", "in 2019-03, about "), ("2019-03-02", "on 2019-03-02, ")],
 )
 def test_a_treatments_date_is_no_more_exact_than_the_charts(written, shown):
     surgery = ehr.procedure("Total laryngectomy", performedDateTime=written)

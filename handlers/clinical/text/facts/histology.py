@@ -76,7 +76,7 @@ def _grades(passage: Passage) -> Iterator[Claim]:
     for found in _GRADE.finditer(text):
         span = passage.span(found)
         if found["number"] and not is_answer:
-            is_other = _GRADED_OTHERWISE.search(span.before[-25:] + span.after[:30])
+            is_other = bool(_GRADED_OTHERWISE.search(span.before[-25:] + span.after[:30]))
             is_other = is_other or qualifies_something_else(span)
             if is_other or not _OF_A_TUMOUR.search(passage.whole):
                 continue
