@@ -41,7 +41,8 @@ def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ())
     """`moment` is the scan's, or any other that treatment is to be judged at."""
     known, timing, spread = known_facts(chart), timing_of(chart, moment), spread_of(chart)
     statements = _told_of_treatment(chart)
-    treatments = sorted(_treatments(chart, statements), key=lambda each: each.date or date.min)
+    given = _treatments(chart, statements, timing.entry)
+    treatments = sorted(given, key=lambda each: each.date or date.min)
     is_treated = timing.phase == Phase.POST_TREATMENT
     brief = Brief(
         as_of=moment.date() if moment else None,
@@ -121,18 +122,22 @@ def _told_of_treatment(chart: Chart) -> list[Statement]:
     return [first[therapy] for therapy in sorted(first) if therapy not in given]
 
 
-def _treatments(chart: Chart, statements: Iterable[Statement]) -> Iterator[BriefTreatment]:
+def _treatments(
+    chart: Chart, statements: Iterable[Statement], decisive: ChartEntry | None
+) -> Iterator[BriefTreatment]:
+    """A day's entries become one. It cites the entry that decided the phase, if that is one."""
     on_one_day: dict[tuple[Therapy, date | None], list[Treatment]] = {}
     for each in chart.treatments:
         day = each.happened_at.date() if each.happened_at else None
         on_one_day.setdefault((each.therapy, day), []).append(each)
     for (therapy, day), entries in on_one_day.items():
+        cited = next((each for each in entries if each == decisive), entries[0])
         yield BriefTreatment(
             therapy=therapy,
             is_dated=day is not None,
-            dated_to=_precision(entries[-1].happened_at),
+            dated_to=_precision(cited.happened_at),
             operations=tuple(dict.fromkeys(name for e in entries for name in e.operations)),
-            **_origin(entries[-1]),
+            **_origin(cited),
         )
     recurrent = max((e for e in chart.cancers if e.recurrent), key=precedence, default=None)
     if recurrent:  # its date may be that of the first diagnosis

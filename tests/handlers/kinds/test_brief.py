@@ -93,7 +93,7 @@ def test_a_later_operation_does_not_hide_the_laryngectomy():
         ehr.procedure("Neck dissection", 440, id="same-day"),
         ehr.procedure("Partial glossectomy", 90, status="stopped"),
     )
-    row = rows(brief, "Treatment")[0]
+    (row,) = rows(brief, "Treatment")
     assert row.startswith(f"Surgery on {day(90)}") and "glossectomy" not in row
     assert f"also {day(440)[:7]} (total laryngectomy, neck dissection)" in row
 
