@@ -254,6 +254,8 @@ class Chart:
     doubts: tuple[Doubt, ...] = ()
     has_stage_set_aside: bool = False
     """A stage was ignored because it may be another cancer's."""
+    has_text_set_aside: bool = False
+    """A text gave no facts because it names another site than the coded one."""
     stages: tuple[DocumentedStage, ...] = ()
     results: tuple[Measurement, ...] = ()
     answers: tuple[RecordedAnswer, ...] = ()

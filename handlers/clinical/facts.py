@@ -28,6 +28,15 @@ class FactName(StrEnum):
     CARTILAGE_INVASION = "cartilage_invasion"  # positive, negative
 
 
+OF_THE_STAGE = (FactName.T, FactName.N, FactName.M, FactName.STAGE)
+OF_A_RESECTION = (
+    *(FactName.SIZE_MM, FactName.DEPTH_MM, FactName.MARGIN, FactName.CARTILAGE_INVASION),
+    *(FactName.POSITIVE_NODES, FactName.EXAMINED_NODES, FactName.EXTRANODAL_EXTENSION),
+    *(FactName.PERINEURAL_INVASION, FactName.LYMPHOVASCULAR_INVASION),
+)
+"""A biopsy samples too little to settle these."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TextFact:
     """What one text says about one fact of the head-and-neck cancer."""

@@ -5,19 +5,12 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import NamedTuple
 
-from handlers.clinical import tnm
-from handlers.clinical.chart import Chart, ChartEntry, KnownFact, precedence
-from handlers.clinical.facts import FactName
+from handlers.clinical import episodes, tnm
+from handlers.clinical.chart import RECURRENCE, Chart, ChartEntry, KnownFact, precedence
+from handlers.clinical.facts import OF_A_RESECTION, OF_THE_STAGE, FactName
 from handlers.clinical.measures import POSITIVE, Measure
 from handlers.clinical.sites import Site
 
-OF_THE_STAGE = (FactName.T, FactName.N, FactName.M, FactName.STAGE)
-OF_A_RESECTION = (
-    *(FactName.SIZE_MM, FactName.DEPTH_MM, FactName.MARGIN, FactName.CARTILAGE_INVASION),
-    *(FactName.POSITIVE_NODES, FactName.EXAMINED_NODES, FactName.EXTRANODAL_EXTENSION),
-    *(FactName.PERINEURAL_INVASION, FactName.LYMPHOVASCULAR_INVASION),
-)
-"""A biopsy samples too little to settle these."""
 MAY_CHANGE = (FactName.CORD_MOBILITY, FactName.MARGIN, FactName.GRADE)
 """A later examination or specimen may rightly differ. So may a clinical stage or size."""
 
@@ -37,12 +30,25 @@ class Slot(NamedTuple):
 
 
 def known_facts(chart: Chart) -> dict[FactName, KnownFact]:
-    """Each fact that the chart states. A pathologic stage outranks a clinical one."""
-    known = {entries[0].name: agreed(entries) for entries in standing_entries(chart)}
+    """Each fact as it now stands. Within an episode, a pathologic stage outranks a clinical one."""
+    current = episodes.of_the_latest_episode(all_entries(chart))
+    known = {entries[0].name: agreed(entries) for entries in _standing_among(current)}
+    for later in episodes.unmarked_restagings(current) if _has_recurred(chart) else ():
+        if (first := known.get(later.name)) and first.pathologic and first.value:
+            known[later.name] = replace(first, value=None, disagreeing=(first, later))
     group, t = known.get(FactName.STAGE), known.get(FactName.T)
     if group and t and t.pathologic and not group.pathologic and _is_later(t, than=group):
         del known[FactName.STAGE]  # beside the pathologic T, it would pass for that T's group
     return known
+
+
+def all_entries(chart: Chart) -> list[KnownFact]:
+    return [*_coded(chart), *chart.noted]
+
+
+def _has_recurred(chart: Chart) -> bool:
+    is_told = any(each.value == RECURRENCE and each.is_certain for each in chart.statements)
+    return is_told or any(each.recurrent for each in chart.cancers)
 
 
 def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
@@ -50,8 +56,12 @@ def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
 
     Stages from before and after treatment come as two lists, and the later staging comes last.
     """
+    return _standing_among(all_entries(chart))
+
+
+def _standing_among(entries: Sequence[KnownFact]) -> Iterator[list[KnownFact]]:
     by_name: dict[FactName, list[KnownFact]] = {name: [] for name in FactName}
-    for each in (*_coded(chart), *chart.noted):
+    for each in entries:
         by_name[each.name].append(each)
     for name, given in by_name.items():
         left = _standing(name, given)
@@ -62,7 +72,7 @@ def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
 def standing_in_slots(chart: Chart) -> dict[Slot, list[KnownFact]]:
     """Like `standing_entries`, but a pathologic stage does not hide the clinical one."""
     given: dict[Slot, list[KnownFact]] = {}
-    for each in (*_coded(chart), *chart.noted):
+    for each in all_entries(chart):
         given.setdefault(Slot.of(each), []).append(each)
     return {slot: left for slot, each in given.items() if (left := _standing(slot.name, each))}
 
@@ -79,7 +89,7 @@ def only_coded(chart: Chart) -> Chart:
 
 def _recency(entries: list[KnownFact]) -> tuple[object, ...]:
     """Notes often drop the y or r of a stage, so a report or a code counts first."""
-    return max((not _is_from_a_note(each), precedence(each)) for each in entries)
+    return max((not is_from_a_note(each), precedence(each)) for each in entries)
 
 
 def agreed(entries: Sequence[KnownFact]) -> KnownFact:
@@ -137,7 +147,7 @@ def _standing(name: FactName, entries: list[KnownFact]) -> list[KnownFact]:
         entries = [each for each in entries if each.is_p16] or entries
     entries = [each for each in entries if not each.is_preliminary] or entries
     if name in (*OF_A_RESECTION, FactName.GRADE):
-        entries = [each for each in entries if not _is_from_a_note(each)] or entries
+        entries = [each for each in entries if not is_from_a_note(each)] or entries
     if name in OF_A_RESECTION and any(each.is_resection for each in entries):
         entries = [e for e in entries if not is_from_a_biopsy(e) or _shows_invasion(e)]
     changing = [each for each in entries if _may_change(each)]
@@ -163,7 +173,7 @@ def _amends(amendment: KnownFact, other: KnownFact) -> bool:
 
 def _may_change(entry: KnownFact) -> bool:
     is_clinical = entry.name in OF_THE_STAGE and not entry.pathologic
-    is_estimate = entry.name == FactName.SIZE_MM and _is_from_a_note(entry)
+    is_estimate = entry.name == FactName.SIZE_MM and is_from_a_note(entry)
     return entry.name in MAY_CHANGE or is_clinical or is_estimate
 
 
@@ -171,7 +181,7 @@ def _is_outdated(entry: KnownFact, by: KnownFact) -> bool:
     """A note never overrules a coded entry: the two then disagree."""
     if entry.is_confirmed and _agree(by, entry):
         return False  # a later note that only repeats the value must not undo its confirmation
-    can_overrule = entry.from_text or not (_is_from_a_note(by) or by.is_confirmed)
+    can_overrule = entry.from_text or not (is_from_a_note(by) or by.is_confirmed)
     return _may_change(entry) and can_overrule and _is_later(by, than=entry)
 
 
@@ -181,7 +191,7 @@ def _is_later(entry: KnownFact, than: KnownFact) -> bool:
     return bool(entry.dated and written) and _day(entry.dated) > _day(written)
 
 
-def _is_from_a_note(entry: KnownFact) -> bool:
+def is_from_a_note(entry: KnownFact) -> bool:
     return entry.from_text and not (entry.from_pathology or entry.is_confirmed)
 
 

@@ -7,14 +7,8 @@ from typing import cast
 from handlers.clinical import tnm
 from handlers.clinical.chart import Chart, KnownFact, StagePart
 from handlers.clinical.confirmed import Confirmation, Value
-from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import (
-    OF_A_RESECTION,
-    OF_THE_STAGE,
-    Slot,
-    agreed,
-    standing_in_slots,
-)
+from handlers.clinical.facts import OF_A_RESECTION, OF_THE_STAGE, FactName
+from handlers.clinical.known_facts import Slot, agreed, standing_in_slots
 from handlers.clinical.measures import (
     LARGEST,
     NEGATIVE,

@@ -15,6 +15,8 @@ from handlers.clinical.chart import (
 )
 from handlers.clinical.stage_groups import coded_tnm, staged_in
 
+M0_BASIS = "the M category is M0"
+
 
 class Extent(StrEnum):
     """Whether the chart shows distant metastasis."""
@@ -43,7 +45,7 @@ def spread_of(chart: Chart) -> Spread:
     if gap := chart.gap_about(Fact.SPREAD):
         return Spread(Extent.UNKNOWN, gap)
     if (m := chart.documented("m")) and m.value == "M0":
-        return Spread(Extent.NONE_RECORDED, "the M category is M0", m)
+        return Spread(Extent.NONE_RECORDED, M0_BASIS, m)
     return Spread(Extent.NONE_RECORDED, "the chart shows no metastasis, but no M0 either")
 
 

@@ -12,10 +12,8 @@ from handlers.clinical.chart import (
     RecordedAnswer,
     StagePart,
 )
-from handlers.clinical.facts import FactName
+from handlers.clinical.facts import OF_A_RESECTION, OF_THE_STAGE, FactName
 from handlers.clinical.known_facts import (
-    OF_A_RESECTION,
-    OF_THE_STAGE,
     agreed,
     is_from_a_biopsy,
     only_coded,

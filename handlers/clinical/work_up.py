@@ -37,8 +37,10 @@ def _value(known: Known, name: FactName) -> str | float | None:
 
 
 def _categories(chart: Chart, known: Known) -> Iterator[str]:
+    spread = spread_of(chart)
     for name in CATEGORIES:
-        if name == FactName.M and spread_of(chart).extent == Extent.PRESENT:
+        is_settled = spread.extent != Extent.UNKNOWN and spread.entry is not None
+        if name == FactName.M and is_settled:
             continue
         if name not in known:
             yield f"{name.upper()} category"

@@ -47,6 +47,8 @@ class BriefFact(Origin):
     """The value is coded, and a text adds the detail."""
     may_be_biopsy: bool = False
     """Its pathology report is not known to be of a resection."""
+    may_be_estimate: bool = False
+    """A note gives it, perhaps from a scan or an examination and not from a specimen."""
 
     @property
     def is_unchecked(self) -> bool:

@@ -8,8 +8,8 @@ from datetime import datetime, time
 from pydicom import Dataset
 
 from handlers.clinical.chart import OF_TREATMENTS, Chart, ChartEntry, ChartSection, Statement
-from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import OF_THE_STAGE, Slot
+from handlers.clinical.facts import OF_THE_STAGE, FactName
+from handlers.clinical.known_facts import Slot
 from handlers.clinical.sites import Site
 from handlers.clinical.timing import Phase, timing_of
 from handlers.contract import criteria

@@ -8,8 +8,8 @@ from datetime import date
 from pathlib import Path
 
 from handlers.clinical.confirmed import Value
-from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import OF_THE_STAGE, Slot
+from handlers.clinical.facts import OF_THE_STAGE, FactName
+from handlers.clinical.known_facts import Slot
 from handlers.clinical.review import CLINICAL, SURGICAL, Reviewed, written
 from models.errors import HyoidError
 from node.base.private_files import write_file

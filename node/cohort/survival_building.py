@@ -171,7 +171,8 @@ class _Enrolment:
         try:
             facts, start = baseline.baseline_in(chart, moment, then, diagnosed_at)
         except TooFewInputsError:
-            review.keep(rows)
+            if follow_up.died or follow_up.until > diagnosed_at.date():
+                review.keep(rows)
             raise
         days = (follow_up.until - start.date()).days
         if days <= 0 and not follow_up.died:

@@ -1,16 +1,19 @@
 """The form in which a user confirms, corrects or enters facts: its rows, and what was decided."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from handlers.clinical.chart import Chart
 from handlers.clinical.confirmed import Confirmation, is_in_force
+from handlers.clinical.facts import FactName
 from handlers.clinical.known_facts import Slot
 from handlers.clinical.review import CHOICES, Reviewed, to_review, written
 from models.errors import HyoidError
 
 EDITIONS = ("7", "8", "9")
+POSITIVE, EXAMINED = Slot(FactName.POSITIVE_NODES), Slot(FactName.EXAMINED_NODES)
+PN = Slot(FactName.N, pathologic=True)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ def rows_for(chart: Chart, stored: Sequence[tuple[Confirmation, str]]) -> list[F
     return list(rows.values())
 
 
-def decisions(rows: Sequence[FactRow], form: Mapping[str, str]) -> dict[Slot, Decision]:
+def decisions(
+    rows: Sequence[FactRow], form: Mapping[str, str], born: date | None
+) -> dict[Slot, Decision]:
     """Raises one error that names every fault in the form."""
     decided, faults = {}, []
     for row in rows:
@@ -83,9 +88,32 @@ def decisions(rows: Sequence[FactRow], form: Mapping[str, str]) -> dict[Slot, De
                 decided[row.reviewed.slot] = decision
         except HyoidError as fault:
             faults.append(str(fault))
+    faults += _contradictions(rows, decided, born)
     if faults:
         raise HyoidError(" ".join(("Nothing was saved.", *dict.fromkeys(faults))))
     return decided
+
+
+def _contradictions(
+    rows: Sequence[FactRow], decided: Mapping[Slot, Decision], born: date | None
+) -> Iterator[str]:
+    """Slips of the hand among the new values. The chart's own are not the user's fault."""
+    new = {slot: each.confirmation for slot, each in decided.items() if each.confirmation}
+    if born and any(e.happened_at and e.happened_at.date() < born for e in new.values()):
+        yield "A date is before the patient's birth. Check the date."
+    after = {row.reviewed.slot: row.confirmation or row.reviewed for row in rows}
+    after |= {slot: each.confirmation or each.row.reviewed for slot, each in decided.items()}
+    positive, examined, n = (after[slot].value for slot in (POSITIVE, EXAMINED, PN))
+    if not isinstance(positive, int | float):
+        return
+    if (
+        new.keys() & {POSITIVE, EXAMINED}
+        and isinstance(examined, int | float)
+        and positive > examined
+    ):
+        yield "There are more positive nodes than examined nodes. Correct or clear one of them."
+    if new.keys() & {POSITIVE, PN} and n not in (None, "NX") and (n == "N0") != (positive == 0):
+        yield "pN does not fit the number of positive nodes. Correct or clear one of them."
 
 
 def _decision(row: FactRow, form: Mapping[str, str]) -> Decision | None:

@@ -102,6 +102,7 @@ def _with_other_sections(
         answers=tuple(answers),
         treatments=treatments,
         notes=tuple(notes),
+        has_text_set_aside=in_notes.has_set_aside,
         noted=tuple(in_notes.facts),
     )
 

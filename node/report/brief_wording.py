@@ -9,8 +9,7 @@ from itertools import pairwise
 from dateutil.relativedelta import relativedelta
 
 from handlers.clinical.chart import RECURRENCE, Therapy
-from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import OF_THE_STAGE
+from handlers.clinical.facts import OF_THE_STAGE, FactName
 from handlers.clinical.measures import POSITIVE
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import Extent
@@ -130,6 +129,7 @@ def in_a_line(brief: Brief) -> str:
 
 
 def lines(brief: Brief) -> list[Line]:
+    estimated = [each.name for each in brief.facts if each.may_be_estimate]
     return [
         *_diagnosis(brief),
         *_rows(brief, "Side", [FactName.SIDE], _listed),
@@ -137,7 +137,8 @@ def lines(brief: Brief) -> list[Line]:
         *_rows(brief, _hpv_test(brief), [FactName.HPV], _listed),
         *_rows(brief, "Stage", OF_THE_STAGE, _stage),
         *_rows(brief, "Cord mobility", [FactName.CORD_MOBILITY], partial(_cords, brief)),
-        *_rows(brief, "Pathology", PATHOLOGY, _pathology),
+        *_rows(brief, "Extent", estimated, _pathology),
+        *_rows(brief, "Pathology", [e for e in PATHOLOGY if e not in estimated], _pathology),
         *_treatment(brief),
         *_recurrence(brief),
         _metastasis(brief),

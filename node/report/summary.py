@@ -2,7 +2,7 @@
 
 from PIL import Image, ImageDraw, ImageOps
 
-from handlers.clinical.known_facts import OF_THE_STAGE
+from handlers.clinical.facts import OF_THE_STAGE
 from handlers.contract.brief import Brief
 from handlers.contract.finding import Finding
 from handlers.geometry.images import Collage, Modality, Photo, Scan

@@ -16,11 +16,12 @@ from handlers.clinical.chart import (
     Treatment,
     precedence,
 )
+from handlers.clinical.episodes import restaged_on
 from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import known_facts
+from handlers.clinical.known_facts import all_entries, is_from_a_note, known_facts
 from handlers.clinical.measures import NOT_CARCINOMA, POSITIVE
 from handlers.clinical.sites import Site
-from handlers.clinical.spread import spread_of
+from handlers.clinical.spread import M0_BASIS, Extent, Spread, spread_of
 from handlers.clinical.t_criteria import t_criteria
 from handlers.clinical.timing import Phase, timing_of
 from handlers.contract.brief import (
@@ -35,11 +36,14 @@ from handlers.contract.brief import (
 )
 
 QUALIFIERS = ("pathologic", "after_treatment", "ajcc_edition", "is_p16", "detail")
+MAY_BE_FROM_A_SCAN = (FactName.SIZE_MM, FactName.CARTILAGE_INVASION)
 
 
 def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ()) -> Brief:
     """`moment` is the scan's, or any other that treatment is to be judged at."""
     known, timing, spread = known_facts(chart), timing_of(chart, moment), spread_of(chart)
+    if spread.extent == Extent.NONE_RECORDED and (m := known.get(FactName.M)) and m.value == "M0":
+        spread = Spread(spread.extent, M0_BASIS, m)  # it may be only in prose
     statements = _told_of_treatment(chart)
     given = _treatments(chart, statements, timing.entry)
     treatments = sorted(given, key=lambda each: each.date or date.min)
@@ -100,6 +104,7 @@ def _fact(known: KnownFact, chart: Chart) -> BriefFact:
         value=_plain(known.value),
         detail_from_text=not known.from_text and known.detail not in coded_details,
         may_be_biopsy=known.from_pathology and not known.is_resection,
+        may_be_estimate=known.name in MAY_BE_FROM_A_SCAN and is_from_a_note(known),
         **{name: getattr(known, name) for name in QUALIFIERS},
         **_origin(known),
     )
@@ -173,6 +178,10 @@ def _cautions(chart: Chart) -> Iterator[str]:
         yield "An entry in the chart is damaged, and was not read"
     if chart.has_stage_set_aside:
         yield "A stage was set aside, as it is or may be another cancer's"
+    if chart.has_text_set_aside:
+        yield "A note or report was set aside, as it names another site than the coded one"
+    if day := restaged_on(all_entries(chart)):
+        yield f"The cancer was staged afresh on {day}. The earlier stage and pathology are left out"
     if chart.has_another_cancer:
         yield "The chart also has another cancer, which this brief leaves out"
 

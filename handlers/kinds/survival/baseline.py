@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from handlers.clinical.chart import Chart, Fact, Therapy
-from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import OF_THE_STAGE, Slot
+from handlers.clinical.facts import OF_THE_STAGE, FactName
+from handlers.clinical.known_facts import Slot
 from handlers.clinical.sites import Site
 from handlers.clinical.timing import NEW_DIAGNOSIS, REPORTED_WITHIN
 from handlers.contract import criteria

@@ -52,7 +52,7 @@ def save(visit: Visit, row: Named, form: Annotated[dict[str, str], Depends(_form
             if form.get("shown") != _digest(visit, chart, rows):
                 form = {}
                 raise HyoidError(CHANGED)
-            if not (decided := decisions(rows, form)):
+            if not (decided := decisions(rows, form, chart.birth_date)):
                 raise HyoidError("Nothing was saved. Tick or change at least one value.")
             values = {slot: each.confirmation for slot, each in decided.items()}
             confirmations.replace(session, key, chart, uid, visit.user.name, values)

@@ -28,6 +28,7 @@ class NoteContents:
     statements: list[Statement] = field(default_factory=list)
     stages: list[DocumentedStage] = field(default_factory=list)
     facts: list[KnownFact] = field(default_factory=list)
+    has_set_aside: bool = False
 
 
 def read_notes(notes: list[Note], diagnoses: Diagnoses, sites: set[Site]) -> NoteContents:
@@ -41,7 +42,11 @@ def read_notes(notes: list[Note], diagnoses: Diagnoses, sites: set[Site]) -> Not
             if found := diagnoses.statement_of(mention, AN_ENTRY_OF[ChartSection.NOTES], origin):
                 contents.statements.append(found)
         if diagnoses.has_one_site and not diagnoses.is_before(note.dated):
-            contents.facts += _facts(note, diagnoses, sites)
+            facts = list(_facts(note, diagnoses, sites))
+            if _is_of_another_site(facts, sites):
+                contents.has_set_aside = True
+            else:
+                contents.facts += facts
         if contents.stages or not (written and diagnoses.has_one_site):
             continue
         if run := current_stage(reading.runs, sites, not diagnoses.is_the_only_cancer_at(written)):
@@ -67,9 +72,6 @@ def _facts(note: Note, diagnoses: Diagnoses, sites: set[Site]) -> Iterator[Known
     is_before_the_work_up = diagnoses.is_before(note.dated, BEFORE_DIAGNOSIS)
     may_be_anothers = is_before_the_work_up or not diagnoses.is_of_the_tumour(set(), note.dated)
     found = facts_in(note.text, written, sites, may_be_anothers)
-    named = {each.value for each in found.facts if each.name == FactName.SITE} - {None, Site.OTHER}
-    if named and (exact := sites - {Site.OTHER}) and not named & exact:
-        return  # it is about a second primary, or else the code is wrong
     origin = replace(origin_of(note), firmness=-1) if found.is_preliminary else origin_of(note)
     is_report = found.is_pathology_report and note.may_be_a_report
     for each in found.facts:
@@ -80,3 +82,10 @@ def _facts(note: Note, diagnoses: Diagnoses, sites: set[Site]) -> Iterator[Known
             **vars(each),
             **vars(origin),
         )
+
+
+def _is_of_another_site(facts: list[KnownFact], sites: set[Site]) -> bool:
+    """It is about a second primary, or else the code is wrong."""
+    named = {each.value for each in facts if each.name == FactName.SITE} - {None, Site.OTHER}
+    exact = sites - {Site.OTHER}
+    return bool(named and exact and not named & exact)

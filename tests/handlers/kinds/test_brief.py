@@ -98,6 +98,56 @@ def test_a_later_operation_does_not_hide_the_laryngectomy():
     assert f"also {day(440)[:7]} (total laryngectomy, neck dissection)" in row
 
 
+def first_tumour(*more):
+    lines = ("Tumor Size: 0.8 cm", "pT Category: pT1a")
+    return made_from(
+        ehr.condition("C32.0", recordedDate=ehr.days_ago(900)),
+        ehr.document("Glottic SCC, cT2 N0 M0.", name="first", date=ehr.days_ago(890)),
+        ehr.report(ehr.synoptic(*lines, operation="Cordectomy"), taken=880, issued=875),
+        *more,
+    )
+
+
+@pytest.mark.parametrize(
+    ("later", "stage"),
+    [
+        (ehr.document("Recurrent SCC of the glottis, rT4a N2b M0."), "T4a N2b (restaged)"),
+        (ehr.report(ehr.synoptic("pT Category: pT4a", "pN Category: pN2b"), "2"), "pT4a pN2b"),
+        (ehr.report(ehr.synoptic("pN Category: pN2b", operation="Neck dissection"), "2"), "pN2b"),
+    ],
+)
+def test_a_recurrence_is_not_given_the_first_tumours_stage_or_size(later, stage):
+    retold = ehr.document("Glottic SCC, pT1a.", name="retold", date=ehr.days_ago(1))
+    brief = first_tumour(later, retold)
+    assert brief_wording.headline(brief) == f"Larynx (glottis) · {stage}"
+    assert not rows(brief, "Pathology") and not brief.disagreements
+    assert "staged afresh" in rows(brief, "Caution")[0]
+
+
+def test_a_recurrences_stage_without_its_prefix_is_a_disagreement():
+    brief = first_tumour(ehr.document("Recurrent SCC of the glottis, now staged T4a N2b M0."))
+    assert brief.is_disputed("t") and "T1a" not in brief_wording.headline(brief)
+
+
+def test_a_follow_up_note_that_quotes_the_clinical_stage_changes_nothing():
+    brief = first_tumour(ehr.document("Follow-up of a T2 N0 glottic SCC. No recurrence."))
+    assert "pT1a" in brief_wording.headline(brief) and not brief.cautions
+    assert rows(brief, "Pathology")[0].startswith("Size 8 mm")
+    assert rows(brief, "Metastasis")[0].startswith("No distant spread recorded (M0) [from text")
+
+
+def test_what_a_scan_showed_is_not_called_pathology():
+    note = ehr.document("Glottic SCC. CT neck: 2.4 cm glottic mass. No thyroid cartilage invasion.")
+    brief = made_from(ehr.condition("C32.0"), note)
+    assert not rows(brief, "Pathology")
+    assert rows(brief, "Extent")[0].startswith("Size 24 mm; no thyroid cartilage invasion")
+
+
+def test_a_note_about_another_site_is_not_set_aside_in_silence():
+    brief = made_from(ehr.condition("C01"), ehr.document("SCC of the oral tongue, p16 negative."))
+    assert not brief.fact("hpv") and "names another site" in rows(brief, "Caution")[0]
+
+
 def test_an_hpv_test_is_not_called_p16():
     brief = made_from(ehr.condition("C09.9"), ehr.document("Tonsil carcinoma. HPV ISH negative."))
     assert "HPV-negative; p16-positive has a single T4" in brief_wording.criteria_heading(brief)

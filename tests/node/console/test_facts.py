@@ -3,13 +3,16 @@
 from contextlib import closing
 
 import ehr
+import pytest
 from browser import CLINICIAN, PHONE, look, served
 from clinic import INDICATED, rejected, uids, with_chart
 from driving import audit_log
 from playwright.sync_api import expect
 from samples import report_text
 
+from models.errors import HyoidError
 from node.admin import key_rotation
+from node.console.fact_form import decisions, rows_for
 from node.storage import confirmations
 from node.storage.store import Store
 
@@ -71,3 +74,20 @@ def test_a_correction_is_audited_and_replaces_the_brief_in_the_pacs(tmp_path, im
         assert confirmations.applied_to(chart, store).coded_stages(False).keys() == {"t"}
         node.run("forget", uid)
         assert not confirmations.applied_to(chart, store).coded_stages(False)
+
+
+@pytest.mark.parametrize(
+    ("form", "fault"),
+    [
+        ({"value-positive_nodes": "50"}, "more positive nodes than examined"),
+        ({"value-pn": "N0", "operated": "2020-01-01"}, "pN does not fit"),
+        ({"value-t": "T2", "examined": "1950-01-01"}, "before the patient's birth"),
+    ],
+)
+def test_an_impossible_value_is_not_saved(form, fault):
+    counts = ("Number of Lymph Nodes with Tumor: 2", "Number of Lymph Nodes Examined: 39")
+    chart = ehr.read(ehr.condition("C32.0"), ehr.report(ehr.synoptic(*counts)))
+    rows = rows_for(chart, [])
+    assert decisions(rows, {"value-positive_nodes": "3"}, chart.birth_date)
+    with pytest.raises(HyoidError, match=fault):
+        decisions(rows, form, chart.birth_date)

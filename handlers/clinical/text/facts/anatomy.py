@@ -15,12 +15,13 @@ _SUBSITES: tuple[tuple[Site, str, str], ...] = (
     (
         Site.OROPHARYNX,
         "base of tongue",
-        r"base[ -]of[ -](?:the )?(?:left |right )?tongue|tongue,? (?:left |right )?base|(?-i:BOT"
-        r"|BoT)|lingual tonsil|posterior (?:one.)?(?:third|1/3) (?:of )?(?:the )?tongue"
+        r"base[ -]of[ -](?:the )?(?:left |right )?tongue|(?-i:BOT|BoT)"
+        r"|tongue(?:,| -|:)? (?:left |right )?base|tongue(?= \((?:left |right )?base)"
+        r"|lingual tonsil|posterior (?:one.)?(?:third|1/3) (?:of )?(?:the )?tongue"
         r"|tongue(?= \w+,? \(?base)",
     ),
     (Site.OROPHARYNX, "tonsil", r"(?:palatine )?tonsil(?:l?ar|s)?(?: fossa| pillar)?"),
-    (Site.OROPHARYNX, "soft palate", r"soft palate|uvular?"),
+    (Site.OROPHARYNX, "soft palate", r"soft palate|palate(?=,? \(?soft\b)|uvular?"),
     (Site.OROPHARYNX, "vallecula", r"vallecular?"),
     (Site.OROPHARYNX, "", r"oro-?pharyn(?:x|geal)|(?-i:OPSCC|OPC)|glosso-?tonsill?ar"),
     (Site.LARYNX, "transglottic", r"transglottic"),
@@ -46,7 +47,7 @@ _SUBSITES: tuple[tuple[Site, str, str], ...] = (
     (Site.ORAL_CAVITY, "buccal mucosa", r"buccal(?: mucosa)?"),
     (Site.ORAL_CAVITY, "retromolar trigone", r"retromolar(?: trigone)?|(?-i:RMT)"),
     (Site.ORAL_CAVITY, "gum", r"gingival?|gums?|alveol(?:us|ar (?:ridge|process|mucosa))"),
-    (Site.ORAL_CAVITY, "hard palate", r"hard palate"),
+    (Site.ORAL_CAVITY, "hard palate", r"hard palate|palate(?=,? \(?hard\b)"),
     (Site.ORAL_CAVITY, "lip", r"lip(?! and oral)"),
     (Site.ORAL_CAVITY, "", r"oral cavity|oral(?= (?:cancer|squamous|scc))|(?-i:OC?SCC)"),
     (Site.OTHER, "parotid gland", r"parotid(?: gland)?"),
@@ -100,11 +101,21 @@ class Place:
 def places_in(text: str) -> list[Place]:
     places = []
     for found in _SUBSITE.finditer(text):
+        site: Site | None
         site, subsite, _ = _SUBSITES[int(str(found.lastgroup)[1:])]
+        if subsite == "oral tongue" and _is_at_the_back(found, text):
+            site, subsite = None, ""
         is_a_nerve = re.match(r"(?i) (?:nerve|artery|surface)", text[found.end() : found.end() + 8])
         if not is_a_nerve and found.start() == found.start(str(found.lastgroup)):
             places.append(Place(site, subsite, _side_of(found, text), *found.span()))
     return places
+
+
+def _is_at_the_back(tongue: re.Match[str], text: str) -> bool:
+    """The "posterior tongue" may be the oral tongue or its base."""
+    before = text[max(0, tongue.start() - 25) : tongue.start()]
+    is_bare = tongue[0].lower() == "tongue"
+    return is_bare and bool(re.search(r"(?i)\b(?:posterior|(?:back|root) of(?: the)?) $", before))
 
 
 def parts_in(text: str) -> list[Place]:

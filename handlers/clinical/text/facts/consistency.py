@@ -18,7 +18,7 @@ _SECOND_TUMOUR = pattern(
 def consistent(
     facts: Mapping[FactName, TextFact], passages: Sequence[Passage]
 ) -> dict[FactName, TextFact]:
-    doubted = _miscounted(facts)
+    doubted = _miscounted(facts) | _mismeasured(facts)
     if _has_no_cancer(facts, passages):
         doubted.add(FactName.MARGIN)
     if not any(map(_names_a_tumour, passages)):
@@ -42,6 +42,14 @@ def _miscounted(facts: Mapping[FactName, TextFact]) -> set[FactName]:
     if n and n.pathologic and n.value not in (None, "NX") and (n.value == "N0") != (positive == 0):
         return {FactName.N, FactName.POSITIVE_NODES}
     return set()
+
+
+def _mismeasured(facts: Mapping[FactName, TextFact]) -> set[FactName]:
+    """A tumour cannot be much deeper than it is large, so one of the units is wrong."""
+    lengths = (FactName.SIZE_MM, FactName.DEPTH_MM)
+    size, depth = (facts[name].value if name in facts else None for name in lengths)
+    is_impossible = isinstance(size, float) and isinstance(depth, float) and depth > 2 * size
+    return set(lengths) if is_impossible else set()
 
 
 def _names_a_tumour(passage: Passage) -> bool:

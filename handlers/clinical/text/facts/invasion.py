@@ -251,6 +251,10 @@ def _in_any_cartilage(claims: Sequence[Claim]) -> Claim | None:
         names = " ".join(each.detail for each in claims) if all(e.detail for e in claims) else ""
         return replace(claims[0], detail=_cartilages(names))
     names = _cartilages(" ".join(each.detail for each in invaded))
+    thyroid = [each for each in claims if each.value == NEGATIVE and "thyroid" in each.detail]
+    if thyroid and all(each.detail == "epiglottic cartilage" for each in invaded):
+        # The epiglottis does not change the stage, and must not hide the result that does.
+        return _in_any_cartilage([each for each in claims if each.value != POSITIVE])
     for spared in (each for each in claims if each.value == NEGATIVE):
         if (
             not spared.detail

@@ -34,6 +34,7 @@ _BEYOND = pattern(
     r"|nodes?|neck|level|referred|presents?|and (?:an?|the|has|had|is|was)|causing|after|for"
     r"|to)\b|;"
 )
+_GUESSED = pattern(r"\b(?:likely|probabl\w+|possibl\w+|presum\w+|suspect\w+|favou?r\w*|unknown)\b")
 _INVOLVING = pattern(r"\binvolv\w+")
 _BIOPSY_SHOWS = pattern(
     r"(?:biops|bx|ectomy|excision|resection).*\b(?:show\w*|reveal\w*|confirm\w*|positive for|with"
@@ -115,7 +116,7 @@ def _places_of(
 
 def _is_linked(gap: str) -> bool:
     words = re.sub(r"\([^()]*\)|(?i:moderately to poorly|well to moderately)", "", gap)
-    return len(words) <= _LONGEST_LINK and not _BEYOND.search(words)
+    return len(words) <= _LONGEST_LINK and not (_BEYOND.search(words) or _GUESSED.search(words))
 
 
 def _with_a_side(places: list[Place], text: str, word: re.Match[str]) -> list[Place]:

@@ -35,6 +35,7 @@ _HEADS_A_SIDE = pattern(
     r"|right))\W*$"
 )
 _ONE_LEVEL = pattern(r"\W*(?:left |right )?level \w+:")
+_LEVELS = pattern(r"\blevel (\w+(?: ?(?:-|to|through|and|&) ?[IV\d]+\b)?)")
 _NO_NODES = pattern(
     r"\bno (?:\w+ )?(?:lymph ?)?(?:nodes?|nodal tissue|lymphoid tissue)\b(?! (?:meta|invol))"
 )
@@ -186,14 +187,24 @@ def _of_a_specimen(counts: Sequence[Count]) -> Count:
     """A specimen may have a count for each level, and may or may not also have their total."""
     if len(counts) == 1:
         return counts[0]
+    if sorted(str(each.side) for each in counts) == ["left", "right"]:
+        return _sum(counts)
+    levels = [_LEVELS.findall(each.passage.text) for each in counts]
+    is_by_level = all(levels) and len({name for each in levels for name in each}) == len(counts)
+    if is_by_level and all(name.isalnum() for each in levels for name in each):
+        return _sum(counts)
     for whole, rest in ((counts[0], counts[1:]), (counts[-1], counts[:-1])):
         parts = _sum(rest)
-        is_by_level = re.search(r"(?i)\blevel", whole.passage.text) and len(counts) == 2
-        if (parts.positive, parts.examined) == (whole.positive, whole.examined) and not is_by_level:
+        is_a_part = len(counts) == 2 and _names_a_place(whole) and _names_a_place(rest[0])
+        is_a_part = is_a_part or (len(counts) == 2 and "level" in whole.passage.text.lower())
+        if (parts.positive, parts.examined) == (whole.positive, whole.examined) and not is_a_part:
             return whole
-    levels = [re.findall(r"(?i)\blevel (\w+)", each.passage.text) for each in counts]
-    is_by_level = all(levels) and len({name for each in levels for name in each}) == len(counts)
     return _sum(counts) if is_by_level else Count(None, None, counts[0].passage)
+
+
+def _names_a_place(count: Count) -> bool:
+    """Equal counts under two headings may be of two groups of nodes."""
+    return ":" in count.passage.text
 
 
 def _sum(counts: Sequence[Count]) -> Count:

@@ -115,6 +115,10 @@ _SCAN_TITLE = re.compile(
 )
 _FINDINGS = re.compile(r"Findings:|FINDINGS|Impression:|IMPRESSION")
 _RESUMES = pattern(r"\W{0,3}(?:procedure|specimen|histologic(?:al)? type|(?:[A1][.):] ))")
+_BACK_TO_THE_PRESENT = re.compile(
+    r"(?:^|(?<=\.) )(?=Now\b|Today\b|On exam"
+    r"|(?:(?:He|She|The patient|Patient) (?:now )?p|P)resents\b)"
+)
 _MICROSCOPIC = pattern(r"histologic|(?:perineural|[\w -]{0,8}vascular) invasion:")
 _RESULTS = (Section.DIAGNOSIS, Section.CHECKLIST)
 
@@ -154,10 +158,12 @@ def in_sections(lines: list[str], is_report: bool) -> Iterator[tuple[Section, st
             has_text = bool(line)
             yield section, ""
             if line and not is_report:
-                yield section, line
+                turn = _BACK_TO_THE_PRESENT.search(line) if section == Section.PAST else None
+                yield section, line[: turn.start()] if turn else line
                 section = Section.BODY
+                yield from [(section, line[turn.end() :])] if turn else []
                 continue
-        elif is_brief and has_text and (not line or _ends_an_aside(line, is_report)):
+        elif is_brief and has_text and (not line or _ends_an_aside(line, section, is_report)):
             section, is_brief = outer, False
         elif section == Section.GROSS and _MICROSCOPIC.match(line):
             section = Section.CHECKLIST
@@ -179,5 +185,7 @@ def _is_an_aside(named: Section, outer: Section, has_results: bool) -> bool:
     return (is_aside and not has_results) or is_in_a_checklist
 
 
-def _ends_an_aside(line: str, is_report: bool) -> bool:
+def _ends_an_aside(line: str, section: Section, is_report: bool) -> bool:
+    if section == Section.PAST and _BACK_TO_THE_PRESENT.match(line):
+        return True
     return bool(_RESUMES.match(line) if is_report else re.match(r"[A-Z][\w /]{1,30}:", line))
