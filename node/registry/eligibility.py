@@ -69,7 +69,8 @@ def eligibility_of(
     if test.calibration_fault:
         return ApprovalEligibility(
             lack=f"its calibration is not acceptable, as {test.calibration_fault} in "
-            f"{test.describe()}. `hyoid models recalibrate` can fit it to your patients"
+            f"{test.describe()}. If it is not yet recalibrated, try `hyoid models recalibrate`. "
+            "Otherwise, check the cohort or add patients with longer follow-up"
         )
     return ApprovalEligibility(test)
 

@@ -110,7 +110,7 @@ def clock_start(case: Case, moment: Moment) -> datetime | None:
         raise NotAssessedError("the model is for use before treatment, which has begun", ever.entry)
     known = (chart.diagnosed_at, *(each.dated for each in chart.coded_stages(False).values()))
     if any(day and scanned_at - day > RECENT for day in known):
-        raise NotAssessedError("the diagnosis or its stage was over 6 months before the scan")
+        raise NotAssessedError("the diagnosis or its stage is over 6 months old")
     timing = doubt_about_treatment(chart, None) or timing_of(chart, scanned_at)
     # With no stage there is no estimate anyway, and that is the reason for which a study waits.
     if timing.phase != Phase.PRE_TREATMENT and chart.coded_stages(False):
