@@ -33,12 +33,14 @@ def known_facts(chart: Chart) -> dict[FactName, KnownFact]:
     """Each fact as it now stands. Within an episode, a pathologic stage outranks a clinical one."""
     current = episodes.of_the_latest_episode(all_entries(chart))
     known = {entries[0].name: agreed(entries) for entries in _standing_among(current)}
-    for later in episodes.unmarked_restagings(current) if _has_recurred(chart) else ():
-        if (first := known.get(later.name)) and first.pathologic and first.value:
+    for later in (doubtful := doubtful_restagings(chart)):
+        first = known.get(later.name)
+        if first and first.value and first.pathologic and not later.pathologic:
             known[later.name] = replace(first, value=None, disagreeing=(first, later))
     group, t = known.get(FactName.STAGE), known.get(FactName.T)
-    if group and t and t.pathologic and not group.pathologic and _is_later(t, than=group):
-        del known[FactName.STAGE]  # beside the pathologic T, it would pass for that T's group
+    is_new = t and (t.pathologic or any(each.name == FactName.T for each in doubtful))
+    if group and t and is_new and not group.pathologic and _is_later(t, than=group):
+        del known[FactName.STAGE]  # beside the later T, it would pass for that T's group
     return known
 
 
@@ -46,9 +48,14 @@ def all_entries(chart: Chart) -> list[KnownFact]:
     return [*_coded(chart), *chart.noted]
 
 
-def _has_recurred(chart: Chart) -> bool:
+def doubtful_restagings(chart: Chart) -> list[KnownFact]:
+    """Late, new categories with no prefix, in a chart that shows a recurrence or a second place."""
+    entries = all_entries(chart)
+    subsites = {each.detail for each in entries if each.name == FactName.SITE} - {""}
     is_told = any(each.value == RECURRENCE and each.is_certain for each in chart.statements)
-    return is_told or any(each.recurrent for each in chart.cancers)
+    if not (is_told or len(subsites) > 1 or any(each.recurrent for each in chart.cancers)):
+        return []
+    return episodes.unmarked_restagings(episodes.of_the_latest_episode(entries))
 
 
 def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:

@@ -88,11 +88,12 @@ def _with_other_sections(
     staging = Staging(resources, diagnoses)
     results, answers = read_observations(staging)
     staging.add_stages_on_conditions()
-    treatments = tuple(Treatments(resources, diagnoses))
+    given = Treatments(resources, diagnoses)
+    treatments = tuple(given)
     notes, sites = notes_in(resources, diagnoses), {cancer.site for cancer in chart.cancers}
     doubt_contained_stages(resources)
     in_notes = read_notes(notes, diagnoses, sites)
-    statements += [*staging.statements, *spread_in_reasons(resources, diagnoses)]
+    statements += [*staging.statements, *given.statements, *spread_in_reasons(resources, diagnoses)]
     return replace(
         chart,
         statements=(*statements, *in_notes.statements),

@@ -57,6 +57,9 @@ _IF_NEEDED = pattern(
     r"\b(?:if|would|may|might|could|should|can|reserv\w+|depend\w+|possib\w+|likely|risk|rates?|case"
     r"|event|any|assess\w*|need(?:ed)?|without)\b|\+/-|\u00b1|\d ?%"
 )
+_UNCONFIRMED = pattern(
+    r"\bwould be\b|\bif (?:\w+ ){0,2}(?:confirm|prove|recurr)|(?:suspected|possible) recurr"
+)
 _ONLY_A_RECURRENCE = pattern(
     r"(?:\W|\b(?:no|evidence|signs?|of|for|concern\w*|suspic\w+|suspected|possible|likely|early"
     r"|in|complete|has|he|she|is|now|remains|confirmed|first|second)\b)*"
@@ -313,6 +316,7 @@ def _by_stage(runs: Sequence[TnmRun], written: date | None) -> Iterator[Mention]
         is_certain = not run.context.is_hedged
         if run.is_after_treatment:
             value = RECURRENCE if "r" in run.prefix else Therapy.UNSPECIFIED
+            is_certain = is_certain and not _UNCONFIRMED.search(run.span.sentence)
             yield _mention(run.span, value, is_certain, written, is_neoadjuvant=True)
         elif run.is_pathologic and any(not value.endswith("X") for value in values):
             yield _mention(run.span, Therapy.SURGERY, is_certain, written)

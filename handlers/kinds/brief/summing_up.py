@@ -18,7 +18,12 @@ from handlers.clinical.chart import (
 )
 from handlers.clinical.episodes import restaged_on
 from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import all_entries, is_from_a_note, known_facts
+from handlers.clinical.known_facts import (
+    all_entries,
+    doubtful_restagings,
+    is_from_a_note,
+    known_facts,
+)
 from handlers.clinical.measures import NOT_CARCINOMA, POSITIVE
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import M0_BASIS, Extent, Spread, spread_of
@@ -36,6 +41,11 @@ from handlers.contract.brief import (
 )
 
 QUALIFIERS = ("pathologic", "after_treatment", "ajcc_edition", "is_p16", "detail")
+REMOVE_THE_CORDS = (
+    "total laryngectomy",
+    "total laryngopharyngectomy",
+    "total pharyngolaryngectomy",
+)
 MAY_BE_FROM_A_SCAN = (FactName.SIZE_MM, FactName.CARTILAGE_INVASION)
 
 
@@ -51,7 +61,7 @@ def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ())
     brief = Brief(
         as_of=moment.date() if moment else None,
         sites=_sites(chart, known, stated),
-        facts=tuple(_fact(each, chart) for each in known.values() if each.value is not None),
+        facts=tuple(_fact(e, chart) for e in known.values() if _still_holds(e, chart, spread)),
         disagreements=tuple(
             Disagreement(name=name, entries=tuple(Origin(**_origin(e)) for e in each.disagreeing))
             for name, each in known.items()
@@ -71,6 +81,17 @@ def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ())
         quotations=tuple(_quotations(known, (*statements, timing.entry, spread.entry))),
     )
     return brief.model_copy(update={"t_criteria": _t_criteria(brief)})
+
+
+def _still_holds(fact: KnownFact, chart: Chart, spread: Spread) -> bool:
+    """Notes are copied forward, with an M0 after spread or with cords that have been removed."""
+    if fact.name == FactName.CORD_MOBILITY and fact.dated:
+        removed = (e for e in chart.treatments if set(e.operations) & set(REMOVE_THE_CORDS))
+        if any(
+            each.happened_at and each.happened_at.date() < fact.dated.date() for each in removed
+        ):
+            return False
+    return fact.value is not None and not (fact.value == "M0" and spread.extent == Extent.PRESENT)
 
 
 def _sites(
@@ -182,6 +203,8 @@ def _cautions(chart: Chart) -> Iterator[str]:
         yield "A note or report was set aside, as it names another site than the coded one"
     if day := restaged_on(all_entries(chart)):
         yield f"The cancer was staged afresh on {day}. The earlier stage and pathology are left out"
+    if doubtful_restagings(chart):
+        yield "A later stage may be of a recurrence or a second tumour. Check each row's date"
     if chart.has_another_cancer:
         yield "The chart also has another cancer, which this brief leaves out"
 

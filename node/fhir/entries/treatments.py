@@ -11,7 +11,14 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from handlers.clinical import terms
-from handlers.clinical.chart import ChartSection, Fact, SectionReading, Therapy, Treatment
+from handlers.clinical.chart import (
+    ChartSection,
+    Fact,
+    SectionReading,
+    Statement,
+    Therapy,
+    Treatment,
+)
 from handlers.clinical.sites import Site
 from node.fhir.entries.cancers import (
     BEFORE_DIAGNOSIS,
@@ -34,7 +41,7 @@ from node.fhir.resources import (
 )
 from node.fhir.source import named
 from node.fhir.terminology.drugs import DrugClass, class_of
-from node.fhir.terminology.operations import operations_in
+from node.fhir.terminology.operations import is_aftercare, operations_in
 from node.fhir.terminology.procedures import ProcedureKind, kind_of
 from node.fhir.terminology.tumour_sites import body_site
 
@@ -79,6 +86,7 @@ class Treatments:
     def __init__(self, resources: ChartResources, diagnoses: Diagnoses) -> None:
         self._resources, self._diagnoses = resources, diagnoses
         self._medications: dict[str, FhirEntry | None] = {}
+        self.statements: list[Statement] = []
 
     def __iter__(self) -> Iterator[Treatment]:
         available = self._resources.available
@@ -102,7 +110,21 @@ class Treatments:
         resource, source = entry.resource, entry.name
         for reason in resource.reasonCode or []:
             self._resources.reasons.append((AN_ENTRY_OF[section], entry, reason, start))
-        if isinstance(verdict, Therapy):
+        if (
+            verdict == Therapy.SURGERY
+            and section == ChartSection.PROCEDURES
+            and is_aftercare(resource)
+        ):
+            self.statements.append(
+                Statement(
+                    fact=Fact.TREATMENT,
+                    value=Therapy.SURGERY,
+                    told_by=AN_ENTRY_OF[section],
+                    available_at=start,
+                    source=source,
+                )
+            )
+        elif isinstance(verdict, Therapy):
             yield Treatment(
                 therapy=verdict,
                 operations=operations_in(resource) if verdict == Therapy.SURGERY else (),

@@ -70,7 +70,7 @@ def test_the_t_criteria_follow_the_site_the_subsite_and_p16(code, more, categori
     ("words", "named"),
     [
         ("Total laryngectomy and neck dissection, Mr Roe", "total laryngectomy, neck dissection"),
-        ("Laryngectomy; total, without radical neck dissection", "laryngectomy"),
+        ("Laryngectomy; total, without radical neck dissection", "total laryngectomy"),
         ("Near total laryngectomy", "laryngectomy"),
         ("Near-total glossectomy", "glossectomy"),
         ("Partial laryngectomy; Total laryngectomy", "laryngectomy"),
@@ -134,6 +134,50 @@ def test_a_follow_up_note_that_quotes_the_clinical_stage_changes_nothing():
     assert "pT1a" in brief_wording.headline(brief) and not brief.cautions
     assert rows(brief, "Pathology")[0].startswith("Size 8 mm")
     assert rows(brief, "Metastasis")[0].startswith("No distant spread recorded (M0) [from text")
+
+
+def irradiated(*more):
+    first = "Glottic SCC, cT2 N0 M0, stage II. The left cord is fixed. No cartilage invasion on CT."
+    return made_from(
+        ehr.condition("C32.0", recordedDate=ehr.days_ago(900)),
+        ehr.document(first, name="first", date=ehr.days_ago(890)),
+        ehr.procedure("Radiotherapy to the neck", 860),
+        ehr.document(first, name="copied", date=ehr.days_ago(2)),
+        *more,
+    )
+
+
+def test_a_note_that_is_copied_forward_does_not_undo_a_recurrence():
+    brief = irradiated(ehr.document("Recurrent SCC of the glottis, rT4a N1 M0."))
+    assert brief_wording.headline(brief).endswith("T4a N1 (restaged)")
+    assert not brief.fact("stage") and not brief.fact("cartilage_invasion")
+
+
+def test_there_are_no_cords_after_a_laryngectomy_and_aftercare_is_no_operation():
+    assert irradiated().fact("cord_mobility")
+    tube = ehr.procedure("Laryngectomy tube change", 20)
+    brief = irradiated(tube, ehr.procedure("Laryngectomy, total", 200))
+    assert not brief.fact("cord_mobility")
+    assert rows(brief, "Treatment")[1].startswith(f"Surgery on {day(200)}")
+    assert "Surgery, date not known" in " ".join(rows(irradiated(tube), "Treatment"))
+
+
+@pytest.mark.parametrize(
+    "words", ["If recurrent, this would be rT3.", "Suspected recurrence, rT3 N0 if confirmed."]
+)
+def test_a_supposed_recurrence_is_not_recorded(words):
+    brief = irradiated(ehr.document(words))
+    assert not brief_wording.alert(brief) and brief_wording.headline(brief).endswith("T2 N0")
+
+
+def test_m0_is_not_shown_beside_a_metastasis():
+    brief = irradiated(ehr.document("Glottic SCC. Biopsy-proven lung metastases."))
+    assert rows(brief, "Metastasis")[0].startswith("PRESENT") and not brief.fact("m")
+
+
+def test_a_second_tumour_at_the_same_site_is_not_given_the_first_ones_stage():
+    brief = first_tumour(ehr.document("New SCC of the epiglottis, cT4a N2c M0."))
+    assert brief.is_disputed("t") and "second tumour" in rows(brief, "Caution")[0]
 
 
 def test_what_a_scan_showed_is_not_called_pathology():

@@ -16,7 +16,8 @@ _SUBSITES: tuple[tuple[Site, str, str], ...] = (
         Site.OROPHARYNX,
         "base of tongue",
         r"base[ -]of[ -](?:the )?(?:left |right )?tongue|(?-i:BOT|BoT)"
-        r"|tongue(?:,| -|:)? (?:left |right )?base|tongue(?= \((?:left |right )?base)"
+        r"|tongue(?:(?:,| -|:)(?= (?!base (?:is|was|not|un|free|clear|spared|normal)))|,"
+        r" (?:left|right),)? (?:left |right )?base|tongue(?= \((?:left |right )?base)"
         r"|lingual tonsil|posterior (?:one.)?(?:third|1/3) (?:of )?(?:the )?tongue"
         r"|tongue(?= \w+,? \(?base)",
     ),

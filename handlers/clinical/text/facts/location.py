@@ -35,6 +35,11 @@ _BEYOND = pattern(
     r"|to)\b|;"
 )
 _GUESSED = pattern(r"\b(?:likely|probabl\w+|possibl\w+|presum\w+|suspect\w+|favou?r\w*|unknown)\b")
+_SPARED = pattern(r" (?:(?:is|was) )?(?:clear|free|spared|normal|uninvolved|not involved)\b")
+_REACHED = pattern(
+    r"\b(?:(?:exten|spread)\w* (?:\w+ly )?(?:in|on)?to|invad\w+(?: into)?)"
+    r" (?:the )?(?:left |right )?$"
+)
 _INVOLVING = pattern(r"\binvolv\w+")
 _BIOPSY_SHOWS = pattern(
     r"(?:biops|bx|ectomy|excision|resection).*\b(?:show\w*|reveal\w*|confirm\w*|positive for|with"
@@ -102,7 +107,9 @@ def _places_of(
 ) -> tuple[list[Place], Weight]:
     """The places that belong to one word for a tumour."""
     text, start, end = passage.text, word.start(), word.end()
+    places = [each for each in places if not _SPARED.match(text, each.end)]
     before = [e for e in places if e.start <= start and _is_linked(text[e.end : start])]
+    before = [e for e in before if not _REACHED.search(text[max(0, e.start - 50) : e.start])]
     after = [e for e in places if e.start > start and _is_linked(text[end : e.start])]
     if own := before + [e for e in after if not _INVOLVING.search(text, end, e.start)]:
         return own, Weight.STATED if word["cancer"] else Weight.INDIRECT
@@ -239,9 +246,11 @@ def _site_claims(places: Sequence[Place], passage: Passage, weight: Weight) -> l
     if not (sites := {each.site for each in places if each.site}):
         return []
     subsites = {each.subsite for each in places} - {""}
-    if subsites == {"base of tongue", "oral tongue"} and re.search(
-        r"(?i)tongue\W+base", passage.whole
-    ):
+    # "Tongue, base of tongue" names one place, and "oral tongue and tongue base" two.
+    is_one_place = re.search(r"(?i)tongue\W+base", passage.whole) and not re.search(
+        r"(?i)(?:oral|mobile|lateral) tongue|tongue and", passage.whole
+    )
+    if subsites == {"base of tongue", "oral tongue"} and is_one_place:
         sites, subsites = {Site.OROPHARYNX}, {"base of tongue"}
     if len(sites) > 1:
         return [Claim(None, passage, weight)]

@@ -26,6 +26,7 @@ DEFINITION = pattern(
     r"|(?:moderately|very) advanced|(?:supra|sub)?glottis:|single|multiple)"
 )
 _FIRST_OF_TWO = re.compile(r" ?(?:[/-]|or |to |vs\.? ) ?(?:[cp]?[NM][0-3]|[0-4][a-c]?\b|[bc]\b)")
+_IF_CONFIRMED = pattern(r",? \(?if (?:\w+ ){0,2}(?:confirm|prove)")
 _SECOND_OF_TWO = re.compile(r"T[0-4][ab]? ?[/-] ?$")
 _DISTANT_SPREAD = pattern(
     r"\b(?:distant|lung|pulmonary|liver|hepatic|bon[ey]|osseous|brain) met(?:s|asta\w+)\b",
@@ -136,6 +137,7 @@ def _categories(passage: Passage) -> Iterator[_Category]:
         for span, categories in _runs(words, is_answer, source):
             is_open = _is_one_of_two(span)
             is_hedged = assertion.is_hedged(span) or re.search(r"(?i)at least $", span.before)
+            is_hedged = is_hedged or _IF_CONFIRMED.match(span.after)
             if not is_hedged and not assertion.is_affirmed(span):
                 continue
             for name, value, own in categories:
