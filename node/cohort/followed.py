@@ -22,7 +22,7 @@ IF_COMPLETE = (
 )
 
 
-class Baseline(BaseModel):
+class FollowedFrom(BaseModel):
     """A model's inputs, and the months from the start of its clock."""
 
     months: float
@@ -44,7 +44,7 @@ class FollowedMember(BaseModel):
     is_death_estimated: bool = False
     is_lost: bool = False
     """Alive when last seen, which was long ago and less than five years after the diagnosis."""
-    baselines: dict[str, Baseline] = {}
+    baselines: dict[str, FollowedFrom] = {}
     """By the moment at which a model is used."""
     left_out: dict[str, str] = {}
     """Why there is no baseline for a moment."""

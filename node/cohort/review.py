@@ -11,7 +11,7 @@ from handlers.clinical.known_facts import Slot
 from handlers.clinical.review import Reviewed, to_review, written
 from handlers.contract.finding import counted
 from models.errors import HyoidError, listed
-from node.cohort.review_sheet import Answer, SheetRow, read_sheet, write_sheet
+from node.cohort.review_sheet import SheetAnswer, SheetRow, read_sheet, write_sheet
 from node.storage import audit, confirmations
 from node.storage.store import Store
 
@@ -111,7 +111,7 @@ class Review:
         )
 
     def _decided(
-        self, row: SheetRow, answer: Answer, slot: Reviewed, chart: Chart
+        self, row: SheetRow, answer: SheetAnswer, slot: Reviewed, chart: Chart
     ) -> Confirmation | None:
         day = answer.operated_on or _operated_on(chart, slot)
         if day and slot.read and day > (_written_on(slot.read) or day):

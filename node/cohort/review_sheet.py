@@ -40,7 +40,7 @@ SLOTS = {column_name(fact_name(e)): e for e in (*CLINICAL, *SURGICAL) if not e.a
 
 
 @dataclass(frozen=True)
-class Answer:
+class SheetAnswer:
     """What the reviewer decided. `value` is None if the reading is wrong and was not corrected."""
 
     value: Value | None
@@ -59,7 +59,7 @@ class SheetRow:
     source_dates: str
     remark: str
     needs_a_date: bool
-    answer: Answer | None = None
+    answer: SheetAnswer | None = None
 
 
 def write_sheet(path: Path, rows: Iterable[SheetRow], key: SiteKey) -> None:
@@ -85,11 +85,11 @@ def _key(mark: str, slot: Slot, value: Value | None, key: SiteKey) -> str:
     return f"k{mark}-{key.digest(shown.encode(), 'review sheet row')[:8]}"
 
 
-def read_sheet(path: Path, key: SiteKey) -> dict[str, tuple[int, Answer]]:
+def read_sheet(path: Path, key: SiteKey) -> dict[str, tuple[int, SheetAnswer]]:
     """The number and the answer of each row that has one, by its mark."""
     rows = read_table(path, ["key", "fact", "read_value", "confirmed"])
     dates = Dates(rows, ["source_date", "operation_date"])
-    answers: dict[str, tuple[int, Answer]] = {}
+    answers: dict[str, tuple[int, SheetAnswer]] = {}
 
     def read(row: TableRow) -> None:
         if row.optional("confirmed") or row.optional("corrected_value"):
@@ -104,7 +104,7 @@ def read_sheet(path: Path, key: SiteKey) -> dict[str, tuple[int, Answer]]:
     return answers
 
 
-def _answer_in(row: TableRow, dates: Dates, key: SiteKey) -> tuple[str, Answer]:
+def _answer_in(row: TableRow, dates: Dates, key: SiteKey) -> tuple[str, SheetAnswer]:
     if (slot := SLOTS.get(column_name(row.required("fact")))) is None:
         raise row.invalid("fact", "as Hyoid wrote it")
     parse, given = Reviewed(slot, (), (), False).parse, row.required("key").lower()
@@ -124,10 +124,10 @@ def _answer_in(row: TableRow, dates: Dates, key: SiteKey) -> tuple[str, Answer]:
     if is_right and value is None:
         raise HyoidError("the sources disagree, so write the right value under corrected_value")
     if (row.optional("operation_date") or "").lower() != NEEDED:
-        return mark, Answer(value, dates.of(row, "operation_date"))
+        return mark, SheetAnswer(value, dates.of(row, "operation_date"))
     if value is not None:
         raise HyoidError("the chart does not date the operation, so fill in operation_date")
-    return mark, Answer(None, None)
+    return mark, SheetAnswer(None, None)
 
 
 def _shown(row: TableRow, slot: Slot) -> Value | None:

@@ -16,7 +16,7 @@ from handlers.kinds.survival.facts import Moment
 from node.analysis.chart_reader import audited_as_written
 from node.cohort.building import BuildOptions, CohortBuild, RateLimit, found_in_the_ehr
 from node.cohort.enrolling import ALREADY_IN, enrolment_of, require_read
-from node.cohort.followed import Baseline, FollowedMember
+from node.cohort.followed import FollowedFrom, FollowedMember
 from node.cohort.outcomes import (
     BuildStoppedError,
     Enrolled,
@@ -164,7 +164,7 @@ class _Enrolment:
 
     def _baseline(
         self, moment: Moment, then: datetime, diagnosed_at: datetime, follow_up: FollowUp
-    ) -> Baseline:
+    ) -> FollowedFrom:
         review, chart = self._context.review, self._as_of(then, diagnosed_at)
         slots = baseline.slots_read(chart, moment)
         chart, rows = review.applied(chart, self._identity.patient_id, slots, then)
@@ -180,7 +180,7 @@ class _Enrolment:
         if days < 0 and follow_up.is_exact:
             raise NotAssessedError(f"the death is dated before the {moment.event}")
         review.keep(rows)
-        return Baseline.model_validate({**vars(facts), "months": max(days, 0) / DAYS_A_MONTH})
+        return FollowedFrom.model_validate({**vars(facts), "months": max(days, 0) / DAYS_A_MONTH})
 
     def _as_of(self, moment: datetime, diagnosed_at: datetime, is_audited: bool = False) -> Chart:
         chart = self._read(PastSource(self._ehr, moment, diagnosed_at), False, is_audited)

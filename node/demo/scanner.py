@@ -51,11 +51,11 @@ def photograph(frames: Sequence[Array], patient_id: str = PATIENT_ID) -> list[Da
 
 def listing(image: Dataset) -> Dataset:
     """What a PACS answers about the image's study."""
-    study = Dataset()
+    answer = Dataset()
     for keyword in (*PATIENT, "StudyInstanceUID", "StudyDate", "StudyTime", "StudyDescription"):
-        setattr(study, keyword, image.get(keyword))
-    study.ModalitiesInStudy = image.Modality
-    return study
+        setattr(answer, keyword, image.get(keyword))
+    answer.ModalitiesInStudy = image.Modality
+    return answer
 
 
 def earlier_listing(image: Dataset, modality: str, description: str, days_ago: int) -> Dataset:

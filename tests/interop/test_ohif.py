@@ -121,9 +121,10 @@ def test_ohif_shows_an_imported_models_outlines_and_calipers(lone_node, bundle, 
 
         double_click(page, 9201)
         page.wait_for_selector("[data-cy=yes-hydrate-btn]")
-        page.evaluate(f"{VIEWPORT}.setImageIdIndex({key_image})")
 
         def yellow_and_blue():
+            # The viewer moves to a slice of its own choice when the SEG has loaded.
+            page.evaluate(f"{VIEWPORT}.setImageIdIndex({key_image})")
             red, _, blue = np.moveaxis(on_the_canvas(page), -1, 0)
             return (red - blue > 30).any() and (red - blue > 30, blue - red > 30)
 

@@ -336,7 +336,10 @@ def test_missing_slices_or_half_a_series_mean_not_assessed(neck, locator, hole, 
         staging.prepare(case, ViewPlan(count=4, pixels=16, field_mm=144))
 
 
-@pytest.mark.parametrize("hole", [("under it", -12, -9), ("under it", -np.inf, -6)])
+@pytest.mark.parametrize("hole", [("under it", -12, -9), ("under it", -np.inf, -3)])
 def test_a_lesser_series_serves_when_the_better_one_fails_under_the_larynx(neck, locator, hole):
+    alone = Case(exam_in_study(without_slices(neck, *hole), locator).images, (), NOT_READ)
+    with pytest.raises(NotAssessedError):
+        staging.prepare(alone, ViewPlan(count=4, pixels=16, field_mm=144))
     lesser = as_files(changed(scan(phantom().ct), SeriesNumber=3, ConvolutionKernel="BONE"))
     assert exam_in_study(without_slices(neck, *hole) + lesser, locator).header.SeriesNumber == 3

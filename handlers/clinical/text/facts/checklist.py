@@ -12,7 +12,7 @@ _WITH_TUMOUR = rf"(?:involved|positive|with (?:{_TUMOUR}|metasta\w+|carcinoma))"
 _CATEGORY = r"(?:category|stage|classification)(?:, pathologic)?"
 
 
-class Label(Enum):
+class Item(Enum):
     """A question on a checklist, with the pattern of its wordings."""
 
     OTHER = (
@@ -110,12 +110,12 @@ class Label(Enum):
 
 _LABEL = pattern(
     r"(?<![\w/(-])(?=[a-z#])(?:"
-    + "|".join(f"(?P<{label.name}>{label.value})" for label in Label)
+    + "|".join(f"(?P<{label.name}>{label.value})" for label in Item)
     + r")(?: ?\([^()]{0,70}\)){0,2}(?: ?[:=?] ?|  +| - |;?$)"
 )
 _UNSEPARATED = pattern(
     r"[-+ ]{0,3}(?:"
-    + "|".join(f"(?P<{label.name}>{label.value})" for label in Label if label != Label.OTHER)
+    + "|".join(f"(?P<{label.name}>{label.value})" for label in Item if label != Item.OTHER)
     + r")(?: ?\([^()]{0,70}\)){0,2} (?=(?-i:[A-Z][a-z]|G\d|y?p[TNM])|\d|present$|absent$|not \w+$)"
 )
 _BULLET = re.compile(r"[-+ ]{0,3}(?:\(?\w{1,2}[.)] ?)?")
@@ -136,21 +136,21 @@ def is_a_label(words: str) -> bool:
     return len(words) < _LONGEST_LABEL and ":" not in words and bool(_LABEL.fullmatch(words))
 
 
-def labels_in(line: str, is_in_a_checklist: bool) -> list[tuple[Label, int, int]]:
+def labels_in(line: str, is_in_a_checklist: bool) -> list[tuple[Item, int, int]]:
     """Each label, where it starts and where its answer starts."""
     bullet = _BULLET.match(line)
     first = bullet.end() if bullet else 0
     may_have_several = ":" in line or "  " in line or "=" in line
     candidates = _candidates(line) if may_have_several else [_LABEL.match(line, first)]
     found = [
-        (Label[str(each.lastgroup)], each.start(), each.end())
+        (Item[str(each.lastgroup)], each.start(), each.end())
         for each in candidates
         if each and (each.start() <= first or _starts_a_phrase(each, line))
     ]
     is_unlabelled = not found or found[0][1] > first
     if is_in_a_checklist and is_unlabelled and (lead := _UNSEPARATED.match(line)):
         rest = [each for each in found if each[1] >= lead.end()]
-        return [(Label[str(lead.lastgroup)], 0, lead.end()), *rest]
+        return [(Item[str(lead.lastgroup)], 0, lead.end()), *rest]
     return found
 
 

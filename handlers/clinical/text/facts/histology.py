@@ -9,7 +9,7 @@ from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.measures import Measure
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, Weight, settle
 from handlers.clinical.text.facts.location import qualifies_something_else
 from handlers.clinical.text.facts.passages import Passage
@@ -47,7 +47,7 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
 
 
 def _types(passage: Passage) -> Iterator[Claim]:
-    is_answer = passage.label == Label.HISTOLOGY
+    is_answer = passage.label == Item.HISTOLOGY
     for found in _TYPE.finditer(passage.text):
         span = passage.span(found)
         if _IN_SITU.match(span.after) or re.search(r"(?i)(?<!and )in[ -]situ $", span.before):
@@ -62,7 +62,7 @@ def _types(passage: Passage) -> Iterator[Claim]:
 
 
 def _grades(passage: Passage) -> Iterator[Claim]:
-    text, is_answer = passage.text, passage.label == Label.GRADE
+    text, is_answer = passage.text, passage.label == Item.GRADE
     if is_answer and (
         bare := re.match(
             r"(?i)(?:[1-4]|I{1,3}|well|moderate|poor)(?:ly)?(?=\.?$| \(| of|/[34])", text
@@ -71,7 +71,7 @@ def _grades(passage: Passage) -> Iterator[Claim]:
         yield Claim(_grade(bare[0]), passage)
         return
     source = (
-        passage if passage.label in (Label.GRADE, Label.HISTOLOGY) else replace(passage, label=None)
+        passage if passage.label in (Item.GRADE, Item.HISTOLOGY) else replace(passage, label=None)
     )
     for found in _GRADE.finditer(text):
         span = passage.span(found)
@@ -85,7 +85,7 @@ def _grades(passage: Passage) -> Iterator[Claim]:
         degrees = re.findall(r"(?i)moderately well|well|mod|poor", found["words"] or "")
         is_second = re.search(rf"(?i){_DEGREE}(?: differentiated)? (?:to|and|or) $", span.before)
         if len(degrees) > 1 or found["range"] or is_second:
-            yield Claim(None, replace(passage, label=passage.label or Label.GRADE))
+            yield Claim(None, replace(passage, label=passage.label or Item.GRADE))
         elif assertion.is_affirmed(span):
             yield Claim(_grade(found["words"] or found["number"]), source)
 

@@ -8,7 +8,7 @@ from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.assertion import Assertion
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, settle
 from handlers.clinical.text.facts.location import TUMOUR_WORD
 from handlers.clinical.text.facts.passages import Passage
@@ -72,22 +72,22 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
 
 
 def _claims(passage: Passage) -> Iterator[Claim]:
-    if passage.label in (Label.P16, Label.HPV):
+    if passage.label in (Item.P16, Item.HPV):
         said = assertion.of_answer(
             re.sub(r"(?i)^(?:(?:p16|hpv|strong\w*|diffuse\w*|and|block)[ ,-]*)+", "", passage.text)
         )
-        if passage.label == Label.HPV and re.match(r"(?i)yes|no\b", passage.text):
+        if passage.label == Item.HPV and re.match(r"(?i)yes|no\b", passage.text):
             said = Assertion.NOTHING if "test" in passage.question.lower() else said
-        is_p16 = passage.label == Label.P16 or passage.text.lower().startswith("p16")
+        is_p16 = passage.label == Item.P16 or passage.text.lower().startswith("p16")
         if said != Assertion.DOUBTFUL or not _TEST.search(passage.text):
             yield from _checked(said, passage.text).claims(passage, "p16" if is_p16 else "")
             return
-    if passage.label in (Label.T, Label.N):
+    if passage.label in (Item.T, Item.N):
         return  # "for HPV-mediated oropharynx" names a staging table
     if _NOT_THE_TUMOUR.search(passage.text) and not TUMOUR_WORD.search(passage.text):
         return
     source = (
-        passage if passage.label in (Label.HISTOLOGY, Label.HPV) else replace(passage, label=None)
+        passage if passage.label in (Item.HISTOLOGY, Item.HPV) else replace(passage, label=None)
     )
     for found in _TEST.finditer(passage.text):
         span = passage.span(found)

@@ -9,7 +9,7 @@ from handlers.clinical.measures import NEGATIVE, POSITIVE
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.assertion import Assertion
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, settle
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.results import is_a_result
@@ -43,10 +43,10 @@ _FINDING = pattern(
     r"|destruction|infiltration|penetration)))"
 )
 _LABELS = {
-    Label.PERINEURAL: FactName.PERINEURAL_INVASION,
-    Label.LYMPHOVASCULAR: FactName.LYMPHOVASCULAR_INVASION,
-    Label.EXTRANODAL: FactName.EXTRANODAL_EXTENSION,
-    Label.CARTILAGE: FactName.CARTILAGE_INVASION,
+    Item.PERINEURAL: FactName.PERINEURAL_INVASION,
+    Item.LYMPHOVASCULAR: FactName.LYMPHOVASCULAR_INVASION,
+    Item.EXTRANODAL: FactName.EXTRANODAL_EXTENSION,
+    Item.CARTILAGE: FactName.CARTILAGE_INVASION,
 }
 _TOPICS = {
     FactName.PERINEURAL_INVASION: pattern(r"\bnerves?\b"),
@@ -108,7 +108,7 @@ def _claims(passage: Passage) -> Iterator[tuple[FactName, Claim]]:
     text, prose = passage.text, replace(passage, label=None)
     if passage.label in _LABELS:
         name, said = _LABELS[passage.label], assertion.of_answer(text)
-        detail = _cartilages(passage.whole) if passage.label == Label.CARTILAGE else ""
+        detail = _cartilages(passage.whole) if passage.label == Item.CARTILAGE else ""
         is_of_another = (named := _FINDING.search(text.split(",")[0])) and named.lastgroup != name
         if not is_of_another and (said != Assertion.DOUBTFUL or not _FINDING.search(text)):
             yield from ((name, claim) for claim in said.claims(passage, detail))
@@ -123,11 +123,11 @@ def _claims(passage: Passage) -> Iterator[tuple[FactName, Claim]]:
     codes = dict(_UICC.findall(text))
     if "Pn" in codes or (codes and re.search(r"\bpT[0-4]|\bR[012]\b", text)):
         yield from _uicc(codes, prose)
-    if passage.label != Label.CARTILAGE:
-        source = passage if passage.label == Label.EXTENT else prose
+    if passage.label != Item.CARTILAGE:
+        source = passage if passage.label == Item.EXTENT else prose
         for found in _CARTILAGE_NAMED.finditer(text):
             if not _FINDING.match(text, found.start()):
-                said = _of_a_cartilage(passage.span(found), passage.label == Label.EXTENT)
+                said = _of_a_cartilage(passage.span(found), passage.label == Item.EXTENT)
                 for claim in said.claims(source, _cartilages(found[0])):
                     yield FactName.CARTILAGE_INVASION, claim
 

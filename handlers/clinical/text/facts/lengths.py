@@ -10,7 +10,7 @@ from handlers.clinical.sites import Site
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import places_in
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, Weight, settle
 from handlers.clinical.text.facts.location import TUMOUR_WORD, is_elsewhere, places_of_the_cancer
 from handlers.clinical.text.facts.passages import Passage
@@ -98,14 +98,14 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     depths: list[Claim] = []
     is_of_the_tumour = False
     for passage in passages:
-        if passage.label == Label.DEPTH:
+        if passage.label == Item.DEPTH:
             depths += _answer(passage)
-        elif passage.label == Label.SIZE or (passage.label == Label.BARE_SIZE and is_of_the_tumour):
+        elif passage.label == Item.SIZE or (passage.label == Item.BARE_SIZE and is_of_the_tumour):
             sizes += _answer(passage)
-        elif passage.label in (None, Label.HISTOLOGY, Label.EXTENT, Label.STAGE):
+        elif passage.label in (None, Item.HISTOLOGY, Item.EXTENT, Item.STAGE):
             for name, claim in _in_prose(replace(passage, label=None), is_of_the_tumour):
                 (depths if name == FactName.DEPTH_MM else sizes).append(claim)
-        if passage.text and passage.label != Label.BARE_SIZE:
+        if passage.text and passage.label != Item.BARE_SIZE:
             is_of_the_tumour = _describes_the_tumour(passage)
     yield settle(FactName.SIZE_MM, _without_other_lesions(sizes, passages), _one_length)
     yield settle(FactName.DEPTH_MM, depths, _one_length)
@@ -113,7 +113,7 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
 
 def _describes_the_tumour(passage: Passage) -> bool:
     """A bare "Size" on the next line is then the tumour's."""
-    names_it = passage.label in (Label.SITE, Label.SIDE, Label.HISTOLOGY, Label.GRADE)
+    names_it = passage.label in (Item.SITE, Item.SIDE, Item.HISTOLOGY, Item.GRADE)
     is_other = re.search(
         r"(?i)node|metasta|specimen|margin|level", passage.whole + passage.specimen
     )

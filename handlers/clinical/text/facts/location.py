@@ -10,7 +10,7 @@ from handlers.clinical.sites import Site
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import SIDE_WORD, Place, parts_in, places_in, side_in
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, Weight, settle, unanimous
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.sentences import Span
@@ -52,14 +52,14 @@ _NOUN_END = pattern(
 )
 _AN_ILLNESS = pattern(r"(?:itis|(?<!gn)osis|edema|pathy)\W{1,3}$")
 _OF_THE_CANCER = pattern(r"^ disease|squam|differentiat|hpv|p16|ajcc|uicc|overall|T[0-4]")
-_PROSE = (None, Label.STAGE, Label.HISTOLOGY)
+_PROSE = (None, Item.STAGE, Item.HISTOLOGY)
 _LONGEST_LINK = 60
 """How many characters may lie between a tumour and its place."""
 
 
 def primaries_in(passage: Passage) -> list[Place]:
     """The places where a passage says that the tumour is."""
-    if passage.label == Label.SITE:
+    if passage.label == Item.SITE:
         return places_in(_BEYOND.split(passage.text)[0])
     return _stated(passage)[0] if passage.label in _PROSE else []
 
@@ -147,17 +147,17 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     told: list[tuple[Passage, list[Place], Weight]] = []
     is_among_nodes = False
     for passage, previous in zip(passages, [None, *passages], strict=False):
-        if passage.label in (Label.SITE, Label.HISTOLOGY):
+        if passage.label in (Item.SITE, Item.HISTOLOGY):
             is_among_nodes = is_among_nodes and passage.question.lower() == "site"
-        elif passage.label in (Label.NODE_STATUS, Label.POSITIVE_NODES, Label.EXAMINED_NODES):
+        elif passage.label in (Item.NODE_STATUS, Item.POSITIVE_NODES, Item.EXAMINED_NODES):
             is_among_nodes = True
         is_of_nodes = is_among_nodes or _is_not_the_primary(passage.specimen)
         is_ours = not is_of_nodes or passage.question.lower().startswith(("tumo", "primary"))
-        if passage.label == Label.SIDE:
+        if passage.label == Item.SIDE:
             sides += _side_answer(passage, Weight.STATED) if is_ours else []
-        elif passage.label == Label.SPECIMEN_SIDE:
+        elif passage.label == Item.SPECIMEN_SIDE:
             sides += [e for e in _side_answer(passage, Weight.INDIRECT) if e.value != "bilateral"]
-        elif passage.label == Label.SITE or _is_a_further_site(passage, previous):
+        elif passage.label == Item.SITE or _is_a_further_site(passage, previous):
             words = _BEYOND.split(passage.text)[0] if is_ours else ""
             sites += _site_claims(places := places_in(words), passage, Weight.STATED)
             if (side := side_in(words)) and (places or parts_in(passage.text)):
@@ -210,7 +210,7 @@ def _where_it_arose(places: Sequence[Place], specimen: str) -> Sequence[Place]:
 
 def _is_a_further_site(passage: Passage, previous: Passage | None) -> bool:
     """A checklist has a line for each site that was ticked."""
-    is_next = previous is not None and previous.label == Label.SITE and passage.label is None
+    is_next = previous is not None and previous.label == Item.SITE and passage.label is None
     is_short = len(passage.text.split()) <= 6 and not TUMOUR_WORD.search(passage.text)
     return is_next and is_short and passage.is_in_a_report
 
@@ -275,6 +275,6 @@ def _one_site(claims: Sequence[Claim]) -> Claim | None:
 def _one_side(claims: Sequence[Claim]) -> Claim | None:
     """A checklist's "bilateral" or "midline" is not contradicted by prose that names one side."""
     first = claims[0]
-    if first.passage.label == Label.SIDE and first.value in ("bilateral", "midline"):
-        return unanimous([each for each in claims if each.passage.label == Label.SIDE])
+    if first.passage.label == Item.SIDE and first.value in ("bilateral", "midline"):
+        return unanimous([each for each in claims if each.passage.label == Item.SIDE])
     return unanimous(claims) if all(each.value for each in claims) else None

@@ -10,7 +10,7 @@ from handlers.clinical.measures import NEGATIVE, POSITIVE
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.assertion import Assertion
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, Weight, settle
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.results import is_a_result
@@ -112,17 +112,17 @@ def _is_a_margin(specimen: str) -> bool:
 def _claims(passage: Passage) -> Iterator[Claim]:
     text, prose = passage.text, replace(passage, label=None)
     names_a_margin = bool(_MARGIN.search(text))
-    if passage.label in (Label.IN_SITU_MARGIN, Label.OTHER) and not names_a_margin:
+    if passage.label in (Item.IN_SITU_MARGIN, Item.OTHER) and not names_a_margin:
         return
     if _is_a_margin(passage.specimen) and not passage.label and not names_a_margin:
         if _has_cancer(text):
             yield Claim(_SEPARATE, prose)
         return
-    is_answer = passage.label in (Label.MARGIN, Label.BED_MARGIN)
+    is_answer = passage.label in (Item.MARGIN, Item.BED_MARGIN)
     values = _stated(replace(prose, text=_as_a_sentence(passage)) if is_answer else prose)
     if is_answer and values == [NEGATIVE] and _ALSO_INVOLVED.search(text):
         values = values if _IN_SITU.search(text) else [None]
-    if passage.label != Label.BED_MARGIN:
+    if passage.label != Item.BED_MARGIN:
         yield from (Claim(value, passage if is_answer else prose) for value in values)
     elif POSITIVE in values:
         yield Claim(_SEPARATE, prose)
@@ -258,7 +258,7 @@ def _may_replace(passage: Passage, involved: Claim) -> bool:
     """A checklist's answer is taken to allow for the margins that were sent separately."""
     if _is_a_margin(passage.specimen):
         return not involved.is_synoptic or bool(_REVISED.search(passage.specimen))
-    if passage.label == Label.BED_MARGIN:
+    if passage.label == Item.BED_MARGIN:
         return bool(re.search(rf"(?i){_CLEAR}", passage.text))
     return bool(_CUT_AGAIN.search(passage.text)) and not involved.passage.is_correction
 
@@ -266,7 +266,7 @@ def _may_replace(passage: Passage, involved: Claim) -> bool:
 def _has_tumour_at_an_edge(passage: Passage) -> bool:
     """It may tell of an involved margin without the word "margin"."""
     found = None if _MARGIN.search(passage.text) else _AT_AN_EDGE.search(passage.text)
-    is_invasive = not _IN_SITU.search(passage.whole) and passage.label != Label.IN_SITU_MARGIN
+    is_invasive = not _IN_SITU.search(passage.whole) and passage.label != Item.IN_SITU_MARGIN
     return bool(found and is_invasive and assertion.is_affirmed(passage.span(found)))
 
 

@@ -7,7 +7,7 @@ from handlers.clinical.measures import LARGEST, Measure
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import side_in
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.sentences import Span
 
@@ -97,9 +97,9 @@ def counts_in(passage: Passage) -> list[Count]:
         or _OF_THE_NECK.search(passage.whole)
         or NODAL_SPECIMEN.search(passage.specimen)
     )
-    if not is_of_nodes or passage.label in (Label.OTHER, Label.EXAMINED_NODES):
+    if not is_of_nodes or passage.label in (Item.OTHER, Item.EXAMINED_NODES):
         return []
-    is_answer = passage.label in (Label.NODE_STATUS, Label.POSITIVE_NODES)
+    is_answer = passage.label in (Item.NODE_STATUS, Item.POSITIVE_NODES)
     source = passage if is_answer else replace(passage, label=None)
     digits = replace(source, text=_OF_WHICH.sub(_as_a_fraction, in_digits(passage.text)))
     counts, plain = _fractions(digits, source), list(_ALL.finditer(digits.text))

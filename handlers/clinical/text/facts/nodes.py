@@ -8,7 +8,7 @@ from itertools import groupby
 from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts.anatomy import side_in
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, settle
 from handlers.clinical.text.facts.node_counts import (
     MOST_NODES,
@@ -60,12 +60,12 @@ def read(passages: Sequence[Passage]) -> Iterator[TextFact | None]:
     counts += [each for each in (total, stated) if each]
     doubts = [Claim(None, each) for each in unread]
 
-    positive = _answered(Label.POSITIVE_NODES, tissue, total.positive if total else None)
+    positive = _answered(Item.POSITIVE_NODES, tissue, total.positive if total else None)
     positive += [Claim(0.0, each) for each in tissue if _says_all_are_negative(each)]
     positive = _with_counts(positive, [(each.positive, each.passage) for each in counts])
     yield settle(FactName.POSITIVE_NODES, positive + doubts)
 
-    examined = _answered(Label.EXAMINED_NODES, tissue, total.examined if total else None)
+    examined = _answered(Item.EXAMINED_NODES, tissue, total.examined if total else None)
     examined = _with_counts(examined, [(each.examined, each.passage) for each in counts])
     yield settle(FactName.EXAMINED_NODES, examined + doubts)
 
@@ -87,7 +87,7 @@ def _may_change_the_count(passage: Passage) -> bool:
 
 def _says_all_are_negative(passage: Passage) -> bool:
     is_negative = re.match(r"(?i)all .{0,30}negative", passage.text)
-    return passage.label == Label.NODE_STATUS and bool(is_negative)
+    return passage.label == Item.NODE_STATUS and bool(is_negative)
 
 
 def _is_of_one_specimen(passage: Passage) -> bool:
@@ -95,7 +95,7 @@ def _is_of_one_specimen(passage: Passage) -> bool:
     return bool(passage.specimen) and not is_a_total
 
 
-def _answered(label: Label, passages: Sequence[Passage], total: int | None) -> list[Claim]:
+def _answered(label: Item, passages: Sequence[Passage], total: int | None) -> list[Claim]:
     """Several answers may be a total and its parts. They are added only if one is for each side."""
     answers: list[Claim] = []
     side = None

@@ -7,7 +7,7 @@ from functools import cache
 
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import corrections
-from handlers.clinical.text.facts.checklist import Label, labels_in
+from handlers.clinical.text.facts.checklist import Item, labels_in
 from handlers.clinical.text.facts.sections import Section
 from handlers.clinical.text.sentences import REACH, SENTENCE_END, Span
 
@@ -18,7 +18,7 @@ class Passage:
 
     text: str
     section: Section
-    label: Label | None = None
+    label: Item | None = None
     question: str = ""
     """The label as it is written."""
     specimen: str = ""
@@ -75,15 +75,15 @@ _BARE_ANSWER = pattern(
 _SUBHEADING = pattern(r"\W*invasive (?:carcinoma|tumou?r):?")
 _DEFINITION = pattern(r"\W{0,3}[yr]?[cp]?[TNM][0-4Xil]s?[a-d]? ?[:(-] ?[a-z]{2}")
 _HEADERS = (
-    Label.OTHER,
-    Label.MARGIN,
-    Label.NODE_STATUS,
-    Label.STAGE,
-    Label.PROCEDURE,
-    Label.EXTENT,
+    Item.OTHER,
+    Item.MARGIN,
+    Item.NODE_STATUS,
+    Item.STAGE,
+    Item.PROCEDURE,
+    Item.EXTENT,
 )
-_SELF_EXPLAINING = (Label.MARGIN, Label.T, Label.N, Label.M, Label.HISTOLOGY, Label.GRADE)
-_ONCE_A_TUMOUR = (Label.PROCEDURE, Label.SITE, Label.HISTOLOGY)
+_SELF_EXPLAINING = (Item.MARGIN, Item.T, Item.N, Item.M, Item.HISTOLOGY, Item.GRADE)
+_ONCE_A_TUMOUR = (Item.PROCEDURE, Item.SITE, Item.HISTOLOGY)
 _CHECKLIST_TITLE = re.compile(
     r"(?![^:]*(?:INVA|INVOL|EXTEN))[A-Z ,]{0,20}(?:THYROID|SKIN|LUNG|LARYNX|PHARYNX|CAVITY)"
     r"[A-Z ]*(?::|$)"
@@ -119,7 +119,7 @@ class _Splitter:
 
     def __init__(self, is_report: bool) -> None:
         self._place = Passage(text="", section=Section.BODY, is_in_a_report=is_report)
-        self._asked: set[Label] = set()
+        self._asked: set[Item] = set()
         self._waiting: Passage | None = None
         """A label whose answer may be on the next line."""
         self._is_in_columns = False
@@ -159,7 +159,7 @@ class _Splitter:
             labels = [each for each in labels if each[2] < len(line)]
         is_numbered = len(self._asked) > 2 and line[0].isdigit()
         is_labelled = bool(labels) and labels[0][1] <= (4 if is_numbered else 2)
-        if self._waiting and self._waiting.label == Label.MARGIN and _SUBHEADING.fullmatch(line):
+        if self._waiting and self._waiting.label == Item.MARGIN and _SUBHEADING.fullmatch(line):
             return
         if place.is_in_a_report and not is_labelled and (end := self._heading_end(line)):
             self._new_part(line[:end].strip(" :-"), place.section)
@@ -182,12 +182,12 @@ class _Splitter:
         for (label, start, answer), end in zip(labels, ends, strict=False):
             yield from self._entry(label, line[start:answer].strip(" :=-+?"), line[answer:end])
 
-    def _entry(self, label: Label, question: str, answer: str) -> Iterator[Passage]:
+    def _entry(self, label: Item, question: str, answer: str) -> Iterator[Passage]:
         waiting = self._waiting
-        if waiting and waiting.label == Label.SIZE and label == Label.BARE_SIZE:
-            label, question, waiting = Label.SIZE, f"{waiting.question}: {question}", None
-        elif waiting and label == Label.BARE_SIZE:
-            label = Label.OTHER
+        if waiting and waiting.label == Item.SIZE and label == Item.BARE_SIZE:
+            label, question, waiting = Item.SIZE, f"{waiting.question}: {question}", None
+        elif waiting and label == Item.BARE_SIZE:
+            label = Item.OTHER
         elif label in _ONCE_A_TUMOUR and label in self._asked and len(self._asked) > 3:
             self._new_part("", self._place.section)
         self._asked.add(label)
@@ -207,7 +207,7 @@ class _Splitter:
             [] if _DEFINITION.match(text) else [each.end() for each in SENTENCE_END.finditer(text)]
         )
         if entry:
-            ends = [end for end in ends if text[end - 1] != ";" or entry.label == Label.STAGE]
+            ends = [end for end in ends if text[end - 1] != ";" or entry.label == Item.STAGE]
         for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
             sentence = " ".join(text[start:end].split())
             if sentence and (entry or self._place.is_in_a_report or is_relevant(sentence)):

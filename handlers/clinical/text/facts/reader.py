@@ -21,7 +21,7 @@ from handlers.clinical.text.facts import (
     stage,
 )
 from handlers.clinical.text.facts.advice import without_advice
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.consistency import consistent
 from handlers.clinical.text.facts.layout import lines_of
 from handlers.clinical.text.facts.passages import Passage, is_relevant, passages_in
@@ -114,8 +114,7 @@ def _is_frozen(passage: Passage) -> bool:
 
 def _is_a_result(passage: Passage) -> bool:
     is_final = (
-        passage.section in (Section.DIAGNOSIS, Section.CHECKLIST)
-        or passage.label == Label.HISTOLOGY
+        passage.section in (Section.DIAGNOSIS, Section.CHECKLIST) or passage.label == Item.HISTOLOGY
     )
     return (is_final or "carcinoma" in passage.text.lower()) and not re.search(
         r"(?i)pending|to follow", passage.text
@@ -124,7 +123,7 @@ def _is_a_result(passage: Passage) -> bool:
 
 def _distinct(passages: Sequence[Passage]) -> list[Passage]:
     """Text that is copied or printed twice is read once. Two answers may count different nodes."""
-    counts = (Label.POSITIVE_NODES, Label.EXAMINED_NODES)
+    counts = (Item.POSITIVE_NODES, Item.EXAMINED_NODES)
     keyed = {
         (
             each.whole,
@@ -141,12 +140,12 @@ def _distinct(passages: Sequence[Passage]) -> list[Passage]:
 
 def _without_definition(passage: Passage) -> Passage:
     """A category's definition lists what a tumour may have, and not what this one has."""
-    is_a_category = passage.label in (Label.T, Label.M) or stage.DEFINITION.match(passage.text)
+    is_a_category = passage.label in (Item.T, Item.M) or stage.DEFINITION.match(passage.text)
     return replace(passage, text="") if is_a_category else passage
 
 
 def _is_a_resection(passages: Sequence[Passage], facts: dict[FactName, TextFact]) -> bool:
-    names = [each.text if each.label == Label.PROCEDURE else each.specimen for each in passages]
+    names = [each.text if each.label == Item.PROCEDURE else each.specimen for each in passages]
     if any(_RESECTION.search(name) for name in set(names)):
         return True
     is_staged = any(

@@ -9,7 +9,7 @@ from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import places_in
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.claims import Claim, Weight, settle, unanimous
 from handlers.clinical.text.facts.location import qualifies_something_else
 from handlers.clinical.text.facts.passages import Passage
@@ -18,7 +18,7 @@ from handlers.clinical.text.sentences import Sentences, Span
 from handlers.clinical.text.spread import STAGED_OTHERWISE
 from handlers.clinical.text.tnm import NOT_CHOSEN, ONE_OF_TWO, categories_in, runs_in
 
-_PARTS = {Label.T: "T", Label.N: "N", Label.M: "M"}
+_PARTS = {Item.T: "T", Item.N: "N", Item.M: "M"}
 _MAY_HAVE_A_CATEGORY = re.compile(r"[TNM] ?[0-4XxlIO]|Tis|[cp][tn][0-4]|t[0-4][ab]? ?n[0-3]")
 DEFINITION = pattern(
     r"\W{0,3}(?:note: )?[yr]?[cpo]?[TNM][0-4Xil]s?[a-d]? ?[:(=-] ?(?:oral cavity|tumou?r|metastas"
@@ -61,7 +61,7 @@ def read(
 ) -> Iterator[TextFact | None]:
     """A pathologic category is given in preference to a clinical one."""
     found = [category for each in passages for category in _categories(each)]
-    descriptors = [each.text for each in passages if each.label == Label.DESCRIPTORS]
+    descriptors = [each.text for each in passages if each.label == Item.DESCRIPTORS]
     is_treated = any(
         re.search(r"(?i)\b[yr]\b|post-?\w*(?:treat|therap|adjuv)|recurr", e) for e in descriptors
     )
@@ -126,7 +126,7 @@ def _categories(passage: Passage) -> Iterator[_Category]:
     implied = ("y" if re.search(r"\byp[tn]", question) else "") + ("p" if is_pathologic else "")
     if passage.label in _PARTS:
         text = re.sub(r"^(?=(?:[0-4]|is|X)[a-d]?\b(?! ?[a-z/.]{2}))", _PARTS[passage.label], text)
-    is_answer = passage.label in (*_PARTS, Label.STAGE, Label.NODE_STATUS)
+    is_answer = passage.label in (*_PARTS, Item.STAGE, Item.NODE_STATUS)
     source = passage if is_answer else replace(passage, label=None)
     groups, prefix = _groups(source), implied
     if _MAY_HAVE_A_CATEGORY.search(text):
@@ -178,7 +178,7 @@ def _runs(
 
 def _groups(passage: Passage) -> list[_Category]:
     text = passage.text
-    if passage.label == Label.STAGE and "stage" not in text[:12].lower():
+    if passage.label == Item.STAGE and "stage" not in text[:12].lower():
         text = f"stage {text}"
     groups = []
     for found in _GROUP.finditer(text):

@@ -14,7 +14,7 @@ from handlers.clinical.terms import pattern
 from handlers.clinical.text.context import is_of_others
 from handlers.clinical.text.facts import assertion
 from handlers.clinical.text.facts.anatomy import parts_in, places_in
-from handlers.clinical.text.facts.checklist import Label
+from handlers.clinical.text.facts.checklist import Item
 from handlers.clinical.text.facts.location import CANCER_WORD, TUMOUR_WORD, primaries_in
 from handlers.clinical.text.facts.passages import Passage
 from handlers.clinical.text.facts.sections import Section
@@ -132,7 +132,7 @@ def _kept_of_another_organ(part: list[Passage]) -> Iterator[Passage]:
         yield replace(part[0], text="", specimen=part[0].specimen.split()[0])
     if not terms.TUMOUR.search(words):
         # A report's stage follows its last specimen, whichever that is.
-        yield from (replace(each, specimen="") for each in part if each.label == Label.STAGE)
+        yield from (replace(each, specimen="") for each in part if each.label == Item.STAGE)
 
 
 def _of_our_tumour(part: list[Passage], is_of_our_site: bool) -> Iterator[Passage]:
@@ -150,7 +150,7 @@ def _of_our_tumour(part: list[Passage], is_of_our_site: bool) -> Iterator[Passag
 
 
 def _names_of(part: list[Passage]) -> str:
-    labels = (Label.PROCEDURE, Label.SITE, Label.HISTOLOGY)
+    labels = (Item.PROCEDURE, Item.SITE, Item.HISTOLOGY)
     return "; ".join([part[0].specimen, *(each.text for each in part if each.label in labels)])
 
 
@@ -226,7 +226,7 @@ def _is_a_relatives(passage: Passage) -> bool:
 
 def _subject_of(passage: Passage, written: date | None, sites: Collection[Site]) -> _Subject | None:
     text = passage.text
-    if passage.label in (Label.SITE, Label.PROCEDURE) and not terms.HEAD_AND_NECK.search(text):
+    if passage.label in (Item.SITE, Item.PROCEDURE) and not terms.HEAD_AND_NECK.search(text):
         return _Subject.ANOTHER if _OTHER_ORGAN.search(text) else None
     is_elsewhere = _OTHER_ORGAN.search(text) and not terms.HEAD_AND_NECK.search(text)
     if (
