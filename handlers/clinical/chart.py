@@ -354,11 +354,14 @@ class Chart:
         return bool(self.gaps.keys() & set(OF_TREATMENTS))
 
 
+def day_of(moment: datetime | None) -> date:
+    """The local day. An entry with no date sorts first."""
+    return moment.astimezone().date() if moment else date.min
+
+
 def precedence(item: ChartEntry) -> tuple[date, date, int]:
     """A sort key: the date of the event, then the date of entry, then the firmness."""
-    happened = item.dated.astimezone().date() if item.dated else date.min
-    entered = item.available_at.astimezone().date() if item.available_at else date.min
-    return happened, entered, item.firmness
+    return day_of(item.dated), day_of(item.available_at), item.firmness
 
 
 def stage_precedence(stage: DocumentedStage) -> tuple[object, ...]:

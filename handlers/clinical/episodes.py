@@ -1,10 +1,11 @@
 """Keeps the stage and pathology of a recurrence apart from those of the first tumour."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
 
 from handlers.clinical import tnm
-from handlers.clinical.chart import KnownFact
+from handlers.clinical.chart import RECURRENCE, Chart, KnownFact, day_of
 from handlers.clinical.facts import OF_A_RESECTION, OF_THE_STAGE, FactName
 
 LONGEST_EPISODE = timedelta(180)
@@ -12,16 +13,36 @@ LONGEST_EPISODE = timedelta(180)
 CATEGORIES = (FactName.T, FactName.N)
 
 
-def restaged_on(entries: Sequence[KnownFact]) -> date | None:
-    """The day on which a cancer that already had a stage was last staged afresh."""
-    return max(map(_day, _restagings(entries)), default=None)
+@dataclass(frozen=True)
+class Episode:
+    """What the chart says about the tumour that was staged last."""
+
+    entries: list[KnownFact]
+    restaged_on: date | None
+    """None if the cancer has been staged only once."""
+    doubtful: list[KnownFact]
+    """Late, new categories with no prefix, which may be of a recurrence or a second tumour."""
 
 
-def of_the_latest_episode(entries: Sequence[KnownFact]) -> list[KnownFact]:
+def latest_episode(chart: Chart, entries: list[KnownFact]) -> Episode:
+    staged = _stagings(entries)
+    restagings = [each for each in staged if _restages(each, staged)]
+    start = max(map(_day, restagings), default=None)
+    current = _since(start, restagings, entries) if start else entries
+    doubtful = _unmarked_restagings(current) if _shows_a_later_tumour(chart, entries) else []
+    return Episode(current, start, doubtful)
+
+
+def _shows_a_later_tumour(chart: Chart, entries: Sequence[KnownFact]) -> bool:
+    subsites = {each.detail for each in entries if each.name == FactName.SITE} - {""}
+    is_told = any(each.value == RECURRENCE and each.is_certain for each in chart.statements)
+    return is_told or len(subsites) > 1 or any(each.recurrent for each in chart.cancers)
+
+
+def _since(
+    start: date, restagings: Sequence[KnownFact], entries: Sequence[KnownFact]
+) -> list[KnownFact]:
     """Leaves out the earlier stage and pathology, also where a later note repeats them."""
-    if not (restagings := _restagings(entries)):
-        return list(entries)
-    start = max(map(_day, restagings))
     sources = {each.source for each in restagings if _day(each) == start}
     retelling = {each.source for each in restagings if not each.pathologic} & sources
     earlier: list[KnownFact] = []
@@ -42,16 +63,10 @@ def of_the_latest_episode(entries: Sequence[KnownFact]) -> list[KnownFact]:
     ]
 
 
-def unmarked_restagings(entries: Sequence[KnownFact]) -> list[KnownFact]:
-    """New categories from long after the first. They may be a later tumour's."""
+def _unmarked_restagings(entries: Sequence[KnownFact]) -> list[KnownFact]:
     staged = _stagings(entries)
     told = (each for each in staged if not each.is_resection)
     return [e for e in told if _is_late(e, staged) and not _repeats(e, _before(e, staged))]
-
-
-def _restagings(entries: Sequence[KnownFact]) -> list[KnownFact]:
-    staged = _stagings(entries)
-    return [each for each in staged if _restages(each, staged)]
 
 
 def _stagings(entries: Iterable[KnownFact]) -> list[KnownFact]:
@@ -77,8 +92,8 @@ def _restages(entry: KnownFact, staged: Sequence[KnownFact]) -> bool:
     earlier = _before(entry, staged)
     if entry.is_resection:
         is_dated = entry.firmness <= 0 or entry.happened_at  # an amendment may come much later
-        operated = [each for each in earlier if each.pathologic or each.is_resection]
-        return bool(is_dated) and _is_late(entry, staged) and not _repeats(entry, operated)
+        is_new = not _repeats(entry, _of_operations(earlier))
+        return bool(is_dated) and is_new and _is_late(entry, staged)
     if entry.after_treatment and not entry.pathologic:
         beside = (each for each in staged if each.source == entry.source)
         is_marked = bool(earlier) or any(e.pathologic and not e.after_treatment for e in beside)
@@ -91,8 +106,12 @@ def _restages(entry: KnownFact, staged: Sequence[KnownFact]) -> bool:
 def _is_late(entry: KnownFact, staged: Sequence[KnownFact]) -> bool:
     """Whether it came long after the last operation or, with none, after the last new stage."""
     earlier = _before(entry, staged)
-    operated = [each for each in earlier if each.pathologic or each.is_resection]
-    return bool(earlier) and _day(entry) - max(map(_day, operated or earlier)) > LONGEST_EPISODE
+    days = [_day(each) for each in _of_operations(earlier) or earlier]
+    return bool(days) and _day(entry) - max(days) > LONGEST_EPISODE
+
+
+def _of_operations(entries: Iterable[KnownFact]) -> list[KnownFact]:
+    return [each for each in entries if each.pathologic or each.is_resection]
 
 
 def _before(entry: KnownFact, entries: Iterable[KnownFact]) -> list[KnownFact]:
@@ -110,4 +129,4 @@ def _repeats(entry: KnownFact, earlier: Sequence[KnownFact]) -> bool:
 
 
 def _day(entry: KnownFact) -> date:
-    return entry.dated.astimezone().date() if entry.dated else date.min
+    return day_of(entry.dated)

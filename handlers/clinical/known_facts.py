@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date, datetime
 from typing import NamedTuple
 
-from handlers.clinical import episodes, tnm
-from handlers.clinical.chart import RECURRENCE, Chart, ChartEntry, KnownFact, precedence
+from handlers.clinical import tnm
+from handlers.clinical.chart import Chart, ChartEntry, KnownFact, day_of, precedence
+from handlers.clinical.episodes import Episode, latest_episode
 from handlers.clinical.facts import OF_A_RESECTION, OF_THE_STAGE, FactName
 from handlers.clinical.measures import POSITIVE, Measure
 from handlers.clinical.sites import Site
@@ -30,32 +30,29 @@ class Slot(NamedTuple):
 
 
 def known_facts(chart: Chart) -> dict[FactName, KnownFact]:
-    """Each fact as it now stands. Within an episode, a pathologic stage outranks a clinical one."""
-    current = episodes.of_the_latest_episode(all_entries(chart))
-    known = {entries[0].name: agreed(entries) for entries in _standing_among(current)}
-    for later in (doubtful := doubtful_restagings(chart)):
+    return facts_of(episode_in(chart))
+
+
+def episode_in(chart: Chart) -> Episode:
+    return latest_episode(chart, _all_entries(chart))
+
+
+def facts_of(episode: Episode) -> dict[FactName, KnownFact]:
+    """Each fact as it now stands. A pathologic stage outranks a clinical one."""
+    known = {entries[0].name: agreed(entries) for entries in _standing_among(episode.entries)}
+    for later in episode.doubtful:
         first = known.get(later.name)
         if first and first.value and first.pathologic and not later.pathologic:
             known[later.name] = replace(first, value=None, disagreeing=(first, later))
     group, t = known.get(FactName.STAGE), known.get(FactName.T)
-    is_new = t and (t.pathologic or any(each.name == FactName.T for each in doubtful))
+    is_new = t and (t.pathologic or any(each.name == FactName.T for each in episode.doubtful))
     if group and t and is_new and not group.pathologic and _is_later(t, than=group):
         del known[FactName.STAGE]  # beside the later T, it would pass for that T's group
     return known
 
 
-def all_entries(chart: Chart) -> list[KnownFact]:
+def _all_entries(chart: Chart) -> list[KnownFact]:
     return [*_coded(chart), *chart.noted]
-
-
-def doubtful_restagings(chart: Chart) -> list[KnownFact]:
-    """Late, new categories with no prefix, in a chart that shows a recurrence or a second place."""
-    entries = all_entries(chart)
-    subsites = {each.detail for each in entries if each.name == FactName.SITE} - {""}
-    is_told = any(each.value == RECURRENCE and each.is_certain for each in chart.statements)
-    if not (is_told or len(subsites) > 1 or any(each.recurrent for each in chart.cancers)):
-        return []
-    return episodes.unmarked_restagings(episodes.of_the_latest_episode(entries))
 
 
 def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
@@ -63,7 +60,7 @@ def standing_entries(chart: Chart) -> Iterator[list[KnownFact]]:
 
     Stages from before and after treatment come as two lists, and the later staging comes last.
     """
-    return _standing_among(all_entries(chart))
+    return _standing_among(_all_entries(chart))
 
 
 def _standing_among(entries: Sequence[KnownFact]) -> Iterator[list[KnownFact]]:
@@ -79,7 +76,7 @@ def _standing_among(entries: Sequence[KnownFact]) -> Iterator[list[KnownFact]]:
 def standing_in_slots(chart: Chart) -> dict[Slot, list[KnownFact]]:
     """Like `standing_entries`, but a pathologic stage does not hide the clinical one."""
     given: dict[Slot, list[KnownFact]] = {}
-    for each in all_entries(chart):
+    for each in _all_entries(chart):
         given.setdefault(Slot.of(each), []).append(each)
     return {slot: left for slot, each in given.items() if (left := _standing(slot.name, each))}
 
@@ -158,7 +155,7 @@ def _standing(name: FactName, entries: list[KnownFact]) -> list[KnownFact]:
     if name in OF_A_RESECTION and any(each.is_resection for each in entries):
         entries = [e for e in entries if not is_from_a_biopsy(e) or _shows_invasion(e)]
     changing = [each for each in entries if _may_change(each)]
-    latest = max(changing, key=lambda each: _day(each.dated), default=None)
+    latest = max(changing, key=lambda each: day_of(each.dated), default=None)
     return [each for each in entries if not (latest and _is_outdated(each, by=latest))]
 
 
@@ -172,7 +169,7 @@ def _of_one_classification(name: FactName, entries: list[KnownFact]) -> list[Kno
 def _amends(amendment: KnownFact, other: KnownFact) -> bool:
     """An amended report replaces what was said before it, except about another specimen."""
     taken, own = other.happened_at, amendment.happened_at
-    is_another_specimen = other.from_pathology and taken and own and _day(taken) != _day(own)
+    is_another_specimen = other.from_pathology and taken and own and day_of(taken) != day_of(own)
     entered, amended = other.available_at, amendment.available_at
     is_earlier = entered and amended and entered < amended
     return bool(is_earlier and other.from_text and not is_another_specimen)
@@ -195,7 +192,7 @@ def _is_outdated(entry: KnownFact, by: KnownFact) -> bool:
 def _is_later(entry: KnownFact, than: KnownFact) -> bool:
     """Whether its event came after the other was written down."""
     written = than.available_at or than.happened_at
-    return bool(entry.dated and written) and _day(entry.dated) > _day(written)
+    return bool(entry.dated and written) and day_of(entry.dated) > day_of(written)
 
 
 def is_from_a_note(entry: KnownFact) -> bool:
@@ -220,7 +217,3 @@ def _reliability(entry: KnownFact) -> tuple[object, ...]:
     has_letter = entry.name in OF_THE_STAGE and entry.value != tnm.main_division(str(entry.value))
     rank = not entry.from_text, entry.is_confirmed, entry.is_synoptic, entry.from_pathology
     return has_letter, rank, precedence(entry), entry.source
-
-
-def _day(moment: datetime | None) -> date:
-    return moment.astimezone().date() if moment else date.min

@@ -55,3 +55,8 @@ def compare(
     if edition and documented.ajcc_edition:
         return "DISAGREES with the prediction", True
     return "differs from the prediction; the AJCC editions may differ", True
+
+
+def contradicts_nodes(pathologic_n: object, positive_nodes: float) -> bool:
+    """Whether pN0 stands beside an involved node, or a higher pN beside none."""
+    return pathologic_n not in (None, "NX") and (pathologic_n == "N0") != (positive_nodes == 0)

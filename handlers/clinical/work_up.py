@@ -38,8 +38,8 @@ def _value(known: Known, name: FactName) -> str | float | None:
 
 def _categories(chart: Chart, known: Known) -> Iterator[str]:
     spread = spread_of(chart)
+    is_settled = spread.extent != Extent.UNKNOWN and spread.entry is not None
     for name in CATEGORIES:
-        is_settled = spread.extent != Extent.UNKNOWN and spread.entry is not None
         if name == FactName.M and is_settled:
             continue
         if name not in known:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
+from handlers.clinical import tnm
 from handlers.clinical.chart import Chart
 from handlers.clinical.confirmed import Confirmation, is_in_force
 from handlers.clinical.facts import FactName
@@ -112,7 +113,7 @@ def _contradictions(
         and positive > examined
     ):
         yield "There are more positive nodes than examined nodes. Correct or clear one of them."
-    if new.keys() & {POSITIVE, PN} and n not in (None, "NX") and (n == "N0") != (positive == 0):
+    if new.keys() & {POSITIVE, PN} and tnm.contradicts_nodes(n, positive):
         yield "pN does not fit the number of positive nodes. Correct or clear one of them."
 
 

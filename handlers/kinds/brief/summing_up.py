@@ -16,14 +16,9 @@ from handlers.clinical.chart import (
     Treatment,
     precedence,
 )
-from handlers.clinical.episodes import restaged_on
+from handlers.clinical.episodes import Episode
 from handlers.clinical.facts import FactName
-from handlers.clinical.known_facts import (
-    all_entries,
-    doubtful_restagings,
-    is_from_a_note,
-    known_facts,
-)
+from handlers.clinical.known_facts import episode_in, facts_of, is_from_a_note
 from handlers.clinical.measures import NOT_CARCINOMA, POSITIVE
 from handlers.clinical.sites import Site
 from handlers.clinical.spread import M0_BASIS, Extent, Spread, spread_of
@@ -51,7 +46,8 @@ MAY_BE_FROM_A_SCAN = (FactName.SIZE_MM, FactName.CARTILAGE_INVASION)
 
 def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ()) -> Brief:
     """`moment` is the scan's, or any other that treatment is to be judged at."""
-    known, timing, spread = known_facts(chart), timing_of(chart, moment), spread_of(chart)
+    episode = episode_in(chart)
+    known, timing, spread = facts_of(episode), timing_of(chart, moment), spread_of(chart)
     if spread.extent == Extent.NONE_RECORDED and (m := known.get(FactName.M)) and m.value == "M0":
         spread = Spread(spread.extent, M0_BASIS, m)  # it may be only in prose
     statements = _told_of_treatment(chart)
@@ -75,7 +71,7 @@ def brief_of(chart: Chart, moment: datetime | None, stated: Iterable[Site] = ())
         extent=spread.extent,
         spread=Grounds(basis=spread.basis, **_origin(spread.entry)),
         order_reasons=chart.order.reasons if chart.order else (),
-        cautions=tuple(_cautions(chart)),
+        cautions=tuple(_cautions(chart, episode)),
         earlier_imaging=EarlierImaging(),
         t_criteria={},
         quotations=tuple(_quotations(known, (*statements, timing.entry, spread.entry))),
@@ -192,7 +188,7 @@ def _treatment_doubt(chart: Chart, listed: Iterable[BriefTreatment]) -> Grounds 
     return Grounds(basis=latest.wording, **_origin(latest)) if latest else None
 
 
-def _cautions(chart: Chart) -> Iterator[str]:
+def _cautions(chart: Chart, episode: Episode) -> Iterator[str]:
     if unread := [*chart.gaps, *chart.withheld]:
         yield f"Not all of the chart could be read: {', '.join(unread)}"
     if chart.has_damaged_entry:
@@ -201,9 +197,9 @@ def _cautions(chart: Chart) -> Iterator[str]:
         yield "A stage was set aside, as it is or may be another cancer's"
     if chart.has_text_set_aside:
         yield "A note or report was set aside, as it names another site than the coded one"
-    if day := restaged_on(all_entries(chart)):
+    if day := episode.restaged_on:
         yield f"The cancer was staged afresh on {day}. The earlier stage and pathology are left out"
-    if doubtful_restagings(chart):
+    if episode.doubtful:
         yield "A later stage may be of a recurrence or a second tumour. Check each row's date"
     if chart.has_another_cancer:
         yield "The chart also has another cancer, which this brief leaves out"

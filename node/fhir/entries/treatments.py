@@ -110,11 +110,7 @@ class Treatments:
         resource, source = entry.resource, entry.name
         for reason in resource.reasonCode or []:
             self._resources.reasons.append((AN_ENTRY_OF[section], entry, reason, start))
-        if (
-            verdict == Therapy.SURGERY
-            and section == ChartSection.PROCEDURES
-            and is_aftercare(resource)
-        ):
+        if verdict == Therapy.SURGERY and is_aftercare(resource):
             self.statements.append(
                 Statement(
                     fact=Fact.TREATMENT,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from handlers.clinical import terms
+from handlers.clinical import terms, tnm
 from handlers.clinical.facts import FactName, TextFact
 from handlers.clinical.terms import pattern
 from handlers.clinical.text.facts import assertion
@@ -39,7 +39,7 @@ def _miscounted(facts: Mapping[FactName, TextFact]) -> set[FactName]:
     if isinstance(examined, float) and positive > examined:
         return {FactName.POSITIVE_NODES, FactName.EXAMINED_NODES}
     n = facts.get(FactName.N)
-    if n and n.pathologic and n.value not in (None, "NX") and (n.value == "N0") != (positive == 0):
+    if n and n.pathologic and tnm.contradicts_nodes(n.value, positive):
         return {FactName.N, FactName.POSITIVE_NODES}
     return set()
 

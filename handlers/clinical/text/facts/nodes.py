@@ -195,16 +195,16 @@ def _of_a_specimen(counts: Sequence[Count]) -> Count:
         return _sum(counts)
     for whole, rest in ((counts[0], counts[1:]), (counts[-1], counts[:-1])):
         parts = _sum(rest)
-        is_a_part = len(counts) == 2 and _names_a_place(whole) and _names_a_place(rest[0])
-        is_a_part = is_a_part or (len(counts) == 2 and "level" in whole.passage.text.lower())
+        is_a_part = len(counts) == 2 and _may_be_two_groups(whole, rest[0])
         if (parts.positive, parts.examined) == (whole.positive, whole.examined) and not is_a_part:
             return whole
     return _sum(counts) if is_by_level else Count(None, None, counts[0].passage)
 
 
-def _names_a_place(count: Count) -> bool:
-    """Equal counts under two headings may be of two groups of nodes."""
-    return ":" in count.passage.text
+def _may_be_two_groups(first: Count, second: Count) -> bool:
+    """Equal counts need not be one count told twice, if they are of a level or have headings."""
+    have_headings = ":" in first.passage.text and ":" in second.passage.text
+    return have_headings or "level" in first.passage.text.lower()
 
 
 def _sum(counts: Sequence[Count]) -> Count:

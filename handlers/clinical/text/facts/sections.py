@@ -161,7 +161,8 @@ def in_sections(lines: list[str], is_report: bool) -> Iterator[tuple[Section, st
                 turn = _BACK_TO_THE_PRESENT.search(line) if section == Section.PAST else None
                 yield section, line[: turn.start()] if turn else line
                 section = Section.BODY
-                yield from [(section, line[turn.end() :])] if turn else []
+                if turn:
+                    yield section, line[turn.end() :]
                 continue
         elif is_brief and has_text and (not line or _ends_an_aside(line, section, is_report)):
             section, is_brief = outer, False
