@@ -6,7 +6,7 @@ OLDEST := build/oldest
 # The tests start many processes, and each would compile Hyoid afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick test-oldest constraints lint docs screenshots medplum ohif locator \
+.PHONY: install demo test quick test-oldest constraints lint docs screenshots peers ohif locator \
 	survival-oral survival-pretreatment
 
 install: $(INSTALLED)
@@ -70,10 +70,10 @@ screenshots: $(INSTALLED)
 	$(BIN)/python scripts/screenshots.py
 	$(BIN)/python -m scripts.board_screenshot
 
-# An independent FHIR search engine, for one test that is skipped without it.
-medplum:
-	npm install --prefix build/medplum --silent --ignore-scripts --no-audit --no-fund \
-		@medplum/core@5.2 @medplum/definitions@5.2 @medplum/fhir-router@5.2
+# An independent FHIR server and OpenID provider, for tests that are skipped without them.
+peers:
+	npm install --prefix build/peers --silent --ignore-scripts --no-audit --no-fund \
+		@medplum/core@5.2 @medplum/definitions@5.2 @medplum/fhir-router@5.2 oidc-provider@9
 
 # A viewer that someone else wrote, for one test that is skipped without it.
 ohif:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import driving
+import medplum_peer
 import needs
 import pytest
 import servers
@@ -85,6 +86,12 @@ def pytest_collection_modifyitems(items):
 def postgres():
     with servers.postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def medplum():
+    with medplum_peer.serving() as url:
+        yield url
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,9 +13,10 @@ from node.admin.certificates import expiries, tls_context
 from node.admin.cluster_checks import cluster_checks
 from node.admin.ehr_checks import check_chart, check_server
 from node.admin.heartbeat import is_beating_here
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.sections import is_loopback
 from node.config.settings import Config
+from node.delivery import messages
 from node.delivery.pacs_queries import NO_PACS, PacsQueries, peer_for
 from node.delivery.worker import send_samples
 from node.dicom import tls
@@ -151,9 +152,11 @@ def _routes(config: Config, store: Store) -> str:
 
 
 def _destination(config: Config, store: Store, destination: Destination) -> str:
-    accepts = peer_for(config, destination).check()
     kind = "research" if destination.research else "clinical"
     survival = "; gets survival" if destination.prognosis else ""
+    if not destination.is_pacs:
+        return f"{messages.peer_for(config, destination).check()} ({kind}{survival})"
+    accepts = peer_for(config, destination).check()
     try:
         why = PacsQueries(config, store).why_never_asked(destination)
     except HyoidError as error:

@@ -27,7 +27,7 @@ from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
 from node.cohort.patient_search import USE_A_LIST, PatientCandidate
 from node.cohort.request import ChosenPatients, CohortRequest, fhir_of
 from node.cohort.review import Review
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.fhir import FhirSection
 from node.config.settings import Config
 from node.delivery.pacs_queries import peer_for

@@ -10,7 +10,7 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
 from models.errors import HyoidError
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.dicom import retrieval
 from node.dicom.move_receiver import MoveReceiver
@@ -42,7 +42,7 @@ LONG_ANSWER = 100
 
 def chosen_pacs(config: Config, name: str | None, way: str | None) -> Destination:
     """The one destination that fits --archive (`name`) and --retrieve (`way`)."""
-    queried = [each for each in config.destinations if each.query]
+    queried = [each for each in config.pacs_destinations if each.query]
     if not queried:
         raise HyoidError("No destination can be queried. Add the PACS to [[destinations]].")
     named = [each for each in queried if name in (None, each.name)]

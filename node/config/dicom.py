@@ -1,17 +1,14 @@
-"""The sections of the configuration file for DICOM senders, destinations and routes."""
+"""The sections of the configuration file for DICOM senders and routes."""
 
 import ipaddress
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, StrictBool, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from handlers.clinical.sites import Site
 from models.errors import HyoidError
-from node.config.sections import ConfigSection, File, Host, Port, is_loopback, valid_host
-
-DIMSE_KEYS = ("ae_title", "host", "port")
-WEB_KEYS = ("token_file", "user", "password_file", "ca_file")
+from node.config.sections import ConfigSection, File, Port, valid_host
 
 
 def _ae_title(text: str) -> str:
@@ -72,59 +69,6 @@ class Source(ConfigSection):
     """If it is left out, `Config` sets it to true when the file has a [tls] section."""
     archive: Name | None = None
     """The name of the destination that is this sender's own PACS."""
-
-
-class Destination(ConfigSection):
-    """[[destinations]]: a system that gets results, by C-STORE or (with a `url`) by STOW-RS."""
-
-    name: Name
-    ae_title: AeTitle = ""
-    host: Host = ""
-    port: Port = 0
-    tls: StrictBool | None = None
-    commitment: StrictBool = False
-    url: HttpUrl | None = None
-    token_file: File | None = None
-    user: Name | None = None
-    password_file: File | None = None
-    ca_file: File | None = None
-    query: StrictBool = True
-    research: StrictBool = False
-    prognosis: StrictBool = False
-    segmentation: StrictBool | None = None
-    """If it is left out, models' outlines are sent as SEG, and the rough anatomy is not."""
-    rtstruct: StrictBool = False
-
-    @property
-    def gets_segmentations(self) -> bool:
-        return self.segmentation is not False
-
-    @model_validator(mode="after")
-    def _has_one_address(self) -> Self:
-        given = self.model_fields_set
-        if self.url is None:
-            if spare := [key for key in WEB_KEYS if key in given]:
-                raise ValueError(f"{spare[0]} applies only to a destination with a url")
-            if missing := [key for key in DIMSE_KEYS if key not in given]:
-                raise ValueError(f"{' and '.join(missing)} is missing; add it, or give a url")
-        elif spare := [key for key in (*DIMSE_KEYS, "tls", "commitment") if key in given]:
-            raise ValueError(f"a destination with a url takes no {' or '.join(spare)}")
-        return self
-
-    @model_validator(mode="after")
-    def _keeps_its_login_secret(self) -> Self:
-        if (url := self.url) is None:
-            return self
-        if url.username or url.query or url.fragment:
-            raise ValueError(
-                "url must be only the DICOMweb root; give a login as user or token_file"
-            )
-        if bool(self.user) != bool(self.password_file) or (self.user and self.token_file):
-            raise ValueError("log in with token_file, or with user and password_file")
-        is_exposed = url.scheme != "https" and not is_loopback(url.host or "")
-        if is_exposed and (self.user or self.token_file):
-            raise ValueError("the login would cross the network unencrypted; use an https url")
-        return self
 
 
 class IndicationRoute(ConfigSection):

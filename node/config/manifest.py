@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from handlers.clinical.sites import Site
 from models.errors import HyoidError
 from models.segmenter.settings import Role
-from node.config.sections import ConfigSection
+from node.config.sections import ConfigSection, lower_case
 from node.config.toml_files import closest
 
 T = TypeVar("T")
@@ -17,10 +17,6 @@ LONGEST_TITLE = 64
 """A title is the meaning of a DICOM code, which can be no longer."""
 _JOINERS = dict.fromkeys((0x200C, 0x200D))
 """They are invisible, but Persian and some Indian scripts are spelt with them."""
-
-
-def lower_case(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def unknown_word(word: str, what: str, known: Collection[str]) -> ValueError:

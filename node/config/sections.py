@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -26,6 +26,10 @@ class ConfigSection(BaseModel):
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return ((info.context or Path()) / path.expanduser()).resolve()
+
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def valid_host(text: str) -> str:

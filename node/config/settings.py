@@ -9,8 +9,10 @@ from models.errors import HyoidError
 from node.base.limits import MAX_FILE_BYTES, MAX_STUDY_INSTANCES
 from node.config.console import ConsoleSection
 from node.config.contours import ContoursSection
-from node.config.dicom import AeTitle, Destination, IndicationRoute, Route, Source, TlsSection
+from node.config.destinations import Destination
+from node.config.dicom import AeTitle, IndicationRoute, Route, Source, TlsSection
 from node.config.fhir import FhirSection
+from node.config.report import ReportSection
 from node.config.sections import ConfigSection, Host, Port
 from node.config.servers import ServerSettings
 from node.config.toml_files import read_toml, validated
@@ -75,6 +77,7 @@ class Config(ConfigSection):
     limits: LimitsSection = Field(default_factory=LimitsSection)
     models: ModelsSection = Field(default_factory=ModelsSection)
     contours: ContoursSection = Field(default_factory=ContoursSection)
+    report: ReportSection = Field(default_factory=ReportSection)
     console: ConsoleSection = Field(default_factory=ConsoleSection)
 
     @property
@@ -96,11 +99,15 @@ class Config(ConfigSection):
         host, ports = self.node.host, self.ports.items()
         return " and ".join(f"{host}:{port}{' (TLS)' if tls else ''}" for port, tls in ports)
 
+    @property
+    def pacs_destinations(self) -> list[Destination]:
+        return [each for each in self.destinations if each.is_pacs]
+
     def pacs_of(self, sender: str) -> Destination | None:
         """The destination that is this sender's own PACS, or None if that is not certain."""
         named = {each.archive for each in self.sources if each.ae_title == sender}
         if named == {None}:
-            found = [each for each in self.destinations if each.ae_title == sender]
+            found = [each for each in self.pacs_destinations if each.ae_title == sender]
         else:
             found = [each for each in self.destinations if named == {each.name}]
         return found[0] if len(found) == 1 else None
@@ -121,7 +128,9 @@ class Config(ConfigSection):
 
     @model_validator(mode="after")
     def _tls_is_on_where_it_is_set_up(self) -> Self:
-        peers: list[Source | Destination] = [*self.sources, *self.destinations]
+        for each in (each for each in self.destinations if not each.is_pacs):
+            each.tls = bool(self.tls or each.ca_file) if each.tls is None else each.tls
+        peers: list[Source | Destination] = [*self.sources, *self.pacs_destinations]
         for peer in peers:
             if peer.tls and not self.tls:
                 raise ValueError(f"{peer.ae_title} has tls = true; add a [tls] section")
@@ -137,6 +146,9 @@ class Config(ConfigSection):
         for key, name in named:
             if all(name != each.name for each in self.destinations):
                 raise ValueError(f"{key}: no destination is named {name!r}")
+        for each in self.destinations:
+            if not each.is_pacs and ("sources.archive", each.name) in named:
+                raise ValueError(f"sources.archive: {each.name!r} is not a PACS; name one that is")
         return self
 
     @model_validator(mode="after")

@@ -74,7 +74,7 @@ def _latest_sets(session: Session, study: Study) -> list[ResultSet]:
     """Each destination's latest results, unless they were filed under another patient."""
     sets = select(ResultSet).filter_by(study_uid=study.uid, cancer_digest=None, is_expired=False)
     in_order = session.scalars(sets.where(outbox.IS_RESULT).order_by(ResultSet.id))
-    latest = {each.destination: each for each in in_order}
+    latest = {each.destination: each for each in in_order if not each.is_message}
     return [each for each in latest.values() if each.patient_digest == study.patient_digest]
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.base.logs import without_message
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.delivery.pacs_queries import PacsQueries, RecheckError, senders_of
 from node.delivery.withdrawal import withdraw_unasked
@@ -84,7 +84,7 @@ class Rechecker:
     def _clinical_holders(self, sets: Sequence[ResultSet]) -> list[Destination]:
         """For a study that came straight from a scanner. A research PACS may hold pseudonyms."""
         names = {each.destination for each in sets}
-        return [d for d in self._config.destinations if d.name in names and not d.research]
+        return [d for d in self._config.pacs_destinations if d.name in names and not d.research]
 
     def _hold(self, as_asked: Study, reason: Reason, new_owner: Dataset | None) -> None:
         store = self._store

@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session
 
 from handlers.contract.brief import EarlierImaging, LookUp
 from models.errors import HyoidError
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.dicom import queries
 from node.dicom.earlier_studies import earlier_imaging

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from handlers.geometry.images import Endoscopy
 from node.analysis.result import Answer, StudyResult
-from node.config.dicom import Destination
+from node.config.destinations import Destination, DestinationProtocol
 from node.imaging.reading import text
 from node.registry.model_info import ModelInfo
 from node.report.renderers import renderer_for
@@ -28,6 +28,7 @@ def released_to(destination: Destination, result: StudyResult) -> StudyResult:
     if not destination.prognosis:
         result = replace(result, survival_results=())
     if destination.research:
+        _require_an_address(destination, result)
         return result
     approved = result.approved_only()
     if not approved.answers and not approved.survival_results:
@@ -45,7 +46,17 @@ def released_to(destination: Destination, result: StudyResult) -> StudyResult:
         raise WithheldError(Code.FUTURE_STUDY_DATE)
     if not text(result.header, "PatientID"):
         raise WithheldError(Code.NO_PATIENT_ID)
+    _require_an_address(destination, result)
     return replace(approved, answers=tuple(map(_for_clinical_use, approved.answers)))
+
+
+def _require_an_address(destination: Destination, result: StudyResult) -> None:
+    """A message has no study to be filed in, but only a patient and, in HL7, an order."""
+    if not destination.is_pacs and not text(result.header, "PatientID"):
+        raise WithheldError(Code.NO_PATIENT_ID)
+    is_by_order = destination.protocol == DestinationProtocol.HL7
+    if is_by_order and not text(result.header, "AccessionNumber"):
+        raise WithheldError(Code.NO_ACCESSION)
 
 
 def _for_clinical_use(answer: Answer) -> Answer:

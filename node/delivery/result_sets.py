@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from models.errors import HyoidError
 from node.analysis.result import StudyResult
 from node.base.logs import without_message
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.delivery.permissions import WithheldError, is_too_old, released_to, without_backlog
 from node.delivery.routing import RoutingPlan
@@ -20,7 +20,9 @@ from node.delivery.upgrades import is_only_reworded
 from node.registry.model_info import ModelInfo
 from node.report import result_set
 from node.report.header import filing_attributes
+from node.report.message import findings_message, survival_message
 from node.report.renderers import Wanted
+from node.report.result_set import result_file
 from node.report.wording import Predecessor
 from node.storage import clock
 from node.storage.database.schema import ResultSet, SetState
@@ -71,7 +73,7 @@ def result_sets_for(
             is_old = not job.is_requested and is_too_old(destination, view, came_on)
             if is_old and view.answers and not current and not view.prognoses:
                 raise WithheldError(Code.TOO_OLD)
-            due = _sets_due(store, job, destination, view)
+            due = _sets_due(config, store, job, destination, view)
             # A set that the destination has, or is about to get, stays however old the study is.
             sets += (each for each in due if not (is_old and each.files))
             if is_old and any(each.files for each in due):
@@ -100,12 +102,13 @@ def _came_on(store: Store, job: Job) -> date:
 
 
 def _sets_due(
-    store: Store, job: Job, destination: Destination, view: StudyResult
+    config: Config, store: Store, job: Job, destination: Destination, view: StudyResult
 ) -> list[OutgoingResultSet]:
     due = []
     try:
         if view.answers:
-            due.append(_findings(store, job, destination, replace(view, survival_results=())))
+            findings = replace(view, survival_results=())
+            due.append(_findings(config, store, job, destination, findings))
         if view.prognoses:
             due.append(_prognosis(store, job, destination, view))
     except Exception as error:
@@ -134,7 +137,7 @@ def _why_no_estimate(
 
 
 def _findings(
-    store: Store, job: Job, destination: Destination, view: StudyResult
+    config: Config, store: Store, job: Job, destination: Destination, view: StudyResult
 ) -> OutgoingResultSet:
     outgoing = _empty(store, destination, result_set.content_of(view), view.models)
     with store.database.reading() as session:
@@ -145,10 +148,12 @@ def _findings(
         was_research = current and current.approved_models is None
         if (
             current
-            and was_research == destination.research
+            and (was_research, current.protocol) == (destination.research, destination.protocol)
             and is_only_reworded(session, store.key, current, view)
         ):
             return replace(outgoing, digest=current.content_digest)
+    if not destination.is_pacs:
+        return replace(outgoing, files=[result_file(findings_message(view, config.report))])
     replaces = _predecessor(store, earlier, job)
     wanted = Wanted(
         rough_anatomy=bool(destination.segmentation),
@@ -192,6 +197,8 @@ def _prognosis(
         is_unchanged = sent.content_digest == outgoing.digest
         if (is_waiting and is_unchanged) or (not is_waiting and is_filed_well and not is_news):
             return outgoing
+    if not destination.is_pacs:
+        return replace(outgoing, files=[result_file(survival_message(view))])
     replaced = sent if sent and sent.state != SetState.PENDING else misplaced
     files = result_set.render_prognosis(view, _predecessor(store, replaced, job))
     return replace(outgoing, files=files)
@@ -201,12 +208,13 @@ def _empty(
     store: Store, destination: Destination, content: bytes, models: Sequence[ModelInfo]
 ) -> OutgoingResultSet:
     approved = None if destination.research else " ".join(model.sha256 for model in models)
-    digest = store.key.digest(content + str(approved).encode(), "result set")
-    return OutgoingResultSet(destination.name, digest, approved, [])
+    protocol = "" if destination.is_pacs else destination.protocol
+    digest = store.key.digest(content + f"{approved}{protocol}".encode(), "result set")
+    return OutgoingResultSet(destination.name, digest, approved, [], protocol=destination.protocol)
 
 
 def _predecessor(store: Store, earlier: ResultSet | None, job: Job) -> Predecessor | None:
-    if earlier is None:
+    if earlier is None or earlier.is_message:
         return None
     uids = earlier.study_uid, earlier.report_series_uid, earlier.report_instance_uid
     replaced = Predecessor(*uids, earlier.created_at, earlier.patient_digest != job.patient_digest)

@@ -17,7 +17,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.delivery.pacs_queries import PacsQueries, peer_for
 from node.dicom import queries
@@ -29,6 +29,7 @@ from node.registry.installed import Registry
 from node.registry.locators import is_shipped_locator, shipped_locators
 from node.registry.model_info import ModelInfo
 from node.report.header import filing_attributes
+from node.report.message import withdrawal_message
 from node.report.result_set import result_file
 from node.report.withdrawal import rejection_note, withdrawn_page
 from node.report.wording import moment
@@ -83,11 +84,13 @@ def _withdraw_set(
 ) -> None:
     """Every withdrawal comes through here. A set that was never sent needs no notice."""
     if sent := outbox.headers_of(session, store.key, result_set):
-        notices = (
-            rejection_note(sent[0], sent),
-            withdrawn_page(sent[0], sent, request.cause.sentence),
-        )
-        outgoing = OutgoingResultSet(result_set.destination, "", None, [*map(result_file, notices)])
+        cause, protocol = request.cause.sentence, result_set.protocol
+        if result_set.is_message:
+            notices = [withdrawal_message(sent[0], cause)]
+        else:
+            notices = [rejection_note(sent[0], sent), withdrawn_page(sent[0], sent, cause)]
+        files = list(map(result_file, notices))
+        outgoing = OutgoingResultSet(result_set.destination, "", None, files, protocol=protocol)
         study = session.get_one(Study, result_set.study_uid)
         notice = outbox.commit_set(session, store.key, study, outgoing)
         notice.withdraws, notice.patient_digest = result_set.id, result_set.patient_digest

@@ -10,8 +10,9 @@ from sqlalchemy.exc import OperationalError
 
 from models.errors import HyoidError
 from node.base.logs import without_message
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
+from node.delivery import messages
 from node.delivery.pacs_queries import PacsQueries, Recheck, RecheckError, peer_for, senders_of
 from node.delivery.withdrawal import deliver_notice, withdraw_overruled
 from node.dicom import commitment, queries
@@ -25,11 +26,12 @@ from node.report.header import new_uid
 from node.report.measurement_report import with_segments_only_in
 from node.report.sample_results import PATIENT_ID, sample_results
 from node.report.segmentation import SEGMENTATION_SERIES_NUMBER
-from node.storage import audit
+from node.storage import audit, contacts
+from node.storage.contacts import Peering
 from node.storage.database.schema import ResultSet, Study
 from node.storage.keys import DecryptionError
 from node.storage.queues import commitments, deliveries
-from node.storage.queues.outbox import headers_of, report_of
+from node.storage.queues.outbox import headers_of, report_of, results_in
 from node.storage.reasons import Code, Reason
 from node.storage.store import Store
 
@@ -54,7 +56,11 @@ class DeliveryWorker:
         if (due := deliveries.next_due(self._store, name)) is None:
             return False
         try:
-            if due.withdraws:
+            if due.protocol != self._destination.protocol:
+                deliveries.withhold(self._store, due, Code.PROTOCOL_CHANGED)
+            elif due.withdraws and due.is_message:
+                messages.deliver_withdrawal(self._config, self._store, self._destination, due)
+            elif due.withdraws:
                 deliver_notice(self._config, self._store, self._destination, due)
             else:
                 self._deliver(due)
@@ -69,6 +75,8 @@ class DeliveryWorker:
             # One study may be the cause of a timeout, so the other sets keep their own turns.
             is_down = isinstance(cause, UnreachableError) and not isinstance(cause, TimedOutError)
             self._postpone(due, reason, with_the_others=is_down)
+            if not isinstance(error, RecheckError) or error.pacs == self._destination:
+                contacts.note_alone(self._store, Peering.SENDING, name, str(cause))
         except OperationalError:
             raise
         except Exception as error:  # noqa: BLE001 - one set must not stop all the others
@@ -85,11 +93,16 @@ class DeliveryWorker:
             if not self._is_filed_rightly(due):
                 return
             with self._queries.sending_to(destination):
-                self._send(due)
+                if due.is_message:
+                    messages.send(self._config, store, destination, due)
+                else:
+                    self._send(due)
             if not deliveries.is_all_stored(store, due.id):
                 return
             log.info("study %s: results sent to %s", due.study_uid, destination.name)
         withdraw_overruled(store, due)
+        if due.is_message:
+            messages.withdraw_from_other_orders(store, due)
         if destination.commitment:
             with self._queries.sending_to(destination):
                 self._ask_to_commit(due)
@@ -116,8 +129,13 @@ class DeliveryWorker:
         with store.database.reading() as session:
             filing = report_of(session, store.key, due)
             senders = senders_of(session, due)
+            holders = {each.destination for each in session.scalars(results_in(due.study_uid))}
         sources, unchecked, is_confirmed = self._queries.of_senders(senders), [], False
-        for pacs in sources if destination in sources else [*sources, destination]:
+        others = [destination] if destination.is_pacs and destination not in sources else []
+        if not (destination.is_pacs or sources):  # a message cannot be checked where it is sent
+            clinical = (each for each in self._config.pacs_destinations if not each.research)
+            others = [each for each in clinical if each.name in holders]
+        for pacs in [*sources, *others]:
             found, is_source = self._queries.recheck(pacs, due.study_uid, filing), pacs in sources
             if found.difference and pacs.research and not is_source:  # it may hold pseudonyms
                 deliveries.withhold(
@@ -199,6 +217,9 @@ class DeliveryWorker:
 
 def send_samples(config: Config, store: Store, destination: Destination) -> str:
     """Proves that a destination stores each kind of result, by sending those of a test patient."""
+    if not destination.is_pacs:
+        audit.record_alone(store, "test sent", destination=destination.name, by=audit.account())
+        return messages.peer_for(config, destination).send_test()
     results = sample_results(destination.gets_segmentations, destination.rtstruct)
     study_uid = results[0].StudyInstanceUID
     where = {"study": study_uid, "destination": destination.name}

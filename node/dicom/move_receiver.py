@@ -9,7 +9,7 @@ from pynetdicom import evt
 from pynetdicom.events import Event
 
 from models.errors import HyoidError
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.dicom import contexts, retrieval
 from node.dicom.admission import Refusal, is_at

@@ -20,7 +20,7 @@ from pynetdicom.association import Association
 from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.pdu import A_ABORT_RQ
 
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.dicom import commitment, tls
 from node.dicom.contexts import STORAGE_COMMITMENT, VERIFICATION

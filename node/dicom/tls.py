@@ -29,13 +29,18 @@ def handshake_fault(settings: TlsSection, host: str, port: int, seconds: float) 
             secure.settimeout(1)
             with suppress(TimeoutError):
                 secure.recv(1)  # TLS 1.3 refuses a client only after the handshake
-    except ssl.SSLCertVerificationError as error:
-        return f"its certificate is refused ({error.verify_message.rstrip('.')})"
     except OSError as error:
-        if "ALERT" in str(error) and ("CERTIFICATE" in str(error) or "_CA" in str(error)):
-            return "it refuses this node's certificate"
-        return "it does not complete a TLS handshake: check its port, or set tls = false"
+        return why_refused(error)
     return None
+
+
+def why_refused(error: OSError) -> str:
+    """Says why the handshake of a connection that the node made failed."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is refused ({error.verify_message.rstrip('.')})"
+    if "ALERT" in str(error) and ("CERTIFICATE" in str(error) or "_CA" in str(error)):
+        return "it refuses this node's certificate"
+    return "it does not complete a TLS handshake: check its port, or set tls = false"
 
 
 def in_words(error: Exception) -> str:

@@ -13,7 +13,7 @@ import httpx
 from pydicom import Dataset
 
 from node.base.http import HttpClient, HttpFailure, HttpReply, TlsFileError, deadline
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.sections import read_secret
 from node.config.settings import Config
 from node.dicom.peer import (

@@ -1,5 +1,6 @@
 """The client of a FHIR R4 server. No request, and so no token, goes outside its base URL."""
 
+import json
 import time
 from collections.abc import Callable, Iterable
 
@@ -11,6 +12,7 @@ from node.fhir.login import Credentials
 from node.fhir.source import (
     Capabilities,
     Found,
+    Json,
     NotAuthorisedError,
     NotOfferedError,
     OutageError,
@@ -24,6 +26,7 @@ from node.fhir.transport import FhirReply, Transport
 
 ACCEPT = {"Accept": "application/fhir+json"}
 STRICT = ACCEPT | {"Prefer": "handling=strict"}
+WRITING = ACCEPT | {"Content-Type": "application/fhir+json", "Prefer": "return=minimal"}
 MOST_PAGES_OF_ALL, MOST_MEGABYTES_OF_ALL = 2000, 256
 PAGE_SIZE = {"_count": "200"}
 BAD_REQUEST, NO_SUCH_KIND = (400, 422), (404, 405, 501)
@@ -43,6 +46,10 @@ _IRRELEVANT_PART = pattern(
 _EXTERNAL_PART = pattern(r"External|Outside Record|Patient-Reported")
 
 
+class WriteRefusedError(UnavailableError):
+    """The server said that it did not carry out a transaction."""
+
+
 class FhirServer:
     """The EHR as a `FhirSource`. `pace` is called before each request, and may delay it."""
 
@@ -51,12 +58,15 @@ class FhirServer:
         settings: FhirSection,
         pace: Callable[[], None] = lambda: None,
         more_kinds: Iterable[str] = (),
+        written_kinds: Iterable[str] = (),
     ) -> None:
-        """The login asks for `more_kinds` of resource too, which serving does not need."""
+        """The login also asks to read `more_kinds` of resource, and to write `written_kinds`."""
         self._settings, self._pace = settings, pace
         self._base = httpx.URL(str(settings.base_url).rstrip("/") + "/")
         self._transport = Transport(settings)
-        self._credentials = Credentials(settings.login, self._base, self._transport, more_kinds)
+        self._credentials = Credentials(
+            settings.login, self._base, self._transport, more_kinds, written_kinds
+        )
         self._capabilities: Capabilities | None = None
         self._capabilities_until = 0.0
         self._refusing_count = {"Patient"}  # kinds searched without _count
@@ -143,6 +153,21 @@ class FhirServer:
             raise UnavailableError(f"the server's reply is not a {kind}")
         return named(resource, str(self._base))
 
+    def transact(self, entries: list[Json]) -> None:
+        """Makes all the changes or none. Raises WriteRefusedError if it is sure that none was."""
+        if not entries:
+            return
+        bundle = {"resourceType": "Bundle", "type": "transaction", "entry": entries}
+        base = httpx.URL(str(self._base).rstrip("/"))
+        reply = self._exchange(base, WRITING, json.dumps(bundle).encode())
+        if 400 <= reply.status < 500 or reply.status == 501:
+            raise WriteRefusedError(f"it refused the transaction, HTTP {reply.status}: see its log")
+        answer = _accepted(reply).json()
+        answered = objects(answer.get("entry")) if isinstance(answer, dict) else []
+        statuses = [str(e.get("status")) for e in objects([a.get("response") for a in answered])]
+        if len(statuses) != len(entries) or not all(each.startswith("2") for each in statuses):
+            raise UnavailableError("it did not confirm every part of the transaction: see its log")
+
     def _on_this_server(self, link: str) -> httpx.URL:
         try:
             url = self._base.join(link)
@@ -157,11 +182,13 @@ class FhirServer:
     def _get(self, url: httpx.URL, headers: dict[str, str] = ACCEPT) -> FhirReply:
         return _accepted(self._exchange(url, headers))
 
-    def _exchange(self, url: httpx.URL, headers: dict[str, str]) -> FhirReply:
+    def _exchange(
+        self, url: httpx.URL, headers: dict[str, str], body: bytes | None = None
+    ) -> FhirReply:
         self._pace()
-        reply = self._transport.exchange(url, headers | self._credentials.headers())
+        reply = self._transport.exchange(url, headers | self._credentials.headers(), body=body)
         if reply.status == 401 and self._credentials.renew():
-            reply = self._transport.exchange(url, headers | self._credentials.headers())
+            reply = self._transport.exchange(url, headers | self._credentials.headers(), body=body)
         return reply
 
 

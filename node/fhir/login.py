@@ -36,9 +36,12 @@ class Credentials:
         base: httpx.URL,
         transport: Transport,
         more_kinds: Iterable[str] = (),
+        written_kinds: Iterable[str] = (),
     ) -> None:
         self._login, self._base, self._transport = login, base, transport
-        self._kinds = (*KINDS_READ, *more_kinds)
+        # A conditional create is a search too.
+        self._kinds = tuple(dict.fromkeys((*KINDS_READ, *more_kinds, *written_kinds)))
+        self._writing = [f"system/{kind}.write" for kind in written_kinds]
         self._token, self._usable_until = "", 0.0
         self._lock = threading.Lock()
 
@@ -77,9 +80,10 @@ class Credentials:
     def _ask(self, login: Login, url: str, kinds: Iterable[str]) -> FhirReply:
         assert login.private_key and login.client_id
         assertion = signing.assertion(login.private_key, login.key_id, login.client_id, url)
+        scopes = login.scopes or [*(f"system/{kind}.read" for kind in kinds), *self._writing]
         form = {
             "grant_type": "client_credentials",
-            "scope": " ".join(login.scopes or [f"system/{kind}.read" for kind in kinds]),
+            "scope": " ".join(scopes),
             "client_assertion_type": ASSERTION_TYPE,
             "client_assertion": assertion,
         }

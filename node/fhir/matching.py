@@ -110,7 +110,7 @@ def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -
     is_foreign = bool(identity.issuer) and system is None
     if is_foreign and issuers:
         raise NoMatchError(ChartStatus.NONE, UNKNOWN_ISSUER)
-    system = system or (settings.identifier_system if settings else None)
+    system = system or (settings and settings.identifier_system) or None
     found = matching_patients(source, identity.patient_id, system)
     merged = [_follow_merges(source, each) for each in found]
     if not merged:
@@ -129,7 +129,7 @@ def find(source: FhirSource, identity: Identity, settings: FhirSection | None) -
 
 def matching_patients(source: FhirSource, patient_id: str, system: str | None) -> list[Found]:
     """Searches by ID and checks each result: some servers ignore the filter or letter case."""
-    token = f"{escaped(system or '')}|{escaped(patient_id)}"
+    token = f"{escaped(system)}|{escaped(patient_id)}" if system else escaped(patient_id)
     searchset = source.search("Patient", {"identifier": token})
     matches = {
         found.references or place: found

@@ -53,15 +53,19 @@ class Transport:
         self._http.close()
 
     def exchange(
-        self, url: httpx.URL, headers: dict[str, str], form: dict[str, str] | None = None
+        self,
+        url: httpx.URL,
+        headers: dict[str, str],
+        form: dict[str, str] | None = None,
+        body: bytes | None = None,
     ) -> FhirReply:
-        """Sends a GET, or a POST of `form`. Raises OutageError if the server is busy or broken."""
+        """Sends a GET, or posts `form` or `body`. A busy or broken server is an OutageError."""
         for _ in range(TRIES):
             pause = self._not_before - time.monotonic()
             if pause > 0 and pause > min(LONGEST_SLEEP_SECONDS, seconds_left()):
                 break
             time.sleep(max(pause, 0))
-            reply = self.send("POST" if form else "GET", url, headers, form=form)
+            reply = self.send("POST" if form or body else "GET", url, headers, form=form, body=body)
             if reply.status == 429 or (reply.status == 503 and reply.headers.get("Retry-After")):
                 self._not_before = time.monotonic() + pause_asked_in(reply.headers)
             elif reply.status == 408 or (reply.status >= 500 and reply.status != 501):
@@ -78,11 +82,14 @@ class Transport:
         seconds: float | None = None,
         sink: Callable[[bytes], None] | None = None,
         form: dict[str, str] | None = None,
+        body: bytes | None = None,
     ) -> HttpReply:
         """Sends one request, and returns the reply whatever its status."""
         seconds = seconds or TIMEOUTS_A_REPLY * self._settings.timeout_seconds
         max_bytes = self._settings.max_megabytes << 20
-        return self._http.request(method, url, seconds, max_bytes, sink, headers=headers, data=form)
+        return self._http.request(
+            method, url, seconds, max_bytes, sink, headers=headers, data=form, content=body
+        )
 
     def _error_for(self, failure: HttpFailure) -> UnavailableError:
         match failure:

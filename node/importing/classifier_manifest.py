@@ -12,8 +12,8 @@ from handlers.geometry.images import Modality
 from models.classifier.imported import OutputForm
 from models.classifier.imported_input import InputForm
 from node.cohort.classifier_table import LONGEST_NAME
-from node.config.manifest import Sites, lower_case, one_line, unknown_word
-from node.config.sections import ConfigSection
+from node.config.manifest import Sites, one_line, unknown_word
+from node.config.sections import ConfigSection, lower_case
 from node.importing.manifest import ImportManifest, axis_codes
 
 MOST_CLASSES, MOST_VOXELS = 50, 2**25

@@ -13,6 +13,7 @@ from handlers.contract.case import NOT_READ
 from node.analysis.result import StudyResult
 from node.base.logs import without_message
 from node.base.stopwatch import stage
+from node.config.destinations import DestinationProtocol
 from node.config.settings import Config
 from node.delivery.result_sets import result_sets_for
 from node.delivery.routing import RoutingPlan
@@ -162,7 +163,9 @@ def previews_of(
     if result.held or result.skipped:
         return []
     answers = result.answers
-    for outgoing in (each for each in sets if not each.cancer_digest):
+    for outgoing in (
+        e for e in sets if not e.cancer_digest and e.protocol == DestinationProtocol.DICOM
+    ):
         sent = _models_in(outgoing, plan, result)
         answers = tuple(a for a in answers if a.finding and a.model and a.model.sha256 not in sent)
     if not answers:

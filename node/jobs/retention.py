@@ -14,6 +14,7 @@ from node.config.settings import RetentionSection
 from node.imaging.parsing import encode, parse
 from node.monitoring.predictions import Predicted
 from node.report.header import filing_attributes
+from node.report.message import keep_only_names
 from node.report.study_entry import StudyEntry
 from node.storage import audit, clock, lifecycle
 from node.storage.database.failures import is_out_of_room
@@ -201,4 +202,5 @@ def _stub(result: Dataset) -> bytes:
     for keyword in FOR_A_WITHDRAWAL:
         if keyword in result:
             stub.add(result[keyword])
+    keep_only_names(stub, result)
     return encode(stub)

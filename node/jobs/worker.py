@@ -186,7 +186,7 @@ class Worker:
         queries = PacsQueries(self._config, self._store)
         asked = queries.of_senders(call.sender for call in job.calls) or [
             each
-            for each in self._config.destinations
+            for each in self._config.pacs_destinations
             if each.name in plan.handlers_for and not each.research
         ]
         return queries.earlier_imaging(asked[0] if asked else None, header)
@@ -216,6 +216,7 @@ class Worker:
                     each.name,
                     each.research,
                     each.prognosis,
+                    *([] if each.is_pacs else [each.protocol]),
                     *sorted(plan.handlers_for[each.name] or ()),
                 )
                 for each in config.destinations

@@ -129,6 +129,12 @@ def lesion_line(structure: StructureEntry) -> str:
     return f"{heading(structure)}: {', '.join(filter(None, parts))}"
 
 
+def lesion_in_a_sentence(structure: StructureEntry) -> str:
+    sizes = f"{axes(structure)} axially, {craniocaudal(structure)} craniocaudally"
+    parts = heading(structure), sizes, volume(structure)
+    return ", ".join(parts) + (", crosses the midline" if structure.crosses_midline else "")
+
+
 def shown_lesions(entry: OutlinesEntry) -> list[StructureEntry]:
     return [each for role, most in MOST_SHOWN.items() for each in entry.of(role)[:most]]
 

@@ -30,7 +30,7 @@ DISPOSAL = "This study can be deleted."
 def sample_results(with_segmentation: bool, with_structure_set: bool = False) -> list[Dataset]:
     """A report, a picture and the optional kinds, in a new study of the test patient."""
     now = datetime.now()
-    study = _study(now)
+    study = sample_study(now)
     paragraphs = [
         Paragraph(STAMP, 42, bold=True),
         *map(Paragraph, (PURPOSE, DISPOSAL)),
@@ -50,7 +50,7 @@ def sample_results(with_segmentation: bool, with_structure_set: bool = False) ->
     return results
 
 
-def _study(now: datetime) -> Dataset:
+def sample_study(now: datetime) -> Dataset:
     study = Dataset()
     study.PatientID, study.PatientName = PATIENT_ID, PATIENT_NAME
     study.StudyInstanceUID, study.StudyDescription = new_uid(), STAMP

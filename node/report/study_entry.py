@@ -39,6 +39,8 @@ class FindingEntry(OpenEntry):
     remarks: list[str] = []
     assumptions: list[str] = []
     performance: str = ""
+    disagrees: bool = False
+    """It differs from the stage that the chart documents."""
 
 
 class PrognosisEntry(OpenEntry):

@@ -148,6 +148,19 @@ class Code(Enum):
         f"Check the clocks of the scanner and of this server. {_CORRECT}",
     )
     NO_PATIENT_ID = "Nothing was sent to {destination}, because there is no patient ID.", _CORRECT
+    NO_ACCESSION = (
+        "Nothing was sent to {destination}, because the study has no accession number.",
+        _CORRECT,
+    )
+    NOT_IN_THE_EHR = (
+        "Nothing was written to {destination}: {detail}.",
+        "Register the patient there, or correct the patient's details. "
+        "Then run `hyoid retry STUDY_UID`.",
+    )
+    PROTOCOL_CHANGED = (
+        "What was waiting for {destination} was cancelled, because its protocol was changed.",
+        "Run `hyoid reassess STUDY_UID` to send results by the new protocol.",
+    )
     NO_ANSWER = (
         "No findings were sent to {destination}, because no approved model gave an answer.",
         "If a model gave no answer for a cause that you can fix, "
@@ -249,6 +262,7 @@ class Code(Enum):
         _DELETE,
     )
     NOTHING_TO_WITHDRAW = "The results were never stored in {destination}.", NO_ACTION
+    ALREADY_REPLACED = "Later results have replaced them in {destination}.", NO_ACTION
     STUDY_GONE = (
         "The study is no longer in {destination}.",
         "If the study was moved under new UIDs, the results went with it: DELETE them there.",
@@ -258,6 +272,7 @@ class Code(Enum):
     WITHDRAWN_ON_REQUEST = "They were withdrawn at this hospital's request.", _DELETE
     WITHDRAWN_WITH_MODEL = "The model that made them was withdrawn.", _DELETE
     WITHDRAWN_MISFILED = "They were made while the study was under another patient ID.", _DELETE
+    WITHDRAWN_REFILED = "They were made while the study had another accession number.", _DELETE
     WITHDRAWN_REJECTED = "The PACS has rejected images that they were made from.", _DELETE
     WITHDRAWN_LAPSED = (
         "The study was assessed again, and the model no longer gives an answer.",

@@ -1,4 +1,4 @@
-// Medplum's search engine behind HTTP. Prints its port. It has no paging, so pages are cut here.
+// Medplum's FHIR router behind HTTP. Prints its port. It has no paging, so pages are cut here.
 globalThis.WebSocket ??= class {}; // which it names on loading, and older Nodes lack
 const { createServer } = require("node:http");
 const core = require("@medplum/core");
@@ -19,7 +19,8 @@ const server = createServer(async (request, response) => {
   const isSearch = request.method === "GET" && url.search !== "";
   if (isSearch) url.searchParams.set("_count", PAGE);
   const [outcome, result] = await router.handleRequest(
-    { method: request.method, url: url.pathname + url.search, pathname: "", params: {}, query: {}, body },
+    { method: request.method, url: url.pathname + url.search, pathname: "", params: {}, query: {}, body,
+      config: { transactions: true } },
     repository,
   );
   if (isSearch && result?.entry?.length === PAGE) {

@@ -1,43 +1,14 @@
 """The client against a search engine that someone else wrote."""
 
 import base64
-import os
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import ehr
-import httpx
-import needs
-import pytest
+from medplum_peer import put
 
 from handlers.clinical.sites import Site
 from node.cohort import patient_search
 from node.fhir.client import FhirServer
-
-MODULES = Path(__file__).parents[2] / "build/medplum/node_modules"
-
-
-@pytest.fixture(scope="module")
-def medplum():
-    if not MODULES.exists():
-        needs.lacking("Medplum, from `make medplum`")
-    script = Path(__file__).with_name("medplum_server.cjs")
-    with subprocess.Popen(
-        [needs.program("node"), script],
-        env=os.environ | {"NODE_PATH": str(MODULES)},
-        stdout=subprocess.PIPE,
-    ) as process:
-        try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
-        finally:
-            process.terminate()
-
-
-def put(url, *resources):
-    with httpx.Client(trust_env=False) as client:
-        for each in resources:
-            client.put(f"{url}/{each['resourceType']}/{each['id']}", json=each).raise_for_status()
 
 
 def test_a_whole_record_is_found_by_its_searches(medplum):

@@ -7,6 +7,7 @@ from typing import Any
 
 from handlers.clinical.chart import SECTIONS_THAT_TELL, ChartSection, Doubt, Fact, SectionReading
 from node.fhir.matching import MatchedPatient
+from node.fhir.own_results import is_own
 from node.fhir.resources import FhirEntry, codes, name_of, target, validated
 from node.fhir.source import (
     FhirSource,
@@ -59,16 +60,17 @@ class ChartResources:
     def theirs(
         self, kind: str, filters: dict[str, str], section: ChartSection | None = None
     ) -> list[Found]:
-        """Searches, and keeps only this patient's resources, whatever the server sent."""
+        """Searches, and keeps only this patient's resources, without Hyoid's own results."""
         found: list[Found] = []
         for patient_id in self.patient.ids:
             searchset = self.source.search(kind, {"patient": escaped(patient_id), **filters})
-            found += (each for each in searchset.found if self.is_theirs(each))
+            charted = [each for each in searchset.found if not is_own(each.resource)]
+            found += filter(self.is_theirs, charted)
             if section:
                 self._withhold(searchset.withheld)
                 if searchset.is_suppressed:
                     self.note(section, SectionReading.NOT_AUTHORISED)
-                for each in filter(_has_no_subject, searchset.found):
+                for each in filter(_has_no_subject, charted):
                     self.note_damage(section, name_of(each), "names no patient")
         return distinct(found)
 

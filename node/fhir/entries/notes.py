@@ -12,6 +12,7 @@ from handlers.clinical.text.sentences import is_english
 from node.fhir.entries.attachments import MEDIA_TYPES, media_type, text_of
 from node.fhir.entries.cancers import Diagnoses
 from node.fhir.entries.chart_resources import ChartResources
+from node.fhir.own_results import without_own_sentences
 from node.fhir.resources import NO_RESULT, began, latest_moment, wording
 from node.fhir.source import NotAuthorisedError, suppress_unless_outage
 
@@ -53,7 +54,8 @@ def notes_in(resources: ChartResources, diagnoses: Diagnoses) -> list[Note]:
     for number, each in enumerate(sorted(_listed(resources), key=_newest_first)):
         written = each.available_at
         text, is_whole = _text(resources, each) if number < MOST_NOTES else ("", False)
-        if text:
+        text, quoted = without_own_sentences(text)
+        if text.strip():
             note = _note(each, text[:MOST_CHARACTERS])
             same = note.text, written and written.date()
             notes[same] = _merged(note, notes.get(same, note))
@@ -64,6 +66,9 @@ def notes_in(resources: ChartResources, diagnoses: Diagnoses) -> list[Note]:
             resources.doubt(section, each.name, "could not be read in full", available_at=written)
         elif not is_english(text):
             resources.doubt(section, each.name, "is not in English", available_at=written)
+        elif terms.DISTANT.search(quoted):  # a radiologist may have added it to the sentence
+            fault = "names distant spread within a sentence of Hyoid's"
+            resources.doubt(section, each.name, fault, available_at=written)
     return list(notes.values())
 
 

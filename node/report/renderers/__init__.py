@@ -17,6 +17,7 @@ from node.analysis.result import Exam, StudyResult
 from node.registry.model_info import ModelInfo, ModelState
 from node.report import wording
 from node.report.drawing import Column, Page
+from node.report.fields import FieldGroup, ResultField
 from node.report.header import InstanceUids
 from node.report.sr_document import Group, text
 from node.report.study_entry import FindingEntry
@@ -66,6 +67,22 @@ class Renderer(Generic[V]):
 
     def details(self, entry: FindingEntry) -> Iterable[str]:
         """What the command line prints under that line."""
+        return ()
+
+    def statement(self, entry: FindingEntry) -> tuple[str, str]:
+        """What the paragraph says: its subject, such as "prediction of T", and the answer."""
+        return f"result for {entry.question}", self.headline(entry)
+
+    def comparison(self, entry: FindingEntry) -> str:
+        """How the answer compares with the documented stage. Empty if it was not compared."""
+        return ""
+
+    def fields(self, code: str, entry: FindingEntry) -> Iterable[ResultField]:
+        """What HL7 and FHIR get beside the answer. `code` is that of the question."""
+        return ()
+
+    def field_groups(self, entry: FindingEntry) -> Iterable[FieldGroup]:
+        """Further groups for HL7 and FHIR, after the finding's own."""
         return ()
 
     def remarks(self, finding: Finding[V], exam: Exam) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from node.registry.model_info import ModelState
 from node.report.chart_wording import stage_line
 from node.report.codes import private
 from node.report.drawing import ACCENT, PANEL, QUIET, TEXT, WARNING, Column, Page, font, shortened
+from node.report.fields import ResultField, field
 from node.report.header import new_uid
 from node.report.heatmap import ATTENTION, drawable_views, heatmap_pages, key_views, place_of
 from node.report.renderers import Renderer
@@ -50,12 +51,27 @@ class ClassificationRenderer(Renderer[Classification]):
             "possible": value.possible,
             "probabilities": {name: round(float(p), 6) for name, p in value.probabilities.items()},
             "documented": _documented(value),
+            "disagrees": value.disagrees,
             "heatmap_peak_lps_mm": None if peak is None else peak.round(1).tolist(),
         }
 
     def line(self, entry: FindingEntry) -> str:
         leaning = f"leans to {entry.label}, " if len(entry.possible) > 1 else ""
         return f"{entry.answer} ({leaning}probability {percent(entry.probabilities[entry.label])})"
+
+    def statement(self, entry: FindingEntry) -> tuple[str, str]:
+        chance = f" (probability {percent(entry.probabilities[entry.label])})"
+        subject = f"prediction of {entry.question.removeprefix('Predicted ')}"
+        return subject, entry.answer + (chance if len(entry.possible) <= 1 else "")
+
+    def comparison(self, entry: FindingEntry) -> str:
+        documented = getattr(entry, "documented", None)
+        return f"Documented {documented}" if documented else ""
+
+    def fields(self, code: str, entry: FindingEntry) -> Iterator[ResultField]:
+        if len(entry.possible) <= 1:
+            chance = round(100 * entry.probabilities[entry.label], 1)
+            yield field(f"{code}_PROB", "Probability", chance, "%")
 
     def remarks(self, finding: Finding[Classification], exam: Exam) -> tuple[str, ...]:
         if finding.value.attention and not drawable_views(exam, finding.value):

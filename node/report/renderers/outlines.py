@@ -17,6 +17,7 @@ from node.registry.model_info import ModelInfo, ModelState
 from node.report import outline_wording as words
 from node.report import wording
 from node.report.drawing import Column, Page
+from node.report.fields import FieldGroup, ResultField, field
 from node.report.header import InstanceUids
 from node.report.key_images import may_be_drawn
 from node.report.measurement_groups import (
@@ -69,6 +70,49 @@ class OutlinesRenderer(Renderer[Outlines]):
             words.credit(told),
         )
         return filter(None, lines)
+
+    def statement(self, entry: FindingEntry) -> tuple[str, str]:
+        told = _read(entry)
+        primaries = told.counted(Role.PRIMARY)[: words.MOST_SHOWN[Role.PRIMARY]]
+        parts = [*map(words.lesion_in_a_sentence, primaries), words.node_count(told)]
+        if len(told.lesions) > len(primaries) + len(told.counted(Role.NODE)):
+            parts.append("further outlines are in the structured report")
+        parts += [words.absence(told), "" if told.lesions else words.anatomy_outlined(told)]
+        subject = "measurements of the study's contours" if told.source else "outlines"
+        return subject, "; ".join(each.rstrip(".") for each in parts if each)
+
+    def comparison(self, entry: FindingEntry) -> str:
+        return _read(entry).comparison
+
+    def fields(self, code: str, entry: FindingEntry) -> Iterator[ResultField]:
+        told = _read(entry)
+        yield field(f"{code}_NODES", "Nodes", words.node_count(told))
+        yield field(f"{code}_LACKS", "Not outlined", words.absence(told))
+        yield field(f"{code}_SIZE", "What the sizes suggest", " ".join(told.prompts))
+
+    def field_groups(self, entry: FindingEntry) -> Iterator[FieldGroup]:
+        told = _read(entry)
+        for each in (*told.counted(Role.PRIMARY), *told.counted(Role.NODE)):
+            code = each.role.upper()
+            # A bare number would hide that an outline which is cut off may be larger.
+            sizes = (
+                ()
+                if each.is_cut_off
+                else (
+                    field(f"{code}_LONG_AXIS", "Long axis", each.long_axis_mm, "mm"),
+                    field(f"{code}_SHORT_AXIS", "Short axis", each.short_axis_mm, "mm"),
+                    field(
+                        f"{code}_CRANIOCAUDAL", "Craniocaudal extent", each.craniocaudal_mm, "mm"
+                    ),
+                    field(f"{code}_VOLUME", "Volume", each.volume_ml, "mL"),
+                )
+            )
+            yield FieldGroup.of(
+                field(code, words.LESION_NOUNS[each.role].capitalize(), words.lesion_line(each)),
+                field(f"{code}_SIDE", "Side", each.side or ""),
+                *sizes,
+                field(f"{code}_MODEL", "Model", f"{entry.model} {entry.version}"),
+            )
 
     def judged(self, entry: FindingEntry) -> tuple[object, ...]:
         sizes = [[each.volume_ml, each.centre_lps_mm] for each in _read(entry).structures]
@@ -129,4 +173,4 @@ RENDERER = OutlinesRenderer()
 
 
 def _read(entry: FindingEntry) -> OutlinesEntry:
-    return OutlinesEntry.model_validate(entry.model_extra)
+    return OutlinesEntry.model_validate({**(entry.model_extra or {}), "disagrees": entry.disagrees})

@@ -17,7 +17,7 @@ from node.storage.database.failures import damaged, explaining, is_out_of_room, 
 from node.storage.database.reserve import Reserve
 from node.storage.database.schema import Base
 
-REVISION = "10"
+REVISION = "11"
 """The revision of the last migration."""
 WAIT_SECONDS = 60
 """How long a writer waits for its turn."""

@@ -243,6 +243,14 @@ class ResultSet(Base):
     """In JSON, keyed digests of the answers that it gives a clinical destination."""
     overrules: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")
     """In JSON, the ids of the sets that are withdrawn once this one is stored."""
+    protocol: Mapped[str] = mapped_column(default="dicom", server_default="dicom")
+    """A set for HL7 or FHIR has one file, which holds a `ResultMessage`."""
+    deleted_at: Mapped[float | None]
+    """When a withdrawn set was found to be gone from its PACS, or a person said that it was."""
+
+    @property
+    def is_message(self) -> bool:
+        return self.protocol != "dicom"
 
     @property
     def model_hashes(self) -> list[str]:
@@ -356,6 +364,8 @@ class InstalledModel(Base):
     approved_with_locator: Mapped[str | None]
     withdrawn_at: Mapped[float | None]
     """When all its results were withdrawn, unless it has been approved since."""
+    retired_by: Mapped[str | None] = mapped_column(Text)
+    retired_at: Mapped[float | None]
     signature: Mapped[str]
 
 
@@ -369,6 +379,39 @@ class Fault(Base):
     noted_at: Mapped[float]
 
 
+class Contact(Base):
+    """The node's latest success and failure with one peer, in its real work."""
+
+    __tablename__ = "contacts"
+
+    subject: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    worked_at: Mapped[float | None]
+    failed_at: Mapped[float | None]
+    cause: Mapped[str] = mapped_column(Text, default="")
+    """Why the latest attempt failed. Empty if it worked."""
+
+
+class Fetch(Base):
+    """A study that `hyoid fetch` has begun to store. It is not analysed until it is complete."""
+
+    __tablename__ = "fetches"
+
+    study_uid: Mapped[str] = mapped_column(primary_key=True)
+    pacs: Mapped[str]
+    is_complete: Mapped[bool]
+
+
+class StatedIndication(Base):
+    """A study's indication as a person gave it. It lapses if the study moves to another patient."""
+
+    __tablename__ = "stated_indications"
+
+    study_uid: Mapped[str] = mapped_column(primary_key=True)
+    patient_digest: Mapped[str]
+    indication: Mapped[str]
+
+
 class StoredLogin(Base):
     """A user of the console."""
 
@@ -377,6 +420,8 @@ class StoredLogin(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     role: Mapped[str]
     password_hash: Mapped[str] = mapped_column(Text)
+    sees_survival: Mapped[bool | None]
+    """None for a login from before revision 11. Such a login sees it unless it is a viewer's."""
     signature: Mapped[str]
 
 
@@ -420,6 +465,8 @@ class StoredFeedback(Base):
     agrees: Mapped[bool]
     given_at: Mapped[float]
     sealed_note: Mapped[bytes | None]
+    sealed_finding: Mapped[bytes | None]
+    """The finding as it was then, and the user's own answer. None from before revision 11."""
 
 
 class StoredConfirmation(Base):

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
 
-from node.storage import audit, clock, lifecycle
+from node.storage import audit, clock, contacts, lifecycle
+from node.storage.contacts import Peering
 from node.storage.counters import Counted, count
 from node.storage.database.schema import (
     Commitment,
@@ -197,6 +198,7 @@ def _note_stored(session: Session, store: Store, sop_instance_uid: str) -> Resul
     if not result_set.withdraws:
         study = session.get_one(Study, result_set.study_uid)
         lifecycle.plan_recheck(study, clock.now(session) + FIRST_RECHECK_SECONDS)
+    contacts.note(session, Peering.SENDING, result_set.destination)
     event = "notice stored" if result_set.withdraws else "result stored"
     more = {"unchecked": sentences(result_set.unchecked)} if result_set.unchecked else {}
     note(session, store, result_set, event, instance=sop_instance_uid, **more)

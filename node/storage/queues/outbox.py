@@ -53,6 +53,7 @@ class OutgoingResultSet:
     answers: str = "[]"
     overrules: str = "[]"
     """See `ResultSet.answers` and `ResultSet.overrules`."""
+    protocol: str = "dicom"
 
 
 def cancer_of(patient_key: str, site: str, is_research: bool) -> bytes:
@@ -144,6 +145,7 @@ def commit_set(
         cancer_digest=outgoing.cancer_digest,
         answers=outgoing.answers,
         overrules=outgoing.overrules,
+        protocol=outgoing.protocol,
         report_series_uid=files[0].series_uid,
         report_instance_uid=files[0].sop_instance_uid,
         created_at=time.time(),

@@ -29,7 +29,7 @@ from node.cohort.images import exam_in
 from node.cohort.outcomes import flow_table
 from node.cohort.pacs import KEYS
 from node.cohort.pseudonyms import pseudonymised, scrubbed
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.demo import peers
 from node.dicom import retrieval

@@ -17,7 +17,7 @@ from samples import changed
 from stepped_node import SteppedNode
 
 from node.analysis.chart_reader import ChartReader
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.delivery.worker import DeliveryWorker
 from node.demo import peers

@@ -10,7 +10,7 @@ from pydicom import Dataset
 from samples import changed
 from stepped_node import SteppedNode
 
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.config.settings import Config
 from node.demo.peers import free_port
 from node.dicom import queries

@@ -27,7 +27,7 @@ from handlers.geometry.collage import picture_of
 from handlers.geometry.images import Plane, Tile, Views
 from node.analysis.assessor import Assessor
 from node.analysis.loading import ModelSet, load_model
-from node.config.dicom import Destination
+from node.config.destinations import Destination
 from node.delivery.permissions import released_to
 from node.demo.nose import make_frame
 from node.demo.scanner import photograph, scan

@@ -1,4 +1,4 @@
-"""Faults at random moments, while the PACS and the FHIR server come and go.
+"""Faults at random moments, while the PACS, the EHR and an HL7 interface come and go.
 
 Every second fault is a SIGKILL. The others step the clock, make the PACS busy, slow or wrong about
 a patient, or break a shadow model. HYOID_FAULTS sets how many, and HYOID_SEED which.
@@ -14,10 +14,13 @@ import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 
+import ehr
 import psutil
 from driving import HYOID, associate, hyoid, studies, write_config
+from hl7_peer import Hl7Receiver
+from medplum_peer import FhirFront, everything, put
 from pacs import Pacs
-from samples import flip_a_byte, phantom, renamed, report_text
+from samples import changed, flip_a_byte, phantom, renamed, report_text
 from sqlalchemy import select
 from wall_clock import DAY, WallClock
 
@@ -115,7 +118,7 @@ class Served:
         return False
 
 
-def test_nothing_acknowledged_is_lost_doubled_or_misfiled(tmp_path, staging_bundle):
+def test_nothing_acknowledged_is_lost_doubled_or_misfiled(tmp_path, staging_bundle, medplum):
     rng, (port, pacs_port, fhir_port) = random.Random(SEED), (free_port() for _ in range(3))
     fhir = f"""
 [fhir]
@@ -123,6 +126,10 @@ base_url = "http://127.0.0.1:{fhir_port}/fhir"
 identifier_system = "{IDENTIFIER_SYSTEM}"
 retry_seconds = 3600
 """
+    interface, written = Hl7Receiver(), FhirFront(medplum)
+    interface.delay = written.delay = 0.1
+    put(medplum, ehr.patient())
+    fhir += interface.section() + written.section()
     config = write_config(tmp_path, port, [("archive", pacs_port, False)], fhir, quiet_seconds=1)
     hyoid("init", tmp_path)
     hyoid("models", "install", staging_bundle, "--config", config)
@@ -149,7 +156,7 @@ retry_seconds = 3600
             return session.scalar(select(Study).where(Study.job_lease_until > 0))
 
     def new_study(listed_under=None):
-        made.append(images := scan(phantom().ct))
+        made.append(images := changed(scan(phantom().ct), AccessionNumber=f"A{len(made)}"))
         if listed_under:
             moved.add(uid := images[0].StudyInstanceUID)
             pacs.patient_ids[uid] = listed_under
@@ -208,6 +215,8 @@ retry_seconds = 3600
     with ExitStack() as stack:
         for make in (
             lambda: pacs,
+            lambda: interface,
+            lambda: written,
             lambda: stand_in_fhir_server(fhir_resources("T2", 0), fhir_port),
         ):
             arguments = make, random.Random(rng.random()), settled, ended
@@ -239,7 +248,7 @@ retry_seconds = 3600
         node.until(lambda: len(scanner.acknowledged) == len(pacs.images))
         scanner.waiting.put(None)
         node.until(lambda: stand_as(dict.fromkeys(moved, "held")), 240 + 20 * len(made))
-        assert not misfiled
+        assert not misfiled and not moved & {e.value("STUDY_UID") for e in interface.messages}
         pacs.patient_ids.clear()  # the PACS was mistaken, and is put right
         for uid in moved:
             hyoid("retry", uid, "--config", config)
@@ -263,6 +272,12 @@ retry_seconds = 3600
         assert "not assessed" not in report_text(report)
         assert {each.PatientID for each in theirs} == {images[0].PatientID}
         sets.add(tuple(sorted((each.SeriesNumber, each.InstanceNumber) for each in theirs)))
+        told = [e for e in interface.messages if e.accession == images[0].AccessionNumber]
+        assert len({each.raw for each in told}) == 1 and told[0].status == "P"
+    reports = everything(medplum, "DiagnosticReport")
+    accessions = [each["basedOn"][0]["identifier"]["value"] for each in reports]
+    assert sorted(accessions) == sorted(images[0].AccessionNumber for images in made)
+    assert len(everything(medplum, "Observation")) == sum(len(e["result"]) for e in reports)
     (alike,) = sets
     assert len(set(alike)) == len(alike) >= 3
     assert "model shadow" in config.with_name("serve.log").read_text()

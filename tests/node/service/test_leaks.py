@@ -6,9 +6,12 @@ import os
 import shutil
 import zlib
 
+import ehr
 import httpx
 import pytest
 from driving import associate, hyoid, serving, studies, wait_for, write_config
+from hl7_peer import Hl7Receiver
+from medplum_peer import FhirFront, everything, put
 from samples import changed, tiny_scan
 
 from models.errors import HyoidError
@@ -40,7 +43,9 @@ def leaks(folder, secrets):
     }
 
 
-def test_a_search_finds_no_patient_but_finds_one_that_is_planted(tmp_path, images, staging_bundle):
+def test_a_search_finds_no_patient_but_finds_one_that_is_planted(
+    tmp_path, images, staging_bundle, medplum
+):
     changed(images, PatientName=f"{NAME}^Neck", AccessionNumber=ACCESSION)
     chart, port, pacs_port = fhir_resources("T2", 0), peers.free_port(), peers.free_port()
     (tmp_path / "tmp").mkdir()
@@ -48,9 +53,17 @@ def test_a_search_finds_no_patient_but_finds_one_that_is_planted(tmp_path, image
     with (
         peers.stand_in_fhir_server(chart) as url,
         peers.stand_in_pacs(pacs_port) as received,
+        Hl7Receiver() as interface,
+        FhirFront(medplum) as written,
     ):
+        put(medplum, ehr.patient())
+        # Each first refuses, in words that name the patient.
+        interface.script, written.script = ["refuse"], ["refuse"]
         more = "segmentation = true\nprognosis = true\n"
         more += f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
+        more += "".join(
+            e.section("research = true\nprognosis = true") for e in (interface, written)
+        )
         destinations = [("archive", pacs_port, True)]
         config = write_config(tmp_path, port, destinations, more, node='log_format = "json"')
         settings = load_config(config)
@@ -70,6 +83,7 @@ def test_a_search_finds_no_patient_but_finds_one_that_is_planted(tmp_path, image
             uid = images[0].StudyInstanceUID
             hyoid("withdraw", uid, "--reason", f"{NAME} asked", "--config", config)
             wait_for(lambda: "were withdrawn" in str(studies(config)))
+            wait_for(lambda: "is waiting to be sent" not in str(studies(config)))
             hyoid("backup", tmp_path / "backup", "--config", config)
             metrics = httpx.get(
                 f"http://127.0.0.1:{settings.console.port}/metrics", trust_env=False
@@ -81,6 +95,9 @@ def test_a_search_finds_no_patient_but_finds_one_that_is_planted(tmp_path, image
     lines = [json.loads(line) for line in (tmp_path / "serve.log").read_text().splitlines()]
     assert any(uid in line["message"] for line in lines)
 
+    assert NAME in interface.messages[0].raw and interface.messages[-1].status == "C"
+    assert {each["status"] for each in everything(medplum, "Observation")} == {"entered-in-error"}
+
     (note,) = (each for each in chart if each["resourceType"] == "DocumentReference")
     secrets = {
         "name": NAME.encode(),
@@ -90,6 +107,7 @@ def test_a_search_finds_no_patient_but_finds_one_that_is_planted(tmp_path, image
         "note": base64.b64decode(note["content"][0]["attachment"]["data"])[:16],
         "pixels": images[30].PixelData[23000:23064],
         "heatmap": parse(received[2]).pixel_array[370, 380:410].tobytes(),
+        "paragraph": interface.messages[0].value("PARAGRAPH")[:48].encode(),
         "packed result": zlib.compress(received[0], 1)[:64],
     }
     assert leaks(tmp_path, secrets) == set()

@@ -1,0 +1,37 @@
+"""HL7 and FHIR destinations, fetched studies, stated sites, lasting feedback and live contacts."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "11"
+down_revision = "10"
+
+
+def upgrade() -> None:
+    protocol = sa.Column("protocol", sa.String(64), nullable=False, server_default="dicom")
+    op.add_column("result_sets", protocol)
+    op.add_column("result_sets", sa.Column("deleted_at", sa.Double))
+    op.add_column("opinions", sa.Column("sealed_finding", sa.LargeBinary))
+    op.add_column("logins", sa.Column("sees_survival", sa.Boolean))
+    op.add_column("models", sa.Column("retired_by", sa.Text))
+    op.add_column("models", sa.Column("retired_at", sa.Double))
+    op.create_table(
+        "contacts",
+        sa.Column("subject", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(64), primary_key=True),
+        sa.Column("worked_at", sa.Double),
+        sa.Column("failed_at", sa.Double),
+        sa.Column("cause", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "fetches",
+        sa.Column("study_uid", sa.String(64), primary_key=True),
+        sa.Column("pacs", sa.String(64), nullable=False),
+        sa.Column("is_complete", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "stated_indications",
+        sa.Column("study_uid", sa.String(64), primary_key=True),
+        sa.Column("patient_digest", sa.String(64), nullable=False),
+        sa.Column("indication", sa.String(64), nullable=False),
+    )
