@@ -119,7 +119,7 @@ groups:
           summary: Hyoid refused images ({{ $labels.cause }}). Read its log, and send them again.
 
       - alert: HyoidModelChanged
-        expr: hyoid_model_alert{kind!="review", kind!="failure"} == 1
+        expr: hyoid_model_alert{kind!="review", kind!="failure", kind!="pathology"} == 1
         labels: {severity: warning}
         annotations:
           summary: >-
@@ -133,6 +133,13 @@ groups:
           summary: >-
             {{ $labels.model }} did not load or run, so its answers are "not assessed".
             `hyoid models list` gives the cause.
+
+      - alert: HyoidPathologyUnread
+        expr: hyoid_model_alert{kind="pathology"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The EHR does not give the pathology, so the accuracy of {{ $labels.model }} is not being measured.
 
       - alert: HyoidGpuUnusable
         expr: hyoid_gpu_unusable == 1

@@ -12,6 +12,7 @@ from pydicom import Dataset
 from node.config.settings import NodeSection
 from node.console.listing import Listing, export_rows, rows_of
 from node.console.pages.studies import PAGE_ROWS
+from node.console.search import StudyIndex
 from node.storage import identities
 from node.storage.database.schema import Outcome, Study, StudyIdentity
 from node.storage.store import Store, create_key_if_new
@@ -37,11 +38,11 @@ def main() -> None:
         node = NodeSection(data_dir=Path(folder, "data"), keys_dir=Path(folder, "keys"))
         create_key_if_new(node)
         fill(store := Store.open(node))
-        listing = Listing(store, None, "")
+        listing, index = Listing(store, None, ""), StudyIndex(store)
         steps: dict[str, Callable[[], object]] = {
             "a page": lambda: (listing.counts(), rows_of(store, listing.study_uids(0, PAGE_ROWS))),
-            "search by ID": lambda: identities.matching(store, "ID77"),
-            "search by name": lambda: identities.matching(store, "family123"),
+            "search by ID": lambda: index.matching("ID77"),
+            "search by name": lambda: index.matching("family given"),
             "export": lambda: list(export_rows(store, listing.study_uids())),
         }
         for name, step in steps.items():

@@ -235,9 +235,9 @@ def test_a_revision_5_ledger_keeps_its_evidence_pairs_logins_and_opinions(tmp_pa
     (watch,) = watches(store, [model])
     assert (len(watch.evaluated.paired), watch.live.accuracy.n) == (24, 1)
     assert logins.authenticated(store, "reader", "a password for tests").role == "viewer"
-    assert identities.matching(store, "phantom-1") == ["1.2.3"]
+    assert identities.with_patient_ids(store, ["phantom-1"]) == ["1.2.3"]
     with store.database.reading() as session:
-        (opinion,) = feedback.by_finding(session, store.key, ["1.2.3"])["a finding"]
+        (opinion,) = feedback.by_study(session, store.key, ["1.2.3"])["1.2.3"]
         (picture,) = previews.of_study(session, "1.2.3")
         assert (opinion.note, previews.png_of(picture, store.key)) == ("a note", b"a picture")
 

@@ -21,6 +21,8 @@ def expiries(config: Config) -> dict[str, datetime | None]:
     if tls := config.tls:
         own["tls.certificate"], trusted["tls.ca_file"] = tls.certificate, tls.ca_file
     own["console.certificate"] = config.console.certificate
+    if oidc := config.console.oidc:
+        trusted["console.oidc.ca_file"] = oidc.ca_file
     if fhir := config.fhir:
         own["fhir.client_certificate"] = fhir.client_certificate
         trusted["fhir.ca_file"] = fhir.ca_file

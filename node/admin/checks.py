@@ -13,6 +13,8 @@ from node.admin.certificates import expiries, tls_context
 from node.admin.cluster_checks import cluster_checks
 from node.admin.ehr_checks import check_chart, check_server
 from node.admin.heartbeat import is_beating_here
+from node.admin.oidc import OidcClient
+from node.config.console import OidcSection
 from node.config.destinations import Destination
 from node.config.sections import is_loopback
 from node.config.settings import Config
@@ -68,6 +70,8 @@ def checks_for(
         ("routes", partial(_routes, config, store)),
         ("console", partial(_console, config, store, is_running)),
     ]
+    if oidc := config.console.oidc:
+        checks.append(("login service", partial(_login_service, oidc, store)))
     for setting, expiry in expiries(config).items():
         checks.append((f"certificate {setting}", partial(_certificate, expiry)))
     for each in config.destinations:
@@ -95,6 +99,16 @@ def _console(config: Config, store: Store, is_running: bool) -> str:
     tls_context(config.console)
     lack = "" if logins.users(store) else "; it has no login: run `hyoid init DIR` again"
     return _console_port(config, is_running) + lack
+
+
+def _login_service(settings: OidcSection, store: Store) -> str:
+    answers, name = OidcClient(settings, store.key).check(), settings.emergency_login
+    if not ((user := logins.user_named(store, name)) and user.is_administrator):
+        raise HyoidError(
+            f"no administrator's login is named {name}, so nobody can get in if the service is "
+            f"down; run `hyoid users add {name} --role administrator`"
+        )
+    return f"{answers}; the emergency login is {name}"
 
 
 def _console_port(config: Config, is_running: bool) -> str:

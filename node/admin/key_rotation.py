@@ -48,6 +48,7 @@ ENCRYPTED_COLUMNS = (
     EncryptedColumn(schema.StudyIdentity.sealed_identity, "study_uid", identities.context_of),
     EncryptedColumn(schema.Preview.sealed_png, "name", previews.context_of),
     EncryptedColumn(schema.StoredFeedback.sealed_note, "study_uid", feedback.context_of),
+    EncryptedColumn(schema.StoredFeedback.sealed_finding, "study_uid", feedback.finding_context),
     EncryptedColumn(
         schema.StoredConfirmation.sealed_value, "patient_digest", confirmations.context_of
     ),

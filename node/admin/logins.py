@@ -21,6 +21,7 @@ from node.storage.keys import SiteKey
 from node.storage.store import Store
 
 FIRST_NAME = "admin"
+LONGEST_NAME, LONGEST_FULL_NAME = 64, 33
 PASSWORD_LENGTHS = range(12, 257)
 UNMISTAKABLE = "abcdefghjkmnpqrstuvwxyz23456789"
 
@@ -36,6 +37,16 @@ class User:
     role: UserRole
     signature: str
     """Changes with the password or the role."""
+    sees_survival: bool = False
+    full_name: str = ""
+    is_local: bool = True
+    """False for a user of the hospital's login service, who has no row in the database."""
+
+    @property
+    def in_full(self) -> str:
+        """As an approval names the person."""
+        is_longer = self.full_name not in ("", self.name)
+        return f"{self.full_name[:LONGEST_FULL_NAME]} ({self.name})" if is_longer else self.name
 
     @property
     def is_administrator(self) -> bool:
@@ -56,16 +67,25 @@ def create_first_if_none(store: Store, is_new_node: bool) -> str | None:
     """Adds the first administrator and gives the password. On a new node it is not audited."""
     if users(store):
         return None
-    add(store, FIRST_NAME, UserRole.ADMINISTRATOR, password := new_password(), not is_new_node)
+    password = new_password()
+    add(store, FIRST_NAME, UserRole.ADMINISTRATOR, password, not is_new_node, sees_survival=True)
     return password
 
 
-def add(store: Store, name: str, role: UserRole, password: str, is_audited: bool = True) -> None:
+def add(
+    store: Store,
+    name: str,
+    role: UserRole,
+    password: str,
+    is_audited: bool = True,
+    sees_survival: bool = False,
+) -> None:
     name, hashed = valid_name(name), _hashed(password)
     with store.database.writing() as session:
         if _user(store.key, session.get(StoredLogin, name)):
             raise HyoidError(f"{name} has a login already. See `hyoid users --help`.")
         row = session.merge(StoredLogin(name=name, role=role, password_hash=hashed, signature=""))
+        row.sees_survival = sees_survival
         row.signature = _signed(store.key, row)
         if is_audited:
             _record(session, store.key, row, "login added")
@@ -80,9 +100,11 @@ def set_password(store: Store, name: str, password: str) -> None:
         _record(session, store.key, row, "password changed")
 
 
-def set_role(store: Store, name: str, role: UserRole) -> None:
+def set_role(store: Store, name: str, role: UserRole, sees_survival: bool | None = None) -> None:
+    """With no `sees_survival`, that stays as it is."""
     with store.database.writing() as session:
         row = _named(session, store.key, name)
+        row.sees_survival = _sees_survival(row) if sees_survival is None else sees_survival
         row.role = role
         row.signature = _signed(store.key, row)
         _record(session, store.key, row, "role changed")
@@ -161,12 +183,25 @@ def _named(session: Session, key: SiteKey, name: str) -> StoredLogin:
 def _user(key: SiteKey, row: StoredLogin | None) -> User | None:
     if row is None or not hmac.compare_digest(row.signature.encode(), _signed(key, row).encode()):
         return None
-    return User(row.name, UserRole(row.role), row.signature)
+    return User(row.name, UserRole(row.role), row.signature, _sees_survival(row))
+
+
+def _sees_survival(row: StoredLogin) -> bool:
+    return row.role != UserRole.VIEWER if row.sees_survival is None else row.sees_survival
 
 
 def _signed(key: SiteKey, row: StoredLogin) -> str:
-    return key.digest(f"{row.name}\n{row.role}\n{row.password_hash}".encode(), "login")
+    survival = "" if row.sees_survival is None else f"\n{row.sees_survival}"
+    return key.digest(f"{row.name}\n{row.role}\n{row.password_hash}{survival}".encode(), "login")
 
 
 def _record(session: Session, key: SiteKey, row: StoredLogin, event: str) -> None:
-    audit.record(session, key, event, user=row.name, role=row.role, by=audit.account())
+    audit.record(
+        session,
+        key,
+        event,
+        user=row.name,
+        role=row.role,
+        survival=_sees_survival(row),
+        by=audit.account(),
+    )

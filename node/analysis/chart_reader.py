@@ -13,7 +13,8 @@ from node.fhir.chart import NO_PATIENT_ID, NO_SOURCE, read_chart
 from node.fhir.client import FhirServer
 from node.fhir.source import BundleFile, FhirSource
 from node.imaging.identity import Identity
-from node.storage import audit, confirmations
+from node.storage import audit, confirmations, contacts
+from node.storage.contacts import Peering
 from node.storage.store import Store
 
 PAUSES_SECONDS = (1, 2, 4)
@@ -90,6 +91,16 @@ def in_time(
     return reading
 
 
+def why_unread(chart: Chart) -> str:
+    """How the EHR failed to give the chart, or a part of it. Empty if it did not fail."""
+    if chart.status == ChartStatus.UNAVAILABLE:
+        return chart.detail
+    failed = [
+        f"the {section} could not be read ({cause})" for section, cause in chart.faults.items()
+    ]
+    return next(iter(failed), "the chart could not all be read" if chart.is_in_outage else "")
+
+
 def audited(
     read: Callable[[Identity], Chart], store: Store, study_uid: str | None, **told: str
 ) -> Callable[[Identity], Chart]:
@@ -112,15 +123,11 @@ def audited_as_written(
                 *(chart.order, *chart.cancers, *chart.stages, *chart.results, *chart.answers),
                 *(*chart.treatments, *chart.statements, *chart.doubts, *chart.notes),
             ]
-            audit.record_alone(
-                store,
-                "record read",
-                study=study_uid,
-                status=chart.status,
-                sections=dict(chart.sections),
-                entries=sorted({each.source for each in items if each and each.source}),
-                **told,
-            )
+            entries = sorted({each.source for each in items if each and each.source})
+            found = {"status": chart.status, "sections": dict(chart.sections), "entries": entries}
+            with store.database.writing() as session:
+                audit.record(session, store.key, "record read", study=study_uid, **found, **told)
+                contacts.note(session, Peering.READING_CHARTS, cause=why_unread(chart))
         return chart
 
     return reading

@@ -7,7 +7,7 @@ class UserRole(StrEnum):
     """Each role may do all that the one before it may.
 
     A viewer can look and give feedback. A clinician can confirm facts. An administrator can act on
-    studies and models.
+    studies, models and users. Seeing survival estimates is a permission beside the role.
     """
 
     VIEWER = "viewer"

@@ -23,7 +23,9 @@ def _moment(text: str) -> datetime:
 
 @app.command()
 def export(
-    study: Annotated[str | None, typer.Option(metavar="UID", help="Only this study.")] = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="UID", help="Only this study, by UID or accession number.")
+    ] = None,
     since: Annotated[
         datetime | None,
         typer.Option(parser=_moment, metavar="YYYY-MM-DD", help="Only from this date on."),
@@ -36,8 +38,7 @@ def export(
 
     store = open_node(config, must_exist=True)[1]
     if study:
-        with store.database.reading() as session:
-            study_commands.named_study(session, study)
+        (study,) = study_commands.uids_named(store, [study])
     try:
         with store.database.explaining():
             audit.record_alone(store, "audit log exported", by=audit.account(), of=study or "all")

@@ -1,6 +1,7 @@
 """What several commands share."""
 
 from contextvars import ContextVar
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,6 +34,14 @@ def open_node(
         require_database(config.node)
     OPENED.set(store := Store.open(config.node, use=Use.READING if only_to_read else Use.COMMAND))
     return config, store
+
+
+def day(written: str) -> date:
+    """Takes the year first only, as 03/04 is two different days."""
+    try:
+        return date.fromisoformat(written.strip().replace("/", "-").replace(".", "-"))
+    except ValueError:
+        raise typer.BadParameter("write a day that exists, year first, as 2026-03-01") from None
 
 
 def when_it_is_done(store: "Store") -> str:

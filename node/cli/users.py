@@ -11,6 +11,7 @@ from node.cli.options import DEFAULT_CONFIG, ConfigOption, open_node, print_tabl
 
 app = typer.Typer(help="Manage who may log in to the console.", no_args_is_help=True)
 
+SURVIVAL = "May see survival estimates."
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Generate = Annotated[
     bool, typer.Option("--generate", help="Make a password and print it, instead of reading one.")
@@ -21,6 +22,7 @@ Generate = Annotated[
 def add(
     name: Name,
     role: Annotated[UserRole, typer.Option(help="A viewer can change nothing.")] = UserRole.VIEWER,
+    survival: Annotated[bool, typer.Option("--survival", help=SURVIVAL)] = False,
     generate: Generate = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -29,7 +31,7 @@ def add(
 
     store, name = open_node(config, must_exist=True)[1], logins.valid_name(name)
     secret = logins.new_password() if generate else _typed_password()
-    logins.add(store, name, role, secret)
+    logins.add(store, name, role, secret, sees_survival=survival)
     shown = f" The password, shown only now: {secret}" if generate else ""
     print(f"Added {name}, as {role}.{shown}")
 
@@ -40,7 +42,8 @@ def list_users(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from node.admin import logins
 
     if users := logins.users(open_node(config, must_exist=True)[1]):
-        print_table(["name", "role"], [[each.name, each.role] for each in users])
+        rows = [[each.name, each.role, "yes" if each.sees_survival else "no"] for each in users]
+        print_table(["name", "role", "survival"], rows)
     else:
         print("There is no login. `hyoid users add admin --role administrator` makes one.")
 
@@ -61,12 +64,13 @@ def password(name: Name, generate: Generate = False, config: ConfigOption = DEFA
 def role(
     name: Name,
     new_role: Annotated[UserRole, typer.Argument(metavar="viewer|clinician|administrator")],
+    survival: Annotated[bool | None, typer.Option(help=f"{SURVIVAL} Default: as before.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Change a login's role, and end its sessions."""
     from node.admin import logins
 
-    logins.set_role(open_node(config, must_exist=True)[1], name, new_role)
+    logins.set_role(open_node(config, must_exist=True)[1], name, new_role, survival)
     print(f"The role of {name} is now {new_role}.")
 
 

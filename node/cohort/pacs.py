@@ -40,7 +40,9 @@ LONG_ANSWER = 100
 """The lowest limit on matches that a PACS is taken to have."""
 
 
-def chosen_pacs(config: Config, name: str | None, way: str | None) -> Destination:
+def chosen_pacs(
+    config: Config, name: str | None, way: str | None, prefers_clinical: bool = False
+) -> Destination:
     """The one destination that fits --archive (`name`) and --retrieve (`way`)."""
     queried = [each for each in config.pacs_destinations if each.query]
     if not queried:
@@ -53,6 +55,8 @@ def chosen_pacs(config: Config, name: str | None, way: str | None) -> Destinatio
     if not able:
         needed = "a url" if way == "web" else "an ae_title, host and port"
         raise HyoidError(f"--retrieve {way} needs a destination with {needed}.")
+    if prefers_clinical:  # a research destination is there for the results
+        able = [each for each in able if not each.research] or able
     if len(able) > 1:
         raise HyoidError(f"Give --archive one of: {', '.join(each.name for each in able)}.")
     return able[0]
@@ -74,7 +78,7 @@ def retrieving(
 
 @dataclass(frozen=True)
 class CohortPacs:
-    """The queries that a build makes of one PACS."""
+    """The queries that a cohort's build, or `hyoid fetch`, makes of one PACS."""
 
     name: str
     peer: Peer
@@ -82,11 +86,11 @@ class CohortPacs:
 
     def studies_of(self, patient_id: str, modalities: Collection[str] = ("CT",)) -> list[Dataset]:
         """The studies that may hold one of these modalities, and have exactly this patient ID."""
-        found = self._find("STUDY", PatientID=matching_id(patient_id))
+        found = self.find("STUDY", PatientID=matching_id(patient_id))
         studies = {
             study_uid: each
             for each in found
-            if text(each, "PatientID") == patient_id and (study_uid := _uid(each, "Study"))
+            if text(each, "PatientID") == patient_id and (study_uid := uid_of(each, "Study"))
             if may_hold(each, modalities)
         }
         return list(studies.values())
@@ -94,16 +98,20 @@ class CohortPacs:
     def patients_with_contours(self) -> list[str]:
         ids = set()
         for modality in CONTOURS:
-            studies = self._all_studies(modality, None)
+            studies = self.all_studies(modality, None)
             ids |= {text(each, "PatientID") for each in studies if may_hold(each, [modality])}
         return sorted(ids - {""})
 
-    def _all_studies(self, modality: str, days: tuple[date, date] | None) -> Iterator[Dataset]:
+    def all_studies(
+        self, modality: str, days: tuple[date, date] | None, **more: str
+    ) -> Iterator[Dataset]:
         """A PACS may cut a long answer short in silence, so it is asked again for fewer days."""
         first, last = days or (FIRST_DAY, date.today() + timedelta(1))
         period = f"{first:%Y%m%d}-{last:%Y%m%d}" if days else ""
         try:
-            found = self._find("STUDY", PatientID="", ModalitiesInStudy=modality, StudyDate=period)
+            found = self.find(
+                "STUDY", PatientID="", ModalitiesInStudy=modality, StudyDate=period, **more
+            )
         except (UnreachableError, NoQueriesError):
             raise
         except SendError:  # as some answer when there are too many matches
@@ -116,16 +124,16 @@ class CohortPacs:
             if days and not any(first <= (date_in(e, "StudyDate") or first) <= last for e in found):
                 raise SendError("it ignores the dates in a query")
         middle = first + (last - first) // 2
-        yield from self._all_studies(modality, (first, middle))
-        yield from self._all_studies(modality, (middle + timedelta(1), last))
+        yield from self.all_studies(modality, (first, middle), **more)
+        yield from self.all_studies(modality, (middle + timedelta(1), last), **more)
 
     def listed_series(self, study_uid: str) -> dict[str, Dataset]:
-        if not (listed := self._find("SERIES", StudyInstanceUID=study_uid)):
+        if not (listed := self.find("SERIES", StudyInstanceUID=study_uid)):
             raise TransferError("it lists no series of a study that it has")
         return {
             series_uid: each
             for each in listed
-            if (series_uid := _uid(each, "Series"))
+            if (series_uid := uid_of(each, "Series"))
             if text(each, "StudyInstanceUID") in ("", study_uid)
         }
 
@@ -153,14 +161,14 @@ class CohortPacs:
     def _classes(self, study_uid: str, series_uid: str) -> list[str]:
         """Each instance's SOP class, or none if the PACS does not answer at the IMAGE level."""
         try:
-            found = self._find("IMAGE", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
+            found = self.find("IMAGE", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
         except UnreachableError:
             raise
         except SendError:
             return []
-        return list({_uid(each, "SOP"): text(each, "SOPClassUID") for each in found}.values())
+        return list({uid_of(each, "SOP"): text(each, "SOPClassUID") for each in found}.values())
 
-    def _find(self, level: str, **matching: str) -> list[Dataset]:
+    def find(self, level: str, **matching: str) -> list[Dataset]:
         query = Dataset()
         query.QueryRetrieveLevel = level
         if not all(value.isascii() for value in matching.values()):
@@ -202,7 +210,7 @@ def _may_be_a_volume(classes: list[str]) -> bool:
     return not classes or slices >= FEWEST_SLICES or bool(others & {"", *retrieval.CT_CLASSES})
 
 
-def _uid(match: Dataset, level: str) -> str:
+def uid_of(match: Dataset, level: str) -> str:
     with suppress(UnreadableError):
         return uid(match, f"{level}InstanceUID")
     return ""

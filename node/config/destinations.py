@@ -17,6 +17,8 @@ class DestinationProtocol(StrEnum):
     FHIR = "fhir"
 
 
+FETCHED = "(fetched, and not routed)"
+"""In place of the called AE title, which it is too long to be, for a study of `hyoid fetch`."""
 FOR_ALL = ("name", "protocol", "research", "prognosis")
 LOGIN_KEYS = ("token_file", "user", "password_file", "ca_file")
 DIMSE_KEYS = ("ae_title", "host", "port")
@@ -60,6 +62,11 @@ class Destination(ConfigSection):
     @property
     def gets_segmentations(self) -> bool:
         return self.segmentation is not False
+
+    @property
+    def as_a_fetch(self) -> str:
+        """In place of the sender's AE title, which it is too long to be."""
+        return f"{self.name[:48]}, by hyoid fetch"
 
     @property
     def address(self) -> str:

@@ -106,7 +106,9 @@ class Config(ConfigSection):
     def pacs_of(self, sender: str) -> Destination | None:
         """The destination that is this sender's own PACS, or None if that is not certain."""
         named = {each.archive for each in self.sources if each.ae_title == sender}
-        if named == {None}:
+        if not named:
+            found = [each for each in self.pacs_destinations if each.as_a_fetch == sender]
+        elif named == {None}:
             found = [each for each in self.pacs_destinations if each.ae_title == sender]
         else:
             found = [each for each in self.destinations if named == {each.name}]

@@ -12,10 +12,11 @@ from contextlib import nullcontext
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlencode
 
 from cryptography import x509
 from fastapi import HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
@@ -32,6 +33,7 @@ from node.console.visit import (
     NotLoggedInError,
     Visit,
     error_response,
+    own_path,
 )
 from node.storage import audit
 
@@ -63,6 +65,10 @@ _OPEN_TO_ALL: set[Callable[..., Any]] = set()
 _FOR_VIEWERS: set[Callable[..., Any]] = set()
 
 
+class StaleLoginError(Exception):
+    """Another tab has logged in or out since this login form was shown. It holds where to go."""
+
+
 def open_to_all(endpoint: Endpoint) -> Endpoint:
     """Marks a route that needs no login."""
     _OPEN_TO_ALL.add(endpoint)
@@ -87,6 +93,14 @@ def clinician(visit: Visit) -> None:
     if not visit.user.is_clinician:
         visit.audit("refused to a viewer", path=visit.request.scope["path"])
         raise HTTPException(403, "Only a clinician or an administrator may do that.")
+
+
+def survival_reader(visit: Visit) -> None:
+    if not visit.user.sees_survival:
+        visit.audit("refused survival", path=visit.request.scope["path"])
+        raise HTTPException(
+            403, "You may not see survival estimates. An administrator can allow it."
+        )
 
 
 def authorised(visit: Visit) -> None:
@@ -131,6 +145,8 @@ class Gate:
                 receive = await _checked_body(request)
         except ClientDisconnect:
             return None
+        except StaleLoginError as error:
+            return await RedirectResponse(str(error), 303)(scope, receive, send_with_headers)
         except (HTTPException, NotLoggedInError) as error:
             return await error_response(request, error)(scope, receive, send_with_headers)
         session = request.state.session
@@ -153,15 +169,18 @@ class Gate:
         state, sessions, key = request.state, self._console.sessions, self._console.store.key
         counts_as_use = POLL_HEADER not in request.headers
         state.session = await run_in_threadpool(sessions.find, state.token, counts_as_use)
-        if not state.token and request.method == "GET" and request.scope["path"] == LOGIN:
+        if not state.token and request.method == "GET" and request.scope["path"].startswith(LOGIN):
             state.token = new_token()  # the login form needs a CSRF token too
         state.csrf_token = state.token and key.digest(state.token.encode(), "console form")
 
     def _cookie_for(self, request: Request) -> str:
         cookie = f"{self._cookie}={request.state.token}; Path=/; HttpOnly; SameSite=Lax"
-        # Any client may send this header, as the only result is a stricter cookie.
-        is_https = "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
-        return f"{cookie}; Secure" if is_https else cookie
+        return f"{cookie}; Secure" if is_https(request) else cookie
+
+
+def is_https(request: Request) -> bool:
+    """Any client may send the header, as the only result is that more is asked of it."""
+    return "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
 
 
 def client_address(request: Request) -> str:
@@ -182,7 +201,10 @@ async def _checked_body(request: Request) -> Receive:
     async for chunk in request.stream():
         if len(body := body + chunk) > MAX_FORM_BYTES:
             raise HTTPException(413, f"A form may hold {MAX_FORM_BYTES >> 10} kB at most.")
-    _require_token(request, token or parse_qs(body.decode("latin-1")).get("csrf_token", [""])[0])
+    form = {name: values[0] for name, values in parse_qs(body.decode("latin-1")).items()}
+    if path == LOGIN and not _is_right(request, form.get("csrf_token", "")):
+        raise StaleLoginError(f"{LOGIN}?{urlencode({'next': own_path(form.get('wanted', ''))})}")
+    _require_token(request, token or form.get("csrf_token", ""))
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def receive_again() -> Message:
@@ -192,8 +214,12 @@ async def _checked_body(request: Request) -> Receive:
 
 
 def _require_token(request: Request, token: str) -> None:
-    if not (token and hmac.compare_digest(token.encode(), request.state.csrf_token.encode())):
+    if not _is_right(request, token):
         raise HTTPException(403, STALE_FORM)
+
+
+def _is_right(request: Request, token: str) -> bool:
+    return bool(token) and hmac.compare_digest(token.encode(), request.state.csrf_token.encode())
 
 
 def _ip_address(text: str) -> IPv4Address | IPv6Address | None:

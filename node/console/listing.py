@@ -1,32 +1,29 @@
 """Chooses the studies for the console's list, and makes its rows and its export."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time
+from functools import cached_property
 
-from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy import ColumnElement, Select, func, select, true
 
-from node.console.results import ShownFinding, StudyFindings, results_of
+from node.console.results import ShownFinding, StudyFindings, earlier_feedback, results_of
 from node.console.templating import headline, moment
+from node.storage import feedback
 from node.storage.database.schema import Study
+from node.storage.feedback import Feedback
 from node.storage.identities import PatientLabel, labels_of
-from node.storage.lifecycle import StudyState, state_of_study
-from node.storage.overview import NEWEST_FIRST, StudyStatus, study_statuses
+from node.storage.lifecycle import state_of_study
+from node.storage.overview import StudyStatus, study_statuses
 from node.storage.store import Store
 
-STATES = {
-    **dict.fromkeys((StudyState.RECEIVING, StudyState.ANALYSING, StudyState.SENDING), "busy"),
-    StudyState.WAITING: "warning",
-    StudyState.DELIVERED: "good",
-    StudyState.HELD: "warning",
-    StudyState.SKIPPED: "",
-    **dict.fromkeys((StudyState.FAILED, StudyState.WITHDRAWN), "bad"),
-}
-"""The CSS class of each state's badge, in the order of the list's filters."""
 EXPORT_BATCH = 500
 EXPORT_HEADER = (
     *("received", "patient_name", "patient_id", "accession", "study_date", "study_uid"),
     *("state", "reason", "question", "answer", "probability", "model", "version", "model_state"),
-    *("agreed", "disagreed", "notes"),
+    *("agreed", "disagreed", "notes", "agreed_by", "disagreed_by", "right_answers"),
+    *("finding_is", "site", "stage"),
 )
 
 
@@ -36,80 +33,143 @@ class StudyRow:
 
     status: StudyStatus
     label: PatientLabel | None
+    results: StudyFindings | None = None
+    """Only if they were asked for."""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The studies that match a search and a state."""
+    """The studies that match a search, a period and a state."""
 
     store: Store
-    matches: Sequence[str] | None
+    matches: Collection[str] | None
     """The UIDs that a search found, or None without a search."""
     state: str
     """Empty for all states."""
+    period: tuple[date | None, date | None] = (None, None)
+    study_dates: Mapping[str, date] | None = None
+    """If given, the period and the order go by these, and not by when a study was received."""
+    oldest_first: bool = False
 
     def counts(self) -> dict[str, int]:
         """The number of matching studies in each state, whichever state is chosen."""
+        if self._is_chosen_in_memory:
+            return Counter(state for _, state in self._chosen)
         with self.store.database.reading() as session:
-            state = state_of_study(session).label("state")
-            states = select(state).where(self._is_matched()).subquery()
+            states = (
+                select(state_of_study(session).label("state")).where(self._in_period()).subquery()
+            )
             counted = session.execute(select(states.c.state, func.count()).group_by(states.c.state))
             return {row[0]: row[1] for row in counted}
 
     def study_uids(self, first: int = 0, most: int | None = None) -> Sequence[str]:
-        chosen = select(Study.uid).where(self._is_matched()).order_by(*NEWEST_FIRST)
+        if self._is_chosen_in_memory:
+            uids = [uid for uid, state in self._chosen if self.state in ("", state)]
+            return uids[first:][:most]
+        chosen = self._in_order()
         with self.store.database.reading() as session:
             if self.state:
                 chosen = chosen.where(state_of_study(session) == self.state)
             return session.scalars(chosen.offset(first).limit(most)).all()
 
-    def _is_matched(self) -> ColumnElement[bool]:
-        return true() if self.matches is None else Study.uid.in_(self.matches)
+    @property
+    def _is_chosen_in_memory(self) -> bool:
+        return self.matches is not None or self.study_dates is not None
+
+    @cached_property
+    def _chosen(self) -> list[tuple[str, str]]:
+        """Each study's UID and state. The database cannot read a name or a study's date."""
+        studies, matches, dates = self._in_order(), self.matches, self.study_dates
+        if matches is not None and len(matches) <= EXPORT_BATCH:
+            studies = studies.where(Study.uid.in_(matches))
+        with self.store.database.reading() as session:
+            rows = session.execute(studies.add_columns(state_of_study(session)))
+            chosen = [(uid, state) for uid, state in rows if matches is None or uid in matches]
+        if dates is None:
+            return chosen
+        first, last = self.period[0] or date.min, self.period[1] or date.max
+        dated = [each for each in chosen if each[0] in dates and first <= dates[each[0]] <= last]
+        dated.sort(key=lambda each: dates[each[0]], reverse=not self.oldest_first)
+        return dated if any(self.period) else dated + [e for e in chosen if e[0] not in dates]
+
+    def _in_order(self) -> Select[str]:
+        arrival = Study.last_arrival_at if self.oldest_first else Study.last_arrival_at.desc()
+        return select(Study.uid).where(self._in_period()).order_by(arrival, Study.uid)
+
+    def _in_period(self) -> ColumnElement[bool]:
+        first, last = self.period if self.study_dates is None else (None, None)
+        is_in: ColumnElement[bool] = true()
+        if first:
+            is_in &= Study.last_arrival_at >= datetime.combine(first, time.min).timestamp()
+        if last:
+            is_in &= Study.last_arrival_at <= datetime.combine(last, time.max).timestamp()
+        return is_in
 
 
-def rows_of(store: Store, study_uids: Sequence[str]) -> list[StudyRow]:
-    labels = labels_of(store, study_uids)
-    return [
-        StudyRow(each, labels.get(each.study_uid)) for each in study_statuses(store, study_uids)
-    ]
+def rows_of(store: Store, study_uids: Sequence[str], with_results: bool = False) -> list[StudyRow]:
+    """In the order of `study_uids`."""
+    labels, results = labels_of(store, study_uids), {}
+    statuses = {each.study_uid: each for each in study_statuses(store, study_uids)}
+    if with_results:
+        with store.database.reading() as session:
+            results = results_of(session, store.key, labels)
+    known = (uid for uid in study_uids if uid in statuses)
+    return [StudyRow(statuses[uid], labels.get(uid), results.get(uid)) for uid in known]
 
 
 def export_rows(store: Store, study_uids: Sequence[str]) -> Iterator[Sequence[object]]:
-    """One row for each finding, or one for a study that has none. Survival is left out."""
+    """A row for each finding, and for each earlier one that has feedback. Survival is left out."""
     for first in range(0, len(study_uids), EXPORT_BATCH):
-        rows = rows_of(store, study_uids[first : first + EXPORT_BATCH])
-        labels = {each.status.study_uid: each.label for each in rows if each.label}
+        batch = study_uids[first : first + EXPORT_BATCH]
         with store.database.reading() as session:
-            results = results_of(session, store.key, labels)
-        for row in rows:
-            yield from _exported(row, results.get(row.status.study_uid))
+            given = feedback.by_study(session, store.key, batch)
+        for row in rows_of(store, batch, with_results=True):
+            earlier = earlier_feedback(given[row.status.study_uid], row.results, row.label)
+            for cells in _exported(row, earlier):
+                yield [cells.get(name, "") for name in EXPORT_HEADER]
 
 
-def _exported(row: StudyRow, results: StudyFindings | None) -> Iterator[Sequence[object]]:
-    status, label = row.status, row.label
-    patient = (
-        (label.name, label.patient_id, label.accession, label.study_date) if label else [""] * 4
-    )
-    study = (
-        moment(status.last_arrival_at),
-        *patient,
-        status.study_uid,
-        status.state,
-        status.reason,
-    )
-    if not (results and results.findings):
-        yield (*study, *[""] * (len(EXPORT_HEADER) - len(study)))
-        return
-    yield from ((*study, *_finding_cells(each)) for each in results.findings)
+def _exported(row: StudyRow, earlier: Sequence[Feedback]) -> list[dict[str, object]]:
+    status, label, results = row.status, row.label, row.results
+    study: dict[str, object] = {
+        "received": moment(status.last_arrival_at),
+        **{"study_uid": status.study_uid, "state": status.state, "reason": status.reason},
+        **({"site": results.site, "stage": results.stage} if results else {}),
+    }
+    if label:
+        study |= {"patient_name": label.name, "patient_id": label.patient_id}
+        study |= {"accession": label.accession, "study_date": label.study_date}
+    standing = "withdrawn" if results and results.is_withdrawn else "current"
+    findings = [_finding_cells(each, standing) for each in (results.findings if results else ())]
+    for digest in dict.fromkeys(each.finding_digest for each in earlier):
+        own = [each for each in earlier if each.finding_digest == digest]
+        judged = own[0].finding.model_dump(include={"question", "answer", "model"})
+        findings.append(
+            judged | {"version": own[0].version, "finding_is": "earlier"} | _feedback_cells(own)
+        )
+    return [study | each for each in findings] or [study]
 
 
-def _finding_cells(finding: ShownFinding) -> Sequence[object]:
+def _finding_cells(finding: ShownFinding, standing: str) -> dict[str, object]:
     told = finding.told
     is_firm = told.probabilities and len(told.possible) <= 1
-    chance = round(told.probabilities[told.label], 3) if is_firm else ""
-    notes = "\n".join(f"{each.note} ({each.user})" for each in finding.feedback if each.note)
-    return (
-        *(told.question, headline(told), chance),
-        *(told.model, told.version, told.model_state),
-        *(finding.count(True), finding.count(False), notes),
-    )
+    return {
+        **told.model_dump(include={"question", "model", "version", "model_state"}),
+        "answer": headline(told),
+        "probability": round(told.probabilities[told.label], 3) if is_firm else "",
+        "finding_is": standing,
+        **_feedback_cells(finding.feedback),
+    }
+
+
+def _feedback_cells(given: Sequence[Feedback]) -> dict[str, object]:
+    agreeing, others = ([e.user for e in given if e.agrees == way] for way in (True, False))
+    right = ((each.finding.right_answer, each.user) for each in given)
+    return {
+        "agreed": len(agreeing),
+        "disagreed": len(others),
+        "agreed_by": "\n".join(agreeing),
+        "disagreed_by": "\n".join(others),
+        "right_answers": "\n".join(f"{answer} ({user})" for answer, user in right if answer),
+        "notes": "\n".join(f"{each.note} ({each.user})" for each in given if each.note),
+    }

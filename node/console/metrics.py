@@ -16,6 +16,7 @@ from models.errors import HyoidError
 from node.admin.certificates import expiries
 from node.config.settings import Config
 from node.console.health import Parts, free_bytes, reserve_bytes
+from node.ingest.reception import REFUSALS
 from node.monitoring.display import model_gauges
 from node.monitoring.watch import watches
 from node.storage import faults
@@ -30,7 +31,6 @@ QUEUED, WAITING, NOT_ASKED = "queued", "waiting", "not_asked"
 RECENT_SECONDS = 24 * 3600
 GPU_UNUSABLE = "Whether a worker uses the CPU because its GPU has failed."
 
-INSTANCE_REFUSALS = ("unreadable", "too_large", "too_many", "disk_full", "write_failed")
 ASSOCIATION_REFUSALS = ("unknown_sender", "unknown_title", "no_route", "tls", "busy")
 ANALYSIS_FAILURES = ("error", "crash", "hang")
 COUNTERS = {
@@ -109,7 +109,7 @@ def _known_labels(config: Config) -> dict[Counted, Iterable[str]]:
     destinations = [each.name for each in config.destinations]
     return {
         Counted.INSTANCES_RECEIVED: [each.ae_title for each in config.sources],
-        Counted.INSTANCES_REFUSED: INSTANCE_REFUSALS,
+        Counted.INSTANCES_REFUSED: REFUSALS,
         Counted.ASSOCIATIONS_REFUSED: ASSOCIATION_REFUSALS,
         Counted.ANALYSES: Outcome,
         Counted.ANALYSIS_FAILURES: ANALYSIS_FAILURES,

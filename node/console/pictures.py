@@ -41,7 +41,8 @@ class Gallery:
 
 
 def galleries_of(session: Session, key: SiteKey, study: Study) -> Iterator[Gallery]:
-    for result_set in _latest_sets(session, study):
+    """The page opens the first, so those of clinical destinations come before any for research."""
+    for result_set in sorted(_latest_sets(session, study), key=lambda e: e.approved_models is None):
         gallery = _gallery_for(result_set, study)
         try:
             if result_set.state != SetState.WITHDRAWN:
@@ -79,7 +80,8 @@ def _latest_sets(session: Session, study: Study) -> list[ResultSet]:
 
 
 def _gallery_for(result_set: ResultSet, study: Study) -> Gallery:
-    title = f"Destination: {result_set.destination}"
+    kind = "Research destination" if result_set.approved_models is None else "Destination"
+    title = f"{kind}: {result_set.destination}"
     if result_set.state == SetState.WITHDRAWN:
         return Gallery(title, "Withdrawn", "bad", "Withdrawn pictures are not shown.")
     if result_set.is_outdated:

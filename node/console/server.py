@@ -30,10 +30,12 @@ from node.console.pages import (
     facts,
     models,
     patients,
+    site,
     studies,
     study,
     study_commands,
     upload,
+    users,
 )
 from node.console.visit import HANDLED_ERRORS, Console, error_response
 from node.jobs.polling_threads import PollingThreads
@@ -49,7 +51,19 @@ GRACE_SECONDS = 1
 """How long open requests may go on when the node stops."""
 INDEX_POLL_SECONDS = 20
 """How often new studies are indexed for search. A page indexes those that arrived since."""
-PAGES = (account, studies, study, study_commands, facts, patients, models, connections, upload)
+PAGES = (
+    account,
+    studies,
+    study,
+    study_commands,
+    site,
+    facts,
+    patients,
+    models,
+    connections,
+    upload,
+    users,
+)
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from node.admin.logins import User
 from node.config.console import ConsoleSection
 from node.storage.store import Store
 
+USED = "u."
+"""Begins the token of a browser in which somebody is, or has been, logged in."""
 WINDOW_SECONDS = 300
 FAILURES_OF_NAME_AT_ADDRESS = 5
 FAILURES_OF_NAME_OR_ADDRESS = 30
@@ -52,7 +54,7 @@ class Sessions:
         self._lock = threading.Lock()
 
     def begin(self, user: User) -> str:
-        token = new_token()
+        token = USED + new_token()
         with self._lock:
             self._by_token[token] = LoginSession(user, monotonic(), monotonic())
         return token
@@ -66,12 +68,28 @@ class Sessions:
         with self._lock:
             self._by_token = {t: s for t, s in self._by_token.items() if not self._has_expired(s)}
             session = self._by_token.get(token)
-        if session is None or logins.user_named(self._store, session.user.name) != session.user:
+        if session is None or not self._is_still_valid(session.user):
             self.end(token)
             return None
         if counts_as_use:
             session.used_at = monotonic()
         return session
+
+    def users(self) -> list[User]:
+        """Those who are logged in."""
+        with self._lock:
+            present = {s.user for s in self._by_token.values() if not self._has_expired(s)}
+        return sorted(filter(self._is_still_valid, present), key=lambda each: each.name)
+
+    def after_a_logout(self) -> str:
+        return USED + new_token()
+
+    def follows_another(self, token: str) -> bool:
+        """Whether somebody was logged in with this browser, and has logged out or timed out."""
+        return token.startswith(USED)
+
+    def _is_still_valid(self, user: User) -> bool:
+        return not user.is_local or logins.user_named(self._store, user.name) == user
 
     def _has_expired(self, session: LoginSession) -> bool:
         return monotonic() > min(

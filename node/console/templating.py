@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from handlers.contract.finding import percent
+from node.console.standing import badge_of, is_in_doubt, reasons_of
 from node.registry.model_info import ModelState
 from node.report.renderers import renderer_for
 from node.report.study_entry import FindingEntry
@@ -55,4 +56,6 @@ TEMPLATES.filters |= {"moment": moment, "with_code": with_code, "sentence": sent
 TEMPLATES.filters["percent"] = percent
 TEMPLATES.filters |= {"value_html": value_html, "headline": headline, "stamp_of": stamp_of}
 TEMPLATES.filters["without_model"] = without_model
+TEMPLATES.filters |= {"badge_of": badge_of, "reasons_of": reasons_of}
+TEMPLATES.tests["in_doubt"] = is_in_doubt
 _compiled = cache(TEMPLATES.from_string)

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from handlers.contract.finding import counted
+from node.config.destinations import FETCHED
 
 VIEWS = ("study viewed", "survival viewed")
 HEADINGS = {
@@ -21,7 +22,9 @@ HEADINGS = {
     "not committed": "Storage not committed by {destination}",
     "withheld": "Withheld from {destination}",
     "left out": "Left out for {destination}",
-    "withdrawn": "Withdrawn from {destination}",
+    "withdrawn": "Withdrawal of {what} queued for {destination}",
+    "deleted": "Withdrawn {what} deleted in {destination}",
+    "indication stated": "Site stated",
     "agreed": "Agreed with model {version}",
     "disagreed": "Disagreed with model {version}",
     "expired": "Images and chart data deleted",
@@ -57,9 +60,9 @@ def viewers_of(entries: Sequence[dict[str, Any]]) -> dict[str, float]:
 
 
 def _in_words(entry: dict[str, Any]) -> tuple[str, str, str]:
-    event = entry["event"]
+    event, title = entry["event"], entry.get("called_ae_title", FETCHED)
     details = (
-        entry.get("called_ae_title") and f"sent to {entry['called_ae_title']}",
+        f"sent to {title}" if title != FETCHED else "",
         ", ".join(entry.get("models", ())),
         entry.get("by") and f"by {entry['by']}",
         entry.get("reason"),
@@ -67,7 +70,9 @@ def _in_words(entry: dict[str, Any]) -> tuple[str, str, str]:
     )
     if entry.get("outcome") == "reported":  # nothing has been sent at that point
         entry = entry | {"outcome": "results made"}
-    heading = HEADINGS.get(event, event.capitalize()).format_map(defaultdict(str, entry))
+    heading = HEADINGS.get(event, event.capitalize()).format_map(
+        defaultdict(str, {"what": "results"} | entry)
+    )
     return event, heading, ": ".join(filter(None, details))
 
 

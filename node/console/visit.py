@@ -1,14 +1,12 @@
 """What a page's route is given, and how it answers: with a page, a redirect, a file or an error."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -18,14 +16,18 @@ from starlette.exceptions import HTTPException
 from models.errors import HyoidError
 from node.admin.logins import User
 from node.analysis.chart_reader import ChartReader
-from node.base.spreadsheets import inert
+from node.base.spreadsheets import as_csv
 from node.config.settings import Config
 from node.console.connection_status import Checker, Refusals
+from node.console.drafts import Drafts
 from node.console.health import Parts
 from node.console.patient_lookups import PatientLookups
+from node.console.search import StudyIndex
 from node.console.sessions import LoginSession, Notice, Sessions, Throttle
 from node.console.templating import TEMPLATES
 from node.console.uploads import Uploads
+from node.registry.installed import Registry
+from node.registry.model_info import ModelState
 from node.storage import audit
 from node.storage.store import Store
 
@@ -53,6 +55,8 @@ class Console:
         self.sessions, self.throttle = Sessions(self.config.console, self.store), Throttle()
         self.uploads = Uploads(self.config, self.models.bundles if self.models else ())
         self.checker, self.refusals = Checker(self.config), Refusals(self.store)
+        self.drafts = Drafts(self.config.console.session_hours * 3600)
+        self.study_index = StudyIndex(self.store)
         self.patients = PatientLookups(self.config.fhir, self.store)
 
     @cached_property
@@ -109,6 +113,7 @@ class Visitor:
             "csrf_token": getattr(self.request.state, "csrf_token", ""),
             "path": self.request.scope["path"],
             "is_demo": self.console.models is not None,
+            "draft_of": lambda action: self.console.drafts.of(self.user, action),
         }
         return HTMLResponse(TEMPLATES.get_template(template).render(shared | values), status)
 
@@ -116,7 +121,21 @@ class Visitor:
         """Sends the browser to `path`, where `notice` is shown. A form's POST answers with this."""
         if notice:
             self.session.notices.append(Notice(kind, notice))
+        if self._session and kind != "bad" and self.request.method not in SAFE_METHODS:
+            posted_to = f"{self.request.url.path}?{self.request.url.query}".removesuffix("?")
+            self.console.drafts.drop(self.user, posted_to)
         return RedirectResponse(path, 303)
+
+    def change_session(self, user: User | None) -> None:
+        """Ends the session and issues a new token, so that a token stolen earlier is useless."""
+        sessions, state = self.console.sessions, self.request.state
+        sessions.end(state.token)
+        state.token = sessions.begin(user) if user else sessions.after_a_logout()
+        self._session = state.session = sessions.find(state.token, counts_as_use=True)
+
+    def retired_versions(self) -> set[str]:
+        models = Registry(self.store).models()
+        return {each.version for each in models if each.state == ModelState.RETIRED}
 
     def audit(self, event: str, **details: Any) -> None:
         audit.record_alone(self.store, event, **details, by=audit.account())
@@ -154,7 +173,7 @@ def error_response(request: Request, error: Exception) -> Response:
 
 def own_path(path: str) -> str:
     """Returns `path`, or "" if a browser could read it as a link to another website."""
-    return path if re.fullmatch(r"/\w[\w./?=&%-]*", path, re.ASCII) else ""
+    return path if re.fullmatch(r"/\w[\w./?=&%~-]*", path, re.ASCII) else ""
 
 
 def _own_page(url: str) -> str:
@@ -162,7 +181,7 @@ def _own_page(url: str) -> str:
         parts = urlsplit(url)
     except ValueError:
         return ""
-    return own_path(f"{parts.path}?{parts.query}".removesuffix("?"))
+    return own_path(f"{parts.path}?{quote(parts.query.replace('+', ' '), '=&%')}".removesuffix("?"))
 
 
 def _status_and_message(error: Exception) -> tuple[int, str]:
@@ -179,13 +198,8 @@ def _status_and_message(error: Exception) -> tuple[int, str]:
 
 
 def csv_response(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Response:
-    """A CSV download in which a spreadsheet runs no cell as a formula."""
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(map(inert, header))
-    writer.writerows(map(inert, row) for row in rows)
     return Response(
-        table.getvalue().encode("utf-8-sig", "replace"),  # Excel reads UTF-8 only after a BOM
+        as_csv(header, rows),
         media_type="text/csv; charset=utf-8",
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )

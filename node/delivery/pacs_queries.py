@@ -36,6 +36,8 @@ from node.dicom.peer import (
 from node.dicom.sender import DimsePeer
 from node.dicom.web import WebPeer
 from node.imaging.reading import DicomFile, text
+from node.storage import contacts
+from node.storage.contacts import Peering
 from node.storage.database.schema import ResultSet, Segment
 from node.storage.queues import pacs_state
 from node.storage.reasons import Code, Reason
@@ -211,8 +213,14 @@ class PacsQueries:
                 answer = question(peer_for(self._config, pacs), study_uid)
         except NoQueriesError as error:
             if pacs_state.known(self._store, address).answers:
-                raise SendError(f"{error}, though it used to: allow queries there again") from error
+                lost = f"{error}, though it used to: allow queries there again"
+                contacts.note_alone(self._store, Peering.QUERYING, pacs.name, lost)
+                raise SendError(lost) from error
             raise
+        except HyoidError as error:
+            contacts.note_alone(self._store, Peering.QUERYING, pacs.name, str(error))
+            raise
+        contacts.note_alone(self._store, Peering.QUERYING, pacs.name)
         pacs_state.note_answer(self._store, address)
         return answer
 

@@ -6,6 +6,7 @@ A withdrawal marks the result set, and puts a notice for its destination in the 
 import json
 import logging
 import re
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -73,10 +74,14 @@ class Withdrawn:
     study_uid: str
     destination: str
     series: dict[str, list[str]]
-    """The UIDs of each series' instances."""
+    """The UIDs of each series' instances. Empty for an HL7 or FHIR message."""
+    titles: dict[str, str]
+    """Each series as a viewer lists it."""
+    what: str
     made_at: str
     was_withdrawn: bool
     is_misfiled: bool
+    is_deleted: bool
 
 
 def _withdraw_set(
@@ -94,7 +99,7 @@ def _withdraw_set(
         study = session.get_one(Study, result_set.study_uid)
         notice = outbox.commit_set(session, store.key, study, outgoing)
         notice.withdraws, notice.patient_digest = result_set.id, result_set.patient_digest
-        details = {**request.for_audit, "series": _by_series(sent)}
+        details = {**request.for_audit, "series": _by_series(sent), "what": result_set.what}
         deliveries.note(session, store, result_set, "withdrawn", **details)
     lifecycle.withdraw_set(result_set, request.cause)
 
@@ -234,14 +239,45 @@ def _listing(
         Withdrawn(
             study.uid,
             each.destination,
-            series,
+            {} if each.is_message else _by_series(sent),
+            {} if each.is_message else {str(e.SeriesInstanceUID): _title(e) for e in sent},
+            each.what,
             moment(datetime.fromtimestamp(each.created_at)),
             was_withdrawn=each.state == SetState.WITHDRAWN,
             is_misfiled=each.patient_digest != study.patient_digest,
+            is_deleted=each.deleted_at is not None,
         )
         for each in sets
-        if (series := _by_series(outbox.headers_of(session, store.key, each)))
+        if (sent := outbox.headers_of(session, store.key, each))
     ]
+
+
+def _title(header: Dataset) -> str:
+    """After expiry, the description is gone."""
+    name = reading.text(header, "SeriesDescription") or reading.text(header, "Modality")
+    return f"number {reading.text(header, 'SeriesNumber')}, {name}"
+
+
+def note_deletion(config: Config, store: Store, study_uid: str) -> int:
+    """Records that a person has deleted the withdrawn series, unless a PACS still lists them."""
+    undeleted = outbox.results_in(study_uid).where(outbox.IN_PACS, ~IS_IN_FORCE)
+    with store.database.reading() as session:
+        sets = session.scalars(undeleted.filter_by(deleted_at=None, protocol="dicom")).all()
+        series = {e.id: _by_series(outbox.headers_of(session, store.key, e)) for e in sets}
+    for pacs in config.pacs_destinations:
+        if own := [
+            uid for each in sets if each.destination == pacs.name for uid in series[each.id]
+        ]:
+            sizes = PacsQueries(config, store).series_sizes(pacs, study_uid) or {}
+            if left := sum(sizes.get(uid, 0) != 0 for uid in own):
+                raise HyoidError(
+                    f"{pacs.name} still lists {left} of the withdrawn series. Delete them first."
+                )
+    with store.database.writing() as session:
+        for each in sets:
+            session.get_one(ResultSet, each.id).deleted_at = time.time()
+            deliveries.note(session, store, each, "deleted", what=each.what, by=audit.account())
+    return len(sets)
 
 
 def _withdraw(
@@ -304,7 +340,7 @@ def deliver_notice(config: Config, store: Store, destination: Destination, due: 
             raise
         if not is_note or (was_shown and is_shown() is False):
             log.info("study %s: withdrawal sent to %s", due.study_uid, destination.name)
-            deliveries.mark_delivered(store, due.id, with_last=uid)
+            deliveries.mark_delivered(store, due.id, with_last=uid, has_hidden=is_note)
             return
         deliveries.mark_stored(store, uid)
 

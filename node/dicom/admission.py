@@ -18,6 +18,7 @@ class Refusal(Enum):
 
     UNKNOWN_SENDER = "it is not in [[sources]]", (1, 1, 3)
     TLS = "it must use TLS, at tls.port", (1, 1, 1)
+    WRONG_PORT = "it called the plain port with TLS, or the TLS port without", (1, 1, 1)
     UNKNOWN_TITLE = "the called title is not an AE title of this node", (1, 1, 7)
     NO_ROUTE = "none of the [[routes]] matches this sender and called title", (1, 1, 7)
     BUSY = "too many associations are open (limits.associations)", (2, 3, 2)

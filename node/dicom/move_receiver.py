@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from pynetdicom import evt
 from pynetdicom.events import Event
@@ -11,7 +10,7 @@ from pynetdicom.events import Event
 from models.errors import HyoidError
 from node.config.destinations import Destination
 from node.config.settings import Config
-from node.dicom import contexts, retrieval
+from node.dicom import contexts, retrieval, tls
 from node.dicom.admission import Refusal, is_at
 from node.dicom.sender import DimsePeer
 from node.dicom.transport.entity import new_entity
@@ -44,7 +43,9 @@ class MoveReceiver:
             entity,
             (self._config.node.host, self._port),
             tls_settings=self._config.tls if self._pacs.tls else None,
-            on_tls_fault=partial(log.warning, "refused a connection from %s: %s"),
+            on_tls_fault=lambda address, error: log.warning(
+                "refused a connection from %s: %s", address, tls.in_words(error)
+            ),
             handlers=[(evt.EVT_REQUESTED, self._admit), (evt.EVT_C_STORE, self._receive)],
             advice="Choose another with --move-port.",
         )

@@ -221,8 +221,8 @@ def _same_name(dicom_name: str, names: list[Json]) -> bool | None:
     None if either side has no name, if the scripts differ, or if only part of the name agrees,
     as with a nickname, a married name or a relative.
     """
-    written = [_words(group) for group in dicom_name.split("=")]
-    charted = [_words(_written(name)) for name in names]
+    written = [name_words(group) for group in dicom_name.split("=")]
+    charted = [name_words(_written(name)) for name in names]
     pairs = [
         (ours, theirs)
         for ours in written
@@ -249,7 +249,7 @@ def _written(name: Json) -> str:
     return ", ".join(str(each) for each in parts if each) or str(name.get("text") or "")
 
 
-def _words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     """Splits a name into normalised words, so that Müller, Mueller and MULLER are equal."""
     parts = " ".join(name.split("^")[:3])  # without a title or a suffix
     decomposed = unicodedata.normalize("NFKD", parts.casefold().translate(_PLAIN))

@@ -13,7 +13,8 @@ from models.errors import HyoidError
 from node.config.settings import LimitsSection
 from node.dicom.admission import Caller
 from node.ingest.group_commit import GroupCommit
-from node.storage import audit, clock, lifecycle
+from node.storage import audit, clock, contacts, lifecycle
+from node.storage.contacts import Peering
 from node.storage.counters import Counted, count
 from node.storage.database.prepared import PreparedStatement
 from node.storage.database.schema import AssociationLease, Instance, Segment, Study
@@ -105,10 +106,10 @@ class Intake:
         if renews:
             self._renewed_at[study_uid] = now
 
-    def close(self) -> None:
+    def close(self, has_refused: bool = False) -> None:
         """Ends the association's leases, and starts the quiet period of its studies."""
         if self._carried:
-            self._commits.make(self._end_leases)
+            self._commits.make(partial(self._end_leases, has_refused))
 
     def _begin(self, study_uid: str, session: Session) -> None:
         """Takes the lease first, so that a copy that is found to be held cannot then expire."""
@@ -121,7 +122,9 @@ class Intake:
         self._stamps[study_uid] = max(clock.now(session), *(session.scalar(e) or 0 for e in stamps))
         audit.record(session, self._store.key, "received", study=study_uid, **asdict(self._caller))
 
-    def _end_leases(self, session: Session) -> None:
+    def _end_leases(self, has_refused: bool, session: Session) -> None:
+        if not has_refused:
+            contacts.note(session, Peering.RECEIVING, self._caller.ae_title)
         lifecycle.start_quiet_period(session, self._id)
         _END_LEASES.change(session, holder=self._id)
 

@@ -21,7 +21,7 @@ from node.dicom.admission import Caller, Refusal, Rights, rights_of
 from node.dicom.transport.entity import new_entity, shorten_uid
 from node.dicom.transport.memory_budget import MemoryBudget
 from node.dicom.transport.negotiation import NegotiationCache
-from node.dicom.transport.server import AssociationServer, start_server
+from node.dicom.transport.server import AssociationServer, WrongPortError, start_server
 from node.dicom.transport.shortcut import StoreShortcut
 from node.ingest.group_commit import GroupCommit
 from node.ingest.reception import Reception
@@ -146,9 +146,11 @@ class Listener:
                 self._changed.notify_all()
         self._on_end()
 
-    def _note_tls_fault(self, address: str, cause: str) -> None:
-        message = f"a connection from {address}: {cause}"
-        self._note_refusal(Caller("", address, "", True), Refusal.TLS, message)
+    def _note_tls_fault(self, address: str, error: Exception) -> None:
+        message = f"a connection from {address}: {tls.in_words(error)}"
+        is_wrong_port = isinstance(error, WrongPortError)
+        refusal = Refusal.WRONG_PORT if is_wrong_port else Refusal.TLS
+        self._note_refusal(Caller("", address, "", not is_wrong_port), refusal, message)
 
     def _note_refusal(self, caller: Caller, refusal: Refusal, message: str) -> None:
         now, cause = time.monotonic(), refusal.name.lower()
@@ -159,7 +161,11 @@ class Listener:
         log.warning("refused %s", message)
         try:
             with self._store.database.writing() as session:
-                count(session, Counted.ASSOCIATIONS_REFUSED, cause)
+                count(
+                    session,
+                    Counted.ASSOCIATIONS_REFUSED,
+                    "tls" if refusal == Refusal.WRONG_PORT else cause,
+                )
                 if is_new:
                     audit.record(session, self._store.key, "refused", cause=cause, **asdict(caller))
         except SQLAlchemyError:

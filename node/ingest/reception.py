@@ -16,10 +16,21 @@ from node.imaging.parsing import LimitError, UnreadableError, parse
 from node.ingest.group_commit import GroupCommit
 from node.ingest.intake import Intake, TooManyError
 from node.ingest.skimming import Kept, skim
+from node.storage import contacts
+from node.storage.contacts import Peering
 from node.storage.counters import Counted, count
 from node.storage.store import Store
 
 log = logging.getLogger(__name__)
+
+REFUSALS = {
+    "unreadable": "an image was refused, because it could not be read; see the log",
+    "too_large": "an image was refused, because it is too large; see limits.instance_megabytes",
+    "too_many": "an image was refused, because its study is too large; see limits.study_instances",
+    "disk_full": "images were refused, because the disk is full; make room, and send them again",
+    "write_failed": "an image was refused, because it could not be stored; see the log",
+}
+"""By the label of the counter, what the console says."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +61,7 @@ class Reception:
         # Either of an association's two threads may bring an instance, and any may close it.
         self._lock = threading.Lock()
         self._last: tuple[Kept, Filing] | None = None
+        self._has_refused = False
 
     def take(self, content: bytes) -> int:
         """Stores or refuses one DICOM file, and gives its C-STORE status."""
@@ -65,7 +77,7 @@ class Reception:
 
     def close(self) -> None:
         with self._lock:
-            self._intake.close()
+            self._intake.close(self._has_refused)
 
     def _take(self, content: bytes) -> int:
         limits = self._limits
@@ -105,6 +117,8 @@ class Reception:
 
     def _refuse(self, cause: str, message: str, status: int = OUT_OF_RESOURCES) -> int:
         log.warning("refused an instance from %r: %s", self._caller.ae_title, message)
+        self._has_refused = True
         with suppress(SQLAlchemyError), self._store.database.writing() as session:
+            contacts.note(session, Peering.RECEIVING, self._caller.ae_title, REFUSALS[cause])
             count(session, Counted.INSTANCES_REFUSED, cause)
         return status

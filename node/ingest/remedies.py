@@ -22,6 +22,8 @@ class Remedy:
 
 
 def remedy_for(caller: Caller, cause: Refusal, config: Config) -> Remedy:
+    if cause == Refusal.WRONG_PORT:
+        return Remedy((_port_to_call(config),))
     if cause == Refusal.TLS and caller.has_tls:
         advice = (
             "The sender needs TLS 1.2 or later, and a certificate from an authority in "
@@ -81,6 +83,14 @@ def _additions(caller: Caller, config: Config, is_new: bool) -> Remedy:
                 '[[destinations]], and name that PACS here with archive = "NAME".'
             )
     return Remedy(tuple(advice), "\n".join(tables))
+
+
+def _port_to_call(config: Config) -> str:
+    ports = [
+        f"{port} {'with' if has_tls else 'without'} TLS" for port, has_tls in config.ports.items()
+    ]
+    more = "" if config.tls else " To use TLS, add a [tls] section to the node's settings."
+    return f"Set the sender to call port {', or port '.join(ports)}.{more}"
 
 
 def _title_to_call(config: Config) -> str:

@@ -91,6 +91,8 @@ class ResultCommitter:
                     config, store, job, plan, result, lapsed | disproved
                 )
             pictures = previews_of(plan, result, sets)
+        if plan.is_only_fetched:
+            withheld.append(Reason(Code.ONLY_FETCHED))
         outcome, reasons = _outcome(result, sets, [*withheld, *plan.remarks])
         # While the chart is in doubt, or a model has failed, a resend must be analysed again.
         is_in_doubt = chart.is_in_outage or chart.status in IN_DOUBT or result.held

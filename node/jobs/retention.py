@@ -1,4 +1,4 @@
-"""Deletes a study's images, chart data and results when its time is up. Its predictions stay."""
+"""Deletes a study's images, chart data and results in time. Its predictions and feedback stay."""
 
 import logging
 import time
@@ -16,7 +16,7 @@ from node.monitoring.predictions import Predicted
 from node.report.header import filing_attributes
 from node.report.message import keep_only_names
 from node.report.study_entry import StudyEntry
-from node.storage import audit, clock, lifecycle
+from node.storage import audit, clock, identities, lifecycle, previews
 from node.storage.database.failures import is_out_of_room
 from node.storage.database.schema import (
     Instance,
@@ -32,7 +32,6 @@ from node.storage.holdings import current_header, is_arriving
 from node.storage.queues import outbox
 from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import BusyError, Lock, Store
-from node.storage.study_commands import clear_from_console
 
 log = logging.getLogger(__name__)
 
@@ -178,7 +177,8 @@ def _expire(session: Session, store: Store, study: Study) -> list[str]:
     segments = session.scalars(select(Segment.name).filter_by(study_uid=study.uid)).all()
     session.execute(delete(Instance).filter_by(study_uid=study.uid))
     session.execute(update(Segment).filter_by(study_uid=study.uid).values(is_expired=True))
-    clear_from_console(session, study.uid)
+    identities.expire(session, study.uid)
+    previews.drop(session, study.uid)
     audit.record(session, key, "expired", study=study.uid)
     return list(segments)
 

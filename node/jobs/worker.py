@@ -136,7 +136,7 @@ class Worker:
         short = pacs_queries.short_series(job.study_uid, (call.sender for call in job.calls), files)
         if short and not sifted.faulty_uids and self._waits_for_the_rest(job, short):
             return None
-        plan = plan_for(config, job.calls)
+        plan = plan_for(config, job.calls, job.stated_indication)
         assessor = replace(self._assessor(job, plan, models), follow=pacer.follow)
         result = _with_counts(assessor.study(job.study_uid, sifted.usable, doubt), short)
         # Quick results go ahead only the first time. Later, they would replace a whole result.
@@ -169,7 +169,7 @@ class Worker:
     def _assessor(self, job: jobs.Job, plan: RoutingPlan, models: ModelSet) -> Assessor:
         route, stated = plan.indication, []
         if route and route.site:
-            stated.append(Indication(route.site, f"the AE title {route.called_ae_title}"))
+            stated.append(Indication(route.site, plan.stated_by))
         return Assessor(
             plan.needed_of(models),
             audited(self._read_chart, self._store, job.study_uid),
@@ -197,7 +197,7 @@ class Worker:
         The model that measures contours, and its settings, count only for a study that has some.
         The brief counts only once it is approved, as it came to every node with an upgrade.
         """
-        config, plan = self._config, plan_for(self._config, job.calls)
+        config, plan = self._config, plan_for(self._config, job.calls, job.stated_indication)
         route, came_at = plan.indication, min(job.sent_at.values())
         context = WITHOUT_PATHS if self._store.shared else None
         infos = [each for each in models.infos if has_contours or each.task != CONTOURS]

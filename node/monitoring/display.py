@@ -45,6 +45,9 @@ def counts(watch: Watch) -> str:
         told.append(
             f"Readers agreed with {agreed} of its findings, and disagreed with {disagreed}."
         )
+    if corrections := watch.corrections.most_common(MOST_VALUES):
+        pairs = (f"{right} where it said {said} ({n})" for (said, right), n in corrections)
+        told.append(f"Their commonest right answers: {'; '.join(pairs)}.")
     return " ".join(told)
 
 
@@ -151,6 +154,7 @@ def model_gauges(watches: Sequence[Watch]) -> Iterator[Metric]:
     studies = family("studies", "Studies that the model was for.")
     paired = family("paired_patients", "Patients with both an answer and pathology.")
     outcomes = family("outline_studies", "Studies of a model that gives outlines.", "outcome")
+    opinions = family("feedback", "Readers' feedback on its findings.", "verdict")
     shares = {name: family(name, meaning, "bound") for name, (meaning, _) in ESTIMATES.items()}
     for watch in watches:
         named = [watch.model.name, watch.model.version, watch.model.state]
@@ -159,6 +163,8 @@ def model_gauges(watches: Sequence[Watch]) -> Iterator[Metric]:
             alerts.add_metric([*named, kind], kind in raised)
         studies.add_metric(named, len(watch.live.studies))
         paired.add_metric(named, len(watch.live.paired))
+        for verdict, count in zip(("agreed", "disagreed"), watch.feedback, strict=True):
+            opinions.add_metric([*named, verdict], count)
         if watch.gives_outlines:
             for outcome, count in watch.live.outline_counts.items():
                 outcomes.add_metric([*named, outcome], count)
@@ -166,4 +172,4 @@ def model_gauges(watches: Sequence[Watch]) -> Iterator[Metric]:
             estimate = figure(watch.live)
             for bound in BOUNDS:
                 shares[name].add_metric([*named, bound], getattr(estimate, bound, math.nan))
-    yield from (alerts, studies, paired, outcomes, *shares.values())
+    yield from (alerts, studies, paired, opinions, outcomes, *shares.values())

@@ -10,12 +10,13 @@ from sqlalchemy import select, update
 from handlers.clinical.chart import Chart, ChartSection, ChartStatus
 from handlers.labels import NoLabelError, label_in
 from models.errors import HyoidError
-from node.analysis.chart_reader import audited
+from node.analysis.chart_reader import audited, why_unread
 from node.base.logs import without_message
 from node.config.settings import ModelsSection
 from node.imaging.identity import Identity
 from node.monitoring.predictions import Predicted, PredictionRecord
-from node.storage import clock
+from node.storage import clock, contacts
+from node.storage.contacts import Peering
 from node.storage.database.schema import StoredPrediction, Study
 from node.storage.queues.waiting import DAY_SECONDS
 from node.storage.store import Store
@@ -75,6 +76,10 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
             changes["look_at"] = None
             return ""
         chart = audited(read, store, row.study_uid, purpose="pathology")(kept.identity)
+        cause = _why_no_pathology(chart)
+        contacts.note_alone(store, Peering.READING_PATHOLOGY, cause=cause)
+        if cause:
+            log.warning("study %s: its pathology cannot be read: %s", row.study_uid, cause)
         # A pair that was made must not be lost to a chart that is only partly there.
         if chart.status == ChartStatus.UNAVAILABLE or chart.is_in_outage:
             return chart.detail or "the chart could not all be read"
@@ -91,6 +96,13 @@ def pair(store: Store, settings: ModelsSection, read: Read, prediction_id: int) 
     finally:
         with store.database.writing() as session:
             session.execute(update(StoredPrediction).filter_by(id=prediction_id).values(changes))
+
+
+def _why_no_pathology(chart: Chart) -> str:
+    """Only the parts of the chart that pathology is read from count."""
+    parts = (ChartSection.OBSERVATIONS, ChartSection.PROCEDURES, ChartSection.NOTES)
+    is_affected = chart.status == ChartStatus.UNAVAILABLE or any(e in chart.faults for e in parts)
+    return why_unread(chart) if is_affected else ""
 
 
 def _note_the_truth(said: PredictionRecord, kept: Predicted, chart: Chart) -> None:

@@ -1,5 +1,6 @@
 """One model's live figures, beside those of its evaluation, and the alerts that follow."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -7,20 +8,25 @@ from enum import StrEnum
 from functools import cached_property
 
 from handlers.catalogue import TASKS
-from handlers.contract.evidence import PredictionOutcome
+from handlers.contract.evidence import Evidence, PredictionOutcome
 from handlers.labels import has_label_source
 from models.errors import HyoidError
 from models.segmenter.settings import SEGMENTATION
 from node.monitoring.drift import LEAST_REFERENCE, SCANNER, Comparison, Rise, volume_drift
 from node.monitoring.figures import LiveFigures
 from node.monitoring.predictions import Predicted, PredictionRecord, latest_predictions
-from node.registry.evidence import evidence_for
+from node.registry.evidence import evidence_for, is_a_test
 from node.registry.installed import LOCATOR, Registry
-from node.registry.model_info import ModelInfo
-from node.storage.feedback import feedback_on
+from node.registry.model_info import ModelInfo, ModelState
+from node.storage import contacts
+from node.storage.contacts import Peering
+from node.storage.feedback import Feedback, feedback_on
 from node.storage.store import Store
 
 ABSTAINED, WRONG = "no answer", "a wrong answer"
+LATEST, FEWEST = 20, 10
+"""Abstention or disagreement in over half of the latest studies alerts without a reference."""
+WORSE_BY_CHANCE = 0.05
 
 
 class Alert(StrEnum):
@@ -32,6 +38,9 @@ class Alert(StrEnum):
     VOLUMES = "volumes"
     ABSTENTION = "abstention"
     ACCURACY = "accuracy"
+    EVALUATION = "evaluation"
+    FEEDBACK = "feedback"
+    PATHOLOGY = "pathology"
     REVIEW = "review"
     FAILURE = "failure"
 
@@ -59,8 +68,24 @@ class Watch:
     left_unpaired: int = 0
     """Studies whose truth was known before the prediction, or is of another AJCC edition."""
     gives_outlines: bool = False
-    feedback: tuple[int, int] = (0, 0)
-    """How many readers agreed with its findings, and how many disagreed."""
+    opinions: Sequence[Feedback] = ()
+    """Oldest first."""
+    later_test: str = ""
+    """How an evaluation since its approval speaks against it."""
+    pathology_fault: str = ""
+    """Why the latest look for pathology failed."""
+
+    @property
+    def feedback(self) -> tuple[int, int]:
+        """How many readers agreed with its findings, and how many disagreed."""
+        agreed = sum(each.agrees for each in self.opinions)
+        return agreed, len(self.opinions) - agreed
+
+    @property
+    def corrections(self) -> Counter[tuple[str, str]]:
+        """How often readers gave each right answer, by the model's answer and theirs."""
+        judged = (each.finding for each in self.opinions if each.finding.right_answer)
+        return Counter((each.answer, each.right_answer) for each in judged)
 
     @cached_property
     def structures(self) -> list[str]:
@@ -99,6 +124,20 @@ class Watch:
     @property
     def alerts(self) -> list[tuple[Alert, str]]:
         raised = [(e.alert, f"{e.name}: {e.rise.describe()}") for e in self.checks if e.rise]
+        abstained = [each.label is None for each in self.live.studies]
+        if Alert.ABSTENTION not in dict(raised) and (share := _if_most(abstained)):
+            raised.append((Alert.ABSTENTION, f"it gave no answer in {share} studies"))
+        disputed = {each.study_uid for each in self.opinions if not each.agrees}
+        judged = dict.fromkeys(each.study_uid for each in self.opinions)
+        if share := _if_most([uid in disputed for uid in judged]):
+            raised.append(
+                (Alert.FEEDBACK, f"readers disagreed in {share} studies that they judged")
+            )
+        if self.later_test:
+            raised.append((Alert.EVALUATION, self.later_test))
+        if self.pathology_fault:
+            unknown = f"its accuracy is not being measured, because {self.pathology_fault}"
+            raised.append((Alert.PATHOLOGY, unknown))
         if (due := self.model.review_on) and due < date.today():
             raised.append((Alert.REVIEW, f"its approval was to be reviewed by {due}"))
         if self.model.failure:
@@ -143,18 +182,55 @@ def _watch(
             left_unpaired += 1
         elif said.truth:
             by_patient[kept.patient_id, kept.issuer] = reply
-    recorded = (each.replies for each in evidence_for(store, model.sha256))
-    tested = next((each for each in recorded if len(each) >= LEAST_REFERENCE), [])
+    recorded = evidence_for(store, model.sha256)
+    tested = next((e.replies for e in recorded if len(e.replies) >= LEAST_REFERENCE), [])
+    is_paired = has_label_source(model.task, target.name)
+    looked = contacts.latest(store).get((Peering.READING_PATHOLOGY, ""))
     return Watch(
         model,
         LiveFigures(studies, list(by_patient.values()), classes),
         LiveFigures(tested, [each for each in tested if each.label and each.truth], classes),
         target.positive,
-        has_label_source(model.task, target.name),
+        is_paired,
         left_unpaired,
         gives_outlines=model.task == SEGMENTATION or TASKS[model.task].reads_contours,
-        feedback=feedback_on(store, model.version),
+        opinions=feedback_on(store, model.version),
+        later_test=_against_its_approval(registry, model, recorded),
+        pathology_fault=looked.cause if looked and is_paired and studies else "",
     )
+
+
+def _against_its_approval(registry: Registry, model: ModelInfo, recorded: list[Evidence]) -> str:
+    """An evaluation becomes the reference for drift, so a bad one must raise an alert itself."""
+    tests = list(filter(is_a_test, recorded))
+    if model.state != ModelState.APPROVED or not tests:
+        return ""
+    grounds = registry.approvals(model)[0].evidence
+    if (latest := tests[0]).describe() in grounds:
+        return ""
+    first = next((each for each in tests if each.describe() in grounds), None)
+    if latest.shortfall or not latest.beats_chance:
+        fault = "would not allow its approval"
+    elif first and _has_more_errors(latest, first):
+        fault = f"is worse than the one that it was approved on ({first.headline})"
+    else:
+        return ""
+    advice = "Retire it, or review it and approve it again"
+    return f"its evaluation of {latest.made_on} ({latest.headline}) {fault}. {advice}"
+
+
+def _has_more_errors(later: Evidence, earlier: Evidence) -> bool:
+    counts = []
+    for each in (later, earlier):
+        scored = [reply for reply in each.replies if reply.label and reply.truth]
+        counts += [sum(reply.label != reply.truth for reply in scored), len(scored)]
+    return bool(counts[1] and counts[3]) and Rise(WRONG, *counts).chance < WORSE_BY_CHANCE
+
+
+def _if_most(oldest_first: Sequence[bool]) -> str:
+    latest = oldest_first[-LATEST:]
+    is_most = len(latest) >= FEWEST and 2 * sum(latest) > len(latest)
+    return f"{sum(latest)} of the last {len(latest)}" if is_most else ""
 
 
 def _one_a_study(

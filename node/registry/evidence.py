@@ -1,5 +1,7 @@
 """The evaluations that were run with a node's settings, as its database keeps them."""
 
+from collections.abc import Iterator
+
 from sqlalchemy import select
 
 from handlers.contract.evidence import LEAST_OF_A_CLASS, Evidence
@@ -15,6 +17,16 @@ def latest_calibration(store: Store, sha256: str) -> Evidence | None:
     return next((each for each in checked if not each.why_no_test(LEAST_OF_A_CLASS, "")), None)
 
 
+def latest_test(store: Store, sha256: str) -> Evidence | None:
+    """The latest held-out test that is large enough to show anything, with any locator."""
+    return next(filter(is_a_test, _newest_first(store, sha256)), None)
+
+
+def is_a_test(evidence: Evidence) -> bool:
+    why_not = evidence.why_no_test(LEAST_OF_A_CLASS, evidence.locator or "")
+    return not why_not or bool(evidence.shortfall and not evidence.flaw)
+
+
 def keep(store: Store, name: str, sha256: str, evidence: Evidence) -> None:
     encrypted = store.key.encrypt(evidence.model_dump_json().encode(), evidence_context(sha256))
     told = {"model": name, "sha256": sha256, "evidence": evidence.describe(), "by": evidence.by}
@@ -25,9 +37,12 @@ def keep(store: Store, name: str, sha256: str, evidence: Evidence) -> None:
 
 def evidence_for(store: Store, sha256: str) -> list[Evidence]:
     """Newest first."""
+    return list(_newest_first(store, sha256))
+
+
+def _newest_first(store: Store, sha256: str) -> Iterator[Evidence]:
     rows = select(StoredEvaluation.sealed_evidence).filter_by(model_sha256=sha256)
     with store.database.reading() as session:
-        return [
-            Evidence.model_validate_json(store.key.decrypt(encrypted, evidence_context(sha256)))
-            for encrypted in session.scalars(rows.order_by(StoredEvaluation.id.desc()))
-        ]
+        kept = session.scalars(rows.order_by(StoredEvaluation.id.desc())).all()
+    for encrypted in kept:
+        yield Evidence.model_validate_json(store.key.decrypt(encrypted, evidence_context(sha256)))

@@ -18,7 +18,7 @@ from models.shipped import SHIPPED_SHA256, shipped_bundle, shipped_with_hash
 from node.config.settings import Config
 from node.registry import approvals
 from node.registry.approvals import OVERRIDDEN, Approval
-from node.registry.evidence import latest_calibration
+from node.registry.evidence import latest_calibration, latest_test
 from node.registry.locators import (
     RETIRED,
     WITHDRAWN,
@@ -84,7 +84,7 @@ class Registry:
             others = [self._info(session, row, locators) for row in rows if row.task != LOCATOR]
             others += [each for each in SHIPPED[1:] if all(r.name != each.name for r in rows)]
             failures = faults.standing(session)
-        others = list(map(self._with_calibration, others))
+        others = [self._with_latest_test(self._with_calibration(each)) for each in others]
         current, *earlier = _listed_locators(rows, locators, others)
         listed = (current, *others, *earlier)
         return [replace(each, failure=failures.get(each.sha256, "")) for each in listed]
@@ -275,6 +275,10 @@ class Registry:
 
     def _info(self, session: Session, row: InstalledModel, locators: Locators) -> ModelInfo:
         info = ModelInfo(row.name, row.task, row.sha256, ModelState(row.state))
+        if info.state == ModelState.RETIRED and row.retired_at:
+            return replace(
+                info, note=f"by {row.retired_by} on {date.fromtimestamp(row.retired_at)}"
+            )
         if info.state != ModelState.APPROVED:
             return info
         if (locator := locators.of(row)) is None:
@@ -292,6 +296,16 @@ class Registry:
             local_test=last.for_a_report,
         )
 
+    def _with_latest_test(self, model: ModelInfo) -> ModelInfo:
+        """A report must not go on quoting the approval's test once a later one has been made."""
+        if model.state != ModelState.APPROVED or model.task in (SURVIVAL, *BUILT_IN):
+            return model
+        test = latest_test(self._store, model.sha256)
+        if test is None or test.describe() in (approval := self.approvals(model)[0]).evidence:
+            return model
+        told = f"Tested at this hospital, most recently on {test.made_on}: {test.headline}."
+        return replace(model, local_test=f"{told} {OVERRIDDEN}" if approval.override else told)
+
     def _with_calibration(self, model: ModelInfo) -> ModelInfo:
         """A survival report gives the latest local test, even if no approval is based on it."""
         is_in_use = model.task == SURVIVAL and model.state != ModelState.RETIRED
@@ -303,6 +317,7 @@ class Registry:
 
     def _retire(self, session: Session, row: InstalledModel) -> None:
         self._set_state(row, ModelState.RETIRED)
+        row.retired_by, row.retired_at = audit.account(), time.time()
         faults.clear(session, row.sha256)
         self._audit(session, "model retired", row)
 

@@ -92,6 +92,14 @@ def headline(brief: Brief) -> str:
     )
 
 
+def stage_in_short(brief: Brief) -> str:
+    categories = list(filter(None, map(brief.fact, (FactName.T, FactName.N, FactName.M))))
+    group = brief.fact(FactName.STAGE)
+    stage = " ".join(map(_category, categories)) or (f"stage {group.value}" if group else "")
+    is_unchecked = any(each.is_unchecked for each in categories or filter(None, [group]))
+    return f"{stage} ({FROM_TEXT})" if is_unchecked else stage
+
+
 def standing(brief: Brief) -> str:
     """Where the scan stands in the patient's treatment, and then any `alert`."""
     return " · ".join(filter(None, (phase_words(brief), alert(brief))))

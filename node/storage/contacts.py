@@ -3,9 +3,10 @@
 import time
 from enum import StrEnum
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.orm import Session
 
+from node.storage.database.prepared import PreparedStatement
 from node.storage.database.schema import Contact
 from node.storage.store import Store
 
@@ -20,15 +21,24 @@ class Peering(StrEnum):
     READING_PATHOLOGY = "reading pathology"
 
 
+# Prepared, because every association ends with one.
+_IS_THIS = (Contact.subject == bindparam("doing")) & (Contact.name == bindparam("peer"))
+_NEW = PreparedStatement(insert(Contact))
+_WORKED, _FAILED = (
+    PreparedStatement(
+        update(Contact).where(_IS_THIS).values({"cause": bindparam("why"), at: bindparam("now")})
+    )
+    for at in ("worked_at", "failed_at")
+)
+
+
 def note(session: Session, subject: Peering, name: str = "", cause: str = "") -> None:
     """Records a success or, with a `cause`, a failure. A cause must not identify a patient."""
-    row = session.get(Contact, (subject, name)) or Contact(subject=subject, name=name)
-    row.cause = cause
-    if cause:
-        row.failed_at = time.time()
-    else:
-        row.worked_at = time.time()
-    session.add(row)
+    now = time.time()
+    statement = _FAILED if cause else _WORKED
+    if not statement.change(session, doing=subject.value, peer=name, why=cause, now=now):
+        times = {"worked_at": None if cause else now, "failed_at": now if cause else None}
+        _NEW.change(session, subject=subject.value, name=name, cause=cause, **times)
 
 
 def note_alone(store: Store, subject: Peering, name: str = "", cause: str = "") -> None:

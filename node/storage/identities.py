@@ -5,15 +5,13 @@ study has a name while it arrives, and when its analysis fails.
 """
 
 import json
-import re
-import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Self
 
 from pydicom import Dataset
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
@@ -72,19 +70,26 @@ def labels_of(store: Store, study_uids: Collection[str]) -> dict[str, PatientLab
     }
 
 
-def matching(store: Store, wanted: str) -> list[str]:
-    """The studies with exactly this UID, patient ID or accession, or else with this in the name."""
-    digest = _digest(store.key, wanted)
-    is_exact = (StudyIdentity.id_digest == digest) | (StudyIdentity.accession_digest == digest)
+def with_accession(store: Store, accession: str, reads_all: bool = True) -> list[str]:
+    """The studies with this accession number, even those that have expired.
+
+    Without `reads_all`, only the newest of the studies that are not yet indexed are looked at.
+    """
+    carrying = select(StudyIdentity.study_uid).filter_by(
+        accession_digest=_digest(store.key, accession)
+    )
+    while read_some(store) and reads_all:
+        pass
     with store.database.reading() as session:
-        by_uid = select(Study.uid).filter_by(uid=wanted.strip())
-        exact = session.scalars(by_uid.union(select(StudyIdentity.study_uid).where(is_exact)))
-        if found := list(exact):
-            return found
-        rows = session.execute(_encrypted()).all() if (parts := _folded(wanted).split()) else []
-    labels = ((uid, _decrypted(store.key, uid, encrypted)) for uid, encrypted in rows)
-    names = ((uid, _folded(label.name)) for uid, label in labels if label)
-    return [uid for uid, name in names if all(part in name for part in parts)]
+        return sorted(session.scalars(carrying))
+
+
+def editions(store: Store) -> dict[str, tuple[int, str | None]]:
+    """For each study that has a label, a value that changes whenever its label may have."""
+    columns = select(StudyIdentity.study_uid, StudyIdentity.arrivals, StudyIdentity.patient_digest)
+    with store.database.reading() as session:
+        rows = session.execute(columns.where(StudyIdentity.sealed_identity.is_not(None)))
+        return {uid: (arrivals, patient) for uid, arrivals, patient in rows}
 
 
 def with_patient_ids(store: Store, patient_ids: Collection[str]) -> list[str]:
@@ -105,6 +110,12 @@ def write_label(row: StudyIdentity, key: SiteKey, label: PatientLabel) -> None:
     row.sealed_identity = key.encrypt(json.dumps(asdict(label)).encode(), context_of(row.study_uid))
     row.id_digest = _digest(key, label.patient_id) if label.patient_id else None
     row.accession_digest = _digest(key, label.accession) if label.accession else None
+
+
+def expire(session: Session, study_uid: str) -> None:
+    """The accession number's digest stays, so that old results can be withdrawn by it."""
+    own = update(StudyIdentity).filter_by(study_uid=study_uid)
+    session.execute(own.values(sealed_identity=None, id_digest=None))
 
 
 def drop(session: Session, study_uid: str) -> None:
@@ -176,9 +187,3 @@ def _readable(person_name: str) -> str:
         given = " ".join(rest.replace("^", " ").split())
         spellings.append(", ".join(filter(None, (family.strip(), given))))
     return "=".join(spellings).rstrip("=")
-
-
-def _folded(text: str) -> str:
-    """Without case, accents and apostrophes, and with a space for other punctuation."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return re.sub(r"\W+", " ", re.sub("[\u0300-\u036f'\u2019]", "", letters))

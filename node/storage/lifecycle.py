@@ -125,7 +125,8 @@ TRANSITIONS: dict[Transition, Moves] = {
     Transition.REQUEUE: _TO_THE_QUEUE,
     Transition.RETRY: {state: _TO_THE_QUEUE[state] for state in ANY - {WITHDRAWN}},
     Transition.REASSESS: _TO_THE_QUEUE,
-    Transition.FORGET: _moves(SETTLED, SKIPPED) | _stays({WITHDRAWN}),
+    # A study is receiving if its fetch was cut short.
+    Transition.FORGET: _moves(SETTLED | {RECEIVING}, SKIPPED) | _stays({WITHDRAWN}),
     Transition.EXPIRE: _stays({DELIVERED, HELD, SKIPPED, WITHDRAWN}),
     Transition.RECOVER: _moves(QUEUED, HELD),
 }
@@ -190,6 +191,11 @@ def arrive(session: Session, study_uid: str) -> None:
 def start_quiet_period(session: Session, association: str) -> None:
     """Starts the quiet period of each study that an association sent, when it ends."""
     _QUIET_FROM_NOW.change(session, holder=association, now=clock.now(session))
+
+
+def end_quiet_period(session: Session, study_uid: str) -> None:
+    """A fetched study is known to be complete, so no more images are waited for."""
+    session.execute(update(Study).filter_by(uid=study_uid).values(quiet_since=0))
 
 
 def restart_quiet_periods(session: Session) -> None:
@@ -416,7 +422,8 @@ def forget(session: Session, study: Study) -> None:
     """`hyoid forget` deletes the study's images and its stored assessment."""
     if _allows(session, study, Transition.FORGET):
         _set_aside(session, study, Outcome.SKIPPED, Reason(Code.FORGOTTEN))
-        study.is_requested, study.sealed_results = False, None
+        study.needs_work = study.is_requested = False
+        study.sealed_results = None
 
 
 def expire(session: Session, study: Study) -> bool:

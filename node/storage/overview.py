@@ -20,6 +20,7 @@ from node.storage.database.schema import (
     Study,
 )
 from node.storage.lifecycle import StudyState, state_of_study
+from node.storage.queues.fetches import IS_HALF_FETCHED
 from node.storage.queues.outbox import IN_PACS, IS_RESULT
 from node.storage.reasons import Code, Reason, remedies, sentences
 from node.storage.store import Store
@@ -105,13 +106,17 @@ def _about_sent_results(
     """Someone must be told when a result that was delivered no longer holds."""
 
     def about(result_set: ResultSet, code: Code) -> Reason:
-        return Reason(code, made=_minute(result_set.created_at), destination=result_set.destination)
+        made, what = _minute(result_set.created_at), result_set.what
+        return Reason(code, what=what, made=made, destination=result_set.destination)
 
-    misfiled = [each for each in stored if each.patient_digest != study.patient_digest]
+    left = [each for each in stored if not (each.deleted_at or each.is_message)]
+    misfiled = [each for each in left if each.patient_digest != study.patient_digest]
     yield from (about(each, Code.MISFILED) for each in misfiled)
     is_decided = study.outcome in (Outcome.REPORTED, Outcome.WITHDRAWN)
     for each in stored:
         if notice := notices.get(each.id):
+            if any(reason.code == Code.ALREADY_REPLACED for reason in notice.last_error):
+                continue
             is_waiting = notice.state == SetState.PENDING
             yield about(each, Code.NOTICE_WAITING if is_waiting else Code.NOTICE_NOT_SENT)
             yield from (*each.withdrawn_for, *notice.last_error)
@@ -121,6 +126,8 @@ def _about_sent_results(
             yield from (about(each, Code.RESULTS_WITHDRAWN), *each.withdrawn_for)
         elif not is_decided and study.waiting_for != Awaited.END_OF_OUTAGE:
             yield about(each, Code.RESULTS_IN_DOUBT)
+        if each.state == SetState.WITHDRAWN and each in left:
+            yield about(each, Code.MAY_STILL_SHOW)
 
 
 def _about_state(
@@ -128,6 +135,8 @@ def _about_state(
 ) -> Iterator[Reason]:
     if state == StudyState.RECEIVING:
         delay = [each for each in study.delay if each.code != Code.SLOW_MODEL_RUNS]
+        if session.scalar(select(IS_HALF_FETCHED).where(Study.uid == study.uid)):
+            delay = [Reason(Code.HALF_FETCHED)]
         yield from delay or [Reason(Code.QUEUED)]
     elif state == StudyState.ANALYSING:
         if study.job_lease_until > clock.now(session):

@@ -6,20 +6,38 @@ that identifies a patient.
 """
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, unique
 
 NO_ACTION = "No action is needed."
-_RETRY = "Find the cause in the log and fix it. Then run `hyoid retry STUDY_UID`."
-_REASSESS = "Run `hyoid reassess STUDY_UID` if the results should be sent anyway."
+_RETRY = "Find the cause in the log and fix it. Then {retry}."
+_REASSESS = "{Reassess} if the results should be sent anyway."
 _CORRECT = "Correct the study in the PACS, and send it again."
-_CHECK_EHR = "Run `hyoid check` to test the connection to the EHR."
-_DELETE = (
-    "Delete the withdrawn results in the PACS. `hyoid withdraw STUDY_UID --dry-run` lists them."
-)
+_CHECK_EHR = "{Check} to test the connection to the EHR."
 _NO_CHECK = "Check in the PACS that the results are filed under the right patient."
+
+
+class Action(Enum):
+    """What a remedy can ask for: its words on the command line, and its button in the console."""
+
+    RETRY = "run `hyoid retry STUDY_UID`", "Retry"
+    REASSESS = "run `hyoid reassess STUDY_UID`", "Reassess"
+    WITHDRAW = "run `hyoid withdraw STUDY_UID`", "Withdraw"
+    WITHDRAW_SURVIVAL = "run `hyoid withdraw STUDY_UID --survival`", "Withdraw"
+    LIST_RESULTS = "run `hyoid withdraw STUDY_UID --dry-run`", "What to delete"
+    CHECK = "run `hyoid check`", "Check the connections"
+    STATE_SITE = "run `hyoid reassess STUDY_UID --site SITE`", "State the site"
+    STATE_NASAL = "send it to an AE title that has `nasal_endoscopy = true`", "State the site"
+
+    def __init__(self, command: str, button: str) -> None:
+        self.command, self.button = command, button
+
+
+_ACTION = re.compile(r"\{(\w+)\}")
+"""An action's name in a remedy. It has a capital where it begins a sentence."""
 
 
 @unique
@@ -31,6 +49,10 @@ class Code(Enum):
     SERIES_INCOMPLETE = (
         "Only {arrived} of the {expected} images in a series have arrived.",
         "Wait, or send the rest. After `node.incomplete_seconds`, Hyoid analyses what it has.",
+    )
+    HALF_FETCHED = (
+        "Only a part of the study has been fetched so far.",
+        "If `hyoid fetch` has stopped, run the same command again.",
     )
     LOCATOR_NOT_LOADED = (
         "The analysis cannot start: {detail}.",
@@ -49,7 +71,7 @@ class Code(Enum):
     AWAITING_CHART = "Hyoid keeps trying to read the chart until {until}.", _CHECK_EHR
     AWAITING_DIAGNOSIS = (
         "Hyoid keeps checking the chart for a diagnosis until {until}.",
-        "If the patient has a known cancer, record it in the chart.",
+        "If the patient has a known cancer, record it in the chart, or {state_site}.",
     )
     AWAITING_STAGE = "Hyoid keeps checking the chart for T and N until {until}.", NO_ACTION
 
@@ -59,7 +81,7 @@ class Code(Enum):
     WORKER_CRASHED = "The worker stopped while it analysed this study ({detail}).", _RETRY
     ANALYSIS_TIMED_OUT = (
         "The analysis took over {seconds} seconds.",
-        "Raise `limits.analysis_seconds`, and run `hyoid retry STUDY_UID`.",
+        "Raise `limits.analysis_seconds`, and {retry}.",
     )
     NODE_KEPT_STOPPING = "The node stopped each time that it analysed this study.", _RETRY
 
@@ -75,27 +97,23 @@ class Code(Enum):
     NEW_ID_UNCONFIRMED = "The images have a new patient ID, but {pacs} has another one.", _CORRECT
     OLD_ID_RETURNED = (
         "The study arrived again under a patient ID that had been corrected.",
-        "If that ID is right after all, run `hyoid reassess STUDY_UID`. If not, "
-        "send the corrected study.",
+        "If that ID is right after all, {reassess}. If not, send the corrected study.",
     )
     PATIENT_DIFFERS = (
         "The PACS {pacs} has this study under a patient with another {field}.",
-        "Send the study again from that PACS. If the PACS was wrong, "
-        "fix it and run `hyoid retry STUDY_UID`.",
+        "Send the study again from that PACS. If the PACS was wrong, fix it and {retry}.",
     )
     STUDY_MOVED = (
         "The PACS {pacs} does not have this study, which was moved, deleted or never stored there.",
-        "Send the study again from that PACS. If the study is there now, "
-        "run `hyoid retry STUDY_UID`.",
+        "Send the study again from that PACS. If the study is there now, {retry}.",
     )
     DATABASE_LOST = (
         "The study was recovered from its images after the database was lost.",
-        "If the PACS has no results for it, run `hyoid retry STUDY_UID`.",
+        "If the PACS has no results for it, {retry}.",
     )
     NO_DESTINATION = (
         "No destination takes this study's results.",
-        "Check `[[routes]]` and `[[destinations]]` in the settings, "
-        "and run `hyoid retry STUDY_UID`.",
+        "Check `[[routes]]` and `[[destinations]]` in the settings, and {retry}.",
     )
 
     # Skipped
@@ -111,7 +129,7 @@ class Code(Enum):
     NOT_NASAL = "The endoscopy is not of the nose or nasopharynx.", NO_ACTION
     NO_MODEL = (
         "No model is installed for these images.",
-        "Install a model, and run `hyoid retry STUDY_UID`.",
+        "Install a model, and {retry}.",
     )
     UNREADABLE = "The images cannot be used: {detail}.", "Export the images again."
     FORGOTTEN = "The images were deleted with `hyoid forget`.", "Send the study again."
@@ -119,11 +137,11 @@ class Code(Enum):
     # Withheld from a destination
     NO_APPROVED_MODEL = (
         "Nothing was sent to {destination}, because no model is approved for this kind of study.",
-        "Train, install and approve a model for such studies. Then run `hyoid reassess STUDY_UID`.",
+        "Train, install and approve a model for such studies. Then {reassess}.",
     )
     ONLY_SURVIVAL_APPROVED = (
         "Nothing was sent to {destination}, because only a survival model is approved.",
-        "Approve another model, or set `prognosis = true`. Then run `hyoid reassess STUDY_UID`.",
+        "Approve another model, or set `prognosis = true`. Then {reassess}.",
     )
     APPROVED_SINCE = (
         "Nothing was sent to {destination}, because no model for it was approved at the time.",
@@ -136,11 +154,11 @@ class Code(Enum):
     TOO_OLD = "Nothing was sent to {destination}, because the study is over 7 days old.", _REASSESS
     NO_INDICATION = (
         "Nothing was sent to {destination}, because no head-and-neck cancer is stated.",
-        "If the patient has such a cancer, send the study to the AE title for the tumour's site.",
+        "If the patient has such a cancer, {state_site}.",
     )
     NOT_STATED_NASAL = (
         "Nothing was sent to {destination}, because nothing says that the endoscopy is nasal.",
-        "If the endoscopy is nasal, send it to an AE title that has `nasal_endoscopy = true`.",
+        "If the endoscopy is nasal, {state_nasal}.",
     )
     NO_STUDY_DATE = "Nothing was sent to {destination}, because the study has no date.", _CORRECT
     FUTURE_STUDY_DATE = (
@@ -154,28 +172,26 @@ class Code(Enum):
     )
     NOT_IN_THE_EHR = (
         "Nothing was written to {destination}: {detail}.",
-        "Register the patient there, or correct the patient's details. "
-        "Then run `hyoid retry STUDY_UID`.",
+        "Register the patient there, or correct the patient's details. Then {retry}.",
     )
     PROTOCOL_CHANGED = (
         "What was waiting for {destination} was cancelled, because its protocol was changed.",
-        "Run `hyoid reassess STUDY_UID` to send results by the new protocol.",
+        "{Reassess} to send results by the new protocol.",
     )
     NO_ANSWER = (
         "No findings were sent to {destination}, because no approved model gave an answer.",
-        "If a model gave no answer for a cause that you can fix, "
-        "fix it and run `hyoid reassess STUDY_UID`.",
+        "If a model gave no answer for a cause that you can fix, fix it and {reassess}.",
     )
     NOT_DRAWN = "The results for {destination} could not be drawn ({error}).", _RETRY
     NO_ESTIMATE = "There is no survival estimate for {destination}: {detail}.", NO_ACTION
     ESTIMATE_ELSEWHERE = "The survival estimate for {destination} is in study {study}.", NO_ACTION
     ESTIMATE_WITHDRAWN = (
         "The survival estimate for {destination} was withdrawn.",
-        "Run `hyoid reassess STUDY_UID` if a new estimate should be sent.",
+        "{Reassess} if a new estimate should be sent.",
     )
     APPROVAL_ENDED = (
         "The results for {destination} were cancelled, because their model is not approved now.",
-        "Run `hyoid reassess STUDY_UID` to send the results of the models that are approved now.",
+        "{Reassess} to send the results of the models that are approved now.",
     )
     PROGNOSIS_TURNED_OFF = (
         "The survival estimate was cancelled, because {destination} no longer takes estimates.",
@@ -187,18 +203,18 @@ class Code(Enum):
     )
     RESULTS_DAMAGED = (
         "The files for {destination} were cancelled: {detail}.",
-        "Run `hyoid retry STUDY_UID` to make its results again.",
+        "{Retry} to make its results again.",
     )
 
     # Not delivered yet
     SENDING = "Results are waiting to be sent to {destination}.", NO_ACTION
     SEND_FAILED = (
         "The last attempt to send to {destination} failed: {detail}.",
-        "Fix what stops the sending. Hyoid keeps trying, and `hyoid retry` tries at once.",
+        "Fix what stops the sending. Hyoid keeps trying. To try at once, {retry}.",
     )
     DESTINATION_REMOVED = (
         "Results cannot be sent to {destination}, because it is no longer in the settings.",
-        "Put the destination back, or run `hyoid reassess STUDY_UID`.",
+        "Put the destination back, or {reassess}.",
     )
     AWAITING_COMMITMENT = (
         "The results are stored in {destination}, which has not yet reported its commitment.",
@@ -238,28 +254,32 @@ class Code(Enum):
 
     # Results that were sent earlier
     MISFILED = (
-        "MISFILED: the results of {made} went to {destination} under another patient ID.",
-        "Run `hyoid withdraw STUDY_UID --dry-run`, and delete the results marked MISFILED.",
+        "MISFILED: the {what} of {made} went to {destination} under another patient ID.",
+        "{List_results}, and delete the results that are marked as misfiled.",
     )
     RESULTS_IN_DOUBT = (
         "The results that {destination} has MAY NO LONGER HOLD.",
-        "Review the results, and run `hyoid withdraw STUDY_UID` if they are wrong.",
+        "Review the results, and {withdraw} if they are wrong.",
     )
     ESTIMATE_IN_DOUBT = (
         "The survival estimate that {destination} has MAY NO LONGER HOLD.",
-        "Review the estimate, and run `hyoid withdraw STUDY_UID --survival` if it is wrong.",
+        "Review the estimate, and {withdraw_survival} if it is wrong.",
     )
     RESULTS_WITHDRAWN = (
-        "The results of {made} were withdrawn from {destination}, but any later results stand.",
-        _DELETE,
+        "The {what} of {made} were withdrawn from {destination}, but any later results stand.",
+        NO_ACTION,
     )
     NOTICE_WAITING = (
-        "The withdrawal of the results of {made} is waiting to be sent to {destination}.",
-        _DELETE,
+        "The withdrawal of the {what} of {made} is waiting to be sent to {destination}.",
+        NO_ACTION,
     )
     NOTICE_NOT_SENT = (
-        "No withdrawal notice about the results of {made} reached {destination}.",
-        _DELETE,
+        "No withdrawal notice about the {what} of {made} reached {destination}.",
+        "Tell the people who read results there that these must not be used.",
+    )
+    MAY_STILL_SHOW = (
+        "{destination} may still show the withdrawn {what} of {made}, which must not be used.",
+        "Delete the withdrawn results in the PACS. To list them, {list_results}.",
     )
     NOTHING_TO_WITHDRAW = "The results were never stored in {destination}.", NO_ACTION
     ALREADY_REPLACED = "Later results have replaced them in {destination}.", NO_ACTION
@@ -269,25 +289,25 @@ class Code(Enum):
     )
 
     # Why results were withdrawn. These sentences are also printed on the withdrawal notice.
-    WITHDRAWN_ON_REQUEST = "They were withdrawn at this hospital's request.", _DELETE
-    WITHDRAWN_WITH_MODEL = "The model that made them was withdrawn.", _DELETE
-    WITHDRAWN_MISFILED = "They were made while the study was under another patient ID.", _DELETE
-    WITHDRAWN_REFILED = "They were made while the study had another accession number.", _DELETE
-    WITHDRAWN_REJECTED = "The PACS has rejected images that they were made from.", _DELETE
+    WITHDRAWN_ON_REQUEST = "They were withdrawn at this hospital's request.", NO_ACTION
+    WITHDRAWN_WITH_MODEL = "The model that made them was withdrawn.", NO_ACTION
+    WITHDRAWN_MISFILED = "They were made while the study was under another patient ID.", NO_ACTION
+    WITHDRAWN_REFILED = "They were made while the study had another accession number.", NO_ACTION
+    WITHDRAWN_REJECTED = "The PACS has rejected images that they were made from.", NO_ACTION
     WITHDRAWN_LAPSED = (
         "The study was assessed again, and the model no longer gives an answer.",
-        _DELETE,
+        NO_ACTION,
     )
-    WITHDRAWN_OVERRULED = "They were replaced by results that give another answer.", _DELETE
+    WITHDRAWN_OVERRULED = "They were replaced by results that give another answer.", NO_ACTION
     WITHDRAWN_DISPROVED = (
         "The chart now shows that they did not apply when they were made.",
-        _DELETE,
+        NO_ACTION,
     )
 
     # Other remarks
     STOPPED = (
         "Nothing more is sent for this study, even if it arrives again.",
-        "Run `hyoid reassess STUDY_UID` if the study should get new results.",
+        "{Reassess} if the study should get new results.",
     )
     EXPIRED = (
         "The images have expired, so a retry or reassessment needs them sent again.",
@@ -297,13 +317,26 @@ class Code(Enum):
         "The indication comes from the AE title {latest}, and no longer from {earlier}.",
         "To go back to an earlier AE title, run `hyoid forget STUDY_UID` and send the study again.",
     )
+    ONLY_FETCHED = (
+        "The study was fetched, so its results are only for the console and for research.",
+        NO_ACTION,
+    )
     NOTES = "Notes on the analysis: {detail}.", NO_ACTION
     UNCODED = "Recorded by another version of Hyoid: {detail}.", NO_ACTION
 
     def __init__(self, sentence: str, remedy: str) -> None:
-        self.sentence, self.remedy = sentence, remedy
+        self.sentence, self._remedy = sentence, remedy
+        self.actions = [Action[name.upper()] for name in _ACTION.findall(remedy)]
+        self.remedy = self.remedy_with(lambda action: action.command)
         self.key = self.name.lower()
         """The code as the database, `hyoid status --json` and the manual spell it."""
+
+    def remedy_with(self, words_for: Callable[[Action], str]) -> str:
+        def worded(named: re.Match[str]) -> str:
+            words = words_for(Action[named[1].upper()])
+            return words[0].upper() + words[1:] if named[1][0].isupper() else words
+
+        return _ACTION.sub(worded, self._remedy)
 
 
 @dataclass
@@ -337,7 +370,7 @@ def sentences(reasons: Iterable[Reason]) -> str:
 
 def remedies(reasons: Iterable[Reason]) -> str:
     """What to do about the reasons, with each remedy once. Empty if no action is needed."""
-    needed = (each.code.remedy for each in reasons if each.code.remedy is not NO_ACTION)
+    needed = (each.code.remedy for each in reasons if each.code.remedy != NO_ACTION)
     return " ".join(dict.fromkeys(needed))
 
 

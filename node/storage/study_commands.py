@@ -1,4 +1,4 @@
-"""The commands `retry`, `reassess` and `forget`. Each changes all the named studies, or none."""
+"""What a person can ask for a study. Each command changes all the named studies, or none."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,12 +15,17 @@ from node.storage.database.schema import (
     ResultSet,
     Segment,
     SetState,
+    StatedIndication,
     StoredPrediction,
     Study,
 )
 from node.storage.holdings import is_arriving
 from node.storage.queues import deliveries
+from node.storage.queues.fetches import IS_HALF_FETCHED
 from node.storage.store import Lock, Store
+
+NASAL_ENDOSCOPY = "nasal endoscopy"
+"""The one indication that is not a site."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,29 @@ def reassess(store: Store, study_uids: Sequence[str]) -> None:
             _require_images(session, study)
             lifecycle.reassess(study)
             audit.record(session, store.key, "reassessment asked", study=uid, by=audit.account())
+
+
+def state_indication(store: Store, study_uids: Sequence[str], indication: str | None) -> None:
+    """States the site or, with None, takes that back. The studies are then reassessed."""
+    with store.database.writing() as session:
+        for uid in study_uids:
+            study = named_study(session, uid)
+            _require_images(session, study)
+            if study.patient_digest is None or study.outcome == Outcome.WITHDRAWN:
+                raise HyoidError(
+                    "Only a study that is analysed, and not withdrawn, can be given a site."
+                )
+            session.execute(delete(StatedIndication).filter_by(study_uid=uid))
+            if indication:
+                keep_indication(session, uid, study.patient_digest, indication)
+            lifecycle.reassess(study)
+            told = {"reason": indication or "none", "by": audit.account()}
+            audit.record(session, store.key, "indication stated", study=uid, **told)
+
+
+def keep_indication(session: Session, study_uid: str, patient_digest: str, indication: str) -> None:
+    stated = {"patient_digest": patient_digest, "indication": indication}
+    session.merge(StatedIndication(study_uid=study_uid, **stated))
 
 
 def retry(store: Store, study_uids: Sequence[str]) -> Retried:
@@ -65,10 +93,11 @@ def forget(store: Store, study_uid: str) -> None:
     with store.alone(Lock.SPOOL), store.database.writing() as session:
         study = named_study(session, study_uid)
         segments = _segments_to_forget(session, store, study)
-        for table in (Instance, Segment, RejectedInstance, StoredPrediction):
+        for table in (Instance, Segment, RejectedInstance, StoredPrediction, StatedIndication):
             session.execute(delete(table).filter_by(study_uid=study_uid))
-        clear_from_console(session, study_uid)
-        confirmations.drop(session, study_uid)
+        for kept in (identities, previews, confirmations):
+            kept.drop(session, study_uid)
+        feedback.drop_notes(session, study_uid)
         lifecycle.forget(session, study)
         audit.record(session, store.key, "forgotten", study=study_uid, by=audit.account())
         # Before the commit: a file that outlived its rows would be taken for a new arrival.
@@ -85,7 +114,10 @@ def make_room_to_forget(store: Store, study_uid: str) -> None:
 
 
 def _segments_to_forget(session: Session, store: Store, study: Study) -> list[str]:
-    if study.needs_work or session.scalar(select(is_arriving(session, study.uid))):
+    is_abandoned = session.scalar(select(IS_HALF_FETCHED).where(Study.uid == study.uid))
+    if (study.needs_work and not is_abandoned) or session.scalar(
+        select(is_arriving(session, study.uid))
+    ):
         raise HyoidError("That study is still being received or analysed. Try again later.")
     indexed = session.scalars(select(Segment.name).filter_by(study_uid=study.uid)).all()
     return [*indexed, *_never_indexed(session, store, study.uid)]
@@ -99,11 +131,24 @@ def _never_indexed(session: Session, store: Store, study_uid: str) -> Iterator[s
             yield name
 
 
-def clear_from_console(session: Session, study_uid: str) -> None:
-    """Deletes what was kept only for the console, and could show whose study it is."""
-    identities.drop(session, study_uid)
-    previews.drop(session, study_uid)
-    feedback.drop_notes(session, study_uid)
+def uids_named(store: Store, names: Sequence[str]) -> list[str]:
+    """The UID of each study that is named by its UID or its accession number."""
+    uids = []
+    for name in map(str.strip, names):
+        with store.database.reading() as session:
+            found = [name] if session.get(Study, name) else []
+        found = found or identities.with_accession(store, name)
+        if not found:
+            raise HyoidError(
+                f"No study has the UID or accession number {name}. See `hyoid status`."
+            )
+        if len(found) > 1:
+            raise HyoidError(
+                f"{len(found)} studies have the accession number {name}. "
+                f"Give the UID of the one that you mean: {' or '.join(found)}."
+            )
+        uids += found
+    return uids
 
 
 def named_study(session: Session, study_uid: str) -> Study:

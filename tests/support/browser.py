@@ -37,7 +37,7 @@ def served(config, store, parts=dict, models=None, more_users=()):
             if logins.user_named(store, name):
                 logins.set_password(store, name, PASSWORD)
             else:
-                logins.add(store, name, role, PASSWORD)
+                logins.add(store, name, role, PASSWORD, sees_survival=role != UserRole.VIEWER)
         console = Served(f"http://127.0.0.1:{config.console.port}")
         with serving_console(config, store, parts, models):
             try:
@@ -62,9 +62,9 @@ class Served:
         return client
 
     @contextmanager
-    def tab(self, user="admin", size=DESKTOP, password=PASSWORD):
+    def tab(self, user="admin", size=DESKTOP, password=PASSWORD, also_from=None):
         """Fails on a script's error, a breach of the CSP, or a request to another origin."""
-        is_phone, faults = size == PHONE, []
+        is_phone, faults = size["width"] <= PHONE["width"], []
         options = {"viewport": size, "is_mobile": is_phone, "has_touch": is_phone}
         with self._chromium().new_context(base_url=self.url, **options) as context:
             if user:
@@ -72,7 +72,7 @@ class Served:
                     ((name, value),) = client.cookies.items()
                 context.add_cookies([{"name": name, "value": value, "url": self.url}])
             page = context.new_page()
-            own = (f"{self.url}/", f"blob:{self.url}/", "data:")
+            own = (f"{self.url}/", f"blob:{self.url}/", "data:", f"{also_from}/")
             page.on("pageerror", lambda error: faults.append(f"script: {error}"))
             page.on("dialog", lambda dialog: (faults.append("a dialog"), dialog.dismiss()))
             page.on("console", lambda said: _is_fault(said) and faults.append(said.text))

@@ -1,5 +1,6 @@
 """The Models pages: what is installed, the evidence for each, and how it does live."""
 
+import threading
 from datetime import date
 from typing import Annotated, Literal
 
@@ -23,6 +24,11 @@ Text = Annotated[str, Form()]
 
 # A card comes from whoever trained the model, so it may hold no HTML, picture or link.
 MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "autolink", "reference"])
+CHANGED = (
+    "Nothing was approved, because this model was approved, retired or evaluated after you opened "
+    "the page. The page now shows how it stands."
+)
+_DECIDING = threading.Lock()
 ORDER = (ModelState.APPROVED, ModelState.DEMO, ModelState.SHADOW, ModelState.RETIRED)
 
 
@@ -33,7 +39,13 @@ def models(visit: Visit) -> Response:
     by_model = {each.model: each for each in watches(visit.store, running)}
     with visit.store.database.reading() as session:
         gpu_fault = faults.standing(session).get(faults.GPU)
-    return visit.page("models.html", models=listed, watches=by_model, gpu_fault=gpu_fault)
+    return visit.page(
+        "models.html",
+        models=listed,
+        watches=by_model,
+        gpu_fault=gpu_fault,
+        has_ehr=visit.config.fhir is not None,
+    )
 
 
 @router.get("/{version}")
@@ -55,6 +67,7 @@ def model(visit: Visit, version: str) -> Response:
         watch=watches(store, [info])[0] if is_watched else None,
         display=display,
         has_ehr=visit.config.fhir is not None,
+        edition=_edition(visit, info) if can_decide else "",
     )
 
 
@@ -75,12 +88,15 @@ def plot(
 def approve(
     visit: Visit,
     version: str,
-    person: Text = "",
+    edition: Text = "",
     override: Text = "",
     review_on: Annotated[date | None, Form()] = None,
 ) -> Response:
-    info, store, settings = _installed(visit, version), visit.store, visit.config.models
-    eligibility.approve(store, settings, info.sha256, person, override, review_on)
+    store, settings = visit.store, visit.config.models
+    with _DECIDING:
+        if edition != _edition(visit, info := _installed(visit, version)):
+            raise HyoidError(CHANGED)
+        eligibility.approve(store, settings, info.sha256, visit.user.in_full, override, review_on)
     told = f"{info.name} is approved, for studies that come from now on."
     return visit.redirect(f"/models/{info.version}", told)
 
@@ -97,6 +113,15 @@ def look(visit: Visit, version: str) -> Response:
     visit.audit("pathology asked for", predictions=count)
     told = f"Predictions to look up, about one a second: {count}. Load this page again to see."
     return visit.redirect(f"/models/{info.version}", told)
+
+
+def _edition(visit: Visitor, info: ModelInfo) -> str:
+    """Changes with whatever the person who approves has been shown."""
+    registry = Registry(visit.store)
+    namesakes = [(e.sha256, e.state, e.note) for e in registry.models() if e.name == info.name]
+    tests = len(evidence_for(visit.store, info.sha256))
+    shown = namesakes, len(registry.approvals(info)), tests, registry.locator().sha256
+    return visit.store.key.digest(repr(shown).encode(), "approval form")[:16]
 
 
 def _models(visit: Visitor) -> list[ModelInfo]:

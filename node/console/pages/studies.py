@@ -1,36 +1,33 @@
-"""The list of studies, its search and its export."""
+"""The list of studies, with its search, filters and export, and the link that a PACS opens."""
 
 import math
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
 from models.errors import HyoidError
 from node.console.access import for_viewers
-from node.console.listing import EXPORT_HEADER, STATES, Listing, export_rows, rows_of
+from node.console.listing import EXPORT_HEADER, Listing, export_rows, rows_of
+from node.console.standing import STATES
 from node.console.visit import Visit, Visitor, csv_response
 from node.storage import identities
 
 PAGE_ROWS = 50
-MOST_MATCHES = 1000
 LONGEST_SEARCH = 200
 SEARCHES_KEPT = 20
+FIRST_YEAR, LAST_YEAR = 1900, 2200
 SEARCH_ENDED = "That search has expired. Search again."
 STILL_INDEXING = "Older studies are still being indexed, so some may be missing."
+NO_SUCH_STUDY = (
+    "Hyoid has no study with that accession number. The PACS may not have sent it yet. "
+    "An administrator can have a past study assessed with `hyoid fetch`."
+)
 
-router = APIRouter(prefix="/studies")
-
-
-@dataclass(frozen=True, repr=False)
-class Search:
-    """What a user searched for, and the UIDs of the studies that matched."""
-
-    text: str
-    matches: list[str]
+router = APIRouter()
 
 
 @dataclass(frozen=True)
@@ -39,52 +36,57 @@ class Choice:
 
     search: str = ""
     state: str = ""
+    by: Literal["received", "scanned"] = "received"
+    first: str = ""
+    last: str = ""
+    order: Literal["newest", "oldest"] = "newest"
     page: int = 1
 
     def url(self, path: str = "", **changes: object) -> str:
-        query = {"search": self.search, "state": self.state, "page": self.page} | changes
-        given = urlencode({name: value for name, value in query.items() if value not in ("", 1)})
-        return f"/studies{path}?{given}".removesuffix("?")
+        defaults = {each.name: each.default for each in fields(self)}
+        given = {name: e for name, e in (asdict(self) | changes).items() if e != defaults[name]}
+        return f"/studies{path}?{urlencode(given)}".removesuffix("?")
+
+    @property
+    def period(self) -> tuple[date | None, date | None]:
+        first, last = map(_day, (self.first, self.last))
+        if first and last and first > last:
+            raise HyoidError("The first day is after the last. Choose the earlier day first.")
+        return first, last
 
 
 Chosen = Annotated[Choice, Depends()]
 
 
-@router.get("")
+@router.get("/studies")
 def studies(visit: Visit, choice: Chosen) -> Response:
     if choice.search and choice.search not in _searches(visit):
-        return visit.redirect("/studies", SEARCH_ENDED, "warning")
+        return visit.redirect(choice.url(search="", page=1), SEARCH_ENDED, "warning")
     values = _table(visit, choice)
     visit.audit("studies listed", shown=choice.url())
+    visit.session.kept["last list"] = choice.url()
     return visit.page("studies.html", longest_search=LONGEST_SEARCH, **values)
 
 
-@router.get("/live")
+@router.get("/studies/live")
 def live(visit: Visit, choice: Chosen) -> Response:
     values = _table(visit, choice)
     visit.audit_once("studies listed", shown=choice.url())
     return visit.fragment("studies-table.html", **values)
 
 
-@router.post("/search")
+@router.post("/studies/search")
 @for_viewers
-def search(visit: Visit, text: Annotated[str, Form()] = "") -> Response:
-    if not (text := text.strip()):
-        return visit.redirect("/studies")
-    if len(text) > LONGEST_SEARCH:
+def search(visit: Visit, choice: Chosen, text: Annotated[str, Form()] = "") -> Response:
+    """The period stays. The state does not, as it could hide the one study that is wanted."""
+    if len(text := text.strip()) > LONGEST_SEARCH:
         raise HyoidError(f"A search may have {LONGEST_SEARCH} characters at most.")
-    is_incomplete = identities.read_some(visit.store)
-    matches, key = identities.matching(visit.store, text), secrets.token_hex(4)
-    visit.audit("searched", text=text, search=key, found=len(matches))
-    if len(matches) > MOST_MATCHES:
-        raise HyoidError(f"Over {MOST_MATCHES:,} studies match. Give more of the name.")
-    kept = list(_searches(visit).items())[1 - SEARCHES_KEPT :]
-    visit.session.kept["searches"] = dict([*kept, (key, Search(text, matches))])
-    caution = STILL_INDEXING if is_incomplete else ""
-    return visit.redirect(Choice(key).url(), caution, "warning")
+    is_incomplete = bool(text) and identities.read_some(visit.store)
+    found = choice.url(search=_begin_search(visit, text) if text else "", state="", page=1)
+    return visit.redirect(found, STILL_INDEXING if is_incomplete else "", "warning")
 
 
-@router.get("/export")
+@router.get("/studies/export")
 def export(visit: Visit, choice: Chosen) -> Response:
     study_uids = _listing(visit, choice).study_uids()
     visit.audit("studies exported", shown=choice.url(page=1), studies=len(study_uids))
@@ -92,17 +94,56 @@ def export(visit: Visit, choice: Chosen) -> Response:
     return csv_response(name, EXPORT_HEADER, export_rows(visit.store, study_uids))
 
 
-def _searches(visit: Visitor) -> dict[str, Search]:
+@router.get("/open")
+def open_by_accession(visit: Visit, accession: str = "", patient: str = "") -> Response:
+    """For a button in the PACS. Two systems may use one number, so it takes a patient's ID too."""
+    if not 0 < len(accession := accession.strip()) <= LONGEST_SEARCH:
+        raise HyoidError("The link has no accession number. Write it as /open?accession=NUMBER.")
+    found = identities.with_accession(visit.store, accession, False)
+    if patient.strip():
+        found = sorted({*found} & {*identities.with_patient_ids(visit.store, [patient])})
+    if len(found) == 1:
+        return visit.redirect(f"/studies/{found[0]}")
+    key = _begin_search(visit, f"{accession} {patient}".strip()[:LONGEST_SEARCH])
+    if not found:
+        raise HTTPException(404, NO_SUCH_STUDY)
+    several = "Several studies have that accession number. Choose one."
+    return visit.redirect(Choice(key).url(), several, "warning")
+
+
+def _day(written: str) -> date | None:
+    try:
+        day = date.fromisoformat(written) if written else None
+    except ValueError:
+        raise HyoidError("Write each day with its year first, as 2026-03-01.") from None
+    if day and not FIRST_YEAR <= day.year <= LAST_YEAR:
+        raise HyoidError(f"Choose a year from {FIRST_YEAR} to {LAST_YEAR}.")
+    return day
+
+
+def _begin_search(visit: Visitor, text: str) -> str:
+    key, kept = secrets.token_hex(4), list(_searches(visit).items())[1 - SEARCHES_KEPT :]
+    visit.session.kept["searches"] = dict([*kept, (key, text)])
+    found = sum(_listing(visit, Choice(key)).counts().values())
+    visit.audit("searched", text=text, search=key, found=found)
+    return key
+
+
+def _searches(visit: Visitor) -> dict[str, str]:
     return dict(visit.session.kept.get("searches", {}))
 
 
 def _listing(visit: Visitor, choice: Choice) -> Listing:
+    """The search is made again each time, so that it finds the studies that have come since."""
     if choice.state and choice.state not in STATES:
         raise HyoidError(f"A study's state is one of: {', '.join(STATES)}.")
-    searched = _searches(visit).get(choice.search)
-    if choice.search and searched is None:
+    text, index = _searches(visit).get(choice.search), visit.console.study_index
+    if choice.search and text is None:
         raise HTTPException(404, SEARCH_ENDED)
-    return Listing(visit.store, searched.matches if searched else None, choice.state)
+    matches = index.matching(text) if text else None
+    dates = index.study_dates() if choice.by == "scanned" else None
+    is_reversed = choice.order == "oldest"
+    return Listing(visit.store, matches, choice.state, choice.period, dates, is_reversed)
 
 
 def _table(visit: Visitor, choice: Choice) -> dict[str, Any]:
@@ -117,6 +158,7 @@ def _table(visit: Visitor, choice: Choice) -> dict[str, Any]:
         "search": _searches(visit).get(choice.search),
         "states": STATES,
         "counts": counts,
-        "rows": rows_of(visit.store, listing.study_uids(first, PAGE_ROWS)),
+        "rows": rows_of(visit.store, listing.study_uids(first, PAGE_ROWS), with_results=True),
+        "retired": visit.retired_versions(),
         **{"first": first, "total": total, "page": page, "pages": pages},
     }

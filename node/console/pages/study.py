@@ -10,17 +10,19 @@ from sqlalchemy.orm import Session
 from handlers.catalogue import ALL_TASKS
 from models.errors import HyoidError
 from node.console import pictures, timeline
-from node.console.access import for_viewers
-from node.console.listing import STATES, StudyRow, rows_of
-from node.console.results import StudyFindings, results_of
+from node.console.access import for_viewers, survival_reader
+from node.console.listing import StudyRow, rows_of
+from node.console.results import StudyFindings, earlier_feedback, results_of
+from node.console.standing import is_in_doubt
+from node.console.templating import headline
 from node.console.visit import Visit, Visitor
-from node.registry.installed import Registry
-from node.registry.model_info import ModelState
 from node.report import brief_wording
+from node.report.study_entry import FindingEntry
 from node.report.survival_report import OF_GROUPS
 from node.report.wording import STAMPS
 from node.storage import audit, feedback
 from node.storage.database.schema import ResultSet, SetState, Study
+from node.storage.feedback import JudgedFinding
 
 router = APIRouter(prefix="/studies/{study_uid}")
 
@@ -42,8 +44,15 @@ def study_page(visit: Visit, row: Named) -> Response:
     with visit.store.database.reading() as session:
         study, results = session.get_one(Study, uid), _results(visit, session, row)
         galleries = list(pictures.galleries_of(session, key, study)) if results else []
+        given = feedback.by_study(session, key, [uid])[uid]
+    paragraph = ""
+    if results and not is_in_doubt(row.status):
+        paragraph = results.paragraph(visit.config.report, shared["retired"])
     return visit.page(
         "study.html",
+        paragraph=paragraph,
+        earlier_feedback=earlier_feedback(given, results, row.label),
+        last_list=visit.session.kept.get("last list", "/studies"),
         **shared,
         results=results,
         galleries=galleries,
@@ -75,7 +84,7 @@ def picture(visit: Visit, row: Named, name: str) -> Response:
     return Response(png, media_type="image/png")
 
 
-@router.get("/survival")
+@router.get("/survival", dependencies=[Depends(survival_reader)])
 def survival(visit: Visit, row: Named) -> Response:
     uid = row.status.study_uid
     visit.audit("survival viewed", study=uid)
@@ -102,11 +111,12 @@ def give_feedback(
     finding: Annotated[str, Form()],
     verdict: Annotated[Literal["agree", "disagree"], Form()],
     note: Annotated[str, Form()] = "",
+    right_answer: Annotated[str, Form()] = "",
 ) -> Response:
     uid, store = row.status.study_uid, visit.store
     with store.database.writing() as session:
         results = _results(visit, session, row)
-        standing = results.findings if results and not results.is_withdrawn else []
+        standing = results.standing if results else []
         seen = next((each for each in standing if each.digest == finding), None)
         if seen is None:
             your_note = f" Your note was: {note}" if note.strip() else ""
@@ -114,16 +124,35 @@ def give_feedback(
                 "That finding was changed or withdrawn after you opened the page, so your feedback "
                 f"was not recorded.{your_note}"
             )
-        version, user, agrees = seen.told.version, visit.user.name, verdict == "agree"
-        feedback.give(session, store.key, uid, version, seen.digest, user, agrees, note)
-    return visit.redirect(f"/studies/{uid}#model-{version}")
+        told, user, agrees = seen.told, visit.user.name, verdict == "agree"
+        _require_a_fitting_answer(told, agrees, right_answer)
+        judged = JudgedFinding(
+            question=told.question,
+            answer=headline(told),
+            model=told.model,
+            patient_digest=row.label.patient_digest if row.label else None,
+            right_answer=right_answer,
+        )
+        feedback.give(session, store.key, uid, told.version, finding, user, agrees, note, judged)
+    return visit.redirect(f"/studies/{uid}#model-{told.version}")
+
+
+def _require_a_fitting_answer(told: FindingEntry, agrees: bool, right_answer: str) -> None:
+    if not right_answer:
+        return
+    if right_answer not in told.probabilities:
+        raise HyoidError("Choose the right answer from the list.")
+    if agrees and right_answer not in (told.possible or [told.label]):
+        raise HyoidError(f"Hyoid did not say {right_answer}. Press Disagree, or clear your answer.")
+    if not agrees and right_answer == told.answer:
+        raise HyoidError(f"Hyoid also said {right_answer}. Press Agree, or choose another answer.")
 
 
 def heading_of(visit: Visitor, row: StudyRow) -> dict[str, Any]:
     """The values that study-base.html needs."""
     with visit.store.database.reading() as session:
         edition = _edition(visit, session, row)
-    return {"row": row, "states": STATES, "edition": edition, "is_stale": False}
+    return {"row": row, "edition": edition, "is_stale": False}
 
 
 def _results(visit: Visitor, session: Session, row: StudyRow) -> StudyFindings | None:
@@ -132,9 +161,7 @@ def _results(visit: Visitor, session: Session, row: StudyRow) -> StudyFindings |
 
 
 def _shared(visit: Visitor, row: StudyRow) -> dict[str, Any]:
-    models = Registry(visit.store).models()
-    retired = {each.version for each in models if each.state == ModelState.RETIRED}
-    return heading_of(visit, row) | {"retired": retired, "stamps": STAMPS}
+    return heading_of(visit, row) | {"retired": visit.retired_versions(), "stamps": STAMPS}
 
 
 def _edition(visit: Visitor, session: Session, row: StudyRow) -> str:

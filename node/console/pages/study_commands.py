@@ -74,5 +74,12 @@ def withdraw(
     if not withdrawal.of_studies(visit.store, [uid], survival_only, reason, is_dry=False):
         message = "No such results had been sent to a PACS. Any that were waiting are cancelled."
         return visit.redirect(f"/studies/{uid}", message)
-    message = "Withdrawn, and the notices are queued. Delete the series marked below in each PACS."
+    what = "The survival estimate is" if survival_only else "The results are"
+    message = f"{what} withdrawn here, and a notice is queued for each destination."
     return visit.redirect(f"/studies/{uid}/withdraw", message)
+
+
+@router.post("/deleted")
+def note_deletion(visit: Visit, row: Named) -> Response:
+    withdrawal.note_deletion(visit.config, visit.store, uid := row.status.study_uid)
+    return visit.redirect(f"/studies/{uid}/withdraw", "Recorded: the withdrawn series are deleted.")

@@ -24,6 +24,10 @@ MAX_SILENT_CONNECTIONS = 256
 A_ASSOCIATE_RQ, TLS_HANDSHAKE = b"\x01", b"\x16"
 
 
+class WrongPortError(HyoidError):
+    """A peer uses TLS at the plain port, or plain DICOM at the port for TLS."""
+
+
 class AssociationServer(ThreadedAssociationServer):
     """Makes an association only for a peer that asks for one.
 
@@ -38,7 +42,7 @@ class AssociationServer(ThreadedAssociationServer):
         self,
         *arguments: Any,
         tls_settings: TlsSection | None,
-        on_tls_fault: Callable[[str, str], None],
+        on_tls_fault: Callable[[str, Exception], None],
         **options: Any,
     ) -> None:
         self.tls_settings, self.on_tls_fault = tls_settings, on_tls_fault
@@ -84,7 +88,7 @@ class _Greeter(RequestHandler):
         try:
             is_asking = self._greet(self.server.first_byte(self.request))
         except (OSError, HyoidError) as error:
-            self.server.on_tls_fault(self.client_address[0], tls.in_words(error))
+            self.server.on_tls_fault(self.client_address[0], error)
             is_asking = False
         if is_asking:
             super().handle()
@@ -94,10 +98,10 @@ class _Greeter(RequestHandler):
     def _greet(self, first: bytes) -> bool:
         if self.server.tls_settings is None:
             if first == TLS_HANDSHAKE:
-                raise HyoidError("it speaks TLS to the plain DICOM port")
+                raise WrongPortError("it speaks TLS to the plain DICOM port")
             return first == A_ASSOCIATE_RQ
         if first == A_ASSOCIATE_RQ:
-            raise HyoidError("it speaks plain DICOM to the TLS port")
+            raise WrongPortError("it speaks plain DICOM to the TLS port")
         if first == TLS_HANDSHAKE:
             # Loaded for each connection, so that a renewed certificate needs no restart.
             context = tls.server_context(self.server.tls_settings)

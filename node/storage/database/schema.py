@@ -249,6 +249,10 @@ class ResultSet(Base):
     """When a withdrawn set was found to be gone from its PACS, or a person said that it was."""
 
     @property
+    def what(self) -> str:
+        return "survival results" if self.cancer_digest else "results"
+
+    @property
     def is_message(self) -> bool:
         return self.protocol != "dicom"
 
@@ -398,7 +402,6 @@ class Fetch(Base):
     __tablename__ = "fetches"
 
     study_uid: Mapped[str] = mapped_column(primary_key=True)
-    pacs: Mapped[str]
     is_complete: Mapped[bool]
 
 

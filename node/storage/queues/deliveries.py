@@ -79,12 +79,19 @@ def mark_stored(store: Store, sop_instance_uid: str, in_this_form: bytes | None 
             outbox.keep_content(instance, store.key, in_this_form)
 
 
-def mark_delivered(store: Store, set_id: int, with_last: str | None = None) -> None:
-    """Records that the destination has a set, and in the same transaction its last file."""
+def mark_delivered(
+    store: Store, set_id: int, with_last: str | None = None, has_hidden: bool = False
+) -> None:
+    """Records that the destination has a set, and in the same transaction its last file.
+
+    `has_hidden` is for a notice, after which the PACS no longer lists the withdrawn results.
+    """
     with store.database.writing() as session:
         if with_last:
             _note_stored(session, store, with_last)
-        complete(session, session.get_one(ResultSet, set_id))
+        complete(session, result_set := session.get_one(ResultSet, set_id))
+        if has_hidden:
+            session.get_one(ResultSet, result_set.withdraws).deleted_at = time.time()
 
 
 def mark_refused(store: Store, sop_instance_uid: str, offered_at: float) -> None:

@@ -16,9 +16,11 @@ from node.storage.database.schema import (
     Segment,
     SetState,
     Setting,
+    StatedIndication,
     Study,
 )
 from node.storage.holdings import is_arriving, location_of
+from node.storage.queues.fetches import IS_HALF_FETCHED, IS_ONLY_FETCHED
 from node.storage.queues.waiting import Wait, wait_of
 from node.storage.reasons import Code, Reason
 from node.storage.spool import Location
@@ -72,6 +74,12 @@ class Job:
     """How many earlier attempts have failed."""
     model_in_hand: str | None = None
     """The hash of the model that was running when the last attempt ended."""
+    stated: tuple[str, str] | None = None
+    """A patient's digest, and the indication that a person has stated for that patient."""
+
+    @property
+    def stated_indication(self) -> str | None:
+        return self.stated[1] if self.stated and self.stated[0] == self.patient_digest else None
 
     @property
     def calls(self) -> list[Call]:
@@ -167,7 +175,8 @@ def _settled(session: Session, quiet_seconds: float) -> Select[Study]:
             Study.retry_at <= now, Study.job_lease_until <= now, ~is_arriving(session, Study.uid)
         )
         .where(~select(Setting).filter_by(name=DATABASE_LOST).exists())
-        .order_by(Study.attempts + Study.interruptions, Study.quiet_since)
+        .where(~IS_HALF_FETCHED)
+        .order_by(IS_ONLY_FETCHED, Study.attempts + Study.interruptions, Study.quiet_since)
     )
 
 
@@ -191,6 +200,7 @@ def read_job(store: Store, study_uid: str, token: str | None = None) -> Job:
         segments = session.scalars(
             select(Segment).filter_by(study_uid=study_uid).order_by(Segment.called_at)
         ).all()
+        stated = session.get(StatedIndication, study_uid)
         newest = max(instances, key=lambda instance: instance.received_at)
         return Job(
             study_uid=study_uid,
@@ -212,6 +222,7 @@ def read_job(store: Store, study_uid: str, token: str | None = None) -> Job:
             token=token,
             attempts=study.attempts,
             model_in_hand=study.model_in_hand,
+            stated=(stated.patient_digest, stated.indication) if stated else None,
         )
 
 

@@ -45,7 +45,11 @@ def finding_in(page):
 def kept(store):
     with store.database.reading() as session:
         notes = session.query(StoredFeedback).filter(StoredFeedback.sealed_note.is_not(None))
-        rows = (session.query(StudyIdentity), session.query(Preview), notes)
+        rows = (
+            session.query(StudyIdentity).filter(StudyIdentity.sealed_identity.is_not(None)),
+            session.query(Preview),
+            notes,
+        )
         return [each.count() > 0 for each in rows]
 
 
@@ -74,9 +78,13 @@ def test_a_held_study_is_shown_from_encrypted_rows_that_go_with_its_images(
         assert expire_once(store, RetentionSection(held_days=0))
         shown = client.get(path).text + client.get("/studies").text
         assert "Name deleted" in shown and client.get(summary).status_code == 404
-        assert not re.search(f"{NAME}|PHANTOM-1|{NOTE}", shown + client.get("/studies/export").text)
-    assert kept(store) == [False] * 3 and identities.matching(store, "PHANTOM-1") == []
-    assert feedback_on(store, model.version) == (1, 0) and list(faults_in(store)) == []
+        assert not re.search(f"{NAME}|PHANTOM-1", shown + client.get("/studies/export").text)
+    assert kept(store) == [False, False, True] and not identities.with_patient_ids(
+        store, ["PHANTOM-1"]
+    )
+    assert [e.note for e in feedback_on(store, model.version)] == [NOTE] and list(
+        faults_in(store)
+    ) == []
 
 
 def test_only_a_shadow_model_is_drawn_again_and_forget_clears_it(tmp_path, images, staging_bundle):
@@ -140,7 +148,7 @@ def test_survival_is_behind_a_click_of_its_own(tmp_path, images):
             path = f"/studies/{node.process(images, INDICATED)['study_uid']}"
     with served(node.config, node.store) as console:
         for size in WIDTHS.values():
-            with console.tab("viewer", size) as page:
+            with console.tab("admin", size) as page:
                 page.goto(path)
                 expect(page.locator("main")).not_to_contain_text("%")
                 look(page, "study-held")
@@ -163,7 +171,11 @@ def test_studies_of_earlier_releases_are_listed_found_and_have_their_timeline(tm
         restore(config.node, STORED / release / "backup")
     store = Store.open(config.node)
     with served(config, store) as console, closing(console.client()) as client:
-        wait_for(lambda: identities.matching(store, "phantom") and not audit.index_some(store))
+        wait_for(
+            lambda: (
+                identities.with_patient_ids(store, ["PHANTOM-1"]) and not audit.index_some(store)
+            )
+        )
         paths = re.findall(r'href="(/studies/[\d.]+)"', client.get("/studies").text)
         pages = [client.get(path).raise_for_status().text for path in paths]
     assert len(pages) == {"0.1.0": 1, "0.4.0": 3}[release]
@@ -171,14 +183,12 @@ def test_studies_of_earlier_releases_are_listed_found_and_have_their_timeline(tm
     assert all(("Received from" in page) == (release == "0.4.0") for page in pages)
 
 
-def test_the_list_is_paged_and_too_wide_a_search_is_refused(node, monkeypatch):
+def test_the_list_is_paged(node, monkeypatch):
     monkeypatch.setattr(studies, "PAGE_ROWS", 2)
-    monkeypatch.setattr(studies, "MOST_MATCHES", 2)
     for number in range(3):
         node.send(tiny_scan(1, StudyInstanceUID=f"1.2.{number}"))
     with served(node.config, node.store) as console, closing(console.client()) as client:
         pages = [client.get("/studies", params={"page": each}).text for each in (1, 2, 99)]
-        assert "Over 2 studies match" in client.post_form("/studies/search", text="neck").text
         assert client.get("/studies?state=lost").status_code == 400
     listed = [re.findall(r'href="/studies/1\.2\.(\d)"', page) for page in pages]
     assert listed == [["2", "1"], ["0"], ["0"]]
@@ -192,7 +202,7 @@ def test_a_risk_group_is_shown_with_no_percentage(tmp_path, images):
         fhir = f'[fhir]\nbase_url = "{url}"\nidentifier_system = "{IDENTIFIER_SYSTEM}"'
         with SteppedNode(tmp_path, fhir, ["clinical"]) as node:
             path = f"/studies/{node.process(images)['study_uid']}/survival"
-    with served(node.config, node.store) as console, console.tab("viewer") as page:
+    with served(node.config, node.store) as console, console.tab("admin") as page:
         page.goto(path)
         expect(page.locator("main")).to_contain_text("Higher risk")
         expect(page.locator("main")).to_contain_text("Procedure/done-7")

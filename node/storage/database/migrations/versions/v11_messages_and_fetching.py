@@ -26,7 +26,6 @@ def upgrade() -> None:
     op.create_table(
         "fetches",
         sa.Column("study_uid", sa.String(64), primary_key=True),
-        sa.Column("pacs", sa.String(64), nullable=False),
         sa.Column("is_complete", sa.Boolean, nullable=False),
     )
     op.create_table(
