@@ -15,7 +15,7 @@ from node.report.renderers import renderer_for
 from node.report.study_entry import FindingEntry, NotAssessedEntry, StudyEntry
 from node.storage import feedback
 from node.storage.database.schema import Outcome, Study
-from node.storage.feedback import Feedback
+from node.storage.feedback import Feedback, JudgedFinding
 from node.storage.identities import PatientLabel
 from node.storage.keys import DecryptionError, SiteKey
 
@@ -108,10 +108,10 @@ def results_of(
 def earlier_feedback(
     given: Sequence[Feedback], results: StudyFindings | None, label: PatientLabel | None
 ) -> list[Feedback]:
-    """That on findings which are no longer shown. No note stands beside another patient's name."""
+    """That on findings which are no longer shown. None of it is shown for another patient."""
     shown = {each.digest for each in results.findings} if results else set()
     return [
-        replace(each, note=OF_ANOTHER_PATIENT)
+        replace(each, finding=JudgedFinding(model=each.finding.model), note=OF_ANOTHER_PATIENT)
         if label and each.finding.patient_digest not in (None, label.patient_digest)
         else each
         for each in given

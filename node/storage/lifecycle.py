@@ -125,8 +125,10 @@ TRANSITIONS: dict[Transition, Moves] = {
     Transition.REQUEUE: _TO_THE_QUEUE,
     Transition.RETRY: {state: _TO_THE_QUEUE[state] for state in ANY - {WITHDRAWN}},
     Transition.REASSESS: _TO_THE_QUEUE,
-    # A study is receiving if its fetch was cut short.
-    Transition.FORGET: _moves(SETTLED | {RECEIVING}, SKIPPED) | _stays({WITHDRAWN}),
+    # A study is receiving if its fetch was cut short, even one that was withdrawn before.
+    Transition.FORGET: _moves(SETTLED, SKIPPED)
+    | _moves({RECEIVING}, SKIPPED, WITHDRAWN)
+    | _stays({WITHDRAWN}),
     Transition.EXPIRE: _stays({DELIVERED, HELD, SKIPPED, WITHDRAWN}),
     Transition.RECOVER: _moves(QUEUED, HELD),
 }

@@ -23,6 +23,7 @@ from node.base.roles import UserRole
 from node.console.server import serving_console
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
+NARROW = {"width": 320, "height": 640}
 WIDTHS = {"desktop": DESKTOP, "phone": PHONE}
 PASSWORD = "a password for tests"
 USERS = {"admin": UserRole.ADMINISTRATOR, "viewer": UserRole.VIEWER}
@@ -138,6 +139,12 @@ def look(page, name):
         page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True, caret="initial")
     assert not broken
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def press(within, name):
+    """Presses a form's button, and waits for the answer. A form waits for its draft to be kept."""
+    with getattr(within, "page", within).expect_event("load"):
+        within.get_by_role("button", name=name, exact=True).click()
 
 
 def _is_fault(said):

@@ -83,8 +83,9 @@ def come_back(visit: Visit) -> Response:
         user, wanted = _provider(visit).finish(request.state.token, _callback(visit), answer)
     except HyoidError as error:
         is_refused = isinstance(error, LoginRefusedError)
-        if visit.console.throttle.admits("", address):  # so that a stranger cannot fill the log
-            told = {"user": getattr(error, "name", None), "reason": str(error)}
+        name = error.name if isinstance(error, LoginRefusedError) else None
+        if name or visit.console.throttle.admits("", address):  # a stranger cannot fill the log
+            told = {"user": name, "reason": str(error)}
             audit.record_alone(visit.store, "login failed", **told, address=address)
         return _login_page(visit, "", 403 if is_refused else 424, error=str(error))
     return _admit(visit, user, wanted, method="OpenID Connect", role=user.role)

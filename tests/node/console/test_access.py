@@ -24,7 +24,7 @@ from node.console.server import console_app, pages_app, serving_console
 from node.console.visit import Console, csv_response
 from node.storage.store import Store
 
-OPEN_TO_ALL = {("GET", "/login"), ("POST", "/login")}
+OPEN_TO_ALL = {("POST", "/login"), *(("GET", f"/login{e}") for e in ("", "/hospital", "/callback"))}
 ANOTHER = "another long password"
 
 
@@ -77,7 +77,12 @@ def test_users_are_added_from_the_command_line(site):
     generated = site.users("add", "it", "--role", "administrator", "--generate").stdout.split()[-1]
     assert logins.authenticated(site.store, " READER ", ANOTHER).role == "viewer"
     assert logins.authenticated(site.store, "it", generated).is_administrator
-    assert site.users("list").stdout.split()[2::2] == ["admin", "it", "reader"]
+    listed = [each.split() for each in site.users("list").stdout.splitlines()[1:]]
+    assert [(each[0], each[-1]) for each in listed] == [
+        ("admin", "yes"),
+        ("it", "no"),
+        ("reader", "no"),
+    ]
     for given, typed, told in (
         (("add", "reader"), ANOTHER, "has a login already"),
         (("add", "new"), "short", "12 to 256 characters"),
@@ -172,7 +177,7 @@ def test_a_viewer_may_post_only_what_changes_no_result(shared):
         replies = {path: viewer.post_form(path) for path in posts if path[:4] != "/log"}
     taken = {path for path, reply in replies.items() if "administrator may do" not in reply.text}
     assert {path for path in taken if not path.startswith("/try")} == {
-        *("/account", "/studies/search", "/studies/1/opinion")
+        *("/account", "/drafts", "/studies/search", "/studies/1/opinion")
     }
 
 

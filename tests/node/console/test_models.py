@@ -1,5 +1,6 @@
 """The Models pages, in a browser."""
 
+import re
 from contextlib import closing
 from datetime import date, timedelta
 
@@ -57,11 +58,10 @@ def test_a_model_is_read_approved_watched_and_retired(site, staging_bundle, widt
     with site.console.tab("admin", WIDTHS[width]) as page:
         page.goto(f"/models/{model.version}")
         page.get_by_text("Approve…").click()
-        page.get_by_label("Who signs it off").fill("the lead radiologist")
         expect(page.locator("img.plot")).to_have_count(5)
         look(page, "model")
         page.get_by_role("button", name="Approve").click()
-        expect(page.locator("#approval")).to_contain_text("Approved by the lead radiologist")
+        expect(page.locator("#approval")).to_contain_text("Approved by admin")
         approved = site.registry.find(model.name)
         assert (approved.state, approved.review_on) == ("approved", date.today() + timedelta(365))
         page.get_by_text("Retire…").click()
@@ -76,14 +76,14 @@ def test_with_no_evidence_it_takes_an_administrator_and_a_reason(site, staging_b
     path = f"/models/{model.version}"
     for user, override, status in (("viewer", "a reason", 403), ("admin", " ", 400)):
         with closing(site.console.client(user)) as client:
-            reply = client.post_form(f"{path}/approve", person="the test", override=override)
-        assert reply.status_code == status
+            edition = "".join(re.findall(r'name="edition" value="(\w+)"', client.get(path).text))
+            reply = client.post_form(f"{path}/approve", edition=edition, override=override)
+        assert reply.status_code == status and "after you opened" not in reply.text
     assert site.registry.find(model.name).state == "shadow"
 
     with site.console.tab("admin", WIDTHS[width]) as page:
         page.goto(path)
         page.get_by_text("Approve by override…").click()
-        page.get_by_label("Who signs it off").fill("the test")
         page.get_by_label("Why it is fit").fill(HTML)
         look(page, "model-override")
         page.get_by_role("button", name="Approve").click()

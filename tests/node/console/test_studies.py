@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from browser import DESKTOP, PHONE, WIDTHS, look, served
+from browser import DESKTOP, PHONE, WIDTHS, look, press, served
 from driving import audit_log
 from PIL import Image
 from playwright.sync_api import expect
@@ -122,14 +122,14 @@ def test_a_viewer_gives_feedback_and_html_stays_text(ward, size):
         expect(page.get_by_text(re.compile("^(Retry|Reassess|Withdraw)"))).to_have_count(0)
         expect(page.locator(".finding")).to_contain_text("Research use, not for diagnosis")
         expect(page.locator(".timeline")).to_contain_text("Results stored by research")
-        page.get_by_role("button", name="Agree", exact=True).click()
+        press(page, "Agree")
         expect(page.locator(".feedback .badge")).to_have_text("Agrees")
         page.get_by_label("Note").fill(f"</textarea>{HTML}")
-        page.get_by_role("button", name="Disagree").click()
+        press(page, "Disagree")
         expect(page.locator(".feedback .note")).to_have_text(f"</textarea>{HTML}")
         expect(page.locator("main b, main img[src=x]")).to_have_count(0)
         look(page, "study")
-    assert feedback_on(ward.store, ward.model.version) == (0, 1)
+    assert [each.agrees for each in feedback_on(ward.store, ward.model.version)] == [False]
     assert events(ward, "disagreed")[-1]["by"] == "viewer (console)"
     assert "onerror" not in str(events(ward, "disagreed"))
 
