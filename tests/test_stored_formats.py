@@ -36,8 +36,18 @@ from node.jobs.retention import expire_once
 from node.monitoring.watch import watches
 from node.registry import eligibility
 from node.registry.installed import Registry
-from node.storage import audit, clock, confirmations, feedback, identities, lifecycle, previews
-from node.storage.database.schema import ResultSet, StoredPrediction, Study
+from node.report.message import ResultMessage
+from node.storage import (
+    audit,
+    clock,
+    confirmations,
+    contacts,
+    feedback,
+    identities,
+    lifecycle,
+    previews,
+)
+from node.storage.database.schema import Fetch, ResultSet, StatedIndication, StoredPrediction, Study
 from node.storage.overview import prediction_context, study_statuses
 from node.storage.queues import deliveries, jobs, outbox, pacs_state, waiting
 from node.storage.reasons import Code, Reason
@@ -295,3 +305,21 @@ def test_a_revision_9_database_keeps_what_was_left_out_and_what_was_postponed(tm
     with store.database.reading() as session:
         assert session.get_one(Study, "1.2.1").delay == (lifecycle.POSTPONED,)
         assert "has done 40%" in str(session.get_one(Study, "1.2.3").delay[0])
+
+
+def test_a_revision_11_database_keeps_messages_fetches_sites_and_right_answers(tmp_path):
+    store = sound_store_of("0.12.0", tmp_path)
+    with store.database.reading() as session:
+        file = outbox.report_of(session, store.key, deliveries.next_due(store, "reporting"))
+        given = feedback.by_study(session, store.key, ["1.2.3"])["1.2.3"][-1]
+        assert session.get_one(StatedIndication, "1.2.3").indication == "larynx"
+        assert session.get_one(Fetch, "1.2.3").is_complete
+    assert ResultMessage.in_file(file).groups[0].fields[1].value == 100
+    assert (given.finding.answer, given.finding.right_answer, given.note) == ("T1", "T3", "a note")
+    assert contacts.latest(store)[contacts.Peering.SENDING, "reporting"].cause == "a cause"
+    assert logins.authenticated(store, "nurse", "a password for tests").sees_survival
+
+
+def test_viewers_lose_survival_at_revision_11_and_other_logins_keep_it(tmp_path):
+    allowed = {e.name: e.sees_survival for e in logins.users(sound_store_of("0.11.0", tmp_path))}
+    assert allowed["surgeon"] and not allowed["reader"]

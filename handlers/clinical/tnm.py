@@ -37,6 +37,11 @@ def unlearnt(part: StagePart | None, classes: Sequence[str]) -> list[str]:
     return [f"{told} {' or '.join(lacking)}."] if lacking else []
 
 
+def leaves_out_stages(classes: Sequence[str]) -> bool:
+    """Whether these are stages or categories, and some usual ones are not among them."""
+    return any({*classes} & {*usual} and {*usual} - {*classes} for usual in USUAL.values())
+
+
 def compare(
     possible: tuple[str, ...],
     edition: int | None,

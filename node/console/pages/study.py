@@ -65,10 +65,10 @@ def study_page(visit: Visit, row: Named) -> Response:
 
 
 @router.get("/live")
-def live(visit: Visit, row: Named, edition: str = "") -> Response:
+def live(visit: Visit, row: Named, edition: str = "", remedies: bool = True) -> Response:
     """Refreshes only the state, so that findings never change while somebody is reading them."""
     visit.audit_once("study viewed", study=row.status.study_uid)
-    now = heading_of(visit, row)
+    now = heading_of(visit, row) | {"remedies": remedies}
     return visit.fragment("study-state.html", **now | {"is_stale": edition != now["edition"]})
 
 

@@ -8,6 +8,7 @@ import highdicom as hd
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
+from handlers.clinical.tnm import leaves_out_stages
 from handlers.contract.classification import Classification
 from handlers.contract.finding import Finding, percent
 from handlers.geometry.images import Photo
@@ -62,7 +63,10 @@ class ClassificationRenderer(Renderer[Classification]):
     def statement(self, entry: FindingEntry) -> tuple[str, str]:
         chance = f" (probability {percent(entry.probabilities[entry.label])})"
         subject = f"prediction of {entry.question.removeprefix('Predicted ')}"
-        return subject, entry.answer + (chance if len(entry.possible) <= 1 else "")
+        told = entry.answer + (chance if len(entry.possible) <= 1 else "")
+        if leaves_out_stages(classes := list(entry.probabilities)):
+            told += f", from a model that chooses only among {', '.join(classes)}"
+        return subject, told
 
     def comparison(self, entry: FindingEntry) -> str:
         documented = getattr(entry, "documented", None)

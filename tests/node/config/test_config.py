@@ -100,6 +100,9 @@ def test_check_says_which_destination_is_down(node):
     assert "results are held from: clinical" in result.stdout
 
 
+HL7 = '[[destinations]]\nname = "ris"\nprotocol = "HL7"\nhost = "ris"\n'
+OIDC = '[console.oidc]\nissuer = "https://login.example.org"\nclient_id = "hyoid"\n'
+GROUPS = '[console.oidc.groups]\nviewer = "radiology"'
 WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"\n'
 
 
@@ -122,9 +125,28 @@ WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"
             '[[sources]]\nae_title = "A"\nhost = "a"\n[[routes]]\nsender = "A"',
             "no route matches the sender PACS",
         ),
+        (HL7, '"hl7" needs port'),
+        (f"{HL7}port = 2575\nae_title = 'RIS'", '"hl7" takes no ae_title'),
+        (f"{HL7}port = 2575\ntls = false\nca_file = 'a.pem'", "ca_file is for TLS"),
+        (HL7.replace("HL7", "mllp"), "protocol: .*hl7"),
+        (f'{WEB}protocol = "fhir"\ntoken_file = "t"', "use an https url"),
+        (f'{WEB}facility = "A"', "facility needs protocol"),
+        ('[report]\nparagraph = "{findings}"', "needs {status}"),
+        ('[report]\nparagraph = "{finding} {status}"', "did you mean {findings}"),
+        ('[report]\nparagraph = "{findings {status}"', "a brace with no partner"),
+        (OIDC, "groups.* is missing"),
+        (OIDC.replace("https", "http") + GROUPS, "must be an https address"),
+        (OIDC + GROUPS.replace("viewer", "survival"), "name a group for viewer"),
         ("[limits]\nassociation = 3", "did you mean associations"),
     ],
 )
 def test_peers_and_routes_that_cannot_work_are_refused(tmp_path, more, message):
     with pytest.raises(HyoidError, match=message):
         load(tmp_path, f"{EXAMPLE}\n{more}")
+
+
+def test_a_line_of_the_paragraph_goes_when_it_has_nothing_to_say(tmp_path):
+    template = 'paragraph = """\nAI: { Findings }\nFlag: {disagreement}\n{status}"""'
+    parts = {"findings": "T3 {status}.", "disagreement": "", "status": "Not verified."}
+    filled = load(tmp_path, f"[report]\n{template}").report.filled(parts)
+    assert filled == "AI: T3 {status}.\nNot verified."

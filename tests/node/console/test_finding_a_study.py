@@ -157,6 +157,7 @@ def test_the_clinical_pictures_open_first_and_the_paragraph_is_copied(ward):
         expect(page.locator("#for-the-report")).to_contain_text("Copied")
         copied = page.evaluate("navigator.clipboard.readText()")
     assert copied.startswith("Hyoid's prediction") and "not detect or exclude cancer" in copied
+    assert "chooses only among T1, T3" in copied
 
 
 def every_page(ward):
@@ -181,7 +182,9 @@ def test_every_page_fits_a_narrow_screen_and_large_text(ward, size, percent):
 
 
 def test_the_keyboard_reaches_every_control_and_shows_where_it_is(ward):
-    controls = "a[href], button:enabled, input:not([type=hidden]), select, textarea, summary"
+    # Tab reaches one radio button of a group, and the arrow keys reach the others.
+    controls = "a[href], button:enabled, select, textarea, summary, input:checked"
+    controls += ", input:not([type=hidden], [type=radio])"
     unreached = f"""[...document.querySelectorAll('{controls}')]
         .filter((e) => e.checkVisibility() && !e.dataset.seen).map((e) => e.outerHTML)"""
     with ward.console.tab("admin") as page:

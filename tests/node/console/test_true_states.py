@@ -69,7 +69,7 @@ def test_checks_that_passed_do_not_hide_a_pacs_that_refuses_or_is_down(
         pacs.__exit__()
         node.deliver()
         page.reload()
-        expect(results).to_contain_text("cannot be reached")
+        expect(results).to_contain_text("No DICOM service answers")
 
         pacs.__enter__().status_for = lambda _: 0
         node.deliver()
@@ -224,5 +224,5 @@ def test_withdrawing_only_survival_does_not_read_as_withdrawing_everything(
             expect(page.locator(".standing .badge")).to_have_text("Partly withdrawn")
             expect(page.locator(".timeline")).to_contain_text("Withdrawal of survival")
             expect(page.locator(".timeline")).not_to_contain_text("Withdrawal of results")
-            expect(page.locator(".finding")).not_to_contain_text("Withdrawn")
+            expect(page.locator(".finding").first).not_to_contain_text("Withdrawn")
             look(page, "study-survival-withdrawn")

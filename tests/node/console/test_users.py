@@ -39,5 +39,5 @@ def test_an_administrator_adds_changes_and_removes_a_login(node):
             press(reader, button)
             assert logins.authenticated(node.store, "reader", password) is None
         expect(reader).to_have_count(0)
-    last = audit_log(node.config_path)[-1]
+    last = audit_log(node.config_path)[-2]  # before that of the export
     assert (last["event"], last["by"]) == ("login removed", "admin (console)")
