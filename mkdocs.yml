@@ -41,6 +41,7 @@ nav:
   - For radiologists:
       - radiologists/results.md
       - radiologists/brief.md
+      - radiologists/paragraph.md
       - radiologists/confirming.md
       - radiologists/tumour-board.md
       - radiologists/outlines.md
@@ -60,10 +61,14 @@ nav:
           - it/bulk-data.md
           - it/network.md
           - it/delivery.md
+          - it/hl7.md
+          - it/fhir-results.md
+          - it/logins.md
           - it/contours.md
           - it/several-machines.md
       - Daily work:
           - it/running.md
+          - it/fetching.md
           - it/console.md
           - it/connections.md
           - it/monitoring.md
