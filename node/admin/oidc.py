@@ -164,6 +164,8 @@ class OidcClient:
         name = _one_line(next(filter(None, named)))
         if len(name) > LONGEST_NAME:
             name = f"{name[: LONGEST_NAME - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        if name.casefold() == self.settings.emergency_login:  # the audit log must tell them apart
+            name += " (hospital)"
         listed = _claim(claims, self.settings.groups_claim)
         own = {str(each).casefold() for each in (listed if isinstance(listed, list) else [listed])}
 

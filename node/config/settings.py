@@ -154,6 +154,16 @@ class Config(ConfigSection):
         return self
 
     @model_validator(mode="after")
+    def _patients_can_be_told_apart(self) -> Self:
+        for each in self.destinations:
+            if each.protocol == "fhir" and not (each.identifier_system or self.fhir):
+                raise ValueError(
+                    f"destinations: {each.name!r} needs identifier_system, the FHIR system of "
+                    "the PACS's patient IDs. Without it, another patient's number could match"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _routes_fit_the_sources(self) -> Self:
         senders = [each.ae_title for each in self.sources]
         taken = [(s, self.route_for(s, title)) for s in senders for title in self.called_ae_titles]

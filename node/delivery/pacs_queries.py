@@ -126,12 +126,19 @@ class PacsQueries:
     def series_sizes(self, pacs: Destination, study_uid: str) -> dict[str, int | None] | None:
         """The number of images in each series. None if the PACS does not say, for any cause."""
         try:
+            return self.listed_series(pacs, study_uid)
+        except RecheckError as error:
+            log.warning("study %s: %s could not be asked: %s", study_uid, pacs.name, error.cause)
+            return None
+
+    def listed_series(self, pacs: Destination, study_uid: str) -> dict[str, int | None] | None:
+        """None only if the PACS takes no queries. Raises RecheckError if it fails to answer."""
+        try:
             return self._ask(pacs, queries.series_sizes, study_uid)
         except NoQueriesError:
             return None
         except HyoidError as error:
-            log.warning("study %s: %s could not be asked: %s", study_uid, pacs.name, error)
-            return None
+            raise RecheckError(pacs, error) from error
 
     def recheck(self, pacs: Destination, study_uid: str, filing: Dataset) -> Recheck:
         """Compares the study's patient there with `filing`. Raises RecheckError if that fails."""

@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session
 from models.errors import HyoidError
 from node.config.destinations import Destination
 from node.config.settings import Config
-from node.delivery.pacs_queries import PacsQueries, peer_for
+from node.delivery.pacs_queries import PacsQueries, RecheckError, peer_for
 from node.dicom import queries
 from node.dicom.peer import RefusedError
 from node.imaging import reading
@@ -268,7 +268,13 @@ def note_deletion(config: Config, store: Store, study_uid: str) -> int:
         if own := [
             uid for each in sets if each.destination == pacs.name for uid in series[each.id]
         ]:
-            sizes = PacsQueries(config, store).series_sizes(pacs, study_uid) or {}
+            try:
+                sizes = PacsQueries(config, store).listed_series(pacs, study_uid) or {}
+            except RecheckError as error:
+                raise HyoidError(
+                    f"{pacs.name} could not be asked whether they are gone: {error.cause}. "
+                    "Try again when it answers."
+                ) from error
             if left := sum(sizes.get(uid, 0) != 0 for uid in own):
                 raise HyoidError(
                     f"{pacs.name} still lists {left} of the withdrawn series. Delete them first."

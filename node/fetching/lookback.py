@@ -85,7 +85,9 @@ class Lookback:
             return False
         with self.store.database.writing() as session:
             if self.indication:
-                study_commands.keep_indication(session, uid, patient_digest, self.indication)
+                study_commands.keep_indication(
+                    session, uid, patient_digest, self.indication, is_for_a_fetch=True
+                )
             fetches.complete(session, uid)
         return True
 

@@ -64,9 +64,15 @@ def state_indication(store: Store, study_uids: Sequence[str], indication: str | 
             audit.record(session, store.key, "indication stated", study=uid, **told)
 
 
-def keep_indication(session: Session, study_uid: str, patient_digest: str, indication: str) -> None:
+def keep_indication(
+    session: Session,
+    study_uid: str,
+    patient_digest: str,
+    indication: str,
+    is_for_a_fetch: bool = False,
+) -> None:
     stated = {"patient_digest": patient_digest, "indication": indication}
-    session.merge(StatedIndication(study_uid=study_uid, **stated))
+    session.merge(StatedIndication(study_uid=study_uid, is_for_a_fetch=is_for_a_fetch, **stated))
 
 
 def retry(store: Store, study_uids: Sequence[str]) -> Retried:

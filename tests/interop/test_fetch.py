@@ -106,7 +106,7 @@ def test_a_part_of_a_study_is_never_assessed_and_a_routed_study_goes_to_the_clin
         assert not node.worker.work_once() and gives(node.status(), "half_fetched")
 
         # No node is running, so the command does the work.
-        ended = node.run("fetch", "--from", f"{TODAY - timedelta(1):%Y%m%d}")
+        ended = node.run("fetch", "--from", f"{TODAY - timedelta(1):%Y%m%d}", "--site", "larynx")
         assert "1 assessed" in ended.stdout and "It has no CT volume" in ended.stdout
         assert "\x1b" not in ended.stdout
         assert gives(status := node.status(), "only_fetched") and status["instances"] == len(ct)
@@ -114,6 +114,7 @@ def test_a_part_of_a_study_is_never_assessed_and_a_routed_study_goes_to_the_clin
 
         assert gives(node.process(ct), "no_approved_model", destination="clinical")
         (row,) = fetched(node.config_path, "--accession", "A1")
+        assert "larynx" in ended.stdout and not row["site"]  # it was stated for the fetch alone
         assert "the PACS had already sent it" in row["remark"]
 
 

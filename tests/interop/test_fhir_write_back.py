@@ -123,7 +123,11 @@ def test_a_replacement_and_a_withdrawal_retract_what_was_written(tmp_path, medpl
 def test_nothing_is_written_unless_exactly_one_patient_fits(
     tmp_path, medplum, patient, staging_bundle
 ):
-    with writing(tmp_path, medplum, staging_bundle, reads=False) as (node, front), front:
+    system = 'identifier_system = "urn:hyoid:demo"'
+    with (
+        writing(tmp_path, medplum, staging_bundle, keys=system, reads=False) as (node, front),
+        front,
+    ):
         status = node.process(ct := ct_of("UNKNOWN"), INDICATED)
         assert status["state"] == "held" and gives(status, "not_in_the_ehr", detail="no matching")
         put(medplum, ehr.patient("UNKNOWN", id="late", birthDate="1999-09-09"))

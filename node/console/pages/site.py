@@ -10,7 +10,8 @@ from node.console.access import clinician, for_viewers
 from node.console.pages.study import Named, heading_of
 from node.console.visit import Visit
 from node.storage import study_commands
-from node.storage.database.schema import StatedIndication, Study
+from node.storage.database.schema import Study
+from node.storage.queues.fetches import stated_for
 from node.storage.study_commands import NASAL_ENDOSCOPY
 
 router = APIRouter(prefix="/studies/{study_uid}/site", dependencies=[Depends(clinician)])
@@ -20,7 +21,7 @@ router = APIRouter(prefix="/studies/{study_uid}/site", dependencies=[Depends(cli
 def site_form(visit: Visit, row: Named) -> Response:
     visit.audit_once("study viewed", study=(uid := row.status.study_uid))
     with visit.store.database.reading() as session:
-        kept, study = session.get(StatedIndication, uid), session.get_one(Study, uid)
+        kept, study = stated_for(session, uid), session.get_one(Study, uid)
     stated = kept.indication if kept and kept.patient_digest == study.patient_digest else None
     choices = {"sites": list(Site), "nasal": NASAL_ENDOSCOPY, "stated": stated}
     return visit.page("site.html", **heading_of(visit, row), **choices)

@@ -413,6 +413,8 @@ class StatedIndication(Base):
     study_uid: Mapped[str] = mapped_column(primary_key=True)
     patient_digest: Mapped[str]
     indication: Mapped[str]
+    is_for_a_fetch: Mapped[bool]
+    """It was stated for many studies at once, so it also lapses if a sender routes the study."""
 
 
 class StoredLogin(Base):

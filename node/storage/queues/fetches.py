@@ -13,6 +13,7 @@ from node.storage.database.schema import (
     Fetch,
     Instance,
     Segment,
+    StatedIndication,
     Study,
 )
 from node.storage.store import Store
@@ -39,6 +40,13 @@ def complete(session: Session, study_uid: str) -> None:
         # A run that was killed has left its lease.
         session.execute(delete(AssociationLease).filter_by(study_uid=study_uid))
         lifecycle.end_quiet_period(session, study_uid)
+
+
+def stated_for(session: Session, study_uid: str) -> StatedIndication | None:
+    """A site that was given for a whole fetch never leads to a clinical result."""
+    stated = select(StatedIndication).join(Study, Study.uid == StatedIndication.study_uid)
+    has_lapsed = StatedIndication.is_for_a_fetch & IS_ROUTED
+    return session.scalar(stated.where(Study.uid == study_uid, ~has_lapsed))
 
 
 def newest_patient(store: Store, study_uid: str) -> str | None:

@@ -16,11 +16,10 @@ from node.storage.database.schema import (
     Segment,
     SetState,
     Setting,
-    StatedIndication,
     Study,
 )
 from node.storage.holdings import is_arriving, location_of
-from node.storage.queues.fetches import IS_HALF_FETCHED, IS_ONLY_FETCHED
+from node.storage.queues.fetches import IS_HALF_FETCHED, IS_ONLY_FETCHED, stated_for
 from node.storage.queues.waiting import Wait, wait_of
 from node.storage.reasons import Code, Reason
 from node.storage.spool import Location
@@ -200,7 +199,7 @@ def read_job(store: Store, study_uid: str, token: str | None = None) -> Job:
         segments = session.scalars(
             select(Segment).filter_by(study_uid=study_uid).order_by(Segment.called_at)
         ).all()
-        stated = session.get(StatedIndication, study_uid)
+        stated = stated_for(session, study_uid)
         newest = max(instances, key=lambda instance: instance.received_at)
         return Job(
             study_uid=study_uid,

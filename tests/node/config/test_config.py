@@ -130,6 +130,7 @@ WEB = '[[destinations]]\nname = "web"\nurl = "http://pacs.example.org/dicom-web"
         (f"{HL7}port = 2575\ntls = false\nca_file = 'a.pem'", "ca_file is for TLS"),
         (HL7.replace("HL7", "mllp"), "protocol: .*hl7"),
         (f'{WEB}protocol = "fhir"\ntoken_file = "t"', "use an https url"),
+        (f'{WEB}protocol = "fhir"', "'web' needs identifier_system"),
         (f'{WEB}facility = "A"', "facility needs protocol"),
         ('[report]\nparagraph = "{findings}"', "needs {status}"),
         ('[report]\nparagraph = "{finding} {status}"', "did you mean {findings}"),

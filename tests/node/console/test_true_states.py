@@ -190,6 +190,10 @@ def test_a_withdrawal_is_shown_step_by_step_until_the_series_are_deleted(
             press(admin, "I have deleted the withdrawn series")
             expect(admin.get_by_role("alert")).to_contain_text("research still lists")
             pacs.files.clear()
+            pacs.find_status = OUT_OF_RESOURCES
+            press(admin, "I have deleted the withdrawn series")
+            expect(admin.get_by_role("alert")).to_contain_text("could not be asked")
+            pacs.find_status = 0xFF00
             press(admin, "I have deleted the withdrawn series")
             expect(admin.locator(".series")).to_have_count(0)
             viewer.reload()

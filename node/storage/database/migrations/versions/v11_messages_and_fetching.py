@@ -33,4 +33,5 @@ def upgrade() -> None:
         sa.Column("study_uid", sa.String(64), primary_key=True),
         sa.Column("patient_digest", sa.String(64), nullable=False),
         sa.Column("indication", sa.String(64), nullable=False),
+        sa.Column("is_for_a_fetch", sa.Boolean, nullable=False),
     )
