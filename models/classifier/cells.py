@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import torch
-from monai.networks.blocks import ResidualUnit
 from safetensors.torch import load
 from torch import nn
 from torch.nn import functional as F
@@ -11,6 +10,7 @@ from torch.nn import functional as F
 from models.bundle import WEIGHTS
 from models.classifier.channels import hounsfield_units
 from models.classifier.recipe import Recipe
+from models.segmenter.unet.blocks import ResidualUnit
 from models.segmenter.unet.network import windowed
 from models.shipped import shipped_bundle
 
@@ -37,8 +37,7 @@ class CellEncoder(nn.Module):
         channels = ENCODER_CHANNELS if recipe.encoder_pixels else ()
         self.widths = (len(TISSUES) + 2, *channels)
         self.levels = nn.ModuleList(
-            ResidualUnit(3, inputs, outputs, strides=2, act="leakyrelu", norm="batch")
-            for inputs, outputs in pairwise((2, *channels))
+            ResidualUnit(inputs, outputs, stride=2) for inputs, outputs in pairwise((2, *channels))
         )
 
     def start_from_the_locator(self) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,22 +15,31 @@ from torch import nn
 
 from models.checkpoint import Checkpoint
 from models.classifier.backbones import Pretrained
-from models.classifier.channels import as_input, stacks_in
+from models.classifier.channels import as_input
 from models.classifier.network import Network, each_view
 from models.classifier.per_image import PerImageNetwork
 from models.classifier.reading import build_network, read_images
-from models.classifier.recipe import Head, Recipe
+from models.classifier.recipe import Channels, Head, Recipe
 from models.device import best_device, mixed_precision
 from models.errors import HyoidError
 from models.grid import Array
+from models.scratch import Kept
 
 WARM_UP_SHARE = 0.2
 PLATEAU_EPOCHS = 3
 SAVING_SHARE = 0.05
 """The largest share of the time that is spent on checkpoints. VGG's are over a gigabyte."""
 
-Labelled = Sequence[tuple[Array, int]]
+Labelled = Sequence[tuple[Kept, int]]
 """Prepared pixels, each with its class."""
+
+
+class StackSample(NamedTuple):
+    """One stack to learn from: some of a scan's views, or of a patient's photographs."""
+
+    pixels: Kept
+    views: slice
+    truth: int
 
 
 @dataclass
@@ -59,7 +69,9 @@ def fit_network(
     device = best_device()
     network = build_network(recipe, classes, training[0][0].shape[1], start).to(device)
     samples = _samples(training, recipe)
-    weights = torch.tensor(_balancing([k for _, k in samples], classes), device=device).float()
+    weights = torch.tensor(
+        _balancing([each.truth for each in samples], classes), device=device
+    ).float()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay)
     both = nn.ModuleDict({"now": network, "best": (best := copy.deepcopy(network))})
     checkpoint = checkpoint_path and Checkpoint(
@@ -92,9 +104,9 @@ def fit_network(
         for step, batch in enumerate(torch.randperm(len(samples)).tensor_split(steps), 1):
             done = progress.epoch + step / steps
             optimiser.param_groups[0]["lr"] = _learning_rate(recipe, done - 0.5 / steps, progress)
-            stacks, truth = zip(*(samples[k] for k in batch.tolist()), strict=True)
-            images = as_input(np.stack(stacks), recipe.channels, device, recipe.augmentation)
-            wanted = torch.tensor(truth, device=device)
+            chosen = [samples[k] for k in batch.tolist()]
+            images = as_input(_stacks(chosen), recipe.channels, device, recipe.augmentation)
+            wanted = torch.tensor([each.truth for each in chosen], device=device)
             optimiser.zero_grad()
             with autocast:
                 loss = network.loss(images, wanted, weights[wanted])
@@ -118,14 +130,19 @@ def fit_network(
 
 def log_shares(training: Labelled, recipe: Recipe, classes: int) -> list[float]:
     """The log class shares, which training removed from the logits by weighting classes equally."""
-    return (-np.log(_balancing([k for _, k in _samples(training, recipe)], classes))).tolist()
+    return (
+        -np.log(_balancing([each.truth for each in _samples(training, recipe)], classes))
+    ).tolist()
 
 
-def _samples(labelled: Labelled, recipe: Recipe) -> list[tuple[Array, int]]:
-    stacks = [(stack, k) for pixels, k in labelled for stack in stacks_in(pixels, recipe.channels)]
-    if recipe.head != Head.PER_IMAGE:
-        return stacks
-    return [(view[None], k) for stack, k in stacks for view in stack]
+def _samples(labelled: Labelled, recipe: Recipe) -> list[StackSample]:
+    if recipe.head != Head.PER_IMAGE and recipe.channels != Channels.COLOUR:
+        return [StackSample(pixels, slice(None), k) for pixels, k in labelled]
+    return [StackSample(e, slice(n, n + 1), k) for e, k in labelled for n in range(len(e))]
+
+
+def _stacks(samples: Sequence[StackSample]) -> Array:
+    return np.stack([np.asarray(each.pixels)[each.views] for each in samples])
 
 
 def _balancing(truth: Sequence[int], classes: int) -> Array:
@@ -153,15 +170,15 @@ def _validation_loss(network: Network, recipe: Recipe, validation: Labelled, cla
 
 @torch.no_grad()
 def _probe(
-    network: PerImageNetwork, samples: Labelled, recipe: Recipe, device: torch.device
+    network: PerImageNetwork, samples: Sequence[StackSample], recipe: Recipe, device: torch.device
 ) -> None:
     batches = [
         samples[first : first + recipe.batch] for first in range(0, len(samples), recipe.batch)
     ]
     for member in network.members:
-        inputs = (as_input(np.stack([s for s, _ in b]), recipe.channels, device) for b in batches)
+        inputs = (as_input(_stacks(b), recipe.channels, device) for b in batches)
         embeddings = torch.cat([member.embed(each_view(images)) for images in inputs])
-        member.probe(embeddings, torch.tensor([k for _, k in samples]))
+        member.probe(embeddings, torch.tensor([each.truth for each in samples]))
 
 
 def _name_of_run(recipe: Recipe, *parts: Labelled) -> str:

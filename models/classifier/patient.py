@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
+import numpy as np
+
 from models.classifier.records import RecordRow
 from models.grid import Array
+from models.scratch import Kept
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,7 @@ class TrainingPatient:
 
     id: str
     label: str
-    scans: tuple[Array, ...] = ()
+    scans: tuple[Kept, ...] = ()
     """Training uses every scan. Evaluation scores only the first, because serving reads one."""
     record: RecordRow | None = None
     marks: tuple[bytes, ...] = ()
@@ -29,7 +32,7 @@ class TrainingPatient:
     traits: Mapping[str, str] = field(default_factory=dict)
     """How the first scan was made."""
     readers: Mapping[str, str] = field(default_factory=dict)
-    lesion: Array | None = None
+    lesion: Kept | None = None
     """A mask on the first scan's pixels. Heatmaps are scored by it, and some models learn it."""
     rescanned: Callable[[], Iterator[tuple[str, Array]]] = lambda: iter(())
     """The first scan as other protocols would have made it, each with its description."""
@@ -38,4 +41,4 @@ class TrainingPatient:
 
     @property
     def pixels(self) -> Array | None:
-        return self.scans[0] if self.scans else None
+        return np.asarray(self.scans[0]) if self.scans else None

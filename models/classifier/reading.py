@@ -15,6 +15,7 @@ from models.classifier.network import Network, Pass
 from models.classifier.per_image import PerImageNetwork
 from models.classifier.recipe import Head, Recipe
 from models.grid import Array
+from models.scratch import Kept
 
 STACKS_A_PASS = 16
 
@@ -59,9 +60,9 @@ class ImageReading:
         return (maps / maps.max().clamp_min(torch.finfo().tiny)).cpu().numpy()
 
 
-def read_images(network: Network, recipe: Recipe, pixels: Array) -> ImageReading:
+def read_images(network: Network, recipe: Recipe, pixels: Kept) -> ImageReading:
     device = next(network.parameters()).device
-    stacks = stacks_in(pixels, recipe.channels)
+    stacks = stacks_in(np.asarray(pixels), recipe.channels)
     passes = [
         network.read(as_input(stacks[first : first + STACKS_A_PASS], recipe.channels, device))
         for first in range(0, len(stacks), STACKS_A_PASS)

@@ -4,13 +4,15 @@ It is ridge regression with one penalty for each family. The penalties maximise 
 likelihood, as for a Gaussian process, so no patient has to be kept aside to choose them.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
+
+from models.scratch import Kept
 
 Name = TypeVar("Name", bound=Sequence[Hashable])
 
@@ -24,32 +26,47 @@ FREEDOM = 2.0
 
 
 def fit_linear(
-    families: Mapping[Name, torch.Tensor], truth: torch.Tensor, classes: int
+    families: Mapping[Name, Sequence[Kept]], truth: torch.Tensor, classes: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The weights and biases of logits, for classes that are taken to be equally common.
 
-    Each family is (patients, values), and is centred in place. Families whose names have a part
-    in common share a factor of their weights.
+    Each family is blocks of (some patients, values), and only one is in memory at a time.
+    Families whose names have a part in common share a factor of their weights.
     """
-    means = torch.cat([each.mean(0) for each in families.values()])
-    variances = torch.stack([each.sub_(each.mean(0)).square().mean() for each in families.values()])
-    sizes = torch.tensor([each.shape[1] for each in families.values()])
-    scales = torch.where(variances > LEAST_VARIANCE, 1 / (variances * sizes), 0).double()
     targets = F.one_hot(truth, classes).double()
     targets = 2 * (targets - targets.mean(0))
-
     some = slice(None, None, -(-len(truth) // MOST_FOR_PENALTIES))
-    grams = torch.stack([_gram(each[some]) for each in families.values()]) * scales[:, None, None]
+    centres, scales = [], torch.zeros(len(families), dtype=torch.double)
+    grams = torch.zeros(len(families), *[len(truth[some])] * 2, dtype=torch.double)
+    for k, values in enumerate(map(_joined, families.values())):
+        centres.append(values.mean(0))
+        variance = torch.linalg.vector_norm(values.sub_(centres[k]), dim=1).square().mean()
+        scales[k] = 1 / variance if variance > LEAST_VARIANCE * values.shape[1] else 0
+        grams[k] = _gram(values[some]) * scales[k]
     weights, noise = _likeliest(grams, list(families), targets[some])
-    weighted = list(zip((weights * scales).tolist(), families.values(), strict=True))
-    gram = sum(weight * _gram(each) for weight, each in weighted)
+
+    def weighted() -> Iterator[tuple[float, torch.Tensor]]:
+        for weight, blocks, centre in zip(
+            weights * scales, families.values(), centres, strict=True
+        ):
+            yield float(weight), _joined(blocks).sub_(centre)
+
+    gram = sum(weight * _gram(each) for weight, each in weighted())
     inverse = torch.linalg.inv(gram + noise * torch.eye(len(truth)))
-    duals = inverse @ targets
-    slopes = torch.cat([weight * duals.T.float() @ each for weight, each in weighted], 1)
+    duals, means = inverse @ targets, torch.cat(centres)
+    slopes = torch.cat([weight * duals.T.float() @ each for weight, each in weighted()], 1)
 
     # Each patient's scores as if they had been left out show how far a score can be trusted.
     gain, bias = _as_logits(targets - duals / inverse.diag()[:, None], truth, classes)
     return gain @ slopes, bias - gain @ (slopes @ means)
+
+
+def _joined(blocks: Sequence[Kept]) -> torch.Tensor:
+    joined, first = torch.empty(sum(map(len, blocks)), blocks[0].shape[1]), 0
+    for block in blocks:
+        joined[first : first + len(block)] = torch.from_numpy(np.asarray(block))
+        first += len(block)
+    return joined
 
 
 def _gram(values: torch.Tensor) -> torch.Tensor:

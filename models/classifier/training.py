@@ -21,6 +21,7 @@ from models.classifier.records import KnownPatients, Learner, RecordModels
 from models.errors import HyoidError
 from models.estimates import log_loss
 from models.grid import Array
+from models.scratch import Scratch
 from models.splits import Split
 
 
@@ -36,6 +37,7 @@ class TrainingSpec:
     """If None, the learner that does best on the validation patients is used."""
     rule: FusionRule = FusionRule.MEAN
     start: Pretrained = Pretrained()  # noqa: RUF009 - it is never changed
+    scratch: Scratch = field(default_factory=Scratch, compare=False)
     known_cells: KnownCells = field(default_factory=KnownCells, init=False, compare=False)
 
 
@@ -104,7 +106,9 @@ class _Trainer:
         spec, tuning = self._spec, self._model.tuning
         if recipe.head == Head.ANATOMY:
             on_progress(0)
-            fitted = fit_anatomy_network(recipe, spec.classes, self._training, spec.known_cells)
+            fitted = fit_anatomy_network(
+                recipe, spec.classes, self._training, spec.known_cells, spec.scratch
+            )
             tuning.contoured = fitted.contoured
             on_progress(recipe.epochs)
             return fitted.network, fitted.summaries

@@ -11,6 +11,7 @@ from models.classifier.calibration import Verdict
 from models.classifier.model import OF_LEARNER, OF_RULE, Classifier, PredictionSource
 from models.classifier.patient import TrainingPatient
 from models.grid import AIR_HU, Array
+from models.scratch import Kept, Scratch
 
 TISSUE_HU = -500
 
@@ -30,7 +31,7 @@ class PatientOutcome:
     promised_coverage: float | None
     if_disturbed: dict[str, int | None] = field(default_factory=dict)
     """The class chosen; None where the model abstained."""
-    strongest: tuple[int, Array] | None = None
+    strongest: tuple[int, Kept] | None = None
     """The view with the most attention, and its map."""
 
     @property
@@ -45,27 +46,31 @@ class PatientOutcome:
     @property
     def peak_in_lesion(self) -> tuple[bool, float] | None:
         """Whether it is, and the chance that a pixel of tissue picked blindly would be."""
-        lesion, pixels = self.patient.lesion, self.patient.pixels
-        if lesion is None or pixels is None or self.source is None:
+        if self.patient.lesion is None or self.source is None:
             return None
+        lesion, pixels = np.asarray(self.patient.lesion), np.asarray(self.patient.scans[0])
         is_inside = (
             self.strongest is not None
-            and lesion[self.strongest[0]].flat[self.strongest[1].argmax()]
+            and lesion[self.strongest[0]].flat[np.asarray(self.strongest[1]).argmax()]
         )
         return bool(is_inside), float(lesion[pixels > TISSUE_HU].mean())
 
 
 def outcome_of(
-    model: Classifier, classes: Sequence[str], patient: TrainingPatient, disturb: bool = True
+    model: Classifier,
+    classes: Sequence[str],
+    patient: TrainingPatient,
+    disturb: bool = True,
+    scratch: Scratch | None = None,
 ) -> PatientOutcome:
-    prediction = model.predict(patient.pixels, patient.record)
+    prediction = model.predict(as_scanned := patient.pixels, patient.record)
     strongest = None
     if (maps := model.heatmaps(prediction)) is not None:
         view = int(maps.max((1, 2)).argmax())
-        strongest = view, np.array(maps[view])
+        strongest = view, (scratch or Scratch()).keep(np.array(maps[view]))
     if_disturbed = {}
-    if disturb and patient.pixels is not None and model.reads_images and prediction.source:
-        for name, pixels in (*disturbed(patient.pixels, patient.row), *patient.rescanned()):
+    if disturb and as_scanned is not None and model.reads_images and prediction.source:
+        for name, pixels in (*disturbed(as_scanned, patient.row), *patient.rescanned()):
             verdict = model.predict(pixels, patient.record).verdict
             if_disturbed[name] = verdict.choice if verdict else None
     tuning = model.tuning

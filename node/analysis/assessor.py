@@ -28,6 +28,7 @@ from node.analysis.loading import ModelSet
 from node.analysis.locating import Exams, Isolate, exams_by, locate_with, needed_locators
 from node.analysis.result import NO_MODEL, Answer, Exam, Located, StudyResult, SurvivalResult
 from node.analysis.study_contours import read_contours
+from node.base.pauses import with_pauses
 from node.base.stopwatch import stage
 from node.config.contours import ContoursSection
 from node.fhir.chart import NO_PATIENT_ID
@@ -70,7 +71,7 @@ class Assessor:
         if not (files := sift(files).usable):
             detail = "the PACS has rejected its images"
             return self._stopped(draft, skipped=Reason(Code.IMAGES_REJECTED, detail=detail))
-        identities = {Identity.of(file.header) for file in files}
+        identities = {Identity.of(file.header) for file in with_pauses(files)}
         if differing := disagreement(identities):
             detail = f"the images disagree about the patient's {differing}"
             doubt = Reason(Code.IMAGES_DISAGREE, field=differing, detail=detail)
@@ -195,7 +196,7 @@ class Assessor:
         case, exam = cases[draft.locator], draft.examined
         draft = replace(draft, indications=case.indications, located=self._located(exams, cases))
         answers: list[Answer] = []
-        for info, handler in self._reading_images(exam.modality):
+        for info, handler in with_pauses(self._reading_images(exam.modality)):
             locator = self.models.locator_of(info) if exam.scan else draft.locator
             if locator not in exams:
                 answers.append(_without_locator(info, handler))

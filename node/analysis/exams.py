@@ -20,6 +20,7 @@ from models.grid import Array
 from models.locator.anatomy import STRUCTURES, Anatomy
 from models.locator.locator import Locator
 from node.analysis.result import Exam
+from node.base.pauses import may_pause
 from node.base.stopwatch import stage
 from node.imaging import endoscopy
 from node.imaging.nifti import read_nifti
@@ -153,6 +154,7 @@ class SeriesSearch:
     def scan_of(self, candidate: Candidate) -> Scan:
         """Raises UnreadableError if its pixels cannot be decoded."""
         if candidate not in self._scan_of:
+            may_pause()
             with stage("locating"):
                 anatomy = self._locate(candidate.volume)
             scan = Scan(candidate.volume, anatomy, candidate.has_contrast, candidate.hides_iodine)

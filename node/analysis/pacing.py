@@ -1,4 +1,4 @@
-"""Follows a slow model as it runs: shows its progress, and keeps it from holding up other work."""
+"""Keeps a slow model or a large study from holding up other work, and shows a model's progress."""
 
 import math
 import time
@@ -10,6 +10,8 @@ from node.registry.model_info import ModelInfo
 
 SLOW_SECONDS = 10.0
 """A model that has run for this long on one study is slow."""
+STEPS_SECONDS = 1.0
+"""Between two pauses in reading and locating a study. Most studies never come to the first."""
 ESTIMATE_SECONDS = 20.0
 """A slow model is timed for this long before it is judged unable to finish."""
 USABLE_SHARE = 0.9
@@ -36,14 +38,23 @@ class ModelProgress:
 class Pacer:
     """For one study. Its `follow` gives each model the function that it reports progress to."""
 
-    pause: Callable[[ModelProgress], None] | None = None
-    """Is called between a slow model's steps. With None, slow models are postponed."""
+    pause: Callable[[ModelProgress | None], None] | None = None
+    """Is called between a slow model's steps, and with None between a study's other steps.
+
+    If there is no such function, slow models are postponed."""
     limit_seconds: float = math.inf
     """For the whole study, without the pauses."""
     slow_models: set[str] = field(default_factory=set)
     """The hashes of the models that have been slow. Studies may share it."""
     has_postponed: bool = False
     _began_at: float = field(default_factory=lambda: time.monotonic())
+    _paused_at: float = 0.0
+
+    def between_steps(self) -> None:
+        if self.pause and (now := self._seconds()) - self._paused_at >= STEPS_SECONDS:
+            self.pause(None)
+            self._began_at += self._seconds() - now
+            self._paused_at = now
 
     def follow(self, model: ModelInfo) -> Callable[[float], None]:
         model_began_at = self._seconds()

@@ -13,6 +13,8 @@ MAX_EXTENT_MM = (1200, 1200, 2500)
 MAX_PHOTO_PIXELS = 64_000_000
 MAX_FILE_BYTES = 2**31 - 2**20
 """Just under what AES-GCM can encrypt in one call."""
+WHOLE_FILE_BYTES = 2**25
+"""A larger file is read in parts."""
 MAX_FILE_FRAMES = 10_000
 MAX_FILE_PIXELS = 4_000_000_000
 """Rows x columns x frames. Frames are decoded one at a time, so this bounds time, not memory."""

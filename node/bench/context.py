@@ -76,5 +76,4 @@ class BenchContext:
             command = [*HYOID_COMMAND, "serve", "--config", path]
             with WatchedProcess("hyoid serve", command, environment) as process:
                 process.wait_for("ready: ")
-                ports = config.node.port, config.destinations[0].port
-                yield BenchNode(process, store, *ports, tasks)
+                yield BenchNode(process, store, path, tasks)

@@ -13,6 +13,7 @@ from models.errors import HyoidError
 from node.bench.figures import TimedRun
 from node.bench.processes import PYTHON, PeakMemory, WatchedProcess
 from node.bench.scans import PhantomStudy
+from node.config.settings import load_config
 from node.demo.peers import LOOPBACK, PACS_AE_TITLE, free_port
 from node.dicom.sender import RESULT_CLASSES
 from node.storage.overview import StudyStatus, stored_results, study_statuses
@@ -31,10 +32,11 @@ class BenchNode:
     """A running node. It sends its results to `pacs_port`, and has a model for each of `tasks`."""
 
     def __init__(
-        self, process: WatchedProcess, store: Store, port: int, pacs_port: int, tasks: Sequence[str]
+        self, process: WatchedProcess, store: Store, config_path: Path, tasks: Sequence[str]
     ) -> None:
         self.process, self.store, self.tasks = process, store, tasks
-        self.port, self.pacs_port = port, pacs_port
+        self.config_path, config = config_path, load_config(config_path)
+        self.port, self.pacs_port = config.node.port, config.destinations[0].port
         self.worker = next(
             each
             for each in process.with_children()

@@ -3,23 +3,26 @@
 import json
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from models.errors import HyoidError
 from node.base.private_files import protect_standard_output, write_file
 from node.cli.cohort import MOVE_AE_TITLE, MOVE_PORT, REQUESTS_A_SECOND, STUDIES_A_MINUTE
-from node.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, day, open_node, print_table
-
-
-def _day(name: str, what: str) -> Any:
-    return typer.Option(name, parser=day, metavar="YYYY-MM-DD", help=what)
+from node.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    day_option,
+    open_node,
+    print_table,
+)
 
 
 def fetch(
-    first_day: Annotated[date | None, _day("--from", "The first day of the studies.")] = None,
-    last_day: Annotated[date | None, _day("--to", "The last day. Default: today.")] = None,
+    first_day: Annotated[date | None, day_option("--from", "The first day of the studies.")] = None,
+    last_day: Annotated[date | None, day_option("--to", "The last day. Default: today.")] = None,
     accession: Annotated[
         list[str] | None, typer.Option(metavar="NUMBER", help="Only this study. Can be repeated.")
     ] = None,

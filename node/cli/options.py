@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -42,6 +42,10 @@ def day(written: str) -> date:
         return date.fromisoformat(written.strip().replace("/", "-").replace(".", "-"))
     except ValueError:
         raise typer.BadParameter("write a day that exists, year first, as 2026-03-01") from None
+
+
+def day_option(name: str, what: str) -> Any:
+    return typer.Option(name, parser=day, metavar="YYYY-MM-DD", help=what)
 
 
 def when_it_is_done(store: "Store") -> str:

@@ -19,8 +19,7 @@ from pydicom.valuerep import format_number_as_ds
 from node.fhir.matching import MatchedPatient
 from node.fhir.source import Json, objects
 from node.imaging import reading
-from node.imaging.decoding import PixelData
-from node.imaging.parsing import UnreadableError, encode, parse
+from node.imaging.parsing import UnreadableError, encode
 from node.imaging.reading import text
 from node.imaging.technique import (
     MACROS,
@@ -129,7 +128,7 @@ def _state_energy(image: Dataset, source: Dataset) -> None:
 
 def _bare_pixels(file: reading.DicomFile) -> bytes:
     """Decodes the pixels: compressed data can hold comments, and unused bits an overlay."""
-    stored = PixelData(parse(file.read()))
+    stored = file.pixel_data()
     count = int(reading.number(file.header, "NumberOfFrames") or 1)
     frames = np.stack([stored.frame(index, raw=True) for index in range(count)])
     return frames.astype(frames.dtype.newbyteorder("<")).tobytes()

@@ -3,20 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date
 from functools import cached_property
-
-from sqlalchemy import ColumnElement, Select, func, select, true
 
 from node.console.results import ShownFinding, StudyFindings, earlier_feedback, results_of
 from node.console.templating import headline, moment
 from node.storage import feedback
-from node.storage.database.schema import Study
 from node.storage.feedback import Feedback
 from node.storage.identities import PatientLabel, labels_of
-from node.storage.lifecycle import state_of_study
 from node.storage.overview import StudyStatus, study_statuses
 from node.storage.store import Store
+from node.storage.study_list import StudyList
 
 EXPORT_BATCH = 500
 EXPORT_HEADER = (
@@ -47,63 +44,43 @@ class Listing:
     state: str
     """Empty for all states."""
     period: tuple[date | None, date | None] = (None, None)
-    study_dates: Mapping[str, date] | None = None
+    study_dates: Mapping[str, str] | None = None
     """If given, the period and the order go by these, and not by when a study was received."""
     oldest_first: bool = False
 
     def counts(self) -> dict[str, int]:
         """The number of matching studies in each state, whichever state is chosen."""
-        if self._is_chosen_in_memory:
-            return Counter(state for _, state in self._chosen)
-        with self.store.database.reading() as session:
-            states = (
-                select(state_of_study(session).label("state")).where(self._in_period()).subquery()
-            )
-            counted = session.execute(select(states.c.state, func.count()).group_by(states.c.state))
-            return {row[0]: row[1] for row in counted}
+        return Counter(self._chosen.values()) if self._is_chosen_in_memory else self._list.counts()
 
     def study_uids(self, first: int = 0, most: int | None = None) -> Sequence[str]:
-        if self._is_chosen_in_memory:
-            uids = [uid for uid, state in self._chosen if self.state in ("", state)]
-            return uids[first:][:most]
-        chosen = self._in_order()
-        with self.store.database.reading() as session:
-            if self.state:
-                chosen = chosen.where(state_of_study(session) == self.state)
-            return session.scalars(chosen.offset(first).limit(most)).all()
+        if not self._is_chosen_in_memory:
+            return self._list.uids([self.state] if self.state else (), first, most)
+        uids = [uid for uid, state in self._chosen.items() if self.state in ("", state)]
+        return uids[first:][:most]
 
     @property
     def _is_chosen_in_memory(self) -> bool:
         return self.matches is not None or self.study_dates is not None
 
+    @property
+    def _list(self) -> StudyList:
+        period = self.period if self.study_dates is None else (None, None)
+        is_few = self.matches is not None and len(self.matches) <= EXPORT_BATCH
+        return StudyList(self.store, *period, self.matches if is_few else None, self.oldest_first)
+
     @cached_property
-    def _chosen(self) -> list[tuple[str, str]]:
-        """Each study's UID and state. The database cannot read a name or a study's date."""
-        studies, matches, dates = self._in_order(), self.matches, self.study_dates
-        if matches is not None and len(matches) <= EXPORT_BATCH:
-            studies = studies.where(Study.uid.in_(matches))
-        with self.store.database.reading() as session:
-            rows = session.execute(studies.add_columns(state_of_study(session)))
-            chosen = [(uid, state) for uid, state in rows if matches is None or uid in matches]
+    def _chosen(self) -> dict[str, str]:
+        """Each study's state, in order. The database cannot read a name or a study's date."""
+        states, matches, dates = self._list.with_states(), self.matches, self.study_dates
+        if matches is not None:
+            states = {uid: state for uid, state in states.items() if uid in matches}
         if dates is None:
-            return chosen
-        first, last = self.period[0] or date.min, self.period[1] or date.max
-        dated = [each for each in chosen if each[0] in dates and first <= dates[each[0]] <= last]
-        dated.sort(key=lambda each: dates[each[0]], reverse=not self.oldest_first)
-        return dated if any(self.period) else dated + [e for e in chosen if e[0] not in dates]
-
-    def _in_order(self) -> Select[str]:
-        arrival = Study.last_arrival_at if self.oldest_first else Study.last_arrival_at.desc()
-        return select(Study.uid).where(self._in_period()).order_by(arrival, Study.uid)
-
-    def _in_period(self) -> ColumnElement[bool]:
-        first, last = self.period if self.study_dates is None else (None, None)
-        is_in: ColumnElement[bool] = true()
-        if first:
-            is_in &= Study.last_arrival_at >= datetime.combine(first, time.min).timestamp()
-        if last:
-            is_in &= Study.last_arrival_at <= datetime.combine(last, time.max).timestamp()
-        return is_in
+            return states
+        first, last = str(self.period[0] or date.min), str(self.period[1] or date.max)
+        dated = [uid for uid in states if first <= dates.get(uid, "") <= last]
+        dated.sort(key=dates.__getitem__, reverse=not self.oldest_first)
+        in_order = {uid: states[uid] for uid in dated}
+        return in_order if any(self.period) else in_order | states  # the undated come last
 
 
 def rows_of(store: Store, study_uids: Sequence[str], with_results: bool = False) -> list[StudyRow]:

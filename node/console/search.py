@@ -5,33 +5,36 @@ Names and dates are encrypted in the database, so they are decrypted once and se
 
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
+from typing import NamedTuple
 
 from node.fhir.matching import name_words
 from node.storage import identities
 from node.storage.identities import PatientLabel
 from node.storage.store import Store
 
-BATCH = 500
 _DAY = re.compile(r"(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)")
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})")
 
 
-@dataclass(frozen=True, repr=False)
-class Searchable:
+class Searchable(NamedTuple):
     """One study's label, in the forms that a search is compared with."""
 
     name: str
-    numbers: frozenset[str]
+    numbers: tuple[str, ...]
     """Its patient ID and accession number."""
     birth_date: str
     study_date: str
 
     @classmethod
     def of(cls, label: PatientLabel) -> "Searchable":
-        numbers = frozenset(map(_as_a_number, filter(None, (label.patient_id, label.accession))))
+        numbers = tuple(map(_as_a_number, filter(None, (label.patient_id, label.accession))))
         return cls(" ".join(name_words(label.name)), numbers, label.birth_date, label.study_date)
+
+
+Studies = dict[str, Searchable]
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,10 +57,17 @@ class Term:
         parts = [] if has_digits else name_words(word.replace("^", " "))
         return cls(parts, _as_a_number(word), frozenset(days))
 
-    def fits(self, study: Searchable) -> bool:
-        if self.number in study.numbers or self.days & {study.birth_date, study.study_date}:
-            return True
-        return bool(self.name_parts) and all(part in study.name for part in self.name_parts)
+    def among(self, studies: Studies) -> set[str]:
+        named = studies if self.name_parts else {}
+        for part in self.name_parts:
+            named = {uid: each for uid, each in named.items() if part in each.name}
+        number, days = self.number, self.days
+        return {*named} | {
+            uid
+            for uid, each in studies.items()
+            if number in each.numbers
+            or (days and (each.birth_date in days or each.study_date in days))
+        }
 
 
 class StudyIndex:
@@ -65,34 +75,40 @@ class StudyIndex:
 
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
-        self._known: dict[str, tuple[object, Searchable]] = {}
+        self._known: Studies = {}
+        self._edition = -1
 
     def matching(self, text: str) -> set[str]:
         """The studies that every word fits, or whose UID, ID or accession is the whole text."""
-        whole = _as_a_number(text)
-        terms = [Term.of(word) for word in re.split(r"[\s,;()]+", text) if word]
-        found = {
-            uid
-            for uid, each in self._current().items()
-            if whole in each.numbers or (terms and all(term.fits(each) for term in terms))
-        }
+        whole, terms = _as_a_number(text), [Term.of(e) for e in re.split(r"[\s,;()]+", text) if e]
+        with self._current() as studies:
+            found = {uid for uid, each in studies.items() if whole in each.numbers}
+            if terms:
+                found |= set.intersection(*(each.among(studies) for each in terms))
         return found | {text.strip(), *identities.with_accession(self._store, text, False)}
 
-    def study_dates(self) -> dict[str, date]:
-        dated = ((uid, each.study_date) for uid, each in self._current().items())
-        return {uid: date.fromisoformat(day) for uid, day in dated if day}
+    def study_dates(self) -> dict[str, str]:
+        """In ISO format, which sorts as the days do."""
+        with self._current() as studies:
+            return {uid: each.study_date for uid, each in studies.items() if each.study_date}
 
-    def _current(self) -> dict[str, Searchable]:
+    def catch_up(self) -> bool:
+        """A step for the background, so that no search waits. Returns whether more is left."""
+        is_more_left = identities.read_some(self._store)
+        with self._current():
+            return is_more_left
+
+    @contextmanager
+    def _current(self) -> Iterator[Studies]:
         with self._lock:
-            identities.read_some(self._store)
-            editions, known = identities.editions(self._store), self._known
-            known = {uid: each for uid, each in known.items() if editions.get(uid) == each[0]}
-            new = [uid for uid in editions if uid not in known]
-            for first in range(0, len(new), BATCH):
-                labels = identities.labels_of(self._store, new[first : first + BATCH])
-                known |= {uid: (editions[uid], Searchable.of(e)) for uid, e in labels.items()}
-            self._known = known
-        return {uid: each for uid, (_, each) in known.items()}
+            identities.read_newest(self._store)
+            for edition, uid, label in identities.changed_since(self._store, self._edition):
+                self._edition = max(self._edition, edition)
+                if label:
+                    self._known[uid] = Searchable.of(label)
+                else:
+                    self._known.pop(uid, None)
+            yield self._known
 
 
 def _as_a_number(text: str) -> str:

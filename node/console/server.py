@@ -39,7 +39,7 @@ from node.console.pages import (
 )
 from node.console.visit import HANDLED_ERRORS, Console, error_response
 from node.jobs.polling_threads import PollingThreads
-from node.storage import audit, identities
+from node.storage import audit
 from node.storage.store import Store
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1
 """How long open requests may go on when the node stops."""
-INDEX_POLL_SECONDS = 20
+INDEX_POLL_SECONDS = 60
 """How often new studies are indexed for search. A page indexes those that arrived since."""
 PAGES = (
     account,
@@ -98,7 +98,7 @@ def serving_console(
         thread = threading.Thread(target=run, name="console", daemon=True)
         thread.start()
         indexer = PollingThreads(GRACE_SECONDS)
-        indexer.add(partial(identities.read_some, store), INDEX_POLL_SECONDS)
+        indexer.add(console.study_index.catch_up, INDEX_POLL_SECONDS)
         indexer.add(partial(audit.index_some, store), 3600)
         log.info("the console is at %s", config.console.url)
         try:

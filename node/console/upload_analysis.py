@@ -116,7 +116,7 @@ def _result(
     tell: Callable[[UploadStep | ModelProgress], None],
     most_seconds: float,
 ) -> UploadResult:
-    pacer = Pacer(tell, most_seconds)
+    pacer = Pacer(lambda progress: tell(progress) if progress else None, most_seconds)
     # The file is opened before torch is imported, so that a bad one is refused at once.
     if stated.kind == UploadKind.STUDY:
         study = _only_study(content)

@@ -139,7 +139,7 @@ class Lookback:
         def work(unfinished: Sequence[str]) -> None:
             claims = (jobs.claim_settled_study(store, 0, only=each) for each in unfinished)
             if uid := next(filter(None, claims), None):
-                worker.attempt(uid, give_way=lambda: None)
+                worker.attempt(uid, give_way=lambda _: None)
             elif not (look_once(store, read_chart) or jobs.queue_postponed(store)):
                 time.sleep(POLL_SECONDS)
             for each in senders:

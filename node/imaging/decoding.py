@@ -23,6 +23,7 @@ from pydicom.uid import (
 from models.grid import Array
 from node.base.limits import MAX_PHOTO_PIXELS
 from node.imaging import fast_codecs
+from node.imaging.large_files import StoredFrames
 from node.imaging.parsing import PARSE_ERRORS, LimitError, UnreadableError
 
 # pydicom tries GDCM first, and GDCM ends the whole process on some damaged streams.
@@ -48,7 +49,8 @@ def in_stored_bits(values: Array, bits_stored: int) -> Array:
 class PixelData:
     """A file's pixels as they are stored. The rest of the dataset is not kept in memory."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, frames: StoredFrames | None = None) -> None:
+        """With `frames`, the dataset needs no pixels."""
         self._image, self._syntax = "an image", UID("")
         with self._explained():
             self._syntax = UID(dataset.file_meta.TransferSyntaxUID)
@@ -65,9 +67,15 @@ class PixelData:
                 raise LimitError(f"{self._image} is over {megapixels} megapixels, the limit")
             if options["bits_allocated"] not in (8, 16):  # GDCM would end the process
                 raise ValueError("neither a CT nor a photograph")
+            self._is_split = bool(frames) or self._syntax.is_encapsulated
+            self._stored: StoredFrames | list[bytes]
+            if frames:
+                self._stored, self.stored_bytes = frames, 0
+                options.pop("extended_offsets", None)
+                options["number_of_frames"] = 1
+                return
             options["pixel_vr"], stored = dataset["PixelData"].VR, dataset.PixelData
-            self.stored_bytes = len(stored)
-            self._stored = [stored]
+            self._stored, self.stored_bytes = [stored], len(stored)
             if self._syntax.is_encapsulated:
                 # Split once: with no offset table, finding one frame means walking them all.
                 count, offsets = options["number_of_frames"], options.pop("extended_offsets", None)
@@ -83,10 +91,10 @@ class PixelData:
     def frame(self, index: int, raw: bool) -> Array:
         """Decodes one frame. With `raw`, colours are not converted to RGB."""
         with self._explained():
-            source = self._stored[0]
+            source, index = (self._stored[index], 0) if self._is_split else (self._stored[0], index)
             if self._syntax.is_encapsulated:
-                self._require_stated_size(self._stored[index])
-                source, index = encapsulate([self._stored[index]]), 0
+                self._require_stated_size(source)
+                source = encapsulate([source])
             is_fast = self._syntax in fast_codecs.SYNTAXES and self._size[2] == 1
             plugin = fast_codecs.NAME if is_fast else _PLUGINS.get(self._syntax, "")
             decoded, _ = self._decoder.as_array(

@@ -6,13 +6,14 @@ import threading
 import zipfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 from handlers.contract.finding import counted
 from models.errors import HyoidError
+from node.base import limits
 from node.base.limits import (
     MAX_FILE_BYTES,
     MAX_STUDY_INSTANCES,
@@ -28,7 +29,7 @@ from node.imaging.reading import DicomFile
 
 log = logging.getLogger(__name__)
 
-SizeAndReader = tuple[int, Callable[[], bytes]]
+SizeAndFile = tuple[int, DicomFile]
 Named = Path | str
 """The name of the input in error messages."""
 _UNZIPPING = threading.Lock()  # in Python 3.12.3, threads that share a zip file lose their place
@@ -58,18 +59,18 @@ def open_studies(path: Path) -> Iterator[dict[str, list[DicomFile]]]:
 def studies_in(content: bytes, name: str, most_expanded: int) -> dict[str, list[DicomFile]]:
     """Like `open_studies`, for a zip or a single DICOM file that is in memory."""
     if content[:2] != b"PK" or content[128:132] == b"DICM":
-        return _studies([(len(content), lambda: content)], name)
+        return _studies([(len(content), DicomFile(lambda: content))], name)
     with _explained(name):
         zipped = zipfile.ZipFile(io.BytesIO(content))
     return _studies(_members(zipped, name, len(content), most_expanded), name)
 
 
-def _studies(found: list[SizeAndReader], path: Named) -> dict[str, list[DicomFile]]:
+def _studies(found: list[SizeAndFile], path: Named) -> dict[str, list[DicomFile]]:
     if any(size > MAX_FILE_BYTES for size, _ in found):
         raise HyoidError(f"{path} holds a file of over 2 GiB, which is the limit.")
     studies: dict[str, list[DicomFile]] = defaultdict(list)
     seen, refusals, without_uid = set(), [], Counter[str]()
-    for file in (DicomFile(read) for _, read in found):
+    for _, file in found:
         try:
             header = file.header
         except LimitError as fault:
@@ -115,11 +116,17 @@ def _studies(found: list[SizeAndReader], path: Named) -> dict[str, list[DicomFil
     return studies
 
 
-def _on_disk(path: Path) -> SizeAndReader:
-    return path.stat().st_size, path.read_bytes
+def _on_disk(path: Path) -> SizeAndFile:
+    def read_part(start: int, count: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(count)
+
+    size = path.stat().st_size
+    return size, DicomFile(path.read_bytes, read_part if size > limits.WHOLE_FILE_BYTES else None)
 
 
-def _members(zipped: zipfile.ZipFile, path: Named, size: int, most: int) -> list[SizeAndReader]:
+def _members(zipped: zipfile.ZipFile, path: Named, size: int, most: int) -> list[SizeAndFile]:
     if len(zipped.infolist()) > MAX_ZIP_MEMBERS:
         raise HyoidError(f"{path} has over {MAX_ZIP_MEMBERS:,} members, the limit.")
     members = [each for each in zipped.infolist() if not each.filename.endswith("/")]
@@ -131,7 +138,7 @@ def _members(zipped: zipfile.ZipFile, path: Named, size: int, most: int) -> list
     # zipfile cannot bound what bzip2 and LZMA expand to.
     if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise HyoidError(f"{path} is not compressed with Deflate: {_remedy(path)}.")
-    return [(member.file_size, partial(_unzip, zipped, member, path)) for member in members]
+    return [(each.file_size, DicomFile(partial(_unzip, zipped, each, path))) for each in members]
 
 
 def _unzip(zipped: zipfile.ZipFile, member: zipfile.ZipInfo, path: Named) -> bytes:

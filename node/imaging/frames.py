@@ -22,13 +22,12 @@ from models.grid import AIR_HU, HU_RANGE, Array
 from node.base.limits import MAX_FILE_FRAMES, MAX_FILE_PIXELS, MAX_SIDE
 from node.imaging import reading
 from node.imaging.decoding import PixelData, in_stored_bits
-from node.imaging.parsing import parse
 from node.imaging.reading import DicomFile, number, source_image, text
 from node.imaging.technique import Attributes, Technique, attributes_by_frame
 
 MULTI_FRAME_CLASSES = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
 LEAST_DENSE_TISSUE_HU = -900
-FILE_BYTES = 2**30
+FILE_BYTES = 2**28
 """The size of the cache of multi-frame files, as they are stored."""
 FRAME_BYTES = 2**27
 """The size of the cache of decoded frames, which holds 256 frames of 512 x 512."""
@@ -61,13 +60,13 @@ class PixelCache:
 
     def _pixel_data(self, file: DicomFile) -> PixelData:
         if (number(file.header, "NumberOfFrames") or 1) <= 1:
-            return PixelData(parse(file.read()))
+            return file.pixel_data()
         with self._files_lock:  # otherwise every thread would read the whole file
             found = self._files.pop(file, None)
             if found is None:
                 while sum(each.stored_bytes for each in self._files.values()) > FILE_BYTES:
                     del self._files[next(iter(self._files))]
-                found = PixelData(parse(file.read()))
+                found = file.pixel_data()
             self._files[file] = found
             return found
 

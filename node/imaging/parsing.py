@@ -4,12 +4,13 @@ import io
 import re
 import struct
 import zlib
+from collections.abc import Callable
 
-import pydicom
 from pydicom import Dataset, FileDataset, FileMetaDataset, Sequence
 from pydicom.charset import convert_encodings, python_encoding
 from pydicom.errors import BytesLengthException, InvalidDicomError
-from pydicom.filereader import read_dataset, read_preamble
+from pydicom.filereader import read_dataset, read_partial, read_preamble
+from pydicom.tag import BaseTag
 from pydicom.uid import (
     DeflatedExplicitVRLittleEndian,
     ExplicitVRBigEndian,
@@ -44,7 +45,10 @@ PARSE_ERRORS = (
 )
 """Every kind of error that pydicom raises for a damaged file."""
 
-PIXEL_GROUP = 0x7FE0
+StopWhen = Callable[[BaseTag, str | None, int], bool]
+
+FRAMES_GROUP, PIXEL_GROUP = 0x5200, 0x7FE0
+PIXEL_TAGS = {0x7FE00008, 0x7FE00009, 0x7FE00010}
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 """The first bytes of a file that was saved without a preamble."""
 _TOO_DEEP = f"its sequences are nested over {MAX_SEQUENCE_DEPTH} deep, which is the limit"
@@ -75,8 +79,35 @@ class _MeteredStream(io.BytesIO):
 
 def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
     """Raises UnreadableError for a damaged file, and LimitError for one that is over a limit."""
+    return _parse(_MeteredStream(content), _is_pixels if stop_before_pixels else None)
+
+
+def parse_start(start: bytes, stop_before_frames: bool = False) -> tuple[Dataset, int] | None:
+    """The header in a file's first bytes, and where it ends. None if it does not end in them."""
+    stream, stops = _MeteredStream(start), []
+
+    def is_the_end(tag: BaseTag, *_: object) -> bool:
+        if _is_pixels(tag) or (stop_before_frames and tag.group >= FRAMES_GROUP):
+            stops.append(tag)
+        return bool(stops)
+
     try:
-        dataset = _read(content, stop_before_pixels)
+        header = _parse(stream, is_the_end)
+    except LimitError:
+        raise
+    except UnreadableError:
+        return None
+    is_deflated = header.file_meta.TransferSyntaxUID == DeflatedExplicitVRLittleEndian
+    return (header, stream.tell()) if stops and not is_deflated else None
+
+
+def _is_pixels(tag: BaseTag, *_: object) -> bool:
+    return tag in PIXEL_TAGS
+
+
+def _parse(stream: _MeteredStream, stop_when: StopWhen | None) -> Dataset:
+    try:
+        dataset = _read(stream, stop_when)
         _respell_character_set(dataset)
         _require_shallow(dataset)
     except PARSE_ERRORS as error:
@@ -114,8 +145,9 @@ def _raise_any_limit_behind(error: BaseException | None) -> None:
         error = error.__context__
 
 
-def _read(content: bytes, stop_before_pixels: bool) -> FileDataset:
-    stream, may_be_bare = _MeteredStream(content), content.startswith(_FIRST_GROUPS)
+def _read(stream: _MeteredStream, stop_when: StopWhen | None) -> FileDataset:
+    content = stream.getvalue()  # it is not copied
+    may_be_bare = content.startswith(_FIRST_GROUPS)
     preamble = read_preamble(stream, force=may_be_bare)
     meta = FileMetaDataset(read_dataset(stream, False, True, stop_when=lambda t, *_: t.group != 2))
     syntax = meta.get("TransferSyntaxUID")
@@ -126,7 +158,7 @@ def _read(content: bytes, stop_before_pixels: bool) -> FileDataset:
             _MeteredStream(content),
             is_implicit_VR=False,
             is_little_endian=True,
-            stop_when=lambda tag, *_: stop_before_pixels and tag.group == PIXEL_GROUP,
+            stop_when=stop_when,
         )
         dataset = FileDataset(stream, body, preamble, meta, False, True)
         dataset.set_original_encoding(False, True, body.original_character_set)
@@ -134,7 +166,7 @@ def _read(content: bytes, stop_before_pixels: bool) -> FileDataset:
 
     _require_few_items(content)
     stream.seek(0)
-    dataset = pydicom.dcmread(stream, stop_before_pixels=stop_before_pixels, force=may_be_bare)
+    dataset = read_partial(stream, stop_when, force=may_be_bare)
     if not syntax:
         is_implicit, is_little_endian = dataset.original_encoding
         explicit = ExplicitVRLittleEndian if is_little_endian else ExplicitVRBigEndian

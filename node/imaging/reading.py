@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -13,10 +14,13 @@ from pydicom.tag import Tag
 
 from handlers.geometry.volume import SourceImage
 from models.grid import Array
+from node.base.limits import WHOLE_FILE_BYTES
 from node.imaging.decoding import PixelData
-from node.imaging.parsing import PARSE_ERRORS, UnreadableError, parse
+from node.imaging.large_files import ReadPart, stored_frames
+from node.imaging.parsing import PARSE_ERRORS, UnreadableError, parse, parse_start
 
 MANUFACTURER = "Hyoid"
+SHORT_HEADER_BYTES = 2**20
 
 _tag = cache(Tag)
 
@@ -26,10 +30,28 @@ class DicomFile:
     """A file on disk, in a zip or in the spool. Only its header stays in memory."""
 
     read: Callable[[], bytes]
+    read_part: ReadPart | None = None
+    """Given for a large file, which is then not read whole unless its layout is unusual."""
 
     @cached_property
     def header(self) -> Dataset:
-        return parse(self.read(), stop_before_pixels=True)
+        return self._start[0] if self._start else parse(self.read(), stop_before_pixels=True)
+
+    def short_header(self) -> Dataset:
+        """Enough to tell whose study it is. It may lack the descriptions of the frames."""
+        start = self.read_part and parse_start(self.read_part(0, SHORT_HEADER_BYTES), True)
+        return start[0] if start else self.header
+
+    def pixel_data(self) -> PixelData:
+        frames = None
+        if self.read_part and self._start:
+            with suppress(*PARSE_ERRORS):
+                frames = stored_frames(self.read_part, *self._start)
+        return PixelData(self.header, frames) if frames else PixelData(parse(self.read()))
+
+    @cached_property
+    def _start(self) -> tuple[Dataset, int] | None:
+        return parse_start(self.read_part(0, WHOLE_FILE_BYTES)) if self.read_part else None
 
 
 def pixels(dataset: Dataset, index: int = 0, raw: bool = False) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydicom import Dataset
 from pydicom.uid import KeyObjectSelectionDocumentStorage
 
+from node.base.pauses import with_pauses
 from node.imaging.parsing import UnreadableError
 from node.imaging.reading import DicomFile, items, text, uid
 
@@ -27,7 +28,7 @@ class Sifted:
 def sift(files: Sequence[DicomFile], rejected_before: Collection[str] = ()) -> Sifted:
     """Removes rejection notes, and the instances that they or earlier notes reject."""
     faulty, notes = set(rejected_before), set()
-    for header in (file.header for file in files):
+    for header in (file.header for file in with_pauses(files)):
         if (title := _title(header)) in (*FAULTY, RETENTION_EXPIRED):
             notes.add(text(header, "SOPInstanceUID"))
             faulty.update(evidence_in(header) if title in FAULTY else ())

@@ -17,6 +17,7 @@ from scipy.spatial import KDTree
 from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from models.grid import Array
+from node.base.pauses import with_pauses
 from node.imaging.frames import Frame, LeftOut, PixelCache, frames_in
 from node.imaging.reading import DicomFile, text
 
@@ -69,7 +70,7 @@ def stacks_in(files: Iterable[DicomFile]) -> Iterator[Stack | LeftOut]:
     cache, left_out = PixelCache(), []
     for file in files:
         series = text(file.header, "SeriesInstanceUID"), text(file.header, "FrameOfReferenceUID")
-        for frame in frames_in(file, cache):
+        for frame in with_pauses(frames_in(file, cache)):
             if isinstance(frame, LeftOut):
                 left_out.append(frame)
             else:

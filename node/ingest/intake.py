@@ -159,7 +159,7 @@ class Intake:
             if not held or held.digest != entry.digest or not session.scalar(select(by_this_route)):
                 return False
         try:
-            self._store.spool.read(location_of(held))
+            self._store.spool.entry(location_of(held))
         except HyoidError:
             return False
         return True

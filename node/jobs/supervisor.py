@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -32,9 +33,13 @@ RENEWALS = 5
 REST_SECONDS, LONGEST_REST_SECONDS = 30, 600
 FINISH_SECONDS = 100
 """How long a running analysis may go on once the node is told to stop."""
-PAUSED = None
-"""The worker sends this between a slow model's steps. It is then given studies, or `GO_ON`."""
 GO_ON = None
+
+
+class Paused(NamedTuple):
+    """The worker sends this between its steps. It is then given other studies, or `GO_ON`."""
+
+    most_bytes: int | None
 
 
 class Supervisor:
@@ -82,10 +87,10 @@ class Supervisor:
         try:
             with self._renewing(study_uid, lease):
                 while self._answers_by(worker, deadline, FINISH_SECONDS):
-                    if worker.last_answer is not PAUSED:
+                    if not isinstance(worker.last_answer, Paused):
                         return bool(worker.last_answer)
                     paused_at = time.monotonic()
-                    self._use_the_pause()
+                    self._use_the_pause(worker.last_answer.most_bytes)
                     if self._worker is None:
                         jobs.give_back(self._store, study_uid, lease.token)
                         return False
@@ -100,13 +105,16 @@ class Supervisor:
             jobs.record_failure(self._store, study_uid, reason, lease.token)
         return False
 
-    def _use_the_pause(self) -> None:
+    def _use_the_pause(self, most_bytes: int | None) -> None:
         """Has the waiting studies analysed, without their slow models."""
         node = self._config.node
         with suppress(SQLAlchemyError):  # an outage must not lose the paused work
             while self._worker and not self._stopping.is_set():
                 lease = jobs.Lease(node.lease_seconds)
-                if not (study_uid := jobs.claim_in_a_pause(self._store, node.quiet_seconds, lease)):
+                study_uid = jobs.claim_in_a_pause(
+                    self._store, node.quiet_seconds, lease, most_bytes
+                )
+                if study_uid is None:
                     return
                 self._must_restart |= not self._has_analysed(study_uid, lease)
 
@@ -201,8 +209,8 @@ def _work(config: Config, pipe: Connection) -> None:
     gc.freeze()  # or Python walks through all of torch and the models again in each study
     worker = Worker(config, store, models, ChartReader(config.fhir))
 
-    def give_way() -> None:
-        pipe.send(PAUSED)
+    def give_way(most_bytes: int | None) -> None:
+        pipe.send(Paused(most_bytes))
         while (claimed := pipe.recv()) is not GO_ON:
             pipe.send(worker.attempt(*claimed))
 

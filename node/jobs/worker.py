@@ -23,19 +23,21 @@ from node.analysis.loading import ModelSet, NoLocatorError
 from node.analysis.pacing import ModelProgress, Pacer
 from node.analysis.result import Exam, StudyResult
 from node.base.logs import without_message
+from node.base.pauses import pausing
 from node.base.stopwatch import in_words, stage, stopwatch
 from node.config.sections import WITHOUT_PATHS
 from node.config.settings import Config
 from node.delivery.pacs_queries import PacsQueries, RecheckError
 from node.delivery.routing import RoutingPlan, plan_for
 from node.imaging.contours.choice import contour_files
-from node.imaging.reading import DicomFile, text
+from node.imaging.reading import text
 from node.imaging.rejections import sift
 from node.jobs.committer import ResultCommitter
 from node.jobs.prior_results import PriorResults
 from node.registry.model_info import BRIEF, CONTOURS, ModelInfo, ModelState
 from node.storage import clock, faults, lifecycle
 from node.storage.database.schema import Outcome
+from node.storage.holdings import file_at
 from node.storage.queues import jobs
 from node.storage.reasons import Code, Reason
 from node.storage.store import Store
@@ -43,6 +45,11 @@ from node.storage.store import Store
 log = logging.getLogger(__name__)
 
 LOOK_AGAIN_SECONDS = 60
+SMALLER_BY = 3
+"""A large study gives way only to studies that are this many times smaller."""
+
+GiveWay = Callable[[int | None], None]
+"""May attempt other studies. If it is given a number, they must have at most that many bytes."""
 
 
 class Worker:
@@ -66,25 +73,26 @@ class Worker:
             self.attempt(study_uid, None, self._take_waiting_studies)
         return study_uid is not None
 
-    def _take_waiting_studies(self) -> None:
-        while study_uid := jobs.claim_in_a_pause(self._store, self._config.node.quiet_seconds):
-            self.attempt(study_uid)
+    def _take_waiting_studies(self, most_bytes: int | None) -> None:
+        quiet_seconds = self._config.node.quiet_seconds
+        while uid := jobs.claim_in_a_pause(self._store, quiet_seconds, most_bytes=most_bytes):
+            self.attempt(uid)
 
     def attempt(
-        self, study_uid: str, token: str | None = None, give_way: Callable[[], None] | None = None
+        self, study_uid: str, token: str | None = None, give_way: GiveWay | None = None
     ) -> bool:
         """Analyses a study that has been claimed. Returns False if the attempt failed.
 
-        A slow model pauses between its steps to call `give_way`, which may attempt other studies.
-        With no `give_way`, slow models are postponed.
+        A slow model or a large study pauses between its steps to call `give_way`. With no
+        `give_way`, slow models are postponed.
         """
         try:
             with stopwatch() as seconds:
                 job = jobs.read_job(self._store, study_uid, token)
                 pause = partial(self._pause, job, give_way) if give_way else None
-                self._run(
-                    job, Pacer(pause, self._config.limits.analysis_seconds, self._slow_models)
-                )
+                pacer = Pacer(pause, self._config.limits.analysis_seconds, self._slow_models)
+                with pausing(pacer.between_steps):
+                    self._run(job, pacer)
             log.info("study %s took %s", study_uid, in_words(seconds))
             if device.gpu_fault():
                 note_the_gpu(self._store)
@@ -98,15 +106,17 @@ class Worker:
         jobs.record_failure(self._store, study_uid, reason, token)
         return False
 
-    def _pause(self, job: jobs.Job, give_way: Callable[[], None], progress: ModelProgress) -> None:
-        # The model would be blamed for an outage of the database.
-        with suppress(SQLAlchemyError), self._store.database.writing() as session:
-            reason = Reason(Code.SLOW_MODEL_RUNS, detail=progress)
-            if not lifecycle.note_progress(session, job, reason):
-                raise PostponedError("the study has changed")  # so nothing would be saved
-        # In another thread, because the paused model has set torch's modes for this one.
+    def _pause(self, job: jobs.Job, give_way: GiveWay, progress: ModelProgress | None) -> None:
+        if progress:
+            # The model would be blamed for an outage of the database.
+            with suppress(SQLAlchemyError), self._store.database.writing() as session:
+                reason = Reason(Code.SLOW_MODEL_RUNS, detail=progress)
+                if not lifecycle.note_progress(session, job, reason):
+                    raise PostponedError("the study has changed")  # so nothing would be saved
+        size = sum(each.end - each.start for each in job.locations)
+        # In another thread, because a paused model has set torch's modes for this one.
         with suppress(SQLAlchemyError), ThreadPoolExecutor(1) as thread:
-            thread.submit(give_way).result()
+            thread.submit(give_way, None if progress else size // SMALLER_BY).result()
 
     def _run(self, job: jobs.Job, pacer: Pacer) -> None:
         config, store = self._config, self._store
@@ -122,7 +132,7 @@ class Worker:
 
         prior, pacs_queries = PriorResults.of(store, job.study_uid), PacsQueries(config, store)
         with stage("headers"):
-            files = [DicomFile(partial(store.spool.read, location)) for location in job.locations]
+            files = [file_at(store, location) for location in job.locations]
             sifted, doubt = sift(files, prior.rejected_uids), None
         if contour_files(sifted.usable):
             input_digest = with_contours

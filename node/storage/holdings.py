@@ -1,10 +1,12 @@
 """What the node holds of a study, and whether more is on its way."""
 
+from functools import partial
+
 from pydicom import Dataset
 from sqlalchemy import Exists, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from node.imaging.parsing import parse
+from node.imaging.reading import DicomFile
 from node.storage import clock
 from node.storage.database.schema import AssociationLease, Instance, ResultSet, Segment, Study
 from node.storage.spool import Location
@@ -30,7 +32,11 @@ def current_header(store: Store, study_uid: str, may_be_corrected: bool = False)
         newest = session.scalar(newest_first.where(Segment.patient_digest == study.patient_digest))
         if newest is None and may_be_corrected:
             newest = session.scalar(newest_first.where(Segment.patient_digest.not_in(filed_under)))
-    return parse(store.spool.read(location_of(newest)), stop_before_pixels=True) if newest else None
+    return file_at(store, location_of(newest)).short_header() if newest else None
+
+
+def file_at(store: Store, location: Location) -> DicomFile:
+    return DicomFile(partial(store.spool.read, location), store.spool.part_reader(location))
 
 
 def location_of(instance: Instance) -> Location:

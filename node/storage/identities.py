@@ -5,26 +5,25 @@ study has a name while it arrives, and when its analysis fails.
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Self
 
 from pydicom import Dataset
-from sqlalchemy import Select, delete, select, update
+from sqlalchemy import Select, func, select, update
 from sqlalchemy.orm import Session
 
 from models.errors import HyoidError
 from node.imaging import reading
 from node.imaging.identity import date_in, scanned_at
-from node.imaging.parsing import parse
 from node.storage.database.schema import Instance, Segment, Study, StudyIdentity
-from node.storage.holdings import location_of
+from node.storage.holdings import file_at, location_of
 from node.storage.keys import DecryptionError, SiteKey
 from node.storage.overview import NEWEST_FIRST
 from node.storage.store import Store
 
-BATCH = 50
+BATCH, NEWEST = 50, 200
 LONGEST_VALUE = 200
 
 
@@ -61,7 +60,9 @@ class PatientLabel:
 
 def labels_of(store: Store, study_uids: Collection[str]) -> dict[str, PatientLabel]:
     """The labels of those studies whose images are held and can be read."""
-    _read(store, _unread().where(Study.uid.in_(study_uids)))
+    with store.database.reading() as session:
+        unread = session.scalars(_unread().where(Study.uid.in_(study_uids))).all()
+    _read(store, unread)
     chosen = _encrypted().where(StudyIdentity.study_uid.in_(study_uids))
     with store.database.reading() as session:
         rows = session.execute(chosen).all()
@@ -78,18 +79,20 @@ def with_accession(store: Store, accession: str, reads_all: bool = True) -> list
     carrying = select(StudyIdentity.study_uid).filter_by(
         accession_digest=_digest(store.key, accession)
     )
-    while read_some(store) and reads_all:
+    while reads_all and read_some(store):
         pass
+    read_newest(store)
     with store.database.reading() as session:
         return sorted(session.scalars(carrying))
 
 
-def editions(store: Store) -> dict[str, tuple[int, str | None]]:
-    """For each study that has a label, a value that changes whenever its label may have."""
-    columns = select(StudyIdentity.study_uid, StudyIdentity.arrivals, StudyIdentity.patient_digest)
+def changed_since(store: Store, edition: int) -> Iterator[tuple[int, str, PatientLabel | None]]:
+    """Each later edition, with its study's UID. The label is None if it has been deleted."""
+    changed = _encrypted().add_columns(StudyIdentity.edition).where(StudyIdentity.edition > edition)
     with store.database.reading() as session:
-        rows = session.execute(columns.where(StudyIdentity.sealed_identity.is_not(None)))
-        return {uid: (arrivals, patient) for uid, arrivals, patient in rows}
+        rows = session.execute(changed).all()
+    for uid, encrypted, own_edition in rows:
+        yield own_edition, uid, _decrypted(store.key, uid, encrypted) if encrypted else None
 
 
 def with_patient_ids(store: Store, patient_ids: Collection[str]) -> list[str]:
@@ -101,8 +104,20 @@ def with_patient_ids(store: Store, patient_ids: Collection[str]) -> list[str]:
 
 
 def read_some(store: Store) -> bool:
-    """Reads the labels of a batch of studies, newest first. Returns whether more may be left."""
-    return _read(store, _unread().order_by(*NEWEST_FIRST).limit(BATCH)) == BATCH
+    """Reads the labels of a batch of studies. Returns whether more may be left."""
+    with store.database.reading() as session:
+        uids = session.scalars(_unread().limit(BATCH)).all()
+    _read(store, uids)
+    return len(uids) == BATCH
+
+
+def read_newest(store: Store) -> bool:
+    """Like `read_some`, but it looks only at the latest arrivals, and so takes no time."""
+    with store.database.reading() as session:
+        newest = session.scalars(select(Study.uid).order_by(*NEWEST_FIRST).limit(NEWEST)).all()
+        unread = set(session.scalars(_unread().where(Study.uid.in_(newest))))
+    _read(store, [uid for uid in newest if uid in unread][:BATCH])
+    return len(unread) > BATCH
 
 
 def write_label(row: StudyIdentity, key: SiteKey, label: PatientLabel) -> None:
@@ -115,33 +130,47 @@ def write_label(row: StudyIdentity, key: SiteKey, label: PatientLabel) -> None:
 def expire(session: Session, study_uid: str) -> None:
     """The accession number's digest stays, so that old results can be withdrawn by it."""
     own = update(StudyIdentity).filter_by(study_uid=study_uid)
-    session.execute(own.values(sealed_identity=None, id_digest=None))
+    session.execute(
+        own.values(sealed_identity=None, id_digest=None, edition=_next_edition(session))
+    )
 
 
 def drop(session: Session, study_uid: str) -> None:
-    session.execute(delete(StudyIdentity).filter_by(study_uid=study_uid))
+    expire(session, study_uid)
+    own = update(StudyIdentity).filter_by(study_uid=study_uid)
+    session.execute(own.values(accession_digest=None, patient_digest=None))
 
 
 def context_of(study_uid: str) -> str:
     return f"identity of {study_uid}"
 
 
-def _unread() -> Select[Study]:
-    has_changed = StudyIdentity.arrivals.is_distinct_from(Study.arrivals)
-    has_moved = StudyIdentity.patient_digest.is_distinct_from(Study.patient_digest)
-    studies = select(Study).outerjoin(StudyIdentity).filter(Study.expired_at.is_(None))
-    return studies.where(has_changed | has_moved, _instances_of(Study.uid).exists())
+def _next_edition(session: Session) -> int:
+    return (session.scalar(select(func.max(StudyIdentity.edition))) or 0) + 1
 
 
-def _read(store: Store, studies: Select[Study]) -> int:
+def _unread() -> Select[str]:
+    is_read = select(StudyIdentity.study_uid).where(
+        StudyIdentity.study_uid == Study.uid,
+        StudyIdentity.arrivals == Study.arrivals,
+        StudyIdentity.patient_digest.is_not_distinct_from(Study.patient_digest),
+    )
+    kept = select(Study.uid).where(Study.expired_at.is_(None))
+    return kept.where(~is_read.exists(), _instances_of(Study.uid).exists())
+
+
+def _read(store: Store, study_uids: Collection[str]) -> None:
+    if not study_uids:
+        return
+    studies = select(Study).where(Study.uid.in_(study_uids), _instances_of(Study.uid).exists())
     with store.database.reading() as session:
         rows = [_row_for(session, store, study) for study in session.scalars(studies).all()]
-    if rows:
-        with store.database.writing() as session:
-            for row in rows:  # a study may have expired, or been forgotten, meanwhile
-                if session.scalar(select(_instances_of(row.study_uid).exists())):
-                    session.merge(row)
-    return len(rows)
+    with store.database.writing() as session:
+        edition = _next_edition(session)
+        for row in rows:  # a study may have expired, or been forgotten, meanwhile
+            if session.scalar(select(_instances_of(row.study_uid).exists())):
+                row.edition = edition
+                session.merge(row)
 
 
 def _row_for(session: Session, store: Store, study: Study) -> StudyIdentity:
@@ -155,7 +184,7 @@ def _row_for(session: Session, store: Store, study: Study) -> StudyIdentity:
     )
     row.sealed_identity = row.id_digest = row.accession_digest = None
     with suppress(HyoidError, OSError):
-        header = parse(store.spool.read(location_of(instance)), stop_before_pixels=True)
+        header = file_at(store, location_of(instance)).short_header()
         write_label(row, store.key, PatientLabel.of(header, patient_digest))
     return row
 

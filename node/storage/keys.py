@@ -3,7 +3,8 @@
 import hashlib
 import hmac
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -22,8 +23,11 @@ KEY_BYTES = 32
 ID_BYTES = 4
 SALT_BYTES = 16
 TAG_BYTES = 16
-OVERHEAD_BYTES = ID_BYTES + SALT_BYTES + TAG_BYTES
+HEAD_BYTES = ID_BYTES + SALT_BYTES
+OVERHEAD_BYTES = HEAD_BYTES + TAG_BYTES
 """The bytes that encryption adds."""
+BLOCK_BYTES, FIRST_COUNTER = 16, 2
+"""GCM encrypts in counter mode, and counts its blocks from this number (NIST SP 800-38D)."""
 
 
 class DecryptionError(HyoidError):
@@ -77,31 +81,48 @@ class SiteKey:
 
     def encrypt(self, plain: bytes, context: str) -> bytes:
         """AES-256-GCM with a one-time key. Decryption needs the same `context`."""
-        salt = os.urandom(SALT_BYTES)
-        cipher = self._cipher(self.id, salt)
-        return self.id + salt + cipher.encrypt(bytes(12), plain, context.encode())
+        head = self.id + os.urandom(SALT_BYTES)
+        cipher = AESGCM(self._aes(head, context).key)
+        return head + cipher.encrypt(bytes(12), plain, context.encode())
 
-    def encrypt_into(self, encrypted: memoryview, parts: Sequence[bytes], context: str) -> None:
-        """Like `encrypt` on the joined parts, but into a buffer of exactly the right size."""
-        salt, at = os.urandom(SALT_BYTES), ID_BYTES + SALT_BYTES
-        encrypted[:at] = self.id + salt
-        key = algorithms.AES(self._encryption_key(self.id, salt))
-        encryptor = Cipher(key, modes.GCM(bytes(12))).encryptor()
+    def encrypted_pieces(
+        self, parts: Sequence[bytes], context: str, room: memoryview
+    ) -> Iterator[bytes | memoryview]:
+        """Like `encrypt` on the joined parts. A piece may lie in `room`, until the next is made."""
+        head = self.id + os.urandom(SALT_BYTES)
+        encryptor = Cipher(self._aes(head, context), modes.GCM(bytes(12))).encryptor()
         encryptor.authenticate_additional_data(context.encode())
-        for part in parts:
-            at += encryptor.update_into(part, encrypted[at:])
-        encryptor.finalize()
-        encrypted[at:] = encryptor.tag
+        yield head
+        step = len(room) - BLOCK_BYTES  # the library asks for a spare block
+        for part in (memoryview(each) for each in parts):
+            for at in range(0, len(part), step):
+                yield room[: encryptor.update_into(part[at : at + step], room)]
+        yield encryptor.finalize() + encryptor.tag
 
     def decrypt(self, encrypted: bytes, context: str) -> bytes:
-        key_id, salt = encrypted[:ID_BYTES], encrypted[ID_BYTES : ID_BYTES + SALT_BYTES]
-        if not self.has(key_id):
-            raise DecryptionError(f"{context} is damaged, or was encrypted with another site's key")
-        body = memoryview(encrypted)[ID_BYTES + SALT_BYTES :]
+        cipher = AESGCM(self._aes(encrypted[:HEAD_BYTES], context).key)
         try:
-            return self._cipher(key_id, salt).decrypt(bytes(12), body, context.encode())
+            return cipher.decrypt(bytes(12), memoryview(encrypted)[HEAD_BYTES:], context.encode())
         except InvalidTag:
             raise DecryptionError(f"{context} is damaged") from None
+
+    @contextmanager
+    def authenticating(
+        self, head: bytes, tag: bytes, context: str
+    ) -> Iterator[Callable[[bytes], object]]:
+        """Give its function all that lies between the head and the tag. It raises as it ends."""
+        decryptor = Cipher(self._aes(head, context), modes.GCM(bytes(12))).decryptor()
+        decryptor.authenticate_additional_data(context.encode())
+        yield decryptor.update
+        try:
+            decryptor.finalize_with_tag(tag)
+        except (InvalidTag, ValueError):
+            raise DecryptionError(f"{context} is damaged") from None
+
+    def decrypt_unchecked(self, head: bytes, offset: int, part: bytes) -> bytes:
+        """For a part that has been authenticated, and that begins at a multiple of BLOCK_BYTES."""
+        counter = (FIRST_COUNTER + offset // BLOCK_BYTES).to_bytes(BLOCK_BYTES)
+        return Cipher(self._aes(head, "a part"), modes.CTR(counter)).decryptor().update(part)
 
     def reencrypted(self, encrypted: bytes, context: str) -> bytes:
         """Encrypts the data again with the newest secret. The length stays the same."""
@@ -111,11 +132,11 @@ class SiteKey:
         """A keyed hash, for comparing and signing. Without the key, no guess can be tested."""
         return hmac.new(_digest_key(self._first, purpose), content, hashlib.sha256).hexdigest()
 
-    def _cipher(self, key_id: bytes, salt: bytes) -> AESGCM:
-        return AESGCM(self._encryption_key(key_id, salt))
-
-    def _encryption_key(self, key_id: bytes, salt: bytes) -> bytes:
-        return _derive(self._by_id[key_id], b"seal/" + salt)
+    def _aes(self, head: bytes, context: str) -> algorithms.AES:
+        key_id, salt = head[:ID_BYTES], head[ID_BYTES:]
+        if not self.has(key_id):
+            raise DecryptionError(f"{context} is damaged, or was encrypted with another site's key")
+        return algorithms.AES(_derive(self._by_id[key_id], b"seal/" + salt))
 
     def _as_text(self) -> bytes:
         return "".join(f"{secret.hex()}\n" for secret in self._by_id.values()).encode()

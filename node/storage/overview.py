@@ -25,7 +25,7 @@ from node.storage.queues.outbox import IN_PACS, IS_RESULT
 from node.storage.reasons import Code, Reason, remedies, sentences
 from node.storage.store import Store
 
-NEWEST_FIRST = (Study.last_arrival_at.desc(), Study.uid)
+NEWEST_FIRST = (Study.last_arrival_at.desc(), Study.uid.desc())
 WAITS: dict[str, Code] = {
     Awaited.END_OF_OUTAGE: Code.AWAITING_EHR,
     Awaited.RECORD: Code.AWAITING_CHART,

@@ -10,22 +10,24 @@ Records are encrypted into a reused buffer. Without it, receiving a CT takes abo
 import os
 import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from models.errors import HyoidError
+from node.base import limits
 from node.storage.durable import sync_folder, written_whole
 from node.storage.keys import ID_BYTES, OVERHEAD_BYTES, DecryptionError, SiteKey
+from node.storage.large_records import LargeRecord
 
 MAGIC = b"HYOID SPOOL 1\n"
 LENGTH_BYTES = 4
-KEPT_ROOM_BYTES = 2**21
-SPARE_BYTES = 2**12
-"""Extra room in the buffer for the next slice, whose header may be a little longer."""
+ROOM_BYTES = 2**20
+LONGEST_ENTRY_BYTES = 2**12
 
 _THIS_THREAD = threading.local()
 
@@ -70,22 +72,19 @@ class SegmentWriter:
         start = self._end
         described = entry.model_dump_json().encode() + b"\n"
         length = OVERHEAD_BYTES + len(described) + len(dicom_file)
-        record = _room_for(LENGTH_BYTES + length)
-        record[:LENGTH_BYTES] = length.to_bytes(LENGTH_BYTES)
         context = _context(self.name, start)
-        self._key.encrypt_into(record[LENGTH_BYTES:], (described, dicom_file), context)
+        pieces = self._key.encrypted_pieces((described, dicom_file), context, _room())
         # Opened each time, so that a write to a deleted segment fails and is not acknowledged.
-        descriptor = os.open(self._path, os.O_WRONLY)
-        try:
+        with self._path.open("r+b") as file:
             if self._is_torn:
-                os.ftruncate(descriptor, start)
-            self._is_torn, written = True, 0
-            while written < len(record):
-                written += os.pwrite(descriptor, record[written:], start + written)
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-        self._is_torn, self._end = False, start + len(record)
+                file.truncate(start)
+            self._is_torn = True
+            file.seek(start)
+            file.write(length.to_bytes(LENGTH_BYTES))
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        self._is_torn, self._end = False, start + LENGTH_BYTES + length
         return Location(self.name, start, self._end)
 
 
@@ -132,6 +131,25 @@ class Spool:
     def read(self, location: Location) -> bytes:
         return self._open(location)[1]
 
+    def part_reader(self, location: Location) -> Callable[[int, int], bytes] | None:
+        """For a large DICOM file, a function that gives so many bytes from a position."""
+        if not (record := self._if_large(location)):
+            return None
+        entry_line = cache(partial(_entry_line, record))
+
+        def read_part(start: int, count: int) -> bytes:
+            with _explained(location):
+                return record.part(len(entry_line()) + start, count)
+
+        return read_part
+
+    def entry(self, location: Location) -> SpoolEntry:
+        """Raises a HyoidError unless the whole record is sound."""
+        if not (record := self._if_large(location)):
+            return self._open(location)[0]
+        with _explained(location):
+            return SpoolEntry.model_validate_json(_entry_line(record))
+
     def records(self, segment: str, start: int = 0) -> Iterator[tuple[SpoolEntry | None, Location]]:
         """Yields each entry, or None if it is damaged. An incomplete last record is skipped."""
         path = self._folder / segment
@@ -147,32 +165,46 @@ class Spool:
                 if not length or location.end > size:
                     return
                 try:
-                    entry = self._open(location)[0]
+                    entry = self.entry(location)
                 except DecryptionError:
                     entry = None
                 yield entry, location
                 start = location.end
 
     def _open(self, location: Location) -> tuple[SpoolEntry, bytes]:
-        try:
-            with (self._folder / location.segment).open("rb") as file:
-                file.seek(location.start + LENGTH_BYTES)
-                encrypted = file.read(location.end - location.start - LENGTH_BYTES)
-        except FileNotFoundError:
-            raise HyoidError(f"spool segment {location.segment} is gone") from None
-        plain = self._key.decrypt(encrypted, _context(location.segment, location.start))
+        with _explained(location), (self._folder / location.segment).open("rb") as file:
+            file.seek(location.start + LENGTH_BYTES)
+            plain = self._key.decrypt(
+                file.read(location.end - location.start - LENGTH_BYTES),
+                _context(location.segment, location.start),
+            )
         entry, _, dicom_file = plain.partition(b"\n")
         return SpoolEntry.model_validate_json(entry), dicom_file
 
+    def _if_large(self, location: Location) -> LargeRecord | None:
+        if location.end - location.start <= limits.WHOLE_FILE_BYTES:
+            return None
+        path, context = self._folder / location.segment, _context(location.segment, location.start)
+        return LargeRecord(path, location.start + LENGTH_BYTES, location.end, self._key, context)
 
-def _room_for(size: int) -> memoryview:
-    """This thread's buffer, which is valid until the thread asks for it again."""
-    room = getattr(_THIS_THREAD, "room", b"")
-    if len(room) < size:
-        room = bytearray(size + SPARE_BYTES)
-        if size <= KEPT_ROOM_BYTES:
-            _THIS_THREAD.room = room
-    return memoryview(room)[:size]
+
+def _entry_line(record: LargeRecord) -> bytes:
+    return b"".join(record.part(0, LONGEST_ENTRY_BYTES).partition(b"\n")[:2])
+
+
+@contextmanager
+def _explained(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise HyoidError(f"spool segment {location.segment} is gone") from None
+
+
+def _room() -> memoryview:
+    """This thread's buffer."""
+    if not hasattr(_THIS_THREAD, "room"):
+        _THIS_THREAD.room = memoryview(bytearray(ROOM_BYTES))
+    return _THIS_THREAD.room
 
 
 def _context(segment: str, start: int) -> str:

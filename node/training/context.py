@@ -24,6 +24,7 @@ from models.bundle import Bundle
 from models.classifier.patient import TrainingPatient
 from models.errors import HyoidError
 from models.locator.locator import Locator
+from models.scratch import Scratch
 from models.segmenter.settings import Label
 from models.shipped import shipped_bundle
 from node.base import progress
@@ -56,6 +57,7 @@ class NodeContext:
     ) -> None:
         self._roi_names = roi_names or ContoursSection()
         self.store, self.cache = store, cache or default_folder()
+        self.scratch = Scratch(self.cache)
         self._site_key = store.key if store else None
         self.key: Key | None = self._site_key
         self.display: Progress = progress
@@ -112,14 +114,16 @@ class OpenedCohort:
         visits = defaultdict(list)
         for entry in self._entries:
             visits[entry.patient_id].append(_Visit(entry, PreparedImages(ImageFacts())))
-        return [_patient(each, self._task) for each in visits.values()]
+        return [_patient(each, self._task, self._context.scratch) for each in visits.values()]
 
     def prepare(
         self, plan: ViewPlan | None, sites: Collection[str] = (), without: Collection[str] = ()
     ) -> tuple[list[TrainingPatient], LeftOut]:
         task, context = self._task, self._context
         entries = [entry for entry in self._entries if entry.patient_id not in without]
-        preparer = Preparer(task, plan, context.locator, context.cache) if plan else None
+        preparer = (
+            Preparer(task, plan, context.locator, context.cache, context.scratch) if plan else None
+        )
         return gather_patients(Cohort(self.target, entries), task, sites, preparer)
 
 
@@ -171,7 +175,8 @@ def gather_patients(
 
     rows = [entry.row for entry in cohort.entries]
     parse_rows(each_with_progress("Preparing the images", rows) if preparer else rows, visit)
-    return [_patient(each, task) for each in visits.values()], dict(left_out)
+    scratch = preparer.scratch if preparer else Scratch()
+    return [_patient(each, task, scratch) for each in visits.values()], dict(left_out)
 
 
 def _why_left_out(visit: _Visit, task: Task, sites: Collection[str]) -> str:
@@ -190,10 +195,12 @@ def _why_left_out(visit: _Visit, task: Task, sites: Collection[str]) -> str:
     return visit.images.facts.not_assessed
 
 
-def _patient(visits: list[_Visit], task: Task) -> TrainingPatient:
+def _patient(visits: list[_Visit], task: Task, scratch: Scratch) -> TrainingPatient:
     visits.sort(key=lambda visit: (visit.day or date.max, visit.entry.row.number))
     first, entry = visits[0], visits[0].entry
     scans = tuple(visit.images.pixels for visit in visits if visit.images.pixels is not None)
+    if len(scans) > 1 and task.modality == Modality.ENDOSCOPY:
+        scans = (scratch.keep(np.concatenate(list(map(np.asarray, scans)))),)
     found = {
         "sex": entry.record.sex or first.images.facts.sex,
         "age": _age_band(first.age),
@@ -202,7 +209,7 @@ def _patient(visits: list[_Visit], task: Task) -> TrainingPatient:
     return TrainingPatient(
         id=entry.patient_id,
         label=entry.label,
-        scans=(np.concatenate(scans),) if scans and task.modality == Modality.ENDOSCOPY else scans,
+        scans=scans,
         record=entry.record,
         marks=tuple(mark for visit in visits for mark in visit.images.marks),
         row=entry.row.number,

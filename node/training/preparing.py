@@ -19,6 +19,7 @@ from models.bundle import Bundle
 from models.errors import HyoidError
 from models.grid import Array
 from models.locator.locator import Locator
+from models.scratch import Kept, Scratch
 from models.segmenter.unet.pool import TISSUE_HU
 from node.analysis.result import Exam
 from node.cohort.folder import EncryptedScan
@@ -51,9 +52,9 @@ class PreparedImages:
     """One cohort row's images, as the network will read them."""
 
     facts: ImageFacts
-    pixels: Array | None = None
+    pixels: Kept | None = None
     marks: tuple[bytes, ...] = ()
-    lesion: Array | None = None
+    lesion: Kept | None = None
     rescanned: Callable[[], Iterator[tuple[str, Array]]] = lambda: iter(())
     """Read from the cache when asked for: only test patients need them."""
 
@@ -61,8 +62,16 @@ class PreparedImages:
 class Preparer:
     """Prepares the images of a cohort's rows, and keeps them in the cache."""
 
-    def __init__(self, task: Task, plan: ViewPlan, locator: Bundle, cache: Path) -> None:
+    def __init__(
+        self,
+        task: Task,
+        plan: ViewPlan,
+        locator: Bundle,
+        cache: Path,
+        scratch: Scratch | None = None,
+    ) -> None:
         require_writable(cache)
+        self.scratch = scratch or Scratch(cache)
         self._task, self._plan, self._cache = task, plan, cache
         self._locator = Locator.load(locator)
         self._method = (
@@ -88,7 +97,8 @@ class Preparer:
 
         facts = ImageFacts.model_validate_json(arrays["facts"].tobytes())
         marks = tuple(mark.tobytes() for mark in arrays.get("marks", ()))
-        return PreparedImages(facts, arrays.get("pixels"), marks, arrays.get("lesion"), rescanned)
+        kept = {e: self.scratch.keep(arrays[e]) for e in ("pixels", "lesion") if e in arrays}
+        return PreparedImages(facts, kept.get("pixels"), marks, kept.get("lesion"), rescanned)
 
     def _arrays(self, exam: Exam, lesion_path: Path | None) -> dict[str, Array]:
         task, facts, case = self._task, _facts_in(exam), Case(exam.images)

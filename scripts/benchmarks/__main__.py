@@ -15,7 +15,17 @@ from node.bench.run import print_report, run_benchmark
 from node.bench.scans import ScanShape
 from node.cli.bench import FolderOption, RepeatsOption, SlicesOption
 from node.cli.options import JsonOption
-from scripts.benchmarks import components, ingest, peers, segmenting, studies
+from scripts.benchmarks import (
+    cold_start,
+    components,
+    ingest,
+    large_studies,
+    peers,
+    scale,
+    segmenting,
+    studies,
+    training,
+)
 
 
 class PartName(StrEnum):
@@ -28,13 +38,17 @@ class PartName(StrEnum):
     MODELS = "models"
     NNUNET = "nnunet"
     MEMORY = "memory"
+    LARGE = "large"
+    SCALE = "scale"
+    TRAINING = "training"
     START = "start"
+    ANALYZE = "analyze"
 
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
-def parts(monai_deploy: Path | None = None) -> list[BenchPart]:
+def parts(monai_deploy: Path | None = None, ct: Path | None = None) -> list[BenchPart]:
     """Every measurement, in the order in which they run."""
     on_gpu = partial(
         studies.beside_the_plain_recipe, syntaxes=[peers.Syntax.UNCOMPRESSED], on_gpu=True
@@ -50,8 +64,18 @@ def parts(monai_deploy: Path | None = None) -> list[BenchPart]:
         BenchPart("gpu", "VGG19, GPU", partial(components.network, on_gpu=True), 0),
         BenchPart("models", "the record model", components.record_model, 0),
         BenchPart("nnunet", "outlines beside nnU-Net", segmenting.beside_nnunet, 0),
+        BenchPart("gpu", "outlines, GPU", partial(segmenting.beside_nnunet, on_gpu=True), 0),
         BenchPart("memory", "memory", studies.as_slices_grow, 11),
+        BenchPart("large", "an Enhanced CT", large_studies.enhanced_ct, 3),
+        BenchPart("large", "a study behind other work", large_studies.behind_other_work, 10),
+        BenchPart("scale", "many studies", scale.with_many_studies, 1),
+        BenchPart("training", "training, CPU", training.beside_a_plain_loop, 0),
+        BenchPart("gpu", "training, GPU", partial(training.beside_a_plain_loop, on_gpu=True), 0),
+        BenchPart("training", "memory in training", training.as_the_cohort_grows, 5),
         BenchPart("start", "start", components.commands, 0),
+        BenchPart(
+            "analyze", "hyoid analyze", partial(cold_start.beside_an_earlier_commit, ct=ct), 0
+        ),
     ]
 
 
@@ -73,12 +97,20 @@ def compare(
             help="A Python that has monai-deploy-app-sdk.",
         ),
     ] = None,
+    ct: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", exists=True, help="A neck CT for `analyze`. Default: the phantom."
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Time Hyoid beside its peers, with phantom studies. It takes 40 minutes on 2 cores."""
+    """Time Hyoid beside its peers, with phantom studies. It takes an hour on 2 cores."""
     python = monai_deploy and monai_deploy.absolute()
     versions = peers.versions(python)
-    chosen = [part for part in parts(python) if not only or part.option in only]
+    chosen = [
+        part for part in parts(python, ct and ct.absolute()) if not only or part.option in only
+    ]
     report = run_benchmark(chosen, BenchOptions(repeats, ScanShape(slices)), folder)
     report.versions |= versions
     print_report(report, as_json)

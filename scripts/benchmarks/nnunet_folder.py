@@ -104,10 +104,12 @@ def write_results(
     return folder
 
 
-def load_predictor(folder: Path, folds: Sequence[object] | None = None, **options: Any) -> Any:
-    """nnU-Net's own predictor, on the CPU."""
+def load_predictor(
+    folder: Path, folds: Sequence[object] | None = None, device: str = "cpu", **options: Any
+) -> Any:
+    """nnU-Net's own predictor."""
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
-    predictor = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False, **options)
+    predictor = nnUNetPredictor(device=torch.device(device), allow_tqdm=False, **options)
     predictor.initialize_from_trained_model_folder(str(folder), folds)
     return predictor

@@ -23,34 +23,41 @@ LENGTH_MM = 256
 REGIONS = {"scan": "the whole scan", "neck": "the neck"}
 
 
-def beside_nnunet(context: BenchContext) -> Iterator[Comparison]:
-    """Each side runs once, because it takes minutes."""
+def beside_nnunet(context: BenchContext, on_gpu: bool = False) -> Iterator[Comparison]:
+    """Each side runs once, because it takes minutes. On a GPU, a warm-up run comes first."""
+    environment, where = context.environment(on_gpu), ", GPU" if on_gpu else ""
     if not find_spec("nnunetv2"):
         raise NotMeasurableError("nnunetv2 is not installed. It comes with Hyoid's `dev` extra.")
     plans = default_plans((4, 8), (48, 48, 48)) if context.options.backbone else default_plans()
     if context.options.backbone:
         plans["configurations"]["3d_fullres"]["spacing"] = [4.0] * 3
-    model = write_results(context.folder / "nnunet", plans, default_dataset())
+    model = write_results(context.folder / f"nnunet-{on_gpu}", plans, default_dataset())
     ct = _write_nifti(_neck(phantom(context.options.shape).ct), context.folder / "neck.nii")
 
     def side(name: str) -> AnsweringProcess:
         command = [*PYTHON, "-m", "scripts.benchmarks.segmenting_sides", name, model, ct]
-        return AnsweringProcess(name, command, context.environment())
+        return AnsweringProcess(name, command, environment)
+
+    def timed(process: AnsweringProcess, memory: PeakMemory, **options: object) -> TimedRun:
+        if on_gpu:
+            process.ask(out=out, **options)
+        memory.reset()
+        return TimedRun(process.ask(out=out, **options), megabytes=memory.peak())
 
     out = context.folder / "labels.npy"
     print("Running nnU-Net's predictor", file=sys.stderr)
     with side("nnunet") as process:
         process.ready()
-        peer = Timings.of([_run(process, PeakMemory(process.with_children()), out)], "nnU-Net")
+        peer = Timings.of([timed(process, PeakMemory(process.with_children()))], "nnU-Net")
     expected = np.load(out)
     with side("hyoid") as process:
         process.ready()
         memory = PeakMemory(process.with_children())
-        for is_checked in (True, False) if has_bfloat16() else (True,):
+        for is_checked in (True, False) if has_bfloat16() and not on_gpu else (True,):
             for region, covered in REGIONS.items():
-                name = f"outlines in {covered}" + ("" if is_checked else ", if bfloat16 is kept")
+                name = f"outlines in {covered}{where if is_checked else ', if bfloat16 is kept'}"
                 print(f"Running {name}", file=sys.stderr)
-                run = _run(process, memory, out, region=region, is_checked=is_checked)
+                run = timed(process, memory, region=region, is_checked=is_checked)
                 note = None
                 if region == "scan":
                     dice = _lowest_dice(np.load(out), expected)
@@ -58,11 +65,6 @@ def beside_nnunet(context: BenchContext) -> Iterator[Comparison]:
                     if is_checked and dice < LEAST_DICE:
                         raise HyoidError(f"The masks differ from nnU-Net's: Dice {dice:.4f}.")
                 yield Comparison(name=name, hyoid=Timings.of([run]), peer=peer, note=note)
-
-
-def _run(process: AnsweringProcess, memory: PeakMemory, out: Path, **options: object) -> TimedRun:
-    memory.reset()
-    return TimedRun(process.ask(out=out, **options), megabytes=memory.peak())
 
 
 def _neck(ct: Grid) -> Grid:

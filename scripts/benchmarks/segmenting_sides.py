@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from models.grid import Array
 from scripts.benchmarks.answering import answering
@@ -15,7 +16,7 @@ from scripts.benchmarks.nnunet_folder import load_predictor
 
 
 def nnunet(model: Path, ct: Path) -> Callable[[], Array]:
-    predictor = load_predictor(model)
+    predictor = load_predictor(model, device="cuda" if torch.cuda.is_available() else "cpu")
     image, properties = predictor.plans_manager.image_reader_writer_class().read_images([str(ct)])
     return partial(predictor.predict_single_npy_array, image, properties)
 

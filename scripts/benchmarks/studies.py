@@ -4,7 +4,8 @@ import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from node.bench.context import BenchContext, NotMeasurableError
 from node.bench.figures import TimedRun, Timings
 from node.bench.processes import PYTHON, PeakMemory
 from node.bench.scans import PhantomStudy
-from node.bench.serving import CALLED, OTHER_RESULTS, BenchNode
+from node.bench.serving import CALLED, OTHER_RESULTS, BenchNode, ResultsOf, result_receiver
 from node.bench.untrained import CLASSES
 from node.demo.peers import LOOPBACK, PACS_AE_TITLE
 from node.storage.overview import stored_results
@@ -36,7 +37,7 @@ from scripts.benchmarks.peers import (
     study_in,
 )
 
-MOST_DIFFERENCE = 0.02
+MOST_DIFFERENCE = 0.01
 """With a larger difference, the two sides cannot have read the same slices and weights."""
 NO_MONAI_DEPLOY = (
     "Install monai-deploy-app-sdk in a venv of its own, as the manual says, and give "
@@ -74,37 +75,51 @@ def largest_difference(ours: Probabilities, theirs: Probabilities) -> float:
     return difference
 
 
-def _hyoids_answer(node: BenchNode, pacs: Orthanc, uid: str) -> tuple[Probabilities, list[int]]:
+def _hyoids_answer(node: BenchNode, pacs: ResultsOf, uid: str) -> tuple[Probabilities, list[int]]:
     """Hyoid's probabilities, and its number of heatmaps for each task. A peer must match both."""
     findings = json.loads(stored_results(node.store, uid))["findings"]
     found = {each["handler"]: list(each["probabilities"].values()) for each in findings}
-    heatmaps = Counter(series for _, series in pacs.results(uid) if "heatmap" in series)
+    heatmaps = Counter(series for _, series in pacs(uid) if "heatmap" in series)
     return {task: found[task] for task in node.tasks}, list(heatmaps.values())
+
+
+@contextmanager
+def _pacs_and_timer(
+    context: BenchContext, node: BenchNode, has_peers: bool
+) -> Iterator[tuple[ResultsOf, Callable[[PhantomStudy], TimedRun]]]:
+    if has_peers:
+        with running_orthanc(context, node.pacs_port) as orthanc:
+            yield orthanc.results, partial(time_after_ingest, node, pacs=orthanc)
+    else:
+        with result_receiver(node.pacs_port) as results_of:
+            yield results_of, partial(node.time_study, pacs=results_of)
 
 
 def beside_the_plain_recipe(
     context: BenchContext, syntaxes: Sequence[Syntax] = tuple(Syntax), on_gpu: bool = False
 ) -> Iterator[Comparison]:
-    require_peers()
+    """On a GPU it needs no other program, so that a machine with no network can run it."""
     environment = context.environment(on_gpu)
+    if not on_gpu:
+        require_peers()
     bundles = [bundle_folder(context, task) for task in CLASSES]
     command = [*PYTHON, "-m", "scripts.benchmarks.plain.app", *bundles]
     with (
         AnsweringProcess("The plain recipe", command, environment) as peer,
         context.node(on_gpu=on_gpu) as node,
-        running_orthanc(context, node.pacs_port) as pacs,
+        _pacs_and_timer(context, node, has_peers=not on_gpu) as (results_of, time_study),
     ):
         peer.ready()
         memory, differences = PeakMemory(peer.with_children()), []
-        address = LOOPBACK, pacs.port, PLAIN_AE_TITLE, PACS_AE_TITLE
+        address = LOOPBACK, node.pacs_port, PLAIN_AE_TITLE, PACS_AE_TITLE
 
         def plain(study: PhantomStudy) -> TimedRun:
-            ours, heatmaps = _hyoids_answer(node, pacs, study.uid)  # Hyoid has just had its turn
+            ours, heatmaps = _hyoids_answer(node, results_of, study.uid)  # it has had its turn
             study.renew()
             memory.reset()
             began = time.monotonic()
             answer = peer.ask(folder=study.folder, heatmaps=heatmaps, address=address)
-            arrivals = [at for at, _ in pacs.results(study.uid)]
+            arrivals = [at for at, _ in results_of(study.uid)]
             if len(arrivals) != OTHER_RESULTS + sum(heatmaps):
                 raise HyoidError("The plain recipe did not store all of its results.")
             differences.append(largest_difference(ours, answer["probabilities"]))
@@ -115,7 +130,7 @@ def beside_the_plain_recipe(
                 f"study, {syntax}, {'GPU' if on_gpu else 'CPU'}",
                 study_in(context, syntax),
             )
-            sides = partial(time_after_ingest, node, study, pacs), partial(plain, study)
+            sides = partial(time_study, study), partial(plain, study)
             differences.clear()
             if syntax == syntaxes[0]:
                 interleaved("warming up", context.options.warm_ups, *sides)
@@ -140,7 +155,7 @@ def beside_monai_deploy(context: BenchContext, python: Path | None) -> Iterator[
         study, differences = context.study(), []
 
         def deploy() -> TimedRun:
-            ours, heatmaps = _hyoids_answer(node, pacs, study.uid)  # Hyoid has just had its turn
+            ours, heatmaps = _hyoids_answer(node, pacs.results, study.uid)  # it has had its turn
             with (
                 tempfile.TemporaryDirectory(dir=context.folder) as out,
                 AnsweringProcess("The app", command, context.environment()) as app,

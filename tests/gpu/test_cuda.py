@@ -18,6 +18,7 @@ from models.classifier.anatomy_fitting import KnownCells, fit_anatomy_network
 from models.classifier.fitting import fit_network
 from models.classifier.reading import build_network, read_images
 from models.classifier.recipe import Head, Recipe
+from models.scratch import Scratch
 from models.shipped import shipped_bundle
 from models.weights import load_for_inference, weights_of
 from node.analysis.cpu_fallback import FallbackHandler
@@ -74,7 +75,7 @@ def test_each_network_is_trained_resumed_and_served(head, backbone, tmp_path):
 
 def test_the_default_ct_model_answers_as_on_the_cpu():
     recipe, patients = Recipe(head=Head.ANATOMY, backbones=(), encoder_pixels=24), toy_patients(24)
-    on_gpu = fit_anatomy_network(recipe, CLASSES, patients[:20], KnownCells()).network
+    on_gpu = fit_anatomy_network(recipe, CLASSES, patients[:20], KnownCells(), Scratch()).network
     on_cpu = build_network(recipe, 2, 24, views=2)
     with device.on_the_cpu():
         load_for_inference(on_cpu, weights_of(on_gpu))

@@ -13,6 +13,7 @@ from models.classifier.patient import TrainingPatient
 from models.classifier.reading import build_network, read_images
 from models.classifier.recipe import Head, Recipe
 from models.classifier.ridge import fit_linear
+from models.scratch import Scratch
 from models.weights import load_for_inference, weights_of
 
 RECIPE = Recipe(head=Head.ANATOMY, backbones=(), encoder_pixels=24)
@@ -29,7 +30,7 @@ def patient(n, label, column, radius=3.5):
 
 def fitted(patients, classes, contours=False):
     given = patients if contours else [replace(each, lesion=None) for each in patients]
-    return fit_anatomy_network(RECIPE, classes, given, KnownCells())
+    return fit_anatomy_network(RECIPE, classes, given, KnownCells(), Scratch())
 
 
 def logits(network, patients):
@@ -58,7 +59,9 @@ def test_it_learns_three_sizes_on_either_side_and_can_choose_the_middle_one():
 
 def test_contours_teach_it_where_lesions_lie(sided):
     fit = fitted(sided[:24], "ab", contours=True)
-    cells = KnownCells().of(sided[25].pixels, fit.network, RECIPE)[None].float()
+    cells = torch.tensor(KnownCells().of(sided[25].pixels, fit.network, RECIPE, Scratch()))[
+        None
+    ].float()
     own, mirror = fit.network.cpu().lesion_logits(cells)[0, :, 0]
     inside = torch.tensor(sided[25].lesion[:, 1::2, 1::2])
     assert fit.contoured == 24 and fitted(sided[:9], "ab", contours=True).contoured == 0
@@ -84,7 +87,9 @@ def test_the_one_family_that_holds_the_label_is_found_among_noise():
     values = [torch.randn(400, 200) for _ in range(6)]
     values[3][:, :20] += 0.6 * truth[:, None]
     families = {(k,): each[:100].clone() for k, each in enumerate(values)}
-    weight, bias = fit_linear(families, truth[:100], 2)
+    weight, bias = fit_linear(
+        {name: [each.numpy()] for name, each in families.items()}, truth[:100], 2
+    )
     scores = (torch.cat(values, 1)[100:] @ weight.T + bias).diff()
     assert weight[1].view(6, -1).norm(dim=1).argmax() == 3
     assert roc_auc_score(truth[100:], scores) > 0.85
@@ -93,6 +98,6 @@ def test_the_one_family_that_holds_the_label_is_found_among_noise():
 def test_labels_that_mean_nothing_get_no_confident_answer():
     torch.manual_seed(0)
     values = torch.randn(300, 500)
-    weight, bias = fit_linear({(0,): values[:100].clone()}, torch.arange(100) % 2, 2)
+    weight, bias = fit_linear({(0,): [values[:100].numpy()]}, torch.arange(100) % 2, 2)
     probabilities = (values[100:] @ weight.T + bias).softmax(1)
     assert probabilities.max(1).values.mean() < 0.62

@@ -100,7 +100,7 @@ def build_bundle(
         model = _trained(build, patients, split, title)
         test = [each for each in patients if each.id in split.test]
         tested = [
-            outcome_of(model, classes, each, disturb=not build.demo)
+            outcome_of(model, classes, each, not build.demo, build.spec.scratch)
             for each in (
                 test if build.demo else build.display.each_with_progress(f"Testing {title}", test)
             )

@@ -153,8 +153,8 @@ def _examples(evaluation: ClassifierEvaluation) -> Iterator[dict[str, Any]]:
         for place in np.linspace(0, len(kind) - 1, min(len(kind), EXAMPLES_OF_A_KIND)):
             outcome = kind[round(place)]
             assert outcome.strongest is not None
-            view, heat = outcome.strongest
-            pixels, verdict = outcome.patient.scans[0][view], outcome.verdict
+            view, heat = outcome.strongest[0], np.asarray(outcome.strongest[1])
+            pixels, verdict = np.asarray(outcome.patient.scans[0])[view], outcome.verdict
             is_photo, window = pixels.ndim == 3, evaluation.task.window
             beneath = to_image(pixels / 255) if is_photo else greyscale(pixels, *window)
             png = io.BytesIO()

@@ -48,6 +48,7 @@ def train(
     classes = target.in_order(labels)
     preset = options.resolved(task, target, classes) if cohort.has_images else None
     spec = training_spec(options, task, target, classes, preset.recipe if preset else None)
+    spec = replace(spec, scratch=context.scratch)
     if preset:  # missing weights must be an error now, and not in an hour
         for name in preset.recipe.pretrained:
             spec.start.require(name, preset.plan.pixels)
@@ -121,7 +122,9 @@ def evaluate(
         raise HyoidError(f"No patient is left to score.{listed(describe_left_out(left_out))}")
 
     tested = context.display.each_with_progress("Testing", patients)
-    outcomes = [outcome_of(model, settings.classes, each) for each in tested]
+    outcomes = [
+        outcome_of(model, settings.classes, each, scratch=context.scratch) for each in tested
+    ]
     if is_imported:  # its own commonest class is not known, and the cohort's is the hardest to beat
         commonest = mode(each.truth for each in outcomes)
         outcomes = [replace(each, guess=commonest) for each in outcomes]

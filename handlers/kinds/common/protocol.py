@@ -26,6 +26,7 @@ from models.segmenter.settings import Label
 if TYPE_CHECKING:
     from handlers.kinds.survival.facts import Followed
     from models.classifier.patient import TrainingPatient
+    from models.scratch import Scratch
 
 T = TypeVar("T")
 LeftOut = dict[str, list[int]]
@@ -104,6 +105,7 @@ class TrainingContext(Protocol):
 
     key: Key | None
     display: Progress
+    scratch: "Scratch"
 
     def labelled(self, table: Path, task: Task, **demands: Any) -> LabelledCohort:
         """`demands` are the fields of `node.cohort.classifier_table.Demands`."""

@@ -1,8 +1,9 @@
 """The network of the locator, and of every segmenter that Hyoid trains."""
 
 import torch
-from monai.networks.nets import UNet
 from torch import nn
+
+from models.segmenter.unet.blocks import u_net
 
 
 class OutlineNetwork(nn.Module):
@@ -14,20 +15,7 @@ class OutlineNetwork(nn.Module):
 
     def __init__(self, channels: tuple[int, ...], features: int, structures: int) -> None:
         super().__init__()
-        # Batch norm, unlike instance norm, answers the same for a crop as for a whole scan.
-        self.unet = UNet(
-            spatial_dims=3,
-            in_channels=2,
-            out_channels=features,
-            channels=channels,
-            strides=(2,) * (len(channels) - 1),
-            num_res_units=2,
-            norm="batch",
-            act=("leakyrelu", {"inplace": True}),
-        )
-        # Keep the last up-sampling and drop the full-resolution residual unit that follows it.
-        up_sampling = self.unet.get_submodule("model.2.0")
-        self.unet.set_submodule("model.2", up_sampling)
+        self.unet = u_net(2, features, channels)
         hidden = max(16, features, structures)
         answer = nn.Conv3d(hidden, structures, 1)
         nn.init.constant_(answer.get_parameter("bias"), -4.0)  # nearly every voxel is background

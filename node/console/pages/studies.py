@@ -81,7 +81,7 @@ def search(visit: Visit, choice: Chosen, text: Annotated[str, Form()] = "") -> R
     """The period stays. The state does not, as it could hide the one study that is wanted."""
     if len(text := text.strip()) > LONGEST_SEARCH:
         raise HyoidError(f"A search may have {LONGEST_SEARCH} characters at most.")
-    is_incomplete = bool(text) and identities.read_some(visit.store)
+    is_incomplete = bool(text) and identities.read_newest(visit.store)
     found = choice.url(search=_begin_search(visit, text) if text else "", state="", page=1)
     return visit.redirect(found, STILL_INDEXING if is_incomplete else "", "warning")
 

@@ -18,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    text,
     true,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
@@ -101,12 +102,38 @@ class Boot(Base):
     wall_clock: Mapped[float]
 
 
+def _only(condition: str, in_sqlite: str = "") -> dict[str, Any]:
+    """For a partial index. SQLite uses one only if a query has the very same condition."""
+    return {"postgresql_where": text(condition), "sqlite_where": text(in_sqlite or condition)}
+
+
 class Study(Base):
     """A study and its state. Only `node.storage.lifecycle` writes the state."""
 
     __tablename__ = "studies"
+    # SQLite takes an index on a flag for a selective one, and would then read nearly every study.
     __table_args__ = (
-        Index("ix_studies_state", "needs_work", "waiting_for", "outcome", "last_arrival_at"),
+        Index(
+            "ix_studies_list",
+            "last_arrival_at",
+            "uid",
+            "needs_work",
+            "waiting_for",
+            "outcome",
+            "job_lease_until",
+            "attempts",
+        ),
+        Index("ix_studies_queued", "quiet_since", **_only("needs_work", "needs_work = 1")),
+        Index("ix_studies_delayed", "uid", **_only("delay <> ''")),
+        Index(
+            "ix_studies_kept",
+            "outcome",
+            "settled_at",
+            "uid",
+            "arrivals",
+            "patient_digest",
+            **_only("expired_at IS NULL"),
+        ),
     )
 
     uid: Mapped[str] = mapped_column(primary_key=True)
@@ -115,7 +142,7 @@ class Study(Base):
     """In node time: when an instance last came, or its association ended."""
     arrivals: Mapped[int] = mapped_column(default=0)
     """Counts every instance received, so that a job can tell that more came while it ran."""
-    needs_work: Mapped[bool] = mapped_column(default=True, index=True)
+    needs_work: Mapped[bool] = mapped_column(default=True)
     attempts: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
     job_lease_until: Mapped[float] = mapped_column(default=0)
@@ -147,7 +174,7 @@ class Study(Base):
     """When it was last analysed or delivered. Retention counts from here."""
     queued_at: Mapped[float | None]
     """When it was last queued with nothing new having arrived."""
-    expired_at: Mapped[float | None] = mapped_column(index=True)
+    expired_at: Mapped[float | None]
     """When its images were deleted. None again once more arrive."""
     recheck_at: Mapped[float | None] = mapped_column(index=True)
     """When a PACS is next asked whose study it is, while its results are in force."""
@@ -443,6 +470,8 @@ class StudyIdentity(Base):
     arrivals: Mapped[int]
     patient_digest: Mapped[str | None]
     """Copies of the study's two columns. Once either differs, the identity is read again."""
+    edition: Mapped[int] = mapped_column(default=0, server_default="0", index=True)
+    """Higher for each change to any row, so that a search need read only what has changed."""
 
 
 class Preview(Base):

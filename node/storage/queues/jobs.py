@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Select, select, true
+from sqlalchemy import ColumnElement, Select, func, literal_column, select, true
 from sqlalchemy.orm import Session
 
 from node.storage import audit, clock, lifecycle
@@ -117,13 +117,20 @@ def claim_settled_study(
     return _claim(store, quiet_seconds, lease, true() if only is None else Study.uid == only)
 
 
-def claim_in_a_pause(store: Store, quiet_seconds: float, lease: Lease | None = None) -> str | None:
-    """Claims a study for a worker that has paused a slow model.
+def claim_in_a_pause(
+    store: Store, quiet_seconds: float, lease: Lease | None = None, most_bytes: int | None = None
+) -> str | None:
+    """Claims a study for a worker that has paused a slow model, or a study over `most_bytes`.
 
     A study that has failed is left, because another failure would lose the paused work.
     """
     is_fresh = (Study.attempts == 0) & (Study.interruptions == 0)
     is_quick = Study.delay != (lifecycle.POSTPONED,)
+    if most_bytes is not None:
+        size = select(func.sum(Instance.end_byte - Instance.start_byte)).filter_by(
+            study_uid=Study.uid
+        )
+        is_quick &= (size.scalar_subquery() <= most_bytes) & ~IS_ONLY_FETCHED
     return _claim(store, quiet_seconds + FREE_WORKER_SECONDS, lease, is_fresh & is_quick)
 
 
@@ -134,8 +141,9 @@ def queue_postponed(store: Store) -> bool:
         # A queued study's results are not sent, so they get their chance first.
         due = (
             select(Study)
-            .where(Study.expired_at.is_(None), ~Study.needs_work)
-            .where(Study.delay == (lifecycle.POSTPONED,))
+            .where(Study.delay != literal_column("''"))  # as in the index of delayed studies
+            .where(Study.delay == (lifecycle.POSTPONED,), ~Study.needs_work)
+            .where(func.coalesce(Study.expired_at, 0) == 0)  # not as in that of the kept ones
             .where(~is_sending | (Study.settled_at <= clock.now(session) - SENDING_SECONDS))
             .limit(1)
         )

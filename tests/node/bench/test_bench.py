@@ -98,8 +98,8 @@ def test_the_untrained_models_load_with_no_other_key(context, key):
 
 def test_a_peer_with_other_answers_is_a_fault():
     ours = {"cartilage": [0.5, 0.5], "staging": [0.4, 0.6]}
-    near = ours | {"staging": [0.41, 0.59]}
-    assert studies.largest_difference(ours, near) == pytest.approx(0.01)
+    near = ours | {"staging": [0.405, 0.595]}
+    assert studies.largest_difference(ours, near) == pytest.approx(0.005)
     for theirs in ([0.5, 0.5], [float("nan")] * 2):
         with pytest.raises(HyoidError, match="apart"):
             studies.largest_difference(ours, ours | {"staging": theirs})
@@ -136,7 +136,7 @@ def failing(_context):
 
 def test_json_stands_alone_and_a_failed_part_does_not_stop_the_rest(tmp_path, monkeypatch):
     parts = [BenchPart("start", "bad", failing), *comparisons.parts()]
-    monkeypatch.setattr(comparisons, "parts", lambda _: parts)
+    monkeypatch.setattr(comparisons, "parts", lambda *_: parts)
     options = ["--only", "start", "--repeats", "1", "--folder", str(tmp_path), "--json"]
     result = CliRunner().invoke(comparisons.app, options)
 
