@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy
 from pydantic import BaseModel
-from scipy import stats
 
 from models.grid import Array
 
@@ -32,7 +32,7 @@ class Estimate(BaseModel):
 def proportion(outcomes: Sequence[bool] | Array) -> Estimate:
     """With Wilson's interval."""
     hits, n = int(sum(outcomes)), len(outcomes)
-    low, high = stats.binomtest(hits, n).proportion_ci(method="wilson")
+    low, high = scipy.stats.binomtest(hits, n).proportion_ci(method="wilson")
     return Estimate(value=hits / n, low=low, high=high, n=n)
 
 

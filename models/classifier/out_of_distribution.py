@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from safetensors.numpy import load, save
-from sklearn.utils.extmath import randomized_svd
 
 from models.grid import Array
 
@@ -61,6 +60,8 @@ class OutOfDistributionCheck:
 
     @classmethod
     def _around(cls, features: Array) -> Self:
+        from sklearn.utils.extmath import randomized_svd  # slow to load, and only training needs it
+
         mean, spread = features.mean(0), features.std(0)
         # A feature that never varied in a small cohort must not decide alone.
         scale = spread + 0.1 * spread.mean() + 0.01 * np.abs(mean).mean() + 1e-6

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from models.classifier.backbones import Backbone, Pretrained, create
@@ -137,6 +136,8 @@ class EnsembleMember(nn.Module):
     @torch.no_grad()
     def probe(self, embeddings: torch.Tensor, classes: torch.Tensor) -> None:
         """Fits the last layer alone, so that fine-tuning disturbs the backbone less."""
+        from sklearn.linear_model import LogisticRegression  # slow to load
+
         mean, spread = embeddings.mean(0), embeddings.std(0).mean().clamp_min(1e-6)
         regression = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000)
         regression.fit(((embeddings - mean) / spread).cpu().numpy(), classes.cpu().numpy())

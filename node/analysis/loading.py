@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from handlers.catalogue import ALL_TASKS, TASKS, kind_of
 from handlers.contract.task import Handler, Target
 from handlers.geometry.images import Modality
-from handlers.kinds.classifier.trained import BUNDLE_CONTEXT
+from handlers.kinds.common.protocol import BUNDLE_CONTEXT
 from handlers.kinds.survival.handler import SurvivalHandler
 from models.bundle import Bundle
 from models.errors import HyoidError

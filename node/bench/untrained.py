@@ -16,7 +16,8 @@ from handlers.clinical.sites import Site
 from handlers.contract.case import Case
 from handlers.contract.task import PAPER
 from handlers.geometry.images import Scan, Views
-from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, Settings, Trained
+from handlers.kinds.classifier.trained import Settings, Trained
+from handlers.kinds.common.protocol import BUNDLE_CONTEXT
 from handlers.kinds.locator.locating import locate
 from models.bundle import CARD, Bundle, Manifest
 from models.classifier.channels import as_input

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
+from node.base.start_up import loading_for_good
 
 
 def analyze(
@@ -46,9 +47,10 @@ def analyze(
     settings = load_config(config) if config else None
     stated_site = None if site is None else Site.parse(site)
 
-    from node.jobs import analyze_files as pipeline
-    from node.report.renderers import Wanted
-    from node.report.results_json import as_text
+    with loading_for_good():
+        from node.jobs import analyze_files as pipeline
+        from node.report.renderers import Wanted
+        from node.report.results_json import as_text
 
     assessor = pipeline.make_assessor(settings, model or [], fhir_bundle, stated_site)
     wanted = Wanted(rough_anatomy=segmentation, structure_sets=rtstruct)

@@ -1,6 +1,7 @@
 """The `hyoid` command. Commands import what is slow to load only when they run."""
 
 import errno
+import gc
 import logging
 import os
 import resource
@@ -148,6 +149,7 @@ def run() -> None:
         try:
             app()
         finally:
+            gc.freeze()  # or Python would search all that was loaded for garbage as it exits
             _flush_output()
     except HyoidError as error:
         sys.exit(f"hyoid: {error}")

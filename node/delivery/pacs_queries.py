@@ -223,6 +223,7 @@ class PacsQueries:
                 lost = f"{error}, though it used to: allow queries there again"
                 contacts.note_alone(self._store, Peering.QUERYING, pacs.name, lost)
                 raise SendError(lost) from error
+            contacts.forget(self._store, Peering.QUERYING, pacs.name)  # an outage may be noted
             raise
         except HyoidError as error:
             contacts.note_alone(self._store, Peering.QUERYING, pacs.name, str(error))

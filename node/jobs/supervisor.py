@@ -16,6 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from models.errors import HyoidError
 from node.base.processes import ManagedProcess, ProcessDiedError
+from node.base.start_up import loading_for_good
 from node.config.settings import Config
 from node.storage import clock
 from node.storage.database.failures import NoDatabaseError
@@ -25,8 +26,6 @@ from node.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
-"""Gives large tensors huge pages. Without it, the kernel takes a tenth of the analysis time."""
 MOST_FAILED_STARTS = 5
 RENEWALS = 5
 """How often a lease is renewed within the time that it lasts."""
@@ -189,12 +188,11 @@ def _work_on(gpu: int, config: Config, pipe: Connection) -> None:
 
 
 def _work(config: Config, pipe: Connection) -> None:
-    os.environ.setdefault(HUGE_PAGES, "1")
-    # Imported only here: torch takes seconds to load, and much memory.
-    from node.analysis.chart_reader import ChartReader
-    from node.analysis.loading import NoLocatorError, warm_models
-    from node.jobs.worker import Worker, note_the_gpu
-    from node.registry.installed import Registry
+    with loading_for_good():  # only here, as torch takes seconds to load, and much memory
+        from node.analysis.chart_reader import ChartReader
+        from node.analysis.loading import NoLocatorError, warm_models
+        from node.jobs.worker import Worker, note_the_gpu
+        from node.registry.installed import Registry
 
     try:
         store = Store.open(config.node)

@@ -3,7 +3,7 @@
 import time
 from enum import StrEnum
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 from sqlalchemy.orm import Session
 
 from node.storage.database.prepared import PreparedStatement
@@ -44,6 +44,11 @@ def note(session: Session, subject: Peering, name: str = "", cause: str = "") ->
 def note_alone(store: Store, subject: Peering, name: str = "", cause: str = "") -> None:
     with store.database.writing() as session:
         note(session, subject, name, cause)
+
+
+def forget(store: Store, subject: Peering, name: str) -> None:
+    with store.database.writing() as session:
+        session.execute(delete(Contact).filter_by(subject=subject, name=name))
 
 
 def latest(store: Store) -> dict[tuple[str, str], Contact]:

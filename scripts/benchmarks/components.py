@@ -15,13 +15,13 @@ from models.classifier.model import Classifier, Tuning
 from models.classifier.records import KnownPatients, Learner, RecordModels, RecordRow
 from models.errors import HyoidError
 from node.analysis.loading import load_model
+from node.base.start_up import HUGE_PAGES
 from node.base.stopwatch import stage, stopwatch
 from node.bench.context import BenchContext
 from node.bench.figures import BenchFigure, TimedRun, Timings
 from node.bench.processes import HYOID_COMMAND, PYTHON, PeakMemory, WatchedProcess
 from node.bench.serving import write_config
 from node.demo.records import FIRST_SYMPTOM, clinic_note
-from node.jobs.supervisor import HUGE_PAGES
 from node.storage.keys import SiteKey
 from scripts.benchmarks.answering import answering
 from scripts.benchmarks.comparing import AnsweringProcess, bundle_folder, interleaved

@@ -97,7 +97,8 @@ def _as_one_file(study: PhantomStudy, folder: Path) -> PhantomStudy:
     for macro, keywords in SHARED_GROUPS.items():
         setattr(shared, f"{macro}Sequence", [item := Dataset()])
         for keyword in keywords:
-            item.add(file.pop(keyword))
+            item.add(file[keyword])
+            del file[keyword]
     for image in images:
         for k in range(FRAMES_A_SLICE):
             frames.append(groups := Dataset())

@@ -261,3 +261,17 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No study is being analysed. Start `hyoid worker`, or read its log.
+
+  - name: the EHR stops giving the pathology
+    interval: 5m
+    input_series:
+      - {series: 'hyoid_model_alert{model="throat", kind="pathology"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: HyoidPathologyUnread, exp_alerts: []}
+      - {eval_time: 70m, alertname: HyoidModelChanged, exp_alerts: []}
+      - eval_time: 70m
+        alertname: HyoidPathologyUnread
+        exp_alerts:
+          - exp_labels: {severity: warning, model: throat, kind: pathology}
+            exp_annotations:
+              summary: The EHR does not give the pathology, so the accuracy of throat is not being measured.

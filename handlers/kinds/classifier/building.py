@@ -20,10 +20,11 @@ from handlers.kinds.classifier.evaluation import (
 )
 from handlers.kinds.classifier.options import ClassifierOptions
 from handlers.kinds.classifier.split_plan import SplitPlan
-from handlers.kinds.classifier.trained import BUNDLE_CONTEXT, Settings, Trained
+from handlers.kinds.classifier.trained import Settings, Trained
 from handlers.kinds.classifier.verdict import verdict_on
 from handlers.kinds.common.cards import render
 from handlers.kinds.common.protocol import (
+    BUNDLE_CONTEXT,
     LeftOut,
     Progress,
 )

@@ -17,7 +17,6 @@ from models.classifier.records import KnownPatients, RecordModels
 from models.evaluation.performance import Performance
 from models.weights import load_for_inference, weights_of
 
-BUNDLE_CONTEXT = "the bundle's record model"
 KNOWN_PATIENTS = "patients.sealed"
 OUT_OF_DISTRIBUTION = "familiarity.safetensors"
 

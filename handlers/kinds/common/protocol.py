@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from models.classifier.patient import TrainingPatient
     from models.scratch import Scratch
 
+BUNDLE_CONTEXT = "the bundle's record model"
+"""Under this, a part of a bundle is encrypted with the node's key."""
+
 T = TypeVar("T")
 LeftOut = dict[str, list[int]]
 """For each reason, the table's rows that were left out."""

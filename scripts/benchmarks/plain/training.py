@@ -1,4 +1,4 @@
-"""Training loops as MONAI's tutorials write them: a cached data set, its transforms, and float32."""
+"""Training loops as MONAI's tutorials write them: a cached data set, transforms, and float32."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence

@@ -165,7 +165,10 @@ def test_every_route_needs_a_login_and_every_post_its_token(shared):
                 {"data": {"csrf_token": admin.token}, "headers": {"Sec-Fetch-Site": "same-site"}},
             ):
                 reply = admin.request(method, path, **wrong)
-                assert reply.status_code == 403 and "out of date" in reply.text, path
+                if path == "/login" and reply.is_redirect:  # a stale tab gets a fresh form
+                    assert reply.headers["Location"].startswith("/login?")
+                else:
+                    assert reply.status_code == 403 and "out of date" in reply.text, path
         assert is_in(admin)
         for path in ("/healthz", "/metrics", "/static/console.css"):
             assert stranger.get(path).status_code == 200

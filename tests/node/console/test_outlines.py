@@ -111,4 +111,6 @@ def test_feedback_does_not_pass_to_an_outline_of_another_size(site, result):
         digest = page_after(small).split('name="finding" value="')[1].split('"')[0]
         client.post_form(f"/studies/{uid}/opinion", finding=digest, verdict="agree", note="Exact")
         assert "Exact" in page_after(small)
-        assert "Exact" not in page_after(with_outlines(result, structures=(larger,)))
+        page = page_after(with_outlines(result, structures=(larger,)))
+        current, earlier = page.split("Feedback on earlier findings")
+        assert "Exact" not in current and "Exact" in earlier

@@ -190,7 +190,7 @@ def test_the_console_says_which_delivery_went_without(lone_node, images):
     reason = Reason(Code.RECHECK_NO_QUERIES, pacs="research", detail="it does not accept C-FIND")
     told = str(reason).lower()
     assert (told in listing, f"2 files; {told}" in study) == (True, True)
-    assert all(reason.code.remedy.lower() in page for page in (listing, study))
+    assert ">what to do<" in listing and reason.code.remedy.lower() in study
     assert ">identity not rechecked<" in listing
 
 

@@ -178,7 +178,9 @@ def test_results_from_rejected_images_are_withdrawn(lone_node, images, has_expir
     assert not has_expired or expire_once(node.store, node.config.retention)
     status = node.process([rejection_note(images)])
     assert (status["state"], pacs.modalities) == ("skipped", ["SR", "OT", "KO", "OT"])
-    assert status["codes"][:3] == ["results_withdrawn", "withdrawn_rejected", "images_rejected"]
+    assert status["codes"][:4] == [
+        *("results_withdrawn", "withdrawn_rejected", "may_still_show", "images_rejected")
+    ]
     node.config.retention.skipped_days = 0
     assert expire_once(node.store, node.config.retention)  # and the note with it
     assert node.process(images)["state"] == "skipped"

@@ -40,6 +40,7 @@ def test_only_a_certificate_of_the_hospitals_own_gets_in(lone_node, hospital, ou
     assert {each["cause"] for each in events if each["event"] == "refused"} == {
         "tls",
         "unknown_sender",
+        "wrong_port",
     }
     assert [each["has_tls"] for each in events if each["event"] == "received"] == [True]
 
