@@ -1,22 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Hyoid alone, and Hyoid with the tools for tests and docs.
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
+# With CPU=1, PyTorch comes from here, without CUDA.
+CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 UV := build/uv/bin/uv
 OLDEST := build/oldest
 # The tests start many processes, and each would compile Hyoid afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick test-oldest constraints lint docs screenshots peers ohif locator \
-	survival-oral survival-pretreatment
+.PHONY: install demo test quick gpu-check test-oldest constraints lint docs screenshots peers ohif \
+	locator survival-oral survival-pretreatment
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(RUNNABLE): EXTRAS :=
+$(INSTALLED): EXTRAS := [dev]
+$(RUNNABLE) $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(if $(filter-out 0,$(CPU)),$(PIP_INSTALL) --no-deps --index-url $(CPU_INDEX) torch torchvision)
+	$(PIP_INSTALL) --editable '.$(EXTRAS)'
+	touch $(RUNNABLE) $@
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/hyoid demo --out hyoid-demo
 
 # For two cores: workers of one thread each, and a third for while the others wait on a peer.
@@ -25,6 +33,14 @@ test: $(INSTALLED)
 
 quick: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+# It installs nothing, so it needs no network. Without .venv, it uses $(PYTHON) as it is.
+gpu-check: HERE := $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
+gpu-check:
+	@$(HERE) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else \
+		"PyTorch finds no CUDA GPU. Check nvidia-smi, and install without CPU=1.")'
+	$(HERE) -m pytest tests/gpu; tests=$$?; \
+		$(HERE) -m scripts.benchmarks --only gpu --repeats 3 && exit $$tests
 
 # Between them, these import every module, receive, read, train, report, store and serve pages.
 CORE_TESTS := tests/test_dependencies.py tests/test_stored_formats.py \

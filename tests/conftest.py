@@ -48,6 +48,8 @@ SLOW = (
     "node/base/test_private_files",
     "node/bench/",
     "node/console/test_connections",
+    "node/console/test_true_states",
+    "node/console/test_users",
     "node/console/test_studies",
     "node/console/test_what_is_kept",
     "node/delivery/",

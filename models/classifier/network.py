@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+CACHED_VALUES = 2**21
+"""About as many as stay in a processor's cache."""
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -39,9 +42,11 @@ def each_view(images: torch.Tensor) -> torch.Tensor:
 
 def moments(maps: torch.Tensor) -> torch.Tensor:
     """Each channel's mean and variance, as (images, 2, channels)."""
-    maps = maps.detach().float()
-    mean = maps.mean((2, 3))
-    return torch.stack([mean, (maps - mean[..., None, None]).square_().mean((2, 3))], 1)
+    found = []
+    for some in maps.detach().float().split(max(1, CACHED_VALUES // maps[0].numel())):
+        mean = some.mean((2, 3))
+        found.append(torch.stack([mean, (some - mean[..., None, None]).square_().mean((2, 3))], 1))
+    return torch.cat(found)
 
 
 def summarised(by_image: torch.Tensor, stacks: int) -> torch.Tensor:

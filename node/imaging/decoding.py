@@ -23,8 +23,8 @@ from pydicom.uid import (
 from models.grid import Array
 from node.base.limits import MAX_PHOTO_PIXELS
 from node.imaging import fast_codecs
-from node.imaging.large_files import StoredFrames
 from node.imaging.parsing import PARSE_ERRORS, LimitError, UnreadableError
+from node.imaging.stored_frames import StoredFrames
 
 # pydicom tries GDCM first, and GDCM ends the whole process on some damaged streams.
 _PLUGINS = {
@@ -49,8 +49,10 @@ def in_stored_bits(values: Array, bits_stored: int) -> Array:
 class PixelData:
     """A file's pixels as they are stored. The rest of the dataset is not kept in memory."""
 
-    def __init__(self, dataset: Dataset, frames: StoredFrames | None = None) -> None:
-        """With `frames`, the dataset needs no pixels."""
+    def __init__(
+        self, dataset: Dataset, frames: StoredFrames | None = None, held_bytes: int = 0
+    ) -> None:
+        """With `frames`, which keep `held_bytes` in memory, the dataset needs no pixels."""
         self._image, self._syntax = "an image", UID("")
         with self._explained():
             self._syntax = UID(dataset.file_meta.TransferSyntaxUID)
@@ -70,7 +72,7 @@ class PixelData:
             self._is_split = bool(frames) or self._syntax.is_encapsulated
             self._stored: StoredFrames | list[bytes]
             if frames:
-                self._stored, self.stored_bytes = frames, 0
+                self._stored, self.stored_bytes = frames, held_bytes
                 options.pop("extended_offsets", None)
                 options["number_of_frames"] = 1
                 return

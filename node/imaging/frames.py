@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from pydicom import Dataset
@@ -98,14 +98,15 @@ class Frame:
 
     @cached_property
     def height(self) -> float:
-        return float(self.origin @ upward_normal(self.row_step, self.column_step))
+        return float(self.origin @ _normal(tuple(self.row_step), tuple(self.column_step)))
 
     def decode(self) -> Array:
         stored = self.cache.frame(self.file, (self.source.frame or 1) - 1)
-        hu = stored.astype(np.float32) * self.slope + self.intercept
+        hu = np.multiply(stored, self.slope, dtype=np.float32)
+        hu += self.intercept
         if self.padding:
             hu[self._padded(stored)] = AIR_HU
-        return hu.clip(*HU_RANGE)
+        return hu.clip(*HU_RANGE, out=hu)
 
     def _padded(self, stored: Array) -> Array:
         # Scanners write the padding value signed or unsigned, whatever the pixels' type.
@@ -120,6 +121,11 @@ class Frame:
         edge = padded.copy()
         edge[1:-1, 1:-1] = False
         return np.asarray(ndimage.binary_propagation(edge, mask=padded))
+
+
+@lru_cache(16)
+def _normal(row_step: tuple[float, ...], column_step: tuple[float, ...]) -> Array:
+    return upward_normal(np.array(row_step), np.array(column_step))
 
 
 def frames_in(file: DicomFile, cache: PixelCache) -> Iterator[Frame | LeftOut]:

@@ -82,27 +82,22 @@ def parse(content: bytes, stop_before_pixels: bool = False) -> Dataset:
     return _parse(_MeteredStream(content), _is_pixels if stop_before_pixels else None)
 
 
-def parse_start(start: bytes, stop_before_frames: bool = False) -> tuple[Dataset, int] | None:
-    """The header in a file's first bytes, and where it ends. None if it does not end in them."""
-    stream, stops = _MeteredStream(start), []
+def parse_header(content: bytes, stop_before_frames: bool = False) -> tuple[Dataset, int | None]:
+    """The header, and where it ends. That is None if the content ends first, or is deflated."""
+    stream, stops = _MeteredStream(content), []
 
     def is_the_end(tag: BaseTag, *_: object) -> bool:
         if _is_pixels(tag) or (stop_before_frames and tag.group >= FRAMES_GROUP):
             stops.append(tag)
         return bool(stops)
 
-    try:
-        header = _parse(stream, is_the_end)
-    except LimitError:
-        raise
-    except UnreadableError:
-        return None
+    header = _parse(stream, is_the_end)
     is_deflated = header.file_meta.TransferSyntaxUID == DeflatedExplicitVRLittleEndian
-    return (header, stream.tell()) if stops and not is_deflated else None
+    return header, stream.tell() if stops and not is_deflated else None
 
 
 def _is_pixels(tag: BaseTag, *_: object) -> bool:
-    return tag in PIXEL_TAGS
+    return int(tag) in PIXEL_TAGS  # pydicom compares its tags slowly
 
 
 def _parse(stream: _MeteredStream, stop_when: StopWhen | None) -> Dataset:

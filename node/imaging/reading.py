@@ -16,8 +16,8 @@ from handlers.geometry.volume import SourceImage
 from models.grid import Array
 from node.base.limits import WHOLE_FILE_BYTES
 from node.imaging.decoding import PixelData
-from node.imaging.large_files import ReadPart, stored_frames
-from node.imaging.parsing import PARSE_ERRORS, UnreadableError, parse, parse_start
+from node.imaging.parsing import PARSE_ERRORS, LimitError, UnreadableError, parse, parse_header
+from node.imaging.stored_frames import ReadPart, stored_frames
 
 MANUFACTURER = "Hyoid"
 SHORT_HEADER_BYTES = 2**20
@@ -33,25 +33,42 @@ class DicomFile:
     read_part: ReadPart | None = None
     """Given for a large file, which is then not read whole unless its layout is unusual."""
 
-    @cached_property
+    @property
     def header(self) -> Dataset:
-        return self._start[0] if self._start else parse(self.read(), stop_before_pixels=True)
+        return self._header_and_end[0]
 
     def short_header(self) -> Dataset:
         """Enough to tell whose study it is. It may lack the descriptions of the frames."""
-        start = self.read_part and parse_start(self.read_part(0, SHORT_HEADER_BYTES), True)
-        return start[0] if start else self.header
+        found = self._header_in_the_first(SHORT_HEADER_BYTES, stop_before_frames=True)
+        return found[0] if found else self.header
 
     def pixel_data(self) -> PixelData:
-        frames = None
-        if self.read_part and self._start:
+        header, end = self._header_and_end
+        content, frames = b"" if self.read_part else self.read(), None
+        if end is not None:
+            read_part = self.read_part or (lambda start, count: content[start : start + count])
             with suppress(*PARSE_ERRORS):
-                frames = stored_frames(self.read_part, *self._start)
-        return PixelData(self.header, frames) if frames else PixelData(parse(self.read()))
+                frames = stored_frames(read_part, header, end)
+        if frames is None:
+            return PixelData(parse(content or self.read()))
+        return PixelData(header, frames, len(content))
 
     @cached_property
-    def _start(self) -> tuple[Dataset, int] | None:
-        return parse_start(self.read_part(0, WHOLE_FILE_BYTES)) if self.read_part else None
+    def _header_and_end(self) -> tuple[Dataset, int | None]:
+        return self._header_in_the_first(WHOLE_FILE_BYTES) or parse_header(self.read())
+
+    def _header_in_the_first(
+        self, count: int, stop_before_frames: bool = False
+    ) -> tuple[Dataset, int] | None:
+        if self.read_part is None:
+            return None
+        try:
+            header, end = parse_header(self.read_part(0, count), stop_before_frames)
+        except LimitError:
+            raise
+        except UnreadableError:  # it may only have been cut off
+            return None
+        return None if end is None else (header, end)
 
 
 def pixels(dataset: Dataset, index: int = 0, raw: bool = False) -> Array:

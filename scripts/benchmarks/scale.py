@@ -63,7 +63,12 @@ def console_of(node: BenchNode) -> Iterator[httpx.Client]:
             client.headers["X-CSRF-Token"] = token[1]
 
         read_token(client.get("/login"))
-        read_token(client.post("/login", data={"name": "benchmark", "password": password}))
+        form = {
+            "name": "benchmark",
+            "password": password,
+            "csrf_token": client.headers["X-CSRF-Token"],
+        }
+        read_token(client.post("/login", data=form))
         yield client
 
 

@@ -3,41 +3,19 @@
 import numpy as np
 import pytest
 import torch
+from balls import NAMES, PLAN, balls
+from monai.networks.nets import UNet
 
 from models.checkpoint import Checkpoint
 from models.device import on_the_cpu
 from models.errors import HyoidError
-from models.grid import Grid
 from models.segmenter.unet import crops, fitting, pool
+from models.segmenter.unet.blocks import u_net
 from models.segmenter.unet.fitting import TrainingRecipe, fit_network, partial_label_loss
 from models.segmenter.unet.pipeline import UNetPipeline, label_numbers
-from models.segmenter.unet.plan import UNetPlan
 from models.segmenter.unet.planning import plan_for
 from models.segmenter.unet.scans import ContouredScan, ScanSummary
 from models.weights import weights_of
-
-NAMES = ("left", "right", "marker")
-PLAN = UNetPlan(
-    spacing_mm=(4, 4, 4),
-    patch=(16, 24, 24),
-    channels=(8, 16, 16),
-    features=8,
-    structures=NAMES,
-    mirrored=(1, 0, None),
-)
-BALLS = {"left": ((26, 0, 0), 300), "right": ((-26, 0, 0), 300), "marker": ((0, 26, 0), 1200)}
-
-
-def balls(seed=0, spacing=(4.0, 4.0, 4.0), without=()):
-    """The two sides' balls look alike, so only their place tells them apart."""
-    shape = np.rint(np.array([64, 96, 96]) / spacing[::-1]).astype(int)
-    origin = -(shape[::-1] - 1) / 2 * spacing
-    grid = Grid(np.full(shape, 30, np.int16), origin, np.array(spacing))
-    shift, masks = np.random.default_rng(seed).uniform(-4, 4, 3), {}
-    for name, (centre, hu) in BALLS.items():
-        masks[name] = np.linalg.norm(grid.positions() - centre - shift, axis=-1) < 14
-        grid.values[masks[name]] = hu
-    return ContouredScan(grid, {name: m for name, m in masks.items() if name not in without})
 
 
 def fitted(scans, path, on_progress=lambda _: None, **budget):
@@ -171,3 +149,13 @@ def test_it_learns_sides_from_partial_labels_and_outlines_a_finer_scan(tmp_path)
     for number, truth in enumerate(unseen.masks.values(), 1):
         found = labels == number
         assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.8
+
+
+@pytest.mark.parametrize("channels", [(4, 6), (4, 4), (4, 6, 8, 10)])
+def test_the_network_is_monais(channels):
+    strides = (2,) * (len(channels) - 1)
+    theirs = UNet(3, 2, 5, channels, strides, num_res_units=2, norm="batch", act="leakyrelu")
+    theirs.set_submodule("model.2", theirs.get_submodule("model.2.0"))
+    ours, image = u_net(2, 5, channels), torch.randn(2, 2, 16, 8, 24)
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(ours(image), theirs(image))

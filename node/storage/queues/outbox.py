@@ -1,7 +1,6 @@
 """The outbox: result sets for each destination. A set saved here is resent byte for byte."""
 
 import time
-import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -172,7 +171,10 @@ def instances_of(session: Session, set_id: int) -> Sequence[ResultInstance]:
 
 def content_of(instance: ResultInstance, key: SiteKey) -> bytes:
     """Decrypts and decompresses a file."""
-    return zlib.decompress(key.decrypt(instance.sealed_file, context_of(instance.sop_instance_uid)))
+    from imagecodecs import zlibng_decode  # `hyoid status` does without NumPy
+
+    packed = key.decrypt(instance.sealed_file, context_of(instance.sop_instance_uid))
+    return bytes(zlibng_decode(packed))
 
 
 def headers_of(session: Session, key: SiteKey, result_set: ResultSet) -> "list[Dataset]":
@@ -194,7 +196,9 @@ def _header_of(instance: ResultInstance, key: SiteKey) -> "Dataset":
 
 def keep_content(instance: ResultInstance, key: SiteKey, content: bytes) -> None:
     """Compresses and encrypts a file into its row."""
-    packed = zlib.compress(content, 1)
+    from imagecodecs import deflate_encode  # zlib's format, in a third of its time
+
+    packed = bytes(deflate_encode(content, level=1))
     instance.sealed_file = key.encrypt(packed, context_of(instance.sop_instance_uid))
 
 

@@ -88,6 +88,17 @@ def test_another_studys_quick_results_are_sent_during_a_pause(hospital, images, 
     assert not any(each.alerts for each in watches(hospital.store))
 
 
+def test_a_much_smaller_study_goes_ahead_of_one_that_is_being_read(node, images, monkeypatch):
+    monkeypatch.setattr(jobs, "FREE_WORKER_SECONDS", 0)
+    monkeypatch.setattr(pacing, "STEPS_SECONDS", 0)
+    alike = scan(phantom().ct, patient_id="ALIKE")
+    for each in (images, alike, small := scan(phantom().ct, patient_id="SMALL")[:12]):
+        node.send(each, STATED)
+    assert node.worker.work_once()
+    states = [status_of(node, each)["state"] for each in (images, alike, small)]
+    assert states == ["sending", "receiving", "skipped"]
+
+
 def test_a_whole_result_is_not_replaced_by_one_without_the_slow_model(
     hospital, images, monkeypatch
 ):

@@ -1,4 +1,4 @@
-"""Finds the frames in a file that is too large to hold in memory, such as an Enhanced CT."""
+"""Finds where a file's frames lie, so that a large Enhanced CT is never in memory as a whole."""
 
 import struct
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class StoredFrames:
 
 def stored_frames(read_part: ReadPart, header: Dataset, at: int) -> StoredFrames | None:
     """`at` is where the header ends. None for any unusual layout, which pydicom must judge."""
-    count, is_implicit = int(header.NumberOfFrames), header.original_encoding[0]
+    count, is_implicit = int(header.get("NumberOfFrames", 1)), header.original_encoding[0]
     opening = read_part(at, size := 8 if is_implicit else 12)
     if len(opening) < size or not opening.startswith(PIXEL_DATA):  # also if it is big endian
         return None
@@ -35,7 +35,7 @@ def stored_frames(read_part: ReadPart, header: Dataset, at: int) -> StoredFrames
         each = header.Rows * header.Columns * header.SamplesPerPixel * header.BitsAllocated // 8
         is_exact = int.from_bytes(opening[-4:], "little") == count * each
         spans = [(at + size + k * each, each) for k in range(count)] if is_exact else []
-    is_whole = len(spans) == count and read_part(sum(spans[-1]) - 1, 1)
+    is_whole = len(spans) == count > 0 and read_part(sum(spans[-1]) - 1, 1)
     return StoredFrames(read_part, spans) if is_whole else None
 
 
