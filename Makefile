@@ -39,7 +39,7 @@ gpu-check: HERE := $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
 gpu-check:
 	@$(HERE) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else \
 		"PyTorch finds no CUDA GPU. Check nvidia-smi, and install without CPU=1.")'
-	$(HERE) -m pytest tests/gpu; tests=$$?; \
+	$(HERE) -m pytest -m gpu; tests=$$?; \
 		$(HERE) -m scripts.benchmarks --only gpu --repeats 3 && exit $$tests
 
 # Between them, these import every module, receive, read, train, report, store and serve pages.

@@ -34,7 +34,7 @@ class Scratch:
     def keep(self, array: Array) -> "Kept":
         self._kept_bytes += array.nbytes
         if self._folder is None or self._kept_bytes <= IN_MEMORY_BYTES:
-            return array
+            return array.copy()  # it may be a view, which would keep more alive
         if self._file is None:
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)

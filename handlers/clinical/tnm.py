@@ -1,7 +1,7 @@
 """Parses TNM categories and stage groups, and compares a prediction with a documented stage."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from handlers.clinical.chart import DocumentedStage, StagePart
 
@@ -37,9 +37,12 @@ def unlearnt(part: StagePart | None, classes: Sequence[str]) -> list[str]:
     return [f"{told} {' or '.join(lacking)}."] if lacking else []
 
 
-def leaves_out_stages(classes: Sequence[str]) -> bool:
-    """Whether these are stages or categories, and some usual ones are not among them."""
-    return any({*classes} & {*usual} and {*usual} - {*classes} for usual in USUAL.values())
+def with_usual_stages(classes: Collection[str]) -> list[str]:
+    """A model's classes and, if they are stages or categories, the usual ones that it lacks."""
+    for usual in USUAL.values():
+        if {*classes} & {*usual}:
+            return sorted({*classes, *usual})
+    return list(classes)
 
 
 def compare(

@@ -20,7 +20,7 @@ from models.scratch import Kept, Scratch
 
 FEWEST_CONTOURED = 10
 SCANS_A_STEP, STEPS_A_SCAN, MOST_STEPS = 3, 3, 3000
-SCANS_AT_ONCE = 16
+SCANS_AT_ONCE = 4
 
 
 @dataclass
@@ -80,7 +80,8 @@ def fit_anatomy_network(
     truth = torch.tensor([classes.index(each.label) for each in patients])
     weight, bias = fit_linear(families, truth, len(classes))
     network.classifier.load_state_dict({"weight": weight, "bias": bias})
-    summaries = [summary_of(_stacked(scans)).double().numpy() for scans in by_patient]
+    # Small tensors that lived on would keep the heap from reusing each patient's large ones.
+    summaries = [summary_of(_stacked(scans)).numpy().astype(float) for scans in by_patient]
     return FittedAnatomy(network.to(best_device()), summaries, len(contoured))
 
 

@@ -68,10 +68,11 @@ class AttentionNetwork(PlacedFeatures):
     ) -> torch.Tensor:
         features, scores, _ = self._attended(images)
         # Attention cannot find a lesion that no feature yet responds to; max pooling can.
-        pooled = self.evidence(features, scores), F.adaptive_max_pool3d(features, 1)
-        logits = torch.cat([self._head(each) for each in pooled])
+        by_place = features.movedim(1, -1).flatten(1, 3)  # as they lie in memory
+        pooled = _attended_sum(by_place, scores), by_place.max(1).values
+        logits = torch.cat([self._logits(each) for each in pooled])
         error = weighted_entropy(logits, classes.repeat(2), weights.repeat(2), smoothing=0.05)
-        return error + self._background_loss(features, scores)
+        return error + self._background_loss(by_place, scores)
 
     @torch.no_grad()
     def read(self, images: torch.Tensor) -> Pass:
@@ -91,7 +92,10 @@ class AttentionNetwork(PlacedFeatures):
         return features.movedim(-1, 1), self.attend(near).movedim(-1, 1), summary
 
     def _head(self, evidence: torch.Tensor) -> torch.Tensor:
-        logits = self.classifier(evidence.sum((2, 3, 4)))
+        return self._logits(evidence.sum((2, 3, 4)))
+
+    def _logits(self, pooled: torch.Tensor) -> torch.Tensor:
+        logits = self.classifier(pooled)
         # Centred, so that the winning class always has positive evidence to show.
         return logits - logits.mean(1, keepdim=True)
 
@@ -103,8 +107,13 @@ class AttentionNetwork(PlacedFeatures):
         places = _places_in(scores.shape[2:], scores.device)
         attended = places.flatten(0, 2)[scores.flatten(1).argmax(1)]
         hidden = (places - attended[:, None, None, None]).norm(dim=-1) < HIDDEN_RADIUS
-        rest = self.evidence(features, scores.masked_fill(hidden[:, None], -torch.inf))
-        return -self._head(rest).log_softmax(1).mean()
+        rest = _attended_sum(features, scores.masked_fill(hidden[:, None], -torch.inf))
+        return -self._logits(rest).log_softmax(1).mean()
+
+
+def _attended_sum(features: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    """The sum of the evidence, without making it. `features` is (stacks, places, -)."""
+    return (scores.flatten(2).float().softmax(2).to(features.dtype) @ features)[:, 0]
 
 
 def _places_in(shape: torch.Size, device: torch.device) -> torch.Tensor:

@@ -95,7 +95,7 @@ def fit_network(
     if recipe.probe_first and progress.epoch == 0 and isinstance(network, PerImageNetwork):
         _probe(network.eval(), samples, recipe, device)
         validate()
-    autocast, scaler = mixed_precision(device)
+    autocast, scaler = mixed_precision(device, on_a_cpu_too=True)
     steps, next_save = math.ceil(len(samples) / recipe.batch), 0.0
     while not is_finished():
         torch.manual_seed(recipe.seed * 10_000 + progress.epoch)

@@ -59,8 +59,8 @@ def fetch(
     """Assess past CT studies from the PACS. No result goes to a clinical destination."""
     from handlers.clinical.sites import Site
     from node.base.progress import say
-    from node.cohort.building import RateLimit, paced_pacs
-    from node.cohort.pacs import chosen_pacs, retrieving
+    from node.base.rate_limit import RateLimit
+    from node.cohort.pacs import chosen_pacs, paced_pacs, retrieving
     from node.dicom.peer import SendError
     from node.fetching import table
     from node.fetching.lookback import Lookback

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 from typer.core import TyperGroup
 
+from node.base.start_up import loading_for_good
 from node.cli.options import JsonOption, open_node
 
 if TYPE_CHECKING:
@@ -116,8 +117,9 @@ def _command_for(task: "Task") -> Any:
             raise typer.BadParameter(fault["msg"], param_hint=_flag(str(fault["loc"][0]))) from None
         settings, store = open_node(config) if config else (None, None)
 
-        from node.training import commands
-        from node.training.context import NodeContext
+        with loading_for_good():
+            from node.training import commands
+            from node.training.context import NodeContext
 
         context = NodeContext(store, cache, settings.contours if settings else None)
         try:

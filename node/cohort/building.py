@@ -1,7 +1,6 @@
 """Builds a cohort one patient at a time, so that a build can be stopped and resumed."""
 
-import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from handlers.contract.finding import counted
 from models.errors import HyoidError, listed
 from models.locator.locator import Locator
 from node.base.progress import progress
+from node.base.rate_limit import RateLimit
 from node.cohort.enrolling import BuildContext, Fetching, enrol
 from node.cohort.folder import Folder
 from node.cohort.outcomes import (
@@ -23,14 +23,13 @@ from node.cohort.outcomes import (
     UnsettledError,
     flow_table,
 )
-from node.cohort.pacs import CohortPacs, chosen_pacs, retrieving
+from node.cohort.pacs import chosen_pacs, paced_pacs, retrieving
 from node.cohort.patient_search import USE_A_LIST, PatientCandidate
 from node.cohort.request import ChosenPatients, CohortRequest, fhir_of
 from node.cohort.review import Review
 from node.config.destinations import Destination
 from node.config.fhir import FhirSection
 from node.config.settings import Config
-from node.delivery.pacs_queries import peer_for
 from node.fhir.client import FhirServer
 from node.registry.installed import Registry
 from node.storage import audit
@@ -54,26 +53,8 @@ class BuildOptions:
     review_sheet: Path | None = None
 
 
-class RateLimit:
-    """Each call waits, so that at most `most` calls return within any `seconds`."""
-
-    def __init__(self, most: int, seconds: float) -> None:
-        self._seconds = seconds
-        self._began: deque[float] = deque(maxlen=most)
-
-    def __call__(self) -> None:
-        if len(self._began) == self._began.maxlen:
-            time.sleep(max(self._began[0] + self._seconds - time.monotonic(), 0))
-        self._began.append(time.monotonic())
-
-
 Enrol = Callable[[PatientCandidate, Collection[str]], Enrolled]
 """Decides on one patient, given the pseudonyms that are already in the cohort."""
-
-
-def paced_pacs(config: Config, destination: Destination, requests_a_second: int) -> CohortPacs:
-    peer = peer_for(config, destination)
-    return CohortPacs(destination.name, peer, RateLimit(requests_a_second, 1))
 
 
 @contextmanager

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from models.errors import HyoidError
 from models.segmenter.settings import SEGMENTATION
-from node.cohort.building import BuildOptions, CohortBuild, RateLimit, fetching_from, paced_pacs
+from node.base.rate_limit import RateLimit
+from node.cohort.building import BuildOptions, CohortBuild, fetching_from
 from node.cohort.outcomes import Terms
-from node.cohort.pacs import CohortPacs, chosen_pacs
+from node.cohort.pacs import CohortPacs, chosen_pacs, paced_pacs
 from node.cohort.patient_search import USE_A_LIST, PatientCandidate, identity_of
 from node.cohort.planning_cts import PlanningContext, enrol_contoured
 from node.cohort.request import ChosenPatients, require_a_period

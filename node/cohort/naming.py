@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from contextlib import closing
 
 from models.errors import HyoidError
+from node.base.rate_limit import RateLimit
 from node.base.spreadsheets import inert
-from node.cohort.building import RateLimit, paced_pacs
 from node.cohort.contoured_building import patient_ids
 from node.cohort.folder import Folder
 from node.cohort.followed import FollowedMember
 from node.cohort.outcomes import EnrolmentOutcome
-from node.cohort.pacs import chosen_pacs
+from node.cohort.pacs import chosen_pacs, paced_pacs
 from node.cohort.patient_search import PatientCandidate, identity_of
 from node.cohort.request import ChosenPatients, PatientSelection, fhir_of
 from node.config.fhir import FhirSection

@@ -10,8 +10,10 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
 from models.errors import HyoidError
+from node.base.rate_limit import RateLimit
 from node.config.destinations import Destination
 from node.config.settings import Config
+from node.delivery.pacs_queries import peer_for
 from node.dicom import retrieval
 from node.dicom.move_receiver import MoveReceiver
 from node.dicom.peer import NoQueriesError, Peer, SendError, TransferError, UnreachableError
@@ -214,3 +216,8 @@ def uid_of(match: Dataset, level: str) -> str:
     with suppress(UnreadableError):
         return uid(match, f"{level}InstanceUID")
     return ""
+
+
+def paced_pacs(config: Config, destination: Destination, requests_a_second: int) -> CohortPacs:
+    peer = peer_for(config, destination)
+    return CohortPacs(destination.name, peer, RateLimit(requests_a_second, 1))

@@ -14,7 +14,8 @@ from handlers.errors import NotAssessedError
 from handlers.kinds.survival import baseline
 from handlers.kinds.survival.facts import Moment
 from node.analysis.chart_reader import audited_as_written
-from node.cohort.building import BuildOptions, CohortBuild, RateLimit, found_in_the_ehr
+from node.base.rate_limit import RateLimit
+from node.cohort.building import BuildOptions, CohortBuild, found_in_the_ehr
 from node.cohort.enrolling import ALREADY_IN, enrolment_of, require_read
 from node.cohort.followed import FollowedFrom, FollowedMember
 from node.cohort.outcomes import (

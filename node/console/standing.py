@@ -26,6 +26,8 @@ NOT_SENT = {
 IDENTITY_IN_DOUBT = {Code.PATIENT_DIFFERS, Code.STUDY_MOVED, Code.CHART_CONTRADICTS}
 ASIDES = {Code.NOTES, Code.EXPIRED, Code.NO_ESTIMATE, Code.ESTIMATE_ELSEWHERE}
 """They are on the study's page, but are not worth a line in the list."""
+ALL_WITHDRAWN = "All of this study's results are withdrawn."
+OF_ONE_WITHDRAWAL = ("RESULTS_WITHDRAWN", "WITHDRAWN_")
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,17 @@ def badge_of(status: StudyStatus) -> tuple[str, str]:
 
 
 def reasons_of(status: StudyStatus) -> list[ShownReason]:
-    shown, remedies = dict[str, ShownReason](), {NO_ACTION}
+    shown, remedies, asides = dict[str, ShownReason](), {NO_ACTION}, ASIDES
+    offered: list[Action] = []
+    if badge_of(status)[0] == "Withdrawn":
+        shown[ALL_WITHDRAWN] = ShownReason(ALL_WITHDRAWN, "", [], False)
+        asides = ASIDES | {each for each in Code if each.name.startswith(OF_ONE_WITHDRAWAL)}
     for each in status.reasons:
         remedy = each.code.remedy_with(lambda action: f"press \u201c{action.button}\u201d")
-        is_new = remedy not in remedies
-        actions = each.code.actions if is_new else []
-        reason = ShownReason(str(each), remedy * is_new, actions, each.code in ASIDES)
+        actions = [action for action in each.code.actions if action not in offered]
+        is_new = remedy not in remedies and bool(actions or not each.code.actions)
+        offered += actions
+        reason = ShownReason(str(each), remedy if is_new else "", actions, each.code in asides)
         shown.setdefault(reason.sentence, reason)
         remedies.add(remedy)
     return sorted(shown.values(), key=lambda each: each.is_aside)

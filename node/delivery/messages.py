@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Protocol
 
 from pydicom import Dataset
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from handlers.clinical.chart import ChartStatus
@@ -85,7 +86,7 @@ def deliver_withdrawal(
         later = [each for each in others if each.id > withdrawn.id]
     if not was_sent:
         deliveries.withhold(store, due, Code.NOTHING_TO_WITHDRAW)
-    elif any(deliveries.is_all_stored(store, each.id) for each in later):
+    elif any(_has_the_last_word(store, each) for each in later):
         deliveries.withhold(store, due, Code.ALREADY_REPLACED)
     elif any(each.state == SetState.PENDING for each in later):
         # It may have arrived. Its repeat would then be ignored, and this would have the last word.
@@ -99,26 +100,48 @@ def deliver_withdrawal(
             deliveries.mark_delivered(store, due.id)
 
 
-def withdraw_from_other_orders(store: Store, stored: ResultSet) -> None:
-    """After the accession number was corrected, the earlier order still has the earlier result."""
+def settle_earlier_ones(store: Store, stored: ResultSet) -> None:
+    """Deals with the results that were sent before this one, which has now been stored."""
     with store.database.writing() as session:
-        replaced = {each.id for each, _ in _offered_for_the_order(session, store, stored)}
-        left = (each.id for each in _offered_alike(session, stored) if each.id < stored.id)
-        withdraw_unasked(session, store, set(left) - replaced, Code.WITHDRAWN_REFILED)
+        replaced = [each for each, _ in _offered_for_the_order(session, store, stored)]
+        for each in (each for each in replaced if each.id < stored.id):
+            each.left_out = ()
+            if each.study_uid != stored.study_uid and each.state == SetState.DELIVERED:
+                each.left_out = (
+                    Reason(Code.REPLACED_BY_ANOTHER_STUDY, destination=each.destination),
+                )
+                each.is_outdated = True
+                each.content_digest = ""  # so that a reassessment sends it again
+        # After the accession number was corrected, the earlier order still has the earlier result.
+        own = _offered_alike(session, stored, ResultSet.study_uid == stored.study_uid)
+        left = {each.id for each in own if each.id < stored.id} - {each.id for each in replaced}
+        withdraw_unasked(session, store, left, Code.WITHDRAWN_REFILED)
 
 
-def _offered_alike(session: Session, one: ResultSet) -> Sequence[ResultSet]:
-    """The study's other sets of the same kind that the destination has, or may have."""
-    sets = outbox.results_in(one.study_uid).where(outbox.IN_PACS, ResultSet.id != one.id)
+def _has_the_last_word(store: Store, later: ResultSet) -> bool:
+    """The withdrawal of a later result also withdraws all that it replaced."""
+    return later.state == SetState.WITHDRAWN or deliveries.is_all_stored(store, later.id)
+
+
+def _offered_alike(
+    session: Session, one: ResultSet, which: ColumnElement[bool]
+) -> Sequence[ResultSet]:
+    """The other sets of the same kind that the destination has, or may have, oldest first."""
+    sets = select(ResultSet).where(which, outbox.IS_RESULT, outbox.IN_PACS, ResultSet.id != one.id)
     sets = sets.where(outbox.IS_ESTIMATE if one.cancer_digest else ~outbox.IS_ESTIMATE)
-    return session.scalars(sets.filter_by(destination=one.destination, protocol=one.protocol)).all()
+    sets = sets.filter_by(destination=one.destination, protocol=one.protocol)
+    return session.scalars(sets.order_by(ResultSet.id)).all()
 
 
 def _offered_for_the_order(
     session: Session, store: Store, one: ResultSet
 ) -> list[tuple[ResultSet, Dataset]]:
+    """Two studies may share an order. In HL7 they share its result too, and in FHIR they do not."""
+    which = ResultSet.study_uid == one.study_uid
+    if one.protocol == DestinationProtocol.HL7:
+        which |= ResultSet.patient_digest == one.patient_digest
     order, found = _order_of(outbox.report_of(session, store.key, one)), []
-    for each in _offered_alike(session, one):
+    for each in _offered_alike(session, one, which):
         with suppress(DecryptionError):  # a damaged copy must not stop its successor
             if _order_of(file := outbox.report_of(session, store.key, each)) == order:
                 found.append((each, file))

@@ -102,7 +102,7 @@ class DeliveryWorker:
             log.info("study %s: results sent to %s", due.study_uid, destination.name)
         withdraw_overruled(store, due)
         if due.is_message:
-            messages.withdraw_from_other_orders(store, due)
+            messages.settle_earlier_ones(store, due)
         if destination.commitment:
             with self._queries.sending_to(destination):
                 self._ask_to_commit(due)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from models.errors import HyoidError
@@ -25,13 +25,15 @@ from node.ingest.group_commit import GroupCommit
 from node.ingest.reception import Reception
 from node.storage import spool_index, study_commands
 from node.storage.queues import fetches, jobs
-from node.storage.store import Lock, Store
+from node.storage.store import BusyError, Lock, Store
 
 MOST_QUEUED = 3
 """The PACS is not asked for more than the node can assess, and the disk does not fill with them."""
 POLL_SECONDS = 0.2
 NO_VOLUME = "it has no CT volume"
-NODE_STOPPED = "The node has stopped. Start it, or leave it stopped, and run this command again."
+NODE_STOPPED = (
+    "No node is running, or another command is using its data folder. Run this command again."
+)
 
 Work = Callable[[Sequence[str]], None]
 """Moves these unfinished studies on, or waits a moment for the node to do so."""
@@ -108,14 +110,22 @@ class Lookback:
 
     @contextmanager
     def _working(self) -> Iterator[Work]:
-        if self.store.shared or is_beating(self.store.folder):
-            yield self._wait_for_the_node
-            return
-        with self.store.alone(Lock.SERVE):
+        with ExitStack() as stack:
+            if not self._is_alone(stack):
+                yield self._wait_for_the_node
+                return
             say("The node is not running, so this command assesses the studies itself.")
             jobs.release_all(self.store)
             spool_index.catch_up(self.store)
             yield self._own_worker()
+
+    def _is_alone(self, stack: ExitStack) -> bool:
+        """The lock tells at once that a node was killed, which its heartbeat does not."""
+        if not self.store.shared:
+            with suppress(BusyError):
+                stack.enter_context(self.store.alone(Lock.SERVE))
+                return True
+        return False
 
     def _wait_for_the_node(self, _: Sequence[str]) -> None:
         if not is_beating(self.store.folder):

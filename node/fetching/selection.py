@@ -60,7 +60,9 @@ class StudySelection:
     def studies_in(self, pacs: CohortPacs) -> list[PastStudy]:
         """Oldest first."""
         if self.accessions:
-            asked = ({**SHOWN, "AccessionNumber": each} for each in dict.fromkeys(self.accessions))
+            # Most PACS tell capitals from small letters, and store capitals.
+            spellings = dict.fromkeys([*self.accessions, *map(str.upper, self.accessions)])
+            asked = ({**SHOWN, "AccessionNumber": each} for each in spellings)
             matches = [match for each in asked for match in pacs.find("STUDY", **each)]
         else:
             matches = list(pacs.all_studies("CT", self.days, **SHOWN))

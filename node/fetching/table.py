@@ -9,6 +9,7 @@ from node.storage.queues import fetches
 from node.storage.store import Store
 
 NOT_FETCHED = "not fetched"
+NO_FINDING = "No installed model has a finding for it."
 ROUTED = "It was not fetched, as the PACS had already sent it."
 
 
@@ -54,11 +55,13 @@ def _assessed(row: StudyRow) -> dict[str, str]:
         for each in findings
     )
     is_assessed = bool(results and results.entry.state == "assessed" and not results.is_withdrawn)
+    lacking = (f"{e.model}: {e.reason}" for e in (results.not_assessed if results else ()))
+    remark = "; ".join(lacking) or ("" if told else NO_FINDING)
     has_failed = status.state == "failed"
     return {
         "state": "assessed" if is_assessed and not has_failed else status.state,
         "site": results.site if results else "",
         "stage": results.stage if results else "",
         "findings": told,
-        "remark": "" if told and not has_failed else status.reason,
+        "remark": remark if is_assessed and not has_failed else status.reason,
     }

@@ -8,12 +8,14 @@ import re
 from collections.abc import Sequence
 
 from node.config.report import ReportSection
+from node.registry.approvals import OVERRIDDEN
 from node.registry.model_info import ModelState
 from node.report import brief_wording, wording
 from node.report.renderers import renderer_for
 from node.report.study_entry import BriefEntry, FindingEntry, NotAssessedEntry
 
 LIMIT = "Hyoid does not detect or exclude cancer."
+UNTESTED = "A model was approved without a sufficient test at this hospital"
 
 
 def paragraph_of(
@@ -30,9 +32,12 @@ def paragraph_of(
     chart = brief_wording.in_a_line(brief.content) if brief else ""
     if brief and any(each.is_unchecked for each in brief.content.facts):
         chart += " (partly read from text, and not confirmed)"
+    status = stamp_of(findings, brief, not_assessed).rstrip(".")
+    if any(OVERRIDDEN in each.performance for each in findings):
+        status += f". {UNTESTED}"
     return settings.filled(
         {
-            "status": f"{stamp_of(findings, brief, not_assessed).rstrip('.')}. {LIMIT}",
+            "status": f"{status}. {LIMIT}",
             "chart": sentence("summary of the chart", chart),
             "findings": " ".join(sentence(*each) for each in statements),
             "disagreement": sentence("comparison with the chart", disagreement_in(findings)),

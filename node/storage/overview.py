@@ -106,7 +106,7 @@ def _about_sent_results(
     """Someone must be told when a result that was delivered no longer holds."""
 
     def about(result_set: ResultSet, code: Code) -> Reason:
-        made, what = _minute(result_set.created_at), result_set.what
+        made, what = minute(result_set.created_at), result_set.what
         return Reason(code, what=what, made=made, destination=result_set.destination)
 
     left = [each for each in stored if not (each.deleted_at or each.is_message)]
@@ -149,7 +149,7 @@ def _about_state(
     else:
         if study.waiting_for and not pending:
             until = clock.on_the_wall(session, study.waiting_until or 0)
-            yield Reason(WAITS[study.waiting_for], until=_minute(until))
+            yield Reason(WAITS[study.waiting_for], until=minute(until))
         yield from study.reason
 
 
@@ -160,7 +160,7 @@ def _after_an_approval(reason: Reason) -> Reason:
     return reason
 
 
-def _minute(seconds: float) -> str:
+def minute(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
 
 

@@ -224,6 +224,10 @@ class Code(Enum):
         "{missing} of {total} files were not committed by {destination}, and will be sent again.",
         "If this happens again, look for the cause in the log of that PACS.",
     )
+    REPLACED_BY_ANOTHER_STUDY = (
+        "In {destination}, a later study with the same accession number has replaced its results.",
+        "{Reassess} if this study's results should stand there.",
+    )
     CLASS_LEFT_OUT = (
         "{destination} does not accept {kind}, so that object was left out of its results.",
         "Enable that SOP class in the PACS for later studies, if it has one. "
@@ -266,7 +270,7 @@ class Code(Enum):
         "Review the estimate, and {withdraw_survival} if it is wrong.",
     )
     RESULTS_WITHDRAWN = (
-        "The {what} of {made} were withdrawn from {destination}, but any later results stand.",
+        "The {what} of {made} were withdrawn from {destination}.",
         NO_ACTION,
     )
     NOTICE_WAITING = (

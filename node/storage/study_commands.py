@@ -20,6 +20,7 @@ from node.storage.database.schema import (
     Study,
 )
 from node.storage.holdings import is_arriving
+from node.storage.overview import minute, study_statuses
 from node.storage.queues import deliveries
 from node.storage.queues.fetches import IS_HALF_FETCHED
 from node.storage.store import Lock, Store
@@ -149,9 +150,13 @@ def uids_named(store: Store, names: Sequence[str]) -> list[str]:
                 f"No study has the UID or accession number {name}. See `hyoid status`."
             )
         if len(found) > 1:
+            each = (
+                f"{e.study_uid} (received {minute(e.last_arrival_at)})"
+                for e in study_statuses(store, found)
+            )
             raise HyoidError(
                 f"{len(found)} studies have the accession number {name}. "
-                f"Give the UID of the one that you mean: {' or '.join(found)}."
+                f"Give the UID of the one that you mean: {' or '.join(each)}."
             )
         uids += found
     return uids

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from node.base.start_up import HUGE_PAGES
 from node.bench.context import BenchContext
 from node.bench.figures import TimedRun, Timings
 from node.bench.processes import PYTHON, PeakMemory
@@ -44,7 +45,10 @@ def as_the_cohort_grows(
 
 def _side(context: BenchContext, on_gpu: bool, *which: str) -> AnsweringProcess:
     command = [*PYTHON, "-m", "scripts.benchmarks.training_sides", context.folder, *which]
-    return AnsweringProcess(" ".join(which), command, context.environment(on_gpu))
+    as_in_hyoid_train = {} if "plain" in which else {HUGE_PAGES: "1"}
+    return AnsweringProcess(
+        " ".join(which), command, context.environment(on_gpu) | as_in_hyoid_train
+    )
 
 
 def _seconds(process: AnsweringProcess, **question: object) -> TimedRun:

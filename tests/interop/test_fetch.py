@@ -113,7 +113,7 @@ def test_a_part_of_a_study_is_never_assessed_and_a_routed_study_goes_to_the_clin
         assert node.run("fetch", "--accession", "A1", "--accession", "A9").exit_code == 1
 
         assert gives(node.process(ct), "no_approved_model", destination="clinical")
-        (row,) = fetched(node.config_path, "--accession", "A1")
+        (row,) = fetched(node.config_path, "--accession", "a1")
         assert "larynx" in ended.stdout and not row["site"]  # it was stated for the fetch alone
         assert "the PACS had already sent it" in row["remark"]
 

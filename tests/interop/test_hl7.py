@@ -1,5 +1,6 @@
 """Results as ORU^R01: received by python-hl7, and validated by hl7apy."""
 
+import json
 import re
 import ssl
 from contextlib import contextmanager
@@ -120,6 +121,42 @@ def test_a_replacement_is_a_correction_and_is_not_wiped_out_by_the_withdrawal(tm
         assert last.value("STATUS").startswith("WITHDRAWN") and "wrong" not in last.raw
         assert last.observations("BRIEF_STAGE") == [["BRIEF_STAGE", "", "", "W"]]
         validated(last.raw)
+
+
+def test_two_studies_of_one_order_replace_each_other_and_say_so(tmp_path, ct, staging_bundle):
+    def status_of(images):
+        return json.loads(node.run("status", images[0].StudyInstanceUID, "--json").stdout)[
+            "studies"
+        ][0]
+
+    other = changed(neck_ct(0, "T3", "PHANTOM-1", datetime.now()), AccessionNumber="ACC-1")
+    with reporting(tmp_path, [], staging_bundle) as (node, interface), interface:
+        for images in (ct, other):
+            node.send(images, INDICATED)
+            node.go_on()
+        assert gives(status_of(ct), "replaced_by_another_study")
+        for command, images in (("withdraw", other), ("reassess", ct)):
+            node.run(command, images[0].StudyInstanceUID)
+            node.go_on()
+        assert not gives(status_of(ct), "replaced_by_another_study")
+    told = [(e.value("STUDY_UID"), e.status, e.value("STATUS")[:4]) for e in interface.messages]
+    first, second = ct[0].StudyInstanceUID, other[0].StudyInstanceUID
+    assert told == [
+        (first, "P", "AI r"),
+        (second, "C", "AI r"),
+        (second, "C", "WITH"),
+        (first, "C", "AI r"),
+    ]
+
+
+def test_one_withdrawal_covers_a_correction_whose_answer_was_lost(tmp_path, ct):
+    with reporting(tmp_path, chart := [*DIAGNOSED], "brief") as (node, interface), interface:
+        node.process(ct)
+        chart[:], interface.script = [ehr.condition(), *ehr.staged("cT1", "cN0")], ["lose"]
+        reassess(node, ct)
+        node.run("withdraw", ct[0].StudyInstanceUID)
+        node.deliver()
+    assert [e.value("STATUS")[:4] == "WITH" for e in interface.messages] == [False, False, True]
 
 
 @pytest.mark.parametrize("moved", [{"AccessionNumber": "ACC-2"}, {"PatientID": "PHANTOM-2"}])

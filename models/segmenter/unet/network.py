@@ -26,6 +26,8 @@ class OutlineNetwork(nn.Module):
     def forward(self, hu: torch.Tensor) -> torch.Tensor:
         image = windowed(hu)
         features = self.unet(image)
+        if features.requires_grad:  # as a slice of the joined tensor's, it is slow in bfloat16
+            features.register_hook(lambda e: e.contiguous(memory_format=torch.channels_last_3d))
         return self.head(torch.cat([features, image.to(features.dtype)], 1))
 
 

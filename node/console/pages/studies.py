@@ -22,6 +22,10 @@ SEARCHES_KEPT = 20
 FIRST_YEAR, LAST_YEAR = 1900, 2200
 SEARCH_ENDED = "That search has expired. Search again."
 STILL_INDEXING = "Older studies are still being indexed, so some may be missing."
+NOT_OF_THAT_PATIENT = (
+    "Hyoid has that accession number, but not under that patient ID. It belongs to another "
+    "patient, or its images and name have been deleted."
+)
 NO_SUCH_STUDY = (
     "Hyoid has no study with that accession number. The PACS may not have sent it yet. "
     "An administrator can have a past study assessed with `hyoid fetch`."
@@ -99,14 +103,14 @@ def open_by_accession(visit: Visit, accession: str = "", patient: str = "") -> R
     """For a button in the PACS. Two systems may use one number, so it takes a patient's ID too."""
     if not 0 < len(accession := accession.strip()) <= LONGEST_SEARCH:
         raise HyoidError("The link has no accession number. Write it as /open?accession=NUMBER.")
-    found = identities.with_accession(visit.store, accession, False)
+    is_known = bool(found := identities.with_accession(visit.store, accession, False))
     if patient.strip():
         found = sorted({*found} & {*identities.with_patient_ids(visit.store, [patient])})
     if len(found) == 1:
         return visit.redirect(f"/studies/{found[0]}")
     key = _begin_search(visit, f"{accession} {patient}".strip()[:LONGEST_SEARCH])
     if not found:
-        raise HTTPException(404, NO_SUCH_STUDY)
+        raise HTTPException(404, NOT_OF_THAT_PATIENT if is_known else NO_SUCH_STUDY)
     several = "Several studies have that accession number. Choose one."
     return visit.redirect(Choice(key).url(), several, "warning")
 

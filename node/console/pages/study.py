@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from handlers.catalogue import ALL_TASKS
+from handlers.clinical.tnm import with_usual_stages
 from models.errors import HyoidError
 from node.console import pictures, timeline
 from node.console.access import for_viewers, survival_reader
@@ -59,6 +60,7 @@ def study_page(visit: Visit, row: Named) -> Response:
         steps=timeline.steps_of(entries),
         viewers=timeline.viewers_of(entries),
         questions={name: task.question.wording for name, task in ALL_TASKS.items()},
+        with_usual_stages=with_usual_stages,
         brief_words=brief_wording,
         longest_note=feedback.LONGEST_NOTE,
     )
@@ -140,7 +142,7 @@ def give_feedback(
 def _require_a_fitting_answer(told: FindingEntry, agrees: bool, right_answer: str) -> None:
     if not right_answer:
         return
-    if right_answer not in told.probabilities:
+    if right_answer not in with_usual_stages(told.probabilities):
         raise HyoidError("Choose the right answer from the list.")
     if agrees and right_answer not in (told.possible or [told.label]):
         raise HyoidError(f"Hyoid did not say {right_answer}. Press Disagree, or clear your answer.")

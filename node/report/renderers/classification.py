@@ -8,7 +8,7 @@ import highdicom as hd
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from handlers.clinical.tnm import leaves_out_stages
+from handlers.clinical.tnm import with_usual_stages
 from handlers.contract.classification import Classification
 from handlers.contract.finding import Finding, percent
 from handlers.geometry.images import Photo
@@ -64,7 +64,7 @@ class ClassificationRenderer(Renderer[Classification]):
         chance = f" (probability {percent(entry.probabilities[entry.label])})"
         subject = f"prediction of {entry.question.removeprefix('Predicted ')}"
         told = entry.answer + (chance if len(entry.possible) <= 1 else "")
-        if leaves_out_stages(classes := list(entry.probabilities)):
+        if len(with_usual_stages(classes := entry.probabilities)) > len(classes):
             told += f", from a model that chooses only among {', '.join(classes)}"
         return subject, told
 

@@ -242,7 +242,7 @@ class ResultSet(Base):
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     destination: Mapped[str]
     content_digest: Mapped[str]
-    patient_digest: Mapped[str]
+    patient_digest: Mapped[str] = mapped_column(index=True)
     approved_models: Mapped[str | None] = mapped_column(Text)
     """The hashes of its models, if it was made for a clinical destination."""
     cancer_digest: Mapped[str | None] = mapped_column(index=True)
@@ -265,7 +265,7 @@ class ResultSet(Base):
     unchecked: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
     """Why it was sent without asking a PACS whose study it is now."""
     left_out: Mapped[Reasons] = mapped_column(_ReasonsColumn, default=(), server_default="")
-    """The kinds of optional object that the destination refused. It got the rest."""
+    """What the destination lacks of it, such as a kind of optional object that it refused."""
     answers: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")
     """In JSON, keyed digests of the answers that it gives a clinical destination."""
     overrules: Mapped[str] = mapped_column(Text, default="[]", server_default="[]")

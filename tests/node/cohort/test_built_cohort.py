@@ -21,8 +21,8 @@ from handlers.catalogue import TASKS
 from handlers.contract.identifiers import pseudonym_of
 from handlers.kinds.common.seen import Seen
 from models.errors import HyoidError
+from node.base.rate_limit import RateLimit
 from node.cohort import lists, patient_search
-from node.cohort.building import RateLimit
 from node.cohort.classifier_table import Demands, read_cohort
 from node.cohort.folder import EncryptedScan, Folder, is_built_cohort
 from node.cohort.images import exam_in
@@ -235,7 +235,7 @@ def test_no_more_begin_in_a_period_than_the_rate_allows():
     clock = mock.Mock(
         monotonic=lambda: now[-1], sleep=lambda seconds: now.append(now[-1] + seconds)
     )
-    with mock.patch("node.cohort.building.time", clock):
+    with mock.patch("node.base.rate_limit.time", clock):
         for _ in range(5):
             pace()
             began.append(now[-1])

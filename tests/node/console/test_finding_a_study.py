@@ -114,7 +114,7 @@ def test_a_link_by_accession_opens_the_study_after_a_login_in_either_tab(ward):
         page.goto("/open?accession=A2&patient=H-7")
         expect(page.locator("h1")).to_have_text("MÜLLER, Jörg")
         assert page.goto("/open?accession=A9&patient=H-7").status == 404
-        expect(page.locator("main")).to_contain_text("no study with that accession number")
+        expect(page.locator("main")).to_contain_text("but not under that patient ID")
 
 
 def test_a_clinician_states_the_site_of_a_held_study(ward):
@@ -157,7 +157,7 @@ def test_the_clinical_pictures_open_first_and_the_paragraph_is_copied(ward):
         expect(page.locator("#for-the-report")).to_contain_text("Copied")
         copied = page.evaluate("navigator.clipboard.readText()")
     assert copied.startswith("Hyoid's prediction") and "not detect or exclude cancer" in copied
-    assert "chooses only among T1, T3" in copied
+    assert "chooses only among T1, T3" in copied and "without a sufficient test" in copied
 
 
 def every_page(ward):

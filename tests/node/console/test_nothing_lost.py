@@ -61,8 +61,7 @@ def test_feedback_outlasts_a_new_version_another_site_and_expiry(lone_node, imag
     )
     with served(node.config, node.store) as console, console.tab("viewer") as page:
         page.goto(f"/studies/{uid}")
-        answer = page.locator(".answer").inner_text()
-        right = next(each for each in ("T1", "T3") if each != answer)
+        right = "T4"  # which this model cannot say
         page.get_by_label("Note").fill(NOTE)
         page.get_by_label("The right answer").select_option(right)
         press(page, "Disagree")

@@ -1,6 +1,8 @@
 """Hyoid's results come back in the chart, and must not be read as a clinician's words."""
 
 import textwrap
+from functools import partial
+from operator import methodcaller
 
 import ehr
 import pytest
@@ -25,12 +27,23 @@ def facts(*resources):
 
 
 @pytest.mark.parametrize(
-    "form", [str, str.upper, textwrap.fill, lambda t: t.replace("'", "\u2019")]
+    "form",
+    [str, str.upper, *(partial(textwrap.fill, width=width) for width in range(20, 60, 3))]
+    + [
+        methodcaller("replace", "'", each)
+        for each in ("\u2019", "?", "\xe2\u20ac\u2122", "&#39;", "")
+    ],
 )
 def test_a_pasted_paragraph_is_not_read_but_the_radiologist_s_words_are(form):
     assert facts(ehr.report(f"{form(PASTED)} {OWN_WORDS}")) == facts(ehr.report(OWN_WORDS))
     assert facts(ehr.report(OWN_WORDS))[0] == ["T2", "N0", "M0"]
     assert facts(ehr.report(form(PASTED.replace("Hyoid", "Surgeon")))) != facts()
+
+
+@pytest.mark.parametrize("line_end", ["\n", " \r\n"])
+def test_the_next_line_is_read_after_a_sentence_that_lost_its_full_stop(line_end):
+    pasted = PASTED.removesuffix(".")
+    assert facts(ehr.report(f"{pasted}{line_end}{OWN_WORDS}")) == facts(ehr.report(OWN_WORDS))
 
 
 def test_the_hyoid_bone_is_not_taken_for_the_program():

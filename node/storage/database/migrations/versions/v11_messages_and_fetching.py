@@ -59,4 +59,5 @@ def _add_indexes() -> None:
     op.add_column(
         "identities", sa.Column("edition", sa.Integer, nullable=False, server_default="0")
     )
+    op.create_index("ix_result_sets_patient_digest", "result_sets", ["patient_digest"])
     op.create_index("ix_identities_edition", "identities", ["edition"])
