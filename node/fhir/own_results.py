@@ -17,7 +17,8 @@ _OWN_TITLE = re.compile(r"\s*HYOID[ _](?:results|survival)\b", re.IGNORECASE)
 _NEW_STATEMENT = r"(?<![\s,;:(\u00b7])[ \t\r]*\n\s*(?-i:[A-Z][a-z]{2})|\n\s*\n"
 """Ends a sentence that has lost its full stop. A line that was only wrapped does not begin so."""
 _OWN_SENTENCE = re.compile(  # an interface may garble the apostrophe
-    r"\bHyoid(?:[^\sa-z]\S{0,7}| )?s\s+(?:prediction|outlines|measurements|results?|summary|comparison)\b"
+    r"\bHyoid(?:[^\sa-z]\S{0,7}| )?s\s+"
+    r"(?:prediction|outlines|measurements|results?|summary|comparison)\b"
     rf"[^:.]{{0,120}}:.{{0,4000}}?(?:\.(?=\s|$)|(?={_NEW_STATEMENT})|$)",
     re.IGNORECASE | re.DOTALL,
 )

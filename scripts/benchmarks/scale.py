@@ -100,7 +100,7 @@ def _work(node: BenchNode, console: httpx.Client, count: int) -> dict[str, Calla
         "the list by study date": partial(page, f"/studies?by=scanned&{days}", "Given"),
         "a study by accession": partial(page, f"/open?accession=A{some}", uid_of(some)),
         "the models": partial(page, "/models", version),
-        "a model": partial(page, f"/models/{version}", "Model card"),
+        "a model": partial(page, f"/models/{version}", "Drift"),
         "the connections": partial(page, "/connections", "Worked"),
         "the metrics": partial(page, "/metrics", "hyoid_studies"),
     }
