@@ -1,5 +1,6 @@
 """`hyoid serve` and `hyoid worker`."""
 
+import gc
 import logging
 import signal
 import time
@@ -52,6 +53,7 @@ def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
         while not signalled and not running.fault:
             heartbeat.beat(node.data_dir, name)
             if not was_ready and (was_ready := all(running.parts().values())):
+                gc.freeze()  # or a page would now and then wait for a walk through every module
                 log.info("ready: %s at %s", node.ae_title, settings.addresses)
             time.sleep(0.2)
         with suppress(OSError):  # a disk that has become read-only must not hide the fault

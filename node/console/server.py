@@ -174,7 +174,10 @@ def _listen(console: ConsoleSection) -> socket.socket:
         # IPv4 is preferred for a name that has both kinds of address, such as localhost.
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         takes_ipv4_too = address[0] == "::" and socket.has_dualstack_ipv6()
-        return socket.create_server(address, family=family, dualstack_ipv6=takes_ipv4_too)
+        listening = socket.create_server(address, family=family, dualstack_ipv6=takes_ipv4_too)
+        # Connections inherit it. Without it, each page's body waits 40 ms behind its headers.
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listening
     except OSError as error:
         raise HyoidError(
             f"port {console.port} of {console.host} cannot be opened ({error.strerror}). "

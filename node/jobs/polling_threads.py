@@ -13,7 +13,8 @@ from node.storage.database.failures import cause_of, explained, is_of_the_disk, 
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.5
+"""A new study, and its results, wake their threads sooner."""
 OUTAGE_SECONDS = 5
 
 Step = Callable[[], bool]

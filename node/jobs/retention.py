@@ -142,12 +142,14 @@ def _is_due(session: Session, retention: RetentionSection) -> ColumnElement[bool
     now = clock.now(session)
 
     def is_over(days: float, *outcomes: Outcome) -> ColumnElement[bool]:
-        return Study.outcome.in_(outcomes) & (Study.settled_at <= now - days * DAY_SECONDS)
+        is_kept = Study.expired_at.is_(None)  # in each branch, so that each can use the index
+        return (
+            is_kept & Study.outcome.in_(outcomes) & (Study.settled_at <= now - days * DAY_SECONDS)
+        )
 
     unsent = select(ResultSet.study_uid).filter_by(state=SetState.PENDING)
     return (
-        Study.expired_at.is_(None)
-        & ~Study.needs_work
+        ~Study.needs_work
         & Study.waiting_for.is_(None)
         & (
             is_over(retention.delivered_days, Outcome.REPORTED)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+CHART_POLL_SECONDS = DELIVERY_POLL_SECONDS = 1
 POSTPONED_POLL_SECONDS = 5
 RETENTION_POLL_SECONDS = 10
 SENDERS_FINISH_SECONDS = 20
@@ -201,7 +202,7 @@ def _start_the_rest(
         from node.jobs.worker import Worker
 
         node.work_with(Worker(config, store, lambda: models, read_chart).work_once)
-    node.workers.add(node.on_leader_only(partial(look_once, store, read_chart)))
+    node.workers.add(node.on_leader_only(partial(look_once, store, read_chart)), CHART_POLL_SECONDS)
     node.workers.add(
         node.on_leader_only(partial(jobs.queue_postponed, store)), POSTPONED_POLL_SECONDS
     )
@@ -214,5 +215,6 @@ def _start_the_rest(
     node.workers.add(node.on_leader_only(expire), RETENTION_POLL_SECONDS)
     for destination in config.destinations:
         node.delivery_workers.add(
-            node.on_leader_only(DeliveryWorker(config, store, destination).deliver_once)
+            node.on_leader_only(DeliveryWorker(config, store, destination).deliver_once),
+            DELIVERY_POLL_SECONDS,
         )

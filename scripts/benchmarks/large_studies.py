@@ -20,7 +20,6 @@ from node.demo.peers import PACS_AE_TITLE
 from scripts.benchmarks.comparing import Comparison
 from scripts.benchmarks.peers import require_peers, running_orthanc, store, store_and_watch
 from scripts.benchmarks.scale import console_of
-from scripts.benchmarks.studies import time_after_ingest
 
 FRAMES_A_SLICE, SERIES, PAST_STUDIES = 7, 20, 8
 """With the usual phantom, the Enhanced CT has 1.1 GB, and the series have 6,000 instances."""
@@ -55,8 +54,8 @@ def behind_other_work(context: BenchContext) -> Iterator[Comparison]:
     small = context.study()
     large = _without_anatomy(small, Path(tempfile.mkdtemp(dir=context.folder)))
     with context.node() as node, running_orthanc(context, node.pacs_port) as pacs:
-        time_after_ingest(node, small, pacs)
-        alone = Timings.of([time_after_ingest(node, small, pacs)], "alone")
+        _until_analysed(node, small)
+        alone = Timings.of([_until_analysed(node, small)], "alone")
 
         def behind(name: str, run: TimedRun) -> Comparison:
             note = f"It took {run.seconds - alone.seconds.median:.1f} s more than alone."
@@ -66,15 +65,22 @@ def behind_other_work(context: BenchContext) -> Iterator[Comparison]:
 
         store(large, node.port, CALLED, associations=4)
         node.process.wait_for(f"study {large.uid} is being analysed")
-        yield behind(f"one of {len(large.files):,} instances", time_after_ingest(node, small, pacs))
+        yield behind(f"one of {len(large.files):,} instances", _until_analysed(node, small))
         node.analysis(large.uid)
 
         for _ in range(PAST_STUDIES):
             small.renew()
             store(small, pacs.port, PACS_AE_TITLE)
         with _fetching(node):
-            run = time_after_ingest(node, small, pacs)
+            run = _until_analysed(node, small)
         yield behind("a look-back", run)
+
+
+def _until_analysed(node: BenchNode, study: PhantomStudy) -> TimedRun:
+    study.renew()
+    _, acknowledged = store_and_watch(study, node.port, CALLED)
+    began, ended, stages = node.analysis(study.uid)
+    return TimedRun(ended - acknowledged, {"waiting": began - acknowledged, **stages})
 
 
 def _fetching(node: BenchNode) -> WatchedProcess:

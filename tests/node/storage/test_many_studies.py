@@ -65,10 +65,13 @@ def test_the_polls_and_the_list_use_their_own_indexes(busy):
 
     with plans_of(store) as steps:
         retention.expire_once(store, busy.config.retention)
+    assert steps and all(each.startswith("SEARCH") and "_kept" in each for each in steps)
+
+    with plans_of(store) as steps:
         (listing := Listing(store, None, "held")).counts()
         rows_of(store, listing.study_uids(0, 5))
     scanned = [each for each in steps if each.startswith("SCAN")]
-    assert scanned and all("_kept" in e or "COVERING INDEX ix_studies_list" in e for e in scanned)
+    assert scanned and all("COVERING INDEX ix_studies_list" in each for each in scanned)
 
 
 def test_status_lists_the_newest_and_takes_filters(busy):
