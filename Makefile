@@ -37,6 +37,7 @@ quick: $(INSTALLED)
 # It installs nothing, so it needs no network. Without .venv, it uses $(PYTHON) as it is.
 gpu-check: HERE := $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
 gpu-check:
+	@$(HERE) -c 'import pytest, torch' 2>/dev/null || { echo 'Run `make install` first.' >&2; exit 1; }
 	@$(HERE) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else \
 		"PyTorch finds no CUDA GPU. Check nvidia-smi, and install without CPU=1.")'
 	$(HERE) -m pytest -m gpu; tests=$$?; \

@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import re
 from contextvars import ContextVar
 from datetime import date
 from pathlib import Path
@@ -39,7 +40,8 @@ def open_node(
 def day(written: str) -> date:
     """Takes the year first only, as 03/04 is two different days."""
     try:
-        return date.fromisoformat(written.strip().replace("/", "-").replace(".", "-"))
+        parts = re.split(r"[-/.]", written.strip())
+        return date.fromisoformat("-".join(each.zfill(2) for each in parts))
     except ValueError:
         raise typer.BadParameter("write a day that exists, year first, as 2026-03-01") from None
 

@@ -62,6 +62,8 @@ def status(
         raise HyoidError(f"--state {unknown[0]} is not one of {', '.join(StudyState)}.")
     if first_day and last_day and first_day > last_day:
         raise HyoidError(f"--from {first_day} is after {last_day}. Give the earlier day first.")
+    if limit and lists_all:
+        raise HyoidError("Give either --limit or --all.")
     settings, store = open_node(config)
     chosen = StudyList(store, first_day, last_day, _uids(store, named) if named else None)
     counts = {name: n for name, n in chosen.counts().items() if name in states or not states}
@@ -80,6 +82,9 @@ def status(
                 "study_uid": s.study_uid,
                 "state": s.state,
                 "instances": s.instances,
+                "received": datetime.fromtimestamp(s.last_arrival_at)
+                .astimezone()
+                .isoformat(timespec="seconds"),
                 "reason": s.reason,
                 "codes": list(dict.fromkeys(each.code.key for each in s.reasons)),
                 "reasons": [each.as_json() for each in s.reasons],
@@ -114,7 +119,7 @@ def status(
 def _uids(store: "Store", named: list[str]) -> list[str]:
     from node.storage.study_commands import uids_named  # slow to load
 
-    return uids_named(store, named)
+    return uids_named(store, named, all_that_fit=True)
 
 
 def health(config: ConfigOption = DEFAULT_CONFIG) -> None:

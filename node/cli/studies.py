@@ -139,11 +139,17 @@ def withdraw(
             print("No PACS has such results.")
         print("This was a dry run: nothing was changed.")
         return
+    if study_uids and not survival:
+        print("A withdrawn study gets no new results until you run `hyoid reassess`.")
     if not listed:
         print("No such results had been sent to a PACS. Any that were waiting are cancelled.")
         return
-    to_delete = "Delete these in each PACS. " if any(each.series for each in listed) else ""
-    print(f"{to_delete}The notices are queued. {when_it_is_done(store)}")
+    if any(each.series and not each.is_deleted for each in listed):
+        print("Delete these in each PACS.")
+    if all(each.was_withdrawn for each in listed):
+        print("They were all withdrawn earlier, so no new notice is needed.")
+    else:
+        print(f"The notices are queued. {when_it_is_done(store)}")
     for name in {each.destination for each in listed} - {d.name for d in settings.destinations}:
         print(f"{name} is no longer in the settings, so its notices wait until it is back.")
 

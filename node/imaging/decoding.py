@@ -141,8 +141,11 @@ class PixelData:
             yield
         except PARSE_ERRORS as error:
             syntax = self._syntax.name if self._syntax.is_valid else "no valid syntax"
+            has_no_decoder = isinstance(error, NotImplementedError)
+            cause = "" if has_no_decoder else ", so the file may be cut short or damaged"
             raise UnreadableError(
-                f"the pixels of {self._image} cannot be decoded ({syntax}, {type(error).__name__})"
+                f"the pixels of {self._image} cannot be decoded{cause} "
+                f"({syntax}, {type(error).__name__})"
             ) from None
 
 

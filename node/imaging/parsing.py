@@ -107,7 +107,8 @@ def _parse(stream: _MeteredStream, stop_when: StopWhen | None) -> Dataset:
         _require_shallow(dataset)
     except PARSE_ERRORS as error:
         _raise_any_limit_behind(error)
-        raise UnreadableError(f"not readable as DICOM ({type(error).__name__})") from None
+        cause = "cut short or damaged" if isinstance(error, zlib.error) else type(error).__name__
+        raise UnreadableError(f"not readable as DICOM ({cause})") from None
     dataset.buffer = None  # or each header would keep its whole file alive
     return dataset
 

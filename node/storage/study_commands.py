@@ -138,7 +138,7 @@ def _never_indexed(session: Session, store: Store, study_uid: str) -> Iterator[s
             yield name
 
 
-def uids_named(store: Store, names: Sequence[str]) -> list[str]:
+def uids_named(store: Store, names: Sequence[str], all_that_fit: bool = False) -> list[str]:
     """The UID of each study that is named by its UID or its accession number."""
     uids = []
     for name in map(str.strip, names):
@@ -147,9 +147,10 @@ def uids_named(store: Store, names: Sequence[str]) -> list[str]:
         found = found or identities.with_accession(store, name)
         if not found:
             raise HyoidError(
-                f"No study has the UID or accession number {name}. See `hyoid status`."
+                f"No study has the UID or accession number {name}. "
+                "`hyoid status --all` lists every study."
             )
-        if len(found) > 1:
+        if len(found) > 1 and not all_that_fit:
             each = (
                 f"{e.study_uid} (received {minute(e.last_arrival_at)})"
                 for e in study_statuses(store, found)

@@ -55,7 +55,12 @@ class StudyList:
     def _fits(self) -> ColumnElement[bool]:
         fits: ColumnElement[bool] = true() if self.only is None else Study.uid.in_(self.only)
         if self.first_day:
-            fits &= Study.last_arrival_at >= datetime.combine(self.first_day, time.min).timestamp()
+            fits &= Study.last_arrival_at >= _timestamp(self.first_day, time.min)
         if self.last_day:
-            fits &= Study.last_arrival_at <= datetime.combine(self.last_day, time.max).timestamp()
+            fits &= Study.last_arrival_at <= _timestamp(self.last_day, time.max)
         return fits
+
+
+def _timestamp(day: date, at: time) -> float:
+    """A script may write 0001-01-01 for "ever", which has no timestamp in local time."""
+    return datetime.combine(min(max(day, date(1970, 1, 2)), date(9000, 1, 1)), at).timestamp()

@@ -65,8 +65,9 @@ def test_a_withdrawn_study_stays_quiet_until_it_is_reassessed(lone_node, images)
         node.run("withdraw", uid, "1.2")
     assert node.status()["state"] == "delivered"
 
-    for _ in range(2):
-        assert pacs.results[0].SOPInstanceUID in node.run("withdraw", uid, "--reason", "why").stdout
+    for ending in ("The notices are queued", "no new notice is needed"):
+        said = node.run("withdraw", uid, "--reason", "why").stdout
+        assert pacs.results[0].SOPInstanceUID in said and ending in said
         node.deliver()
     assert node.process(changed(images, ContrastBolusAgent=""))["state"] == "withdrawn"
     with pytest.raises(HyoidError, match="was withdrawn"):
@@ -83,9 +84,8 @@ def test_a_withdrawn_study_stays_quiet_until_it_is_reassessed(lone_node, images)
 def test_what_never_left_needs_no_notice_and_never_leaves(lone_node, images):
     node = lone_node()
     node.process(images)
-    assert (
-        "No such results had been sent" in node.run("withdraw", images[0].StudyInstanceUID).stdout
-    )
+    said = node.run("withdraw", images[0].StudyInstanceUID).stdout
+    assert "No such results had been sent" in said and "until you run `hyoid reassess`" in said
     pacs = node.start_pacs()
     node.go_on()
     assert pacs.files == []
@@ -256,3 +256,14 @@ def test_a_withdrawal_outlasts_failures_and_a_refusal_that_crosses_it(lone_node,
     node.go_on()
     assert (node.status()["state"], pacs.files) == ("withdrawn", [])
     assert expire_once(node.store, node.config.retention)
+
+
+def test_a_shared_accession_number_shows_both_studies_and_withdraws_neither(lone_node, images):
+    node = lone_node()
+    node.start_pacs()
+    node.process(images)
+    node.send(scan(phantom().ct))
+    with pytest.raises(HyoidError, match="2 studies have the accession number"):
+        node.run("withdraw", "DEMO1")
+    shown = json.loads(node.run("status", "DEMO1", "--json").stdout)["studies"]
+    assert [each["state"] for each in shown] == ["receiving", "delivered"]

@@ -66,7 +66,7 @@ def test_an_unusual_layout_is_read_whole(enhanced, encoder, tmp_path):
 
 def test_a_file_that_is_cut_short_is_refused(enhanced):
     content = saved(enhanced)[:-100]
-    with pytest.raises(HyoidError, match="cannot be decoded"):
+    with pytest.raises(HyoidError, match="cannot be decoded, so the file may be cut short"):
         slices_in([in_parts(content, partial(bytes, content))])
 
 

@@ -85,6 +85,7 @@ def test_status_lists_the_newest_and_takes_filters(busy):
     assert listed("--limit", 2) == [busy.uid, uid_of(149)]
     assert listed("--state", "HELD", "--state", "failed") == list(map(uid_of, range(140, -1, -10)))
     assert listed("a7", uid_of(3)) == [uid_of(7), uid_of(3)]
+    assert len(listed("--from", "0001-1-1", "--to", "99991231")) == 151
     assert listed("--to", date.today() - timedelta(2)) == []
     assert "No study fits" in busy.run("status", "--from", date.today() + timedelta(1)).stdout
     with pytest.raises(HyoidError, match="--state lost is not one of receiving"):
