@@ -105,7 +105,8 @@ def trained(tmp_path_factory, rows, neck):
     rows[0]["mask_GTVp"], rows[1]["mask_Gland_L"], rows[5]["age"] = "", "", 9
     rows[6] |= {"mask_Gland_L": rows[6]["mask_Gland_R"], "mask_Gland_R": rows[6]["mask_Gland_L"]}
     with located(neck):
-        train(folder, rows, "--steps", 50, manifest=MANIFEST)
+        # In fewer steps, only some seeds learn the tumour.
+        train(folder, rows, "--steps", 200, manifest=MANIFEST)
     return folder
 
 
