@@ -140,14 +140,14 @@ def withdraw(
         print("This was a dry run: nothing was changed.")
         return
     if study_uids and not survival:
-        print("A withdrawn study gets no new results until you run `hyoid reassess`.")
+        print("Each study is now withdrawn, and is not assessed until you run `hyoid reassess`.")
     if not listed:
         print("No such results had been sent to a PACS. Any that were waiting are cancelled.")
         return
     if any(each.series and not each.is_deleted for each in listed):
         print("Delete these in each PACS.")
     if all(each.was_withdrawn for each in listed):
-        print("They were all withdrawn earlier, so no new notice is needed.")
+        print("These results were withdrawn earlier, so no new notice is needed.")
     else:
         print(f"The notices are queued. {when_it_is_done(store)}")
     for name in {each.destination for each in listed} - {d.name for d in settings.destinations}:

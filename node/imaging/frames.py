@@ -164,7 +164,9 @@ def _described(header: Dataset, is_multi_frame: bool) -> list[tuple[int | None, 
         raise HyoidError("not greyscale slices")
     placed = len(reading.items(header, "PerFrameFunctionalGroupsSequence")) if is_multi_frame else 1
     if placed != count:
-        raise HyoidError(f"a file has {count} frames and describes {placed}")
+        raise HyoidError(
+            f"a file has {count} frames and describes {placed}, so it may be cut short or damaged"
+        )
     if is_multi_frame:
         return list(enumerate(attributes_by_frame(header), 1))
     return [(None, Attributes(header, {}))]
