@@ -44,7 +44,7 @@ def test_fifty_studies_are_fetched_across_a_kill_and_none_reaches_a_clinic(
 ):
     port, pacs_port, research_port = free_port(), free_port(), free_port()
     with (
-        orthanc(tmp_path, pacs_port, port) as pacs,
+        orthanc(tmp_path, pacs_port, port, LuaScripts=[]) as pacs,  # it must route none of them
         stand_in_pacs(research_port) as research,
         Hl7Receiver() as interface,
     ):
@@ -90,7 +90,7 @@ def test_fifty_studies_are_fetched_across_a_kill_and_none_reaches_a_clinic(
 def test_a_part_of_a_study_is_never_assessed_and_a_routed_study_goes_to_the_clinic(tmp_path):
     with (
         SteppedNode(tmp_path, names=["clinical"]) as node,
-        orthanc(tmp_path, node.ports["clinical"], node.config.node.port) as pacs,
+        orthanc(tmp_path, node.ports["clinical"], node.config.node.port, LuaScripts=[]) as pacs,
     ):
         upload(pacs, ct := copy_of(neck_ct(0, "T3", "", datetime.now(), slices=True), 1, 1))
         upload(pacs, copy_of(tiny_scan(1), 2, 1, "=1+1\x1b[2J"))
