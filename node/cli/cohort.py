@@ -29,6 +29,22 @@ Bulk = Annotated[
     str | None,
     typer.Option(metavar="GROUP", help="Find them by Bulk Data export: Group/ID, or Patient."),
 ]
+ArchiveName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
+]
+RetrieveBy = Annotated[
+    Literal["get", "move", "web"] | None,
+    typer.Option(help="C-GET, C-MOVE or DICOMweb. Default: get, or web if there is a url."),
+]
+MoveAeTitle = Annotated[
+    str, typer.Option(metavar="TITLE", help="The C-MOVE destination; not the node's own.")
+]
+MovePort = Annotated[
+    int, typer.Option(min=1, max=65535, metavar="PORT", help="The port of that AE title.")
+]
+StudyRate = Annotated[
+    int, typer.Option(min=1, max=10_000, metavar="N", help="The most studies per minute.")
+]
 RequestRate = Annotated[
     int,
     typer.Option(min=1, max=10_000, metavar="N", help="The most requests per second to a server."),
@@ -94,22 +110,11 @@ def build(
     reviewed: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use the answers in this review sheet.")
     ] = None,
-    archive: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
-    ] = None,
-    retrieve: Annotated[
-        Literal["get", "move", "web"] | None,
-        typer.Option(help="C-GET, C-MOVE or DICOMweb. Default: get, or web if there is a url."),
-    ] = None,
-    move_ae_title: Annotated[
-        str, typer.Option(metavar="TITLE", help="The C-MOVE destination; not the node's own.")
-    ] = MOVE_AE_TITLE,
-    move_port: Annotated[
-        int, typer.Option(min=1, max=65535, metavar="PORT", help="The port of that AE title.")
-    ] = MOVE_PORT,
-    rate: Annotated[
-        int, typer.Option(min=1, max=10_000, metavar="N", help="The most studies per minute.")
-    ] = STUDIES_A_MINUTE,
+    archive: ArchiveName = None,
+    retrieve: RetrieveBy = None,
+    move_ae_title: MoveAeTitle = MOVE_AE_TITLE,
+    move_port: MovePort = MOVE_PORT,
+    rate: StudyRate = STUDIES_A_MINUTE,
     request_rate: RequestRate = REQUESTS_A_SECOND,
     skip_unreadable: Annotated[
         bool, typer.Option("--skip-unreadable", help="Leave out patients who cannot be read.")

@@ -3,13 +3,23 @@
 import json
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from models.errors import HyoidError
 from node.base.private_files import protect_standard_output, write_file
-from node.cli.cohort import MOVE_AE_TITLE, MOVE_PORT, REQUESTS_A_SECOND, STUDIES_A_MINUTE
+from node.cli.cohort import (
+    MOVE_AE_TITLE,
+    MOVE_PORT,
+    REQUESTS_A_SECOND,
+    STUDIES_A_MINUTE,
+    ArchiveName,
+    MoveAeTitle,
+    MovePort,
+    RetrieveBy,
+    StudyRate,
+)
 from node.cli.options import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -34,22 +44,11 @@ def fetch(
         str | None, typer.Option(help="State that every patient has a known cancer of this site.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List, and fetch nothing.")] = False,
-    rate: Annotated[
-        int, typer.Option(min=1, max=10_000, metavar="N", help="The most studies per minute.")
-    ] = STUDIES_A_MINUTE,
-    archive: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The destination to fetch from.")
-    ] = None,
-    retrieve: Annotated[
-        Literal["get", "move", "web"] | None,
-        typer.Option(help="C-GET, C-MOVE or DICOMweb. Default: get, or web if there is a url."),
-    ] = None,
-    move_ae_title: Annotated[
-        str, typer.Option(metavar="TITLE", help="The C-MOVE destination; not the node's own.")
-    ] = MOVE_AE_TITLE,
-    move_port: Annotated[
-        int, typer.Option(min=1, max=65535, metavar="PORT", help="The port of that AE title.")
-    ] = MOVE_PORT,
+    rate: StudyRate = STUDIES_A_MINUTE,
+    archive: ArchiveName = None,
+    retrieve: RetrieveBy = None,
+    move_ae_title: MoveAeTitle = MOVE_AE_TITLE,
+    move_port: MovePort = MOVE_PORT,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also save the table as CSV.")
     ] = None,

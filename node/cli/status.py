@@ -54,7 +54,7 @@ def status(
     from node.admin.cluster_checks import workers_notice
     from node.registry.installed import held_notice
     from node.storage.lifecycle import StudyState
-    from node.storage.overview import study_statuses
+    from node.storage.overview import minute, study_statuses
     from node.storage.study_list import StudyList
 
     states = [each.strip().lower() for text in state or () for each in text.split(",")]
@@ -106,7 +106,7 @@ def status(
     print()
     rows = []
     for each in studies:
-        received = f"{datetime.fromtimestamp(each.last_arrival_at):%Y-%m-%d %H:%M}"
+        received = minute(each.last_arrival_at)
         reason = f"{each.reason} What to do: {each.remedy}" if each.remedy else each.reason
         rows.append([received, each.study_uid, each.state, str(each.instances), reason])
     print_table(["received", "study", "state", "instances", "reason"], rows)
