@@ -22,6 +22,7 @@ from joserfc.jws import JWSRegistry
 from models.errors import HyoidError
 from node.admin.logins import LONGEST_NAME, User
 from node.base.http import HttpClient, HttpFailure, TlsFileError
+from node.base.printable import printable
 from node.base.roles import UserRole
 from node.config.console import OidcSection
 from node.config.sections import is_loopback, read_secret
@@ -247,7 +248,7 @@ def _error_code(code: object) -> str:
 
 
 def _one_line(value: object) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in str(value)).split())
+    return " ".join(printable(str(value)).split())
 
 
 def _context(cookie: str) -> str:

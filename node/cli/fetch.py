@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from models.errors import HyoidError
+from node.base.printable import printable
 from node.base.private_files import protect_standard_output, write_file
 from node.cli.cohort import (
     MOVE_AE_TITLE,
@@ -117,13 +118,8 @@ def _show(rows: list[dict[str, str]], out: Path | None, as_json: bool, is_dry: b
         return
     shown = [name for name in rows[0] if name != "study_uid" and any(e[name] for e in rows)]
     shown += [] if all(each["accession"] for each in rows) else ["study_uid"]
-    cells = [[_printable(row[name]) for name in shown] for row in rows]
+    cells = [[printable(row[name]) for name in shown] for row in rows]
     print_table([name.replace("_", " ") for name in shown], cells)
     counts = Counter(each["plan" if is_dry else "state"] for each in rows)
     print(f"\n{', '.join(f'{count} {name}' for name, count in counts.items())}.", end=" ")
     print("This was a dry run." if is_dry else "The console has each study's pictures.")
-
-
-def _printable(text: str) -> str:
-    """The PACS's text must not act on the terminal."""
-    return "".join(each if each.isprintable() else " " for each in text)

@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from handlers.contract.finding import counted
 from models.segmenter.settings import Role
+from node.base.printable import printable
 from node.report.outline_entry import KeyImage, OutlinesEntry, StructureEntry
 
 MOST_SHOWN = {Role.PRIMARY: 3, Role.NODE: 5}
@@ -22,7 +23,7 @@ CUT_OFF = "≥ marks an outline that reaches the edge of what was read, so it ma
 
 def plain(text: str) -> str:
     """A name from a file, on one short line and with no control characters."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    line = " ".join(printable(text).split())
     if len(line) <= LONGEST_NAME:
         return line
     return f"{line[: LONGEST_NAME - NAME_ENDING - 1]}…{line[-NAME_ENDING:]}"

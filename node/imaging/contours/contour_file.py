@@ -12,6 +12,7 @@ from handlers.geometry.volume import Volume
 from models.errors import HyoidError
 from models.grid import Array
 from node.base.limits import MAX_CONTOUR_PIXELS, MAX_MASK_VOXELS, MAX_ROIS
+from node.base.printable import printable
 from node.imaging.parsing import LimitError
 from node.imaging.reading import items, text
 
@@ -158,8 +159,7 @@ def listed_rois(header: Dataset, keyword: str) -> list[Dataset]:
 
 def name_in(item: Dataset, keyword: str) -> str:
     """One printable line."""
-    printable = "".join(c if c.isprintable() else " " for c in text(item, keyword)[:1024])
-    return " ".join(printable.split())[:LONGEST_NAME]
+    return " ".join(printable(text(item, keyword)[:1024]).split())[:LONGEST_NAME]
 
 
 def nested(dataset: Dataset, *keywords: str) -> list[Dataset]:
